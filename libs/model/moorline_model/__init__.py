@@ -1,0 +1,1 @@
+"""Pure data: API types, quantities, address sets, CNI configs, leases and reports."""

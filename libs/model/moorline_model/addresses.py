@@ -1,0 +1,168 @@
+"""IP addresses as integers, and sets of them as intervals, so that a /64 costs what a /24 does.
+
+IPv6 addresses are offset by 2**128. Both families then fit one set and can never meet.
+"""
+
+import bisect
+import functools
+import ipaddress
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_V6 = 1 << 128
+_DOTTED = re.compile(r"\d+(\.\d+){3}", re.ASCII)
+
+
+def parse_address(text: str) -> int:
+    """Leading zeros in an IPv4 address are decimal, as whereabouts reads them."""
+    bare = text.strip()
+    try:
+        if _DOTTED.fullmatch(bare):
+            return int(ipaddress.IPv4Address(".".join(str(int(part)) for part in bare.split("."))))
+        if "%" not in bare:
+            address = ipaddress.IPv6Address(bare)
+            return int(address.ipv4_mapped) if address.ipv4_mapped else _V6 + int(address)
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not an IP address")
+
+
+def format_address(address: int) -> str:
+    return str(ipaddress.IPv6Address(address - _V6) if address >= _V6 else ipaddress.IPv4Address(address))
+
+
+class Cidr(NamedTuple):
+    first: int
+    last: int
+    prefix: int
+
+    @property
+    def family(self) -> int:
+        return 6 if self.first >= _V6 else 4
+
+    def covers(self, address: int) -> bool:
+        return self.first <= address <= self.last
+
+    def __str__(self) -> str:
+        return f"{format_address(self.first)}/{self.prefix}"
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_cidr(text: str) -> Cidr:
+    """Host bits are masked off."""
+    host, slash, length = text.strip().partition("/")
+    if not slash:
+        raise ValueError(f"{text!r} is not a CIDR: it needs a prefix length, as in 10.10.1.0/24")
+    address = parse_address(host)
+    bits = 128 if address >= _V6 else 32
+    if not (length.isascii() and length.isdigit() and int(length) <= bits):
+        raise ValueError(f"{text!r} is not a CIDR: its prefix length must be 0 to {bits}")
+    hosts = (1 << (bits - int(length))) - 1
+    return Cidr(address & ~hosts, address | hosts, int(length))
+
+
+def parse_block(text: str) -> tuple[int, int]:
+    """The first and last address of a CIDR, of `FIRST-LAST`, or of one address."""
+    if "/" in text:
+        cidr = parse_cidr(text)
+        return cidr.first, cidr.last
+    start, dash, end = text.partition("-")
+    first, last = parse_address(start), parse_address(end if dash else start)
+    if first > last or (first >= _V6) != (last >= _V6):
+        raise ValueError(f"{text!r} is not a range from a lower to a higher address")
+    return first, last
+
+
+class AddressSet:
+    """A set of addresses. Only `add` and `discard` change it; the operators return new sets."""
+
+    __slots__ = ("_edges",)
+
+    def __init__(self, blocks: Iterable[tuple[int, int]] = ()) -> None:
+        self._edges: list[int] = []  # ascending; even places open an interval, odd places are one past its end
+        for first, last in sorted(blocks):
+            self.add(first, last)
+
+    @staticmethod
+    def everything() -> "AddressSet":
+        return AddressSet([(0, 2**32 - 1), (_V6, 2 * _V6 - 1)])
+
+    @staticmethod
+    def from_json(value: object) -> "AddressSet":
+        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+            raise ValueError("expected a list of addresses and ranges")
+        return AddressSet(map(parse_block, value))
+
+    def to_json(self) -> list[str]:
+        return [format_address(a) if a == b else f"{format_address(a)}-{format_address(b)}" for a, b in self.blocks()]
+
+    def blocks(self) -> Iterator[tuple[int, int]]:
+        return ((start, end - 1) for start, end in zip(self._edges[::2], self._edges[1::2], strict=True))
+
+    @property
+    def size(self) -> int:
+        return sum(self._edges[1::2]) - sum(self._edges[::2])
+
+    def add(self, first: int, last: int) -> None:
+        self._paint(first, last + 1, inside=True)
+
+    def discard(self, first: int, last: int) -> None:
+        self._paint(first, last + 1, inside=False)
+
+    def _paint(self, start: int, end: int, *, inside: bool) -> None:
+        if start < end:
+            low, high = bisect.bisect_left(self._edges, start), bisect.bisect_right(self._edges, end)
+            self._edges[low:high] = [edge for edge, place in ((start, low), (end, high)) if place % 2 != inside]
+
+    def next_from(self, address: int) -> int | None:
+        """The lowest member that is not below `address`."""
+        place = bisect.bisect_right(self._edges, address)
+        if place % 2:
+            return address
+        return self._edges[place] if place < len(self._edges) else None
+
+    def lowest(self, count: int) -> "AddressSet":
+        result = AddressSet()
+        for first, last in self.blocks():
+            if count <= 0:
+                break
+            result.add(first, min(last, first + count - 1))
+            count -= last - first + 1
+        return result
+
+    def copy(self) -> "AddressSet":
+        result = AddressSet()
+        result._edges = self._edges.copy()
+        return result
+
+    def __or__(self, other: "AddressSet") -> "AddressSet":
+        result = self.copy()
+        for block in other.blocks():
+            result.add(*block)
+        return result
+
+    def __sub__(self, other: "AddressSet") -> "AddressSet":
+        result = self.copy()
+        for block in other.blocks():
+            result.discard(*block)
+        return result
+
+    def __and__(self, other: "AddressSet") -> "AddressSet":
+        return self - (self - other)
+
+    def __contains__(self, address: int) -> bool:
+        return bisect.bisect_right(self._edges, address) % 2 == 1
+
+    def __bool__(self) -> bool:
+        return bool(self._edges)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AddressSet) and self._edges == other._edges
+
+    def __repr__(self) -> str:
+        return ", ".join(self.to_json()) or "no address"
+
+
+def union(sets: Iterable[AddressSet]) -> AddressSet:
+    return AddressSet(block for addresses in sets for block in addresses.blocks())

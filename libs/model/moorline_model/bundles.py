@@ -1,0 +1,12 @@
+"""A submitted pod, with the objects that it names and that travel with it to whichever cluster gets it."""
+
+from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.codec import Json, Record
+
+
+class Bundle(Record, frozen=True):
+    pod: Json
+    claims: tuple[ResourceClaim, ...] = ()
+    templates: tuple[ResourceClaimTemplate, ...] = ()
+    classes: tuple[DeviceClass, ...] = ()
+    namespace: Json | None = None

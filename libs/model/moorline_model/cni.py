@@ -1,0 +1,91 @@
+"""Reads what an interface needs from its CNI config: plugin type, parent, VLAN id and addresses."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from moorline_model import whereabouts
+from moorline_model.codec import Json
+from moorline_model.problems import FieldError, Unsupported, at, suggestion
+from moorline_model.whereabouts import typed
+
+API_VERSION = "cni.networking.x-k8s.io/v1alpha1"
+PARENT_KEYS = {"vlan": "master", "macvlan": "master", "ipvlan": "master", "bridge": "bridge", "host-device": "device"}
+"""The plugin types that make an interface, and the key with which each names its parent."""
+MAX_VLAN = 4094
+
+
+class Interface(NamedTuple):
+    name: str | None
+    plugin: str
+    parent: str | None
+    vlan: int | None
+    ipam: whereabouts.Ipam | None
+    """None unless the config names whereabouts, whose work Moorline does."""
+    config: Json
+
+
+def parse_parameters(parameters: Json) -> Interface:
+    """Reads a claim's opaque parameters for Moorline's driver."""
+    known = ("apiVersion", "kind", "ifName", "config")
+    for key in parameters:
+        if key not in known:
+            raise FieldError((key,), f"unknown field{suggestion(key, known)}")
+    if parameters.get("kind", "CNI") not in ("CNI", "CNIConfig"):
+        raise FieldError(("kind",), f"expected CNI, got {parameters['kind']!r}")
+    name = typed(parameters, "ifName", str)
+    if name is not None and (not re.fullmatch(r"[^/:\s]+", name) or len(name.encode()) > 15 or name in (".", "..")):
+        raise FieldError(("ifName",), f"{name!r} is not an interface name: use 1 to 15 bytes, no '/', ':' or space")
+    with at("config"):
+        config = as_mapping(parameters.get("config"))
+        plugins = typed(config, "plugins", list)
+        if plugins is None:
+            return _interface(name, config, config)
+        if not plugins or not all(isinstance(plugin, dict) for plugin in plugins):
+            raise FieldError(("plugins",), "expected a list of one or more plugin configs")
+        for index, plugin in enumerate(plugins[1:], start=1):
+            if "ipam" in plugin or str(plugin.get("type")) in PARENT_KEYS:
+                raise Unsupported(("plugins", index), "only the first plugin may make an interface or have an ipam")
+        with at("plugins", 0):
+            return _interface(name, plugins[0], config)
+
+
+def as_mapping(config: object) -> Json:
+    """A CNI config, whether it was written as YAML or as JSON text."""
+    if isinstance(config, str):
+        try:
+            config = msgspec.json.decode(config)
+        except msgspec.DecodeError as error:
+            raise ValueError(f"is not JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise ValueError("expected a CNI config")
+    return config
+
+
+def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
+    kind = typed(plugin, "type", str) or ""
+    if kind not in PARENT_KEYS:
+        raise Unsupported(("type",), f"plugin type {kind!r} is not supported: use one of {', '.join(PARENT_KEYS)}")
+    for key in ("linkInContainer", "hwaddr", "kernelpath", "pciBusID"):
+        if plugin.get(key):
+            raise Unsupported((key,), f"is not supported: name a NIC of the node with `{PARENT_KEYS[kind]}`")
+    parent = typed(plugin, PARENT_KEYS[kind], str) or ("cni0" if kind == "bridge" else None)
+    vlan = None
+    if kind == "vlan":
+        for key in plugin:  # an absent vlanId means any free id, so a misspelt one must not pass for absent
+            if key != "vlanId" and re.fullmatch(r"v(lan)?[-_]?(id)?", key.lower()):
+                raise FieldError((key,), "not a key of the vlan plugin; did you mean 'vlanId'?")
+        if plugin.get("vlanId") is not None:
+            with at("vlanId"):
+                vlan = vlan_id(plugin["vlanId"])
+    section = typed(plugin, "ipam", dict) or {}
+    with at("ipam"):
+        ipam = whereabouts.parse(section) if section.get("type") == "whereabouts" else None
+    return Interface(name, kind, parent, vlan, ipam, config)
+
+
+def vlan_id(value: object) -> int:
+    if not (re.fullmatch(r"\d{1,4}", str(value), re.ASCII) and 1 <= int(str(value)) <= MAX_VLAN):
+        raise ValueError(f"{value!r} is not a VLAN id: use 1 to {MAX_VLAN}")
+    return int(str(value))

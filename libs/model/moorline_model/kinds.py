@@ -1,0 +1,83 @@
+"""The kinds of API object that Moorline reads or writes."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from moorline_model import names
+from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.codec import Json, plain
+from moorline_model.meta import Object, Open
+from moorline_model.nodes import Node
+from moorline_model.pods import Pod
+from moorline_model.slices import ResourceSlice
+from moorline_model.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorline_model.subnets import Subnet
+
+T_co = TypeVar("T_co", bound=Object, covariant=True)
+
+
+class Namespace(Object, frozen=True):
+    UNREAD = None
+
+
+class Cluster(Object, frozen=True):
+    """Gives a cluster in a fleet file its labels."""
+
+
+class Event(Object, frozen=True):
+    UNREAD = None
+    reason: str = ""
+    message: str = ""
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+
+
+class LeaderSpec(Open, frozen=True):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+
+
+class LeaderLease(Object, frozen=True):
+    spec: LeaderSpec = LeaderSpec()
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[T_co]):
+    name: str
+    api_version: str
+    plural: str
+    namespaced: bool
+    type: type[T_co]
+
+    def body(self, value: Object | Json) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, **plain(value)}
+
+
+DRA = "resource.k8s.io/v1"
+NODE = Kind("Node", "v1", "nodes", False, Node)
+POD = Kind("Pod", "v1", "pods", True, Pod)
+NAMESPACE = Kind("Namespace", "v1", "namespaces", False, Namespace)
+EVENT = Kind("Event", "v1", "events", True, Event)
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps", True, ConfigMap)
+LEADER_LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases", True, LeaderLease)
+VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, PersistentVolume)
+VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True, PersistentVolumeClaim)
+STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", False, StorageClass)
+CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes", False, CSINode)
+SLICE = Kind("ResourceSlice", DRA, "resourceslices", False, ResourceSlice)
+CLASS = Kind("DeviceClass", DRA, "deviceclasses", False, DeviceClass)
+CLAIM = Kind("ResourceClaim", DRA, "resourceclaims", True, ResourceClaim)
+TEMPLATE = Kind("ResourceClaimTemplate", DRA, "resourceclaimtemplates", True, ResourceClaimTemplate)
+SUBNET = Kind("Subnet", names.API_VERSION, "subnets", False, Subnet)
+CLUSTER = Kind("Cluster", names.API_VERSION, "clusters", False, Cluster)
+
+PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
+    *(NAMESPACE, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM),
+    *(CLASS, SLICE, TEMPLATE, POD, CLAIM),
+)
+"""What the engine knows of a cluster, in an order in which a cluster can be filled."""
+BY_NAME: dict[str, Kind[Any]] = {
+    kind.name: kind for kind in (*PLACEMENT_INPUTS, EVENT, CONFIG_MAP, LEADER_LEASE, SUBNET, CLUSTER)
+}

@@ -1,0 +1,131 @@
+"""What all API objects have: metadata, names and label selectors.
+
+The API types model only the fields that Moorline reads. `UNREAD` lists a type's other legal fields, so that the
+manifest reader can tell them from misspellings; `None` there means that anything else is legal.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+import msgspec
+
+from moorline_model.codec import Record
+
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DnsLabel: TypeAlias = Annotated[str, msgspec.Meta(pattern=rf"^{_LABEL}\Z", max_length=63)]
+Key: TypeAlias = tuple[str, str]
+"""Namespace and name. The namespace of a cluster-scoped object is empty."""
+
+
+def check_name(name: str, *, dots: bool = True) -> str:
+    longest, form = (253, rf"{_LABEL}(\.{_LABEL})*") if dots else (63, _LABEL)
+    if len(name) > longest or not re.fullmatch(form, name):
+        allowed = "lower-case letters, digits, '-' and '.'" if dots else "lower-case letters, digits and '-'"
+        raise ValueError(f"{name!r} is not a valid name: use up to {longest} {allowed}, with no '-' at either end")
+    return name
+
+
+class Api(Record, frozen=True):
+    UNREAD: ClassVar[str | None] = ""
+
+
+class Open(Api, frozen=True):
+    UNREAD = None
+
+
+class OwnerReference(Open, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Api, frozen=True):
+    UNREAD = "generateName generation managedFields selfLink deletionGracePeriodSeconds"
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class Object(Api, frozen=True):
+    UNREAD: ClassVar[str | None] = "apiVersion kind status"
+    metadata: ObjectMeta = ObjectMeta()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def key(self) -> Key:
+        return self.metadata.namespace, self.metadata.name
+
+
+class Condition(Open, frozen=True):
+    type: str
+    status: str
+    reason: str | None = None
+    message: str | None = None
+    last_transition_time: str | None = None
+
+
+class LabelRequirement(Api, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        if self.operator in ("In", "NotIn"):
+            return (labels.get(self.key) in self.values) == (self.operator == "In")
+        return (self.key in labels) == (self.operator == "Exists")
+
+
+class LabelSelector(Api, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[LabelRequirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
+
+
+_WORD = r"[\w./-]"
+_TERM = re.compile(
+    rf"\s*(?:!\s*(?P<absent>{_WORD}+)|(?P<key>{_WORD}+)"
+    rf"(?:\s*(?P<sign>==?|!=)\s*(?P<value>{_WORD}*)|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?)\s*(?:,|\Z)"
+)
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """Reads kubectl's `-l` syntax: `tier=edge,region in (eu, us),!draining`."""
+    terms: list[LabelRequirement] = []
+    rest = text.strip()
+    while rest:
+        term = _TERM.match(rest)
+        if not term:
+            raise ValueError(f"{text!r} is not a label selector, such as 'tier=edge,region in (eu, us)'")
+        if term["absent"]:
+            terms.append(LabelRequirement(term["absent"], "DoesNotExist"))
+        elif term["sign"]:
+            terms.append(LabelRequirement(term["key"], "NotIn" if term["sign"] == "!=" else "In", (term["value"],)))
+        elif term["set"]:
+            values = tuple(value.strip() for value in term["values"].split(","))
+            terms.append(LabelRequirement(term["key"], "In" if term["set"] == "in" else "NotIn", values))
+        else:
+            terms.append(LabelRequirement(term["key"], "Exists"))
+        rest = rest[term.end() :]
+    return LabelSelector(match_expressions=tuple(terms))

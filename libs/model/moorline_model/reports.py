@@ -1,0 +1,86 @@
+"""What `plan` and `get pods` say about a pod. Every key is always written."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from moorline_model.claims import ResourceClaim
+from moorline_model.codec import Record
+from moorline_model.leases import lease_of
+
+State: TypeAlias = Literal["pending", "placed", "invalid", "succeeded", "failed", "deleting"]
+
+
+class Report(Record, frozen=True, omit_defaults=False):
+    pass
+
+
+class Shortage(Report, frozen=True):
+    """One reason why nodes were rejected. `free` is the most that any of those nodes had."""
+
+    code: str
+    nodes: int = 0
+    needed: int | float | None = None
+    free: int | float | None = None
+    what: str = ""
+
+
+class DeviceReport(Report, frozen=True):
+    claim: str
+    driver: str
+    device: str
+    pool: str
+    request: str
+
+
+class AttachmentReport(Report, frozen=True):
+    interface: str
+    parent: str
+    vlan: int | None
+    addresses: tuple[str, ...]
+
+
+class Holdings(Report, frozen=True):
+    devices: tuple[DeviceReport, ...] = ()
+    attachments: tuple[AttachmentReport, ...] = ()
+
+    @staticmethod
+    def of(claims: Iterable[ResourceClaim]) -> "Holdings":
+        devices: list[DeviceReport] = []
+        attachments: list[AttachmentReport] = []
+        for claim in claims:
+            for r in claim.status.allocation.devices.results if claim.status.allocation else ():
+                devices.append(DeviceReport(claim.name, r.driver, r.device, r.pool, r.request))
+            for a in lease.attachments if (lease := lease_of(claim)) else ():
+                addresses = tuple(leased.address for leased in a.addresses)
+                attachments.append(AttachmentReport(a.interface, a.parent, a.vlan, addresses))
+        return Holdings(tuple(devices), tuple(attachments))
+
+
+class PodReport(Report, frozen=True):
+    namespace: str
+    name: str
+    state: State
+    cluster: str | None = None
+    node: str | None = None
+    reason: str | None = None
+    more_nodes_help: bool | None = None
+    shortages: tuple[Shortage, ...] = ()
+    devices: tuple[DeviceReport, ...] = ()
+    attachments: tuple[AttachmentReport, ...] = ()
+    phase: str | None = None
+    """The pod's phase in its cluster."""
+    feasible_nodes: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+
+
+class Timings(Report, frozen=True):
+    """The seven phases of a commit, in milliseconds."""
+
+    queue_time: float = 0
+    node_lock_time: float = 0
+    fetch_node_info: float = 0
+    binding_pipeline: float = 0
+    commit_decision: float = 0
+    create_pod: float = 0
+    create_binding: float = 0

@@ -1,0 +1,123 @@
+"""The shortage codes, and the sentence that tells a pending pod's owner what is short."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from moorline_model.codec import Record
+from moorline_model.grants import Want
+from moorline_model.reports import PodReport, Shortage
+
+TEXTS = {
+    "subnet-exhausted": "subnet {what} is exhausted",
+    "subnet-undeclared": "no Subnet declares {what}",
+    "subnet-unreachable": "subnet {what} is out of reach",
+    "grant-pending": "addresses of {what} are still to be granted to the cluster",
+    "address-taken": "address {what} is taken",
+    "vlan-taken": "{what} is taken",
+    "no-parent": "no NIC offers {what}",
+    "parent-taken": "NIC {what} is in use",
+    "insufficient-cpu": "too little CPU",
+    "insufficient-memory": "too little memory",
+    "insufficient-resource": "too little {what}",
+    "too-many-pods": "no pod slot is left",
+    "insufficient-devices": "too few devices for {what}",
+    "device-conflict": "no combination of devices meets {what}",
+    "search-budget": "the search for {what} ran out of steps, so a fit may exist",
+    "pool-incomplete": "device pool {what} is incomplete or invalid",
+    "class-missing": "DeviceClass {what} does not exist",
+    "claim-missing": "{what} does not exist",
+    "claim-in-use": "ResourceClaim {what} is held by another pod",
+    "claim-elsewhere": "ResourceClaim {what} is allocated elsewhere",
+    "cordoned": "cordoned",
+    "taint": "taint {what} is not tolerated",
+    "node-affinity": "the node selector or affinity does not match",
+    "host-port": "host port {what} is taken",
+    "pod-affinity": "pod affinity is not met",
+    "pod-anti-affinity": "pod anti-affinity is not met",
+    "topology-spread": "the spread over {what} would be too uneven",
+    "volume-unbound": "{what}",
+    "volume-affinity": "volume {what} is out of reach",
+    "volume-in-use": "volume claim {what} is ReadWriteOncePod and in use",
+    "volume-limit": "too few volume slots of {what}",
+    "too-far": "farther than {what} km from the target location",
+    "battery": "the battery is too low or too small",
+    "gated": "waiting for scheduling gate {what}",
+    "no-nodes": "there are no nodes",
+    "no-clusters": "no cluster is connected",
+    "cluster-excluded": "the pod does not allow cluster {what}",
+    "cluster-silent": "cluster {what} does not answer",
+    "cluster-refused": "{what}",
+}
+WAITS_FOR_PODS = {"pod-affinity", "topology-spread"}
+"""Shortages that another pod's arrival can end. All others need something to be freed or changed."""
+_INCURABLE = {"subnet-exhausted", "subnet-undeclared", "address-taken"}
+"""Shortages that are the same in every cluster, so no node anywhere cures them."""
+
+
+class NoFit(Record, frozen=True, tag="no-fit"):
+    shortages: tuple[Shortage, ...]
+    more_nodes_help: bool
+    wants: tuple[Want, ...] = ()
+    """Set when only a grant of these addresses is missing."""
+
+    @property
+    def reason(self) -> str:
+        advice = "More nodes would help." if self.more_nodes_help else "More nodes would not help."
+        return f"{'; '.join(map(_describe, self.shortages))}. {advice}"
+
+    def report(self, namespace: str, name: str) -> PodReport:
+        helps, shortages = self.more_nodes_help, self.shortages
+        return PodReport(namespace, name, "pending", reason=self.reason, more_nodes_help=helps, shortages=shortages)
+
+
+class Invalid(Record, frozen=True, tag="invalid"):
+    """The pod cannot be placed as it is written."""
+
+    reason: str
+
+    def report(self, namespace: str, name: str) -> PodReport:
+        return PodReport(namespace, name, "invalid", reason=self.reason, more_nodes_help=False)
+
+
+def blocked(code: str, what: str = "", nodes: int = 0) -> NoFit:
+    """A verdict that does not depend on the nodes."""
+    return NoFit((Shortage(code, nodes, what=what),), more_nodes_help=False)
+
+
+def tally(shortages: Iterable[Shortage]) -> tuple[Shortage, ...]:
+    """Adds up the nodes that are short of the same thing, and puts the commonest first."""
+    merged: dict[tuple[str, str], Shortage] = {}
+    for shortage in shortages:
+        key = shortage.code, shortage.what
+        if seen := merged.get(key):
+            shortage = replace(max(seen, shortage, key=lambda s: s.free or 0), nodes=seen.nodes + shortage.nodes)
+        merged[key] = shortage
+    return tuple(sorted(merged.values(), key=lambda s: (s.code not in _INCURABLE, -s.nodes, s.code, s.what)))
+
+
+def combine(verdicts: Iterable[NoFit | Invalid]) -> NoFit | Invalid:
+    """One verdict for the fleet. Clusters that the pod rules out are mentioned only if there is no other."""
+    misses = []
+    for verdict in verdicts:
+        if isinstance(verdict, Invalid):
+            return verdict
+        misses.append(verdict)
+    misses = [v for v in misses if v.shortages[0].code != "cluster-excluded"] or misses or [blocked("no-clusters")]
+    return NoFit(tally(s for v in misses for s in v.shortages), any(v.more_nodes_help for v in misses))
+
+
+def _describe(shortage: Shortage) -> str:
+    text = TEXTS.get(shortage.code, shortage.code + " {what}").format(what=shortage.what)
+    details = [f"{shortage.nodes} node{'s' * (shortage.nodes != 1)}"] if shortage.nodes else []
+    if shortage.needed is not None and shortage.free is not None:
+        details.append(f"needs {_amount(shortage, shortage.needed)}, {_amount(shortage, shortage.free)} free")
+    return f"{text} ({': '.join(details)})" if details else text
+
+
+def _amount(shortage: Shortage, number: float) -> str:
+    if shortage.what in ("memory", "ephemeral-storage") or shortage.what.startswith("hugepages-"):
+        for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
+            if number >= 2**power:
+                return f"{round(number / 2**power, 3):g}{suffix}"
+    return str(number)
