@@ -1,0 +1,73 @@
+"""An ask: a pod together with the claims that it names."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.codec import digest
+from moorline_model.meta import Key, Object
+from moorline_model.pods import Pod, Volume
+from moorline_model.shortages import Invalid, NoFit, blocked
+
+T = TypeVar("T", bound=Object)
+
+
+class AskedClaim(NamedTuple):
+    entry: str
+    """Its name in the pod's `resourceClaims`."""
+    label: str
+    """How reasons name it: the same for all pods of a template."""
+    claim: ResourceClaim
+
+
+class Ask(NamedTuple):
+    pod: Pod
+    claims: tuple[AskedClaim, ...] = ()
+    classes: tuple[DeviceClass, ...] = ()
+    """Classes that travel with the pod. The cluster's own win over them."""
+
+
+def shape_of(pod: Pod) -> str:
+    """Equal for pods that fit in the same places, as long as none of their claims is allocated."""
+    volumes = tuple(v for v in pod.spec.volumes if v != Volume(v.name))  # the rest have no bearing, and random names
+    name = pod.name if any(volume.ephemeral for volume in volumes) else ""
+    metadata = pod.metadata
+    return digest((name, pod.namespace, metadata.labels, metadata.annotations, replace(pod.spec, volumes=volumes)))
+
+
+def by_key(objects: Iterable[T]) -> dict[Key, T]:
+    return {each.key: each for each in objects}
+
+
+def resolve(
+    pod: Pod,
+    claims: Mapping[Key, ResourceClaim],
+    templates: Mapping[Key, ResourceClaimTemplate],
+    suffix: str = "",
+) -> Ask | NoFit | Invalid:
+    """Finds the pod's claims. One that a template is still to make gets the name `POD-ENTRY` and the suffix."""
+    made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    found: dict[str, AskedClaim] = {}
+    for entry in pod.spec.resource_claims:
+        source = entry.resource_claim_template_name
+        if bool(source) == bool(entry.resource_claim_name):
+            return Invalid(f"resourceClaims entry {entry.name!r} needs resourceClaimName or resourceClaimTemplateName")
+        label = f"claim {entry.name!r} of template {source!r}" if source else f"claim {entry.resource_claim_name!r}"
+        if name := entry.resource_claim_name or made.get(entry.name):
+            claim = claims.get((pod.namespace, name))
+            if claim is None:
+                return blocked("claim-missing", f"ResourceClaim {name}")
+            if source and not any(owner.uid == pod.uid for owner in claim.metadata.owner_references):
+                return blocked("claim-in-use", name)
+            found.setdefault(name, AskedClaim(entry.name, label, claim))
+        elif source and entry.name not in made:
+            template = templates.get((pod.namespace, source))
+            if template is None:
+                return blocked("claim-missing", f"ResourceClaimTemplate {source}")
+            name = f"{pod.name[:170].rstrip('.-')}-{entry.name}{suffix}"
+            while (pod.namespace, name) in claims:
+                name += "-0"
+            found[name] = AskedClaim(entry.name, label, template.instance(name))
+    return Ask(pod, tuple(found.values()))

@@ -1,0 +1,1 @@
+"""Device selectors, in the CEL environment that Kubernetes gives them."""

@@ -1,0 +1,116 @@
+"""Compiles selectors and evaluates each once for each distinct device description."""
+
+import functools
+import re
+from typing import Any, NamedTuple
+
+from cel_expr_python import cel
+
+from moorline_model.codec import decode, encode
+from moorline_model.problems import suggestion
+from moorline_model.slices import Attribute, Capacity, Device
+from moorline_placement.cel import library
+
+_EXTENSIONS = ("bindings", "optional", "strings", "lists", "sets", "two-var-comprehensions")
+_STRING = r"""[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'"""
+_RENAMED_CALL = re.compile(rf"{_STRING}|(?<=\.)({'|'.join(library.RENAMED)})(?=\s*\()")
+_MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
+_MIXED_ORDERING = re.compile(r"overload for '_[<>]=?_' applied to '\((int|uint|double), (int|uint|double)\)'")
+_MOST_UNKNOWN_DOMAINS = 16
+
+
+class Failure(NamedTuple):
+    """A selector that neither accepts nor rejects a device."""
+
+    problem: str
+
+
+class Description(NamedTuple):
+    """All that a selector can see of a device. Its name is not part of that."""
+
+    driver: str
+    content: bytes
+
+    @staticmethod
+    def of(driver: str, device: Device) -> "Description":
+        return Description(driver, encode((device.attributes, device.capacity, device.allow_multiple_allocations)))
+
+
+@functools.cache
+def _environment() -> cel.Env:
+    config = "name: device\nextensions:\n" + "".join(f"- name: {name}\n" for name in _EXTENSIONS)
+    return cel.NewEnv(
+        config=cel.NewEnvConfigFromYaml(config),
+        variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
+        functions=library.declarations(),
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def compiled(expression: str) -> cel.Expression | Failure:
+    source = _RENAMED_CALL.sub(lambda found: library.RENAMED.get(found[1], found[0]), expression)
+    try:
+        return _environment().compile(source)
+    except RuntimeError as error:
+        problems = re.findall(r"<input>:(.*)", str(error)) or [str(error)]
+    if all(_MIXED_ORDERING.search(problem) for problem in problems):  # Kubernetes allows `1 < 2.5`
+        return _environment().compile(source, disable_check=True)
+    return Failure(f"does not compile: {problems[0]}")
+
+
+def _by_domain(driver: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    domains: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        domain, _, name = key.rpartition("/")
+        domains.setdefault(domain or driver, {})[name] = value
+    return domains
+
+
+def _variable(description: Description) -> dict[str, Any]:
+    attributes, capacity, shared = decode(description.content, tuple[dict[str, Attribute], dict[str, Capacity], bool])
+    values = {key: library.box_semver(a.version) if a.version else a.value for key, a in attributes.items()}
+    amounts = {key: library.box_quantity(c.value.nanos) for key, c in capacity.items()}
+    return {
+        "driver": description.driver,
+        "attributes": _by_domain(description.driver, values),
+        "capacity": _by_domain(description.driver, amounts),
+        "allowMultipleAllocations": shared,
+    }
+
+
+def _evaluate(expression: str, description: Description) -> bool | Failure:
+    program = compiled(expression)
+    if isinstance(program, Failure):
+        return program
+    try:
+        device = _variable(description)
+        supplied: set[str] = set()
+        while True:
+            value = program.eval(data={"device": device})
+            if value.type() == cel.Type.BOOL:
+                return bool(value.value())
+            if value.type() != cel.Type.ERROR:
+                return Failure(f"gives a value of type {value.type().name().lower()}, not true or false")
+            missing = _MISSING_KEY.search(problem := str(value.value()))
+            if not missing:
+                return Failure(f"fails: {problem.partition(': ')[2] or problem}")
+            if missing[1] in supplied or len(supplied) == _MOST_UNKNOWN_DOMAINS:
+                known = [name for side in ("attributes", "capacity") for d in device[side].values() for name in d]
+                hint = suggestion(missing[1], known) if missing[1] not in known else " under that domain"
+                return Failure(f"reads {missing[1]!r}, which the device does not have{hint}")
+            # An unknown domain is an empty map. If the key was an attribute, the same error comes again.
+            supplied.add(missing[1])
+            for side in ("attributes", "capacity"):
+                device[side].setdefault(missing[1], {})
+    except (RuntimeError, ValueError) as error:
+        return Failure(f"fails: {error}")
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def selects(expressions: tuple[str, ...], description: Description) -> bool | Failure:
+    """Selectors run in order and stop at the first that is not true."""
+    for expression in expressions:
+        outcome = _evaluate(expression, description)
+        if outcome is not True:
+            return outcome
+    return True

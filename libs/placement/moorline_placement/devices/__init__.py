@@ -1,0 +1,1 @@
+"""Allocating the devices of any driver to claims."""

@@ -1,0 +1,77 @@
+"""The devices of a node that match a request, whether or not they are free."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from moorline_model import names
+from moorline_model.cni import Interface
+from moorline_model.network_devices import vlan_device_name
+from moorline_model.nodes import Node, untolerated
+from moorline_placement.cel.selectors import Failure, selects
+from moorline_placement.devices.demand import Way
+from moorline_placement.devices.inventory import Offer
+from moorline_placement.devices.usage import Take, consumption, link_takes
+from moorline_placement.network.links import Link, links
+from moorline_placement.state import ClusterState
+
+
+class Candidate(NamedTuple):
+    offer: Offer
+    takes: tuple[Take, ...]
+    failure: Failure | None = None
+    """Why the device can be neither used nor passed over. It counts only if the search gets this far."""
+    tainted: bool = False
+    link: Link | None = None
+
+
+class Candidates:
+    """A list that is made only as far as it is read, since a request for any VLAN id has thousands."""
+
+    def __init__(self, source: Iterable[Candidate]) -> None:
+        self._made: list[Candidate] = []
+        self._source = iter(source)
+
+    def starting(self, index: int = 0) -> Iterator[tuple[int, Candidate]]:
+        while True:
+            if index >= len(self._made):
+                if (candidate := next(self._source, None)) is None:
+                    return
+                self._made.append(candidate)
+                continue
+            yield index, self._made[index]
+            index += 1
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return (candidate for _, candidate in self.starting())
+
+
+def candidates(state: ClusterState, way: Way, row: int) -> Candidates:
+    def find(node: Node) -> Candidates:
+        offers = state.inventory.offers(node)
+        return Candidates(_links(way, way.interface, node.name, offers) if way.interface else _devices(way, offers))
+
+    return state.table.cell(way.key, row, find)
+
+
+def _devices(way: Way, offers: list[Offer]) -> Iterator[Candidate]:
+    for offer in offers:
+        device = offer.device
+        if offer.id.driver == names.DRIVER or (outcome := selects(way.selectors, offer.description)) is False:
+            continue
+        amounts = consumption(device, way.spec.capacity.requests)
+        if isinstance(outcome, Failure):
+            whole = not device.allow_multiple_allocations
+            yield Candidate(offer, (Take(offer.id, whole),), Failure(f"a selector {outcome.problem}"))
+        elif amounts is not None:
+            take = Take(offer.id, False, amounts) if device.allow_multiple_allocations else Take(offer.id, True)
+            yield Candidate(offer, (take,), tainted=bool(untolerated(device.taints, way.spec.tolerations)))
+
+
+def _links(way: Way, interface: Interface, node: str, offers: list[Offer]) -> Iterator[Candidate]:
+    for link in links(offers, interface):
+        if (outcome := selects(way.selectors, link.offer.description)) is not False:
+            name = link.offer.id.name if link.vlan is None else vlan_device_name(link.parent, link.vlan)
+            takes = link_takes(node, name, whole=interface.plugin == "host-device")
+            failure = Failure(f"a selector {outcome.problem}") if isinstance(outcome, Failure) else None
+            tainted = bool(untolerated(link.offer.device.taints, way.spec.tolerations))
+            yield Candidate(link.offer, takes, failure, tainted, link)

@@ -1,0 +1,202 @@
+"""Checks a pod's unallocated claims and puts their requests in the form that the search works on."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorline_model import cni, names
+from moorline_model.claims import (
+    MAX_RESULTS,
+    Cel,
+    ClassSpec,
+    Config,
+    Constraint,
+    DeviceClass,
+    Exactly,
+    Request,
+    Selector,
+    applies,
+)
+from moorline_model.codec import encode
+from moorline_model.meta import ObjectMeta
+from moorline_model.problems import FieldError
+from moorline_placement.asks import Ask, AskedClaim
+from moorline_placement.cel.selectors import Failure, compiled
+from moorline_placement.network.links import contradicts, wanted
+from moorline_placement.network.needs import Addressing, Need, SubnetAsk, is_about_subnets
+from moorline_placement.state import ClusterState
+from moorline_placement.verdicts import Refusal, concerning
+
+_OUR_DRIVER = f'device.driver == "{names.DRIVER}"'
+BUILT_IN_CLASS = DeviceClass(ObjectMeta(names.DEVICE_CLASS), ClassSpec((Selector(Cel(_OUR_DRIVER)),)))
+
+
+class Way(NamedTuple):
+    """One way to meet a request: the request itself, or one of its `firstAvailable` alternatives."""
+
+    claim: AskedClaim
+    name: str
+    spec: Exactly
+    device_class: DeviceClass
+    selectors: tuple[str, ...]
+    constraints: tuple[tuple[int, Constraint], ...]
+    interface: cni.Interface | None
+    needs: tuple[Need, ...]
+    key: bytes
+    """Equal for ways that match the same devices."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.claim.label}, request {self.name!r}"
+
+
+def demand_of(state: ClusterState, ask: Ask) -> list[tuple[Way, ...]]:
+    """For each request, its ways in order of preference. Raises Refusal."""
+    classes = {c.name: c for c in (BUILT_IN_CLASS, *ask.classes, *state.objects(DeviceClass).values())}
+    requests: list[tuple[Way, ...]] = []
+    for asked in ask.claims:
+        if not asked.claim.status.allocation:
+            with concerning(asked.label):
+                requests += _ClaimReader(state, ask, asked, classes).requests()
+    taken: dict[str, Way] = {}
+    for ways in requests:
+        for name, way in {w.interface.name: w for w in ways if w.interface and w.interface.name}.items():
+            if name in taken or name in ("eth0", "lo"):
+                holder = taken[name].label if name in taken else "the pod's own network"
+                raise Refusal.invalid(f"{way.label}: interface name {name!r} is already used by {holder}")
+            taken[name] = way
+    if ask.pod.spec.host_network and any(way.interface for ways in requests for way in ways):
+        raise Refusal.invalid("a hostNetwork pod cannot have interfaces of its own")
+    return requests
+
+
+class _ClaimReader:
+    def __init__(self, state: ClusterState, ask: Ask, asked: AskedClaim, classes: dict[str, DeviceClass]) -> None:
+        self._state, self._ask, self._asked, self._classes = state, ask, asked, classes
+        self._devices = asked.claim.spec.devices
+        self._addressing: dict[str, Addressing] = {}
+
+    def requests(self) -> list[tuple[Way, ...]]:
+        self._check_names()
+        subnet_asks = {r.name: found for r in self._devices.requests if (found := self._subnet_ask(r))}
+        requests = [
+            tuple(self._way(name, spec) for name, spec in request.alternatives)
+            for request in self._devices.requests
+            if request.name not in subnet_asks
+        ]
+        for ask in subnet_asks.values():
+            if not any(addressing.answer(ask) for addressing in self._addressing.values()):
+                raise Refusal.invalid(
+                    f"request {ask.request!r} contradicts the CNI config, "
+                    f"which does not take {ask.amount} address(es) from a subnet that the request selects"
+                )
+        fewest = sum(min(way.spec.count for way in ways) for ways in requests)
+        if fewest > MAX_RESULTS:
+            raise Refusal.invalid(f"it asks for {fewest} devices, and a claim can hold {MAX_RESULTS}")
+        needs = {name: addressing.needs() for name, addressing in self._addressing.items()}
+        return [tuple(way._replace(needs=needs.get(way.name, ())) for way in ways) for ways in requests]
+
+    def _check_names(self) -> None:
+        known = [request.name for request in self._devices.requests]
+        known += [name for request in self._devices.requests for name, _ in request.alternatives if "/" in name]
+        for request in self._devices.requests:
+            if bool(request.exactly) == bool(request.first_available) or known.count(request.name) > 1:
+                raise Refusal.invalid(f"request {request.name!r} needs its own name, and exactly or firstAvailable")
+        for constraint in self._devices.constraints:
+            if bool(constraint.match_attribute) == bool(constraint.distinct_attribute):
+                raise Refusal.invalid("only constraints with one of matchAttribute and distinctAttribute are supported")
+        listed = [c.requests for c in self._devices.constraints] + [c.requests for c in self._devices.config]
+        for name in (name for requests in listed for name in requests if name not in known):
+            raise Refusal.invalid(f"a config or constraint names request {name!r}, which the claim does not have")
+
+    def _class(self, spec: Exactly) -> DeviceClass:
+        if spec.device_class_name not in self._classes:
+            raise Refusal.pending("class-missing", spec.device_class_name)
+        return self._classes[spec.device_class_name]
+
+    def _selectors(self, name: str, spec: Exactly) -> Iterator[str]:
+        for selector in (*self._class(spec).spec.selectors, *spec.selectors):
+            if not selector.cel:
+                raise Refusal.invalid(f"request {name!r}: only CEL selectors are supported")
+            if isinstance(program := compiled(selector.cel.expression), Failure):
+                raise Refusal.invalid(f"request {name!r}: a selector {program.problem}")
+            yield selector.cel.expression
+
+    def _configs(self, name: str, spec: Exactly) -> list[Config]:
+        """The claim's CNI configs for this request, or else its class's."""
+        for configs in (self._devices.config, self._class(spec).spec.config):
+            if ours := [
+                c for c in configs if c.opaque and c.opaque.driver == names.DRIVER and applies(c.requests, name)
+            ]:
+                return ours
+        return []
+
+    def _is_ours(self, name: str, spec: Exactly) -> bool:
+        """The built-in class, a class that selects our driver, or any request that a CNI config names."""
+        selectors = self._class(spec).spec.selectors
+        return (
+            spec.device_class_name == names.DEVICE_CLASS
+            or any(s.cel and names.DRIVER in s.cel.expression and "!=" not in s.cel.expression for s in selectors)
+            or any(c.requests or c in self._class(spec).spec.config for c in self._configs(name, spec))
+        )
+
+    def _subnet_ask(self, request: Request) -> SubnetAsk | None:
+        spec = request.exactly
+        if not spec or len(self._devices.requests) == 1 or not self._is_ours(request.name, spec):
+            return None
+        selectors, ips = tuple(self._selectors(request.name, spec)), spec.capacity.requests.get("ips")
+        if any(c.requests for c in self._configs(request.name, spec)) or not (
+            ips or any(map(is_about_subnets, selectors))
+        ):
+            return None
+        self._refuse_extras(request.name, spec)
+        count = spec.count * (ips.units if ips else 1)
+        if not 1 <= count <= 16:
+            raise Refusal.invalid(f"request {request.name!r} asks for {count} addresses; an interface has 1 to 16")
+        return SubnetAsk(request.name, selectors, count)
+
+    def _refuse_extras(self, name: str, spec: Exactly) -> None:
+        extras = [f"capacity {key!r}" for key in spec.capacity.requests if key != "ips"]
+        extras += ["adminAccess"] * spec.admin_access
+        extras += [f"allocationMode {spec.allocation_mode}"] * (spec.allocation_mode != "ExactCount")
+        if extras:
+            raise Refusal.invalid(f"request {name!r}: {extras[0]} is not supported for network devices")
+
+    def _way(self, name: str, spec: Exactly) -> Way:
+        if spec.allocation_mode not in ("ExactCount", "All"):
+            raise Refusal.invalid(f"request {name!r}: allocationMode {spec.allocation_mode!r} is not supported")
+        selectors, interface = tuple(self._selectors(name, spec)), None
+        if self._is_ours(name, spec):
+            interface = self._interface(name, spec)
+            about_subnets = tuple(filter(is_about_subnets, selectors))
+            selectors = tuple(s for s in selectors if s not in about_subnets and s != _OUR_DRIVER)
+            if selector := contradicts(selectors, interface):
+                raise Refusal.invalid(
+                    f"request {name!r} contradicts its CNI config, which is for {wanted(interface)}: "
+                    f"selector `{' '.join(selector.split())}` rejects that"
+                )
+            ips = spec.capacity.requests.get("ips")
+            self._address(name, interface, SubnetAsk(name, about_subnets, min(ips.units, 17) if ips else None))
+        constraints = tuple((n, c) for n, c in enumerate(self._devices.constraints) if applies(c.requests, name))
+        link = interface and (interface.plugin, interface.parent, interface.vlan)
+        key = encode((selectors, spec.tolerations, spec.capacity, link))
+        return Way(self._asked, name, spec, self._class(spec), selectors, constraints, interface, (), key)
+
+    def _interface(self, name: str, spec: Exactly) -> cni.Interface:
+        self._refuse_extras(name, spec)
+        configs = self._configs(name, spec)
+        if len(configs) != 1 or not configs[0].opaque:
+            raise Refusal.invalid(f"request {name!r} needs one CNI config for {names.DRIVER}, and has {len(configs)}")
+        if spec.count != 1:
+            raise Refusal.invalid(f"request {name!r}: count must be 1; use a request for each interface")
+        try:
+            return cni.parse_parameters(configs[0].opaque.parameters)
+        except FieldError as error:
+            raise Refusal.invalid(f"request {name!r}: {error}") from None
+
+    def _address(self, name: str, interface: cni.Interface, ask: SubnetAsk) -> None:
+        asks = bool(ask.selectors) or ask.amount is not None
+        if interface.ipam:
+            space = self._state.book.space(interface.ipam.network)
+            self._addressing[name] = Addressing(name, interface.ipam, space, self._state.name, self._ask.pod.namespace)
+        if asks and not (interface.ipam and self._addressing[name].answer(ask)):
+            raise Refusal.invalid(f"request {name!r} contradicts its CNI config: the subnets or address counts differ")

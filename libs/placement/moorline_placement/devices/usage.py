@@ -1,0 +1,116 @@
+"""How much of each device is taken."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+from moorline_model import names
+from moorline_model.claims import Allocation
+from moorline_model.leases import Lease
+from moorline_model.quantity import Quantity
+from moorline_model.slices import Capacity, Device
+from moorline_placement.devices.inventory import DeviceId, Offer, Pool
+
+VLAN_DEVICE = re.compile(r"(.+)-vlan-(\d+)")
+
+
+class Take(NamedTuple):
+    """One use of a device: all of it, or a share with amounts in billionths."""
+
+    id: DeviceId
+    whole: bool
+    amounts: tuple[tuple[str, int], ...] = ()
+
+
+def link_takes(node: str, device: str, *, whole: bool) -> tuple[Take, ...]:
+    """Our own devices count by node, whichever pool publishes them. A VLAN id also shares its NIC."""
+    if vlan := VLAN_DEVICE.fullmatch(device):
+        return Take(DeviceId(names.DRIVER, node, device), True), Take(DeviceId(names.DRIVER, node, vlan[1]), False)
+    return (Take(DeviceId(names.DRIVER, node, device), whole),)
+
+
+def takes_of(allocation: Allocation, lease: Lease | None) -> Iterator[Take]:
+    node = lease.node if lease else allocation.node_selector.only_node if allocation.node_selector else None
+    moved = {a.device for a in lease.attachments if a.plugin == "host-device"} if lease else set()
+    for result in allocation.devices.results:
+        if result.admin_access:
+            continue
+        if result.driver != names.DRIVER:
+            amounts = tuple((name, quantity.nanos) for name, quantity in result.consumed_capacity.items())
+            yield Take(DeviceId(result.driver, result.pool, result.device), result.share_id is None, amounts)
+        elif not result.pool.startswith("subnets/"):
+            yield from link_takes(node or result.pool.partition("/")[0], result.device, whole=result.device in moved)
+
+
+def consumption(device: Device, asked: dict[str, Quantity]) -> tuple[tuple[str, int], ...] | None:
+    """What one share takes of each of the device's capacities, or None if the device can never give what is asked."""
+    if not asked.keys() <= device.capacity.keys():
+        return None
+    amounts = []
+    for name, capacity in device.capacity.items():
+        amount = _rounded(capacity, asked.get(name))
+        if amount is None or amount > capacity.value.nanos:
+            return None
+        amounts.append((name, amount))
+    return tuple(amounts)
+
+
+def _rounded(capacity: Capacity, asked: Quantity | None) -> int | None:
+    policy = capacity.request_policy
+    if asked is None:
+        return (policy.default if policy and policy.default else capacity.value).nanos
+    if policy and policy.valid_values:
+        return min((value.nanos for value in policy.valid_values if value.nanos >= asked.nanos), default=None)
+    if policy and (span := policy.valid_range):
+        amount = max(asked.nanos, span.min.nanos)
+        if span.step and span.step.nanos:
+            amount += -(amount - span.min.nanos) % span.step.nanos
+        return amount if span.max is None or amount <= span.max.nanos else None
+    return asked.nanos
+
+
+class Usage:
+    def __init__(self) -> None:
+        self._counts: Counter[Hashable] = Counter()
+
+    def apply(self, takes: Iterable[Take], sign: int) -> None:
+        for take in takes:
+            self._add((take.id, take.whole), sign)
+            for name, amount in take.amounts:
+                self._add((take.id, name), sign * amount)
+
+    def in_use(self, device: DeviceId) -> bool:
+        return (device, True) in self._counts or (device, False) in self._counts
+
+    def allows(self, take: Take, device: Device) -> bool:
+        if take.whole:
+            return not self.in_use(take.id)
+        return (take.id, True) not in self._counts and all(
+            self._counts[take.id, name] + amount <= device.capacity[name].value.nanos for name, amount in take.amounts
+        )
+
+    def counters_allow(self, offer: Offer, pool: Pool) -> bool:
+        """A device draws its counters once, however many shares it has."""
+        drawn: Counter[tuple[str, str, str]] = Counter()
+        for other in pool.offers:
+            if other.id != offer.id and other.device.consumes_counters and self.in_use(other.id):
+                drawn.update(_draws(other, pool))
+        return all(drawn[key] + amount <= pool.counters.get(key, -1) for key, amount in _draws(offer, pool).items())
+
+    def _add(self, key: Hashable, amount: int) -> None:
+        self._counts[key] += amount
+        if not self._counts[key]:
+            del self._counts[key]
+
+
+def _draws(offer: Offer, pool: Pool) -> dict[tuple[str, str, str], int]:
+    """A counter set is looked for in the device's own slice, as in 1.34, then in its pool, as from 1.35."""
+    draws = {}
+    for use in offer.device.consumes_counters:
+        for name, counter in use.counters.items():
+            key = offer.slice, use.counter_set, name
+            if key not in pool.counters:
+                key = next((other for other in pool.counters if other[1:] == key[1:]), key)
+            draws[key] = counter.value.nanos
+    return draws

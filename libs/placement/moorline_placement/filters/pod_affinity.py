@@ -1,0 +1,57 @@
+"""Required pod affinity and anti-affinity: the pod's own, and the anti-affinity of pods already placed."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from moorline_model.kinds import Namespace
+from moorline_model.pods import PodAffinityTerm
+from moorline_placement.filters.base import Question, Rejection, rejection
+from moorline_placement.residents import Resident
+from moorline_placement.state import ClusterState
+
+
+def selects(state: ClusterState, term: PodAffinityTerm, owner: Resident, other: Resident) -> bool:
+    """Whether a term in `owner`'s spec is about `other`."""
+    if term.label_selector is None or not term.label_selector.matches(other.labels):
+        return False
+    for keys, equal in ((term.match_label_keys, True), (term.mismatch_label_keys, False)):
+        if any((other.labels.get(key) == owner.labels[key]) != equal for key in keys if key in owner.labels):
+            return False
+    if term.namespace_selector is None:
+        return other.namespace in (term.namespaces or (owner.namespace,))
+    namespace = state.objects(Namespace).get(("", other.namespace))
+    labels = (namespace.metadata.labels if namespace else {}) | {"kubernetes.io/metadata.name": other.namespace}
+    return other.namespace in term.namespaces or term.namespace_selector.matches(labels)
+
+
+def selected_by(question: Question, term: PodAffinityTerm) -> Iterator[Resident]:
+    """The placed pods that one of the newcomer's terms is about."""
+    residents = question.state.residents
+    near: Iterable[Resident] = residents.by_uid.values()
+    if term.namespace_selector is None:
+        near = (r for name in set(term.namespaces or [question.pod.namespace]) for r in residents.in_namespace(name))
+    return (other for other in near if selects(question.state, term, question.newcomer, other))
+
+
+def check(question: Question) -> Iterator[Rejection]:
+    state, pod = question.state, question.newcomer
+    if terms := pod.affinity.pod_affinity.required:
+        # As in Kubernetes, only a pod that matches every term counts for any of them.
+        friends = question.per_node(
+            r for r in selected_by(question, terms[0]) if all(selects(state, t, pod, r) for t in terms)
+        )
+        near = [question.per_domain(term.topology_key, friends) > 0 for term in terms]
+        if not np.any(near) and all(selects(state, term, pod, pod) for term in terms):  # the first of its set
+            near = [state.table.domains(term.topology_key) > 0 for term in terms]
+        yield rejection(~np.all(near, axis=0), "pod-affinity")
+    foes: dict[str, list[Resident]] = {}
+    for term in pod.affinity.pod_anti_affinity.required:
+        foes.setdefault(term.topology_key, []).extend(selected_by(question, term))
+    for other in state.residents.with_pod_terms():
+        for term in other.affinity.pod_anti_affinity.required:
+            if selects(state, term, other, pod):
+                foes.setdefault(term.topology_key, []).append(other)
+    if foes:
+        repelled = [question.per_domain(label, question.per_node(pods)) > 0 for label, pods in foes.items()]
+        yield rejection(np.asarray(np.any(repelled, axis=0)), "pod-anti-affinity")

@@ -1,0 +1,42 @@
+"""A node must reach subnets with enough free addresses. This spares the device search a hopeless pod."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from moorline_model.reports import Shortage
+from moorline_placement.devices.demand import Way
+from moorline_placement.filters.base import Question, Rejection
+from moorline_placement.network.needs import node_bound
+from moorline_placement.network.picking import Pools, pick
+from moorline_placement.table import Mask
+
+
+def check(question: Question, requests: list[tuple[Way, ...]], pools: Pools) -> Iterator[Rejection]:
+    needs = [need for ways in requests if len(ways) == 1 for need in ways[0].needs]
+    if not needs:
+        return
+    state = question.state
+    anywhere = pick(needs, pools, lambda _: True)
+    if not node_bound(needs):
+        if isinstance(anywhere, Shortage):
+            yield _rejection(state.table.live, anywhere, curable=False)
+        return
+    subnets = {source.subnet.name: source.subnet for need in needs for source in need.sources if source.subnet}
+    reach = [
+        question.nodes_where("subnet", subnet.spec, lambda node, subnet=subnet: subnet.reaches_node(state.name, node))  # type: ignore[misc]
+        for subnet in subnets.values()
+    ]
+    patterns, groups = np.unique(np.transpose(reach), axis=0, return_inverse=True)
+    for group, pattern in enumerate(patterns):  # nodes that reach the same subnets share one answer
+        reached = {name for name, reaches in zip(subnets, pattern, strict=True) if reaches}
+        outcome = pick(needs, pools, lambda subnet, reached=reached: subnet.name in reached)  # type: ignore[misc]
+        if isinstance(outcome, Shortage):
+            yield _rejection(groups.ravel() == group, outcome, curable=not isinstance(anywhere, Shortage))
+
+
+def _rejection(nodes: Mask, shortage: Shortage, *, curable: bool) -> Rejection:
+    def explain(blamed: Mask) -> Iterator[Shortage]:
+        yield Shortage(shortage.code, int(blamed.sum()), shortage.needed, shortage.free, shortage.what)
+
+    return Rejection(nodes, explain, curable)

@@ -1,0 +1,1 @@
+"""What Moorline adds to device allocation: parents, VLAN ids and addresses."""

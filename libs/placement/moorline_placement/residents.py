@@ -1,0 +1,99 @@
+"""The pods that hold room on nodes, bound or queued, indexed for the rules that look at other pods."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+from moorline_model.pods import Affinity, Pod
+from moorline_placement.requests import requests_of
+
+SCORED_CPU, SCORED_MEMORY = "scored cpu", "scored memory"
+"""Columns for scoring, in which a pod that asks for nothing still counts for a little, as in kube-scheduler."""
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    address: str
+
+
+class Resident(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    labels: dict[str, str]
+    requests: dict[str, int]
+    ports: tuple[HostPort, ...]
+    affinity: Affinity
+    volume_claims: tuple[str, ...]
+    leaving: bool
+    queued: bool
+
+    @staticmethod
+    def of(pod: Pod, node: str = "", *, queued: bool = False) -> "Resident":
+        spec, requests = pod.spec, requests_of(pod)
+        requests |= {SCORED_CPU: requests.get("cpu") or 100, SCORED_MEMORY: requests.get("memory") or 200 << 20}
+        lasting = (*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always"))
+        ports = tuple(
+            HostPort(port.protocol, number, port.host_ip or "0.0.0.0")
+            for container in lasting
+            for port in container.ports
+            if (number := port.host_port or (port.container_port if spec.host_network else 0))
+        )
+        volume_claims = tuple(
+            volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else f"{pod.name}-{volume.name}"
+            for volume in spec.volumes
+            if volume.persistent_volume_claim or volume.ephemeral
+        )
+        identity = pod.uid, pod.namespace, pod.name, node, pod.metadata.labels
+        leaving = pod.metadata.deletion_timestamp is not None
+        return Resident(*identity, requests, ports, spec.affinity, volume_claims, leaving, queued)
+
+
+class Residents:
+    def __init__(self) -> None:
+        self.by_uid: dict[str, Resident] = {}
+        self._groups: dict[Hashable, dict[str, Resident]] = {}
+
+    def add(self, resident: Resident) -> None:
+        self.by_uid[resident.uid] = resident
+        for group in _groups_of(resident):
+            self._groups.setdefault(group, {})[resident.uid] = resident
+
+    def pop(self, uid: str) -> Resident | None:
+        resident = self.by_uid.pop(uid, None)
+        for group in set(_groups_of(resident)) if resident else ():
+            del self._groups[group][uid]
+            if not self._groups[group]:
+                del self._groups[group]
+        return resident
+
+    def on_node(self, node: str) -> Iterable[Resident]:
+        return self._group("node", node)
+
+    def in_namespace(self, namespace: str) -> Iterable[Resident]:
+        return self._group("namespace", namespace)
+
+    def with_port(self, port: HostPort) -> Iterable[Resident]:
+        return self._group("port", port.protocol, port.port)
+
+    def with_volume_claim(self, namespace: str, name: str) -> Iterable[Resident]:
+        return self._group("volume", namespace, name)
+
+    def with_pod_terms(self) -> Iterable[Resident]:
+        return self._group("terms")
+
+    def _group(self, *key: Hashable) -> Iterable[Resident]:
+        return self._groups.get(key, {}).values()
+
+
+def _groups_of(resident: Resident) -> Iterator[Hashable]:
+    yield "node", resident.node
+    yield "namespace", resident.namespace
+    yield from (("port", port.protocol, port.port) for port in resident.ports)
+    yield from (("volume", resident.namespace, name) for name in resident.volume_claims)
+    if any(
+        side.required or side.preferred
+        for side in (resident.affinity.pod_affinity, resident.affinity.pod_anti_affinity)
+    ):
+        yield ("terms",)

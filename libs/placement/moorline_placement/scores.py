@@ -1,0 +1,129 @@
+"""Ranks the nodes that fit. Each score runs from 0 to 1 on a fixed scale, so that clusters can be compared."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from moorline_model.codec import encode
+from moorline_model.nodes import untolerated
+from moorline_model.pods import PodAffinityTerm
+from moorline_model.problems import suggestion
+from moorline_placement.filters import edge, pod_affinity, spread
+from moorline_placement.filters.base import Question
+from moorline_placement.requests import UNLIMITED
+from moorline_placement.residents import SCORED_CPU, SCORED_MEMORY, Resident
+from moorline_placement.table import Floats
+
+
+def _most_allocated(question: Question) -> Floats:
+    table, shares = question.state.table, np.zeros(len(question.state.table))
+    for resource, scored in (("cpu", SCORED_CPU), ("memory", SCORED_MEMORY)):
+        total = table.total(resource)
+        share = (table.used(scored) + question.newcomer.requests[scored]) / np.maximum(total, 1)
+        shares += np.minimum(share, 1) * (total < UNLIMITED)
+    return shares / 2
+
+
+def _node_affinity(question: Question) -> Floats | float:
+    terms = question.pod.spec.affinity.node_affinity.preferred
+    if not terms:
+        return 0
+    whole = sum(term.weight for term in terms)
+    return question.state.table.column(
+        ("preferred", encode(terms)),
+        lambda node: sum(term.weight for term in terms if term.preference.matches(node)) / whole,
+        np.float64,
+    )
+
+
+def _taints(question: Question) -> Floats:
+    tolerations = question.pod.spec.tolerations
+    return question.state.table.column(
+        ("soft-taints", tolerations),
+        lambda node: 1 / (1 + len(untolerated(node.spec.taints, tolerations, ("PreferNoSchedule",)))),
+        np.float64,
+    )
+
+
+def _pod_affinity(question: Question) -> Floats | float:
+    """The pod's own preferences, and those of placed pods that are about it."""
+
+    def preferences(owner: Resident) -> Iterable[tuple[int, PodAffinityTerm]]:
+        for sign, side in ((1, owner.affinity.pod_affinity), (-1, owner.affinity.pod_anti_affinity)):
+            yield from ((sign * each.weight, each.pod_affinity_term) for each in side.preferred)
+
+    state, pod = question.state, question.newcomer
+    pulls: dict[tuple[int, str], list[Resident]] = {}
+    for weight, term in preferences(pod):
+        pulls.setdefault((weight, term.topology_key), []).extend(pod_affinity.selected_by(question, term))
+    for other in state.residents.with_pod_terms():
+        for weight, term in preferences(other):
+            if pod_affinity.selects(state, term, other, pod):
+                pulls.setdefault((weight, term.topology_key), []).append(other)
+    if not pulls:
+        return 0.5
+    pull = sum(weight * question.per_domain(label, question.per_node(pods)) for (weight, label), pods in pulls.items())
+    score: Floats = 0.5 + 0.5 * pull / (np.abs(pull) + max(abs(weight) for weight, _ in pulls) / 2)
+    return score
+
+
+def _spread(question: Question) -> Floats | float:
+    each = [
+        census.counted / (1 + (census.peers - census.peers[census.counted].min()).clip(0) / census.constraint.max_skew)
+        for census in spread.censuses(question, "ScheduleAnyway")
+        if census.counted.any()
+    ]
+    return np.asarray(np.mean(each, axis=0)) if each else 0
+
+
+def _nearness(question: Question) -> Floats | float:
+    found = edge.distances(question)
+    return 1 - np.minimum(found[0] / max(found[1], 1e-9), 1) if found else 0
+
+
+def _least_recently_used(question: Question) -> Floats:
+    """A node's place among the cluster's nodes, by when each last got a pod."""
+    table = question.state.table
+    times = np.sort(table.last_added[table.live])
+    return 1 - np.searchsorted(times, table.last_added) / max(len(times), 1)
+
+
+SCORES: dict[str, Callable[[Question], Floats | float]] = {
+    "least-allocated": lambda question: 1 - _most_allocated(question),
+    "most-allocated": _most_allocated,
+    "node-affinity": _node_affinity,
+    "pod-affinity": _pod_affinity,
+    "taints": _taints,
+    "spread": _spread,
+    "nearness": _nearness,
+    "least-recently-used": _least_recently_used,
+}
+DEFAULT_WEIGHTS: Mapping[str, float] = {
+    "least-allocated": 1,
+    "node-affinity": 2,
+    "pod-affinity": 2,
+    "taints": 3,
+    "spread": 2,
+    "nearness": 2,
+}
+
+
+def parse_weights(settings: Iterable[str]) -> dict[str, float]:
+    """Reads `NAME=WEIGHT` settings over the defaults. Naming `most-allocated` turns the default of its opposite off."""
+    given: dict[str, float] = {}
+    for setting in settings:
+        name, _, weight = setting.partition("=")
+        if name not in SCORES:
+            raise ValueError(f"{name!r} is not a score{suggestion(name, SCORES) or ': use ' + ', '.join(SCORES)}")
+        if not weight.replace(".", "", 1).isdecimal():
+            raise ValueError(f"{setting!r} needs a weight from 0 up, as in {name}=2")
+        given[name] = float(weight)
+    return {**DEFAULT_WEIGHTS, **({"least-allocated": 0} if given.get("most-allocated") else {}), **given}
+
+
+def score(question: Question, weights: Mapping[str, float]) -> Floats:
+    total = np.zeros(len(question.state.table))
+    for name, weight in weights.items():
+        if weight:
+            total += weight * SCORES[name](question)
+    return total.round(9)

@@ -1,0 +1,220 @@
+"""Everything that placement knows about one cluster, and reservations against it.
+
+Free means allocatable, less bound, less queued. A reservation and the watch event for the same pod or claim count
+once, in whichever order they come.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any, NamedTuple, TypeVar
+
+from moorline_model import names
+from moorline_model.addresses import parse_address
+from moorline_model.claims import ResourceClaim
+from moorline_model.leases import lease_of
+from moorline_model.meta import Key, Object
+from moorline_model.nodes import Node
+from moorline_model.pods import Pod
+from moorline_model.slices import ResourceSlice
+from moorline_placement.devices.inventory import Inventory
+from moorline_placement.devices.usage import Usage, takes_of
+from moorline_placement.network.book import AddressBook
+from moorline_placement.residents import SCORED_CPU, SCORED_MEMORY, Resident, Residents
+from moorline_placement.table import NodeTable
+
+T = TypeVar("T", bound=Object)
+
+
+class NodeView(NamedTuple):
+    """A snapshot of one node. CPU is in thousandths."""
+
+    node: Node
+    pods: tuple[Resident, ...]
+    queued_pods: tuple[Resident, ...]
+    total: dict[str, int]
+    free: dict[str, int]
+    last_pod_added: float
+
+
+class ClusterState:
+    def __init__(self, name: str, labels: dict[str, str] | None = None, book: AddressBook | None = None) -> None:
+        self.name, self.labels = name, labels or {}
+        self.table = NodeTable()
+        self.residents = Residents()
+        self.inventory = Inventory()
+        self.usage = Usage()
+        self.book = book or AddressBook()
+        self.openings = 0
+        """Counts the changes after which a pod that did not fit might."""
+        self.arrivals = 0
+        """Counts pods that came to a node, which matters only to pods that need company."""
+        self._objects: dict[type[Object], dict[Key, Any]] = {}
+        self._observed: dict[Key, ResourceClaim] = {}
+        self._queued: dict[Key, list[ResourceClaim]] = {}
+
+    def objects(self, kind: type[T]) -> dict[Key, T]:
+        """Classes, templates, volumes, namespaces, and claims as they will be once reservations are written."""
+        return self._objects.setdefault(kind, {})
+
+    def put(self, new: Object) -> None:
+        match new:
+            case Node():
+                self.openings += self.table.put(new)
+            case Pod() if new.finished:
+                self._evict(new.uid)
+            case Pod():
+                if new.spec.node_name:  # an older, unbound version of a pod never unbinds it
+                    self._house(Resident.of(new, new.spec.node_name))
+            case ResourceSlice():
+                self._put_slice(new.name, new)
+            case ResourceClaim():
+                self._observed[new.key] = new
+                self._recount(new.key)
+            case _:
+                self.objects(type(new))[new.key] = new
+                self.openings += 1
+
+    def remove(self, old: Object) -> None:
+        match old:
+            case Node():
+                self.table.remove(old.name)
+                self.openings += 1
+            case Pod():
+                self._evict(old.uid)
+            case ResourceSlice():
+                self._put_slice(old.name, None)
+            case ResourceClaim():
+                self._observed.pop(old.key, None)
+                self._recount(old.key)
+            case _:
+                self.objects(type(old)).pop(old.key, None)
+                self.openings += 1
+
+    def view(self, name: str) -> NodeView | None:
+        row = self.table.rows.get(name)
+        if row is None or not self.table.live[row]:
+            return None
+        pods = tuple(self.residents.on_node(name))
+        resources = self.table.resources() - {SCORED_CPU, SCORED_MEMORY}
+        total = {resource: int(self.table.total(resource)[row]) for resource in resources}
+        free = {resource: total[resource] - int(self.table.used(resource)[row]) for resource in resources}
+        bound, queued = tuple(p for p in pods if not p.queued), tuple(p for p in pods if p.queued)
+        return NodeView(self.table.node(row), bound, queued, total, free, float(self.table.last_added[row]))
+
+    def is_reserved(self, claim: Key) -> bool:
+        return claim in self._queued
+
+    def reserve(self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...], now: float) -> "Reservation":
+        """Holds the pod's room on the node, and all that `claims` are allocated."""
+        self._house(Resident.of(pod, node, queued=True))
+        self.table.last_added[self.table.rows[node]] = now
+        for claim in claims:
+            self._queued.setdefault(claim.key, []).append(claim)
+            self._recount(claim.key)
+        return Reservation(self, pod, node, claims)
+
+    @contextlib.contextmanager
+    def exchanging(self, old: "Reservation") -> Iterator[None]:
+        """Releases a reservation for a block that replaces it: its addresses come first, and nothing opens."""
+        openings = self.openings
+        old.release()
+        with contextlib.ExitStack() as rewound:
+            for network, addresses in _by_network(old.claims).items():
+                rewound.enter_context(self.book.space(network).preferring(addresses))
+            yield
+        if any(resident.queued and resident.name == old.pod.name for resident in self.residents.on_node(old.node)):
+            self.openings = openings
+
+    def _end(self, reservation: "Reservation", *, committed: bool) -> None:
+        resident = self.residents.by_uid.get(reservation.pod.uid)
+        if resident and resident.queued and committed:
+            self._house(resident._replace(queued=False))
+        elif resident and resident.queued:
+            self._evict(resident.uid)
+        for claim in reservation.claims:
+            self._queued[claim.key].remove(claim)
+            if not self._queued[claim.key]:
+                del self._queued[claim.key]
+            self._recount(claim.key)
+
+    def _house(self, resident: Resident) -> None:
+        old = self.residents.pop(resident.uid)
+        self.residents.add(resident)
+        self.table.charge(resident.node, resident.requests, +1)
+        if old:
+            self.table.charge(old.node, old.requests, -1)
+            self.openings += old._replace(queued=resident.queued) != resident
+        else:
+            self.arrivals += 1
+
+    def _evict(self, uid: str) -> None:
+        if old := self.residents.pop(uid):
+            self.table.charge(old.node, old.requests, -1)
+            self.openings += 1
+
+    def _put_slice(self, name: str, new: ResourceSlice | None) -> None:
+        for place in self.inventory.put(name, new):
+            self.table.touch(place or None)
+            self.openings += 1
+
+    def _recount(self, key: Key) -> None:
+        claims = self.objects(ResourceClaim)
+        old, new = claims.pop(key, None), self._observed.get(key)
+        if key in self._queued and not (new and new.status.allocation):
+            new = self._queued[key][-1]
+        if new:
+            claims[key] = new
+            self._count(new, +1)
+        if old:
+            self._count(old, -1)
+            kept = new and new.status.allocation and len(new.status.reserved_for) >= len(old.status.reserved_for)
+            self.openings += not new or (bool(old.status.allocation) and not kept)
+
+    def _count(self, claim: ResourceClaim, sign: int) -> None:
+        if claim.status.allocation:
+            self.usage.apply(takes_of(claim.status.allocation, lease_of(claim)), sign)
+            for network, address in _addresses(claim):
+                self.book.space(network).hold(address, sign)
+
+
+def _addresses(claim: ResourceClaim) -> Iterator[tuple[str, int]]:
+    if lease := lease_of(claim):
+        yield from ((a.network, leased.number) for a in lease.attachments for leased in a.addresses if leased.subnet)
+        return
+    for status in claim.status.devices:  # allocated by something else: what its interface reports is taken
+        if status.driver == names.DRIVER and status.network_data:
+            yield from (("", parse_address(text.partition("/")[0])) for text in status.network_data.get("ips", ()))
+
+
+def _by_network(claims: tuple[ResourceClaim, ...]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for network, address in (pair for claim in claims for pair in _addresses(claim)):
+        found.setdefault(network, []).append(address)
+    return found
+
+
+class Reservation:
+    """Ends in exactly one of commit and release; later calls do nothing. Leaving a `with` block releases it."""
+
+    def __init__(self, state: ClusterState, pod: Pod, node: str, claims: tuple[ResourceClaim, ...]) -> None:
+        self.pod, self.node, self.claims = pod, node, claims
+        self._state: ClusterState | None = state
+
+    def commit(self) -> None:
+        """Call it once the pod is bound and its claims, as written, have been put in the state."""
+        self._end(committed=True)
+
+    def release(self) -> None:
+        self._end(committed=False)
+
+    def _end(self, *, committed: bool) -> None:
+        state, self._state = self._state, None
+        if state:
+            state._end(self, committed=committed)
+
+    def __enter__(self) -> "Reservation":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.release()
