@@ -1,0 +1,1 @@
+"""Reads users' files and translates their dialects into plain API objects."""

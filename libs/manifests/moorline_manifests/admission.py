@@ -1,0 +1,83 @@
+"""What the API server's admission would add to a pod, for `plan`, which has no API server."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from moorline_model.meta import Object, Open
+from moorline_model.nodes import Toleration
+from moorline_model.pods import Container, Pod, Resources
+from moorline_model.quantity import Quantity
+
+
+class _Overhead(Open, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class _Scheduling(Open, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    UNREAD = None
+    overhead: _Overhead = _Overhead()
+    scheduling: _Scheduling = _Scheduling()
+
+
+class _Limit(Open, frozen=True):
+    type: str
+    max: dict[str, Quantity] = {}
+    min: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+
+
+class _Limits(Open, frozen=True):
+    limits: tuple[_Limit, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: _Limits = _Limits()
+
+
+class PriorityClass(Object, frozen=True):
+    UNREAD = None
+    value: int = 0
+
+
+POLICIES: dict[tuple[str, str], type[Object]] = {
+    ("node.k8s.io", "RuntimeClass"): RuntimeClass,
+    ("", "LimitRange"): LimitRange,
+    ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
+}
+
+
+def admit(pod: Pod, policies: Iterable[Object]) -> Pod:
+    spec = pod.spec
+    for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
+        if not any(t.key in ("", key) and t.effect in ("", "NoExecute") for t in spec.tolerations):
+            spec = replace(spec, tolerations=(*spec.tolerations, Toleration(key, "Exists", "", "NoExecute", 300)))
+    for policy in policies:
+        if isinstance(policy, RuntimeClass) and policy.name == spec.runtime_class_name:
+            spec = replace(
+                spec,
+                overhead=spec.overhead or policy.overhead.pod_fixed,
+                node_selector=spec.node_selector | policy.scheduling.node_selector,
+                tolerations=spec.tolerations + policy.scheduling.tolerations,
+            )
+        elif isinstance(policy, PriorityClass) and policy.name == spec.priority_class_name:
+            spec = replace(spec, priority=policy.value)
+        elif isinstance(policy, LimitRange) and (policy.namespace or "default") == pod.namespace:
+            for limit in (limit for limit in policy.spec.limits if limit.type == "Container"):
+                containers, init = (
+                    tuple(_limited(c, limit) for c in cs) for cs in (spec.containers, spec.init_containers)
+                )
+                spec = replace(spec, containers=containers, init_containers=init)
+    return replace(pod, spec=spec)
+
+
+def _limited(container: Container, limit: _Limit) -> Container:
+    own, default = container.resources, limit.max | limit.default
+    requests = limit.min | default | limit.default_request | own.limits | own.requests
+    return replace(container, resources=Resources(requests, default | own.limits))

@@ -1,0 +1,101 @@
+"""Sorts what was read into clusters, Subnets and pods to place."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorline_manifests.admission import admit
+from moorline_manifests.reader import Item, Manifests
+from moorline_model import kinds, names
+from moorline_model.claims import ClaimState, ResourceClaim
+from moorline_model.codec import digest
+from moorline_model.kinds import Kind
+from moorline_model.meta import Object, ObjectMeta
+from moorline_model.nodes import Node, NodeStatus
+from moorline_model.pods import Pod
+from moorline_model.quantity import Quantity
+from moorline_model.slices import ResourceSlice
+from moorline_model.subnets import Subnet
+
+_UNLIMITED = dict.fromkeys(("cpu", "memory", "pods"), Quantity.of(2**62))
+
+
+@dataclass
+class ClusterContents:
+    labels: dict[str, str] = field(default_factory=dict)
+    objects: list[tuple[Kind[Any], Object]] = field(default_factory=list)
+
+
+@dataclass
+class Fleet:
+    clusters: dict[str, ClusterContents]
+    subnets: list[Subnet]
+    pods: list[Pod]
+    """Unbound, in file order, as the API server would store them."""
+
+
+def is_local(item: Item) -> bool:
+    """Whether only a cluster can provide the object."""
+    if item.kind is kinds.POD:
+        return bool(item.value.spec.node_name)
+    return item.kind in (kinds.NODE, kinds.SLICE, kinds.CSI_NODE)
+
+
+def fleet_of(manifests: Manifests) -> Fleet:
+    clusters = {item.value.name: ClusterContents(item.value.metadata.labels) for item in manifests.of(kinds.CLUSTER)}
+    for item in filter(is_local, manifests.items):
+        home = item.cluster or names.DEFAULT_CLUSTER
+        value = _with_uid(item.value, home) if item.kind is kinds.POD else item.value
+        if item.kind is not kinds.SLICE or not _only_declared_subnets(item.value):
+            clusters.setdefault(home, ClusterContents()).objects.append((item.kind, value))
+    clusters = dict(sorted(clusters.items())) or {names.DEFAULT_CLUSTER: ClusterContents()}
+    for contents in clusters.values():
+        contents.objects += [(kinds.NODE, node) for node in _implied_nodes(contents)]
+    homes = _claim_homes(clusters)
+    for item in manifests.items:
+        if not is_local(item) and item.kind in kinds.PLACEMENT_INPUTS and item.kind is not kinds.POD:
+            for name, contents in clusters.items():
+                value = item.value
+                if isinstance(value, ResourceClaim) and value.status.allocation and _home(item, homes, name) != name:
+                    value = replace(value, status=ClaimState())
+                contents.objects.append((item.kind, value))
+    unbound = [item.value for item in manifests.of(kinds.POD) if not is_local(item)]
+    pods = [_with_uid(admit(pod, manifests.policies), "") for pod in unbound if not pod.finished]
+    return Fleet(clusters, [item.value for item in manifests.of(kinds.SUBNET)], pods)
+
+
+def _only_declared_subnets(published: ResourceSlice) -> bool:
+    return published.spec.driver == names.DRIVER and not published.spec.devices and not published.spec.node_name
+
+
+def _with_uid(pod: Pod, cluster: str) -> Pod:
+    return pod if pod.uid else replace(pod, metadata=replace(pod.metadata, uid=digest((cluster, pod.key))))
+
+
+def _implied_nodes(contents: ClusterContents) -> list[Node]:
+    """A node named only by a slice exists, with unlimited CPU and memory."""
+    objects: list[tuple[Kind[Any], Any]] = contents.objects
+    specs = [value.spec for kind, value in objects if kind is kinds.SLICE]
+    named = {where.node_name for spec in specs for where in (spec, *spec.devices)}
+    missing = named - {value.name for kind, value in objects if kind is kinds.NODE} - {""}
+    status = NodeStatus(_UNLIMITED, _UNLIMITED)
+    return [Node(ObjectMeta(name, labels={"kubernetes.io/hostname": name}), status=status) for name in sorted(missing)]
+
+
+def _claim_homes(clusters: dict[str, ClusterContents]) -> dict[object, str]:
+    """The cluster of each node, by name, and of each claim that a bound pod uses, by key."""
+    homes: dict[object, str] = {}
+    for name, contents in clusters.items():
+        for _, value in contents.objects:
+            if isinstance(value, Node):
+                homes.setdefault(value.name, name)
+            elif isinstance(value, Pod):
+                homes |= {(value.namespace, claim): name for claim in value.claim_names}
+    return homes
+
+
+def _home(item: Item, homes: dict[object, str], otherwise: str) -> str:
+    """An allocation counts in one cluster where the files show which; in all where they do not."""
+    reach = item.value.status.allocation.node_selector
+    return item.cluster or homes.get(item.value.key) or homes.get(reach and reach.only_node) or otherwise
