@@ -1,0 +1,1 @@
+"""What the services share: messages, subjects, the bus, metrics and the service shell."""

@@ -1,0 +1,241 @@
+"""Typed requests and publications over NATS.
+
+Each message travels in an envelope with a version. Keys that a reader does not know are ignored, so the version goes up
+only for a change that an older reader would get wrong; such a message is refused.
+"""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from moorline_common.errors import NoResponder, Rejected, Unavailable
+from moorline_common.messages import Problem
+from moorline_common.subjects import Call, Topic
+from moorline_common.tasks import owned
+from moorline_model.codec import decode, encode
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+VERSION = 1
+MAX_BATCH_BYTES = 768 << 10
+"""Leaves room under NATS's default limit of 1 MiB."""
+_CONNECT_SECONDS = 2.5
+log = logging.getLogger(__name__)
+
+
+class _Envelope(msgspec.Struct, omit_defaults=True):
+    v: int
+    body: msgspec.Raw = msgspec.Raw()
+    error: Problem | None = None
+
+
+def seal(message: object) -> bytes:
+    if isinstance(message, Problem):
+        return encode(_Envelope(VERSION, error=message))
+    return encode(_Envelope(VERSION, msgspec.Raw(encode(message))))
+
+
+def unseal(data: bytes, kind: type[R]) -> R | Problem:
+    try:
+        envelope = decode(data, _Envelope)
+        if envelope.v > VERSION:
+            return Problem(
+                "newer-version", f"got version {envelope.v} and understand up to {VERSION}: upgrade Moorline"
+            )
+        return envelope.error or decode(envelope.body, kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return Problem("bad-request", f"cannot decode {getattr(kind, '__name__', 'the record')}: {error}")
+
+
+def batches(items: Iterable[Q], most: int) -> Iterator[tuple[Q, ...]]:
+    """Groups that each fit one message."""
+    batch: list[Q] = []
+    size = 0
+    for item in items:
+        length = len(encode(item))
+        if batch and (len(batch) == most or size + length > MAX_BATCH_BYTES):
+            yield tuple(batch)
+            batch, size = [], 0
+        batch.append(item)
+        size += length
+    if batch:
+        yield tuple(batch)
+
+
+class Bus:
+    def __init__(self, url: str) -> None:
+        self.client = Client()
+        self.shown_url = re.sub(r"(^|//|,)[^/,]*@", r"\1", url)  # without credentials
+        self._url = url
+        self._connected = asyncio.Event()
+        self._disconnected = asyncio.Event()
+        self._last_error: Exception | None = None
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def connected(cls, url: str) -> AsyncIterator["Bus"]:
+        """For a command: one try, and Unavailable if that fails."""
+        bus = cls(url)
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await bus._connect(allow_reconnect=False, max_reconnect_attempts=1, reconnect_time_wait=0)
+        except (OSError, ValueError, nats.errors.Error) as error:
+            cause = _cause(bus._last_error or error)
+            raise Unavailable(f"cannot reach NATS at {bus.shown_url}: {cause}") from None
+        try:
+            yield bus
+        finally:
+            await bus._close()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def persistent(cls, url: str) -> AsyncIterator["Bus"]:
+        """For a service: connects in the background, and again whenever the link breaks."""
+        bus = cls(url)
+        try:
+            async with owned() as tasks:
+                tasks.create_task(bus._connect(max_reconnect_attempts=-1, reconnect_time_wait=0.5, ping_interval=5))
+                yield bus
+        finally:
+            await bus._close()
+
+    async def _connect(self, **options: Any) -> None:
+        async def up() -> None:
+            self._disconnected, self._last_error = asyncio.Event(), None
+            self._connected.set()
+
+        async def down() -> None:
+            self._connected.clear()
+            self._disconnected.set()
+
+        async def failed(error: Exception) -> None:
+            if "ping_interval" in options and repr(error) != repr(self._last_error):
+                log.warning("NATS at %s: %s", self.shown_url, _cause(error))
+            self._last_error = error
+
+        # Nothing is buffered while the link is down: a request sent late is worse than one that fails at once.
+        callbacks: dict[str, Any] = {"error_cb": failed, "disconnected_cb": down, "reconnected_cb": up}
+        servers: Any = self._url.split(",") if "," in self._url else self._url
+        await self.client.connect(servers, connect_timeout=2, pending_size=0, **callbacks, **options)
+        await up()
+
+    async def _close(self) -> None:
+        with contextlib.suppress(OSError, nats.errors.Error):
+            if self.client.is_connected:
+                await self.client.flush(1)
+            if self.client.is_connected or self.client.is_reconnecting:
+                await self.client.close()
+
+    @property
+    def is_up(self) -> bool:
+        return self._connected.is_set()
+
+    @property
+    def server(self) -> str:
+        """An id that is new each time the NATS server starts."""
+        return str(self.client._server_info["server_id"])
+
+    async def up(self) -> asyncio.Event:
+        """Waits for the link. The event is set when it next breaks."""
+        await self._connected.wait()
+        return self._disconnected
+
+    async def call(self, call: Call[Q, R], request: Q, *names: str) -> R:
+        """Raises Unavailable or Rejected."""
+        who = f"{call.responder} for {'/'.join(names)}" if names else call.responder
+        if not self.is_up:
+            raise Unavailable(f"not connected to NATS at {self.shown_url}")
+        try:
+            reply = await self.client.request(call.subject(*names), seal(request), timeout=call.deadline)
+        except nats.errors.NoRespondersError:
+            raise NoResponder(f"no {who} is connected to {self.shown_url}") from None
+        except TimeoutError:
+            raise Unavailable(f"the {who} did not answer within {call.deadline:g} s") from None
+        except nats.errors.Error as error:
+            raise Unavailable(f"cannot ask the {who}: {error}") from None
+        result = unseal(reply.data, call.reply)
+        if isinstance(result, Problem):
+            raise Rejected(result.message) if result.code == "refused" else Unavailable(f"{who}: {result.message}")
+        return result
+
+    async def publish(self, topic: Topic[Q], message: Q, *names: str) -> None:
+        """At most once: nothing may rely on its arrival."""
+        await self._send(topic.subject(*names), message)
+
+    async def _send(self, subject: str, message: object) -> None:
+        data = seal(message)
+        if len(data) > self.client.max_payload:
+            log.error("a %s of %d bytes is too large for NATS", type(message).__name__, len(data))
+            data = seal(Problem("internal", f"the message, of {len(data)} bytes, is too large for NATS"))
+        with contextlib.suppress(nats.errors.Error):
+            if self.is_up:
+                await self.client.publish(subject, data)
+
+    @contextlib.asynccontextmanager
+    async def listening(self, topic: Topic[Q], handler: Callable[..., None], *names: str) -> AsyncIterator[None]:
+        """The handler gets each message, in order, followed by the names in its subject that were not given here."""
+
+        def deliver(received: Msg) -> None:
+            message = unseal(received.data, topic.message)
+            if isinstance(message, Problem):
+                log.warning("ignoring a message on %s: %s", received.subject, message.message)
+            else:
+                handler(message, *topic.names(received.subject)[len(names) :])
+
+        async with self._subscribed(topic.subject(*names), "", deliver):
+            yield
+
+    @contextlib.asynccontextmanager
+    async def serving(
+        self, call: Call[Q, R], handler: Callable[..., Awaitable[R | None]], *names: str, shared: bool = False
+    ) -> AsyncIterator[None]:
+        """Like `listening`, with a task for each request. None means no reply. One `shared` server gets a request."""
+
+        async def answer(received: Msg) -> None:
+            request = unseal(received.data, call.message)
+            reply: object = request
+            try:
+                if not isinstance(request, Problem):
+                    reply = await handler(request, *call.names(received.subject)[len(names) :])
+            except Rejected as error:
+                reply = Problem("refused", str(error))
+            except Unavailable as error:
+                reply = Problem("unavailable", str(error))
+            except Exception as error:
+                log.exception("a request on %s failed", received.subject)
+                reply = Problem("internal", f"{type(error).__name__}: {error}")
+            if reply is not None and received.reply:
+                await self._send(received.reply, reply)
+
+        async with (
+            owned() as tasks,
+            self._subscribed(call.subject(*names), "moorline" * shared, lambda got: tasks.create_task(answer(got))),
+        ):
+            yield
+
+    @contextlib.asynccontextmanager
+    async def _subscribed(self, subject: str, queue: str, deliver: Callable[[Msg], object]) -> AsyncIterator[None]:
+        async def callback(received: Msg) -> None:
+            deliver(received)
+
+        await self.up()
+        subscription = await self.client.subscribe(subject, queue, callback)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error):
+        return "connection refused"
+    return "no answer" if isinstance(error, TimeoutError) else str(error) or type(error).__name__

@@ -1,0 +1,315 @@
+"""Every message on the bus. `subjects` says where each one goes."""
+
+from typing import Literal, TypeAlias
+
+from moorline_model.addresses import AddressSet
+from moorline_model.bundles import Bundle
+from moorline_model.codec import Json, Record
+from moorline_model.grants import Order, Standing
+from moorline_model.leases import Lease
+from moorline_model.meta import Key
+from moorline_model.reports import Holdings, PodReport, Report, Timings
+from moorline_model.shortages import Invalid, NoFit
+from moorline_model.subnets import Subnet
+
+
+class Empty(Record, frozen=True):
+    pass
+
+
+class Problem(Record, frozen=True):
+    """The one error reply. The request may or may not have had an effect, unless the code says otherwise."""
+
+    code: Literal["bad-request", "newer-version", "refused", "unavailable", "internal"]
+    message: str
+
+
+# Users and the hub
+
+
+class Reference(Record, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+
+
+class Receipt(Record, frozen=True):
+    object: Reference
+    result: Literal["created", "configured", "unchanged", "deleted", "absent", "refused"]
+    message: str = ""
+
+
+class Receipts(Record, frozen=True):
+    receipts: tuple[Receipt, ...]
+
+
+class Submit(Record, frozen=True):
+    objects: tuple[Json, ...]
+
+
+class Delete(Record, frozen=True):
+    objects: tuple[Reference, ...]
+
+
+class ListPods(Record, frozen=True):
+    after: Key | None = None
+    only: tuple[Key, ...] | None = None
+
+
+class PodEntry(Record, frozen=True):
+    report: PodReport
+    labels: dict[str, str] = {}
+    timings: Timings | None = None
+    considered: bool = True
+    """False while a pending pod still waits for its first verdict."""
+
+
+class PodPage(Record, frozen=True):
+    pods: tuple[PodEntry, ...]
+    more: bool = False
+
+
+class ClusterReport(Report, frozen=True):
+    name: str
+    state: Literal["ready", "silent"]
+    nodes: int | None
+    pods: int | None
+    labels: dict[str, str]
+
+
+class Clusters(Record, frozen=True):
+    clusters: tuple[ClusterReport, ...]
+
+
+class ApplySubnets(Record, frozen=True):
+    subnets: tuple[Subnet, ...]
+
+
+class Share(Report, frozen=True):
+    cluster: str
+    granted: int
+    used: int
+
+
+class SubnetReport(Report, frozen=True):
+    name: str
+    cidr: str
+    network: str
+    total: int
+    granted: int
+    used: int
+    free: int
+    clusters: tuple[Share, ...]
+    waiting_for: tuple[str, ...]
+    """The clusters that must report before anything more is granted."""
+
+
+class Subnets(Record, frozen=True):
+    subnets: tuple[SubnetReport, ...]
+
+
+class FindHolders(Record, frozen=True):
+    """Every condition that is given must hold."""
+
+    network: str | None = None
+    addresses: AddressSet | None = None
+    vlan: int | None = None
+    node: str | None = None
+    after: Key | None = None
+
+
+class Holder(Record, frozen=True):
+    claim: Key
+    claim_uid: str
+    lease: Lease
+    ended: bool
+    """The pod is gone or finished, and the node has yet to confirm it."""
+
+
+class Holders(Record, frozen=True):
+    holders: tuple[Holder, ...]
+    more: bool = False
+
+
+# Schedulers among themselves
+
+
+class Presence(Record, frozen=True):
+    scheduler: str
+    leaving: bool = False
+
+
+# An agent and the hub
+
+
+class Join(Record, frozen=True):
+    uid: str
+    """Of the cluster's kube-system namespace."""
+
+
+class Heartbeat(Record, frozen=True):
+    term: str
+    """New each time an agent starts to lead."""
+    sequence: int
+    labels: dict[str, str] = {}
+    nodes: int = 0
+    pods: int = 0
+    openings: int = 0
+    arrivals: int = 0
+    changed: tuple[Key, ...] = ()
+    """Fleet pods that changed since the heartbeat before. After a gap in `sequence`, any may have."""
+    leaving: bool = False
+
+
+class Shape(Record, frozen=True):
+    """One pod that stands for all like it."""
+
+    bundle: Bundle
+    limit: int
+
+
+class Sample(Record, frozen=True):
+    shapes: tuple[Shape, ...]
+    exhaustive: bool = False
+    """No cluster offered a node at first: look at every node, and ask for addresses if only they are missing."""
+
+
+class Candidate(Record, frozen=True):
+    node: str
+    score: float
+    last_pod_added: float = 0
+
+
+class Candidates(Record, frozen=True, tag="candidates"):
+    nodes: tuple[Candidate, ...]
+    tier: int = 0
+
+
+Answer: TypeAlias = Candidates | NoFit | Invalid
+
+
+class Ticket(Record, frozen=True):
+    """Lets its bearer commit for a short while, and only to the agent's term that issued it."""
+
+    term: str
+    issued: float
+
+
+class Sampled(Record, frozen=True):
+    ticket: Ticket
+    answers: tuple[Answer, ...]
+
+
+class Attempt(Record, frozen=True):
+    workload: str
+    number: int
+    pod: Key
+
+
+class Decision(Record, frozen=True):
+    attempt: Attempt
+    bundle: Bundle
+    nodes: tuple[str, ...]
+    """Tried in order."""
+
+
+class Commit(Record, frozen=True):
+    ticket: Ticket
+    decisions: tuple[Decision, ...]
+
+
+class Done(Record, frozen=True, tag="done"):
+    node: str
+    holdings: Holdings
+    timings: Timings | None = None
+    phase: str = "Pending"
+    """The pod's, or `Deleted` while what it held is being released."""
+    note: str = ""
+    """Why the pod failed, or what its release waits for."""
+
+
+class Refused(Record, frozen=True, tag="refused"):
+    """The pod is not in the cluster, and this attempt will never put it there."""
+
+    objection: str = ""
+    """Set if the cluster would refuse it again although it fits, as on a quota."""
+
+
+class Unknown(Record, frozen=True, tag="unknown"):
+    reason: str
+
+
+class Gone(Record, frozen=True, tag="gone"):
+    """The pod was bound once, and is no longer there. It holds nothing."""
+
+
+Outcome: TypeAlias = Done | Refused | Unknown | Gone
+
+
+class Attempts(Record, frozen=True):
+    attempts: tuple[Attempt, ...]
+
+
+class Outcomes(Record, frozen=True):
+    outcomes: tuple[Outcome, ...]
+
+
+class Standings(Record, frozen=True):
+    """By address space."""
+
+    spaces: dict[str, Standing]
+
+
+class Orders(Record, frozen=True):
+    spaces: dict[str, Order]
+
+
+class Capacity(Record, frozen=True):
+    """The subnets of one address space, published when they or their use change. Agents answer with a report."""
+
+    network: str
+    subnets: tuple[SubnetReport, ...]
+
+
+# An agent and its nodes
+
+
+class ClaimOnNode(Record, frozen=True):
+    claim: Key
+    claim_uid: str
+    pod_uid: str
+
+
+class Interface(Record, frozen=True):
+    name: str
+    hardware_address: str
+    addresses: tuple[str, ...]
+
+
+class Attached(Record, frozen=True):
+    subject: ClaimOnNode
+    interfaces: tuple[Interface, ...]
+
+
+class ReleaseAnswer(Record, frozen=True):
+    gone: bool
+    """The node has no interface from this lease, and will refuse it from now on."""
+
+
+# A simulated cluster's API, for its node drivers
+
+
+class ApiCall(Record, frozen=True):
+    verb: Literal["list", "watch", "get", "create", "update", "update-status", "bind", "delete"]
+    kind: str
+    key: Key = ("", "")
+    body: Json = {}
+
+
+class ApiResult(Record, frozen=True):
+    status: int = 200
+    message: str = ""
+    objects: tuple[Json, ...] = ()
+    deleted: tuple[bool, ...] = ()
+    version: str = ""
+    more: bool = False

@@ -1,0 +1,114 @@
+"""The shell around each service: logs, signals, and `/metrics`, `/healthz` and `/readyz`."""
+
+import asyncio
+import json
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import prometheus_client
+import uvloop
+from aiohttp import web
+
+from moorline_common.bus import Bus
+from moorline_common.errors import SettingsError, Unavailable
+from moorline_common.tasks import first
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Health:
+    ready: bool = False
+
+
+@dataclass(frozen=True)
+class Shell:
+    nats: str
+    listen: str
+    address_file: Path | None = None
+    """Where to write the HTTP address once it is bound, for a port that the system chose."""
+
+
+Main: TypeAlias = Callable[[Bus, Health], Coroutine[Any, Any, None]]
+
+
+def run(name: str, shell: Shell, main: Main) -> int:
+    """Runs until SIGTERM or SIGINT. The exit status is 2 for wrong settings and 1 for any other failure."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines(name))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    try:
+        uvloop.run(_serve(shell, main))
+    except SettingsError as error:
+        log.error("%s", error)
+        return 2
+    except Exception:
+        log.exception("stopping after an unexpected error")
+        return 1
+    return 0
+
+
+async def while_connected(bus: Bus, health: Health, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Starts `work` afresh after each break in the link, since the store may have changed in any way meanwhile."""
+    while True:
+        broken = await bus.up()
+        try:
+            await first(work(), broken.wait())
+        except Unavailable as error:
+            log.warning("%s; trying again", error)
+            await asyncio.sleep(1)
+        finally:
+            health.ready = False
+
+
+async def _serve(shell: Shell, main: Main) -> None:
+    stop, health = asyncio.Event(), Health()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(_application(health), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        host, _, port = shell.listen.rpartition(":")
+        try:
+            await web.TCPSite(runner, host.strip("[]") or "0.0.0.0", int(port)).start()
+        except (OSError, ValueError, OverflowError) as error:
+            raise SettingsError(f"cannot listen on {shell.listen} (HOST:PORT): {error}") from None
+        if shell.address_file:
+            shell.address_file.write_text(f"{host}:{runner.addresses[0][1]}\n")
+        async with Bus.persistent(shell.nats) as bus:
+            await first(main(bus, health), stop.wait())
+    finally:
+        await runner.cleanup()
+
+
+def _application(health: Health) -> web.Application:
+    async def metrics(_: web.Request) -> web.Response:
+        kind = prometheus_client.CONTENT_TYPE_PLAIN_0_0_4
+        return web.Response(body=prometheus_client.generate_latest(), headers={"Content-Type": kind})
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if health.ready else web.Response(status=503, text="not ready\n")
+
+    application = web.Application()
+    application.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    return application
+
+
+class _JsonLines(logging.Formatter):
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": self.formatTime(record, "%Y-%m-%dT%H:%M:%S%z"), "level": record.levelname.lower()}
+        line |= {"service": self._service, "message": record.getMessage()}
+        if record.exc_info:
+            line["error"] = self.formatException(record.exc_info)
+        return json.dumps(line)

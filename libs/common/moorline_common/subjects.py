@@ -1,0 +1,77 @@
+"""Every subject, with the types of its request and reply.
+
+Whatever concerns one cluster is under `moorline.cluster.NAME` (sent to it) or `moorline.site.NAME` (sent by it), so
+that credentials can be limited to one cluster.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from moorline_common import messages as m
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+def token(text: str) -> str:
+    """Any text as one token of a subject or key, in which dots and wildcards mean nothing."""
+    return re.sub(r"[^a-zA-Z0-9-]", lambda found: "".join(f"_{byte:02x}" for byte in found[0].encode()), text) or "_"
+
+
+def untoken(text: str) -> str:
+    escapes = re.compile(rb"_([0-9a-f]{2})?")
+    return escapes.sub(lambda found: bytes.fromhex((found[1] or b"").decode()), text.encode()).decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Topic(Generic[Q]):
+    pattern: str
+    """Each `*` is filled with a name."""
+    message: type[Q]
+
+    def subject(self, *names: str) -> str:
+        """Names that are not given stay wildcards."""
+        given = iter(map(token, names))
+        return ".".join(next(given, "*") if part == "*" else part for part in self.pattern.split("."))
+
+    def names(self, subject: str) -> list[str]:
+        return [untoken(b) for a, b in zip(self.pattern.split("."), subject.split("."), strict=True) if a == "*"]
+
+
+@dataclass(frozen=True)
+class Call(Topic[Q], Generic[Q, R]):
+    reply: type[R]
+    responder: str
+    deadline: float = 5.0
+
+
+SUBMIT = Call("moorline.hub.submit", m.Submit, m.Receipts, "scheduler", 20)
+DELETE = Call("moorline.hub.delete", m.Delete, m.Receipts, "scheduler", 20)
+LIST_PODS = Call("moorline.hub.pods", m.ListPods, m.PodPage, "scheduler")
+LIST_CLUSTERS = Call("moorline.hub.clusters", m.Empty, m.Clusters, "scheduler")
+PRESENCE = Topic("moorline.hub.presence", m.Presence)
+
+APPLY_SUBNETS = Call("moorline.ipam.apply", m.ApplySubnets, m.Receipts, "ipam service", 20)
+DELETE_SUBNETS = Call("moorline.ipam.delete", m.Delete, m.Receipts, "ipam service", 20)
+LIST_SUBNETS = Call("moorline.ipam.subnets", m.Empty, m.Subnets, "ipam service")
+
+ROLL_CALL = Topic("moorline.fleet.roll-call", m.Empty)
+CAPACITY = Topic("moorline.fleet.capacity", m.Capacity)
+
+JOIN = Call("moorline.site.*.join", m.Join, m.Empty, "scheduler or ipam service")
+HEARTBEAT = Topic("moorline.site.*.heartbeat", m.Heartbeat)
+REPORT = Call("moorline.site.*.report", m.Standings, m.Orders, "ipam service", 3)
+
+SAMPLE = Call("moorline.cluster.*.sample", m.Sample, m.Sampled, "agent", 2)
+COMMIT = Call("moorline.cluster.*.commit", m.Commit, m.Outcomes, "agent", 15)
+SETTLE = Call("moorline.cluster.*.settle", m.Attempts, m.Outcomes, "agent", 15)
+INSPECT = Call("moorline.cluster.*.inspect", m.Attempts, m.Outcomes, "agent")
+REMOVE = Call("moorline.cluster.*.remove", m.Attempts, m.Outcomes, "agent", 15)
+HOLDERS = Call("moorline.cluster.*.holders", m.FindHolders, m.Holders, "agent", 3)
+
+ATTACHED = Topic("moorline.cluster.*.node.*.attached", m.Attached)
+RELEASED = Topic("moorline.cluster.*.node.*.released", m.ClaimOnNode)
+RELEASE = Call("moorline.cluster.*.node.*.release", m.ClaimOnNode, m.ReleaseAnswer, "node driver", 2)
+
+SIMULATED_API = Call("moorline.cluster.*.simulated-api", m.ApiCall, m.ApiResult, "simulated cluster", 10)
