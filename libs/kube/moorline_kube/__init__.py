@@ -1,0 +1,1 @@
+"""The port to one cluster's API, its adapters and the watch loop."""

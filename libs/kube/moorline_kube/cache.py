@@ -1,0 +1,83 @@
+"""A cluster's objects in memory, fed by watches and by the replies to our own writes.
+
+The two feeds race, so an object only ever moves to a higher `resourceVersion`, and one that was deleted stays deleted.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+from moorline_kube.port import ClusterPort, Listing
+from moorline_kube.watching import follow
+from moorline_model.kinds import Kind
+from moorline_model.meta import Key, Object
+
+T = TypeVar("T", bound=Object)
+Listener: TypeAlias = Callable[[Any, Any], None]
+"""Gets an object before and after a change. It is None before its creation and after its deletion."""
+_REMEMBERED_DELETIONS = 10_000
+
+
+def _version(value: Object) -> int:
+    return int(value.metadata.resource_version)
+
+
+class Cache:
+    def __init__(self, port: ClusterPort, kinds: Iterable[Kind[Any]]) -> None:
+        self._port = port
+        self._objects: dict[Kind[Any], dict[Key, Any]] = {kind: {} for kind in kinds}
+        self._listed = {kind: asyncio.Event() for kind in self._objects}
+        self._listeners: dict[Kind[Any], list[Listener]] = {kind: [] for kind in self._objects}
+        self._deleted: OrderedDict[str, None] = OrderedDict()
+
+    def listen(self, kind: Kind[Any], listener: Listener) -> None:
+        self._listeners[kind].append(listener)
+
+    def of(self, kind: Kind[T]) -> dict[Key, T]:
+        return self._objects[kind]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for kind in self._objects:
+                tasks.create_task(self._follow(kind))
+
+    async def filled(self) -> None:
+        for listed in self._listed.values():
+            await listed.wait()
+
+    def put(self, kind: Kind[T], new: T) -> T:
+        old = self._objects[kind].get(new.key)
+        if new.uid not in self._deleted and (old is None or _version(new) > _version(old)):
+            if old and old.uid != new.uid:
+                self.drop(kind, old)
+                old = None
+            self._objects[kind][new.key] = new
+            for listener in self._listeners[kind]:
+                listener(old, new)
+        return new
+
+    def drop(self, kind: Kind[T], gone: T) -> None:
+        self._deleted[gone.uid] = None
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            self._deleted.popitem(last=False)
+        old = self._objects[kind].get(gone.key)
+        if old and old.uid == gone.uid:
+            del self._objects[kind][gone.key]
+            for listener in self._listeners[kind]:
+                listener(old, None)
+
+    async def _follow(self, kind: Kind[T]) -> None:
+        async for news in follow(self._port, kind):
+            if isinstance(news, Listing):
+                present = {value.uid for value in news.objects}
+                for old in list(self._objects[kind].values()):
+                    if old.uid not in present and _version(old) <= int(news.version):
+                        self.drop(kind, old)
+                for value in news.objects:
+                    self.put(kind, value)
+                self._listed[kind].set()
+            elif news.object and news.deleted:
+                self.drop(kind, news.object)
+            elif news.object:
+                self.put(kind, news.object)

@@ -1,0 +1,47 @@
+"""The file in which a simulated cluster outlives its agent: one line for each write."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from moorline_common.errors import SettingsError
+from moorline_model.codec import Json, decode, encode
+
+
+class Journal:
+    """It survives the process being killed, but is not synced, so not a loss of power."""
+
+    def __init__(self, path: Path, files: contextlib.ExitStack) -> None:
+        self._path, self._files = path, files
+        self._file: BinaryIO | None = None
+
+    @staticmethod
+    @contextlib.contextmanager
+    def open(folder: Path) -> Iterator["Journal"]:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "lock").open("w") as lock, contextlib.ExitStack() as files:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SettingsError(f"another agent is running the simulated cluster in {folder}") from None
+            yield Journal(folder / "cluster.v1.jsonl", files)
+
+    def read(self) -> Iterator[tuple[Json, bool]]:
+        """Each object as written, and whether that write deleted it. A last line that was cut short never happened."""
+        if self._path.exists():
+            with self._path.open("rb") as file:
+                yield from (decode(line, tuple[Json, bool]) for line in file if line.endswith(b"\n"))
+
+    def rewrite(self, objects: Iterable[Json]) -> None:
+        draft = self._path.with_suffix(".new")
+        with draft.open("wb") as file:
+            file.writelines(encode((value, False)) + b"\n" for value in objects)
+        draft.replace(self._path)
+        self._file = self._files.enter_context(self._path.open("ab"))
+
+    def append(self, value: Json, *, deleted: bool) -> None:
+        assert self._file, "rewrite comes first"
+        self._file.write(encode((value, deleted)) + b"\n")
+        self._file.flush()

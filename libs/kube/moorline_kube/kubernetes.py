@@ -1,0 +1,204 @@
+"""The port on a real API server.
+
+kubernetes-asyncio supplies configuration, credentials and the TLS session. Bodies go through msgspec, which is far
+faster than its models and can write the exact bytes that the server demands of a claim's opaque config.
+"""
+
+import asyncio
+import contextlib
+import logging
+import urllib.parse
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+import yaml
+from kubernetes_asyncio import client, config
+
+from moorline_common.errors import SettingsError, Unavailable
+from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options
+from moorline_model import kinds
+from moorline_model.codec import Json, canonical, decode
+from moorline_model.kinds import Kind
+from moorline_model.meta import Key, Object
+from moorline_model.pods import Pod
+
+T = TypeVar("T", bound=Object)
+_REQUEST = aiohttp.ClientTimeout(total=10)
+_LIST = aiohttp.ClientTimeout(total=60)
+_WATCH_SECONDS = 240
+_WATCH = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
+_THROTTLED_TRIES = 3
+log = logging.getLogger(__name__)
+
+
+class _ListMeta(msgspec.Struct):
+    version: str = msgspec.field(name="resourceVersion", default="")
+    resume: str = msgspec.field(name="continue", default="")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(msgspec.Struct):
+    code: int = 500
+    message: str = ""
+
+
+class KubernetesCluster:
+    def __init__(self, api: Any, kubeconfig: Path | None) -> None:
+        self._api, self._kubeconfig = api, kubeconfig
+
+    @staticmethod
+    @contextlib.asynccontextmanager
+    async def open(kubeconfig: Path | None) -> AsyncIterator["KubernetesCluster"]:
+        """With no file, it uses the ServiceAccount of the pod that it runs in."""
+        settings = client.Configuration()
+        try:
+            await _load(kubeconfig, settings)
+            api = client.ApiClient(settings)
+        except (config.ConfigException, OSError, yaml.YAMLError, ValueError, TypeError) as error:
+            source = kubeconfig or "the pod's ServiceAccount (give --kubeconfig outside a cluster)"
+            raise SettingsError(f"cannot use {source}: {error}") from None
+        async with api:
+            yield KubernetesCluster(api, kubeconfig)
+
+    async def list(self, kind: Kind[T]) -> Listing[T]:
+        objects, query = [], {"limit": "500"}
+        while True:
+            page = decode(await self._send("GET", _path(kind), query=query, timeout=_LIST), _Page)
+            objects += [value for item in page.items or () if (value := _readable(kind, item))]
+            if not page.metadata.resume:
+                return Listing(objects, page.metadata.version)
+            query["continue"] = page.metadata.resume
+
+    async def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        query = {
+            "watch": "1",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "1",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        async with self._response("GET", _path(kind), None, query, _WATCH) as response:
+            async for line in response.content:
+                if not line.endswith(b"\n"):
+                    return
+                event = decode(line, _Event)
+                if event.type == "ERROR":
+                    status = decode(event.object, _Status)
+                    raise ApiError(status.code, status.message)
+                value = None if event.type == "BOOKMARK" else _readable(kind, event.object)
+                version = (value or decode(event.object, Object)).metadata.resource_version
+                yield Change(value, event.type == "DELETED", version)
+
+    async def get(self, kind: Kind[T], key: Key) -> T | None:
+        try:
+            return decode(await self._send("GET", _path(kind, *key)), kind.type)
+        except ApiError as error:
+            if error.status != NOT_FOUND:
+                raise
+            return None
+
+    async def create(self, kind: Kind[T], body: Json) -> T:
+        path = _path(kind, body["metadata"].get("namespace", ""))
+        return decode(await self._send("POST", path, kind.body(body), {"fieldValidation": "Strict"}), kind.type)
+
+    async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
+        return decode(await self._send("PATCH", _path(kind, *key) + "/status" * status, patch), kind.type)
+
+    async def bind(self, pod: Pod, node: str) -> None:
+        await self._send("POST", f"{_path(kinds.POD, *pod.key)}/binding", binding(pod, node))
+
+    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
+        try:
+            await self._send(
+                "DELETE", _path(kind, *target.key), delete_options(target, unchanged=unchanged, force=force)
+            )
+        except ApiError as error:
+            if error.status != NOT_FOUND:
+                raise
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: dict[str, str] | None = None,
+        timeout: aiohttp.ClientTimeout = _REQUEST,
+    ) -> bytes:
+        for tries in range(1, _THROTTLED_TRIES + 1):
+            try:
+                async with self._response(method, path, body, query, timeout) as response:
+                    return await response.read()
+            except ApiError as error:
+                if error.status != 429 or tries == _THROTTLED_TRIES:
+                    raise
+            await asyncio.sleep(0.5 * tries)
+        raise AssertionError
+
+    @contextlib.asynccontextmanager
+    async def _response(
+        self, method: str, path: str, body: Json | None, query: dict[str, str] | None, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        settings, transport = self._api.configuration, self._api.rest_client
+        headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
+        headers |= {"User-Agent": "moorline", "Accept": "application/json", "Accept-Encoding": "identity"}
+        headers |= {each["key"]: each["value"] for each in (await settings.auth_settings()).values() if each["value"]}
+        try:
+            async with transport.pool_manager.request(
+                method,
+                settings.host + path,
+                params=query,
+                data=None if body is None else canonical(body),
+                headers=headers,
+                timeout=timeout,
+                proxy=transport.proxy,
+                server_hostname=transport.server_hostname,
+            ) as response:
+                if response.status >= 300:
+                    raise await self._failure(response)
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Unavailable(f"API server {settings.host}: {error or 'no answer in time'}") from None
+
+    async def _failure(self, response: aiohttp.ClientResponse) -> Exception:
+        data = await response.read()
+        try:
+            message = decode(data, _Status).message
+        except msgspec.DecodeError:
+            message = data[:200].decode(errors="replace")
+        if response.status == 401:  # the token may have been replaced, or a credential plugin may have a new one
+            with contextlib.suppress(config.ConfigException, OSError, yaml.YAMLError):
+                await _load(self._kubeconfig, self._api.configuration)
+        return Unavailable(f"API server: {message}") if response.status >= 500 else ApiError(response.status, message)
+
+
+async def _load(kubeconfig: Path | None, settings: Any) -> None:
+    if kubeconfig:
+        await config.load_kube_config(str(kubeconfig), client_configuration=settings, persist_config=False)
+    else:
+        config.load_incluster_config(client_configuration=settings)
+
+
+def _path(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
+    parts = [*(("namespaces", namespace) if namespace else ()), kind.plural, *((name,) if name else ())]
+    root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
+    return "/".join([root, *(urllib.parse.quote(part, safe="") for part in parts)])
+
+
+def _readable(kind: Kind[T], data: msgspec.Raw) -> T | None:
+    """One object that this version cannot read must not stop the whole cluster's scheduling."""
+    try:
+        return decode(data, kind.type)
+    except msgspec.ValidationError as error:
+        log.error("ignoring %s %s: %s", kind.name, "/".join(decode(data, Object).key), error)
+        return None

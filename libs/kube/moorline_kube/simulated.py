@@ -1,0 +1,65 @@
+"""The port on a simulated cluster, whose API is in this process or, through the bus, in its agent's."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.messages import ApiCall, ApiResult
+from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options
+from moorline_model import kinds
+from moorline_model.codec import Json, convert
+from moorline_model.kinds import Kind
+from moorline_model.meta import Key, Object
+from moorline_model.pods import Pod
+
+T = TypeVar("T", bound=Object)
+
+
+class SimulatedCluster:
+    def __init__(self, api: Callable[[ApiCall], Awaitable[ApiResult]]) -> None:
+        self._api = api
+
+    @staticmethod
+    def over(bus: Bus, cluster: str) -> "SimulatedCluster":
+        return SimulatedCluster(lambda call: bus.call(subjects.SIMULATED_API, call, cluster))
+
+    async def list(self, kind: Kind[T]) -> Listing[T]:
+        """Later pages may be newer than the first. A watch from the first page's version makes up for that."""
+        page = await self._call(ApiCall("list", kind.name))
+        listing = Listing([convert(each, kind.type) for each in page.objects], page.version)
+        while page.more:
+            page = await self._call(ApiCall("list", kind.name, listing.objects[-1].key))
+            listing.objects.extend(convert(each, kind.type) for each in page.objects)
+        return listing
+
+    async def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        while True:
+            page = await self._call(ApiCall("watch", kind.name, body={"after": version}))
+            for each, deleted in zip(page.objects, page.deleted, strict=True):
+                version = each["metadata"]["resourceVersion"]
+                yield Change(convert(each, kind.type), deleted, version)
+
+    async def get(self, kind: Kind[T], key: Key) -> T | None:
+        found = await self._call(ApiCall("get", kind.name, key), allow=NOT_FOUND)
+        return convert(found.objects[0], kind.type) if found.objects else None
+
+    async def create(self, kind: Kind[T], body: Json) -> T:
+        return convert((await self._call(ApiCall("create", kind.name, body=kind.body(body)))).objects[0], kind.type)
+
+    async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
+        result = await self._call(ApiCall("update-status" if status else "update", kind.name, key, patch))
+        return convert(result.objects[0], kind.type)
+
+    async def bind(self, pod: Pod, node: str) -> None:
+        await self._call(ApiCall("bind", kinds.POD.name, pod.key, binding(pod, node)))
+
+    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
+        options = delete_options(target, unchanged=unchanged, force=force)
+        await self._call(ApiCall("delete", kind.name, target.key, options), allow=NOT_FOUND)
+
+    async def _call(self, call: ApiCall, allow: int = 200) -> ApiResult:
+        result = await self._api(call)
+        if result.status not in (200, allow):
+            raise ApiError(result.status, result.message)
+        return result
