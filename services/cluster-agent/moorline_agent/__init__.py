@@ -1,0 +1,1 @@
+"""Allocates everything inside one cluster, and creates and binds its pods."""

@@ -1,0 +1,158 @@
+"""Keeps the cluster's grants: in a ConfigMap, in the address book, and as ResourceSlices; and reports to ipam.
+
+An address stops being used before the record gives it up, and starts being used only after the record has it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterable
+from typing import Literal
+
+from moorline_agent.cluster import Cluster, fence
+from moorline_agent.grants import obey
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.errors import Rejected, Unavailable
+from moorline_common.tasks import nudged
+from moorline_kube import slices
+from moorline_kube.port import CONFLICT, FAILURES, ApiError, guarded
+from moorline_model import kinds, names
+from moorline_model.codec import Record, decode, encode
+from moorline_model.grants import Grant, Standing, Want
+from moorline_model.kinds import ConfigMap
+from moorline_model.network_devices import subnet_slice
+
+RECORD_NAME = "moorline-addresses"
+_FILE = "grants.json"
+_REPORT_SECONDS = 2.0
+_PAUSE_SECONDS = 0.05
+_WANT_SECONDS = 5.0
+log = logging.getLogger(__name__)
+
+
+class Grants(Record, frozen=True, omit_defaults=False):
+    spaces: dict[str, Grant] = {}
+    version: Literal[1] = 1
+
+
+class Addressing:
+    def __init__(self, cluster: Cluster, bus: Bus) -> None:
+        self._cluster, self._bus = cluster, bus
+        self._key = cluster.settings.namespace, RECORD_NAME
+        self._stored = ConfigMap()
+        self._grants: dict[str, Grant] = {}
+        self._census: dict[str, str] = {}
+        self._wants: dict[bytes, tuple[Want, float]] = {}
+        self._news = False
+        self._report_now, self._publish_now = cluster.watcher(), asyncio.Event()
+        cluster.cache.listen(kinds.SLICE, lambda _old, _new: self._publish_now.set())
+
+    async def load(self) -> None:
+        """Needs no hub. Rewriting the record makes a late write by an earlier leader fail."""
+        port = self._cluster.port
+        if stored := await port.get(kinds.CONFIG_MAP, self._key):
+            self._adopt(await port.update(kinds.CONFIG_MAP, self._key, guarded(stored, fence())))
+        else:
+            self._adopt(
+                await port.create(kinds.CONFIG_MAP, {"metadata": {"namespace": self._key[0], "name": RECORD_NAME}})
+            )
+
+    def want(self, wants: Iterable[Want]) -> None:
+        for want in wants:
+            self._news |= encode(want) not in self._wants
+            self._wants[encode(want)] = want, time.monotonic() + _WANT_SECONDS
+            self._report_now.set()
+
+    def capacity_changed(self, _: object) -> None:
+        self._news = True
+        self._report_now.set()
+
+    async def report(self) -> None:
+        """One report is out at a time, so an order always answers the current record."""
+        last, sent = None, 0.0
+        while True:
+            standings = self._standings()
+            if self._news or standings != last or time.monotonic() - sent >= _REPORT_SECONDS:
+                self._news, last, sent = False, standings, time.monotonic()
+                try:
+                    orders = await self._bus.call(subjects.REPORT, standings, self._cluster.state.name)
+                except (Unavailable, Rejected):
+                    orders = None
+                if orders:
+                    await self._obey(orders)
+            await asyncio.sleep(_PAUSE_SECONDS)
+            await nudged(self._report_now, _REPORT_SECONDS / 2)
+
+    async def publish(self) -> None:
+        cluster = self._cluster
+        while True:
+            await self._publish_now.wait()
+            self._publish_now.clear()
+            wanted = [
+                subnet_slice(subnet, (space.usable[name] & space.granted).size)
+                for space in cluster.state.book.spaces.values()
+                for name, subnet in space.subnets.items()
+                if subnet.reaches_cluster(cluster.state.name)
+            ]
+            published = cluster.cache.of(kinds.SLICE).values()
+            ours = [each for each in published if each.metadata.labels.get(names.PUBLISHER_LABEL) == "agent"]
+            try:
+                cluster.check_lead()
+                await slices.publish(cluster.port, cluster.cache, wanted, ours)
+            except FAILURES as error:
+                log.warning("cannot publish the subnets as ResourceSlices: %s", error)
+                self._publish_now.set()
+                await asyncio.sleep(_REPORT_SECONDS)
+            await asyncio.sleep(4 * _PAUSE_SECONDS)
+
+    def _standings(self) -> m.Standings:
+        now, book = time.monotonic(), self._cluster.state.book
+        self._wants = {key: entry for key, entry in self._wants.items() if entry[1] > now}
+        spaces = {}
+        for network, grant in self._grants.items():
+            wants = tuple(want for want, _ in self._wants.values() if want.network == network)
+            spaces[network] = Standing(grant, book.space(network).taken.copy(), wants, self._census.get(network, ""))
+        return m.Standings(spaces)
+
+    async def _obey(self, orders: m.Orders) -> None:
+        cluster, grants = self._cluster, dict(self._grants)
+        for network, order in orders.spaces.items():
+            space = cluster.state.book.space(network)
+            grants[network] = obey(grants.get(network, Grant()), order, space.taken)
+            space.grant(space.granted & grants[network].held)
+            if (space.unobtainable, self._census.get(network)) != (order.unobtainable, order.census):
+                # Addresses that others merely use up change a pod's reason only once this cluster has none either.
+                freed = bool(space.unobtainable - order.unobtainable)
+                cluster.state.openings += freed or bool(self._wants)
+                space.unobtainable, self._census[network] = order.unobtainable, order.census
+                cluster.notify()
+        if grants != self._grants:
+            await self._store(Grants(grants))
+
+    async def _store(self, grants: Grants) -> None:
+        """Repeats the same write until its fate is known, and then takes whatever the record holds."""
+        port, patch = self._cluster.port, {"data": {_FILE: encode(grants).decode()}}
+        while True:
+            try:
+                self._cluster.check_lead()
+                return self._adopt(await port.update(kinds.CONFIG_MAP, self._key, guarded(self._stored, patch)))
+            except FAILURES as error:
+                log.warning("cannot store the cluster's grants: %s", error)
+                if isinstance(error, ApiError) and error.status in (CONFLICT, 404):
+                    with contextlib.suppress(*FAILURES):
+                        return await self.load()
+            await asyncio.sleep(1)
+
+    def _adopt(self, stored: ConfigMap) -> None:
+        self._stored, state = stored, self._cluster.state
+        self._grants = decode(stored.data.get(_FILE, "{}"), Grants).spaces
+        for network in {*self._grants, *state.book.spaces}:
+            grant = self._grants.get(network, Grant())
+            state.book.space(network).declare(grant.subnets)
+            state.book.space(network).grant(grant.held)
+        state.openings += 1
+        self._publish_now.set()
+        self._cluster.notify()

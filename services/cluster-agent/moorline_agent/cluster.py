@@ -1,0 +1,133 @@
+"""The leading agent's hold on its cluster: the cache, the placement state that it feeds, and guarded writes."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, TypeVar
+
+from moorline_agent.settings import Settings
+from moorline_kube.cache import Cache
+from moorline_kube.port import ClusterPort, guarded
+from moorline_model import kinds, names
+from moorline_model.claims import ResourceClaim
+from moorline_model.codec import Json
+from moorline_model.kinds import Kind
+from moorline_model.leases import lease_of
+from moorline_model.meta import Key, Object
+from moorline_model.pods import Pod
+from moorline_placement.state import ClusterState
+
+T = TypeVar("T", bound=Object)
+
+
+def fence() -> Json:
+    """A patch that does nothing but move an object's version, so that any write still on its way to it fails."""
+    return {"metadata": {"annotations": {names.FENCE: uuid.uuid4().hex}}}
+
+
+class Index:
+    """For each key, the objects that currently point to it."""
+
+    def __init__(self, targets: Callable[[Any], Iterable[Key]]) -> None:
+        self.targets = targets
+        self._sources: dict[Key, set[Key]] = {}
+
+    def __getitem__(self, target: Key) -> set[Key]:
+        return self._sources.get(target, set())
+
+    def update(self, old: Object | None, new: Object | None) -> None:
+        for target in set(self.targets(old)) if old else ():
+            assert old
+            self._sources[target].discard(old.key)
+            if not self._sources[target]:
+                del self._sources[target]
+        for target in self.targets(new) if new else ():
+            assert new
+            self._sources.setdefault(target, set()).add(new.key)
+
+
+def _used_claims(pod: Pod) -> list[Key]:
+    return [] if pod.finished else [(pod.namespace, name) for name in pod.claim_names]
+
+
+def _served_pods(claim: ResourceClaim) -> list[Key]:
+    lease = lease_of(claim)
+    return [
+        (claim.namespace, pod) for pod in (lease and lease.pod, claim.metadata.annotations.get(names.MADE_FOR)) if pod
+    ]
+
+
+class Cluster:
+    def __init__(self, port: ClusterPort, settings: Settings, check_lead: Callable[[], None]) -> None:
+        self.port, self.settings, self.check_lead = port, settings, check_lead
+        self.cache = Cache(port, kinds.PLACEMENT_INPUTS)
+        self.state = ClusterState(settings.cluster, settings.labels)
+        self.users = Index(_used_claims)
+        """From a claim to the unfinished pods that name it."""
+        self.belongings = Index(_served_pods)
+        """From a pod to the claims that were made for it or hold its lease."""
+        self._watchers: list[asyncio.Event] = []
+        self._turns: dict[Key, tuple[asyncio.Lock, list[None]]] = {}
+        self.cache.listen(kinds.POD, self.users.update)
+        self.cache.listen(kinds.CLAIM, self.belongings.update)
+        for kind in kinds.PLACEMENT_INPUTS:
+            self.cache.listen(kind, self._changed)
+
+    def watcher(self) -> asyncio.Event:
+        """An event that is set on every change to the state."""
+        self._watchers.append(asyncio.Event())
+        return self._watchers[-1]
+
+    def notify(self) -> None:
+        for event in self._watchers:
+            event.set()
+
+    @contextlib.asynccontextmanager
+    async def turn(self, pod: Key) -> AsyncIterator[None]:
+        """Committing, settling, undoing and removing a pod of one name take turns."""
+        lock, waiting = self._turns.setdefault(pod, (asyncio.Lock(), []))
+        waiting.append(None)
+        try:
+            async with lock:
+                yield
+        finally:
+            waiting.pop()
+            if not waiting:
+                del self._turns[pod]
+
+    def claims_of(self, pod: Pod) -> list[ResourceClaim]:
+        claims = self.cache.of(kinds.CLAIM)
+        return [claims[pod.namespace, name] for name in pod.claim_names if (pod.namespace, name) in claims]
+
+    async def refresh(self, kind: Kind[T], key: Key) -> T | None:
+        """Reads past the cache, and brings the cache up to date."""
+        cached = self.cache.of(kind).get(key)
+        current = await self.port.get(kind, key)
+        if current:
+            self.cache.put(kind, current)
+        elif cached:
+            self.cache.drop(kind, cached)
+        return current
+
+    async def create(self, kind: Kind[T], body: Json) -> T:
+        self.check_lead()
+        return self.cache.put(kind, await self.port.create(kind, body))
+
+    async def update(self, kind: Kind[T], target: T, patch: Json, *, status: bool = False) -> T:
+        """Fails with CONFLICT unless `target` is the current version."""
+        self.check_lead()
+        return self.cache.put(kind, await self.port.update(kind, target.key, guarded(target, patch), status=status))
+
+    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False) -> None:
+        self.check_lead()
+        await self.port.delete(kind, target, unchanged=unchanged)
+
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        if new:
+            self.state.put(new)
+        elif old:
+            self.state.remove(old)
+        if not old and isinstance(new, ResourceClaim) and not (new.metadata.owner_references or _served_pods(new)):
+            self.state.openings += 1  # a fleet pod may be waiting for a claim of this name
+        self.notify()

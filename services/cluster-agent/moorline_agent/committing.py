@@ -1,0 +1,119 @@
+"""The commit pipeline for a fleet pod: fit, reserve, create the pod, fit it again as admitted, then bind."""
+
+import asyncio
+import contextlib
+import time
+
+from moorline_agent import binding, metrics
+from moorline_agent.cluster import Cluster
+from moorline_agent.fencing import Fence
+from moorline_agent.metrics import Stopwatch
+from moorline_agent.unpacking import ask_for, pod_body
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.errors import Unavailable
+from moorline_kube.port import CONFLICT, ApiError
+from moorline_model import kinds
+from moorline_model.pods import Pod
+from moorline_model.reports import Holdings
+from moorline_placement.asks import Ask
+from moorline_placement.engine import Fits, evaluate, reserve
+from moorline_placement.state import Reservation
+
+_PATIENCE = subjects.COMMIT.deadline - 3
+
+
+class Committing:
+    def __init__(self, cluster: Cluster, fence: Fence, tasks: asyncio.TaskGroup) -> None:
+        self._cluster, self._fence, self._tasks = cluster, fence, tasks
+        self._pipelines = asyncio.Semaphore(cluster.settings.pipelines)
+
+    async def commit(self, request: m.Commit) -> m.Outcomes:
+        """A commit that outlasts the request goes on, and is reported unknown."""
+        running = [self._tasks.create_task(self._one(request.ticket, decision)) for decision in request.decisions]
+        if running:
+            await asyncio.wait(running, timeout=_PATIENCE)
+        outcomes = tuple(task.result() if task.done() else m.Unknown("the API server is slow") for task in running)
+        for outcome in outcomes:
+            metrics.COMMITS.labels(type(outcome).__name__.lower()).inc()
+        return m.Outcomes(outcomes)
+
+    async def _one(self, ticket: m.Ticket, decision: m.Decision) -> m.Outcome:
+        watch = Stopwatch()
+        async with contextlib.AsyncExitStack() as held:
+            with watch.phase("queue_time"):
+                await held.enter_async_context(self._pipelines)
+            with watch.phase("node_lock_time"):
+                await held.enter_async_context(self._cluster.turn(decision.attempt.pod))
+            if not self._fence.admit(ticket, decision.attempt, time.monotonic()):
+                return m.Unknown("the attempt came late, or twice")
+            with watch.phase("fetch_node_info"):
+                nodes = [name for name in decision.nodes if self._cluster.state.view(name)]
+                ask = ask_for(self._cluster.state, decision.bundle, decision.attempt.workload)
+            with watch.phase("binding_pipeline"):
+                reservation = self._reserve(ask, nodes) if isinstance(ask, Ask) else None
+            if not isinstance(ask, Ask) or reservation is None:
+                return m.Refused()
+            held.callback(self._cluster.notify)
+            with reservation, watch.phase("commit_decision"):
+                outcome = await self._write(decision, ask, reservation, watch)
+            if not isinstance(outcome, Reservation):
+                return outcome
+            self._fence.note_bound(decision.attempt.workload)
+            return m.Done(outcome.node, Holdings.of(outcome.claims), watch.finish())
+
+    def _reserve(self, ask: Ask, nodes: list[str]) -> Reservation | None:
+        """On the first of the nodes where the pod fits."""
+        for node in nodes:
+            outcome = evaluate(self._cluster.state, ask, among=[node], weights={})
+            if isinstance(outcome, Fits):
+                return reserve(self._cluster.state, ask, outcome.fits[0], time.time())
+        return None
+
+    async def _write(
+        self, decision: m.Decision, ask: Ask, first: Reservation, watch: Stopwatch
+    ) -> Reservation | m.Outcome:
+        cluster = self._cluster
+        try:
+            if decision.bundle.namespace and ("", ask.pod.namespace) not in cluster.cache.of(kinds.NAMESPACE):
+                with contextlib.suppress(ApiError):  # if it is still missing, creating the pod says so
+                    await cluster.create(kinds.NAMESPACE, decision.bundle.namespace)
+            with watch.phase("create_pod"):
+                pod = await cluster.create(kinds.POD, pod_body(decision.bundle, ask, decision.attempt.workload))
+        except ApiError as error:
+            return m.Refused(f"{cluster.state.name} refused the pod: {error}")
+        except Unavailable as error:  # the pod may yet appear, but nothing will bind it, and it is deleted when it does
+            return m.Refused(f"{cluster.state.name} did not take the pod: {error}")
+        if pod.spec.node_name:
+            await cluster.delete(kinds.POD, pod)
+            return m.Unknown("admission bound the pod to a node of its own choice")
+        with watch.phase("binding_pipeline"):
+            second = self._refit(decision, ask, pod, first)
+        if isinstance(second, m.Refused):
+            await binding.undo_until_known(cluster, pod, ())
+            return second
+        with second:
+            failure = await binding.bind(cluster, second, watch)
+        if failure is None:
+            return second
+        if isinstance(failure, Unavailable):
+            return m.Unknown(str(failure))
+        passing = isinstance(failure, ApiError) and failure.status == CONFLICT
+        return m.Refused("" if passing else f"{cluster.state.name} refused the pod's claims or binding: {failure}")
+
+    def _refit(self, decision: m.Decision, ask: Ask, pod: Pod, first: Reservation) -> Reservation | m.Refused:
+        """Admission may have changed the pod. Nothing runs between giving up the first reservation and the second."""
+        state = self._cluster.state
+        with state.exchanging(first):
+            again = ask_for(state, decision.bundle, decision.attempt.workload)
+            if not isinstance(again, Ask) or {entry.name for entry in pod.spec.resource_claims} != {
+                entry.name for entry in ask.pod.spec.resource_claims
+            }:
+                return m.Refused(f"{state.name} changed the pod's claims at admission, which is not supported")
+            admitted = again._replace(pod=pod)
+            outcome = evaluate(state, admitted, among=[first.node], weights={})
+            if not isinstance(outcome, Fits):
+                outcome = evaluate(state, admitted, weights=self._cluster.settings.weights)
+            if isinstance(outcome, Fits):
+                return reserve(state, admitted, outcome.fits[0], time.time())
+        return m.Refused(f"as {state.name} admitted the pod, it does not fit: {outcome.reason.partition('. More')[0]}")

@@ -1,0 +1,69 @@
+"""Tells the schedulers that the cluster is there, when room may have opened, and which of their pods changed."""
+
+import asyncio
+import itertools
+import time
+
+from msgspec.structs import replace
+
+from moorline_agent.cluster import Cluster
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.tasks import nudged
+from moorline_model import kinds, names
+from moorline_model.claims import ResourceClaim
+from moorline_model.meta import Key
+from moorline_model.pods import Pod
+
+_SECONDS = 1.0
+_PAUSE_SECONDS = 0.03
+_MOST_CHANGES = 1000
+
+
+class Heartbeats:
+    def __init__(self, cluster: Cluster, bus: Bus, term: str) -> None:
+        self._cluster, self._bus, self._term = cluster, bus, term
+        self._changed: dict[Key, None] | None = None
+        self._wake = cluster.watcher()
+        self._due = 0.0
+        cluster.cache.listen(kinds.POD, self._pod_changed)
+        cluster.cache.listen(kinds.CLAIM, self._claim_changed)
+
+    def roll_call(self, _: m.Empty) -> None:
+        self._due = 0
+        self._wake.set()
+
+    async def run(self) -> None:
+        state, told = self._cluster.state, None
+        self._changed = {}  # before the first heartbeat, the hub assumes that everything changed
+        beat = m.Heartbeat(self._term, 0)
+        try:
+            while True:
+                if self._changed or told != (state.openings, state.arrivals) or time.monotonic() >= self._due:
+                    changed = tuple(itertools.islice(self._changed, _MOST_CHANGES))
+                    self._changed = dict.fromkeys(itertools.islice(self._changed, _MOST_CHANGES, None))
+                    told, self._due = (state.openings, state.arrivals), time.monotonic() + _SECONDS
+                    sizes = int(state.table.live.sum()), len(state.residents.by_uid)
+                    beat = m.Heartbeat(self._term, beat.sequence + 1, state.labels, *sizes, *told, changed)
+                    await self._bus.publish(subjects.HEARTBEAT, beat, state.name)
+                await asyncio.sleep(_PAUSE_SECONDS)
+                await nudged(self._wake, 0 if self._changed else self._due - time.monotonic())
+        finally:
+            await self._bus.publish(subjects.HEARTBEAT, replace(beat, leaving=True), state.name)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        def outline(pod: Pod | None) -> object:
+            return pod and (pod.status.phase, pod.metadata.deletion_timestamp)
+
+        if (
+            old
+            and self._changed is not None
+            and names.WORKLOAD in old.metadata.annotations
+            and outline(old) != outline(new)
+        ):
+            self._changed[old.key] = None
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if old and self._changed is not None and not (new and new.status.allocation):
+            self._changed |= dict.fromkeys(self._cluster.belongings.targets(old))

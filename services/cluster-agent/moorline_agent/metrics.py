@@ -1,0 +1,36 @@
+"""What the agent measures."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+from prometheus_client import Counter
+
+from moorline_common.metrics import timing
+from moorline_model.reports import Timings
+
+SAMPLE = timing("agent_sample", "Answering one sample request.")
+COMMIT_PHASES = timing("agent_commit_phase", "The seven phases of a commit.", "phase")
+COMMITS = Counter("moorline_agent_commits", "Commits by outcome.", ["outcome"])
+for _phase in Timings.__struct_fields__:
+    COMMIT_PHASES.labels(_phase)
+
+
+class Stopwatch:
+    """Adds up the phases of one commit. A phase is a field of Timings."""
+
+    def __init__(self) -> None:
+        self._seconds = dict.fromkeys(Timings.__struct_fields__, 0.0)
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._seconds[name] += time.perf_counter() - started
+
+    def finish(self) -> Timings:
+        for name, seconds in self._seconds.items():
+            COMMIT_PHASES.labels(name).observe(seconds)
+        return Timings(**{name: round(seconds * 1000, 3) for name, seconds in self._seconds.items()})

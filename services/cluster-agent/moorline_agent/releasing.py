@@ -1,0 +1,124 @@
+"""Gives back what ended pods held, and clears away what a failed or interrupted commit left.
+
+It looks at every claim and pod when the agent starts and again on each change, so it needs no memory of its own.
+"""
+
+import logging
+
+from moorline_agent import binding
+from moorline_agent.cluster import Cluster
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.errors import Rejected
+from moorline_common.tasks import WorkQueue, first
+from moorline_kube.port import CONFLICT, FAILURES, NOT_FOUND, ApiError
+from moorline_model import kinds, names
+from moorline_model.claims import ResourceClaim
+from moorline_model.leases import Lease, lease_of
+from moorline_model.meta import Key
+from moorline_model.nodes import Node
+from moorline_model.pods import Pod
+
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+_RETRY_SECONDS = 2.0
+log = logging.getLogger(__name__)
+
+
+def holds(pod: Pod | None, lease: Lease) -> bool:
+    return pod is not None and pod.uid == lease.pod_uid and not pod.finished
+
+
+def _out_of_service(node: Node | None) -> bool:
+    return node is not None and any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints)
+
+
+class Releasing:
+    def __init__(self, cluster: Cluster, bus: Bus) -> None:
+        self._cluster, self._bus = cluster, bus
+        self._claims = WorkQueue(self._attend_claim, workers=64)
+        self._pods = WorkQueue(self._attend_pod, workers=8)
+        cluster.cache.listen(kinds.CLAIM, self._claim_changed)
+        cluster.cache.listen(kinds.POD, self._pod_changed)
+
+    async def run(self) -> None:
+        await first(self._claims.run(), self._pods.run())
+
+    def released(self, notice: m.ClaimOnNode, _node: str) -> None:
+        """Only a hint to ask now."""
+        self._claims.add(notice.claim)
+
+    def _claim_changed(self, _old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if new and (names.LEASE_FINALIZER in new.metadata.finalizers or self._cluster.belongings.targets(new)):
+            self._claims.add(new.key)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (not new or new.finished):
+            for key in {*self._cluster.belongings[old.key], *((old.namespace, name) for name in old.claim_names)}:
+                self._claims.add(key)
+        if new and not new.spec.node_name and names.WORKLOAD in new.metadata.annotations:
+            self._pods.add(new.key)
+
+    async def _attend_pod(self, key: Key) -> float | None:
+        """A fleet pod that is unbound while no commit has its turn never will be bound."""
+        cluster = self._cluster
+        async with cluster.turn(key):
+            pod = cluster.cache.of(kinds.POD).get(key)
+            if (
+                not pod
+                or pod.spec.node_name
+                or pod.metadata.deletion_timestamp
+                or pod.uid in cluster.state.residents.by_uid
+            ):
+                return None
+            try:
+                if names.WORKLOAD in pod.metadata.annotations:
+                    await binding.undo(cluster, pod, [(pod.namespace, name) for name in pod.claim_names])
+            except FAILURES:
+                return _RETRY_SECONDS
+        return None
+
+    async def _attend_claim(self, key: Key) -> float | None:
+        claim = self._cluster.cache.of(kinds.CLAIM).get(key)
+        if claim is None:
+            return None
+        if self._cluster.state.is_reserved(key):
+            return 0.2
+        try:
+            if lease := lease_of(claim):
+                return await self._release(claim, lease)
+            await self._tidy(claim)
+        except ApiError as error:
+            if error.status in (CONFLICT, NOT_FOUND):
+                return 0.1
+            log.warning("cannot release ResourceClaim %s: %s", "/".join(key), error)
+            return 5 * _RETRY_SECONDS
+        except (*FAILURES, Rejected):
+            return _RETRY_SECONDS
+        return None
+
+    async def _release(self, claim: ResourceClaim, lease: Lease) -> float | None:
+        cluster, key = self._cluster, (claim.namespace, lease.pod)
+        if holds(cluster.cache.of(kinds.POD).get(key), lease) and lease.pod_uid in cluster.state.residents.by_uid:
+            return None
+        async with cluster.turn(key):
+            pod = await cluster.refresh(kinds.POD, key)
+            if pod and holds(pod, lease):
+                if not pod.spec.node_name:
+                    await binding.undo(cluster, pod, [claim.key])
+                return None
+        if not _out_of_service(cluster.cache.of(kinds.NODE).get(("", lease.node))):
+            question = m.ClaimOnNode(claim.key, claim.uid, lease.pod_uid)
+            if not (await self._bus.call(subjects.RELEASE, question, cluster.state.name, lease.node)).gone:
+                return _RETRY_SECONDS
+        await binding.take_back(cluster, claim, lease.pod_uid)
+        return None
+
+    async def _tidy(self, claim: ResourceClaim) -> None:
+        """A claim with no lease keeps no finalizer of ours, and one that a commit made goes with its last pod."""
+        metadata, made = claim.metadata, names.MADE_FOR in claim.metadata.annotations
+        stale = binding.FINALIZERS if made else {names.LEASE_FINALIZER}
+        if not claim.status.allocation and stale & set(metadata.finalizers):
+            await binding.drop_finalizers(self._cluster, claim)
+        elif made and not metadata.deletion_timestamp and not self._cluster.users[claim.key]:
+            await self._cluster.delete(kinds.CLAIM, claim, unchanged=True)

@@ -1,0 +1,156 @@
+"""Puts the agent together: opens the cluster, wins its lead, and runs one term after another."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import socket
+import uuid
+from collections.abc import AsyncIterator
+
+from moorline_agent import holders
+from moorline_agent.addressing import Addressing
+from moorline_agent.attachments import Attachments
+from moorline_agent.binding import FINALIZERS
+from moorline_agent.cluster import Cluster, fence
+from moorline_agent.committing import Committing
+from moorline_agent.fencing import Fence
+from moorline_agent.heartbeats import Heartbeats
+from moorline_agent.leading import Leadership
+from moorline_agent.releasing import Releasing
+from moorline_agent.sampling import Sampling
+from moorline_agent.settings import Settings, Simulation
+from moorline_agent.tracking import Tracking
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.errors import Rejected, SettingsError, Unavailable
+from moorline_common.service import Health
+from moorline_common.tasks import first, owned
+from moorline_kube.journal import Journal
+from moorline_kube.port import CONFLICT, FAILURES, NOT_FOUND, ApiError, ClusterPort
+from moorline_kube.simulated import SimulatedCluster
+from moorline_kube.simulated_api import SimulatedApi
+from moorline_model import kinds
+
+_REJOIN_SECONDS = 30
+log = logging.getLogger(__name__)
+
+
+async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
+    # A simulated cluster's lock on its folder already shuts out a second agent, so a restart need not wait.
+    identity = (
+        "simulation" if isinstance(settings.source, Simulation) else f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+    )
+    async with _open(bus, settings) as port:
+        await lead(bus, health, settings, port, identity)
+
+
+async def lead(bus: Bus, health: Health, settings: Settings, port: ClusterPort, identity: str) -> None:
+    leadership = Leadership(port, settings.namespace, identity, settings.lease_seconds)
+    try:
+        while True:
+            try:
+                uid = await _prepare(port, settings.namespace)
+                await leadership.win()
+                await first(leadership.keep(), _term(bus, health, Cluster(port, settings, leadership.check), uid))
+            except FAILURES as error:
+                log.warning("cannot work with the cluster: %s", error)
+                await asyncio.sleep(1)
+            health.ready = False
+    finally:
+        await leadership.resign()
+
+
+@contextlib.asynccontextmanager
+async def _open(bus: Bus, settings: Settings) -> AsyncIterator[ClusterPort]:
+    if not isinstance(source := settings.source, Simulation):
+        from moorline_kube.kubernetes import KubernetesCluster  # slow to import
+
+        async with KubernetesCluster.open(source) as port:
+            yield port
+        return
+
+    async def share(api: SimulatedApi) -> None:
+        async with bus.serving(subjects.SIMULATED_API, api, settings.cluster):
+            await asyncio.Future()
+
+    with Journal.open(source.folder) if source.folder else contextlib.nullcontext() as journal:
+        api = SimulatedApi(journal, source.contents)
+        async with owned() as tasks:
+            tasks.create_task(share(api))
+            yield SimulatedCluster(api)
+
+
+async def _prepare(port: ClusterPort, namespace: str) -> str:
+    """Returns the UID by which the cluster is known."""
+    if not await port.get(kinds.NAMESPACE, ("", namespace)):
+        await port.create(kinds.NAMESPACE, {"metadata": {"name": namespace}})
+    system = await port.get(kinds.NAMESPACE, ("", "kube-system"))
+    if system is None:
+        raise Unavailable("the cluster has no kube-system namespace yet")
+    return system.uid
+
+
+async def _fence_claims(port: ClusterPort) -> None:
+    """An earlier leader's allocation may still be on its way. It can only be to a claim that has a finalizer."""
+    try:
+        claims = (await port.list(kinds.CLAIM)).objects
+    except ApiError as error:
+        if error.status == NOT_FOUND:
+            raise SettingsError(f"the cluster does not serve {kinds.DRA}: Moorline needs Kubernetes 1.34") from None
+        raise
+    for claim in claims:
+        if not claim.status.allocation and FINALIZERS & set(claim.metadata.finalizers):
+            try:
+                await port.update(kinds.CLAIM, claim.key, fence())
+            except ApiError as error:
+                if error.status not in (NOT_FOUND, CONFLICT):
+                    raise
+
+
+async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
+    name, attempts = cluster.settings.cluster, Fence()
+    addressing, releasing, attachments = Addressing(cluster, bus), Releasing(cluster, bus), Attachments(cluster)
+    heartbeats = Heartbeats(cluster, bus, attempts.term)
+    await _fence_claims(cluster.port)
+    await addressing.load()
+    async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
+        tasks.create_task(cluster.cache.run())
+        await cluster.cache.filled()
+        for activity in (releasing.run(), attachments.run(), addressing.publish()):
+            tasks.create_task(activity)
+        health.ready = True
+        log.info("leading cluster %s", name)
+
+        await subscriptions.enter_async_context(bus.listening(subjects.RELEASED, releasing.released, name))
+        await subscriptions.enter_async_context(bus.listening(subjects.ATTACHED, attachments.attached, name))
+        await _join(bus, name, uid)
+        tracking = Tracking(cluster, attempts)
+        for subscription in (
+            bus.serving(subjects.SAMPLE, Sampling(cluster, attempts, addressing).sample, name),
+            bus.serving(subjects.COMMIT, Committing(cluster, attempts, tasks).commit, name),
+            bus.serving(subjects.SETTLE, tracking.settle, name),
+            bus.serving(subjects.INSPECT, tracking.inspect, name),
+            bus.serving(subjects.REMOVE, tracking.remove, name),
+            bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
+            bus.listening(subjects.CAPACITY, addressing.capacity_changed),
+            bus.listening(subjects.ROLL_CALL, heartbeats.roll_call),
+        ):
+            await subscriptions.enter_async_context(subscription)
+        tasks.create_task(addressing.report())
+        tasks.create_task(heartbeats.run())
+        while True:  # the hub may have lost its list of clusters
+            await asyncio.sleep(_REJOIN_SECONDS)
+            await _join(bus, name, uid)
+
+
+async def _join(bus: Bus, name: str, uid: str) -> None:
+    while True:
+        try:
+            await bus.call(subjects.JOIN, m.Join(uid), name)
+            return
+        except Rejected as error:
+            raise SettingsError(str(error)) from None
+        except Unavailable:
+            await asyncio.sleep(0.25)

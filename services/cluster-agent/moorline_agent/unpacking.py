@@ -1,0 +1,43 @@
+"""Turns a bundle from the hub into an ask for the engine, and into the pod that the cluster is given."""
+
+from collections import ChainMap
+
+from msgspec.structs import replace
+
+from moorline_model import names
+from moorline_model.bundles import Bundle
+from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.codec import Json, convert
+from moorline_model.pods import Pod
+from moorline_model.shortages import Invalid, NoFit, blocked
+from moorline_placement.asks import Ask, by_key, resolve
+from moorline_placement.state import ClusterState
+
+
+def ask_for(state: ClusterState, bundle: Bundle, workload: str) -> Ask | NoFit | Invalid:
+    """A submitted template wins over the cluster's. A claim that the cluster has is used, if it is the same claim."""
+    pod = convert(bundle.pod, Pod)
+    pod = replace(pod, metadata=replace(pod.metadata, uid=workload))
+    present = state.objects(ResourceClaim)
+    for claim in bundle.claims:
+        if claim.key in present and present[claim.key].spec != claim.spec:
+            return blocked("cluster-refused", f"{state.name} has a different ResourceClaim named {claim.name}")
+    templates = ChainMap(by_key(bundle.templates), state.objects(ResourceClaimTemplate))
+    ask = resolve(pod, ChainMap(present, by_key(bundle.claims)), templates, f"-{workload[:5]}")
+    return ask._replace(classes=bundle.classes) if isinstance(ask, Ask) else ask
+
+
+def pod_body(bundle: Bundle, ask: Ask, workload: str) -> Json:
+    """Unbound, and naming its claims directly, so that no controller has to be waited for."""
+    metadata, spec = bundle.pod["metadata"], bundle.pod["spec"] | {"schedulerName": names.SCHEDULER}
+    spec.pop("priority", None)  # admission works it out from the class, and refuses any other value
+    if ask.claims:
+        made = {asked.entry: asked.claim.name for asked in ask.claims}
+        spec["resourceClaims"] = [
+            {"name": entry.name, "resourceClaimName": entry.resource_claim_name or made[entry.name]}
+            for entry in ask.pod.spec.resource_claims
+        ]
+    return {
+        "metadata": metadata | {"annotations": metadata.get("annotations", {}) | {names.WORKLOAD: workload}},
+        "spec": spec,
+    }

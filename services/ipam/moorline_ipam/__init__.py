@@ -1,0 +1,1 @@
+"""Keeps the Subnets and grants their addresses to clusters."""

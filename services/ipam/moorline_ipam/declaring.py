@@ -1,0 +1,45 @@
+"""How applying or deleting a Subnet changes a ledger. Pure."""
+
+from msgspec.structs import replace
+
+from moorline_ipam.ledger import Ledger
+from moorline_model.addresses import AddressSet, union
+from moorline_model.meta import ObjectMeta
+from moorline_model.subnets import Subnet, merged, usable_in
+
+
+def declare(ledger: Ledger, subnet: Subnet) -> Ledger:
+    """A Subnet that was spelled out wins over one for the same CIDR that was only implied."""
+    source = subnet.metadata
+    subnet = replace(subnet, metadata=ObjectMeta(source.name, labels=source.labels, annotations=source.annotations))
+    subnets = {each.name: each for each in ledger.subnets}
+    if subnet.implied:
+        if any(not each.implied and (each.name == subnet.name or each.cidr == subnet.cidr) for each in ledger.subnets):
+            return ledger
+        subnet = merged(subnets.get(subnet.name, subnet), subnet)
+    else:
+        subnets = {name: each for name, each in subnets.items() if not (each.implied and each.cidr == subnet.cidr)}
+    return _with(ledger, subnets | {subnet.name: subnet})
+
+
+def withdraw(ledger: Ledger, name: str) -> Ledger:
+    return _with(ledger, {each.name: each for each in ledger.subnets if each.name != name})
+
+
+def lost(before: Ledger, after: Ledger, cluster: str) -> AddressSet:
+    """The addresses that the cluster may be using, and that the change would put outside every Subnet it reaches."""
+
+    def reached(ledger: Ledger) -> AddressSet:
+        usable = usable_in(ledger.subnets)
+        return union(usable[subnet.name] for subnet in ledger.subnets if subnet.reaches_cluster(cluster))
+
+    return (reached(before) - reached(after)) & before.accounts[cluster].owned
+
+
+def _with(ledger: Ledger, subnets: dict[str, Subnet]) -> Ledger:
+    ordered = tuple(subnets[name] for name in sorted(subnets))
+    return (
+        ledger
+        if ordered == ledger.subnets
+        else replace(ledger, subnets=ordered, subnets_version=ledger.subnets_version + 1)
+    )

@@ -1,0 +1,1 @@
+"""Publishes a node's NICs and makes the interfaces in its pods."""

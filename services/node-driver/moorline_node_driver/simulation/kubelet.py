@@ -1,0 +1,105 @@
+"""Stands in for the kubelets and container runtimes of simulated nodes.
+
+It calls the driver as they would: prepare over gRPC, attach, report the pod running; later unprepare, and let it go.
+"""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import grpc
+
+from moorline_common.tasks import WorkQueue
+from moorline_kube.cache import Cache
+from moorline_kube.port import FAILURES, ClusterPort, guarded
+from moorline_model import kinds, names
+from moorline_model.meta import Key
+from moorline_model.pods import Pod
+from moorline_node_driver.links import LinkError
+from moorline_node_driver.plugin import SERVICE
+from moorline_node_driver.protos import dra_pb2 as dra
+from moorline_node_driver.simulation.nodes import SimulatedNodes
+
+NODE_KEY = "moorline-node"
+_CALL_SECONDS = 45
+log = logging.getLogger(__name__)
+
+
+class _Refused(Exception):
+    pass
+
+
+class SimulatedKubelet:
+    def __init__(self, port: ClusterPort, cache: Cache, nodes: SimulatedNodes, channel: grpc.aio.Channel) -> None:
+        self._port, self._cache, self._nodes = port, cache, nodes
+        self._prepare: Any = channel.unary_unary(
+            f"/{SERVICE}/NodePrepareResources",
+            dra.NodePrepareResourcesRequest.SerializeToString,
+            dra.NodePrepareResourcesResponse.FromString,
+        )
+        self._unprepare: Any = channel.unary_unary(
+            f"/{SERVICE}/NodeUnprepareResources",
+            dra.NodeUnprepareResourcesRequest.SerializeToString,
+            dra.NodeUnprepareResourcesResponse.FromString,
+        )
+        self._queue: WorkQueue[tuple[str, Key]] = WorkQueue(self._attend, workers=16)
+        cache.listen(kinds.POD, self._pod_changed)
+
+    async def run(self) -> None:
+        for _, node in self._cache.of(kinds.NODE):  # pods that vanished while we were away
+            for record in driver.records.prepared.values() if (driver := self._nodes.driver(node)) else ():
+                self._queue.add((node, (record.claim[0], record.lease.pod)))
+        await self._queue.run()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (pod := new or old) and pod.spec.node_name:
+            self._queue.add((pod.spec.node_name, pod.key))
+
+    async def _attend(self, item: tuple[str, Key]) -> float | None:
+        node, key = item
+        if (driver := self._nodes.driver(node)) is None:
+            return None
+        pod = self._cache.of(kinds.POD).get(key)
+        pod = pod if pod and pod.spec.node_name == node else None
+        running = pod.uid if pod and not pod.finished and not pod.metadata.deletion_timestamp else None
+        stale = [
+            dra.Claim(namespace=record.claim[0], name=record.claim[1], uid=record.claim_uid)
+            for record in driver.records.prepared.values()
+            if (record.claim[0], record.lease.pod) == key and record.lease.pod_uid != running
+        ]
+        try:
+            if stale:
+                await self._call(self._unprepare, dra.NodeUnprepareResourcesRequest(claims=stale), node)
+            if pod and pod.metadata.deletion_timestamp:
+                await self._port.delete(kinds.POD, pod, force=True)
+            elif pod and pod.status.phase == "Pending":
+                if claims := await self._our_claims(pod):
+                    await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), node)
+                    await driver.attach(pod.uid, sandbox=pod.uid)
+                started = await self._port.update(
+                    kinds.POD, key, guarded(pod, {"status": {"phase": "Running"}}), status=True
+                )
+                self._cache.put(kinds.POD, started)
+        except (_Refused, LinkError, grpc.aio.AioRpcError) as error:
+            log.warning("pod %s on %s: %s", "/".join(key), node, error)
+            return 2
+        except FAILURES:
+            return 0.5
+        return None
+
+    async def _our_claims(self, pod: Pod) -> Iterable[dra.Claim]:
+        ours = []
+        for name in pod.claim_names:
+            claim = await self._port.get(kinds.CLAIM, (pod.namespace, name))
+            if not (
+                claim and claim.status.allocation and any(each.uid == pod.uid for each in claim.status.reserved_for)
+            ):
+                raise _Refused(f"ResourceClaim {name} is not reserved for the pod")
+            if any(result.driver == names.DRIVER for result in claim.status.allocation.devices.results):
+                ours.append(dra.Claim(namespace=claim.namespace, name=name, uid=claim.uid))
+        return ours
+
+    async def _call(self, method: Any, request: object, node: str) -> None:
+        response = await method(request, metadata=((NODE_KEY, node),), timeout=_CALL_SECONDS)
+        if errors := [answer.error for answer in response.claims.values() if answer.error]:
+            raise _Refused("; ".join(errors))

@@ -1,0 +1,95 @@
+"""Which nodes are simulated, which NICs each has, and their slices."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from moorline_common.bus import Bus
+from moorline_common.subjects import token
+from moorline_common.tasks import WorkQueue
+from moorline_kube import slices
+from moorline_kube.cache import Cache
+from moorline_kube.port import FAILURES, ClusterPort
+from moorline_model import kinds, names
+from moorline_model.network_devices import nic_slice, parent_name
+from moorline_model.nodes import Node
+from moorline_model.slices import ResourceSlice
+from moorline_node_driver.driver import Driver
+from moorline_node_driver.links import SimulatedLinks
+from moorline_node_driver.records import Records
+
+log = logging.getLogger(__name__)
+
+
+def lacks_kubelet(node: Node) -> bool:
+    """In a real cluster, only such a node may be simulated: nothing can be running on it."""
+    return not node.status.node_info.kubelet_version or names.SIMULATED_LINKS in node.metadata.annotations
+
+
+class SimulatedNodes:
+    def __init__(
+        self,
+        cluster: str,
+        port: ClusterPort,
+        cache: Cache,
+        bus: Bus,
+        folder: Path,
+        covers: Callable[[Node], bool],
+        default_links: tuple[str, ...],
+    ) -> None:
+        self._cluster, self._port, self._cache, self._bus, self._folder = cluster, port, cache, bus, folder
+        self._covers, self._default_links = covers, default_links
+        self._drivers: dict[str, Driver] = {}
+        self._links: dict[str, SimulatedLinks] = {}
+        self._slices: dict[str, dict[str, ResourceSlice]] = {}
+        self._queue = WorkQueue(self._publish, workers=8)
+        self._unpublished: set[str] = set()
+        self.published = asyncio.Event()
+        cache.listen(kinds.NODE, lambda old, new: self._stir((new or old).name))
+        cache.listen(kinds.SLICE, self._slice_changed)
+
+    async def run(self) -> None:
+        if not self._unpublished:
+            self.published.set()
+        await self._queue.run()
+
+    def driver(self, name: str) -> Driver | None:
+        node = self._cache.of(kinds.NODE).get(("", name))
+        if name not in self._drivers and node and self._covers(node):
+            links = self._links.setdefault(name, SimulatedLinks())
+            records = Records(self._folder / token(name)[:255])
+            self._drivers[name] = Driver(self._cluster, name, self._port, self._bus, records, links)
+        return self._drivers.get(name) if node is None or self._covers(node) else None
+
+    def _stir(self, node: str) -> None:
+        self._unpublished.add(node)
+        self._queue.add(node)
+
+    def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
+        either = new or old
+        if either and either.spec.driver == names.DRIVER and either.spec.node_name:
+            own = self._slices.setdefault(either.spec.node_name, {})
+            own.pop(either.name, None)
+            own.update({new.name: new} if new else {})
+            self._stir(either.spec.node_name)
+
+    async def _publish(self, name: str) -> float | None:
+        """A node whose NICs someone else has described keeps that description, and has those NICs."""
+        node = self._cache.of(kinds.NODE).get(("", name))
+        if node is None or self._covers(node):
+            links, present = self._links.setdefault(name, SimulatedLinks()), self._slices.get(name, {}).values()
+            ours = [each for each in present if each.metadata.labels.get(names.PUBLISHER_LABEL) == "simulation"]
+            described = [parent_name(device) for each in present if each not in ours for device in each.spec.devices]
+            listed = node.metadata.annotations.get(names.SIMULATED_LINKS, ",".join(self._default_links)) if node else ""
+            links.nics = list(dict.fromkeys(described or filter(None, map(str.strip, listed.split(",")))))
+            wanted = [nic_slice(name, links.discover(), "simulation")] if links.nics and not described else []
+            try:
+                await slices.publish(self._port, self._cache, wanted, ours)
+            except FAILURES as error:
+                log.warning("cannot publish the NICs of node %s: %s", name, error)
+                return 1
+        self._unpublished.discard(name)
+        if not self._unpublished:
+            self.published.set()
+        return None

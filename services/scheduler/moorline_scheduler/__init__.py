@@ -1,0 +1,1 @@
+"""Decides which cluster and node each submitted pod goes to."""

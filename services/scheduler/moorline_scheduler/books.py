@@ -1,0 +1,118 @@
+"""Every scheduler's mirror of the stored workloads and definitions.
+
+They share one bucket, so a scheduler always sees a definition before the pods that were submitted after it.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from moorline_common.errors import Unavailable
+from moorline_common.store import Entry, Store, key_of
+from moorline_model import kinds
+from moorline_model.bundles import Bundle
+from moorline_model.claims import ClaimSpec
+from moorline_model.codec import Json, convert
+from moorline_model.kinds import Kind
+from moorline_model.meta import Key, Object
+from moorline_scheduler.workloads import Definition, Stored, Workload
+
+T = TypeVar("T", bound=Object)
+BUCKET = "moorline-workloads"
+DEFINED_KINDS = {kind.name: kind for kind in (kinds.CLAIM, kinds.TEMPLATE, kinds.CLASS, kinds.NAMESPACE)}
+_CATCH_UP_SECONDS = 3
+
+
+def record_key(kind: str, key: Key) -> str:
+    return key_of(kind, *key)
+
+
+class Books:
+    def __init__(self, store: Store[Stored]) -> None:
+        self.store = store
+        self.workloads: dict[Key, Workload] = {}
+        self.on_workload: Callable[[Key], None] = lambda _: None
+        self.on_definition: Callable[[], None] = lambda: None
+        self._entries: dict[str, Entry[Stored]] = {}
+        self._claim_users: dict[Key, set[Key]] = {}
+        self._followed = 0
+        self._advanced = asyncio.Event()
+
+    async def run(self) -> None:
+        async for entry in self.store.follow():
+            self.note(entry)
+            if entry.value is None and self._entries.get(entry.key) == entry:
+                del self._entries[entry.key]  # from here on, `_followed` keeps older entries out
+            self._followed = entry.revision
+            self._advanced.set()
+
+    async def catch_up(self) -> None:
+        """Waits until the mirror has everything that was stored before the call."""
+        latest = await self.store.latest_revision()
+        while self._followed < latest:
+            self._advanced.clear()
+            try:
+                await asyncio.wait_for(self._advanced.wait(), _CATCH_UP_SECONDS)
+            except TimeoutError:
+                raise Unavailable("JetStream is not delivering the workload records") from None
+
+    def entry(self, key: str) -> Entry[Stored]:
+        return self._entries.get(key) or Entry(key, None, 0)
+
+    def revision(self, key: Key) -> int:
+        return self.entry(record_key(kinds.POD.name, key)).revision
+
+    async def write(self, key: Key, workload: Workload | None, revision: int) -> int:
+        """Raises Conflict or Unavailable. None removes the record."""
+        name = record_key(kinds.POD.name, key)
+        if workload is None:
+            await self.store.delete(name, revision)
+            return revision
+        entry = await self.store.put(name, workload, revision)
+        self.note(entry)
+        return entry.revision
+
+    def note(self, entry: Entry[Stored]) -> None:
+        """Takes an entry from the watch or from our own write, whichever brings it first."""
+        old = self._entries.get(entry.key)
+        if entry.revision <= (old.revision if old else self._followed):
+            return
+        self._entries[entry.key] = entry
+        before, now = old and old.value, entry.value
+        if isinstance(before, Workload):
+            del self.workloads[before.key]
+            for claim in set(before.named_claims):
+                self._claim_users[claim].discard(before.key)
+                if not self._claim_users[claim]:
+                    del self._claim_users[claim]
+        if isinstance(now, Workload):
+            self.workloads[now.key] = now
+            for claim in now.named_claims:
+                self._claim_users.setdefault(claim, set()).add(now.key)
+        match now or before:
+            case Workload() as workload:
+                self.on_workload(workload.key)
+            case Definition():
+                self.on_definition()
+
+    def users_of(self, claim: Key) -> list[Workload]:
+        """The workloads that name the claim and may hold it in some cluster."""
+        users = (self.workloads[key] for key in sorted(self._claim_users.get(claim, ())))
+        return [user for user in users if user.stage in ("committing", "placed")]
+
+    def bundle(self, workload: Workload) -> Bundle:
+        namespace, entries = workload.key[0], workload.pod["spec"].get("resourceClaims", ())
+        claims = self._defined(kinds.CLAIM, set(workload.named_claims))
+        templates = self._defined(
+            kinds.TEMPLATE, {(namespace, e.get("resourceClaimTemplateName", "")) for e in entries}
+        )
+        specs: list[ClaimSpec] = [claim.spec for claim in claims] + [template.spec.spec for template in templates]
+        classes = self._defined(kinds.CLASS, {("", name) for spec in specs for name in spec.class_names})
+        return Bundle(workload.pod, claims, templates, classes, self._body(kinds.NAMESPACE.name, ("", namespace)))
+
+    def _body(self, kind: str, key: Key) -> Json | None:
+        value = self.entry(record_key(kind, key)).value
+        return value.body if isinstance(value, Definition) else None
+
+    def _defined(self, kind: Kind[T], keys: set[Key]) -> tuple[T, ...]:
+        return tuple(convert(body, kind.type) for key in sorted(keys) if (body := self._body(kind.name, key)))

@@ -1,0 +1,62 @@
+"""What the scheduler's activities share, and the one place that says what each workload needs next."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from moorline_common.errors import Unavailable
+from moorline_common.store import Conflict
+from moorline_model.codec import convert, digest
+from moorline_model.meta import Key
+from moorline_model.pods import Pod
+from moorline_placement.asks import shape_of
+from moorline_scheduler.books import Books
+from moorline_scheduler.fleet import Fleet
+from moorline_scheduler.objections import Objections
+from moorline_scheduler.peers import Peers
+from moorline_scheduler.waiting import Waiter, Waiting
+from moorline_scheduler.workloads import Workload
+
+
+class Desk:
+    def __init__(self, books: Books, fleet: Fleet, peers: Peers) -> None:
+        self.books, self.fleet, self.peers = books, fleet, peers
+        self.work_waits = asyncio.Event()
+        self.waiting, self.objections = Waiting(self.work_waits.set), Objections()
+        self.follow_up: Callable[[str, Key], None] = lambda _cluster, _key: None
+        self.busy: set[Key] = set()
+        """Workloads that an activity is working on. They are routed again when it lets go."""
+
+    def route(self, key: Key) -> None:
+        if key in self.busy:
+            return
+        workload, revision, now = self.books.workloads.get(key), self.books.revision(key), time.monotonic()
+        if workload is None or workload.stage != "pending" or not self.peers.owns(workload):
+            self.waiting.forget(key, now)
+            if workload and workload.cluster and (workload.stage == "committing" or workload.deleting):
+                self.follow_up(workload.cluster, key)
+        elif self.waiting.revision(key) != revision:
+            self.enqueue(key)
+
+    def enqueue(self, key: Key) -> None:
+        """Queues a pending pod afresh, even if it is parked."""
+        workload, now = self.books.workloads.get(key), time.monotonic()
+        if workload and workload.stage == "pending" and key not in self.busy and self.peers.owns(workload):
+            pod = convert(workload.pod, Pod)
+            shape = digest((shape_of(pod), self.objections.standing(workload.id, now)))
+            self.waiting.add(Waiter(-pod.spec.priority, workload.submitted, key, self.books.revision(key), shape, now))
+
+    def let_go(self, keys: list[Key]) -> None:
+        for key in keys:
+            self.busy.remove(key)
+            self.route(key)
+
+    async def write(self, key: Key, workload: Workload | None, revision: int) -> int | None:
+        """The new revision, or None if the write failed or may have. The mirror will show which."""
+        try:
+            return await self.books.write(key, workload, revision)
+        except Conflict:
+            await asyncio.sleep(0.01)
+        except Unavailable:
+            await asyncio.sleep(0.5)
+        return None

@@ -1,0 +1,58 @@
+"""The live set of agents, from their heartbeats. Pure: the caller supplies the time."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from moorline_common.messages import ClusterReport, Heartbeat
+
+SILENT_AFTER = 4.0
+
+
+class News(NamedTuple):
+    """What a heartbeat means."""
+
+    gap: bool
+    """Heartbeats were missed, so any of the cluster's pods may have changed."""
+    opened: bool
+    arrived: bool
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+        self._last: dict[str, Heartbeat] = {}
+        self._live_until: dict[str, float] = {}
+
+    def know(self, clusters: Iterable[str]) -> None:
+        self._known = set(clusters)
+
+    def hear(self, cluster: str, beat: Heartbeat, now: float) -> News:
+        last, was_live = self._last.get(cluster), self.is_live(cluster, now)
+        self._known.add(cluster)
+        if beat.leaving:
+            if last and last.term == beat.term:
+                self.doubt(cluster)
+            return News(False, True, False)
+        self._last[cluster], self._live_until[cluster] = beat, now + SILENT_AFTER
+        if last is None or (last.term, last.sequence + 1) != (beat.term, beat.sequence):
+            return News(True, True, True)
+        return News(False, not was_live or last.openings != beat.openings, last.arrivals != beat.arrivals)
+
+    def doubt(self, cluster: str) -> None:
+        """An agent that missed a deadline is not asked again before its next heartbeat."""
+        self._live_until.pop(cluster, None)
+
+    def is_live(self, cluster: str, now: float) -> bool:
+        return now < self._live_until.get(cluster, 0)
+
+    def live(self, now: float) -> list[str]:
+        return sorted(cluster for cluster in self._live_until if self.is_live(cluster, now))
+
+    def known(self) -> list[str]:
+        return sorted(self._known)
+
+    def reports(self, now: float) -> Iterator[ClusterReport]:
+        for name in self.known():
+            beat, live = self._last.get(name), self.is_live(name, now)
+            sizes = (beat.nodes, beat.pods, beat.labels) if beat else (None, None, {})
+            yield ClusterReport(name, "ready" if live else "silent", *sizes)

@@ -1,0 +1,152 @@
+"""What users ask of the hub: submit, delete and list. Any scheduler answers, whoever owns the pods."""
+
+import asyncio
+import heapq
+import time
+import uuid
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from moorline_common import messages as m
+from moorline_common.bus import batches
+from moorline_common.errors import Rejected, Unavailable
+from moorline_common.store import Conflict
+from moorline_model import kinds, names
+from moorline_model.codec import Json, convert, encode, without_nulls
+from moorline_model.meta import Object, check_name
+from moorline_scheduler.books import DEFINED_KINDS, Books, record_key
+from moorline_scheduler.fleet import Fleet
+from moorline_scheduler.workloads import Definition, Stored, Workload, report
+
+MAX_OBJECT_BYTES = 256 << 10
+_PAGE = 1000
+_TRIES = 10
+_Result: TypeAlias = Literal["created", "configured", "unchanged", "deleted", "absent"]
+_Edit: TypeAlias = Callable[[Stored | None], tuple[Stored | None, _Result]]
+
+
+class Front:
+    def __init__(self, books: Books, fleet: Fleet) -> None:
+        self._books, self._fleet = books, fleet
+
+    async def submit(self, request: m.Submit) -> m.Receipts:
+        """An object is stored before its receipt is sent. Definitions go first, and pods keep their order."""
+        await self._books.catch_up()
+        now, receipts = time.time(), dict[int, m.Receipt]()
+        for pods in (False, True):
+            turn = {n: body for n, body in enumerate(request.objects) if (body.get("kind") == kinds.POD.name) == pods}
+            done = await asyncio.gather(*(self._submit(body, now + n * 1e-6) for n, body in turn.items()))
+            receipts |= dict(zip(turn, done, strict=True))
+        return m.Receipts(tuple(receipts[n] for n in sorted(receipts)))
+
+    async def delete(self, request: m.Delete) -> m.Receipts:
+        def edit(old: Stored | None) -> tuple[Stored | None, _Result]:
+            if isinstance(old, Workload) and old.stage in ("committing", "placed"):
+                return replace(old, deleting=True), "deleted"
+            return None, "deleted" if old else "absent"
+
+        await self._books.catch_up()
+        # Pods that wait go first, or they would take the room that the others leave.
+        waiting = [
+            r for r in request.objects if (w := self._books.workloads.get((r.namespace, r.name))) and not w.cluster
+        ]
+        receipts: dict[m.Reference, m.Receipt] = {}
+        for turn in (set(waiting), set(request.objects) - set(waiting)):
+            receipts |= {r.object: r for r in await asyncio.gather(*(self._change(each, edit) for each in turn))}
+        return m.Receipts(tuple(receipts[reference] for reference in request.objects))
+
+    async def pods(self, request: m.ListPods) -> m.PodPage:
+        await self._books.catch_up()
+        workloads = self._books.workloads
+        known = workloads if request.only is None else {key for key in request.only if key in workloads}
+        keys = heapq.nsmallest(_PAGE + 1, (key for key in known if request.after is None or key > request.after))
+        page = next(batches((self._entry(workloads[key]) for key in keys), _PAGE), ())
+        return m.PodPage(page, more=len(page) < len(keys))
+
+    async def clusters(self, _: m.Empty) -> m.Clusters:
+        return m.Clusters(tuple(self._fleet.reports(time.monotonic())))
+
+    def _entry(self, workload: Workload) -> m.PodEntry:
+        silent = workload.cluster is not None and not self._fleet.is_live(workload.cluster, time.monotonic())
+        placement, labels = workload.placement, workload.pod["metadata"].get("labels", {})
+        considered = bool(placement or (workload.verdict and workload.stage == "pending"))
+        return m.PodEntry(report(workload, silent=silent), labels, placement.timings if placement else None, considered)
+
+    async def _submit(self, submitted: Json, now: float) -> m.Receipt:
+        reference = m.Reference(str(submitted.get("kind")), "", "")
+        try:
+            metadata = convert(without_nulls(submitted), Object).metadata
+            reference = replace(reference, namespace=metadata.namespace, name=metadata.name)
+            body = _cleaned(without_nulls(submitted))
+        except (ValueError, msgspec.ValidationError) as error:
+            return m.Receipt(reference, "refused", str(error))
+
+        def edit(old: Stored | None) -> tuple[Stored | None, _Result]:
+            if reference.kind != kinds.POD.name:
+                return self._define(reference, body, old)
+            if not isinstance(old, Workload):
+                return Workload(uuid.uuid4().hex, body, now), "created"
+            if old.deleting:
+                raise Rejected("it is still being deleted")
+            if old.pod == body:
+                return old, "unchanged"
+            if old.stage != "pending":
+                raise Rejected(f"it is already in cluster {old.cluster} and cannot be changed: delete it first")
+            return replace(old, pod=body, verdict=None), "configured"
+
+        return await self._change(reference, edit)
+
+    def _define(self, reference: m.Reference, body: Json, old: Stored | None) -> tuple[Stored, _Result]:
+        new = Definition(body)
+        if (
+            isinstance(old, Definition)
+            and reference.kind == kinds.CLAIM.name
+            and old.body.get("spec") != body.get("spec")
+        ):
+            for user in self._books.users_of((reference.namespace, reference.name)):
+                raise Rejected(f"pod {user.key[1]} holds it, so it cannot be changed: delete the pod first")
+        return new, "created" if old is None else "unchanged" if old == new else "configured"
+
+    async def _change(self, reference: m.Reference, edit: _Edit) -> m.Receipt:
+        store, key = self._books.store, record_key(reference.kind, (reference.namespace, reference.name))
+        entry = self._books.entry(key)
+        for _ in range(_TRIES):
+            try:
+                new, result = edit(entry.value)
+                if new is None and entry.value:
+                    await store.delete(key, entry.revision)
+                elif new and new != entry.value:
+                    self._books.note(await store.put(key, new, entry.revision))
+                return m.Receipt(reference, result)
+            except Rejected as error:
+                return m.Receipt(reference, "refused", str(error))
+            except Conflict:
+                entry = await store.get(key)
+        raise Unavailable(f"{reference.kind} {reference.name} keeps changing")
+
+
+def _cleaned(submitted: Json) -> Json:
+    """Checked, and without what only a cluster may set. Raises ValueError."""
+    kind = {kinds.POD.name: kinds.POD, **DEFINED_KINDS}.get(str(submitted.get("kind")))
+    if kind is None:
+        raise ValueError("the hub does not take this kind")
+    value = convert(submitted, kind.type)
+    check_name(value.name)
+    if kind.namespaced != bool(value.namespace and check_name(value.namespace, dots=False)):
+        raise ValueError("it needs a namespace" if kind.namespaced else "it cannot have a namespace")
+    if kind is kinds.POD and submitted["spec"].get("nodeName"):
+        raise ValueError("it names its node, so there is nothing to decide")
+    ours = (names.WORKLOAD, names.MADE_FOR, names.FENCE, "kubectl.kubernetes.io/last-applied-configuration")
+    annotations = {key: text for key, text in value.metadata.annotations.items() if key not in ours}
+    finalizers = list(value.metadata.finalizers) if kind is kinds.POD else []
+    metadata = {"name": value.name, "namespace": value.namespace, "labels": value.metadata.labels}
+    metadata |= {"annotations": annotations, "finalizers": finalizers}
+    body = kind.body(
+        {"metadata": {key: item for key, item in metadata.items() if item}, "spec": submitted.get("spec", {})}
+    )
+    if (size := len(encode(body))) > MAX_OBJECT_BYTES:
+        raise ValueError(f"it has {size} bytes, and the most is {MAX_OBJECT_BYTES}")
+    return body

@@ -1,0 +1,11 @@
+"""What the scheduler measures."""
+
+from prometheus_client import Counter, Gauge
+
+from moorline_common.metrics import timing
+
+PHASES = timing("scheduler_phase", "A pod's wait in the queue, and each step of a round.", "phase")
+QUEUE, SAMPLE, DECIDE, COMMIT = (PHASES.labels(phase) for phase in ("queue", "sample", "decide", "commit"))
+END_TO_END = timing("scheduler_end_to_end", "From a pod's submission to its commit.")
+COMMITS = Counter("moorline_scheduler_commits", "Commits by outcome.", ["outcome"])
+WAITING = Gauge("moorline_scheduler_waiting_pods", "This scheduler's pods that are queued or parked.", ["state"])

@@ -1,0 +1,148 @@
+"""Puts the scheduler together, and keeps its view of the agents and of its peers current."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+import uuid
+from dataclasses import dataclass
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.errors import Unavailable
+from moorline_common.registry import Registry
+from moorline_common.service import Health, while_connected
+from moorline_common.store import Store
+from moorline_common.tasks import nudged, owned
+from moorline_placement.sampling import Sampler, Strategy
+from moorline_scheduler import metrics
+from moorline_scheduler.books import BUCKET, Books
+from moorline_scheduler.desk import Desk
+from moorline_scheduler.fleet import Fleet
+from moorline_scheduler.following import Following
+from moorline_scheduler.front import Front
+from moorline_scheduler.peers import Peers
+from moorline_scheduler.placing import Placing
+from moorline_scheduler.sampling import Sampling
+from moorline_scheduler.workloads import Stored
+
+_ROLL_CALL_SECONDS = 0.3
+_WAKE_PAUSE_SECONDS = 0.05
+_SWEEP_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Settings:
+    sampling: Strategy = Strategy.RANDOM
+    cluster_share: float = 100
+    replicas: int = 1
+
+
+async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
+    identity = uuid.uuid4().hex
+
+    async def serve() -> None:
+        books = Books(await Store.open(bus, BUCKET, Stored, settings.replicas))
+        desk = Desk(books, Fleet(), Peers(identity))
+        await _Scheduler(bus, desk, await Registry.open(bus, settings.replicas)).run(health, settings)
+
+    try:
+        await while_connected(bus, health, serve)
+    finally:
+        await bus.publish(subjects.PRESENCE, m.Presence(identity, leaving=True))
+
+
+class _Scheduler:
+    def __init__(self, bus: Bus, desk: Desk, registry: Registry) -> None:
+        self._bus, self._desk, self._registry = bus, desk, registry
+        self._following = Following(bus, desk)
+        self._opened = self._arrived = self._regrouped = self._called = False
+        self._stirred = asyncio.Event()
+
+    async def run(self, health: Health, settings: Settings) -> None:
+        bus, desk, front = self._bus, self._desk, Front(self._desk.books, self._desk.fleet)
+        async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
+            tasks.create_task(desk.books.run())
+            await desk.books.catch_up()
+            desk.fleet.know(await self._registry.names())
+            for listening in (
+                bus.listening(subjects.HEARTBEAT, self._heartbeat),
+                bus.listening(subjects.PRESENCE, self._presence),
+                bus.listening(subjects.ROLL_CALL, self._roll_call),
+                bus.serving(subjects.JOIN, self._registry.join, shared=True),
+            ):
+                await subscriptions.enter_async_context(listening)
+            await bus.publish(subjects.ROLL_CALL, m.Empty())
+            await asyncio.sleep(_ROLL_CALL_SECONDS)  # so as not to call a cluster silent, or take a peer's pods
+            desk.follow_up, desk.books.on_workload = self._following.add, desk.route
+            desk.books.on_definition = self._open
+            self._regrouped = True
+            sampler = Sampler(settings.sampling, settings.cluster_share, secrets.randbits(64))
+            tasks.create_task(Placing(bus, desk, Sampling(bus, desk.fleet, sampler), tasks).run())
+            tasks.create_task(self._following.run())
+            tasks.create_task(self._sweep())
+            for serving in (
+                bus.serving(subjects.SUBMIT, front.submit, shared=True),
+                bus.serving(subjects.DELETE, front.delete, shared=True),
+                bus.serving(subjects.LIST_PODS, front.pods, shared=True),
+                bus.serving(subjects.LIST_CLUSTERS, front.clusters, shared=True),
+            ):
+                await subscriptions.enter_async_context(serving)
+            health.ready = True
+            await self._react()
+
+    def _open(self) -> None:
+        self._opened = True
+        self._stirred.set()
+
+    def _roll_call(self, _: m.Empty) -> None:
+        self._called = True
+        self._stirred.set()
+
+    def _heartbeat(self, beat: m.Heartbeat, cluster: str) -> None:
+        news = self._desk.fleet.hear(cluster, beat, time.monotonic())
+        if news.gap:
+            self._following.add_all(cluster)
+        for key in beat.changed:
+            self._following.add(cluster, key)
+        self._opened |= news.opened
+        self._arrived |= news.arrived
+        self._stirred.set()
+
+    def _presence(self, presence: m.Presence) -> None:
+        if self._desk.peers.hear(presence, time.monotonic()):
+            self._regrouped = True
+            self._stirred.set()
+
+    async def _react(self) -> None:
+        """Turns events into work, a few times a second at most however many come."""
+        desk, announced, live = self._desk, 0.0, list[str]()
+        while True:
+            now = time.monotonic()
+            if desk.peers.expire(now) or self._regrouped:
+                for key in list(desk.books.workloads):
+                    desk.route(key)
+                self._following.add_all()
+            before, live = live, desk.fleet.live(now)
+            if self._opened or self._arrived or live != before:
+                desk.waiting.wake(now, only_for_company=not self._opened and live == before)
+            announce = self._called or now - announced >= 1
+            self._opened = self._arrived = self._regrouped = self._called = False
+            metrics.WAITING.labels("queued").set(desk.waiting.queued)
+            metrics.WAITING.labels("parked").set(desk.waiting.parked)
+            if announce:
+                announced = now
+                await self._bus.publish(subjects.PRESENCE, m.Presence(desk.peers.own))
+            await asyncio.sleep(_WAKE_PAUSE_SECONDS)
+            await nudged(self._stirred, 0.5)
+
+    async def _sweep(self) -> None:
+        """Keeps the numbers in parked pods' reasons fresh, and notices a stalled mirror."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            await self._desk.books.catch_up()
+            with contextlib.suppress(Unavailable):
+                self._desk.fleet.know({*await self._registry.names(), *self._desk.fleet.live(time.monotonic())})
+            self._desk.objections.keep_only({w.id for w in self._desk.books.workloads.values() if not w.placement})
+            self._open()

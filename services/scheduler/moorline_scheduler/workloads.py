@@ -1,0 +1,105 @@
+"""A submitted pod's record, and its life as a pure state machine.
+
+pending -> committing -> placed -> ended. `committing` names the target before the commit is sent, and is left only on
+that cluster's word, so a pod is never tried in two places. A `deleting` record goes once no cluster has the pod.
+"""
+
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from moorline_common import messages as m
+from moorline_model.codec import Json, Record
+from moorline_model.meta import Key
+from moorline_model.reports import Holdings, PodReport, Shortage, State
+from moorline_model.shortages import Invalid, NoFit
+
+
+class Definition(Record, frozen=True, tag="definition"):
+    """A claim, template, class or namespace that submitted pods may name."""
+
+    body: Json
+
+
+class Workload(Record, frozen=True, tag="workload"):
+    id: str
+    pod: Json
+    submitted: float
+    stage: Literal["pending", "committing", "placed", "ended"] = "pending"
+    attempts: int = 0
+    cluster: str | None = None
+    verdict: NoFit | Invalid | None = None
+    placement: m.Done | None = None
+    deleting: bool = False
+
+    @property
+    def key(self) -> Key:
+        return self.pod["metadata"]["namespace"], self.pod["metadata"]["name"]
+
+    @property
+    def attempt(self) -> m.Attempt:
+        return m.Attempt(self.id, self.attempts, self.key)
+
+    @property
+    def named_claims(self) -> list[Key]:
+        entries = self.pod["spec"].get("resourceClaims", ())
+        return [(self.key[0], entry["resourceClaimName"]) for entry in entries if entry.get("resourceClaimName")]
+
+
+Stored: TypeAlias = Workload | Definition
+
+
+def targeted(workload: Workload, cluster: str) -> Workload:
+    assert workload.stage == "pending" and not workload.deleting
+    return replace(workload, stage="committing", cluster=cluster, attempts=workload.attempts + 1)
+
+
+def after(workload: Workload, outcome: m.Outcome) -> Workload | None:
+    """The record once the workload's cluster has answered, or None if it is to be removed."""
+    old = workload.placement
+    match outcome:
+        case m.Unknown():
+            return workload
+        case m.Done():
+            placement = replace(outcome, timings=outcome.timings or (old and old.timings))
+            if old and old.phase in ("Succeeded", "Failed") and outcome.phase == "Deleted":
+                placement = replace(placement, phase=old.phase)
+            return replace(workload, stage="placed", placement=placement, verdict=None)
+        case m.Refused() | m.Gone() if workload.deleting:
+            return None
+        case m.Refused() if workload.stage == "committing":
+            return replace(workload, stage="pending", cluster=None)
+    finished = old is not None and old.phase in ("Succeeded", "Failed")
+    last = replace(old, holdings=Holdings()) if old else m.Done("", Holdings())
+    return replace(workload, stage="ended", placement=last if finished else replace(last, phase="Deleted", note=""))
+
+
+def report(workload: Workload, *, silent: bool) -> PodReport:
+    """`silent` says whether the workload's cluster is."""
+    silence = f"cluster {workload.cluster} does not answer" if silent and workload.stage != "ended" else None
+    if (placement := workload.placement) is None:
+        if workload.stage == "committing" and silence:
+            reason = f"{silence}, and may already have the pod, so it waits for that cluster"
+            shortages = (Shortage("cluster-silent", what=workload.cluster or ""),)
+            shown = PodReport(*workload.key, "pending", reason=reason, more_nodes_help=False, shortages=shortages)
+        elif workload.stage == "committing":
+            shown = PodReport(*workload.key, "pending", reason=f"being committed to cluster {workload.cluster}")
+        elif workload.verdict:
+            shown = workload.verdict.report(*workload.key)
+        else:
+            shown = PodReport(*workload.key, "pending", reason="waiting for a scheduler")
+        return replace(shown, state="deleting") if workload.deleting else shown
+    states: dict[str, State] = {"Succeeded": "succeeded", "Failed": "failed", "Deleted": "failed"}
+    state, note = "deleting" if workload.deleting else states.get(placement.phase, "placed"), placement.note
+    if placement.phase == "Deleted" and not workload.deleting:
+        note = "; ".join(filter(None, ("the pod was evicted or deleted in its cluster", note)))
+    return PodReport(
+        *workload.key,
+        state,
+        workload.cluster,
+        placement.node or None,
+        silence or note or None,
+        devices=placement.holdings.devices,
+        attachments=placement.holdings.attachments,
+        phase=None if placement.phase == "Deleted" else placement.phase,
+    )
