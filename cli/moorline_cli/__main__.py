@@ -1,0 +1,3 @@
+from moorline_cli.main import main
+
+main()

@@ -1,0 +1,35 @@
+"""`moorline apply`."""
+
+import asyncio
+
+from moorline_cli import showing
+from moorline_cli.hub import Hub
+from moorline_cli.options import Output
+from moorline_cli.reading import load_for_hub, show_receipts
+from moorline_cli.terminal import say
+from moorline_common.messages import PodEntry
+from moorline_manifests.reader import Manifests
+from moorline_model import kinds
+
+
+def run(url: str, files: list[str], wait: float, output: Output) -> int:
+    return asyncio.run(_apply(url, load_for_hub(files), wait, output))
+
+
+def _decided(entry: PodEntry) -> bool:
+    return entry.report.state != "pending"
+
+
+async def _apply(url: str, manifests: Manifests, wait: float, output: Output) -> int:
+    async with Hub.at(url) as hub:
+        receipts = await hub.apply(manifests)
+        accepted = show_receipts(receipts, quiet=output in (Output.JSON, Output.YAML))
+        pods = [r.object for r in receipts if r.object.kind == kinds.POD.name and r.result != "refused"]
+        reports = [
+            entry.report for entry in await hub.wait([(pod.namespace, pod.name) for pod in pods], _decided, wait)
+        ]
+    if not showing.as_data(output, {"objects": receipts, "pods": reports}) and wait and reports:
+        say()
+        showing.pods(reports, wide=output is Output.WIDE)
+    placed = len(reports) == len(pods) and all(report.state in ("placed", "succeeded") for report in reports)
+    return 0 if accepted and (placed or not wait) else 1

@@ -1,0 +1,100 @@
+"""A client of a running fleet."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import TypeVar
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus import Bus, batches
+from moorline_common.errors import NoResponder
+from moorline_common.subjects import Call
+from moorline_manifests.admission import admit
+from moorline_manifests.fleets import is_local
+from moorline_manifests.reader import Item, Manifests
+from moorline_model import kinds
+from moorline_model.codec import Json
+from moorline_model.meta import Key
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+_SUBMITTED_KINDS = (kinds.NAMESPACE, kinds.CLASS, kinds.TEMPLATE, kinds.CLAIM, kinds.SUBNET, kinds.POD)
+_STARTING_SECONDS = 2.5
+_POLL_SECONDS = 0.1
+
+
+def submittable(item: Item) -> bool:
+    return item.kind in _SUBMITTED_KINDS and not is_local(item)
+
+
+def reference(item: Item) -> m.Reference:
+    return m.Reference(item.kind.name, *item.value.key)
+
+
+class Hub:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+
+    @staticmethod
+    @contextlib.asynccontextmanager
+    async def at(url: str) -> AsyncIterator["Hub"]:
+        async with Bus.connected(url) as bus:
+            yield Hub(bus)
+
+    async def call(self, call: Call[Q, R], request: Q) -> R:
+        """Waits a moment for a service that is just starting."""
+        deadline = time.monotonic() + _STARTING_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(NoResponder):
+                return await self.bus.call(call, request)
+            await asyncio.sleep(_POLL_SECONDS)
+        return await self.bus.call(call, request)
+
+    async def apply(self, manifests: Manifests) -> list[m.Receipt]:
+        """Subnets, then what pods may name, then the pods in file order."""
+
+        def body(item: Item) -> Json:
+            priority = admit(item.value, manifests.policies).spec.priority if item.kind is kinds.POD else 0
+            return item.body | {"spec": item.body["spec"] | {"priority": priority}} if priority else item.body
+
+        receipts: list[m.Receipt] = []
+        for subnets in batches((item.value for item in manifests.of(kinds.SUBNET)), 20):
+            receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
+        items = [item for item in manifests.items if submittable(item) and item.kind is not kinds.SUBNET]
+        for objects in batches(map(body, sorted(items, key=lambda item: item.kind is kinds.POD)), 500):
+            receipts += (await self.call(subjects.SUBMIT, m.Submit(objects))).receipts
+        return receipts
+
+    async def delete(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
+        receipts: list[m.Receipt] = []
+        for call, most, subnets in ((subjects.DELETE, 500, False), (subjects.DELETE_SUBNETS, 20, True)):
+            for batch in batches((each for each in references if (each.kind == kinds.SUBNET.name) == subnets), most):
+                receipts += (await self.call(call, m.Delete(batch))).receipts
+        return receipts
+
+    async def pods(self, only: Iterable[Key] | None = None) -> list[m.PodEntry]:
+        entries: list[m.PodEntry] = []
+        for keys in [None] if only is None else batches(only, 1000):
+            page = m.PodPage((), more=True)
+            while page.more:
+                after = (page.pods[-1].report.namespace, page.pods[-1].report.name) if page.pods else None
+                page = await self.call(subjects.LIST_PODS, m.ListPods(after, keys))
+                entries += page.pods
+        return entries
+
+    async def wait(self, pods: Sequence[Key], done: Callable[[m.PodEntry], bool], seconds: float) -> list[m.PodEntry]:
+        """Until each pod is done or gone, or the time is up. Returns those that exist, in the order given."""
+        deadline, waiting = time.monotonic() + seconds, list(pods)
+        while waiting and time.monotonic() < deadline:
+            waiting = [(e.report.namespace, e.report.name) for e in await self.pods(waiting) if not done(e)]
+            await asyncio.sleep(min(1, _POLL_SECONDS + len(waiting) / 2000) if waiting else 0)
+        found = {(entry.report.namespace, entry.report.name): entry for entry in await self.pods(pods)}
+        return [found[key] for key in pods if key in found]
+
+    async def clusters(self) -> tuple[m.ClusterReport, ...]:
+        return (await self.call(subjects.LIST_CLUSTERS, m.Empty())).clusters
+
+    async def subnets(self) -> tuple[m.SubnetReport, ...]:
+        return (await self.call(subjects.LIST_SUBNETS, m.Empty())).subnets

@@ -1,0 +1,39 @@
+"""Options that several commands share. Every flag can also be set by a `MOORLINE_*` variable."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DEFAULT_NATS = "nats://127.0.0.1:4222"
+
+
+def flag(name: str, description: str, *aliases: str, **settings: Any) -> Any:
+    variable = "MOORLINE_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", *aliases, envvar=variable, help=description, **settings)
+
+
+class Output(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+
+
+class Sampling(StrEnum):
+    RANDOM = "random"
+    ROUND_ROBIN = "round-robin"
+
+
+_FILES = flag("filename", "A file, a folder, or - for standard input. Repeatable.", "-f", metavar="FILE")
+Files = Annotated[list[str], _FILES]
+OptionalFiles = Annotated[list[str] | None, _FILES]
+Nats = Annotated[str, flag("nats", "The NATS server.", metavar="URL")]
+Format = Annotated[Output, flag("output", "How to print.", "-o")]
+Weights = Annotated[list[str] | None, flag("score", "A score's weight. Repeatable.", metavar="NAME=WEIGHT")]
+Listen = Annotated[str, flag("listen", "Where to serve /metrics, /healthz and /readyz.", metavar="HOST:PORT")]
+AddressFile = Annotated[Path | None, flag("address-file", "Write the bound HTTP address here; for port 0.")]
+Replicas = Annotated[int, flag("replicas", "Copies of a JetStream bucket that has to be created.", min=1, max=5)]
+Cluster = Annotated[str, flag("cluster", "The cluster's name in the fleet.")]
+Strategy = Annotated[Sampling, flag("sampling", "How the share to look at first is chosen.")]

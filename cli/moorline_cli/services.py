@@ -1,0 +1,110 @@
+"""The four services as subcommands."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorline_cli import options
+from moorline_cli.options import DEFAULT_NATS, Sampling, flag
+from moorline_cli.terminal import Failure, usage
+from moorline_model import names
+
+
+def scheduler(
+    sampling: options.Strategy = Sampling.RANDOM,
+    cluster_share: Annotated[float, flag("cluster-share", "Percent of clusters to ask first.", min=0, max=100)] = 100,
+    replicas: options.Replicas = 1,
+    nats: options.Nats = DEFAULT_NATS,
+    listen: options.Listen = "127.0.0.1:9461",
+    address_file: options.AddressFile = None,
+) -> None:
+    """Service: decides which cluster and node each submitted pod goes to."""
+    from moorline_common.service import Shell, run
+    from moorline_placement.sampling import Strategy
+    from moorline_scheduler.service import Settings, main
+
+    settings = Settings(Strategy(sampling), cluster_share, replicas)
+    raise typer.Exit(run("scheduler", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
+
+
+def agent(
+    cluster: options.Cluster = names.DEFAULT_CLUSTER,
+    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Not needed inside the cluster.")] = None,
+    simulate: Annotated[bool, flag("simulate", "Hold a simulated cluster, filled from -f.")] = False,
+    files: options.OptionalFiles = None,
+    state_dir: Annotated[Path | None, flag("state-dir", "Where a simulated cluster outlives its agent.")] = None,
+    labels: Annotated[
+        list[str] | None, flag("label", "A label of the cluster. Repeatable.", metavar="KEY=VALUE")
+    ] = None,
+    namespace: Annotated[str, flag("agent-namespace", "Holds the agent's Lease and grants.")] = names.NAMESPACE,
+    weights: options.Weights = None,
+    sampling: options.Strategy = Sampling.RANDOM,
+    node_share: Annotated[float, flag("node-share", "Percent of nodes to look at first.", min=0, max=100)] = 100,
+    pipelines: Annotated[int, flag("pipelines", "Commits in flight at once.", min=1)] = 32,
+    lease_seconds: Annotated[int, flag("lease-seconds", "How long a silent leader keeps the lead.", min=2)] = 12,
+    nats: options.Nats = DEFAULT_NATS,
+    listen: options.Listen = "127.0.0.1:9462",
+    address_file: options.AddressFile = None,
+) -> None:
+    """Service: allocates everything inside one cluster, and creates and binds its pods."""
+    from moorline_agent.service import main
+    from moorline_agent.settings import Settings, Simulation
+    from moorline_common.service import Shell, run
+    from moorline_manifests.fleets import ClusterContents, fleet_of
+    from moorline_manifests.reader import read
+    from moorline_model.meta import check_name
+    from moorline_placement.sampling import Strategy
+    from moorline_placement.scores import parse_weights
+
+    if (simulate and kubeconfig) or (not simulate and (files or state_dir)):
+        raise Failure("-f and --state-dir go with --simulate, and --kubeconfig does not", 2)
+    if stray := [label for label in labels or () if "=" not in label]:
+        raise Failure(f"--label {stray[0]}: expected KEY=VALUE", 2)
+    source: Path | Simulation | None = kubeconfig
+    contents = ClusterContents()
+    if simulate:
+        clusters = fleet_of(read(files)).clusters if files else {cluster: contents}
+        if cluster not in clusters:
+            raise Failure(f"the files have no cluster {cluster!r}, only {', '.join(clusters)}", 2)
+        contents = clusters[cluster]
+        source = Simulation([kind.body(value) for kind, value in contents.objects], state_dir)
+    with usage():
+        own = contents.labels | dict(label.split("=", 1) for label in labels or ())
+        tuning = parse_weights(weights or ()), Strategy(sampling), node_share, pipelines, lease_seconds
+        settings = Settings(check_name(cluster), source, own, namespace, *tuning)
+    raise typer.Exit(run("agent", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
+
+
+def ipam(
+    replicas: options.Replicas = 1,
+    nats: options.Nats = DEFAULT_NATS,
+    listen: options.Listen = "127.0.0.1:9463",
+    address_file: options.AddressFile = None,
+) -> None:
+    """Service: keeps the Subnets, and grants their addresses to clusters."""
+    from moorline_common.service import Shell, run
+    from moorline_ipam.service import main
+
+    raise typer.Exit(run("ipam", Shell(nats, listen, address_file), functools.partial(main, replicas=replicas)))
+
+
+def node_driver(
+    state_dir: Annotated[Path, flag("state-dir", "Where the records of prepared claims are kept.")],
+    cluster: options.Cluster = names.DEFAULT_CLUSTER,
+    simulate: Annotated[bool, flag("simulate", "Drive simulated nodes, with simulated links.")] = False,
+    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Simulate this real cluster's kubelet-less nodes.")] = None,
+    links: Annotated[list[str] | None, flag("link", "A NIC of nodes that describe none. Repeatable.")] = None,
+    nats: options.Nats = DEFAULT_NATS,
+    listen: options.Listen = "127.0.0.1:9464",
+    address_file: options.AddressFile = None,
+) -> None:
+    """Service: publishes nodes' NICs, prepares claims, and attaches and releases interfaces."""
+    from moorline_common.service import Shell, run
+    from moorline_node_driver.service import Settings, main
+
+    if not simulate:
+        raise Failure("the node driver makes simulated links only: run it with --simulate", 2)
+    settings = Settings(cluster, state_dir, kubeconfig, tuple(links or ()))
+    raise typer.Exit(run("node-driver", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))

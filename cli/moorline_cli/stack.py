@@ -1,0 +1,126 @@
+"""NATS and the four services as child processes on loopback: what `up`, `demo` and the tests run."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from moorline_cli.children import Child, stop
+from moorline_cli.hub import Hub
+from moorline_cli.terminal import Failure
+
+
+def nats_server() -> str:
+    """Debian puts it in /usr/sbin, which is not on an ordinary user's PATH."""
+    if found := shutil.which("nats-server", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin"):
+        return found
+    command = "brew install nats-server" if sys.platform == "darwin" else "sudo apt-get install nats-server"
+    raise Failure(f"nats-server is not installed. Install it with: {command}")
+
+
+class Stack:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.url = folder, ""
+        self.nats: Child | None = None
+        self.services: dict[str, Child] = {}
+        self.clusters: list[str] = []
+
+    @staticmethod
+    @contextlib.contextmanager
+    def inside(folder: Path | None) -> Iterator["Stack"]:
+        """With no folder, state and logs go to a temporary one."""
+        with contextlib.ExitStack() as cleanup:
+            home = (folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="moorline-")))).absolute()
+            try:
+                (home / "logs").mkdir(parents=True, exist_ok=True)
+                fcntl.flock(cleanup.enter_context((home / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Failure(f"another `moorline up` is using {home}") from None
+            except OSError as error:
+                raise Failure(f"cannot use {home}: {error.strerror}") from None
+            stack = Stack(home)
+            try:
+                yield stack
+            finally:
+                stop(stack.services.values())
+                stop([stack.nats] if stack.nats else [])
+
+    async def start_nats(self, port: int) -> None:
+        ports = self.folder / "ports"
+        shutil.rmtree(ports, ignore_errors=True)
+        ports.mkdir()
+        store = ["--jetstream", "--store_dir", str(self.folder / "nats"), "--ports_file_dir", str(ports)]
+        command = [nats_server(), "--addr", "127.0.0.1", "--port", str(port or -1), *store]
+        self.nats = Child("nats-server", command, self.folder / "logs" / "nats-server.log")
+
+        async def listening() -> str | None:
+            with contextlib.suppress(ValueError, StopIteration):
+                return str(json.loads(next(ports.iterdir()).read_text())["nats"][0])
+            return None
+
+        self.url = await self.nats.until(listening)
+        command[command.index("--port") + 1] = self.url.rpartition(":")[2]  # a restart must not move it
+
+    def start(self, name: str, *arguments: str | Path) -> Child:
+        (address := self._address_file(name)).unlink(missing_ok=True)
+        common = ["--nats", self.url, "--listen", "127.0.0.1:0", "--address-file", str(address)]
+        command = [sys.executable, "-P", "-m", "moorline_cli", *map(str, arguments), *common]
+        self.services[name] = Child(name, command, self.folder / "logs" / f"{name}.log")
+        return self.services[name]
+
+    def start_hub(self, schedulers: int) -> None:
+        self.start("ipam", "ipam")
+        for number in range(1, schedulers + 1):
+            self.start(f"scheduler-{number}", "scheduler")
+
+    def start_simulated(self, cluster: str, fleet: Path) -> None:
+        home = self.folder / "clusters" / cluster
+        self.start(f"agent-{cluster}", "agent", "--cluster", cluster, "--simulate", "-f", fleet, "--state-dir", home)
+        self._start_driver(cluster)
+        self.clusters.append(cluster)
+
+    def start_real(self, cluster: str, kubeconfig: Path, *, simulate_nodes: bool) -> None:
+        self.start(f"agent-{cluster}", "agent", "--cluster", cluster, "--kubeconfig", kubeconfig)
+        if simulate_nodes:
+            self._start_driver(cluster, "--kubeconfig", kubeconfig, "--link", "eth0")
+        self.clusters.append(cluster)
+
+    async def ready(self) -> None:
+        """Every service is ready, and the hub has heard from every cluster."""
+        for name, child in self.services.items():
+            await child.until(lambda name=name: self._is_ready(name))  # type: ignore[misc]
+        async with Hub.at(self.url) as hub:
+            for cluster in self.clusters:
+
+                async def heard(cluster: str = cluster) -> bool:
+                    return any((each.name, each.state) == (cluster, "ready") for each in await hub.clusters())
+
+                await self.services[f"agent-{cluster}"].until(heard)
+
+    def address(self, name: str) -> str:
+        return self._address_file(name).read_text().strip()
+
+    def _start_driver(self, cluster: str, *arguments: str | Path) -> None:
+        home = self.folder / "nodes" / cluster
+        self.start(
+            f"node-driver-{cluster}", "node-driver", "--cluster", cluster, "--simulate", "--state-dir", home, *arguments
+        )
+
+    def _address_file(self, name: str) -> Path:
+        return self.folder / f"{name}.address"
+
+    async def _is_ready(self, name: str) -> bool:
+        try:
+            host, _, port = self.address(name).rpartition(":")
+            reader, writer = await asyncio.open_connection(host, int(port))
+            with contextlib.closing(writer):
+                writer.write(b"GET /readyz HTTP/1.0\r\n\r\n")
+                return b" 200 " in await reader.readline()
+        except (OSError, ValueError):
+            return False
