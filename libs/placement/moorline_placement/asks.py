@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from moorline_model import names
 from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import digest
 from moorline_model.meta import Key, Object
@@ -29,12 +30,13 @@ class Ask(NamedTuple):
     """Classes that travel with the pod. The cluster's own win over them."""
 
 
-def shape_of(pod: Pod) -> str:
+def shape_of(pod: Pod, claims: object = None) -> str:
     """Equal for pods that fit in the same places, as long as none of their claims is allocated."""
     volumes = tuple(v for v in pod.spec.volumes if v != Volume(v.name))  # the rest have no bearing, and random names
     name = pod.name if any(volume.ephemeral for volume in volumes) else ""
     metadata = pod.metadata
-    return digest((name, pod.namespace, metadata.labels, metadata.annotations, replace(pod.spec, volumes=volumes)))
+    annotations = {key: value for key, value in metadata.annotations.items() if key != names.FENCE}
+    return digest((name, pod.namespace, metadata.labels, annotations, replace(pod.spec, volumes=volumes), claims))
 
 
 def by_key(objects: Iterable[T]) -> dict[Key, T]:

@@ -17,6 +17,7 @@ from moorline_agent.committing import Committing
 from moorline_agent.fencing import Fence
 from moorline_agent.heartbeats import Heartbeats
 from moorline_agent.leading import Leadership
+from moorline_agent.local import LocalScheduler
 from moorline_agent.releasing import Releasing
 from moorline_agent.sampling import Sampling
 from moorline_agent.settings import Settings, Simulation
@@ -112,13 +113,13 @@ async def _fence_claims(port: ClusterPort) -> None:
 async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
     name, attempts = cluster.settings.cluster, Fence()
     addressing, releasing, attachments = Addressing(cluster, bus), Releasing(cluster, bus), Attachments(cluster)
-    heartbeats = Heartbeats(cluster, bus, attempts.term)
+    heartbeats, local = Heartbeats(cluster, bus, attempts.term), LocalScheduler(cluster, addressing)
     await _fence_claims(cluster.port)
     await addressing.load()
     async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
         tasks.create_task(cluster.cache.run())
         await cluster.cache.filled()
-        for activity in (releasing.run(), attachments.run(), addressing.publish()):
+        for activity in (local.run(), releasing.run(), attachments.run(), addressing.publish()):
             tasks.create_task(activity)
         health.ready = True
         log.info("leading cluster %s", name)

@@ -1,0 +1,209 @@
+"""Schedules the cluster's own pods, those with `schedulerName: moorline`. It needs no hub."""
+
+import asyncio
+import contextlib
+import heapq
+import time
+from typing import NamedTuple
+
+from moorline_agent import binding, metrics
+from moorline_agent.addressing import Addressing
+from moorline_agent.cluster import Cluster
+from moorline_agent.metrics import Stopwatch
+from moorline_agent.reasons import Reasons
+from moorline_common.tasks import first, nudged
+from moorline_kube.port import CONFLICT, FAILURES, ApiError
+from moorline_model import kinds, names
+from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.meta import Key
+from moorline_model.pods import Pod
+from moorline_model.shortages import WAITS_FOR_PODS, Invalid, NoFit
+from moorline_placement.asks import Ask, resolve, shape_of
+from moorline_placement.engine import Fits, evaluate, reserve
+
+_WAKE_PAUSE_SECONDS = 0.1
+_SWEEP_SECONDS = 15
+_LONGEST_BACKOFF_SECONDS = 120
+
+
+class _Turn(NamedTuple):
+    urgency: int
+    created: str
+    arrival: int
+    key: Key
+
+
+class LocalScheduler:
+    def __init__(self, cluster: Cluster, addressing: Addressing) -> None:
+        self._cluster, self._addressing, self._reasons = cluster, addressing, Reasons(cluster)
+        self._turns: dict[Key, _Turn] = {}
+        """Every pod that is ours to place. It is also in at most one of the three below."""
+        self._queued: set[Key] = set()
+        self._parked: dict[Key, NoFit | Invalid] = {}
+        self._busy: set[Key] = set()
+        self._missed: set[Key] = set()
+        """Busy pods that were woken meanwhile."""
+        self._heap: list[_Turn] = []
+        self._failures: dict[Key, tuple[int, float]] = {}
+        self._known_misses: dict[str, NoFit | Invalid] = {}
+        self._misses_as_of = (0, 0)
+        self._arrivals = 0
+        self._work_waits, self._changed = asyncio.Event(), cluster.watcher()
+        cluster.cache.listen(kinds.POD, self._pod_changed)
+        cluster.cache.listen(kinds.CLAIM, self._claim_changed)
+
+    async def run(self) -> None:
+        await first(self._schedule(), self._wake(), self._reasons.run())
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and _is_ours(new):
+            self._arrivals += 1
+            arrival = self._turns[new.key].arrival if new.key in self._turns else self._arrivals
+            self._turns[new.key] = _Turn(-new.spec.priority, new.metadata.creation_timestamp or "", arrival, new.key)
+            if not old or (shape_of(old), old.claim_names) != (shape_of(new), new.claim_names):
+                self._queue(new.key)
+        elif (pod := new or old) and self._turns.pop(pod.key, None):
+            self._parked.pop(pod.key, None)
+            self._failures.pop(pod.key, None)
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if new and (not old or old.status != new.status):
+            for key in self._cluster.users[new.key]:
+                self._queue(key)
+
+    def _queue(self, key: Key) -> None:
+        resting = time.monotonic() < self._failures.get(key, (0, 0))[1]
+        if key in self._busy:
+            self._missed.add(key)
+        elif key in self._turns and key not in self._queued and not resting:
+            self._parked.pop(key, None)
+            self._queued.add(key)
+            heapq.heappush(self._heap, self._turns[key])
+            self._work_waits.set()
+
+    async def _wake(self) -> None:
+        state, swept = self._cluster.state, time.monotonic()
+        openings, arrivals = state.openings, state.arrivals
+        while True:
+            await nudged(self._changed, _SWEEP_SECONDS)
+            sweep = time.monotonic() - swept >= _SWEEP_SECONDS  # keeps the numbers in reasons fresh
+            if sweep:
+                swept, self._known_misses = time.monotonic(), {}
+            if sweep or state.openings != openings:
+                for key in list(self._parked):
+                    self._queue(key)
+            elif state.arrivals != arrivals:
+                for key, verdict in list(self._parked.items()):
+                    if isinstance(verdict, NoFit) and any(each.code in WAITS_FOR_PODS for each in verdict.shortages):
+                        self._queue(key)
+            openings, arrivals = state.openings, state.arrivals
+            await asyncio.sleep(_WAKE_PAUSE_SECONDS)
+
+    async def _schedule(self) -> None:
+        pipelines = asyncio.Semaphore(self._cluster.settings.pipelines)
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                while not self._heap:
+                    self._work_waits.clear()
+                    await self._work_waits.wait()
+                watch = Stopwatch()
+                with watch.phase("queue_time"):
+                    await pipelines.acquire()
+                key = heapq.heappop(self._heap).key
+                self._queued.discard(key)
+                self._busy.add(key)
+                tasks.create_task(self._attend(key, watch)).add_done_callback(lambda _: pipelines.release())
+                await asyncio.sleep(0)
+
+    async def _attend(self, key: Key, watch: Stopwatch) -> None:
+        async with contextlib.AsyncExitStack() as held:
+            with watch.phase("node_lock_time"):
+                await held.enter_async_context(self._cluster.turn(key))
+            pod = self._cluster.cache.of(kinds.POD).get(key)
+            failure = await self._place(pod, watch) if pod and _is_ours(pod) else None
+        self._busy.discard(key)
+        if pod and failure and key in self._turns:
+            self._back_off(pod, failure)
+        elif key in self._missed:
+            self._queue(key)
+        self._missed.discard(key)
+
+    async def _place(self, pod: Pod, watch: Stopwatch) -> Exception | None:
+        cluster, state = self._cluster, self._cluster.state
+        if pod.uid in state.residents.by_uid:  # bound, and the watch has yet to show it
+            return None
+        with watch.phase("fetch_node_info"):
+            ask = resolve(pod, state.objects(ResourceClaim), state.objects(ResourceClaimTemplate))
+        if isinstance(ask, Ask) and not all(asked.claim.uid for asked in ask.claims):
+            return None  # Kubernetes has yet to make the pod's claims; the pod changes when it has
+        with watch.phase("binding_pipeline"):
+            outcome = self._evaluate(ask) if isinstance(ask, Ask) else ask
+            reservation = None
+            if isinstance(ask, Ask) and isinstance(outcome, Fits):
+                reservation = reserve(state, ask, outcome.fits[0], time.time())
+        if reservation is None:
+            assert not isinstance(outcome, Fits)
+            return await self._park(pod, outcome)
+        with reservation, watch.phase("commit_decision"):
+            failure = await binding.bind(cluster, reservation, watch)
+        metrics.COMMITS.labels("refused" if failure else "done").inc()
+        if failure is None:
+            watch.finish()
+            self._reasons.scheduled(pod, reservation.node)
+            cluster.notify()
+        return failure
+
+    def _evaluate(self, ask: Ask) -> Fits | NoFit | Invalid:
+        """Pods of one shape share a miss, until something opens."""
+        state = self._cluster.state
+        if self._misses_as_of != (state.openings, state.arrivals):
+            self._misses_as_of, self._known_misses = (state.openings, state.arrivals), {}
+        claims = [asked.claim for asked in ask.claims]
+        plain = not any(claim.status.allocation or claim.metadata.deletion_timestamp for claim in claims)
+        shape = shape_of(ask.pod, [claim.spec for claim in claims])
+        if plain and shape in self._known_misses:
+            return self._known_misses[shape]
+        outcome = evaluate(state, ask, weights=self._cluster.settings.weights)
+        if plain and not isinstance(outcome, Fits):
+            self._known_misses[shape] = outcome
+        return outcome
+
+    async def _park(self, pod: Pod, verdict: NoFit | Invalid) -> Exception | None:
+        """All or nothing: a pod that does not fit keeps no claim from an earlier, interrupted attempt."""
+        self._parked[pod.key] = verdict
+        self._reasons.unschedulable(pod, verdict.reason)
+        self._addressing.want(verdict.wants if isinstance(verdict, NoFit) else ())
+        stranded = isinstance(verdict, NoFit) and any(each.code == "claim-elsewhere" for each in verdict.shortages)
+        held = [
+            claim.key
+            for claim in self._cluster.claims_of(pod)
+            if any(consumer.uid == pod.uid for consumer in claim.status.reserved_for)
+            or (stranded and _is_abandoned(claim) and not self._cluster.state.is_reserved(claim.key))
+        ]
+        try:
+            if held:
+                await binding.undo(self._cluster, pod, held)
+        except FAILURES as error:
+            return error
+        return None
+
+    def _back_off(self, pod: Pod, failure: Exception) -> None:
+        count = self._failures.get(pod.key, (0, 0))[0] + 1
+        race = isinstance(failure, ApiError) and failure.status == CONFLICT
+        seconds = min((0.02 if race else 0.5) * 2 ** min(count, 16), _LONGEST_BACKOFF_SECONDS)
+        self._failures[pod.key] = count, time.monotonic() + seconds
+        if not race:
+            self._reasons.unschedulable(pod, f"the cluster refused the pod's claims or binding: {failure}")
+        asyncio.get_running_loop().call_later(seconds + 0.01, self._queue, pod.key)
+
+
+def _is_ours(pod: Pod) -> bool:
+    """A gated pod's condition belongs to the API server until its gates are gone."""
+    spec = pod.spec
+    waiting = not (spec.node_name or spec.scheduling_gates or pod.finished or pod.metadata.deletion_timestamp)
+    return waiting and spec.scheduler_name == names.SCHEDULER and names.WORKLOAD not in pod.metadata.annotations
+
+
+def _is_abandoned(claim: ResourceClaim) -> bool:
+    allocated = claim.status.allocation is not None and names.KUBERNETES_FINALIZER in claim.metadata.finalizers
+    return allocated and not claim.status.reserved_for

@@ -1,0 +1,225 @@
+"""One contract for the cluster port, held by the Kubernetes adapter and by the simulated one, near and far."""
+
+import contextlib
+import uuid
+
+import pytest
+
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.tasks import owned
+from moorline_kube.cache import Cache
+from moorline_kube.journal import Journal
+from moorline_kube.kubernetes import KubernetesCluster
+from moorline_kube.port import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError, guarded
+from moorline_kube.simulated import SimulatedCluster
+from moorline_kube.simulated_api import SimulatedApi
+from moorline_model import kinds, names
+from tests.support import objects as o
+from tests.support.control_plane import ControlPlane
+from tests.support.waiting import eventually
+
+ALLOCATION = {"devices": {"results": [{"request": "net1", "driver": names.DRIVER, "pool": "n1", "device": "eth0"}]}}
+
+
+@pytest.fixture(scope="module")
+def shared_plane(tmp_path_factory):
+    with ControlPlane.running(tmp_path_factory.mktemp("plane")) as plane:
+        yield plane
+
+
+@pytest.fixture(params=["kubernetes", "simulated", "simulated-over-nats"])
+def opened(request):
+    @contextlib.asynccontextmanager
+    async def over_nats(stack):
+        async with Bus.connected(stack.url) as bus, bus.serving(subjects.SIMULATED_API, SimulatedApi(), "c"):
+            yield SimulatedCluster.over(bus, "c")
+
+    if request.param == "kubernetes":
+        return KubernetesCluster.open(request.getfixturevalue("shared_plane").kubeconfig)
+    if request.param == "simulated":
+        return contextlib.nullcontext(SimulatedCluster(SimulatedApi()))
+    return over_nats(request.getfixturevalue("nats"))
+
+
+def unique():
+    return f"x{uuid.uuid4().hex[:10]}"
+
+
+def new_pod(**settings):
+    return o.pod(unique(), namespace="default", **settings)
+
+
+def new_claim(**metadata):
+    body = o.claim(unique(), o.network(o.macvlan() | {"note": "a < b && c > d", "z": 1, "a": 2}), namespace="default")
+    return body | {"metadata": body["metadata"] | metadata}
+
+
+@contextlib.contextmanager
+def refused(status):
+    with pytest.raises(ApiError) as caught:
+        yield
+    assert caught.value.status == status, caught.value
+
+
+async def test_created_objects_can_be_read_and_listed(opened):
+    async with opened as port:
+        created = await port.create(kinds.POD, body := new_pod(labels={"a": "b"}))
+        assert created.uid and created.metadata.labels == {"a": "b"} and created.status.phase == "Pending"
+        assert await port.get(kinds.POD, created.key) == created
+        assert created in (await port.list(kinds.POD)).objects
+        assert await port.get(kinds.POD, ("default", "absent")) is None
+        with refused(CONFLICT):
+            await port.create(kinds.POD, body)
+
+
+async def test_a_long_list_is_whole(opened):
+    async with opened as port:
+        made = {unique() for _ in range(520)}
+        for name in made:
+            await port.create(kinds.CONFIG_MAP, {"metadata": {"namespace": "default", "name": name}})
+        listed = [each.name for each in (await port.list(kinds.CONFIG_MAP)).objects if each.name in made]
+        assert sorted(listed) == sorted(made)
+
+
+async def test_a_write_from_an_old_version_fails(opened):
+    async with opened as port:
+        claim = await port.create(kinds.CLAIM, new_claim())
+        await port.update(kinds.CLAIM, claim.key, guarded(claim, {"metadata": {"labels": {"a": "1"}}}))
+        with refused(CONFLICT):
+            await port.update(
+                kinds.CLAIM, claim.key, guarded(claim, {"status": {"allocation": ALLOCATION}}), status=True
+            )
+        with refused(CONFLICT):
+            await port.delete(kinds.CLAIM, claim, unchanged=True)
+        with refused(NOT_FOUND):
+            await port.update(kinds.CLAIM, ("default", "absent"), {})
+
+
+async def test_status_and_the_rest_are_written_apart(opened):
+    async with opened as port:
+        both = {"metadata": {"labels": {"a": "1"}}, "status": {"allocation": ALLOCATION}}
+        claim = await port.create(kinds.CLAIM, new_claim() | {"status": both["status"]})
+        assert claim.status.allocation is None
+        assert (await port.update(kinds.CLAIM, claim.key, both)).status.allocation is None
+        both["metadata"]["labels"]["a"] = "2"
+        written = await port.update(kinds.CLAIM, claim.key, both, status=True)
+        assert written.status.allocation and written.metadata.labels == {"a": "1"}
+
+
+async def test_an_allocation_can_be_cleared_but_not_changed(opened):
+    async with opened as port:
+        claim = await port.create(kinds.CLAIM, new_claim())
+        consumer = [{"resource": "pods", "name": "p", "uid": "u"}]
+        with refused(INVALID):
+            await port.update(kinds.CLAIM, claim.key, {"status": {"reservedFor": consumer}}, status=True)
+        await port.update(kinds.CLAIM, claim.key, {"status": {"allocation": ALLOCATION}}, status=True)
+        other = {"devices": {"results": [ALLOCATION["devices"]["results"][0] | {"device": "eth1"}]}}
+        with refused(INVALID):
+            await port.update(kinds.CLAIM, claim.key, {"status": {"allocation": other}}, status=True)
+        cleared = await port.update(kinds.CLAIM, claim.key, {"status": {"allocation": None}}, status=True)
+        assert cleared.status.allocation is None
+
+
+async def test_a_finalizer_holds_a_claim_whatever_characters_its_config_has(opened):
+    async with opened as port:
+        claim = await port.create(kinds.CLAIM, new_claim(finalizers=[names.LEASE_FINALIZER]))
+        await port.delete(kinds.CLAIM, claim)
+        assert (await port.get(kinds.CLAIM, claim.key)).metadata.deletion_timestamp
+        await port.update(kinds.CLAIM, claim.key, {"metadata": {"finalizers": []}})
+        assert await port.get(kinds.CLAIM, claim.key) is None
+        await port.delete(kinds.CLAIM, claim)
+
+
+async def test_a_bind_needs_the_very_pod_it_was_decided_for(opened):
+    async with opened as port:
+        first = await port.create(kinds.POD, body := new_pod())
+        await port.delete(kinds.POD, first)
+        second = await port.create(kinds.POD, body)
+        with refused(CONFLICT):
+            await port.bind(first, "n1")
+        with refused(CONFLICT):
+            await port.delete(kinds.POD, first)
+        touched = await port.update(kinds.POD, second.key, {"metadata": {"annotations": {"a": "b"}}})
+        with refused(CONFLICT):
+            await port.bind(second, "n1")
+        await port.bind(touched, "n1")
+        bound = await port.get(kinds.POD, second.key)
+        assert bound.spec.node_name == "n1"
+        with refused(CONFLICT):
+            await port.bind(bound, "n2")
+
+
+async def test_a_bound_pod_waits_for_its_kubelet_to_go(opened):
+    async with opened as port:
+        node = await port.create(kinds.NODE, o.node(unique()))
+        pod = await port.create(kinds.POD, new_pod(nodeName=node.name))
+        await port.delete(kinds.POD, pod)
+        assert (await port.get(kinds.POD, pod.key)).metadata.deletion_timestamp
+        await port.delete(kinds.POD, pod, force=True)
+        assert await port.get(kinds.POD, pod.key) is None
+
+
+@pytest.mark.parametrize(("finalizer", "kept"), [(names.KUBERNETES_FINALIZER, False), (names.LEASE_FINALIZER, True)])
+async def test_only_kubernetes_own_finalizer_lets_it_clear_an_ended_pods_allocation(opened, finalizer, kept):
+    async with opened as port:
+        claim = await port.create(kinds.CLAIM, new_claim(finalizers=[finalizer]))
+        pod = await port.create(kinds.POD, new_pod(claims=[claim.name]))
+        status = {"allocation": ALLOCATION, "reservedFor": [{"resource": "pods", "name": pod.name, "uid": pod.uid}]}
+        await port.update(kinds.CLAIM, claim.key, {"status": status}, status=True)
+        await port.delete(kinds.POD, pod, force=True)
+
+        async def unreserved():
+            current = await port.get(kinds.CLAIM, claim.key)
+            return not current.status.reserved_for and current
+
+        assert bool((await eventually(unreserved)).status.allocation) == kept
+
+
+async def test_a_watch_gives_every_change_after_a_listing_in_order(opened):
+    async with opened as port:
+        version = (await port.list(kinds.CLAIM)).version
+        claim = await port.create(kinds.CLAIM, new_claim())
+        await port.update(kinds.CLAIM, claim.key, {"metadata": {"labels": {"a": "1"}}})
+        await port.delete(kinds.CLAIM, claim)
+        seen = []
+        async with contextlib.aclosing(port.watch(kinds.CLAIM, version)) as changes:
+            async for change in changes:
+                if change.object and change.object.uid == claim.uid:
+                    seen.append((change.object.metadata.labels, change.deleted))
+                    if change.deleted:
+                        break
+        assert seen == [({}, False), ({"a": "1"}, False), ({"a": "1"}, True)]
+
+
+async def test_the_cache_never_steps_back(opened):
+    async with opened as port, owned() as tasks:
+        cache = Cache(port, [kinds.CLAIM])
+        tasks.create_task(cache.run())
+        await cache.filled()
+        old = await port.create(kinds.CLAIM, new_claim())
+        new = await port.update(kinds.CLAIM, old.key, {"metadata": {"labels": {"a": "1"}}})
+        await eventually(lambda: cache.of(kinds.CLAIM).get(old.key) == new)
+        cache.put(kinds.CLAIM, old)
+        assert cache.of(kinds.CLAIM)[old.key] == new
+        await port.delete(kinds.CLAIM, new)
+        await eventually(lambda: old.key not in cache.of(kinds.CLAIM))
+        cache.put(kinds.CLAIM, new)
+        assert old.key not in cache.of(kinds.CLAIM)
+
+
+async def test_a_simulated_cluster_outlives_its_process(tmp_path):
+    with Journal.open(tmp_path) as journal:
+        port = SimulatedCluster(SimulatedApi(journal, [o.node("n1")]))
+        before, identity = await port.list(kinds.POD), await port.get(kinds.NAMESPACE, ("", "kube-system"))
+        kept, dropped = await port.create(kinds.POD, new_pod()), await port.create(kinds.POD, new_pod())
+        await port.delete(kinds.POD, dropped)
+    with (tmp_path / "cluster.v1.jsonl").open("ab") as file:
+        file.write(b'[{"kind": "Pod", "cut sho')
+    with Journal.open(tmp_path) as journal:
+        port = SimulatedCluster(SimulatedApi(journal, [o.node("ignored")]))
+        assert (await port.list(kinds.POD)).objects == [kept]
+        assert [node.name for node in (await port.list(kinds.NODE)).objects] == ["n1"]
+        assert (await port.get(kinds.NAMESPACE, identity.key)).uid == identity.uid
+        with refused(EXPIRED):
+            await anext(port.watch(kinds.POD, before.version))

@@ -1,0 +1,116 @@
+"""A real Kubernetes control plane on loopback."""
+
+import contextlib
+import json
+import secrets
+import subprocess
+
+from moorline_cli.children import Child
+from tests.support.programs import free_ports, require
+from tests.support.waiting import until
+
+CONSUMABLE = "DRAConsumableCapacity=true"
+
+
+class ControlPlane:
+    def __init__(self, folder, gates):
+        self.folder, self.gates, self.kubeconfig = folder, gates, folder / "kubeconfig"
+        self.children = {}
+
+    @staticmethod
+    @contextlib.contextmanager
+    def running(folder, gates=CONSUMABLE):
+        require("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
+        require("openssl", install="apt-get install openssl")
+        folder.mkdir(parents=True, exist_ok=True)
+        plane = ControlPlane(folder, gates)
+        try:
+            plane._start()
+            yield plane
+        finally:
+            for name in list(plane.children):
+                plane.kill(name)
+
+    def spawn(self, program, **flags):
+        command = [program, *(f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items())]
+        self.children[program] = Child(program, command, self.folder / f"{program}.log")
+
+    def kill(self, program):
+        process = self.children.pop(program).process
+        process.kill()
+        process.wait()
+
+    def _start(self):
+        api, etcd, peer = (f"127.0.0.1:{port}" for port in free_ports(3))
+        key, tokens, token = self.folder / "accounts.key", self.folder / "tokens.csv", secrets.token_hex()
+        subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
+        tokens.write_text(f"{token},admin,admin,system:masters\n")
+        server = {"server": f"https://{api}", "certificate-authority": str(self.folder / "tls/apiserver.crt")}
+        settings = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": server}],
+            "users": [{"name": "admin", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+        }
+        self.kubeconfig.write_text(json.dumps(settings))
+        self.spawn(
+            "etcd",
+            data_dir=self.folder / "etcd",
+            listen_client_urls=f"http://{etcd}",
+            advertise_client_urls=f"http://{etcd}",
+            listen_peer_urls=f"http://{peer}",
+            unsafe_no_fsync="true",
+        )
+        self.spawn(
+            "kube-apiserver",
+            etcd_servers=f"http://{etcd}",
+            cert_dir=self.folder / "tls",
+            bind_address="127.0.0.1",
+            advertise_address="127.0.0.1",
+            secure_port=api.partition(":")[2],
+            endpoint_reconciler_type="none",
+            service_cluster_ip_range="127.200.0.0/24",
+            token_auth_file=tokens,
+            authorization_mode="RBAC",
+            service_account_issuer="https://moorline.invalid",
+            service_account_key_file=key,
+            service_account_signing_key_file=key,
+            feature_gates=self.gates,
+            runtime_config=f"resource.k8s.io/v1alpha3={str('DRADeviceTaints' in self.gates).lower()}",
+        )
+        until(lambda: (self.folder / "tls/apiserver.crt").exists() and self.answers("get", "--raw", "/readyz"), 120)
+        self.spawn(
+            "kube-controller-manager",
+            kubeconfig=self.kubeconfig,
+            leader_elect="false",
+            secure_port=0,
+            feature_gates=self.gates,
+            controllers="*,-node-lifecycle-controller",  # it would taint nodes that have no kubelet
+            service_account_private_key_file=key,
+            kube_api_qps=2000,
+            kube_api_burst=2000,
+        )
+        until(lambda: self.answers("get", "serviceaccount", "default"), 120)
+
+    def attempt(self, *arguments, text=None):
+        command = ["kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "cache", *arguments]
+        return subprocess.run(command, input=text, capture_output=True, text=True, timeout=90)
+
+    def answers(self, *arguments):
+        return self.attempt(*arguments).returncode == 0
+
+    def kubectl(self, *arguments, text=None):
+        result = self.attempt(*arguments, text=text)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def get(self, *arguments):
+        found = json.loads(self.kubectl("get", "-o", "json", *arguments))
+        return found.get("items", found)
+
+    def apply(self, *objects):
+        self.kubectl("apply", "-f", "-", text=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+        if nodes := [each["metadata"]["name"] for each in objects if each["kind"] == "Node"]:
+            self.kubectl("taint", "nodes", *nodes, "node.kubernetes.io/not-ready-")
