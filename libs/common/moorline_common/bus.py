@@ -19,7 +19,7 @@ from nats.aio.msg import Msg
 from moorline_common.errors import NoResponder, Rejected, Unavailable
 from moorline_common.messages import Problem
 from moorline_common.subjects import Call, Topic
-from moorline_common.tasks import owned
+from moorline_common.tasks import keeping_cancellation, owned
 from moorline_model.codec import decode, encode
 
 Q = TypeVar("Q")
@@ -124,7 +124,8 @@ class Bus:
         # Nothing is buffered while the link is down: a request sent late is worse than one that fails at once.
         callbacks: dict[str, Any] = {"error_cb": failed, "disconnected_cb": down, "reconnected_cb": up}
         servers: Any = self._url.split(",") if "," in self._url else self._url
-        await self.client.connect(servers, connect_timeout=2, pending_size=0, **callbacks, **options)
+        with keeping_cancellation():
+            await self.client.connect(servers, connect_timeout=2, pending_size=0, **callbacks, **options)
         await up()
 
     async def _close(self) -> None:
@@ -154,7 +155,8 @@ class Bus:
         if not self.is_up:
             raise Unavailable(f"not connected to NATS at {self.shown_url}")
         try:
-            reply = await self.client.request(call.subject(*names), seal(request), timeout=call.deadline)
+            with keeping_cancellation():
+                reply = await self.client.request(call.subject(*names), seal(request), timeout=call.deadline)
         except nats.errors.NoRespondersError:
             raise NoResponder(f"no {who} is connected to {self.shown_url}") from None
         except TimeoutError:
@@ -175,7 +177,7 @@ class Bus:
         if len(data) > self.client.max_payload:
             log.error("a %s of %d bytes is too large for NATS", type(message).__name__, len(data))
             data = seal(Problem("internal", f"the message, of {len(data)} bytes, is too large for NATS"))
-        with contextlib.suppress(nats.errors.Error):
+        with keeping_cancellation(), contextlib.suppress(nats.errors.Error):
             if self.is_up:
                 await self.client.publish(subject, data)
 
@@ -227,11 +229,12 @@ class Bus:
             deliver(received)
 
         await self.up()
-        subscription = await self.client.subscribe(subject, queue, callback)
+        with keeping_cancellation():
+            subscription = await self.client.subscribe(subject, queue, callback)
         try:
             yield
         finally:
-            with contextlib.suppress(nats.errors.Error):
+            with keeping_cancellation(), contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
 

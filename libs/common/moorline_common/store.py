@@ -14,6 +14,7 @@ from moorline_common.bus import Bus, seal, unseal
 from moorline_common.errors import Unavailable
 from moorline_common.messages import Problem
 from moorline_common.subjects import token
+from moorline_common.tasks import keeping_cancellation
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -37,7 +38,8 @@ def key_of(*names: str) -> str:
 @contextlib.contextmanager
 def _translated() -> Iterator[None]:
     try:
-        yield
+        with keeping_cancellation():
+            yield
     except nats.js.errors.KeyWrongLastSequenceError:
         raise Conflict from None
     except nats.js.errors.APIError as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -12,21 +12,36 @@ class _Finished(Exception):
     pass
 
 
+@contextlib.contextmanager
+def keeping_cancellation() -> Iterator[None]:
+    """Before Python 3.13, `wait_for` and a task group that is winding up can swallow a task's cancellation."""
+    task = asyncio.current_task()
+    before = task.cancelling() if task else 0
+    try:
+        yield
+    except Exception:
+        if task and task.cancelling() > before:
+            raise asyncio.CancelledError from None
+        raise
+    if task and task.cancelling() > before:
+        raise asyncio.CancelledError
+
+
 @contextlib.asynccontextmanager
 async def owned() -> AsyncIterator[asyncio.TaskGroup]:
     """A task group that cancels its tasks when the block ends. A task that fails ends the block with its error."""
-    failure: BaseException | None = None
-    try:
-        async with asyncio.TaskGroup() as group:
-            yield group
-            raise _Finished
-    except BaseExceptionGroup as errors:
-        rest = [error for error in errors.exceptions if not isinstance(error, _Finished)]
-        if len(rest) > 1:
-            raise
-        failure = rest[0] if rest else None
-    if failure:
-        raise failure
+    failures: list[BaseException] = []
+    with keeping_cancellation():
+        try:
+            async with asyncio.TaskGroup() as group:
+                yield group
+                raise _Finished
+        except BaseExceptionGroup as errors:
+            failures = [error for error in errors.exceptions if not isinstance(error, _Finished)]
+            if len(failures) > 1:
+                raise
+        if failures:
+            raise failures[0]
 
 
 async def first(*activities: Coroutine[Any, Any, object]) -> None:

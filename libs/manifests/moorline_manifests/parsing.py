@@ -5,16 +5,17 @@ into a number, and has no limits.
 """
 
 import contextlib
-import copy
 import functools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import yaml
 
 from moorline_manifests.files import InputError
+from moorline_model.codec import encode
 
 Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 MAX_DEPTH = 100
@@ -82,7 +83,7 @@ def _scalar(text: str) -> object:
 class _Builder:
     def __init__(self, source: str, text: str) -> None:
         self._source, self._next = source, Loader(text).get_event
-        self._anchors: dict[str, Any] = {}
+        self._anchors: dict[str, tuple[bytes, int, int]] = {}
         self._aliased = 0
 
     def documents(self) -> Iterator[Any]:
@@ -109,17 +110,17 @@ class _Builder:
             while type(item := self._next()) is not yaml.SequenceEndEvent:
                 value.append(self._value(item, depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = value
+            self._anchors[event.anchor] = encode(value), *_measure(value)
         return value
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise self._fail(event, f"*{event.anchor} refers to no finished anchor above it")
-        size, height = _measure(self._anchors[event.anchor])
+        content, size, height = self._anchors[event.anchor]
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES or depth + height > MAX_DEPTH:
             raise self._fail(event, f"aliases expand past {MAX_ALIASED_VALUES:,} values or {MAX_DEPTH} levels")
-        return copy.deepcopy(self._anchors[event.anchor])
+        return msgspec.json.decode(content)
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}

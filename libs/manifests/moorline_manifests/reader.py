@@ -14,7 +14,7 @@ from moorline_model.claims import ClaimSpec, Config, DeviceClass, ResourceClaim,
 from moorline_model.codec import Json, decode, without_nulls
 from moorline_model.kinds import Kind
 from moorline_model.meta import Object, check_name
-from moorline_model.network_devices import offered_vlans
+from moorline_model.network_devices import offered_vlans, taken_vlans
 from moorline_model.problems import FieldError, Unsupported, at, suggestion
 from moorline_model.slices import ResourceSlice
 from moorline_model.subnets import Subnet, merged
@@ -161,6 +161,7 @@ class _Reader:
                 for index, device in enumerate(spec.devices if spec.driver == names.DRIVER else ()):
                     with at("spec", "devices", index, "attributes", "vlanIds"):
                         offered_vlans(device)
+                        taken_vlans(device)
             case ResourceClaim(spec=ClaimSpec(devices=devices)):
                 self._check_configs(item.document, devices.config, "spec", "devices")
             case ResourceClaimTemplate(spec=template):

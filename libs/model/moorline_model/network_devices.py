@@ -5,7 +5,7 @@ A NIC is published once, with the VLAN ids that it offers in an attribute. The e
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from moorline_model import names
 from moorline_model.cni import MAX_VLAN, PARENT_KEYS, vlan_id
@@ -18,6 +18,7 @@ from moorline_model.subnets import Subnet
 
 ALL_VLANS = range(1, MAX_VLAN + 1)
 _VLAN_IDS = "vlanIds"
+_TAKEN_IDS = "takenVlanIds"
 _ATTRIBUTE_BYTES = 64
 
 
@@ -36,16 +37,17 @@ def supports(plugin: str) -> str:
     return "supports" + "".join(word.capitalize() for word in re.split(r"[^a-zA-Z0-9]", plugin))
 
 
-def nic(name: str, plugins: Iterable[str], vlans: Iterable[int] = ALL_VLANS) -> Device:
+def nic(name: str, plugins: Iterable[str], vlans: Iterable[int] = ALL_VLANS, taken: Collection[int] = ()) -> Device:
+    """`taken` are the VLAN ids that the host itself uses."""
     plugins = set(plugins)
     attributes = {"kind": Attribute(string="nic"), "name": Attribute(string=name)}
     attributes |= {supports(plugin): Attribute(bool=plugin in plugins) for plugin in sorted({*PARENT_KEYS, *plugins})}
     if "vlan" in plugins:
-        attributes |= _vlan_attributes(vlans)
+        attributes |= _vlan_attributes(_VLAN_IDS, vlans) | (_vlan_attributes(_TAKEN_IDS, taken) if taken else {})
     return Device(device_name(name), attributes, allow_multiple_allocations=True)
 
 
-def _vlan_attributes(vlans: Iterable[int]) -> dict[str, Attribute]:
+def _vlan_attributes(name: str, vlans: Iterable[int]) -> dict[str, Attribute]:
     """`vlanIds: 1-299,301-4094`, continued in `vlanIds2` and so on where one attribute cannot hold it."""
     runs: list[list[int]] = []
     for vlan in sorted(set(vlans)):
@@ -59,7 +61,7 @@ def _vlan_attributes(vlans: Iterable[int]) -> dict[str, Attribute]:
         if len(parts[-1]) + len(text) >= _ATTRIBUTE_BYTES:
             parts.append("")
         parts[-1] += f",{text}" if parts[-1] else text
-    return {f"{_VLAN_IDS}{n if n > 1 else ''}": Attribute(string=part) for n, part in enumerate(parts, start=1)}
+    return {f"{name}{n if n > 1 else ''}": Attribute(string=part) for n, part in enumerate(parts, start=1)}
 
 
 def parse_vlans(text: str) -> list[range]:
@@ -69,8 +71,16 @@ def parse_vlans(text: str) -> list[range]:
 
 def offered_vlans(device: Device) -> list[range]:
     """A NIC that names no ids offers them all."""
-    texts = [value.string or "" for key, value in device.attributes.items() if key.startswith(_VLAN_IDS)]
-    return sorted(parse_vlans(",".join(texts)), key=lambda span: span.start) if texts else [ALL_VLANS]
+    return _vlans(device, _VLAN_IDS) if _VLAN_IDS in device.attributes else [ALL_VLANS]
+
+
+def taken_vlans(device: Device) -> list[range]:
+    return _vlans(device, _TAKEN_IDS)
+
+
+def _vlans(device: Device, name: str) -> list[range]:
+    texts = [value.string or "" for key, value in device.attributes.items() if key.startswith(name)]
+    return sorted(parse_vlans(",".join(texts)), key=lambda span: span.start)
 
 
 def attribute(device: Device, name: str) -> int | bool | str | None:

@@ -52,7 +52,8 @@ class Books:
         while self._followed < latest:
             self._advanced.clear()
             try:
-                await asyncio.wait_for(self._advanced.wait(), _CATCH_UP_SECONDS)
+                async with asyncio.timeout(_CATCH_UP_SECONDS):
+                    await self._advanced.wait()
             except TimeoutError:
                 raise Unavailable("JetStream is not delivering the workload records") from None
 

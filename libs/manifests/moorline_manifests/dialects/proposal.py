@@ -12,7 +12,7 @@ from moorline_model.addresses import AddressSet, format_address, parse_cidr
 from moorline_model.cni import PARENT_KEYS, vlan_id
 from moorline_model.codec import Json, plain
 from moorline_model.meta import ObjectMeta
-from moorline_model.network_devices import ALL_VLANS, nic, supports
+from moorline_model.network_devices import nic, supports
 from moorline_model.problems import FieldError, at, suggestion
 from moorline_model.subnets import Subnet, SubnetSpec, usable_span
 from moorline_model.whereabouts import typed
@@ -66,11 +66,11 @@ def _nic(device: Json) -> Json:
     with at("capacities", 0, "slice"):
         if not isinstance(taken, list):
             raise ValueError("expected a list of the VLAN ids that are taken")
-        free = set(ALL_VLANS) - {vlan_id(vlan) for vlan in taken}
+        taken = [vlan_id(vlan) for vlan in taken]
     name = str(dig(attributes, "name", "string") or device.get("name", ""))
-    made: Json = plain(nic(name, (str(plugin).strip() for plugin in plugins), free))
+    made: Json = plain(nic(name, (str(plugin).strip() for plugin in plugins), taken=taken))
     rest = {key: value for key, value in device.items() if key not in ("name", "attributes", "capacities")}
-    return made | rest | {"attributes": attributes | made["attributes"]}
+    return made | rest | {"attributes": made["attributes"] | attributes}
 
 
 def _subnet(cidr: str, device: Json, data: Json) -> Subnet:

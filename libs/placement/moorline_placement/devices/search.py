@@ -71,7 +71,9 @@ class Search:
         usage, device = self._state.usage, candidate.offer.device
         if way.spec.admin_access:
             return not any(p.way.claim is way.claim and p.candidate.offer is candidate.offer for p in self._picks)
-        return all(usage.allows(take, device) for take in candidate.takes)
+        return not (candidate.link and candidate.link.taken) and all(
+            usage.allows(take, device) for take in candidate.takes
+        )
 
     def _count(self) -> Miss | None:
         """What can be ruled out without searching. It stops at a failing selector, which only the search can judge."""

@@ -15,6 +15,7 @@ from moorline_model.network_devices import (
     parent_name,
     subnet_cidr,
     supports,
+    taken_vlans,
     vlan_device_name,
 )
 from moorline_model.slices import Attribute, Device
@@ -29,6 +30,8 @@ class Link(NamedTuple):
     offer: Offer
     parent: str
     vlan: int | None
+    taken: bool = False
+    """By the host itself."""
 
 
 def links(offers: list[Offer], interface: Interface) -> Iterator[Link]:
@@ -51,9 +54,11 @@ def links(offers: list[Offer], interface: Interface) -> Iterator[Link]:
         elif interface.plugin != "vlan":
             yield Link(_as(offer, offer.device.name, "nic"), parent, None)
         elif parent not in listed:
+            taken = taken_vlans(offer.device)
             for span in offered_vlans(offer.device):
                 for vlan in span if interface.vlan is None else [interface.vlan] if interface.vlan in span else []:
-                    yield Link(_as(offer, vlan_device_name(parent, vlan), "vlan", vlan), parent, vlan)
+                    device = _as(offer, vlan_device_name(parent, vlan), "vlan", vlan)
+                    yield Link(device, parent, vlan, any(vlan in ids for ids in taken))
 
 
 def contradicts(selectors: tuple[str, ...], interface: Interface) -> str | None:

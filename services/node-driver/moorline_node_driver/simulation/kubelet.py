@@ -11,9 +11,10 @@ import grpc
 
 from moorline_common.tasks import WorkQueue
 from moorline_kube.cache import Cache
-from moorline_kube.port import FAILURES, ClusterPort, guarded
+from moorline_kube.port import FAILURES, ClusterPort, guarded, timestamp
 from moorline_model import kinds, names
-from moorline_model.meta import Key
+from moorline_model.codec import plain
+from moorline_model.meta import Condition, Key
 from moorline_model.pods import Pod
 from moorline_node_driver.links import LinkError
 from moorline_node_driver.plugin import SERVICE
@@ -57,9 +58,9 @@ class SimulatedKubelet:
 
     async def _attend(self, item: tuple[str, Key]) -> float | None:
         node, key = item
-        if (driver := self._nodes.driver(node)) is None:
-            return None
         pod = self._cache.of(kinds.POD).get(key)
+        if (driver := self._nodes.driver(node)) is None:
+            return 1 if pod and ("", node) not in self._cache.of(kinds.NODE) else None  # the node's event may be late
         pod = pod if pod and pod.spec.node_name == node else None
         running = pod.uid if pod and not pod.finished and not pod.metadata.deletion_timestamp else None
         stale = [
@@ -76,10 +77,10 @@ class SimulatedKubelet:
                 if claims := await self._our_claims(pod):
                     await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), node)
                     await driver.attach(pod.uid, sandbox=pod.uid)
-                started = await self._port.update(
-                    kinds.POD, key, guarded(pod, {"status": {"phase": "Running"}}), status=True
-                )
-                self._cache.put(kinds.POD, started)
+                others = [each for each in pod.status.conditions if each.type != "Ready"]
+                ready = Condition("Ready", "True", last_transition_time=timestamp())
+                patch = guarded(pod, {"status": {"phase": "Running", "conditions": plain([*others, ready])}})
+                self._cache.put(kinds.POD, await self._port.update(kinds.POD, key, patch, status=True))
         except (_Refused, LinkError, grpc.aio.AioRpcError) as error:
             log.warning("pod %s on %s: %s", "/".join(key), node, error)
             return 2

@@ -1,0 +1,67 @@
+"""`plan --feasible` and a real kube-scheduler agree on random clusters. DIFFERENTIAL_SEEDS=FIRST:END picks others."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from tests.differential.oracle import GATES, Oracle
+from tests.differential.worlds import NAMESPACES, World
+from tests.support import objects as o
+from tests.support.control_plane import ControlPlane
+from tests.support.objects import as_yaml
+from tests.support.planning import one
+
+SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_SEEDS", "0:36").split(":")))
+
+
+@pytest.mark.timeout(120 + 20 * len(SEEDS))
+async def test_feasible_nodes_agree(tmp_path):
+    disagreements, spread = [], Counter()
+    with ControlPlane.running(tmp_path / "plane", GATES) as plane:
+        async with Oracle.on(plane, NAMESPACES) as oracle:
+            for seed in SEEDS:
+                world = World(seed)
+                answers = await oracle.feasible(world.objects, world.probes)
+                for probe in world.probes:
+                    expected, words = answers[name := probe["metadata"]["name"]]
+                    report = one(world.objects, probe)
+                    found = [node.partition("/")[2] for node in report.feasible_nodes]
+                    spread["none" if not expected else "all" if expected == world.names else "some"] += 1
+                    if found != expected:
+                        (saved := tmp_path / f"{seed}-{name}.yaml").write_text(as_yaml(world.objects, probe))
+                        disagreements.append(f"{saved}: {expected} ({words}), but we say {found} ({report.reason})")
+                        print(disagreements[-1], flush=True)
+    print(f"{len(SEEDS)} clusters, {spread.total()} pods, fitting on {dict(spread)} of the nodes")
+    assert not disagreements
+    assert spread["some"] > spread.total() / 3, "the worlds hardly tell nodes apart"
+
+
+def _defects():
+    """Each is a node's devices, a claim's requests, and whether the claim can be met."""
+
+    def part(name, **more):
+        return o.device(name, consumesCounters=[{"counterSet": "chip", "counters": {"cores": {"value": "3"}}}], **more)
+
+    def sized(name, size):
+        return o.device(name, capacity={"memory": {"value": size}})
+
+    chip = {"sharedCounters": [{"name": "chip", "counters": {"cores": {"value": "4"}}}]}
+    tainted = part("d0", taints=[{"key": "k", "effect": "NoSchedule"}])
+    plain, large = {"requests": [o.want()]}, {"requests": [o.want(capacity={"requests": {"memory": "2"}})]}
+    distinct = {"requests": [o.want("a"), o.want("b")], "constraints": [{"distinctAttribute": f"{o.GPU}/numa"}]}
+    matching = plain | {"constraints": [{"matchAttribute": f"{o.GPU}/numa"}]}
+    yield o.devices("n1", tainted, part("d1"), **chip), plain, True
+    yield o.devices("n1", part("d0"), part("d1", attributes={"numa": 0}), **chip), matching, True
+    yield o.devices("n1", sized("d0", "1"), sized("d1", "2")), large, True
+    yield o.devices("n1", *(o.device(f"d{n}", {"numa": 0}) for n in range(2))), distinct, False
+
+
+async def test_the_documented_differences_are_real(tmp_path):
+    with ControlPlane.running(tmp_path / "plane", GATES) as plane:
+        async with Oracle.on(plane, []) as oracle:
+            for published, devices, fits in _defects():
+                world = [o.node("n1"), o.device_class(), published, o.claim("c", devices, "default")]
+                probe = o.pod("probe", claims=["c"], namespace="default")
+                theirs = (await oracle.feasible(world, [probe]))["probe"][0]
+                assert (bool(one(world, probe).node), bool(theirs)) == (fits, not fits), devices

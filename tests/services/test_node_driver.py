@@ -1,0 +1,110 @@
+"""The driver through its gRPC socket, as a kubelet calls it, on simulated links."""
+
+import tempfile
+from pathlib import Path
+
+import grpc
+import pytest
+
+from moorline_common import messages as m
+from moorline_kube.simulated import SimulatedCluster
+from moorline_kube.simulated_api import SimulatedApi
+from moorline_model import kinds, names
+from moorline_model.codec import plain
+from moorline_model.leases import Attachment, Lease, LeasedAddress
+from moorline_node_driver import plugin
+from moorline_node_driver.driver import Driver
+from moorline_node_driver.links import LinkError, SimulatedLinks
+from moorline_node_driver.protos import dra_pb2 as dra
+from moorline_node_driver.records import Records
+from tests.support import objects as o
+
+
+class Node:
+    def __init__(self, bus, folder):
+        self.bus, self.folder, self.port = bus, folder, SimulatedCluster(SimulatedApi())
+        self.restart()
+
+    def restart(self):
+        self.links = SimulatedLinks()
+        self.links.nics = ["eth0"]
+        self.driver = Driver("c", "n1", self.port, self.bus, Records(self.folder), self.links)
+
+    async def allocate(self, name, vlan=300, address="10.1.0.1/24", node="n1", consumer=None, config=None, leased=True):
+        devices = o.network(config or o.vlan(vlan))
+        claim = await self.port.create(kinds.CLAIM, o.claim(name, devices, "default"))
+        where = {"driver": names.DRIVER, "pool": "n1/nics", "device": f"eth0-vlan-{vlan}"}
+        attachment = Attachment(
+            "net1", "net1", "vlan", "eth0", where["device"], vlan, "", (LeasedAddress(address, "net"),)
+        )
+        status = {
+            "allocation": {"devices": {"results": [where | {"request": "net1"}], "config": devices["config"]}},
+            "reservedFor": [{"resource": "pods", "name": name, "uid": consumer or name}],
+            "devices": [where | {"data": plain(Lease(name, name, node, (attachment,)))}] * leased,
+        }
+        return await self.port.update(kinds.CLAIM, claim.key, {"status": status}, status=True)
+
+    async def call(self, verb, claim):
+        request, response = (getattr(dra, f"Node{verb}Resources{side}") for side in ("Request", "Response"))
+        method = self.channel.unary_unary(
+            f"/{plugin.SERVICE}/Node{verb}Resources", request.SerializeToString, response.FromString
+        )
+        answers = (
+            await method(request(claims=[dra.Claim(namespace="default", name=claim.name, uid=claim.uid)]))
+        ).claims
+        assert list(answers) == [claim.uid]
+        return answers[claim.uid]
+
+    async def gone(self, claim):
+        return (await self.driver.release(m.ClaimOnNode(claim.key, claim.uid, claim.name))).gone
+
+
+@pytest.fixture
+async def node(bus, tmp_path):
+    node = Node(bus, tmp_path / "records")
+    with tempfile.TemporaryDirectory() as short:  # a socket's path has at most 107 bytes
+        socket = Path(short) / "dra.sock"
+        async with (
+            plugin.serving(socket, lambda _: node.driver),
+            grpc.aio.insecure_channel(f"unix:{socket}") as node.channel,
+        ):
+            yield node
+
+
+async def test_a_prepared_claim_is_held_across_restarts_until_it_is_unprepared(node):
+    claim = await node.allocate("p")
+    for _ in range(2):
+        answer = await node.call("Prepare", claim)
+        assert (answer.error, [each.device_name for each in answer.devices]) == ("", ["eth0-vlan-300"])
+    node.restart()
+    assert not await node.gone(claim)
+    await node.driver.attach("p", "sandbox-1")
+    await node.driver.attach("p", "sandbox-2")  # would clash on the VLAN id if the first were still there
+    assert [(await node.call("Unprepare", claim)).error for _ in range(2)] == ["", ""]
+    assert await node.gone(claim)
+
+
+async def test_gone_means_refused_from_then_on(node):
+    claim = await node.allocate("p")
+    assert await node.gone(claim)
+    node.restart()
+    assert "has been released" in (await node.call("Prepare", claim)).error
+    with pytest.raises(LinkError, match="no claim is prepared"):
+        await node.driver.attach("p", "sandbox")
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"leased": False}, "has no lease"),
+        ({"node": "n2"}, "is for node n2"),
+        ({"consumer": "another"}, "is for pod q alone"),
+        ({"config": o.vlan(5)}, "differs from what was allocated"),
+        ({"vlan": 300}, "VLAN 300 on eth0 is still held"),
+        ({"address": "10.1.0.1/16"}, "address 10.1.0.1 is still held"),
+    ],
+)
+async def test_claims_that_are_refused(node, settings, words):
+    await node.call("Prepare", await node.allocate("p"))
+    claim = await node.allocate("q", **{"vlan": 301, "address": "10.1.0.2/24"} | settings)
+    assert words in (await node.call("Prepare", claim)).error and await node.gone(claim)

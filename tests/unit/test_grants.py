@@ -1,0 +1,194 @@
+"""The grant protocol's pure halves, played against each other over a network that delays, drops and repeats."""
+
+import itertools
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from moorline_agent.grants import obey
+from moorline_ipam import declaring, granting
+from moorline_ipam.ledger import Ledger
+from moorline_model.addresses import AddressSet, union
+from moorline_model.codec import convert, decode, encode
+from moorline_model.grants import Grant, Standing, Want
+from moorline_model.subnets import Subnet
+from moorline_placement.network.book import Space
+from tests.support import objects as o
+
+SUBNETS = [convert(each, Subnet) for each in (o.subnet("wide", "10.0.0.0/28"), o.subnet("narrow", "10.0.0.0/29"))]
+EVERYTHING = SUBNETS[0].usable()
+CLUSTERS = st.sampled_from("abc")
+
+
+class Site:
+    """An agent. Only `grant` and `leases` survive a restart."""
+
+    def __init__(self):
+        self.grant, self.leases = Grant(), []
+        self.restart()
+
+    def restart(self):
+        self.space, self.census, self.wants, self.asking = Space(), "", (), None
+        for address in self.leases:
+            self.space.hold(address, +1)
+        self.space.grant(self.grant.held)
+
+    def standing(self):
+        self.asking = Standing(self.grant, self.space.taken.copy(), self.wants, self.census)
+        return self.asking
+
+    def hear(self, standing, order):
+        if standing is self.asking:  # a reply to any earlier request is dropped, as NATS drops it
+            self.asking, self.census = None, order.census
+            self.grant = decode(encode(obey(self.grant, order, self.space.taken)), Grant)
+            self.space.grant(self.grant.held)
+
+    def lease(self, window):
+        address = self.space.next(window, self.space.free, set())
+        self.wants = () if address else (Want("", window, 1),)
+        if address:
+            self.space.hold(address, +1)
+            self.space.given(window, address)
+            self.leases.append(address)
+        return address
+
+    def release(self, index):
+        self.space.hold(self.leases.pop(index), -1)
+
+
+class Fleet:
+    def __init__(self, subnets=SUBNETS):
+        self.sites = {name: Site() for name in "abc"}
+        self.ledger = Ledger()
+        for subnet in subnets:
+            self.ledger = declaring.declare(self.ledger, subnet)
+        self.now, self.server, self.nonces = 100.0, 0, itertools.count()
+
+    def answer(self, name, standing):
+        ledger, order = granting.answer(self.ledger, name, standing, self.now, str(self.server), str(next(self.nonces)))
+        self.ledger = decode(encode(ledger), Ledger)
+        return order
+
+    def settle(self, names="abc", rounds=6):
+        for name in names * rounds:
+            standing = self.sites[name].standing()
+            self.sites[name].hear(standing, self.answer(name, standing))
+
+
+class Protocol(RuleBasedStateMachine, Fleet):
+    def __init__(self):
+        RuleBasedStateMachine.__init__(self)
+        Fleet.__init__(self)
+        self.settle(rounds=2)  # a hub that loses its store can wait only for clusters that another has heard of
+        self.reports, self.orders, self.backups = [], [], [self.ledger, Ledger()]
+
+    @rule(name=CLUSTERS)
+    def send_report(self, name):
+        self.reports.append((name, self.sites[name].standing()))
+
+    @precondition(lambda self: self.reports)
+    @rule(data=st.data())
+    def deliver_any_report_ever_sent(self, data):
+        name, standing = data.draw(st.sampled_from(self.reports))
+        self.orders.append((name, standing, self.answer(name, standing)))
+
+    @precondition(lambda self: self.orders)
+    @rule(data=st.data())
+    def deliver_any_order_ever_sent(self, data):
+        name, standing, order = data.draw(st.sampled_from(self.orders))
+        self.sites[name].hear(standing, order)
+
+    @rule(names=st.text("abc", min_size=1, max_size=4))
+    def exchange(self, names):
+        for name in names:
+            self.send_report(name)
+            self.sites[name].hear(self.reports[-1][1], self.answer(*self.reports[-1]))
+
+    @rule(name=CLUSTERS, subnet=st.sampled_from(SUBNETS), count=st.integers(1, 6))
+    def lease(self, name, subnet, count):
+        for _ in range(count):
+            self.sites[name].lease(subnet.usable())
+
+    @rule(name=CLUSTERS, index=st.integers(0, 20))
+    def release(self, name, index):
+        if leases := self.sites[name].leases:
+            self.sites[name].release(index % len(leases))
+
+    @rule(name=CLUSTERS)
+    def restart_agent(self, name):
+        self.sites[name].restart()
+
+    @rule(seconds=st.sampled_from([4, 60]))
+    def wait(self, seconds):
+        self.now += seconds
+
+    @rule()
+    def back_up(self):
+        self.backups.append(self.ledger)
+
+    @rule(data=st.data())
+    def restart_nats_on_an_old_store_or_none(self, data):
+        self.ledger, self.server = data.draw(st.sampled_from(self.backups)), self.server + 1
+
+    @invariant()
+    def nothing_is_held_twice(self):
+        held = [site.grant.held for site in self.sites.values()]
+        assert sum(each.size for each in held) == union(held).size
+        leases = [address for site in self.sites.values() for address in site.leases]
+        assert len(leases) == len(set(leases))
+        assert all(address in site.grant.held for site in self.sites.values() for address in site.leases)
+
+    def teardown(self):
+        """Everything comes free, and so free that the last cluster can have it all."""
+        for site in self.sites.values():
+            while site.leases:
+                site.release(0)
+            site.restart()
+        self.now += 4
+        self.settle()
+        assert [(each.used, each.free, each.waiting_for) for each in self.ledger.reports()] == [(0, 6, ()), (0, 14, ())]
+        for _ in range(3 * EVERYTHING.size):
+            if not self.sites["c"].lease(EVERYTHING):
+                self.settle(rounds=3)
+        assert self.sites["c"].space.taken == EVERYTHING
+        self.nothing_is_held_twice()
+
+
+TestProtocol = Protocol.TestCase
+TestProtocol.settings = settings(max_examples=150, stateful_step_count=60)
+
+
+def test_grants_come_ahead_of_need_and_follow_reach():
+    fleet = Fleet([convert(o.subnet("s", "10.0.0.0/24", clusters=["a", "b"]), Subnet)])
+    fleet.settle()
+    assert [bool(site.grant.held) for site in fleet.sites.values()] == [True, True, False]
+    assert fleet.ledger.unowned.size > 100
+
+
+def test_scattered_addresses_are_gathered_for_one_of_two_rivals():
+    fleet = Fleet([convert(o.subnet("s", "10.0.0.0/29", rangeEnd="10.0.0.3"), Subnet)])
+    fleet.settle()
+    for name in "bc":
+        fleet.sites[name].wants = (Want("", EVERYTHING, 3),)
+    fleet.settle("cba")
+    assert [site.space.free.size for site in fleet.sites.values()] == [0, 3, 0]
+
+
+def test_a_retired_clusters_addresses_go_to_others_and_it_comes_back_empty():
+    fleet = Fleet()
+    fleet.settle()
+    fleet.ledger = granting.retire(fleet.ledger, "a")
+    fleet.sites["b"].wants = (Want("", EVERYTHING, EVERYTHING.size),)
+    fleet.settle("bc")
+    assert fleet.sites["b"].grant.held == EVERYTHING
+    fleet.settle("a")
+    assert fleet.sites["a"].grant.held == AddressSet() and not fleet.ledger.retired and not fleet.ledger.awaited
+
+
+def test_a_cluster_that_lost_its_record_gets_its_grants_back():
+    fleet = Fleet()
+    fleet.settle()
+    held, fleet.sites["a"] = fleet.sites["a"].grant.held, Site()
+    fleet.settle("a")
+    assert held and fleet.sites["a"].grant.held == held

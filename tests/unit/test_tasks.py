@@ -1,0 +1,54 @@
+import asyncio
+
+import pytest
+
+from moorline_common.tasks import WorkQueue, first, owned
+from tests.support.waiting import eventually
+
+
+async def test_a_cancellation_is_not_lost_while_a_group_winds_up():
+    winding_up, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slow_to_stop():
+        try:
+            await asyncio.Future()
+        finally:
+            winding_up.set()
+            await may_end.wait()
+
+    outer = asyncio.create_task(first(slow_to_stop(), asyncio.sleep(0)))
+    await winding_up.wait()
+    outer.cancel()
+    may_end.set()
+    with pytest.raises(asyncio.CancelledError):
+        await outer
+
+
+async def test_a_failed_background_task_ends_its_owner():
+    async def fail():
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        async with owned() as tasks:
+            tasks.create_task(fail())
+            await asyncio.Future()
+
+
+async def test_a_key_that_is_added_while_it_is_worked_on_gets_one_more_turn(background):
+    turns = []
+
+    async def work(key):
+        turns.append(key)
+        if len(turns) == 1:
+            queue.add(key)
+            queue.add(key)
+            await asyncio.sleep(0)
+            assert turns == [key]
+        elif len(turns) == 2:
+            queue.add("end")
+
+    queue = WorkQueue(work, workers=4)
+    queue.add("a")
+    background(queue.run())
+    await eventually(lambda: "end" in turns)
+    assert turns == ["a", "a", "end"]
