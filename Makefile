@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: demo test lint tools nats protos constraints
+.PHONY: demo test bench lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
 
 test: $(INSTALLED) nats
 	$(BIN)/pytest $(ARGS)
+
+bench: $(INSTALLED) nats
+	$(BIN)/python -m bench.addresses
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -6,10 +6,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import Bus, batches
-from moorline_common.errors import NoResponder
+from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
 from moorline_manifests.admission import admit
 from moorline_manifests.fleets import is_local
@@ -92,6 +94,27 @@ class Hub:
             await asyncio.sleep(min(1, _POLL_SECONDS + len(waiting) / 2000) if waiting else 0)
         found = {(entry.report.namespace, entry.report.name): entry for entry in await self.pods(pods)}
         return [found[key] for key in pods if key in found]
+
+    async def holders(self, query: m.FindHolders, clusters: Iterable[str]) -> dict[str, list[m.Holder] | None]:
+        """By cluster; None for one that does not answer."""
+
+        async def of(cluster: str) -> list[m.Holder] | None:
+            found: list[m.Holder] = []
+            with contextlib.suppress(Unavailable):
+                while True:
+                    page = await self.bus.call(
+                        subjects.HOLDERS, replace(query, after=found[-1].claim if found else None), cluster
+                    )
+                    found += page.holders
+                    if not page.more:
+                        return found
+            return None
+
+        names = list(clusters)
+        return dict(zip(names, await asyncio.gather(*map(of, names)), strict=True))
+
+    async def cluster_names(self) -> list[str]:
+        return [cluster.name for cluster in await self.clusters()]
 
     async def clusters(self) -> tuple[m.ClusterReport, ...]:
         return (await self.call(subjects.LIST_CLUSTERS, m.Empty())).clusters

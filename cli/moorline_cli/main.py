@@ -114,6 +114,62 @@ def get(
     raise typer.Exit(get.run(nats, what, names or [], None if all_namespaces else namespace, selector, output))
 
 
+@app.command()
+def convert(
+    files: options.Files,
+    output: Annotated[Output, flag("output", "yaml or json.", "-o")] = Output.YAML,
+) -> None:
+    """Print the files as plain objects for kubectl or Git, with Multus networks and other dialects translated."""
+    from moorline_cli.commands import convert
+
+    convert.run(files, output)
+
+
+@app.command()
+def who(
+    address: Annotated[str | None, typer.Argument(help="An address, a range or a CIDR.")] = None,
+    vlan: Annotated[int | None, flag("vlan", "A VLAN id.", min=1, max=4094)] = None,
+    network: Annotated[str | None, flag("network", "Only in this address space.")] = None,
+    output: options.Format = Output.TABLE,
+    nats: options.Nats = DEFAULT_NATS,
+) -> None:
+    """Show which pod holds an address or a VLAN id. Exits 1 if none does."""
+    from moorline_cli.commands import who
+
+    raise typer.Exit(who.run(nats, address, vlan, network, output))
+
+
+@app.command()
+def audit(output: options.Format = Output.TABLE, nats: options.Nats = DEFAULT_NATS) -> None:
+    """Compare grants, leases and what nodes hold. Exits 1 on a duplicate, an orphan or a silent cluster."""
+    from moorline_cli.commands import audit
+
+    raise typer.Exit(audit.run(nats, output))
+
+
+@app.command()
+def release(
+    node: Annotated[str, flag("node", "A node that is dead, or runs none of its deleted pods.")],
+    cluster: Annotated[str | None, flag("cluster", "Needed if several clusters have a node of that name.")] = None,
+    nats: options.Nats = DEFAULT_NATS,
+) -> None:
+    """Free the leases of deleted pods on a node that cannot confirm it."""
+    from moorline_cli.commands import release
+
+    raise typer.Exit(release.node(nats, node, cluster))
+
+
+@app.command()
+def retire(
+    cluster: Annotated[str, typer.Argument(help="A cluster that is gone for good.")],
+    nats: options.Nats = DEFAULT_NATS,
+) -> None:
+    """Give up on a cluster: its addresses go to the others, and its pods are reported failed."""
+    from moorline_cli.commands import release
+
+    release.cluster(nats, cluster)
+
+
 for _service in (services.scheduler, services.agent, services.ipam, services.node_driver):
     app.command()(_service)
 

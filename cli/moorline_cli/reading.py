@@ -12,7 +12,7 @@ from moorline_model import kinds
 
 def load(files: Iterable[str]) -> Manifests:
     manifests = read(files)
-    for notice in manifests.notices:
+    for notice in (*manifests.notices, *manifests.skipped):
         complain(notice)
     return manifests
 

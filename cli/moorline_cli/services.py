@@ -78,6 +78,8 @@ def agent(
 
 
 def ipam(
+    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Follow the Subnet objects of this cluster.")] = None,
+    in_cluster: Annotated[bool, flag("in-cluster", "Follow those of the cluster that this runs in.")] = False,
     replicas: options.Replicas = 1,
     nats: options.Nats = DEFAULT_NATS,
     listen: options.Listen = "127.0.0.1:9463",
@@ -85,9 +87,10 @@ def ipam(
 ) -> None:
     """Service: keeps the Subnets, and grants their addresses to clusters."""
     from moorline_common.service import Shell, run
-    from moorline_ipam.service import main
+    from moorline_ipam.service import Settings, main
 
-    raise typer.Exit(run("ipam", Shell(nats, listen, address_file), functools.partial(main, replicas=replicas)))
+    settings = Settings(replicas, follow=in_cluster or kubeconfig is not None, kubeconfig=kubeconfig)
+    raise typer.Exit(run("ipam", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
 
 
 def node_driver(

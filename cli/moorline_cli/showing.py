@@ -59,9 +59,9 @@ def clusters(reports: Iterable[ClusterReport]) -> None:
 def subnets(reports: Sequence[SubnetReport]) -> None:
     def row(r: SubnetReport) -> tuple[object, ...]:
         shares = " ".join(f"{share.cluster}={share.used}/{share.granted}" for share in r.clusters)
-        return r.name, r.cidr, r.network, r.total, r.used, r.free, shares
+        return r.name, r.cidr, r.network, r.total, r.used, r.free, r.held, shares
 
-    table(["SUBNET", "CIDR", "NETWORK", "TOTAL", "USED", "FREE", "USED/GRANTED"], map(row, reports))
+    table(["SUBNET", "CIDR", "NETWORK", "TOTAL", "USED", "FREE", "HELD", "USED/GRANTED"], map(row, reports))
     if awaited := sorted({cluster for report in reports for cluster in report.waiting_for}):
         say()
         say(f"The hub's store may be out of date. Nothing more is granted until these report: {', '.join(awaited)}")

@@ -74,8 +74,8 @@ class Stack:
         self.services[name] = Child(name, command, self.folder / "logs" / f"{name}.log")
         return self.services[name]
 
-    def start_hub(self, schedulers: int) -> None:
-        self.start("ipam", "ipam")
+    def start_hub(self, schedulers: int, follow: Path | None) -> None:
+        self.start("ipam", "ipam", *(("--kubeconfig", follow) if follow else ()))
         for number in range(1, schedulers + 1):
             self.start(f"scheduler-{number}", "scheduler")
 

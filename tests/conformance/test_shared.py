@@ -83,3 +83,19 @@ def test_prioritized_alternatives():
         ("gpu/older-gpu", "d0"),
         ("gpu/latest-gpu", "d1"),
     ]
+
+
+def test_meridios_network_attachment_definition_converts_and_places():
+    pod = o.pod("p", annotations={"k8s.v1.cni.cncf.io/networks": "bridge-nad"})
+    result = moorline("convert", "-f", SHARED / "public/meridio-dualstack-nad.yaml", "-f", "-", text=o.as_yaml(pod))
+    assert (
+        result.returncode == 0
+        and "not carried over: ipam.log_file" in result.stderr
+        and "kind: Attractor" in result.stdout
+    )
+    (converted,) = planned(read_texts([("converted", result.stdout), ("nodes", o.as_yaml(o.host("n1")))]))
+    assert (
+        addresses(converted) == ["169.254.100.1/24", "100:100::1/64"]
+        and converted.attachments[0].parent == "br-meridio"
+    )
+    assert plan_public("meridio-dualstack-nad.yaml", o.host("n1"), pod) == [converted]

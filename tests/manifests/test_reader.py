@@ -112,6 +112,7 @@ def test_scalars_anchors_and_merge_keys():
         ),
         (POD.replace("name: p", "name: P.*"), "4: Pod P.*: metadata.name: 'P.*' is not a valid name"),
         (POD.replace("kind: Pod\n", ""), "1: p: kind: is required"),
+        (POD.replace("Pod", "pod"), "2: pod p: kind: did you mean 'Pod'?"),
         (POD + POD, "8: duplicate key 'apiVersion' (is a --- missing?)"),
         (
             POD + "---\n" + POD + "  priority: 1\n",
@@ -172,7 +173,7 @@ def test_workloads_expand_and_unknown_kinds_are_skipped():
     pods = [item.value for item in manifests.of(kinds.POD)]
     assert [pod.name for pod in pods] == ["d-0", "d-1", "s-0", "j-0", "j-1"]
     assert pods[2].spec.volumes[0].persistent_volume_claim.claim_name == "data-s-0"
-    assert len(manifests.notices) == 1 and "skipping unknown kind Service" in manifests.notices[0]
+    assert len(manifests.skipped) == 1 and "skipping unknown kind Service" in manifests.skipped[0]
 
 
 def test_folders_are_read_recursively_in_order(tmp_path):

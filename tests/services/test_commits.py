@@ -99,7 +99,7 @@ async def site(bus, background):
         async with bus.serving(subjects.RELEASE, gone, "c"):
             await asyncio.Future()
 
-    background(ipam.main(bus, health := Health()))
+    background(ipam.main(bus, health := Health(), settings=ipam.Settings()))
     background(node())
     await eventually(lambda: health.ready)
     await bus.call(

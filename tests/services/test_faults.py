@@ -127,3 +127,45 @@ async def test_a_hub_that_forgot_grants_nothing_until_every_cluster_has_reported
         )
         _, leases = await asyncio.wait_for(held_in(fleet, "a", "b"), 30)
         assert len(leases) == len({lease.attachments[0].addresses for lease in leases}) == 30
+
+
+async def test_a_retired_cluster_gives_up_its_addresses_and_pods(fleet_of):
+    async with fleet_of(o.host("a1", "a"), o.host("b1", "b"), o.subnet("net", NET, rangeEnd="10.1.0.1")) as fleet:
+        await fleet.apply(TEMPLATE, o.pod("there", "net", annotations={names.CLUSTERS: "a"}))
+        await fleet.running_pods(1)
+        await fleet.apply(o.pod("next", "net"))
+        assert "still answering" in (await fleet.command("retire", "a")).stderr
+        fleet.kill("agent-a")
+        await fleet.when(lambda pods: "cluster-silent" in codes(pods["next"]))
+        assert (await fleet.command("audit")).returncode == 1
+        assert (await fleet.command("retire", "a")).returncode == 0
+        await fleet.when(lambda pods: pods["there"].state == "failed" and pods["next"].phase == "Running")
+        assert await fleet.hub.cluster_names() == ["b"] and (await fleet.command("audit")).returncode == 0
+
+        fleet.child("agent-a").start()  # the operator was wrong: its pod still runs
+
+        async def audit():
+            result = await fleet.command("audit")
+            return (
+                result.returncode == 1 and "10.1.0.1 is held by pod next on b/b1 and pod there on a/a1" in result.stdout
+            )
+
+        await eventually(audit)
+
+
+async def test_two_ipam_processes_grant_nothing_twice(fleet_of):
+    async with fleet_of([o.host(f"{cluster}1", cluster) for cluster in "abc"]) as fleet:
+        fleet.stack.start("ipam-2", "ipam")
+        await fleet.stack.ready()
+        pinned = [o.pods(40, "net", prefix=cluster, annotations={names.CLUSTERS: cluster}) for cluster in "abc"]
+        await fleet.apply(TEMPLATE, pinned, o.subnet("net", NET, rangeEnd="10.1.0.100"))
+        pods = await fleet.when(
+            lambda pods: (
+                len(placed(pods)) >= 100 and all(p.node or "subnet-exhausted" in codes(p) for p in pods.values())
+            )
+        )
+        assert sorted(a for pod in pods.values() for a in addresses(pod)) == sorted(
+            f"10.1.0.{n}/24" for n in range(1, 101)
+        )
+        assert all(fleet.metrics(name)["moorline_ipam_phase_seconds_count", "publish"] for name in ("ipam", "ipam-2"))
+        assert (await fleet.command("audit")).returncode == 0

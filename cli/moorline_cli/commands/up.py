@@ -72,7 +72,7 @@ async def bring_up(
 ) -> None:
     """With no sources, a state folder's earlier fleet comes back. With real clusters, the sources give only Subnets."""
     saved, manifests = stack.folder / "fleet", read_texts(sources)
-    for notice in manifests.notices:
+    for notice in (*manifests.notices, *manifests.skipped):
         complain(notice)
     if sources and not real:
         shutil.rmtree(saved, ignore_errors=True)
@@ -85,7 +85,7 @@ async def bring_up(
     if real and any(contents.objects for contents in fleet.clusters.values()):
         complain("with --kubeconfig, only the Subnets in the files are used")
     await stack.start_nats(port)
-    stack.start_hub(schedulers)
+    stack.start_hub(schedulers, follow=next(iter(real.values()), None))
     for name, kubeconfig in real.items():
         stack.start_real(name, kubeconfig, simulate_nodes=simulate_nodes)
     for name in () if real else fleet.clusters:

@@ -6,7 +6,7 @@ from moorline_model.addresses import AddressSet
 from moorline_model.bundles import Bundle
 from moorline_model.codec import Json, Record
 from moorline_model.grants import Order, Standing
-from moorline_model.leases import Lease
+from moorline_model.leases import Attachment, Lease
 from moorline_model.meta import Key
 from moorline_model.reports import Holdings, PodReport, Report, Timings
 from moorline_model.shortages import Invalid, NoFit
@@ -99,6 +99,8 @@ class SubnetReport(Report, frozen=True):
     granted: int
     used: int
     free: int
+    held: int
+    """Used, by pods that have ended on nodes that do not answer."""
     clusters: tuple[Share, ...]
     waiting_for: tuple[str, ...]
     """The clusters that must report before anything more is granted."""
@@ -117,6 +119,13 @@ class FindHolders(Record, frozen=True):
     node: str | None = None
     after: Key | None = None
 
+    def matches(self, attachment: Attachment) -> bool:
+        return (
+            self.network in (None, attachment.network)
+            and self.vlan in (None, attachment.vlan)
+            and (self.addresses is None or any(each.number in self.addresses for each in attachment.addresses))
+        )
+
 
 class Holder(Record, frozen=True):
     claim: Key
@@ -129,6 +138,34 @@ class Holder(Record, frozen=True):
 class Holders(Record, frozen=True):
     holders: tuple[Holder, ...]
     more: bool = False
+
+
+class Retire(Record, frozen=True):
+    cluster: str
+
+
+class Books(Record, frozen=True):
+    """The hub's grants, by address space and cluster, and the Subnets."""
+
+    grants: dict[str, dict[str, AddressSet]]
+    subnets: tuple[Subnet, ...]
+
+
+class Survey(Record, frozen=True):
+    """A cluster's own record of its grants, by address space, and its nodes that have a driver."""
+
+    grants: dict[str, AddressSet]
+    nodes: tuple[str, ...]
+
+
+class NodeHoldings(Record, frozen=True):
+    """The leases that a node has prepared, by claim UID."""
+
+    leases: dict[str, Lease]
+
+
+class ReleaseNode(Record, frozen=True):
+    node: str
 
 
 # Schedulers among themselves

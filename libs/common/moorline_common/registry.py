@@ -30,5 +30,10 @@ class Registry:
             )
         return Empty()
 
+    async def remove(self, cluster: str) -> None:
+        if (entry := await self._store.get(key_of(cluster))).value:
+            with contextlib.suppress(Conflict):
+                await self._store.delete(entry.key, entry.revision)
+
     async def names(self) -> list[str]:
         return [untoken(entry.key) for entry in await self._store.entries()]

@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 import aiohttp
 import msgspec
 import yaml
-from kubernetes_asyncio import client, config
 
 from moorline_common.errors import SettingsError, Unavailable
 from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options
@@ -62,11 +61,13 @@ class KubernetesCluster:
     @contextlib.asynccontextmanager
     async def open(kubeconfig: Path | None) -> AsyncIterator["KubernetesCluster"]:
         """With no file, it uses the ServiceAccount of the pod that it runs in."""
+        from kubernetes_asyncio import client  # it takes a second to import, which a simulated cluster is spared
+
         settings = client.Configuration()
         try:
             await _load(kubeconfig, settings)
             api = client.ApiClient(settings)
-        except (config.ConfigException, OSError, yaml.YAMLError, ValueError, TypeError) as error:
+        except (OSError, ValueError) as error:
             source = kubeconfig or "the pod's ServiceAccount (give --kubeconfig outside a cluster)"
             raise SettingsError(f"cannot use {source}: {error}") from None
         async with api:
@@ -177,16 +178,21 @@ class KubernetesCluster:
         except msgspec.DecodeError:
             message = data[:200].decode(errors="replace")
         if response.status == 401:  # the token may have been replaced, or a credential plugin may have a new one
-            with contextlib.suppress(config.ConfigException, OSError, yaml.YAMLError):
+            with contextlib.suppress(OSError, ValueError):
                 await _load(self._kubeconfig, self._api.configuration)
         return Unavailable(f"API server: {message}") if response.status >= 500 else ApiError(response.status, message)
 
 
 async def _load(kubeconfig: Path | None, settings: Any) -> None:
-    if kubeconfig:
-        await config.load_kube_config(str(kubeconfig), client_configuration=settings, persist_config=False)
-    else:
-        config.load_incluster_config(client_configuration=settings)
+    from kubernetes_asyncio import config
+
+    try:
+        if kubeconfig:
+            await config.load_kube_config(str(kubeconfig), client_configuration=settings, persist_config=False)
+        else:
+            config.load_incluster_config(client_configuration=settings)
+    except (config.ConfigException, yaml.YAMLError, TypeError) as error:
+        raise ValueError(error) from None
 
 
 def _path(kind: Kind[Any], namespace: str = "", name: str = "") -> str:

@@ -50,7 +50,7 @@ class Document:
 
     def error(self, error: FieldError) -> InputError:
         metadata = self.data.get("metadata")
-        name = metadata.get("name", "") if isinstance(metadata, dict) else ""
+        name = metadata.get("name") or "" if isinstance(metadata, dict) else ""
         subject = f"{self.data.get('kind', '')} {name}".strip()
         return InputError(self._file.name, self._find(error.path)[0], f"{subject}: {error}" if subject else str(error))
 
@@ -83,7 +83,10 @@ def documents(source: str, text: str, notice: Callable[[str], None]) -> Iterator
         notice(f"{source}:{text.count(chr(10), 0, first.start(1)) + 1}: skipping the title line")
         text = text[: first.start(1)] + text[first.end(1) :]
     file = _File(source, text)
-    for index, value in enumerate(parse(source, text)):
+    values = parse(source, text)
+    if not any(values):
+        notice(f"{source}: has no objects")
+    for index, value in enumerate(values):
         if value is not None:
             yield from _objects(Document({}, file, index), value)
 

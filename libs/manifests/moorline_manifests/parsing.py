@@ -20,6 +20,11 @@ from moorline_model.codec import encode
 Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 2_000_000
+_USUAL_CAUSES = {
+    "\t": "there is a tab; indent with spaces",
+    "\xa0": "there is a no-break space here or on the line above; use a plain one",
+    "```": "remove the Markdown code fence",
+}
 _WORDS: dict[str, object] = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
     **{spell(word): True for word in ("true", "yes", "on") for spell in (str.lower, str.upper, str.title)},
@@ -38,8 +43,9 @@ def parse(source: str, text: str) -> list[Any]:
         mark = error.problem_mark
         line = min(mark.line, text.rstrip().count("\n")) + 1 if mark else None
         problem = f"not valid YAML: {error.problem}"
-        if line and "\t" in text.split("\n")[line - 1]:
-            problem += " (the line has a tab; indent with spaces)"
+        near = "\n".join(text.split("\n")[max(0, line - 2) : line]) if line else ""
+        if causes := [cause for mark, cause in _USUAL_CAUSES.items() if mark in near]:
+            problem += f" ({causes[0]})"
         elif error.context and error.context_mark:
             problem += f" ({error.context}, from line {error.context_mark.line + 1})"
         raise InputError(source, line, problem) from None

@@ -1,13 +1,15 @@
 """Reads files into checked API objects. Nothing is returned unless everything can be read."""
 
 import contextlib
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from moorline_manifests import admission, files, workloads
 from moorline_manifests.conforming import conform
-from moorline_manifests.dialects import beta, proposal
+from moorline_manifests.dialects import beta, multus, proposal
 from moorline_manifests.documents import Document, documents
 from moorline_model import cni, kinds, names
 from moorline_model.claims import ClaimSpec, Config, DeviceClass, ResourceClaim, ResourceClaimTemplate
@@ -46,7 +48,11 @@ class Manifests:
     items: list[Item] = field(default_factory=list)
     """In file order, with Subnets that are only implied last."""
     policies: list[Object] = field(default_factory=list)
+    plain: list[Json] = field(default_factory=list)
+    """Everything as kubectl takes it: translated, not expanded, and with the kinds that are otherwise skipped."""
     notices: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Notices of unknown kinds."""
 
     def of(self, kind: Kind[Any]) -> list[Item]:
         return [item for item in self.items if item.kind is kind]
@@ -58,13 +64,25 @@ def read(arguments: Iterable[str]) -> Manifests:
 
 
 def read_texts(texts: Iterable[tuple[str, str]]) -> Manifests:
-    reader = _Reader()
-    found = [document for name, text in texts for document in documents(name, text, reader.result.notices.append)]
+    result = Manifests()
+    found = [
+        each.part(without_nulls(each.data))
+        for name, text in texts
+        for each in documents(name, text, result.notices.append)
+    ]
+    reader = _Reader(result, found)
     for document in found:
         with _blaming(document):
-            reader.take(document.part(without_nulls(document.data)), found)
+            reader.take(document)
     reader.declare_implied_subnets()
-    return reader.result
+    for document in (each for each in found if _type_of(each) == multus.POOL):
+        with _blaming(document):
+            reader.import_pool(document)
+    return result
+
+
+def _type_of(document: Document) -> tuple[str, str]:
+    return document.data["apiVersion"].rpartition("/")[0], document.data["kind"]
 
 
 @contextlib.contextmanager
@@ -76,38 +94,69 @@ def _blaming(document: Document) -> Iterator[None]:
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self.result = Manifests()
+    def __init__(self, result: Manifests, everything: list[Document]) -> None:
+        self.result, self._everything = result, everything
         self._seen: dict[tuple[str | None, ...], Item] = {}
         self._implied: dict[str, tuple[Subnet, Document]] = {}
+        self._networks = multus.Networks(self._notice)
+        for document in (each for each in everything if _type_of(each) == multus.DEFINITION):
+            with _blaming(document):
+                template, subnets = self._networks.define(document)
+                self._add(kinds.TEMPLATE, template)
+                for subnet in subnets:
+                    self._imply(subnet, document)
 
-    def take(self, document: Document, everything: list[Document]) -> None:
-        version, name = document.data["apiVersion"], document.data["kind"]
-        key = version.rpartition("/")[0], name
+    def take(self, document: Document) -> None:
+        key, data = _type_of(document), document.data
         if kind := _READ.get(key):
             allowed = _DRA_VERSIONS if kind.api_version == kinds.DRA else [kind.api_version]
-            if version not in allowed:
-                raise FieldError(("apiVersion",), f"{version} is not supported: use {' or '.join(allowed)}")
-            self._object(kind, document)
-        elif key in workloads.KINDS and _has_pods(document, everything):
-            self._notice(document, f"not expanding this {name}: its pods are in the files")
+            if data["apiVersion"] not in allowed:
+                raise FieldError(("apiVersion",), f"{data['apiVersion']} is not supported: use {' or '.join(allowed)}")
+            self._translate_networks(document, data if kind is kinds.POD else None)
+            self._add(kind, document)
         elif key in workloads.KINDS:
-            for pod in workloads.expand(document):
-                with _blaming(pod):
-                    self._object(kinds.POD, pod)
+            with at("spec", "template"):
+                self._translate_networks(document, beta.dig(data, "spec", "template"))
+            self.result.plain.append(data)
+            self._expand(document)
         elif key in admission.POLICIES:
             self.result.policies.append(conform(document, admission.POLICIES[key]))
-        else:
-            known = [kind for _, kind in (*_READ, *workloads.KINDS)]
-            hint = (
-                f" of {version}" if name in known else suggestion(name, known) if key[0] in ("", "moorline.dev") else ""
+            self.result.plain.append(data)
+        elif key not in (multus.DEFINITION, multus.POOL):
+            for group, name in (*_READ, *workloads.KINDS, multus.DEFINITION, multus.POOL):
+                if (group, name.lower()) == (key[0], re.sub(r"\W", "", unicodedata.normalize("NFKC", key[1]).lower())):
+                    raise FieldError(("kind",), f"did you mean {name!r}?")
+            hint = suggestion(key[1], (name for group, name in _READ if group == key[0]))
+            self.result.skipped.append(
+                f"{document.where()}: skipping unknown kind {key[1]} of {data['apiVersion']}{hint}"
             )
-            self._notice(document, f"skipping unknown kind {name}{hint}")
+            self.result.plain.append(data)
+
+    def import_pool(self, document: Document) -> None:
+        declared = [item.value for item in self.result.of(kinds.SUBNET)]
+        self._add(kinds.SUBNET, document.part(kinds.SUBNET.body(multus.reservation(document, declared))))
+
+    def _translate_networks(self, document: Document, pod: object) -> None:
+        for template in self._networks.translate(document, pod) if isinstance(pod, dict) else ():
+            self._add(kinds.TEMPLATE, template)
+
+    def _expand(self, workload: Document) -> None:
+        if workloads.has_pods(workload, self._everything):
+            self._notice(workload, f"not expanding this {workload.data['kind']}: its pods are in the files")
+            return
+        for pod in workloads.expand(workload):
+            with _blaming(pod):
+                self._object(kinds.POD, pod)
+
+    def _add(self, kind: Kind[Any], document: Document) -> None:
+        if self._object(kind, document):
+            self.result.plain.append(document.data)
 
     def _notice(self, document: Document, text: str) -> None:
         self.result.notices.append(f"{document.where()}: {text}")
 
-    def _object(self, kind: Kind[Any], document: Document) -> None:
+    def _object(self, kind: Kind[Any], document: Document) -> bool:
+        """Says whether the object is new."""
         data = document.data
         data["apiVersion"] = kind.api_version
         if isinstance(metadata := data.get("metadata"), dict):
@@ -129,10 +178,13 @@ class _Reader:
             self.result.items.append(item)
         elif earlier.body != item.body:
             raise FieldError(("metadata", "name"), f"is also defined, differently, at {earlier.document.where()}")
+        return earlier is item
 
     def _translate(self, kind: Kind[Any], document: Document) -> None:
         data = document.data
-        if kind is kinds.SLICE:
+        if kind is kinds.SUBNET:
+            data.pop("status", None)
+        elif kind is kinds.SLICE:
             beta.flatten_devices(data.get("spec"))
             if beta.dig(data, "spec", "driver") == names.DRIVER:
                 subnets = proposal.translate_slice(data)
@@ -150,7 +202,7 @@ class _Reader:
     def _validate(self, item: Item) -> None:
         match item.value:
             case Subnet() as subnet:
-                if not subnet.usable():
+                if not subnet.usable() and not subnet.only_reserves:
                     self._notice(item.document, f"Subnet {subnet.name} has no address left to hand out")
             case ResourceSlice(spec=spec):
                 ways = (spec.node_name, spec.node_selector, spec.all_nodes, spec.per_device_node_selection)
@@ -158,6 +210,8 @@ class _Reader:
                     raise FieldError(
                         ("spec",), "needs one of nodeName, nodeSelector, allNodes and perDeviceNodeSelection"
                     )
+                with at("spec", "nodeName"):
+                    check_name(spec.node_name or "any")
                 for index, device in enumerate(spec.devices if spec.driver == names.DRIVER else ()):
                     with at("spec", "devices", index, "attributes", "vlanIds"):
                         offered_vlans(device)
@@ -188,22 +242,7 @@ class _Reader:
         self._implied[subnet.name] = subnet, document
 
     def declare_implied_subnets(self) -> None:
-        """A Subnet that the files spell out wins over one that they imply."""
         declared = [item.value for item in self.result.of(kinds.SUBNET)]
         for subnet, document in self._implied.values():
-            same = (subnet.cidr, subnet.spec.network)
-            if not any(d.name == subnet.name or (d.cidr, d.spec.network) == same for d in declared):
-                self.result.items.append(Item(kinds.SUBNET, subnet, document.part(kinds.SUBNET.body(subnet))))
-
-
-def _has_pods(workload: Document, everything: list[Document]) -> bool:
-    """Whether this is a live workload, as `kubectl get` prints it, together with its pods."""
-    metadata, selector = workload.data.get("metadata"), beta.dig(workload.data, "spec", "selector", "matchLabels")
-    if not beta.dig(metadata, "uid") or not isinstance(selector, dict):
-        return False
-    pods = (other.data.get("metadata") for other in everything if other.data["kind"] == "Pod")
-    return any(
-        beta.dig(pod, "namespace") == beta.dig(metadata, "namespace")
-        and all(beta.dig(pod, "labels", key) == value for key, value in selector.items())
-        for pod in pods
-    )
+            if not any(each.overrides(subnet) for each in declared):
+                self._add(kinds.SUBNET, document.part(kinds.SUBNET.body(subnet)))

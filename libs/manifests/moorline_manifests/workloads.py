@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorline_manifests.conforming import conform
+from moorline_manifests.dialects.beta import dig
 from moorline_manifests.documents import Document
 from moorline_model.codec import Json
 from moorline_model.meta import Api, Object, ObjectMeta, Open
@@ -73,3 +74,16 @@ def expand(document: Document) -> Iterator[Document]:
                 source = {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
                 pod["spec"].setdefault("volumes", []).append(source)
         yield document.part(pod, "spec", "template")
+
+
+def has_pods(workload: Document, everything: list[Document]) -> bool:
+    """Whether this is a live workload, as `kubectl get` prints it, together with its pods."""
+    metadata, selector = workload.data.get("metadata"), dig(workload.data, "spec", "selector", "matchLabels")
+    if not dig(metadata, "uid") or not isinstance(selector, dict):
+        return False
+    pods = (other.data.get("metadata") for other in everything if other.data["kind"] == "Pod")
+    return any(
+        dig(pod, "namespace") == dig(metadata, "namespace")
+        and all(dig(pod, "labels", key) == value for key, value in selector.items())
+        for pod in pods
+    )

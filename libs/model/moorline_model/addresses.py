@@ -32,6 +32,10 @@ def format_address(address: int) -> str:
     return str(ipaddress.IPv6Address(address - _V6) if address >= _V6 else ipaddress.IPv4Address(address))
 
 
+def describe(network: str, address: int) -> str:
+    return format_address(address) + (f" in network {network!r}" if network else "")
+
+
 class Cidr(NamedTuple):
     first: int
     last: int

@@ -35,6 +35,8 @@ class Standing(Record, frozen=True):
     wants: tuple[Want, ...] = ()
     census: str = ""
     """The census named in the last order. Echoing it proves that this report is newer than the census."""
+    stranded: AddressSet = field(default_factory=AddressSet)
+    """The part of `used` that waits for a silent node."""
 
 
 class Order(Record, frozen=True):

@@ -43,6 +43,18 @@ class Lease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND
     attachments: tuple[Attachment, ...]
     version: Literal[1] = 1
 
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        """Those that come from a Subnet, each with its address space."""
+        return [
+            (each.network, leased.number) for each in self.attachments for leased in each.addresses if leased.subnet
+        ]
+
+    @property
+    def vlans(self) -> list[tuple[str, int]]:
+        """Each with its parent."""
+        return [(each.parent, each.vlan) for each in self.attachments if each.vlan]
+
 
 def lease_of(claim: ResourceClaim) -> Lease | None:
     for status in claim.status.devices:

@@ -19,6 +19,8 @@ Key: TypeAlias = tuple[str, str]
 
 
 def check_name(name: str, *, dots: bool = True) -> str:
+    if not name:
+        raise ValueError("is required")
     longest, form = (253, rf"{_LABEL}(\.{_LABEL})*") if dots else (63, _LABEL)
     if len(name) > longest or not re.fullmatch(form, name):
         allowed = "lower-case letters, digits, '-' and '.'" if dots else "lower-case letters, digits and '-'"

@@ -10,6 +10,7 @@ DEVICE_CLASS = "cni.networking.x-k8s.io"
 WHEREABOUTS_DOMAIN = "whereabouts.k8s.cni.cncf.io"
 
 LEASE_FINALIZER = "moorline.dev/lease"
+SUBNET_FINALIZER = "moorline.dev/subnet"
 KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
 
 CLUSTER_LABEL = "moorline.dev/cluster"

@@ -1,12 +1,13 @@
 """The Subnet: a block of addresses, and who may use it."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from moorline_model import names
 from moorline_model.addresses import AddressSet, Cidr, format_address, parse_address, parse_block, parse_cidr
-from moorline_model.meta import Api, Object
+from moorline_model.meta import Api, Condition, Object, ObjectMeta, Open
 from moorline_model.nodes import Node
 from moorline_model.problems import at
 
@@ -37,10 +38,10 @@ def narrowed(cidr: Cidr, start: str | None, end: str | None, fields: tuple[str, 
     return AddressSet([(max(first, low), min(last, high))])
 
 
-def excluded(blocks: Iterable[str]) -> AddressSet:
+def excluded(blocks: Iterable[str], field: str = "exclude") -> AddressSet:
     result = AddressSet()
     for index, block in enumerate(blocks):
-        with at("exclude", index):
+        with at(field, index):
             result.add(*parse_block(block))
     return result
 
@@ -51,6 +52,8 @@ class SubnetSpec(Api, frozen=True):
     range_end: str | None = None
     exclude: tuple[str, ...] = ()
     gateway: str | None = None
+    reserved: tuple[str, ...] = ()
+    """In use by something else. Unlike `exclude`, it binds every Subnet of the network."""
     network: str = ""
     clusters: tuple[str, ...] = ()
     node_selector: dict[str, str] = {}
@@ -59,8 +62,18 @@ class SubnetSpec(Api, frozen=True):
     namespaces: tuple[str, ...] = ()
 
 
+class SubnetStatus(Open, frozen=True):
+    """A count that does not fit 64 bits is text."""
+
+    total: int | str | None = None
+    used: int | str | None = None
+    free: int | str | None = None
+    conditions: tuple[Condition, ...] = ()
+
+
 class Subnet(Object, frozen=True, kw_only=True):
     spec: SubnetSpec
+    status: SubnetStatus = SubnetStatus()
 
     @property
     def cidr(self) -> Cidr:
@@ -70,6 +83,16 @@ class Subnet(Object, frozen=True, kw_only=True):
     def implied(self) -> bool:
         return names.IMPLIED in self.metadata.annotations
 
+    @property
+    def only_reserves(self) -> bool:
+        """Whether it declares no range, as one imported from a whereabouts IPPool does not."""
+        return self.spec.exclude == (self.spec.cidr,)
+
+    def overrides(self, implied: "Subnet") -> bool:
+        """A Subnet that was spelled out wins over one for the same CIDR that was only implied."""
+        same = (self.cidr, self.spec.network) == (implied.cidr, implied.spec.network) and not self.only_reserves
+        return implied.implied and not self.implied and (same or self.name == implied.name)
+
     def usable(self) -> AddressSet:
         """The addresses that may be handed out. Raises FieldError if the spec is wrong."""
         spec = self.spec
@@ -77,7 +100,7 @@ class Subnet(Object, frozen=True, kw_only=True):
             with at("cidr"):
                 usable_span(self.cidr)
             result = narrowed(self.cidr, spec.range_start, spec.range_end, ("rangeStart", "rangeEnd"))
-            result -= excluded(spec.exclude)
+            result -= excluded(spec.exclude) | excluded(spec.reserved, "reserved")
             if spec.gateway:
                 with at("gateway"):
                     gateway = parse_address(spec.gateway)
@@ -96,6 +119,13 @@ class Subnet(Object, frozen=True, kw_only=True):
         return named and self.spec.node_selector.items() <= node.metadata.labels.items()
 
 
+def implied_subnet(cidr: str, network: str = "") -> Subnet:
+    """The Subnet that a bare range declares. Its name follows from the range, so that all declarations agree."""
+    block = parse_cidr(cidr)
+    name = re.sub(r"[^a-z0-9]+", "-", f"{network[:100]} {block}".lower()).strip("-")
+    return Subnet(ObjectMeta(name, annotations={names.IMPLIED: "true"}), spec=SubnetSpec(str(block), network=network))
+
+
 def merged(earlier: Subnet, later: Subnet) -> Subnet:
     """Two implied declarations of one CIDR are one subnet: it reaches what either does, and has what both have."""
     old, new = earlier.spec, later.spec
@@ -106,7 +136,7 @@ def merged(earlier: Subnet, later: Subnet) -> Subnet:
 
 
 def usable_in(subnets: Iterable[Subnet]) -> dict[str, AddressSet]:
-    """What each Subnet of one address space may hand out. Where they overlap, none gives another's gateway."""
+    """What each Subnet of one address space may hand out. None gives another's gateway or reservation."""
     subnets = list(subnets)
-    gateways = AddressSet(parse_block(subnet.spec.gateway) for subnet in subnets if subnet.spec.gateway)
-    return {subnet.name: subnet.usable() - gateways for subnet in subnets}
+    withheld = excluded(block for each in subnets for block in (each.spec.gateway, *each.spec.reserved) if block)
+    return {subnet.name: subnet.usable() - withheld for subnet in subnets}

@@ -180,7 +180,7 @@ class ClusterState:
 
 def _addresses(claim: ResourceClaim) -> Iterator[tuple[str, int]]:
     if lease := lease_of(claim):
-        yield from ((a.network, leased.number) for a in lease.attachments for leased in a.addresses if leased.subnet)
+        yield from lease.addresses
         return
     for status in claim.status.devices:  # allocated by something else: what its interface reports is taken
         if status.driver == names.DRIVER and status.network_data:

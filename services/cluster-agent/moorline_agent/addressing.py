@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from moorline_agent.cluster import Cluster, fence
@@ -20,9 +20,12 @@ from moorline_common.tasks import nudged
 from moorline_kube import slices
 from moorline_kube.port import CONFLICT, FAILURES, ApiError, guarded
 from moorline_model import kinds, names
+from moorline_model.addresses import AddressSet
 from moorline_model.codec import Record, decode, encode
 from moorline_model.grants import Grant, Standing, Want
 from moorline_model.kinds import ConfigMap
+from moorline_model.leases import Lease
+from moorline_model.meta import Key
 from moorline_model.network_devices import subnet_slice
 
 RECORD_NAME = "moorline-addresses"
@@ -39,8 +42,8 @@ class Grants(Record, frozen=True, omit_defaults=False):
 
 
 class Addressing:
-    def __init__(self, cluster: Cluster, bus: Bus) -> None:
-        self._cluster, self._bus = cluster, bus
+    def __init__(self, cluster: Cluster, bus: Bus, stranded: Mapping[Key, Lease]) -> None:
+        self._cluster, self._bus, self._stranded = cluster, bus, stranded
         self._key = cluster.settings.namespace, RECORD_NAME
         self._stored = ConfigMap()
         self._grants: dict[str, Grant] = {}
@@ -114,7 +117,9 @@ class Addressing:
         spaces = {}
         for network, grant in self._grants.items():
             wants = tuple(want for want, _ in self._wants.values() if want.network == network)
-            spaces[network] = Standing(grant, book.space(network).taken.copy(), wants, self._census.get(network, ""))
+            held = (a for lease in self._stranded.values() for space, a in lease.addresses if space == network)
+            used, stranded = book.space(network).taken.copy(), AddressSet((address, address) for address in held)
+            spaces[network] = Standing(grant, used, wants, self._census.get(network, ""), stranded)
         return m.Standings(spaces)
 
     async def _obey(self, orders: m.Orders) -> None:

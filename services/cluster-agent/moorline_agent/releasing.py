@@ -3,6 +3,8 @@
 It looks at every claim and pod when the agent starts and again on each change, so it needs no memory of its own.
 """
 
+import asyncio
+import contextlib
 import logging
 
 from moorline_agent import binding
@@ -10,7 +12,7 @@ from moorline_agent.cluster import Cluster
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import Bus
-from moorline_common.errors import Rejected
+from moorline_common.errors import Rejected, Unavailable
 from moorline_common.tasks import WorkQueue, first
 from moorline_kube.port import CONFLICT, FAILURES, NOT_FOUND, ApiError
 from moorline_model import kinds, names
@@ -37,6 +39,8 @@ class Releasing:
     def __init__(self, cluster: Cluster, bus: Bus) -> None:
         self._cluster, self._bus = cluster, bus
         self._claims = WorkQueue(self._attend_claim, workers=64)
+        self.stranded: dict[Key, Lease] = {}
+        """The leases of ended pods whose nodes do not answer."""
         self._pods = WorkQueue(self._attend_pod, workers=8)
         cluster.cache.listen(kinds.CLAIM, self._claim_changed)
         cluster.cache.listen(kinds.POD, self._pod_changed)
@@ -48,7 +52,44 @@ class Releasing:
         """Only a hint to ask now."""
         self._claims.add(notice.claim)
 
-    def _claim_changed(self, _old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+    async def release_node(self, request: m.ReleaseNode) -> m.Receipts:
+        """The operator's word that a node runs nothing any more. A node that answers is believed instead."""
+        claims = self._cluster.cache.of(kinds.CLAIM).values()
+        leases = [(claim.key, lease) for claim in claims if (lease := lease_of(claim)) and lease.node == request.node]
+        return m.Receipts(tuple(await asyncio.gather(*(self._force(key, lease) for key, lease in leases))))
+
+    async def _force(self, key: Key, lease: Lease) -> m.Receipt:
+        cluster, reference = self._cluster, m.Reference("Lease", key[0], lease.pod)
+        try:
+            pod = await cluster.refresh(kinds.POD, (key[0], lease.pod))
+            if pod and holds(pod, lease) and not pod.metadata.deletion_timestamp:
+                return m.Receipt(reference, "refused", "its pod has not been deleted")
+            with contextlib.suppress(Unavailable):
+                if (claim := cluster.cache.of(kinds.CLAIM).get(key)) and not await self._is_gone(claim, lease):
+                    return m.Receipt(
+                        reference, "refused", f"node {lease.node} answers that it still has the interfaces"
+                    )
+            if pod and holds(pod, lease):
+                await cluster.port.delete(kinds.POD, pod, force=True)
+            for last_try in (False, False, False, True):  # Kubernetes changes the claim too, once the pod is gone
+                try:
+                    if (claim := await cluster.refresh(kinds.CLAIM, key)) and lease_of(claim) == lease:
+                        await binding.take_back(cluster, claim, lease.pod_uid)
+                    break
+                except ApiError as error:
+                    if last_try or error.status != CONFLICT:
+                        raise
+        except FAILURES as error:
+            return m.Receipt(reference, "refused", str(error))
+        return m.Receipt(reference, "deleted")
+
+    async def _is_gone(self, claim: ResourceClaim, lease: Lease) -> bool:
+        question = m.ClaimOnNode(claim.key, claim.uid, lease.pod_uid)
+        return (await self._bus.call(subjects.RELEASE, question, self._cluster.state.name, lease.node)).gone
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if old and old.key in self.stranded and not (new and lease_of(new) == self.stranded[old.key]):
+            del self.stranded[old.key]
         if new and (names.LEASE_FINALIZER in new.metadata.finalizers or self._cluster.belongings.targets(new)):
             self._claims.add(new.key)
 
@@ -108,8 +149,14 @@ class Releasing:
                     await binding.undo(cluster, pod, [claim.key])
                 return None
         if not _out_of_service(cluster.cache.of(kinds.NODE).get(("", lease.node))):
-            question = m.ClaimOnNode(claim.key, claim.uid, lease.pod_uid)
-            if not (await self._bus.call(subjects.RELEASE, question, cluster.state.name, lease.node)).gone:
+            try:
+                gone = await self._is_gone(claim, lease)
+            except Unavailable:
+                if claim == cluster.cache.of(kinds.CLAIM).get(claim.key):
+                    self.stranded[claim.key] = lease
+                raise
+            self.stranded.pop(claim.key, None)
+            if not gone:
                 return _RETRY_SECONDS
         await binding.take_back(cluster, claim, lease.pod_uid)
         return None

@@ -29,6 +29,7 @@ from moorline_common.errors import Rejected, SettingsError, Unavailable
 from moorline_common.service import Health
 from moorline_common.tasks import first, owned
 from moorline_kube.journal import Journal
+from moorline_kube.kubernetes import KubernetesCluster
 from moorline_kube.port import CONFLICT, FAILURES, NOT_FOUND, ApiError, ClusterPort
 from moorline_kube.simulated import SimulatedCluster
 from moorline_kube.simulated_api import SimulatedApi
@@ -66,8 +67,6 @@ async def lead(bus: Bus, health: Health, settings: Settings, port: ClusterPort, 
 @contextlib.asynccontextmanager
 async def _open(bus: Bus, settings: Settings) -> AsyncIterator[ClusterPort]:
     if not isinstance(source := settings.source, Simulation):
-        from moorline_kube.kubernetes import KubernetesCluster  # slow to import
-
         async with KubernetesCluster.open(source) as port:
             yield port
         return
@@ -112,7 +111,8 @@ async def _fence_claims(port: ClusterPort) -> None:
 
 async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
     name, attempts = cluster.settings.cluster, Fence()
-    addressing, releasing, attachments = Addressing(cluster, bus), Releasing(cluster, bus), Attachments(cluster)
+    releasing, attachments = Releasing(cluster, bus), Attachments(cluster)
+    addressing = Addressing(cluster, bus, releasing.stranded)
     heartbeats, local = Heartbeats(cluster, bus, attempts.term), LocalScheduler(cluster, addressing)
     await _fence_claims(cluster.port)
     await addressing.load()
@@ -135,6 +135,8 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
             bus.serving(subjects.INSPECT, tracking.inspect, name),
             bus.serving(subjects.REMOVE, tracking.remove, name),
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
+            bus.serving(subjects.SURVEY, functools.partial(holders.survey, cluster), name),
+            bus.serving(subjects.RELEASE_NODE, releasing.release_node, name),
             bus.listening(subjects.CAPACITY, addressing.capacity_changed),
             bus.listening(subjects.ROLL_CALL, heartbeats.roll_call),
         ):

@@ -3,22 +3,20 @@
 from msgspec.structs import replace
 
 from moorline_ipam.ledger import Ledger
+from moorline_model import names
 from moorline_model.addresses import AddressSet, union
 from moorline_model.meta import ObjectMeta
 from moorline_model.subnets import Subnet, merged, usable_in
 
 
 def declare(ledger: Ledger, subnet: Subnet) -> Ledger:
-    """A Subnet that was spelled out wins over one for the same CIDR that was only implied."""
-    source = subnet.metadata
-    subnet = replace(subnet, metadata=ObjectMeta(source.name, labels=source.labels, annotations=source.annotations))
+    source, marks = subnet.metadata, {names.IMPLIED: "true"} if subnet.implied else {}
+    subnet = Subnet(ObjectMeta(source.name, labels=source.labels, annotations=marks), spec=subnet.spec)
     subnets = {each.name: each for each in ledger.subnets}
-    if subnet.implied:
-        if any(not each.implied and (each.name == subnet.name or each.cidr == subnet.cidr) for each in ledger.subnets):
-            return ledger
-        subnet = merged(subnets.get(subnet.name, subnet), subnet)
-    else:
-        subnets = {name: each for name, each in subnets.items() if not (each.implied and each.cidr == subnet.cidr)}
+    if any(each.overrides(subnet) for each in ledger.subnets):
+        return ledger
+    subnet = merged(subnets.get(subnet.name, subnet), subnet) if subnet.implied else subnet
+    subnets = {name: each for name, each in subnets.items() if not subnet.overrides(each)}
     return _with(ledger, subnets | {subnet.name: subnet})
 
 

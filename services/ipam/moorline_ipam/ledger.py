@@ -19,6 +19,7 @@ class Account(Record, frozen=True):
     used: AddressSet = field(default_factory=AddressSet)
     wants: tuple[Want, ...] = ()
     seen: float = 0
+    stranded: AddressSet = field(default_factory=AddressSet)
 
     @property
     def owned(self) -> AddressSet:
@@ -54,8 +55,9 @@ class Ledger(Record, frozen=True):
                 if (granted := (account.owned & usable).size)
             )
             granted, used = sum(share.granted for share in shares), sum(share.used for share in shares)
+            held = sum((account.stranded & usable).size for account in self.accounts.values())
             identity = subnet.name, str(subnet.cidr), self.network
             reports.append(
-                SubnetReport(*identity, usable.size, granted, used, usable.size - used, shares, self.awaited)
+                SubnetReport(*identity, usable.size, granted, used, usable.size - used, held, shares, self.awaited)
             )
         return reports

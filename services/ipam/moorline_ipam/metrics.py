@@ -6,4 +6,8 @@ from moorline_common.metrics import timing
 
 PHASES = timing("ipam_phase", "Answering a report with a grant or a reclaim, and publishing capacity.", "phase")
 GRANT, RECLAIM, PUBLISH = (PHASES.labels(phase) for phase in ("grant", "reclaim", "publish"))
-ADDRESSES = Gauge("moorline_subnet_addresses", "A subnet's addresses: total, granted or used.", ["subnet", "state"])
+ADDRESSES = Gauge(
+    "moorline_subnet_addresses",
+    "A subnet's addresses: total, granted, used, or held for silent nodes.",
+    ["subnet", "state"],
+)

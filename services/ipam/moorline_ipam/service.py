@@ -1,163 +1,55 @@
-"""The ipam service's requests. Each reads a ledger, works out its next state, and writes it by compare-and-swap."""
+"""Puts the ipam service together. It keeps nothing in memory, so any number can run."""
 
 import asyncio
 import contextlib
-import functools
-import time
-import uuid
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
-from msgspec.structs import replace
+from dataclasses import dataclass
+from pathlib import Path
 
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import Bus
-from moorline_common.errors import Rejected, Unavailable
+from moorline_common.errors import Unavailable
 from moorline_common.registry import Registry
 from moorline_common.service import Health, while_connected
-from moorline_common.store import Conflict, Store, key_of
-from moorline_ipam import declaring, granting, metrics
+from moorline_common.store import Store
+from moorline_common.tasks import owned
+from moorline_ipam.following import Following
 from moorline_ipam.ledger import Ledger
-from moorline_model.addresses import format_address
-from moorline_model.grants import Order, Standing
-from moorline_model.meta import check_name
-from moorline_model.problems import FieldError
-from moorline_model.subnets import Subnet
+from moorline_ipam.requests import Ipam
+from moorline_kube.kubernetes import KubernetesCluster
 
-T = TypeVar("T")
-_TRIES = 20
 _GAUGE_SECONDS = 5
 
 
-async def main(bus: Bus, health: Health, *, replicas: int = 1) -> None:
+@dataclass(frozen=True)
+class Settings:
+    replicas: int = 1
+    follow: bool = False
+    """Whether to take Subnets from a cluster too: the one in `kubeconfig`, or else the one that this runs in."""
+    kubeconfig: Path | None = None
+
+
+async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
     async def serve() -> None:
-        ipam = Ipam(bus, await Store.open(bus, "moorline-addresses", Ledger, replicas))
-        registry = await Registry.open(bus, replicas)
+        ipam = Ipam(bus, await Store.open(bus, "moorline-addresses", Ledger, settings.replicas))
+        registry = await Registry.open(bus, settings.replicas)
         async with (
             bus.serving(subjects.JOIN, registry.join, shared=True),
             bus.serving(subjects.REPORT, ipam.report, shared=True),
             bus.serving(subjects.APPLY_SUBNETS, ipam.apply, shared=True),
             bus.serving(subjects.DELETE_SUBNETS, ipam.delete, shared=True),
             bus.serving(subjects.LIST_SUBNETS, ipam.subnets, shared=True),
+            bus.serving(subjects.BOOKS, ipam.books, shared=True),
+            bus.serving(subjects.RETIRE_GRANTS, ipam.retire, shared=True),
+            owned() as tasks,
         ):
+            if port:
+                tasks.create_task(Following(port, ipam).run())
             health.ready = True
-            while True:
+            while True:  # another ipam process may be the one that changes the numbers
                 with contextlib.suppress(Unavailable):
                     await ipam.subnets(m.Empty())
                 await asyncio.sleep(_GAUGE_SECONDS)
 
-    await while_connected(bus, health, serve)
-
-
-class Ipam:
-    def __init__(self, bus: Bus, store: Store[Ledger]) -> None:
-        self._bus, self._store = bus, store
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    async def report(self, request: m.Standings, cluster: str) -> m.Orders:
-        async def answer(ledger: Ledger) -> tuple[Ledger, Order]:
-            standing = request.spaces.get(ledger.network, Standing())
-            return granting.answer(ledger, cluster, standing, time.time(), self._bus.server, uuid.uuid4().hex)
-
-        orders = {}
-        for network in sorted({*map(subjects.untoken, await self._store.keys()), *request.spaces}):
-            started = time.perf_counter()
-            orders[network] = order = await self._change(network, answer)
-            if order.grant.held != request.spaces.get(network, Standing()).grant.held:
-                metrics.GRANT.observe(time.perf_counter() - started)
-            if order.give_back:
-                metrics.RECLAIM.observe(time.perf_counter() - started)
-        return m.Orders(orders)
-
-    async def apply(self, request: m.ApplySubnets) -> m.Receipts:
-        return m.Receipts(tuple([await self._apply(subnet) for subnet in request.subnets]))
-
-    async def delete(self, request: m.Delete) -> m.Receipts:
-        return m.Receipts(tuple([await self._delete(reference) for reference in request.objects]))
-
-    async def subnets(self, _: m.Empty) -> m.Subnets:
-        reports = sorted((r for ledger in await self._ledgers() for r in ledger.reports()), key=lambda r: r.name)
-        metrics.ADDRESSES.clear()
-        _measure(reports)
-        return m.Subnets(tuple(reports))
-
-    async def _ledgers(self) -> list[Ledger]:
-        return [entry.value for entry in await self._store.entries() if entry.value]
-
-    async def _network_of(self, name: str) -> str | None:
-        return next((each.network for each in await self._ledgers() for s in each.subnets if s.name == name), None)
-
-    async def _apply(self, subnet: Subnet) -> m.Receipt:
-        reference = m.Reference("Subnet", "", subnet.name)
-        try:
-            check_name(subnet.name)
-            subnet.usable()
-            known = await self._network_of(subnet.name)
-            if known not in (None, subnet.spec.network):
-                raise Rejected(f"it is in network {known!r}; delete it before moving it to another")
-            changed = await self._redeclare(subnet.spec.network, functools.partial(declaring.declare, subnet=subnet))
-        except (ValueError, FieldError, Rejected) as error:
-            return m.Receipt(reference, "refused", str(error))
-        return m.Receipt(reference, "unchanged" if not changed else "created" if known is None else "configured")
-
-    async def _delete(self, reference: m.Reference) -> m.Receipt:
-        network = await self._network_of(reference.name)
-        if network is None:
-            return m.Receipt(reference, "absent")
-        try:
-            await self._redeclare(network, functools.partial(declaring.withdraw, name=reference.name))
-        except Rejected as error:
-            return m.Receipt(reference, "refused", str(error))
-        return m.Receipt(reference, "deleted")
-
-    async def _redeclare(self, network: str, edit: Callable[[Ledger], Ledger]) -> bool:
-        async def checked(ledger: Ledger) -> tuple[Ledger, bool]:
-            edited = edit(ledger)
-            for cluster in ledger.accounts:
-                await self._refuse_if_leased(ledger, edited, cluster)
-            return edited, edited != ledger
-
-        return await self._change(network, checked)
-
-    async def _refuse_if_leased(self, before: Ledger, after: Ledger, cluster: str) -> None:
-        if not (lost := declaring.lost(before, after, cluster)):
-            return
-        try:
-            found = await self._bus.call(subjects.HOLDERS, m.FindHolders(before.network, lost), cluster)
-        except Unavailable:
-            raise Rejected(f"cluster {cluster} does not answer, and may be using {lost.lowest(4096)!r:.200}") from None
-        for holder in found.holders:
-            address = next(a.number for each in holder.lease.attachments for a in each.addresses if a.number in lost)
-            others = f", and {len(found.holders) - 1}{'+' * found.more} other leases" * (len(found.holders) > 1)
-            pod = f"{holder.claim[0]}/{holder.lease.pod}"
-            raise Rejected(f"{format_address(address)} is leased to pod {pod} on {cluster}/{holder.lease.node}{others}")
-
-    async def _change(self, network: str, step: Callable[[Ledger], Awaitable[tuple[Ledger, T]]]) -> T:
-        async with self._turns[network]:
-            for _ in range(_TRIES):
-                entry = await self._store.get(key_of(network))
-                before = entry.value or Ledger(network)
-                after, result = await step(before)
-                with contextlib.suppress(Conflict):
-                    if after != before:
-                        await self._store.put(entry.key, after, entry.revision)
-                        await self._publish(before, after)
-                    return result
-        raise Unavailable("the address ledger is contended")
-
-    async def _publish(self, before: Ledger, after: Ledger) -> None:
-        def timeless(ledger: Ledger) -> Ledger:
-            return replace(ledger, accounts={name: replace(each, seen=0) for name, each in ledger.accounts.items()})
-
-        if timeless(before) != timeless(after):
-            with metrics.PUBLISH.time():
-                _measure(reports := after.reports())
-                await self._bus.publish(subjects.CAPACITY, m.Capacity(after.network, tuple(reports)))
-
-
-def _measure(reports: list[m.SubnetReport]) -> None:
-    for report in reports:
-        for state, count in (("total", report.total), ("granted", report.granted), ("used", report.used)):
-            metrics.ADDRESSES.labels(report.name, state).set(count)
+    async with KubernetesCluster.open(settings.kubeconfig) if settings.follow else contextlib.nullcontext() as port:
+        await while_connected(bus, health, serve)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from moorline_model import cni, names
+from moorline_model.addresses import describe
 from moorline_model.claims import Allocation, ResourceClaim, applies
 from moorline_model.codec import Json
 from moorline_model.leases import Attachment, Lease, lease_of
@@ -34,13 +35,8 @@ def record_for(claim: ResourceClaim | None, uid: str, node: str, others: Iterabl
 
 
 def _exclusive(lease: Lease) -> set[str]:
-    vlans = {f"VLAN {each.vlan} on {each.parent}" for each in lease.attachments if each.vlan}
-    return vlans | {
-        f"address {leased.address.partition('/')[0]}" + (f" of network {each.network!r}" if each.network else "")
-        for each in lease.attachments
-        for leased in each.addresses
-        if leased.subnet
-    }
+    vlans = {f"VLAN {vlan} on {parent}" for parent, vlan in lease.vlans}
+    return vlans | {f"address {describe(network, address)}" for network, address in lease.addresses}
 
 
 def _config(allocation: Allocation, attachment: Attachment) -> Json:

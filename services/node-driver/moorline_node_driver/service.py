@@ -16,6 +16,7 @@ from moorline_common.bus import Bus
 from moorline_common.service import Health
 from moorline_common.tasks import owned
 from moorline_kube.cache import Cache
+from moorline_kube.kubernetes import KubernetesCluster
 from moorline_kube.port import ClusterPort
 from moorline_kube.simulated import SimulatedCluster
 from moorline_model import kinds
@@ -39,8 +40,6 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
     async with contextlib.AsyncExitStack() as stack:
         port: ClusterPort = SimulatedCluster.over(bus, settings.cluster)
         if settings.kubeconfig:
-            from moorline_kube.kubernetes import KubernetesCluster  # slow to import
-
             port = await stack.enter_async_context(KubernetesCluster.open(settings.kubeconfig))
         cache = Cache(port, (kinds.NODE, kinds.SLICE, kinds.POD))
         covers = lacks_kubelet if settings.kubeconfig else lambda node: True
@@ -55,6 +54,12 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
             driver = nodes.driver(node)
             return await driver.release(question) if driver else None
 
+        async def holdings(_: m.Empty, node: str) -> m.NodeHoldings | None:
+            driver = nodes.driver(node)
+            return (
+                m.NodeHoldings({uid: each.lease for uid, each in driver.records.prepared.items()}) if driver else None
+            )
+
         socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorline-"))) / "dra.sock"
         await stack.enter_async_context(plugin.serving(socket, driver_for))
         channel = await stack.enter_async_context(grpc.aio.insecure_channel(f"unix:{socket}"))
@@ -66,5 +71,6 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
         await nodes.published.wait()
         tasks.create_task(kubelet.run())
         await stack.enter_async_context(bus.serving(subjects.RELEASE, release, settings.cluster))
+        await stack.enter_async_context(bus.serving(subjects.NODE_HOLDINGS, holdings, settings.cluster))
         health.ready = True
         await asyncio.Future()

@@ -23,8 +23,8 @@ class Fleet:
         self._last: dict[str, Heartbeat] = {}
         self._live_until: dict[str, float] = {}
 
-    def know(self, clusters: Iterable[str]) -> None:
-        self._known = set(clusters)
+    def know(self, clusters: Iterable[str], now: float) -> None:
+        self._known = {*clusters, *self.live(now)}
 
     def hear(self, cluster: str, beat: Heartbeat, now: float) -> News:
         last, was_live = self._last.get(cluster), self.is_live(cluster, now)

@@ -13,13 +13,14 @@ from msgspec.structs import replace
 from moorline_common import messages as m
 from moorline_common.bus import batches
 from moorline_common.errors import Rejected, Unavailable
+from moorline_common.registry import Registry
 from moorline_common.store import Conflict
 from moorline_model import kinds, names
 from moorline_model.codec import Json, convert, encode, without_nulls
 from moorline_model.meta import Object, check_name
 from moorline_scheduler.books import DEFINED_KINDS, Books, record_key
 from moorline_scheduler.fleet import Fleet
-from moorline_scheduler.workloads import Definition, Stored, Workload, report
+from moorline_scheduler.workloads import Definition, Stored, Workload, after, report
 
 MAX_OBJECT_BYTES = 256 << 10
 _PAGE = 1000
@@ -29,8 +30,8 @@ _Edit: TypeAlias = Callable[[Stored | None], tuple[Stored | None, _Result]]
 
 
 class Front:
-    def __init__(self, books: Books, fleet: Fleet) -> None:
-        self._books, self._fleet = books, fleet
+    def __init__(self, books: Books, fleet: Fleet, registry: Registry) -> None:
+        self._books, self._fleet, self._registry = books, fleet, registry
 
     async def submit(self, request: m.Submit) -> m.Receipts:
         """An object is stored before its receipt is sent. Definitions go first, and pods keep their order."""
@@ -67,7 +68,30 @@ class Front:
         return m.PodPage(page, more=len(page) < len(keys))
 
     async def clusters(self, _: m.Empty) -> m.Clusters:
+        self._fleet.know(await self._registry.names(), time.monotonic())
         return m.Clusters(tuple(self._fleet.reports(time.monotonic())))
+
+    async def retire(self, request: m.Retire) -> m.Receipts:
+        """The operator's word that the cluster runs nothing any more, taken as its answer about each of its pods."""
+
+        def edit(old: Stored | None) -> tuple[Stored | None, _Result]:
+            if not isinstance(old, Workload) or old.cluster != request.cluster:
+                return old, "unchanged"
+            return after(old, m.Refused()), "configured"
+
+        if self._fleet.is_live(request.cluster, time.monotonic()):
+            raise Rejected(f"cluster {request.cluster} is still answering: stop its agent first")
+        await self._books.catch_up()
+        there = [
+            key
+            for key, each in self._books.workloads.items()
+            if each.cluster == request.cluster and each.stage != "ended"
+        ]
+        for keys in batches(there, 500):
+            await asyncio.gather(*(self._change(m.Reference(kinds.POD.name, *key), edit) for key in keys))
+        await self._registry.remove(request.cluster)
+        note = f"it had {len(there)} pod(s)"
+        return m.Receipts((m.Receipt(m.Reference(kinds.CLUSTER.name, "", request.cluster), "deleted", note),))
 
     def _entry(self, workload: Workload) -> m.PodEntry:
         silent = workload.cluster is not None and not self._fleet.is_live(workload.cluster, time.monotonic())

@@ -61,11 +61,11 @@ class _Scheduler:
         self._stirred = asyncio.Event()
 
     async def run(self, health: Health, settings: Settings) -> None:
-        bus, desk, front = self._bus, self._desk, Front(self._desk.books, self._desk.fleet)
+        bus, desk, front = self._bus, self._desk, Front(self._desk.books, self._desk.fleet, self._registry)
         async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
             tasks.create_task(desk.books.run())
             await desk.books.catch_up()
-            desk.fleet.know(await self._registry.names())
+            desk.fleet.know(await self._registry.names(), time.monotonic())
             for listening in (
                 bus.listening(subjects.HEARTBEAT, self._heartbeat),
                 bus.listening(subjects.PRESENCE, self._presence),
@@ -85,6 +85,7 @@ class _Scheduler:
             for serving in (
                 bus.serving(subjects.SUBMIT, front.submit, shared=True),
                 bus.serving(subjects.DELETE, front.delete, shared=True),
+                bus.serving(subjects.RETIRE_PODS, front.retire, shared=True),
                 bus.serving(subjects.LIST_PODS, front.pods, shared=True),
                 bus.serving(subjects.LIST_CLUSTERS, front.clusters, shared=True),
             ):
@@ -143,6 +144,6 @@ class _Scheduler:
             await asyncio.sleep(_SWEEP_SECONDS)
             await self._desk.books.catch_up()
             with contextlib.suppress(Unavailable):
-                self._desk.fleet.know({*await self._registry.names(), *self._desk.fleet.live(time.monotonic())})
+                self._desk.fleet.know(await self._registry.names(), time.monotonic())
             self._desk.objections.keep_only({w.id for w in self._desk.books.workloads.values() if not w.placement})
             self._open()

@@ -8,24 +8,16 @@ from msgspec.structs import replace
 
 from moorline_manifests.dialects.beta import dig, mappings
 from moorline_model import names
-from moorline_model.addresses import AddressSet, format_address, parse_cidr
+from moorline_model.addresses import AddressSet, format_address
 from moorline_model.cni import PARENT_KEYS, vlan_id
 from moorline_model.codec import Json, plain
-from moorline_model.meta import ObjectMeta
 from moorline_model.network_devices import nic, supports
 from moorline_model.problems import FieldError, at, suggestion
-from moorline_model.subnets import Subnet, SubnetSpec, usable_span
+from moorline_model.subnets import Subnet, implied_subnet, usable_span
 from moorline_model.whereabouts import typed
 
 _HAS = re.compile(r"""\.capabilities\s*\.\s*has\(\s*["']([\w-]+)["']\s*\)""")
 _OURS = f'device.attributes["{names.DRIVER}"]'
-
-
-def subnet_for(cidr: str, network: str = "") -> Subnet:
-    """The Subnet that a bare range declares. Its name follows from the range, so that all declarations agree."""
-    block = parse_cidr(cidr)
-    name = re.sub(r"[^a-z0-9]+", "-", f"{network} {block}".lower()).strip("-")
-    return Subnet(ObjectMeta(name, annotations={names.IMPLIED: "true"}), spec=SubnetSpec(str(block), network=network))
 
 
 def translate_slice(data: Json) -> list[Subnet]:
@@ -75,7 +67,7 @@ def _nic(device: Json) -> Json:
 
 def _subnet(cidr: str, device: Json, data: Json) -> Subnet:
     with at("attributes", "subnet"):
-        subnet = subnet_for(cidr)
+        subnet = implied_subnet(cidr)
         usable = AddressSet([usable_span(subnet.cidr)])
     count = _capacity(device, "ips", "count")
     count = dig(device, "capacity", "ips", "value") if count is None else count
@@ -120,7 +112,7 @@ def _consumption(name: str, exactly: Json) -> Iterator[Json]:
             selectors, capacity = _entry(entry)
             if "ips" in capacity or any(".subnet" in str(selector) for selector in selectors):
                 asked = {"deviceClassName": exactly.get("deviceClassName"), "selectors": selectors}
-                asked["capacity"] = {"requests": {"ips": capacity.get("ips", 1)}}
+                asked["count"] = int(capacity.get("ips", 1))  # a capacity would be stripped where its gate is off
                 yield {"name": f"{name[:55]}-ips-{subnets}", "exactly": asked}
                 subnets += 1
                 continue

@@ -21,7 +21,9 @@ def check(question: Question) -> None:
     """Raises Refusal."""
     pod, state = question.pod, question.state
     if pod.metadata.annotations.get(names.MULTUS_NETWORKS):
-        raise Refusal.invalid(f"the annotation {names.MULTUS_NETWORKS} is not supported: ask for networks with claims")
+        raise Refusal.invalid(
+            f"the annotation {names.MULTUS_NETWORKS} is for Multus: `moorline convert` turns it into claims"
+        )
     for field, value in (("workloadRef", pod.spec.workload_ref), ("schedulingGroup", pod.spec.scheduling_group)):
         if value is not None:
             raise Refusal.invalid(f"spec.{field} (gang scheduling) is not supported")

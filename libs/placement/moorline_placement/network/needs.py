@@ -95,7 +95,7 @@ class Addressing:
         withheld = AddressSet((a, a) for a in (gateway, *(s.address for s in self._ipam.static)) if a is not None)
         for name, subnet in self._space.subnets.items():
             block = subnet.cidr
-            if cidr is None or (cidr.first <= block.last and block.first <= cidr.last):
+            if not subnet.only_reserves and (cidr is None or (cidr.first <= block.last and block.first <= cidr.last)):
                 link = block if cidr is None else max(cidr, block, key=lambda each: each.prefix)
                 window = (allowed & self._space.usable[name]) - withheld
                 sources.append(Source(subnet, window, link.prefix, _gateway(link, gateway, subnet)))

@@ -1,0 +1,93 @@
+"""Compares the three books: the hub's grants, each cluster's grants and leases, and what nodes hold. Pure."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from moorline_common.messages import Books, Holder, NodeHoldings
+from moorline_model.addresses import AddressSet, describe
+from moorline_model.leases import Lease
+from moorline_model.reports import Report
+from moorline_model.subnets import excluded
+
+
+class Finding(Report, frozen=True):
+    kind: Literal["duplicate", "orphan", "silent-cluster", "silent-node", "held"]
+    message: str
+
+    @property
+    def fails(self) -> bool:
+        """A lease that waits for its node is how things should be. A silent cluster leaves the audit blind."""
+        return self.kind not in ("silent-node", "held")
+
+
+class Site(NamedTuple):
+    grants: dict[str, AddressSet]
+    holders: list[Holder]
+    nodes: dict[str, NodeHoldings | None]
+
+
+def findings(books: Books, sites: dict[str, Site | None]) -> list[Finding]:
+    found = [Finding("silent-cluster", f"cluster {name} does not answer") for name, site in sites.items() if not site]
+    answering = {name: site for name, site in sites.items() if site}
+    found += _overlapping_grants(books, answering)
+    found += _duplicates(books, answering)
+    for name, site in answering.items():
+        found += _orphans(books, name, site)
+    return found
+
+
+def _overlapping_grants(books: Books, sites: dict[str, Site]) -> Iterator[Finding]:
+    for network in {*books.grants, *(network for site in sites.values() for network in site.grants)}:
+        held = books.grants.get(network, {}) | {
+            name: site.grants.get(network, AddressSet()) for name, site in sites.items()
+        }
+        for (one, ours), (other, theirs) in itertools.combinations(sorted(held.items(), key=lambda pair: pair[0]), 2):
+            if shared := ours & theirs:
+                yield Finding("duplicate", f"{shared} is granted to both {one} and {other}")
+
+
+def _duplicates(books: Books, sites: dict[str, Site]) -> Iterator[Finding]:
+    """A lease and a node's record of the same pod are one holder."""
+    holders: dict[str, dict[str, str]] = defaultdict(dict)
+    reserved = [(subnet, addresses) for subnet in books.subnets if (addresses := excluded(subnet.spec.reserved))]
+    for cluster, site in sites.items():
+        prepared = [lease for holdings in site.nodes.values() if holdings for lease in holdings.leases.values()]
+        for lease in (*prepared, *(holder.lease for holder in site.holders)):
+            who = f"{cluster}/{lease.pod_uid}"
+            for parent, vlan in lease.vlans:
+                holders[f"VLAN {vlan} on {parent} of {cluster}/{lease.node}"][who] = _pod(cluster, lease)
+            for network, address in lease.addresses:
+                holders[describe(network, address)][who] = _pod(cluster, lease)
+                for subnet in (s for s, addresses in reserved if s.spec.network == network and address in addresses):
+                    holders[describe(network, address)][subnet.name] = f"Subnet {subnet.name}'s reservation"
+    for thing, named in holders.items():
+        if len(named) > 1:
+            yield Finding("duplicate", f"{thing} is held by {' and '.join(sorted(named.values()))}")
+
+
+def _orphans(books: Books, cluster: str, site: Site) -> Iterator[Finding]:
+    for network, held in site.grants.items():
+        if unknown := held - books.grants.get(network, {}).get(cluster, AddressSet()):
+            yield Finding("orphan", f"cluster {cluster} holds {unknown}, which the hub has not granted to it")
+    for holder in site.holders:
+        pod, holdings = _pod(cluster, holder.lease), site.nodes.get(holder.lease.node)
+        for network, address in holder.lease.addresses:
+            if address not in site.grants.get(network, AddressSet()):
+                yield Finding("orphan", f"{pod} has {describe(network, address)}, which is not in its cluster's grant")
+        if holder.ended and holdings and holder.claim_uid not in holdings.leases:
+            yield Finding("orphan", f"{pod} has ended and its node has let go, but its lease is still there")
+        elif holder.ended:
+            yield Finding("held", f"{pod} has ended; its lease waits for the node, or for `moorline release`")
+    leased = {(holder.claim_uid, holder.lease.pod_uid) for holder in site.holders}
+    for node, holdings in site.nodes.items():
+        if holdings is None:
+            yield Finding("silent-node", f"node {cluster}/{node} does not answer")
+        for claim_uid, lease in holdings.leases.items() if holdings else ():
+            if (claim_uid, lease.pod_uid) not in leased:
+                yield Finding("orphan", f"{_pod(cluster, lease)} still has interfaces on its node, but no lease")
+
+
+def _pod(cluster: str, lease: Lease) -> str:
+    return f"pod {lease.pod} on {cluster}/{lease.node}"

@@ -1,0 +1,6 @@
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: cni.networking.x-k8s.io}
+spec:
+  selectors:
+  - cel: {expression: device.driver == "cni.dra.networking.x-k8s.io"}

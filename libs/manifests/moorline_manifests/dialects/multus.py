@@ -1,0 +1,178 @@
+"""Multus and whereabouts: NetworkAttachmentDefinitions, the pod annotation that names them, and IPPools."""
+
+import copy
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorline_manifests.conforming import conform
+from moorline_manifests.dialects.beta import dig, mappings
+from moorline_manifests.documents import Document
+from moorline_model import cni, kinds, names
+from moorline_model.addresses import AddressSet, format_address, parse_cidr
+from moorline_model.codec import Json, digest
+from moorline_model.meta import Api, Key, Object, ObjectMeta, Open
+from moorline_model.problems import FieldError, Unsupported, at
+from moorline_model.subnets import Subnet, SubnetSpec, implied_subnet, usable_span
+from moorline_model.whereabouts import Ipam, typed
+
+DEFINITION = "k8s.cni.cncf.io", "NetworkAttachmentDefinition"
+POOL = "whereabouts.cni.cncf.io", "IPPool"
+_SHORT_FORM = re.compile(r"(?:(?P<namespace>[^/@\s]+)/)?(?P<name>[^/@\s]+)(?:@(?P<interface>[^/@\s]+))?")
+
+
+class _DefinitionSpec(Api, frozen=True):
+    config: Any
+
+
+class _Definition(Object, frozen=True, kw_only=True):
+    spec: _DefinitionSpec
+
+
+class _PoolSpec(Open, frozen=True):
+    range: str
+    allocations: dict[str, Any] = {}
+
+
+class _Pool(Object, frozen=True, kw_only=True):
+    spec: _PoolSpec
+
+
+class Networks:
+    """A definition becomes a claim template of the same name. Its methods raise FieldError."""
+
+    def __init__(self, notice: Callable[[Document, str], None]) -> None:
+        self._notice = notice
+        self._configs: dict[Key, Json] = {}
+
+    def define(self, document: Document) -> tuple[Document, list[Subnet]]:
+        definition, ipam = conform(document, _Definition), None
+        dropped = [f"annotation {key}" for key in definition.metadata.annotations if key.startswith("k8s.v1.cni")]
+        with at("spec", "config"):
+            config = {"name": definition.name} | copy.deepcopy(cni.as_mapping(definition.spec.config))
+        try:
+            with at("spec"):
+                ipam = cni.parse_parameters({"config": config}).ipam
+        except Unsupported as error:
+            self._notice(document, f"pods cannot use this network: {error}")
+        for setting in ipam.ignored if ipam else ():
+            del _plugins(config)[0]["ipam"][setting]
+            dropped.append(f"ipam.{setting}")
+        if dropped:
+            self._notice(document, f"not carried over: {', '.join(dropped)}")
+        key = definition.namespace or "default", definition.name
+        self._configs[key] = config
+        return document.part(_template(key, config, None)), list(_subnets(ipam)) if ipam else []
+
+    def translate(self, document: Document, pod: Json) -> Iterator[Document]:
+        """Gives an unbound pod or pod template claims in place of the annotation. Yields any further templates."""
+        annotations, spec = dig(pod, "metadata", "annotations"), pod.get("spec")
+        if dig(annotations, names.MULTUS_NETWORKS) is None or not isinstance(spec, dict) or spec.get("nodeName"):
+            return
+        home = str(dig(document.data, "metadata", "namespace") or "default")
+        with at("spec"):
+            claims = spec["resourceClaims"] = typed(spec, "resourceClaims", list) or []
+        with at("metadata", "annotations", names.MULTUS_NETWORKS):
+            selections = _selections(annotations.pop(names.MULTUS_NETWORKS))
+            # Moorline numbers unnamed interfaces as Multus does, unless some have names.
+            plain = not claims and not any(each.get("interface") for each in selections)
+            for number, selection in enumerate(selections, start=1):
+                key = selection.pop("namespace", None) or home, selection.pop("name")
+                interface, name = selection.pop("interface", None) or f"net{number}", key[1]
+                if selection or key[0] != home or not plain:
+                    config = self._customised(document, key, selection)
+                    name = f"{name[:200]}-{digest((key, interface, selection))[:6]}"
+                    yield document.part(_template((home, name), config, interface))
+                claims.append({"name": f"multus-{number}", "resourceClaimTemplateName": name})
+        spec["schedulerName"] = names.SCHEDULER
+
+    def _customised(self, document: Document, key: Key, selection: Json) -> Json:
+        if key not in self._configs:
+            raise ValueError(f"this use of {'/'.join(key)} needs its NetworkAttachmentDefinition in the files")
+        config, dropped = copy.deepcopy(self._configs[key]), []
+        plugins = _plugins(config)
+        for name, value in selection.items():
+            takes_mac = [plugin for plugin in plugins if plugin.get("type") in ("macvlan", "tuning")]
+            if name == "mac" and takes_mac:
+                takes_mac[-1]["mac"] = value
+            elif name == "ips" and dig(plugins[0], "ipam", "type") in ("static", "whereabouts"):
+                ipam, fixed = plugins[0]["ipam"], [{"address": address} for address in typed(selection, "ips", list)]
+                ipam["addresses"] = fixed if ipam["type"] == "static" else [*ipam.get("addresses", ()), *fixed]
+            elif name == "cni-args":
+                for plugin in plugins:
+                    plugin["args"] = {"cni": (dig(plugin, "args", "cni") or {}) | typed(selection, name, dict)}
+            else:
+                dropped.append(name)
+        if dropped:
+            self._notice(document, f"not carried over from the networks annotation for {key[1]}: {', '.join(dropped)}")
+        return config
+
+
+def _plugins(config: Json) -> list[Json]:
+    return [plugin for _, plugin in mappings(config.get("plugins"))] or [config]
+
+
+def _selections(text: object) -> list[Json]:
+    """The annotation is a JSON list if it looks like JSON at all, and otherwise `[NAMESPACE/]NAME[@INTERFACE], ...`."""
+    if not isinstance(text, str):
+        raise ValueError("expected text; put a JSON list in quotes")
+    if not set(text) & set('[{"'):
+        found = [_SHORT_FORM.fullmatch(part.strip()) for part in text.split(",") if text.strip()]
+        if not all(found):
+            raise ValueError(f"{text!r} is not a list of [NAMESPACE/]NAME[@INTERFACE]")
+        return [each.groupdict() for each in found if each]
+    try:
+        listed = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is not JSON: {error}") from None
+    if not isinstance(listed, list) or not all(isinstance(dig(each, "name"), str) for each in listed):
+        raise ValueError("expected a JSON list of objects, each with a name")
+    for each in listed:
+        typed(each, "namespace", str)
+    return [{key: value for key, value in each.items() if value is not None} for each in listed]
+
+
+def _template(key: Key, config: Json, interface: str | None) -> Json:
+    parameters = {"apiVersion": cni.API_VERSION, "kind": "CNI", **({"ifName": interface} if interface else {})}
+    devices = {
+        "requests": [{"name": "network", "exactly": {"deviceClassName": names.DEVICE_CLASS}}],
+        "config": [
+            {"requests": ["network"], "opaque": {"driver": names.DRIVER, "parameters": parameters | {"config": config}}}
+        ],
+    }
+    return kinds.TEMPLATE.body(
+        {"metadata": {"name": key[1], "namespace": key[0]}, "spec": {"spec": {"devices": devices}}}
+    )
+
+
+def _subnets(ipam: Ipam) -> Iterator[Subnet]:
+    """A range declares no more than it may use. Different windows of one CIDR are different, overlapping Subnets."""
+    for cidr, allowed in ipam.ranges:
+        subnet = implied_subnet(str(cidr), ipam.network)
+        gateway = format_address(ipam.gateway) if ipam.gateway is not None and cidr.covers(ipam.gateway) else None
+        spec = replace(
+            subnet.spec, exclude=tuple((AddressSet([usable_span(cidr)]) - allowed).to_json()), gateway=gateway
+        )
+        name = subnet.name if spec == subnet.spec else f"{subnet.name}-{digest(spec)[:6]}"
+        yield Subnet(replace(subnet.metadata, name=name), spec=spec)
+
+
+def reservation(document: Document, declared: list[Subnet]) -> Subnet:
+    """An IPPool's allocations, as a Subnet that hands out nothing and withholds them from the others."""
+    pool = conform(document, _Pool)
+    with at("spec", "range"):
+        cidr = parse_cidr(pool.spec.range)
+    for offset in pool.spec.allocations:
+        if not (offset.isascii() and offset.isdigit() and cidr.covers(cidr.first + int(offset))):
+            raise FieldError(("spec", "allocations", offset), f"not an offset into {cidr}")
+    taken = AddressSet((cidr.first + int(offset),) * 2 for offset in pool.spec.allocations)
+    # A pool is named [NETWORK-][NODE-]RANGE. Only the Subnets around it can tell a network's name from a node's.
+    prefix = pool.name.rpartition(re.sub(r"[:/]", "-", pool.spec.range).lower())[0]
+    around = {each.spec.network for each in declared if each.cidr.covers(cidr.first) or cidr.covers(each.cidr.first)}
+    fitting = [network for network in around if not network or prefix.startswith(f"{network.lower()}-")]
+    network = max(fitting, key=len, default=prefix.removesuffix("-"))
+    spec = SubnetSpec(str(cidr), exclude=(str(cidr),), reserved=tuple(taken.to_json()), network=network)
+    return Subnet(ObjectMeta(f"whereabouts-{re.sub(r'[^a-z0-9]+', '-', pool.name).strip('-')}"[:253]), spec=spec)

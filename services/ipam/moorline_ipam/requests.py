@@ -1,0 +1,153 @@
+"""The ipam service's requests. Each reads a ledger, works out its next state, and writes it by compare-and-swap."""
+
+import asyncio
+import contextlib
+import functools
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus import Bus
+from moorline_common.errors import Rejected, Unavailable
+from moorline_common.store import Conflict, Store, key_of
+from moorline_ipam import declaring, granting, metrics
+from moorline_ipam.ledger import Ledger
+from moorline_model.addresses import format_address
+from moorline_model.grants import Order, Standing
+from moorline_model.meta import check_name
+from moorline_model.problems import FieldError
+from moorline_model.subnets import Subnet
+
+T = TypeVar("T")
+_TRIES = 20
+
+
+class Ipam:
+    def __init__(self, bus: Bus, store: Store[Ledger]) -> None:
+        self._bus, self._store = bus, store
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def report(self, request: m.Standings, cluster: str) -> m.Orders:
+        async def answer(ledger: Ledger) -> tuple[Ledger, Order]:
+            standing = request.spaces.get(ledger.network, Standing())
+            return granting.answer(ledger, cluster, standing, time.time(), self._bus.server, uuid.uuid4().hex)
+
+        orders = {}
+        for network in sorted({*map(subjects.untoken, await self._store.keys()), *request.spaces}):
+            started = time.perf_counter()
+            orders[network] = order = await self._change(network, answer)
+            if order.grant.held != request.spaces.get(network, Standing()).grant.held:
+                metrics.GRANT.observe(time.perf_counter() - started)
+            if order.give_back:
+                metrics.RECLAIM.observe(time.perf_counter() - started)
+        return m.Orders(orders)
+
+    async def apply(self, request: m.ApplySubnets) -> m.Receipts:
+        return m.Receipts(tuple([await self._apply(subnet) for subnet in request.subnets]))
+
+    async def delete(self, request: m.Delete) -> m.Receipts:
+        return m.Receipts(tuple([await self._delete(reference) for reference in request.objects]))
+
+    async def subnets(self, _: m.Empty) -> m.Subnets:
+        reports = sorted((r for ledger in await self._ledgers() for r in ledger.reports()), key=lambda r: r.name)
+        metrics.ADDRESSES.clear()
+        _measure(reports)
+        return m.Subnets(tuple(reports))
+
+    async def books(self, _: m.Empty) -> m.Books:
+        ledgers = await self._ledgers()
+        grants = {each.network: {name: a.held | a.offered for name, a in each.accounts.items()} for each in ledgers}
+        return m.Books(grants, tuple(subnet for ledger in ledgers for subnet in ledger.subnets))
+
+    async def retire(self, request: m.Retire) -> m.Empty:
+        async def without(ledger: Ledger) -> tuple[Ledger, None]:
+            return granting.retire(ledger, request.cluster) if request.cluster in ledger.accounts else ledger, None
+
+        for ledger in await self._ledgers():
+            await self._change(ledger.network, without)
+        return m.Empty()
+
+    async def _ledgers(self) -> list[Ledger]:
+        return [entry.value for entry in await self._store.entries() if entry.value]
+
+    async def _network_of(self, name: str) -> str | None:
+        return next((each.network for each in await self._ledgers() for s in each.subnets if s.name == name), None)
+
+    async def _apply(self, subnet: Subnet) -> m.Receipt:
+        reference = m.Reference("Subnet", "", subnet.name)
+        try:
+            check_name(subnet.name)
+            subnet.usable()
+            known = await self._network_of(subnet.name)
+            if known not in (None, subnet.spec.network):
+                raise Rejected(f"it is in network {known!r}; delete it before moving it to another")
+            changed = await self._redeclare(subnet.spec.network, functools.partial(declaring.declare, subnet=subnet))
+        except (ValueError, FieldError, Rejected) as error:
+            return m.Receipt(reference, "refused", str(error))
+        return m.Receipt(reference, "unchanged" if not changed else "created" if known is None else "configured")
+
+    async def _delete(self, reference: m.Reference) -> m.Receipt:
+        network = await self._network_of(reference.name)
+        if network is None:
+            return m.Receipt(reference, "absent")
+        try:
+            await self._redeclare(network, functools.partial(declaring.withdraw, name=reference.name))
+        except Rejected as error:
+            return m.Receipt(reference, "refused", str(error))
+        return m.Receipt(reference, "deleted")
+
+    async def _redeclare(self, network: str, edit: Callable[[Ledger], Ledger]) -> bool:
+        async def checked(ledger: Ledger) -> tuple[Ledger, bool]:
+            edited = edit(ledger)
+            for cluster in ledger.accounts:
+                await self._refuse_if_leased(ledger, edited, cluster)
+            return edited, edited != ledger
+
+        return await self._change(network, checked)
+
+    async def _refuse_if_leased(self, before: Ledger, after: Ledger, cluster: str) -> None:
+        if not (lost := declaring.lost(before, after, cluster)):
+            return
+        try:
+            found = await self._bus.call(subjects.HOLDERS, m.FindHolders(before.network, lost), cluster)
+        except Unavailable:
+            raise Rejected(f"cluster {cluster} does not answer, and may be using {lost.lowest(4096)!r:.200}") from None
+        for holder in found.holders:
+            address = next(a.number for each in holder.lease.attachments for a in each.addresses if a.number in lost)
+            others = f", and {len(found.holders) - 1}{'+' * found.more} other leases" * (len(found.holders) > 1)
+            pod = f"{holder.claim[0]}/{holder.lease.pod}"
+            raise Rejected(f"{format_address(address)} is leased to pod {pod} on {cluster}/{holder.lease.node}{others}")
+
+    async def _change(self, network: str, step: Callable[[Ledger], Awaitable[tuple[Ledger, T]]]) -> T:
+        async with self._turns[network]:
+            for _ in range(_TRIES):
+                entry = await self._store.get(key_of(network))
+                before = entry.value or Ledger(network)
+                after, result = await step(before)
+                with contextlib.suppress(Conflict):
+                    if after != before:
+                        await self._store.put(entry.key, after, entry.revision)
+                        await self._publish(before, after)
+                    return result
+        raise Unavailable("the address ledger is contended")
+
+    async def _publish(self, before: Ledger, after: Ledger) -> None:
+        def timeless(ledger: Ledger) -> Ledger:
+            return replace(ledger, accounts={name: replace(each, seen=0) for name, each in ledger.accounts.items()})
+
+        if timeless(before) != timeless(after):
+            with metrics.PUBLISH.time():
+                _measure(reports := after.reports())
+                await self._bus.publish(subjects.CAPACITY, m.Capacity(after.network, tuple(reports)))
+
+
+def _measure(reports: list[m.SubnetReport]) -> None:
+    for report in reports:
+        for state in ("total", "granted", "used", "held"):
+            metrics.ADDRESSES.labels(report.name, state).set(getattr(report, state))

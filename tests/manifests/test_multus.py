@@ -1,0 +1,124 @@
+import json
+
+import pytest
+import yaml
+
+from moorline_cli.commands.plan import planned
+from moorline_manifests.files import InputError
+from moorline_manifests.reader import read_texts
+from moorline_model import kinds, names
+from tests.support import objects as o
+from tests.support.fleet import moorline
+from tests.support.planning import addresses, codes, one, plan, read
+from tests.support.programs import ROOT
+
+NET = "10.1.0.0/24"
+
+
+def definition(name, config, **metadata):
+    return o.make(
+        "k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", name, **metadata, spec={"config": json.dumps(config)}
+    )
+
+
+def using(networks, name="p", **settings):
+    return o.pod(
+        name,
+        annotations={names.MULTUS_NETWORKS: networks if isinstance(networks, str) else json.dumps(networks)},
+        **settings,
+    )
+
+
+def pool(name, cidr, *offsets):
+    allocations = {str(offset): {"id": "x", "podref": "default/old"} for offset in offsets}
+    return o.make("whereabouts.cni.cncf.io/v1alpha1", "IPPool", name, spec={"range": cidr, "allocations": allocations})
+
+
+WORLD = [o.host("n1"), definition("a", o.macvlan(NET)), definition("b", o.vlan(7, "fd00::/64"), namespace="infra")]
+
+
+@pytest.mark.parametrize(
+    ("networks", "interfaces"),
+    [
+        ("a, a", ["net1", "net2"]),
+        ("a@storage,infra/b", ["storage", "net2"]),
+        ([{"name": "a"}, {"name": "b", "namespace": "infra", "interface": "n3"}], ["net1", "n3"]),
+        ([{"name": "b", "namespace": "infra"}, {"name": "a"}], ["net1", "net2"]),
+    ],
+)
+def test_both_spellings_of_the_annotation(networks, interfaces):
+    report = one(using(networks), WORLD)
+    assert [each.interface for each in report.attachments] == interfaces and len(set(addresses(report))) == 2
+
+
+def test_windows_of_one_cidr_declare_no_more_than_they_use():
+    low, high = ({"range": NET, "range_start": f"10.1.0.{n}", "range_end": f"10.1.0.{n + 1}"} for n in (1, 200))
+    world = [o.host("n1"), definition("low", o.macvlan(low, gateway="10.1.0.1")), definition("high", o.macvlan(high))]
+    reports = plan(world, using("low"), using("low", "q"), using("high", "r"))
+    assert [addresses(report) for report in reports] == [["10.1.0.2/24"], [], ["10.1.0.200/24"]]
+    assert [item.value.usable().size for item in read(world).of(kinds.SUBNET)] == [1, 2]
+
+
+def test_what_is_not_carried_over_is_listed():
+    noisy = definition("a", o.macvlan(NET, log_file="/x"), annotations={"k8s.v1.cni.cncf.io/resourceName": "a/b"})
+    asked = [
+        {
+            "name": "a",
+            "mac": "02:00:00:00:00:01",
+            "ips": ["192.0.2.1/24"],
+            "bandwidth": {},
+            "default-route": ["10.1.0.1"],
+        }
+    ]
+    manifests = read(o.host("n1"), noisy, using(asked))
+    assert [notice.split(": ", 1)[1] for notice in manifests.notices] == [
+        "not carried over: annotation k8s.v1.cni.cncf.io/resourceName, ipam.log_file",
+        "not carried over from the networks annotation for a: bandwidth, default-route",
+    ]
+    assert "02:00:00:00:00:01" in json.dumps(manifests.plain) and "log_file" not in json.dumps(manifests.plain)
+    assert addresses(planned(manifests)[0]) == ["10.1.0.1/24", "192.0.2.1/24"]
+
+
+def test_a_definition_that_is_not_in_the_files():
+    assert codes(one(WORLD, using("absent"))) == {"claim-missing"}
+
+
+@pytest.mark.parametrize(
+    ("broken", "message"),
+    [
+        (using("absent@x"), "needs its NetworkAttachmentDefinition"),
+        (using("a b"), "is not a list of"),
+        (using("[{"), "is not JSON"),
+        (
+            definition("c", o.macvlan(NET, rnge="x")),
+            "spec.config.ipam.rnge: not a whereabouts key; did you mean 'range'",
+        ),
+        (pool("x", NET, 256), "spec.allocations.256: not an offset"),
+    ],
+)
+def test_errors(broken, message):
+    with pytest.raises(InputError, match=r"^test\.yaml:\d+: ") as caught:
+        read(WORLD, broken)
+    assert message in str(caught.value)
+
+
+def test_a_pools_addresses_are_taken_in_its_own_network_only():
+    red = definition("red", o.macvlan(NET, network_name="red"))
+    pools = [pool("10.1.0.0-24", NET, 1, 3), pool("red-worker-1-10.1.0.0-26", "10.1.0.0/26", 1, 2, 3, 4)]
+    assert addresses(one(WORLD, red, pools, using("a,a,red"))) == ["10.1.0.2/24", "10.1.0.4/24", "10.1.0.5/24"]
+
+
+def test_a_pool_declares_no_subnet():
+    wanted = [o.template("t", o.network(o.macvlan(NET))), o.pod("p", "t")]
+    assert codes(one(o.host("n1"), pool("10.1.0.0-24", NET, 1), wanted)) == {"subnet-undeclared"}
+
+
+@pytest.mark.parametrize("example", ["multus.yaml", "proposed-syntax.yaml", "vlan-pod.yaml"])
+def test_a_converted_example_places_as_the_original_does(example):
+    texts = [(name, (ROOT / "examples" / name).read_text()) for name in ("fleet.yaml", example)]
+    converted = moorline("convert", "-f", ROOT / "examples" / example).stdout
+    reports = planned(read_texts(texts))
+    assert reports and all(report.node for report in reports)
+    assert planned(read_texts([texts[0], ("converted", converted)])) == reports
+    assert not {"NetworkAttachmentDefinition", "IPPool"} & {each["kind"] for each in yaml.safe_load_all(converted)}
+    assert names.MULTUS_NETWORKS not in converted and "v1beta1" not in converted

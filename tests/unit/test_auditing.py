@@ -1,0 +1,50 @@
+"""The audit finds each kind of planted fault."""
+
+import pytest
+
+from moorline_cli.auditing import Site, findings
+from moorline_common.messages import Books, Holder, NodeHoldings
+from moorline_model.addresses import AddressSet
+from moorline_model.codec import convert
+from moorline_model.leases import Attachment, Lease, LeasedAddress
+from moorline_model.subnets import Subnet
+from tests.support import objects as o
+
+LOW, HIGH = AddressSet.from_json(["10.0.0.1-10.0.0.9"]), AddressSet.from_json(["10.0.0.10-10.0.0.19"])
+
+
+def lease(pod, address, vlan=None):
+    leased = (LeasedAddress(f"10.0.0.{address}/24", "net"),)
+    return Lease(pod, pod, "n1", (Attachment("r", "net1", "vlan", "eth0", "d", vlan, "", leased),))
+
+
+def site(*leases, grant=LOW, prepared=None, ended=False):
+    holders = [Holder(("default", each.pod), each.pod, each, ended) for each in leases]
+    return Site(
+        {"": grant},
+        holders,
+        {"n1": NodeHoldings({each.pod: each for each in (leases if prepared is None else prepared)})},
+    )
+
+
+@pytest.mark.parametrize(
+    ("a", "expected"),
+    [
+        (site(lease("p", 1, 5), lease("q", 2, 6)), []),
+        (site(lease("p", 1), prepared=[]), []),
+        (site(lease("p", 1), ended=True), ["held"]),
+        (site(lease("p", 1), lease("q", 1)), ["duplicate"]),
+        (site(lease("p", 1, 5), lease("q", 2, 5)), ["duplicate"]),
+        (site(lease("p", 9)), ["duplicate"]),
+        (site(lease("p", 10)), ["duplicate", "orphan"]),
+        (site(grant=LOW | HIGH), ["duplicate", "orphan"]),
+        (site(lease("p", 1), prepared=[], ended=True), ["orphan"]),
+        (site(prepared=[lease("p", 1)]), ["orphan"]),
+        (None, ["silent-cluster"]),
+    ],
+)
+def test_findings(a, expected):
+    books = Books(
+        {"": {"a": LOW, "b": HIGH}}, (convert(o.subnet("net", "10.0.0.0/24", reserved=["10.0.0.9"]), Subnet),)
+    )
+    assert [each.kind for each in findings(books, {"a": a, "b": site(lease("z", 10, 5), grant=HIGH)})] == expected
