@@ -1,0 +1,32 @@
+"""The manual keeps up with the code."""
+
+import re
+
+import pytest
+
+from moorline_common import subjects
+from moorline_model.shortages import TEXTS
+from tests.support.programs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_every_shortage_code_is_documented():
+    assert not [code for code in TEXTS if f"`{code}`" not in (ROOT / "docs/scheduling.md").read_text()]
+
+
+def test_every_subject_is_documented():
+    rows = [
+        re.findall(r"`(.+?)`", line)
+        for line in (ROOT / "docs/messages.md").read_text().splitlines()
+        if line.startswith("| `")
+    ]
+    patterns = {each.pattern for each in vars(subjects).values() if isinstance(each, subjects.Topic)}
+    assert {prefix + last for prefix, *lasts in rows for last in lasts} == patterns
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
