@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: demo test bench lint tools nats protos constraints
+.PHONY: demo test test-node cni bench lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
@@ -11,8 +11,12 @@ demo: $(INSTALLED) nats
 test: $(INSTALLED) nats
 	$(BIN)/pytest $(ARGS)
 
+test-node: $(INSTALLED) nats
+	$(BIN)/pytest tests/node $(ARGS)
+
 bench: $(INSTALLED) nats
 	$(BIN)/python -m bench.addresses
+	$(BIN)/python -m bench.node
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -22,9 +26,14 @@ lint: $(INSTALLED)
 
 tools: nats
 	@scripts/install-kubernetes
+	@scripts/install-node
 
 nats:
 	@scripts/install-nats
+
+cni:
+	mkdir -p dist && $(CC) -O2 -Wall -Wextra -Werror -static -s -o dist/moorline-cni \
+		services/node-driver/moorline_node_driver/cni/moorline-cni.c
 
 protos: $(INSTALLED)
 	cd services/node-driver && ../../$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \

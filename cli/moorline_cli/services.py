@@ -94,20 +94,51 @@ def ipam(
 
 
 def node_driver(
-    state_dir: Annotated[Path, flag("state-dir", "Where the records of prepared claims are kept.")],
     cluster: options.Cluster = names.DEFAULT_CLUSTER,
-    simulate: Annotated[bool, flag("simulate", "Drive simulated nodes, with simulated links.")] = False,
-    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Simulate this real cluster's kubelet-less nodes.")] = None,
-    links: Annotated[list[str] | None, flag("link", "A NIC of nodes that describe none. Repeatable.")] = None,
+    node: Annotated[str, flag("node-name", "This node's name in Kubernetes.")] = "",
+    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Not needed inside the cluster.")] = None,
+    parents: Annotated[list[str] | None, flag("parent", "NICs to offer, as a pattern. Repeatable.")] = None,
+    vlans: Annotated[str, flag("vlans", "VLAN ids to offer.")] = "2-4094",
+    plugins: Annotated[list[str] | None, flag("plugin", "An allowed CNI plugin type. Repeatable.")] = None,
+    ipams: Annotated[list[str] | None, flag("ipam", "An allowed IPAM type, besides whereabouts. Repeatable.")] = None,
+    bridges: Annotated[
+        list[str] | None, flag("bridge", "Bridges that pods may join, as a pattern. Repeatable.")
+    ] = None,
+    state_dir: Annotated[Path, flag("state-dir", "For the records of prepared claims.")] = Path("/var/lib/moorline"),
+    kubelet_dir: Annotated[Path, flag("kubelet-dir", "The kubelet's root.")] = Path("/var/lib/kubelet"),
+    bin_dir: Annotated[Path, flag("cni-bin-dir", "Where the CNI plugins are.")] = Path("/opt/cni/bin"),
+    conf_dir: Annotated[Path, flag("cni-conf-dir", "Where the primary CNI's config is.")] = Path("/etc/cni/net.d"),
+    cni_plugin: Annotated[Path | None, flag("cni-plugin", "A built moorline-cni to install.")] = None,
+    uninstall: Annotated[bool, flag("uninstall", "Take the chained plugin off this node, and stop.")] = False,
+    simulate: Annotated[
+        bool, flag("simulate", "Drive simulated nodes, or --kubeconfig's that lack a kubelet.")
+    ] = False,
+    links: Annotated[list[str] | None, flag("link", "A NIC of simulated nodes that name none. Repeatable.")] = None,
     nats: options.Nats = DEFAULT_NATS,
     listen: options.Listen = "127.0.0.1:9464",
     address_file: options.AddressFile = None,
 ) -> None:
-    """Service: publishes nodes' NICs, prepares claims, and attaches and releases interfaces."""
+    """Service: publishes a node's NICs, prepares claims, and attaches and releases interfaces."""
     from moorline_common.service import Shell, run
-    from moorline_node_driver.service import Settings, main
+    from moorline_model.meta import check_name
+    from moorline_model.network_devices import parse_vlans
+    from moorline_node_driver.host.chaining import Chaining
+    from moorline_node_driver.policy import Policy
 
-    if not simulate:
-        raise Failure("the node driver makes simulated links only: run it with --simulate", 2)
-    settings = Settings(cluster, state_dir, kubeconfig, tuple(links or ()))
-    raise typer.Exit(run("node-driver", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
+    shell, paths = Shell(nats, listen, address_file), Chaining(bin_dir.absolute(), conf_dir, state_dir.absolute())
+    if uninstall:
+        return paths.uninstall()
+    if simulate:
+        from moorline_node_driver.simulation import service as simulation
+
+        simulated = simulation.Settings(cluster, state_dir, kubeconfig, tuple(links or ()))
+        raise typer.Exit(run("node-driver", shell, functools.partial(simulation.main, settings=simulated)))
+    from moorline_node_driver.host.service import Settings, main
+
+    if not node or len(",".join(bridges or ())) > 64:
+        raise Failure("give --node-name" if not node else "the --bridge patterns can have 64 characters in all", 2)
+    with usage():
+        allowed = tuple(parse_vlans(vlans)), tuple(plugins or Policy.plugins), tuple(ipams or ())
+        policy = Policy(tuple(parents or ()), tuple(bridges or ()), *allowed)
+        settings = Settings(cluster, check_name(node), paths, kubelet_dir.absolute(), policy, kubeconfig, cni_plugin)
+    raise typer.Exit(run("node-driver", shell, functools.partial(main, settings=settings)))

@@ -143,9 +143,9 @@ async def test_a_bind_needs_the_very_pod_it_was_decided_for(opened):
         touched = await port.update(kinds.POD, second.key, {"metadata": {"annotations": {"a": "b"}}})
         with refused(CONFLICT):
             await port.bind(second, "n1")
-        await port.bind(touched, "n1")
+        await port.bind(touched, "n1", {"c": "d"})
         bound = await port.get(kinds.POD, second.key)
-        assert bound.spec.node_name == "n1"
+        assert (bound.spec.node_name, bound.metadata.annotations) == ("n1", {"a": "b", "c": "d"})
         with refused(CONFLICT):
             await port.bind(bound, "n2")
 

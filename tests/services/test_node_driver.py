@@ -13,11 +13,13 @@ from moorline_model import kinds, names
 from moorline_model.codec import plain
 from moorline_model.leases import Attachment, Lease, LeasedAddress
 from moorline_node_driver import plugin
-from moorline_node_driver.driver import Driver
-from moorline_node_driver.links import LinkError, SimulatedLinks
-from moorline_node_driver.protos import dra_pb2 as dra
+from moorline_node_driver.cni.runtime import CniError, Sandbox
+from moorline_node_driver.driver import Driver, Machine
 from moorline_node_driver.records import Records
+from moorline_node_driver.reporting import Reporting
+from moorline_node_driver.simulation.links import SimulatedLinks
 from tests.support import objects as o
+from tests.support.host import call_driver
 
 
 class Node:
@@ -28,35 +30,30 @@ class Node:
     def restart(self):
         self.links = SimulatedLinks()
         self.links.nics = ["eth0"]
-        self.driver = Driver("c", "n1", self.port, self.bus, Records(self.folder), self.links)
+        self.driver = Driver(
+            Machine("n1", self.links, lambda _: iter(())), self.port, Records(self.folder), Reporting(self.bus, "c")
+        )
 
     async def allocate(self, name, vlan=300, address="10.1.0.1/24", node="n1", consumer=None, config=None, leased=True):
         devices = o.network(config or o.vlan(vlan))
         claim = await self.port.create(kinds.CLAIM, o.claim(name, devices, "default"))
+        pod = await self.port.create(kinds.POD, o.pod(name, namespace="default", nodeName="n1"))
         where = {"driver": names.DRIVER, "pool": "n1/nics", "device": f"eth0-vlan-{vlan}"}
         attachment = Attachment(
             "net1", "net1", "vlan", "eth0", where["device"], vlan, "", (LeasedAddress(address, "net"),)
         )
         status = {
             "allocation": {"devices": {"results": [where | {"request": "net1"}], "config": devices["config"]}},
-            "reservedFor": [{"resource": "pods", "name": name, "uid": consumer or name}],
-            "devices": [where | {"data": plain(Lease(name, name, node, (attachment,)))}] * leased,
+            "reservedFor": [{"resource": "pods", "name": name, "uid": consumer or pod.uid}],
+            "devices": [where | {"data": plain(Lease(name, pod.uid, node, (attachment,)))}] * leased,
         }
         return await self.port.update(kinds.CLAIM, claim.key, {"status": status}, status=True)
 
     async def call(self, verb, claim):
-        request, response = (getattr(dra, f"Node{verb}Resources{side}") for side in ("Request", "Response"))
-        method = self.channel.unary_unary(
-            f"/{plugin.SERVICE}/Node{verb}Resources", request.SerializeToString, response.FromString
-        )
-        answers = (
-            await method(request(claims=[dra.Claim(namespace="default", name=claim.name, uid=claim.uid)]))
-        ).claims
-        assert list(answers) == [claim.uid]
-        return answers[claim.uid]
+        return await call_driver(self.channel, verb, claim)
 
     async def gone(self, claim):
-        return (await self.driver.release(m.ClaimOnNode(claim.key, claim.uid, claim.name))).gone
+        return (await self.driver.release(m.ClaimOnNode(claim.key, claim.uid, claim.status.reserved_for[0].uid))).gone
 
 
 @pytest.fixture
@@ -78,8 +75,10 @@ async def test_a_prepared_claim_is_held_across_restarts_until_it_is_unprepared(n
         assert (answer.error, [each.device_name for each in answer.devices]) == ("", ["eth0-vlan-300"])
     node.restart()
     assert not await node.gone(claim)
-    await node.driver.attach("p", "sandbox-1")
-    await node.driver.attach("p", "sandbox-2")  # would clash on the VLAN id if the first were still there
+    await node.driver.attach(Sandbox("first", claim.status.reserved_for[0].uid))
+    await node.driver.attach(
+        Sandbox("second", claim.status.reserved_for[0].uid)
+    )  # would clash on the VLAN id if the first were still there
     assert [(await node.call("Unprepare", claim)).error for _ in range(2)] == ["", ""]
     assert await node.gone(claim)
 
@@ -89,8 +88,8 @@ async def test_gone_means_refused_from_then_on(node):
     assert await node.gone(claim)
     node.restart()
     assert "has been released" in (await node.call("Prepare", claim)).error
-    with pytest.raises(LinkError, match="no claim is prepared"):
-        await node.driver.attach("p", "sandbox")
+    with pytest.raises(CniError, match="no claim is prepared"):
+        await node.driver.attach(Sandbox("first", claim.status.reserved_for[0].uid))
 
 
 @pytest.mark.parametrize(

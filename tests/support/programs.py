@@ -8,16 +8,30 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+_OWN = ("bin", "deb/usr/bin", "deb/bin")
 os.environ["PATH"] = os.pathsep.join(
-    [str(ROOT / ".tools/kubernetes/bin"), os.environ["PATH"], str(ROOT / ".tools/bin"), "/usr/sbin"]
+    [
+        str(ROOT / ".tools/kubernetes/bin"),
+        os.environ["PATH"],
+        "/usr/sbin",
+        *(str(ROOT / ".tools" / each) for each in _OWN),
+    ]
 )
 
 
 def require(*programs, install="make tools"):
-    missing = [program for program in programs if not shutil.which(program)]
-    if missing:
-        give_up = pytest.fail if os.environ.get("REQUIRE_ALL") == "1" else pytest.skip
+    if missing := [str(program) for program in programs if not shutil.which(program)]:
         give_up(f"{', '.join(missing)} not found: run `{install}`")
+
+
+def give_up(reason):
+    (pytest.fail if os.environ.get("REQUIRE_ALL") == "1" else pytest.skip)(reason)
+
+
+def unpacked(path):
+    """A file or folder of a Debian package: from .tools if it is there, and otherwise from the system."""
+    own = ROOT / ".tools/deb" / path
+    return own if own.exists() else Path("/", path)
 
 
 def free_ports(count):

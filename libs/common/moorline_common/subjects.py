@@ -75,7 +75,7 @@ HOLDERS = Call("moorline.cluster.*.holders", m.FindHolders, m.Holders, "agent", 
 SURVEY = Call("moorline.cluster.*.survey", m.Empty, m.Survey, "agent")
 RELEASE_NODE = Call("moorline.cluster.*.release-node", m.ReleaseNode, m.Receipts, "agent", 60)
 
-ATTACHED = Topic("moorline.cluster.*.node.*.attached", m.Attached)
+ATTACHED = Call("moorline.cluster.*.node.*.attached", m.Attached, m.Empty, "agent")
 RELEASED = Topic("moorline.cluster.*.node.*.released", m.ClaimOnNode)
 RELEASE = Call("moorline.cluster.*.node.*.release", m.ClaimOnNode, m.ReleaseAnswer, "node driver", 2)
 NODE_HOLDINGS = Call("moorline.cluster.*.node.*.holdings", m.Empty, m.NodeHoldings, "node driver", 2)

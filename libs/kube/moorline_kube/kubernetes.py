@@ -54,13 +54,13 @@ class _Status(msgspec.Struct):
 
 
 class KubernetesCluster:
-    def __init__(self, api: Any, kubeconfig: Path | None) -> None:
-        self._api, self._kubeconfig = api, kubeconfig
+    def __init__(self, api: Any, kubeconfig: Path | None, slices_of: str | None) -> None:
+        self._api, self._kubeconfig, self._slices_of = api, kubeconfig, slices_of
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def open(kubeconfig: Path | None) -> AsyncIterator["KubernetesCluster"]:
-        """With no file, it uses the ServiceAccount of the pod that it runs in."""
+    async def open(kubeconfig: Path | None, slices_of: str | None = None) -> AsyncIterator["KubernetesCluster"]:
+        """With no file, it uses its pod's ServiceAccount. `slices_of` hides other nodes' slices."""
         from kubernetes_asyncio import client  # it takes a second to import, which a simulated cluster is spared
 
         settings = client.Configuration()
@@ -71,10 +71,10 @@ class KubernetesCluster:
             source = kubeconfig or "the pod's ServiceAccount (give --kubeconfig outside a cluster)"
             raise SettingsError(f"cannot use {source}: {error}") from None
         async with api:
-            yield KubernetesCluster(api, kubeconfig)
+            yield KubernetesCluster(api, kubeconfig, slices_of)
 
     async def list(self, kind: Kind[T]) -> Listing[T]:
-        objects, query = [], {"limit": "500"}
+        objects, query = [], {"limit": "500"} | self._scope(kind)
         while True:
             page = decode(await self._send("GET", _path(kind), query=query, timeout=_LIST), _Page)
             objects += [value for item in page.items or () if (value := _readable(kind, item))]
@@ -89,7 +89,7 @@ class KubernetesCluster:
             "allowWatchBookmarks": "1",
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
-        async with self._response("GET", _path(kind), None, query, _WATCH) as response:
+        async with self._response("GET", _path(kind), None, query | self._scope(kind), _WATCH) as response:
             async for line in response.content:
                 if not line.endswith(b"\n"):
                     return
@@ -116,8 +116,8 @@ class KubernetesCluster:
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         return decode(await self._send("PATCH", _path(kind, *key) + "/status" * status, patch), kind.type)
 
-    async def bind(self, pod: Pod, node: str) -> None:
-        await self._send("POST", f"{_path(kinds.POD, *pod.key)}/binding", binding(pod, node))
+    async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
+        await self._send("POST", f"{_path(kinds.POD, *pod.key)}/binding", binding(pod, node, annotations))
 
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         try:
@@ -127,6 +127,9 @@ class KubernetesCluster:
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise
+
+    def _scope(self, kind: Kind[Any]) -> dict[str, str]:
+        return {"fieldSelector": f"spec.nodeName={self._slices_of}"} if kind is kinds.SLICE and self._slices_of else {}
 
     async def _send(
         self,

@@ -51,8 +51,8 @@ class ClusterPort(Protocol):
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         """Applies a JSON merge patch. A `resourceVersion` in its metadata is a precondition."""
 
-    async def bind(self, pod: Pod, node: str) -> None:
-        """Fails with CONFLICT if the pod has another UID or `resourceVersion` by now."""
+    async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
+        """Adds the annotations in the same write. Fails with CONFLICT if the pod has changed."""
 
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         """Deletes that UID only, and with `unchanged` only that version. An absent object is no error."""
@@ -68,9 +68,15 @@ def delete_options(target: Object, *, unchanged: bool, force: bool) -> Json:
     return {"preconditions": {"uid": target.uid, **version}} | ({"gracePeriodSeconds": 0} if force else {})
 
 
-def binding(pod: Pod, node: str) -> Json:
+def binding(pod: Pod, node: str, annotations: dict[str, str] | None) -> Json:
     metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": pod.metadata.resource_version}
-    return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}
+    marks = {"annotations": annotations} if annotations else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": metadata | marks,
+        "target": {"kind": "Node", "name": node},
+    }
 
 
 def timestamp() -> str:

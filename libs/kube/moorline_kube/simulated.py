@@ -51,8 +51,8 @@ class SimulatedCluster:
         result = await self._call(ApiCall("update-status" if status else "update", kind.name, key, patch))
         return convert(result.objects[0], kind.type)
 
-    async def bind(self, pod: Pod, node: str) -> None:
-        await self._call(ApiCall("bind", kinds.POD.name, pod.key, binding(pod, node)))
+    async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
+        await self._call(ApiCall("bind", kinds.POD.name, pod.key, binding(pod, node, annotations)))
 
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         options = delete_options(target, unchanged=unchanged, force=force)

@@ -107,9 +107,9 @@ class SimulatedApi:
                 if old["spec"].get("nodeName") or "deletionTimestamp" in old["metadata"]:
                     raise ApiError(CONFLICT, f"pod {call.key[1]} is already assigned to a node, or is being deleted")
                 scheduled = {"conditions": [{"type": "PodScheduled", "status": "True"}]}
-                return self._store(
-                    _merged(old, {"spec": {"nodeName": call.body["target"]["name"]}, "status": scheduled})
-                )
+                marks = {"annotations": call.body["metadata"].get("annotations", {})}
+                patch = {"metadata": marks, "spec": {"nodeName": call.body["target"]["name"]}, "status": scheduled}
+                return self._store(_merged(old, patch))
             case "delete":
                 running = call.kind == kinds.POD.name and old["spec"].get("nodeName")
                 running = running and old.get("status", {}).get("phase") not in ("Succeeded", "Failed")

@@ -34,6 +34,8 @@ class Attachment(Record, frozen=True):
     vlan: int | None = None
     network: str = ""
     addresses: tuple[LeasedAddress, ...] = ()
+    bandwidth: int = 0
+    """Of the parent, in bits a second."""
 
 
 class Lease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND):

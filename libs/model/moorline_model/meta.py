@@ -41,6 +41,7 @@ class OwnerReference(Open, frozen=True):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    api_version: str = ""
 
 
 class ObjectMeta(Api, frozen=True):

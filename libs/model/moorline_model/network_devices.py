@@ -17,6 +17,10 @@ from moorline_model.slices import Attribute, Capacity, Device, Pool, RequestPoli
 from moorline_model.subnets import Subnet
 
 ALL_VLANS = range(1, MAX_VLAN + 1)
+BANDWIDTH = "bandwidth"
+"""A NIC's capacity, in bits a second."""
+BRIDGES = "bridges"
+"""A NIC's attribute: patterns of the bridge names that its node allows."""
 _VLAN_IDS = "vlanIds"
 _TAKEN_IDS = "takenVlanIds"
 _ATTRIBUTE_BYTES = 64

@@ -17,6 +17,7 @@ TEXTS = {
     "vlan-taken": "{what} is taken",
     "no-parent": "no NIC offers {what}",
     "parent-taken": "NIC {what} is in use",
+    "insufficient-bandwidth": "too little bandwidth on {what}",
     "insufficient-cpu": "too little CPU",
     "insufficient-memory": "too little memory",
     "insufficient-resource": "too little {what}",

@@ -1,64 +1,88 @@
-"""Writes what a node says it attached into the claim's `status.devices`."""
+"""Writes what a node says it attached into the claim's `status.devices` and the pod's network-status annotation."""
+
+import contextlib
+import json
 
 from msgspec.structs import replace
 
 from moorline_agent.cluster import Cluster
 from moorline_common import messages as m
-from moorline_common.tasks import WorkQueue
-from moorline_kube.port import FAILURES, timestamp
-from moorline_model import kinds
-from moorline_model.claims import DeviceStatus
-from moorline_model.codec import plain
-from moorline_model.leases import lease_of
-from moorline_model.meta import Condition, Key
+from moorline_common.errors import Unavailable
+from moorline_kube.port import CONFLICT, ApiError, timestamp
+from moorline_model import kinds, names
+from moorline_model.claims import DeviceStatus, ResourceClaim
+from moorline_model.codec import Json, plain
+from moorline_model.leases import Lease, lease_of
+from moorline_model.meta import Condition
+from moorline_model.pods import Pod
+
+_TRIES = 4
+_MOST_IPS = 16
 
 
-class Attachments:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._unwritten: dict[Key, tuple[m.Attached, str]] = {}
-        self._queue = WorkQueue(self._write, workers=8)
-
-    async def run(self) -> None:
-        await self._queue.run()
-
-    def attached(self, notice: m.Attached, node: str) -> None:
-        self._unwritten[notice.subject.claim] = notice, node
-        self._queue.add(notice.subject.claim)
-
-    async def _write(self, key: Key) -> float | None:
-        if key not in self._unwritten:
-            return None
-        notice, node = self._unwritten.pop(key)
-        claim = self._cluster.cache.of(kinds.CLAIM).get(key)
-        lease = lease_of(claim) if claim else None
-        if not (claim and claim.status.allocation and lease) or (lease.pod_uid, lease.node) != (
-            notice.subject.pod_uid,
-            node,
-        ):
-            return None
-        entries = {(s.driver, s.pool, s.device, s.share_id): s for s in claim.status.devices}
-        made = {interface.name: interface for interface in notice.interfaces}
-        ready = Condition("Ready", "True", "NetworkInterfaceReady", "The interface is in the pod.", timestamp())
-        for attachment in (each for each in lease.attachments if each.interface in made):
-            result = next(r for r in claim.status.allocation.devices.results if r.request == attachment.request)
-            identity, interface = (
-                (result.driver, result.pool, result.device, result.share_id),
-                made[attachment.interface],
-            )
-            data = {
-                "interfaceName": interface.name,
-                "hardwareAddress": interface.hardware_address,
-                "ips": interface.addresses[:16],
-            }
-            entries[identity] = replace(
-                entries.get(identity, DeviceStatus(*identity)), conditions=(ready,), network_data=data
-            )
+async def record(cluster: Cluster, notice: m.Attached, node: str) -> m.Empty:
+    """The node repeats a notice until this succeeds. One about a lease that has ended is ignored."""
+    claim = cluster.cache.of(kinds.CLAIM).get(notice.subject.claim)
+    lease = lease_of(claim) if claim else None
+    if not (claim and lease) or (lease.pod_uid, lease.node) != (notice.subject.pod_uid, node):
+        return m.Empty()
+    pod = cluster.cache.of(kinds.POD).get((claim.namespace, lease.pod))
+    for _ in range(_TRIES):
         try:
-            await self._cluster.update(
-                kinds.CLAIM, claim, {"status": {"devices": plain([*entries.values()])}}, status=True
-            )
-        except FAILURES:
-            self._unwritten.setdefault(key, (notice, node))
-            return 1
-        return None
+            if (
+                claim
+                and lease_of(claim) == lease
+                and (devices := _devices(claim, lease, notice)) != claim.status.devices
+            ):
+                claim = await cluster.update(kinds.CLAIM, claim, {"status": {"devices": plain(devices)}}, status=True)
+            if (
+                pod
+                and pod.uid == lease.pod_uid
+                and (text := _network_status(pod, notice)) != pod.metadata.annotations.get(names.NETWORK_STATUS)
+            ):
+                await cluster.update(kinds.POD, pod, {"metadata": {"annotations": {names.NETWORK_STATUS: text}}})
+            return m.Empty()
+        except ApiError as error:
+            if error.status != CONFLICT:
+                raise Unavailable(str(error)) from None
+        with contextlib.suppress(ApiError):
+            claim = await cluster.refresh(kinds.CLAIM, notice.subject.claim)
+            pod = await cluster.refresh(kinds.POD, (notice.subject.claim[0], lease.pod))
+    raise Unavailable("the claim or the pod keeps changing")
+
+
+def _devices(claim: ResourceClaim, lease: Lease, notice: m.Attached) -> tuple[DeviceStatus, ...]:
+    assert claim.status.allocation
+    entries = {(s.driver, s.pool, s.device, s.share_id): s for s in claim.status.devices}
+    made = {interface.name: interface for interface in notice.interfaces}
+    for attachment in (each for each in lease.attachments if each.interface in made):
+        result = next(r for r in claim.status.allocation.devices.results if r.request == attachment.request)
+        identity, interface = (result.driver, result.pool, result.device, result.share_id), made[attachment.interface]
+        data = {"interfaceName": interface.name, "hardwareAddress": interface.hardware_address}
+        ips = list(interface.addresses[:_MOST_IPS])
+        entry = entries.get(identity, DeviceStatus(*identity))
+        ready = Condition("Ready", "True", "NetworkInterfaceReady", "The interface is in the pod.", timestamp())
+        entries[identity] = replace(
+            entry,
+            conditions=entry.conditions or (ready,),
+            network_data={k: v for k, v in (data | {"ips": ips}).items() if v},
+        )
+    return tuple(entries.values())
+
+
+def _network_status(pod: Pod, notice: m.Attached) -> str:
+    """Entries for other interfaces stay, whoever wrote them."""
+    entries: dict[object, Json] = {}
+    with contextlib.suppress(ValueError, TypeError, AttributeError):
+        entries = {
+            each.get("interface"): each for each in json.loads(pod.metadata.annotations.get(names.NETWORK_STATUS, "[]"))
+        }
+    for each in notice.interfaces:
+        ips = [address.partition("/")[0] for address in each.addresses]
+        entries[each.name] = {
+            "name": "/".join(notice.subject.claim),
+            "interface": each.name,
+            "ips": ips,
+            "mac": each.hardware_address,
+        }
+    return json.dumps(list(entries.values()))

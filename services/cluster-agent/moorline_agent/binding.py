@@ -18,6 +18,7 @@ from moorline_model.codec import plain
 from moorline_model.leases import lease_of
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
+from moorline_model.reports import Holdings
 from moorline_placement.devices.allocating import reserved_for
 from moorline_placement.state import Reservation
 
@@ -33,7 +34,7 @@ async def bind(cluster: Cluster, reservation: Reservation, watch: Stopwatch) -> 
         for claim in reservation.claims:
             await _write_claim(cluster, pod, claim)
         with watch.phase("create_binding"):
-            await _bind_pod(cluster, pod, reservation.node)
+            await _bind_pod(cluster, reservation)
     except FAILURES as error:
         bound = await undo_until_known(cluster, pod, [claim.key for claim in reservation.claims])
         if not bound or bound.spec.node_name != reservation.node:
@@ -89,11 +90,13 @@ def _still_fits(claim: ResourceClaim | None, planned: ResourceClaim) -> bool:
     return not claim.status.allocation or (devices(claim), lease_of(claim)) == (devices(planned), lease_of(planned))
 
 
-async def _bind_pod(cluster: Cluster, pod: Pod, node: str) -> None:
+async def _bind_pod(cluster: Cluster, reservation: Reservation) -> None:
+    pod, interfaces = reservation.pod, [each.interface for each in Holdings.of(reservation.claims).attachments]
+    mark = {names.INTERFACES: ",".join(interfaces)} if interfaces else None
     for tries in range(1, _TRIES + 1):
         try:
             cluster.check_lead()
-            return await cluster.port.bind(pod, node)
+            return await cluster.port.bind(pod, reservation.node, mark)
         except ApiError as error:
             current = await cluster.refresh(kinds.POD, pod.key) if error.status == CONFLICT and tries < _TRIES else None
             if not current or current.uid != pod.uid or current.spec != pod.spec or current.metadata.deletion_timestamp:

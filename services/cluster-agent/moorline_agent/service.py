@@ -8,9 +8,8 @@ import socket
 import uuid
 from collections.abc import AsyncIterator
 
-from moorline_agent import holders
+from moorline_agent import attachments, holders
 from moorline_agent.addressing import Addressing
-from moorline_agent.attachments import Attachments
 from moorline_agent.binding import FINALIZERS
 from moorline_agent.cluster import Cluster, fence
 from moorline_agent.committing import Committing
@@ -111,7 +110,7 @@ async def _fence_claims(port: ClusterPort) -> None:
 
 async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
     name, attempts = cluster.settings.cluster, Fence()
-    releasing, attachments = Releasing(cluster, bus), Attachments(cluster)
+    releasing = Releasing(cluster, bus)
     addressing = Addressing(cluster, bus, releasing.stranded)
     heartbeats, local = Heartbeats(cluster, bus, attempts.term), LocalScheduler(cluster, addressing)
     await _fence_claims(cluster.port)
@@ -119,13 +118,14 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
     async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
         tasks.create_task(cluster.cache.run())
         await cluster.cache.filled()
-        for activity in (local.run(), releasing.run(), attachments.run(), addressing.publish()):
+        for activity in (local.run(), releasing.run(), addressing.publish()):
             tasks.create_task(activity)
         health.ready = True
         log.info("leading cluster %s", name)
 
         await subscriptions.enter_async_context(bus.listening(subjects.RELEASED, releasing.released, name))
-        await subscriptions.enter_async_context(bus.listening(subjects.ATTACHED, attachments.attached, name))
+        record = functools.partial(attachments.record, cluster)
+        await subscriptions.enter_async_context(bus.serving(subjects.ATTACHED, record, name))
         await _join(bus, name, uid)
         tracking = Tracking(cluster, attempts)
         for subscription in (

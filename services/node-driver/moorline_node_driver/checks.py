@@ -7,6 +7,7 @@ from moorline_model.addresses import describe
 from moorline_model.claims import Allocation, ResourceClaim, applies
 from moorline_model.codec import Json
 from moorline_model.leases import Attachment, Lease, lease_of
+from moorline_model.pods import Pod
 from moorline_model.problems import FieldError
 from moorline_node_driver.records import Prepared
 
@@ -15,7 +16,9 @@ class NotPrepared(Exception):
     """The message reaches the pod's events."""
 
 
-def record_for(claim: ResourceClaim | None, uid: str, node: str, others: Iterable[Prepared]) -> Prepared:
+def record_for(
+    claim: ResourceClaim | None, uid: str, pod: Pod | None, node: str, others: Iterable[Prepared]
+) -> Prepared:
     if claim is None or claim.uid != uid or claim.status.allocation is None:
         raise NotPrepared("the claim no longer exists, or is not allocated")
     lease = lease_of(claim)
@@ -27,6 +30,10 @@ def record_for(claim: ResourceClaim | None, uid: str, node: str, others: Iterabl
         raise NotPrepared(
             f"the claim's lease is for pod {lease.pod} alone, and the claim is not reserved for just that"
         )
+    if pod is None or (pod.uid, pod.spec.node_name) != (lease.pod_uid, node):
+        raise NotPrepared(f"the claim's lease is for pod {lease.pod}, which is not on this node")
+    if pod.spec.host_network:
+        raise NotPrepared("a hostNetwork pod cannot have interfaces of its own")
     for other in others:
         if other.claim_uid != uid and (shared := _exclusive(lease) & _exclusive(other.lease)):
             raise NotPrepared(f"{min(shared)} is still held by another pod on this node")

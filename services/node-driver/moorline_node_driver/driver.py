@@ -1,76 +1,117 @@
 """One node's driver.
 
 The kubelet prepares a claim before the pod's sandbox exists, so preparing only writes a record, and attaching works
-from that record later. Everything that touches the records takes turns, so "gone" is never said during a prepare.
+from that record later. Preparing and answering "gone" take turns, and so does all work on one pod's sandboxes.
 """
 
 import asyncio
+import contextlib
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from moorline_common import messages as m
-from moorline_common import subjects
-from moorline_common.bus import Bus
 from moorline_kube.port import FAILURES, ClusterPort
 from moorline_model import kinds, names
 from moorline_model.claims import Result
+from moorline_model.leases import lease_of
 from moorline_model.meta import Key
 from moorline_node_driver import metrics
 from moorline_node_driver.checks import NotPrepared, record_for
-from moorline_node_driver.links import LinkError, Links
-from moorline_node_driver.records import Prepared, Records
+from moorline_node_driver.cni import runtime
+from moorline_node_driver.cni.rendering import interface_in, render
+from moorline_node_driver.cni.runtime import Chain, CniError, Executor, Sandbox
+from moorline_node_driver.records import Attaching, Prepared, Records
+from moorline_node_driver.reporting import Reporting
+
+
+class Machine(NamedTuple):
+    """What differs between a real node and a simulated one."""
+
+    name: str
+    execute: Executor
+    objections: Callable[[Prepared], Iterator[str]]
 
 
 class Driver:
-    def __init__(self, cluster: str, node: str, port: ClusterPort, bus: Bus, records: Records, links: Links) -> None:
+    def __init__(self, machine: Machine, port: ClusterPort, records: Records, reporting: Reporting) -> None:
         self.records = records
-        self._cluster, self._node, self._port, self._bus, self._links = cluster, node, port, bus, links
+        self._machine, self._port, self._reporting = machine, port, reporting
         self._turn = asyncio.Lock()
-        self._sandboxes: dict[str, str] = {}
+        self._pod_turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        for attaching in records.sandboxes.values():  # the agent may not have heard before the driver stopped
+            self._report(attaching)
 
     async def prepare(self, key: Key, uid: str) -> list[Result]:
         """Idempotent. Raises NotPrepared."""
         with metrics.PREPARE.time():
             try:
                 claim = await self._port.get(kinds.CLAIM, key)
+                lease = lease_of(claim) if claim else None
+                pod = await self._port.get(kinds.POD, (key[0], lease.pod)) if lease else None
             except FAILURES as error:
                 raise NotPrepared(f"cannot read the claim: {error}") from None
             async with self._turn:
-                record = record_for(claim, uid, self._node, self.records.prepared.values())
+                record = record_for(claim, uid, pod, self._machine.name, self.records.prepared.values())
                 if self.records.refuses(record.lease.pod_uid):
                     raise NotPrepared("the claim's lease has been released")
                 if (earlier := self.records.prepared.get(uid)) is None:
+                    for objection in self._machine.objections(record):
+                        raise NotPrepared(objection)
                     await self.records.add(record)
                 elif earlier.lease != record.lease:
                     raise NotPrepared(f"the claim is still prepared for pod {earlier.lease.pod}")
         assert claim and claim.status.allocation
         return [result for result in claim.status.allocation.devices.results if result.driver == names.DRIVER]
 
-    async def attach(self, pod_uid: str, sandbox: str) -> None:
-        """Gives the sandbox all of the pod's interfaces, or none. Raises LinkError."""
-        async with self._turn:
-            records = [record for record in self.records.prepared.values() if record.lease.pod_uid == pod_uid]
-            if not records:
-                raise LinkError("no claim is prepared for the pod")
-            notices = []
+    async def attach(self, sandbox: Sandbox, expected: Iterable[str] = ()) -> None:
+        """Gives the sandbox all of the pod's interfaces, or none. Raises CniError."""
+        async with self._pod_turn(sandbox.pod_uid):
+            chains = [
+                Chain(each.interface, render(config, each), checked=not config.get("disableCheck"))
+                for record in self.records.of_pod(sandbox.pod_uid)
+                for each in record.lease.attachments
+                if (config := record.configs[each.interface])
+            ]
+            if (missing := set(expected) - {chain.interface for chain in chains}) or not chains:
+                raise CniError(f"no claim is prepared for the pod's {', '.join(sorted(missing)) or 'interfaces'}")
+            await self._detach_pod(sandbox.pod_uid)  # an earlier sandbox holds the same VLAN ids and addresses
             try:
-                for record in records:
-                    await self._detach(record)  # from an earlier sandbox
-                    notices.append(m.Attached(_subject(record), await self._attach(record, sandbox)))
-            except LinkError:
-                for record in records:
-                    await self._detach(record)
+                for number, chain in enumerate(chains):
+                    self.records.note_sandbox(Attaching(sandbox, tuple(chains[: number + 1])))
+                    chains[number] = replace(chain, result=await runtime.add(self._machine.execute, sandbox, chain))
+            except CniError:
+                with contextlib.suppress(CniError):
+                    await self._detach(sandbox.id)
                 raise
-        for notice in notices:
-            await self._bus.publish(subjects.ATTACHED, notice, self._cluster, self._node)
+            self.records.note_sandbox(attaching := Attaching(sandbox, tuple(chains)))
+            self._report(attaching)
+
+    async def detach(self, sandbox: str) -> None:
+        """Touches only that sandbox, so a late call for an old one is harmless. Raises CniError."""
+        if attaching := self.records.sandboxes.get(sandbox):
+            async with self._pod_turn(attaching.sandbox.pod_uid):
+                await self._detach(sandbox)
+
+    async def check(self, sandbox: str) -> None:
+        if attaching := self.records.sandboxes.get(sandbox):
+            async with self._pod_turn(attaching.sandbox.pod_uid):
+                for chain in attaching.chains:
+                    await runtime.check(self._machine.execute, attaching.sandbox, chain)
 
     async def unprepare(self, uid: str) -> None:
-        """Idempotent, and needs nothing but the node's own records."""
+        """Idempotent, and needs nothing but the node's own records. Raises CniError."""
+        if (record := self.records.prepared.get(uid)) is None:
+            return
         with metrics.UNPREPARE.time():
-            async with self._turn:
-                if (record := self.records.prepared.get(uid)) is None:
-                    return
-                await self._detach(record)
-                await self.records.remove(uid)
-        await self._bus.publish(subjects.RELEASED, _subject(record), self._cluster, self._node)
+            async with self._pod_turn(record.lease.pod_uid):
+                await self._detach_pod(record.lease.pod_uid)
+                async with self._turn:
+                    if self.records.prepared.get(uid) is record:
+                        await self.records.remove(record)
+        await self._reporting.released(self._machine.name, _subject(record))
 
     async def release(self, question: m.ClaimOnNode) -> m.ReleaseAnswer:
         async with self._turn:
@@ -80,19 +121,34 @@ class Driver:
             await self.records.refuse(question.pod_uid)
             return m.ReleaseAnswer(gone=True)
 
-    async def _attach(self, record: Prepared, sandbox: str) -> tuple[m.Interface, ...]:
-        self._sandboxes[record.claim_uid], made = sandbox, []
-        for attachment in record.lease.attachments:
-            with metrics.CNI_ADD.time():
-                made.append(await self._links.add(sandbox, attachment, record.configs[attachment.interface]))
-        return tuple(made)
+    async def holdings(self, _: m.Empty) -> m.NodeHoldings:
+        return m.NodeHoldings({uid: record.lease for uid, record in self.records.prepared.items()})
 
-    async def _detach(self, record: Prepared) -> None:
-        if sandbox := self._sandboxes.get(record.claim_uid):
-            for attachment in reversed(record.lease.attachments):
-                with metrics.CNI_DEL.time():
-                    await self._links.delete(sandbox, attachment, record.configs[attachment.interface])
-            del self._sandboxes[record.claim_uid]
+    def _pod_turn(self, pod_uid: str) -> asyncio.Lock:
+        return self._pod_turns.setdefault(pod_uid, asyncio.Lock())
+
+    async def _detach_pod(self, pod_uid: str) -> None:
+        for sandbox in [key for key, each in self.records.sandboxes.items() if each.sandbox.pod_uid == pod_uid]:
+            await self._detach(sandbox)
+
+    async def _detach(self, sandbox: str) -> None:
+        if attaching := self.records.sandboxes.get(sandbox):
+            for chain in reversed(attaching.chains):
+                try:
+                    await runtime.delete(self._machine.execute, attaching.sandbox, chain)
+                except CniError:
+                    if chain.result is not None:  # a config that fails ADD often fails DEL too, and would for ever
+                        raise
+            self.records.forget_sandbox(sandbox)
+
+    def _report(self, attaching: Attaching) -> None:
+        made = {
+            chain.interface: interface_in(chain.result, chain.interface) for chain in attaching.chains if chain.result
+        }
+        for record in self.records.of_pod(attaching.sandbox.pod_uid):
+            if made.keys() >= record.configs.keys():
+                notice = m.Attached(_subject(record), tuple(made[name] for name in record.configs))
+                self._reporting.attached(self._machine.name, notice)
 
 
 def _subject(record: Prepared) -> m.ClaimOnNode:

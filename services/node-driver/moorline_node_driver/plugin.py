@@ -1,18 +1,23 @@
-"""The kubelet's DRA plugin service, over gRPC on a Unix socket."""
+"""The kubelet's DRA plugin service and its registration, over gRPC on Unix sockets."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import grpc
 
+from moorline_common.errors import SettingsError
+from moorline_model import names
 from moorline_node_driver.checks import NotPrepared
+from moorline_node_driver.cni.runtime import CniError
 from moorline_node_driver.driver import Driver
-from moorline_node_driver.links import LinkError
 from moorline_node_driver.protos import dra_pb2 as dra
+from moorline_node_driver.protos import registration_pb2 as registration
 
 SERVICE = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
+log = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
@@ -41,7 +46,7 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
             answer = response.claims[claim.uid]
             try:
                 await driver.unprepare(claim.uid)
-            except (LinkError, OSError) as error:
+            except (CniError, OSError) as error:
                 answer.error = f"ResourceClaim {claim.name}: {error}"
         return response
 
@@ -55,9 +60,51 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
             dra.NodeUnprepareResourcesResponse.SerializeToString,
         ),
     }
-    server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(SERVICE, methods)])
+    async with _server(socket, SERVICE, methods):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def registered(socket: Path, endpoint: Path) -> AsyncIterator[None]:
+    """The kubelet calls a socket when it appears in its registry folder, and again whenever the kubelet starts."""
+
+    async def info(_request: registration.InfoRequest, _context: Any) -> registration.PluginInfo:
+        versions = ["v1.DRAPlugin"]
+        return registration.PluginInfo(
+            type="DRAPlugin", name=names.DRIVER, endpoint=str(endpoint), supported_versions=versions
+        )
+
+    async def status(
+        request: registration.RegistrationStatus, _context: Any
+    ) -> registration.RegistrationStatusResponse:
+        if request.plugin_registered:
+            log.info("registered with the kubelet")
+        else:
+            log.error("the kubelet refused the plugin: %s", request.error)
+        return registration.RegistrationStatusResponse()
+
+    handler = grpc.unary_unary_rpc_method_handler
+    methods: dict[str, Any] = {
+        "GetInfo": handler(info, registration.InfoRequest.FromString, registration.PluginInfo.SerializeToString),
+        "NotifyRegistrationStatus": handler(
+            status,
+            registration.RegistrationStatus.FromString,
+            registration.RegistrationStatusResponse.SerializeToString,
+        ),
+    }
+    async with _server(socket, "pluginregistration.Registration", methods):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def _server(socket: Path, service: str, methods: dict[str, Any]) -> AsyncIterator[None]:
+    server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(service, methods)])
+    socket.parent.mkdir(parents=True, exist_ok=True)
     socket.unlink(missing_ok=True)
-    server.add_insecure_port(f"unix:{socket}")
+    try:
+        server.add_insecure_port(f"unix:{socket}")
+    except RuntimeError:
+        raise SettingsError(f"cannot listen on {socket}; a socket's path can have 107 bytes") from None
     await server.start()
     try:
         yield

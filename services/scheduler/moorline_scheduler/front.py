@@ -163,7 +163,14 @@ def _cleaned(submitted: Json) -> Json:
         raise ValueError("it needs a namespace" if kind.namespaced else "it cannot have a namespace")
     if kind is kinds.POD and submitted["spec"].get("nodeName"):
         raise ValueError("it names its node, so there is nothing to decide")
-    ours = (names.WORKLOAD, names.MADE_FOR, names.FENCE, "kubectl.kubernetes.io/last-applied-configuration")
+    ours = (
+        names.WORKLOAD,
+        names.MADE_FOR,
+        names.FENCE,
+        names.INTERFACES,
+        names.NETWORK_STATUS,
+        "kubectl.kubernetes.io/last-applied-configuration",
+    )
     annotations = {key: text for key, text in value.metadata.annotations.items() if key not in ours}
     finalizers = list(value.metadata.finalizers) if kind is kinds.POD else []
     metadata = {"name": value.name, "namespace": value.namespace, "labels": value.metadata.labels}

@@ -112,7 +112,15 @@ def _attachment(pick: Pick, name: str, addresses: list[Picked]) -> Attachment:
     )
     network = interface.ipam.network if interface.ipam else ""
     return Attachment(
-        pick.way.name, name, interface.plugin, link.parent, link.offer.id.name, link.vlan, network, leased
+        pick.way.name,
+        name,
+        interface.plugin,
+        link.parent,
+        link.offer.id.name,
+        link.vlan,
+        network,
+        leased,
+        pick.way.bandwidth,
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorline_model import names
 from moorline_model.cni import Interface
-from moorline_model.network_devices import vlan_device_name
+from moorline_model.network_devices import BANDWIDTH, vlan_device_name
 from moorline_model.nodes import Node, untolerated
 from moorline_placement.cel.selectors import Failure, selects
 from moorline_placement.devices.demand import Way
@@ -69,9 +69,12 @@ def _devices(way: Way, offers: list[Offer]) -> Iterator[Candidate]:
 
 def _links(way: Way, interface: Interface, node: str, offers: list[Offer]) -> Iterator[Candidate]:
     for link in links(offers, interface):
+        room = link.offer.device.capacity.get(BANDWIDTH)
+        if way.bandwidth > (room.value.units if room else 0):
+            continue
         if (outcome := selects(way.selectors, link.offer.description)) is not False:
             name = link.offer.id.name if link.vlan is None else vlan_device_name(link.parent, link.vlan)
-            takes = link_takes(node, name, whole=interface.plugin == "host-device")
+            takes = link_takes(node, name, whole=interface.plugin == "host-device", bandwidth=way.bandwidth)
             failure = Failure(f"a selector {outcome.problem}") if isinstance(outcome, Failure) else None
             tainted = bool(untolerated(link.offer.device.taints, way.spec.tolerations))
             yield Candidate(link.offer, takes, failure, tainted, link)

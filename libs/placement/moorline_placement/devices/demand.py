@@ -18,6 +18,7 @@ from moorline_model.claims import (
 )
 from moorline_model.codec import encode
 from moorline_model.meta import ObjectMeta
+from moorline_model.network_devices import BANDWIDTH
 from moorline_model.problems import FieldError
 from moorline_placement.asks import Ask, AskedClaim
 from moorline_placement.cel.selectors import Failure, compiled
@@ -43,6 +44,11 @@ class Way(NamedTuple):
     needs: tuple[Need, ...]
     key: bytes
     """Equal for ways that match the same devices."""
+
+    @property
+    def bandwidth(self) -> int:
+        asked = self.spec.capacity.requests.get(BANDWIDTH)
+        return asked.units if asked else 0
 
     @property
     def label(self) -> str:
@@ -148,14 +154,14 @@ class _ClaimReader:
             ips or any(map(is_about_subnets, selectors))
         ):
             return None
-        self._refuse_extras(request.name, spec)
+        self._refuse_extras(request.name, spec, "ips")
         count = spec.count * (ips.units if ips else 1)
         if not 1 <= count <= 16:
             raise Refusal.invalid(f"request {request.name!r} asks for {count} addresses; an interface has 1 to 16")
         return SubnetAsk(request.name, selectors, count)
 
-    def _refuse_extras(self, name: str, spec: Exactly) -> None:
-        extras = [f"capacity {key!r}" for key in spec.capacity.requests if key != "ips"]
+    def _refuse_extras(self, name: str, spec: Exactly, *allowed: str) -> None:
+        extras = [f"capacity {key!r}" for key in spec.capacity.requests if key not in allowed]
         extras += ["adminAccess"] * spec.admin_access
         extras += [f"allocationMode {spec.allocation_mode}"] * (spec.allocation_mode != "ExactCount")
         if extras:
@@ -182,7 +188,7 @@ class _ClaimReader:
         return Way(self._asked, name, spec, self._class(spec), selectors, constraints, interface, (), key)
 
     def _interface(self, name: str, spec: Exactly) -> cni.Interface:
-        self._refuse_extras(name, spec)
+        self._refuse_extras(name, spec, "ips", BANDWIDTH)
         configs = self._configs(name, spec)
         if len(configs) != 1 or not configs[0].opaque:
             raise Refusal.invalid(f"request {name!r} needs one CNI config for {names.DRIVER}, and has {len(configs)}")

@@ -11,6 +11,8 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from moorline_model.claims import MAX_RESULTS
+from moorline_model.network_devices import BANDWIDTH
+from moorline_model.quantity import NANO
 from moorline_model.reports import Shortage
 from moorline_model.slices import Attribute
 from moorline_placement.devices.candidates import Candidate, candidates
@@ -122,13 +124,20 @@ class Search:
             curable = not matching or any(candidate.offer.node for candidate in matching)
             return Miss(Shortage("insufficient-devices", 1, needed, free, way.label), curable)
         if not matching:
-            what = wanted(way.interface) + (f" that request {way.name!r} selects" if way.selectors else "")
+            what = wanted(way.interface) + (f" with {way.bandwidth} bit/s" if way.bandwidth else "")
+            what += f" that request {way.name!r} selects" if way.selectors else ""
             return Miss(Shortage("no-parent", 1, needed, 0, what))
-        usage = self._state.usage
-        if way.interface.plugin == "vlan" and any(usage.allows(c.takes[1], c.offer.device) for c in matching):
-            return Miss(Shortage("vlan-taken", 1, needed, free, wanted(way.interface)))
-        parents = ", ".join(dict.fromkeys(c.link.parent for c in matching if c.link))
-        return Miss(Shortage("parent-taken", 1, needed, free, parents))
+        usage, parents = self._state.usage, ", ".join(dict.fromkeys(c.link.parent for c in matching if c.link))
+        sharable = [c for c in matching if usage.allows(c.takes[-1]._replace(amounts=()), c.offer.device)]
+        if not sharable:
+            return Miss(Shortage("parent-taken", 1, needed, free, parents))
+        if any(usage.allows(c.takes[-1], c.offer.device) for c in sharable):
+            code = "vlan-taken" if way.interface.plugin == "vlan" else "parent-taken"
+            return Miss(Shortage(code, 1, needed, free, wanted(way.interface) if code == "vlan-taken" else parents))
+        spare = max(
+            c.offer.device.capacity[BANDWIDTH].value.nanos - usage.consumed(c.takes[-1].id, BANDWIDTH) for c in sharable
+        )
+        return Miss(Shortage("insufficient-bandwidth", 1, way.bandwidth, spare // NANO, parents))
 
     def _request(self, index: int) -> bool:
         if index == len(self._requests):

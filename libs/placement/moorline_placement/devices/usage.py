@@ -8,7 +8,8 @@ from typing import NamedTuple
 from moorline_model import names
 from moorline_model.claims import Allocation
 from moorline_model.leases import Lease
-from moorline_model.quantity import Quantity
+from moorline_model.network_devices import BANDWIDTH, vlan_device_name
+from moorline_model.quantity import NANO, Quantity
 from moorline_model.slices import Capacity, Device
 from moorline_placement.devices.inventory import DeviceId, Offer, Pool
 
@@ -23,24 +24,31 @@ class Take(NamedTuple):
     amounts: tuple[tuple[str, int], ...] = ()
 
 
-def link_takes(node: str, device: str, *, whole: bool) -> tuple[Take, ...]:
+def link_takes(node: str, device: str, *, whole: bool, bandwidth: int = 0) -> tuple[Take, ...]:
     """Our own devices count by node, whichever pool publishes them. A VLAN id also shares its NIC."""
+    amounts = ((BANDWIDTH, bandwidth * NANO),) if bandwidth else ()
     if vlan := VLAN_DEVICE.fullmatch(device):
-        return Take(DeviceId(names.DRIVER, node, device), True), Take(DeviceId(names.DRIVER, node, vlan[1]), False)
-    return (Take(DeviceId(names.DRIVER, node, device), whole),)
+        return Take(DeviceId(names.DRIVER, node, device), True), Take(
+            DeviceId(names.DRIVER, node, vlan[1]), False, amounts
+        )
+    return (Take(DeviceId(names.DRIVER, node, device), whole, () if whole else amounts),)
 
 
 def takes_of(allocation: Allocation, lease: Lease | None) -> Iterator[Take]:
-    node = lease.node if lease else allocation.node_selector.only_node if allocation.node_selector else None
-    moved = {a.device for a in lease.attachments if a.plugin == "host-device"} if lease else set()
+    """For our own devices the lease is believed, since it says all whatever the feature gates."""
+    for each in lease.attachments if lease else ():
+        assert lease
+        device = vlan_device_name(each.parent, each.vlan) if each.vlan else each.device
+        yield from link_takes(lease.node, device, whole=each.plugin == "host-device", bandwidth=each.bandwidth)
     for result in allocation.devices.results:
         if result.admin_access:
             continue
         if result.driver != names.DRIVER:
             amounts = tuple((name, quantity.nanos) for name, quantity in result.consumed_capacity.items())
             yield Take(DeviceId(result.driver, result.pool, result.device), result.share_id is None, amounts)
-        elif not result.pool.startswith("subnets/"):
-            yield from link_takes(node or result.pool.partition("/")[0], result.device, whole=result.device in moved)
+        elif not lease and not result.pool.startswith("subnets/"):
+            node = allocation.node_selector and allocation.node_selector.only_node
+            yield from link_takes(node or result.pool.partition("/")[0], result.device, whole=False)
 
 
 def consumption(device: Device, asked: dict[str, Quantity]) -> tuple[tuple[str, int], ...] | None:
@@ -82,6 +90,9 @@ class Usage:
 
     def in_use(self, device: DeviceId) -> bool:
         return (device, True) in self._counts or (device, False) in self._counts
+
+    def consumed(self, device: DeviceId, capacity: str) -> int:
+        return self._counts[device, capacity]
 
     def allows(self, take: Take, device: Device) -> bool:
         if take.whole:

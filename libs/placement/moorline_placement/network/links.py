@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from moorline_model import names
 from moorline_model.cni import PARENT_KEYS, Interface
 from moorline_model.network_devices import (
+    BRIDGES,
     attribute,
     offered_vlans,
     parent_name,
@@ -48,7 +50,9 @@ def links(offers: list[Offer], interface: Interface) -> Iterator[Link]:
         if _published_vlan(offer) or not _can(offer.device, interface.plugin):
             continue
         if interface.plugin == "bridge":
-            yield Link(_as(offer, offer.device.name, "nic"), interface.parent or parent, None)
+            bridge, allowed = interface.parent or parent, str(attribute(offer.device, BRIDGES) or "*").split(",")
+            if any(fnmatchcase(bridge, pattern) for pattern in allowed):
+                yield Link(_as(offer, offer.device.name, "nic"), bridge, None)
         elif interface.parent not in (None, parent):
             continue
         elif interface.plugin != "vlan":

@@ -9,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from moorline_common.subjects import token
 from moorline_common.tasks import WorkQueue
 from moorline_kube.cache import Cache
 from moorline_kube.port import FAILURES, ClusterPort, guarded, timestamp
@@ -16,7 +17,7 @@ from moorline_model import kinds, names
 from moorline_model.codec import plain
 from moorline_model.meta import Condition, Key
 from moorline_model.pods import Pod
-from moorline_node_driver.links import LinkError
+from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.plugin import SERVICE
 from moorline_node_driver.protos import dra_pb2 as dra
 from moorline_node_driver.simulation.nodes import SimulatedNodes
@@ -76,12 +77,12 @@ class SimulatedKubelet:
             elif pod and pod.status.phase == "Pending":
                 if claims := await self._our_claims(pod):
                     await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), node)
-                    await driver.attach(pod.uid, sandbox=pod.uid)
+                    await driver.attach(Sandbox(token(pod.uid), pod.uid))
                 others = [each for each in pod.status.conditions if each.type != "Ready"]
                 ready = Condition("Ready", "True", last_transition_time=timestamp())
                 patch = guarded(pod, {"status": {"phase": "Running", "conditions": plain([*others, ready])}})
                 self._cache.put(kinds.POD, await self._port.update(kinds.POD, key, patch, status=True))
-        except (_Refused, LinkError, grpc.aio.AioRpcError) as error:
+        except (_Refused, CniError, grpc.aio.AioRpcError) as error:
             log.warning("pod %s on %s: %s", "/".join(key), node, error)
             return 2
         except FAILURES:

@@ -5,19 +5,20 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from moorline_common.bus import Bus
 from moorline_common.subjects import token
 from moorline_common.tasks import WorkQueue
 from moorline_kube import slices
 from moorline_kube.cache import Cache
 from moorline_kube.port import FAILURES, ClusterPort
 from moorline_model import kinds, names
-from moorline_model.network_devices import nic_slice, parent_name
+from moorline_model.cni import PARENT_KEYS
+from moorline_model.network_devices import nic, nic_slice, parent_name
 from moorline_model.nodes import Node
 from moorline_model.slices import ResourceSlice
-from moorline_node_driver.driver import Driver
-from moorline_node_driver.links import SimulatedLinks
+from moorline_node_driver.driver import Driver, Machine
 from moorline_node_driver.records import Records
+from moorline_node_driver.reporting import Reporting
+from moorline_node_driver.simulation.links import SimulatedLinks
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +31,14 @@ def lacks_kubelet(node: Node) -> bool:
 class SimulatedNodes:
     def __init__(
         self,
-        cluster: str,
         port: ClusterPort,
         cache: Cache,
-        bus: Bus,
+        reporting: Reporting,
         folder: Path,
         covers: Callable[[Node], bool],
         default_links: tuple[str, ...],
     ) -> None:
-        self._cluster, self._port, self._cache, self._bus, self._folder = cluster, port, cache, bus, folder
+        self._port, self._cache, self._reporting, self._folder = port, cache, reporting, folder
         self._covers, self._default_links = covers, default_links
         self._drivers: dict[str, Driver] = {}
         self._links: dict[str, SimulatedLinks] = {}
@@ -59,7 +59,7 @@ class SimulatedNodes:
         if name not in self._drivers and node and self._covers(node):
             links = self._links.setdefault(name, SimulatedLinks())
             records = Records(self._folder / token(name)[:255])
-            self._drivers[name] = Driver(self._cluster, name, self._port, self._bus, records, links)
+            self._drivers[name] = Driver(Machine(name, links, lambda _: iter(())), self._port, records, self._reporting)
         return self._drivers.get(name) if node is None or self._covers(node) else None
 
     def _stir(self, node: str) -> None:
@@ -83,7 +83,11 @@ class SimulatedNodes:
             described = [parent_name(device) for each in present if each not in ours for device in each.spec.devices]
             listed = node.metadata.annotations.get(names.SIMULATED_LINKS, ",".join(self._default_links)) if node else ""
             links.nics = list(dict.fromkeys(described or filter(None, map(str.strip, listed.split(",")))))
-            wanted = [nic_slice(name, links.discover(), "simulation")] if links.nics and not described else []
+            wanted = (
+                [nic_slice(name, (nic(each, PARENT_KEYS) for each in links.nics), "simulation")]
+                if links.nics and not described
+                else []
+            )
             try:
                 await slices.publish(self._port, self._cache, wanted, ours)
             except FAILURES as error:

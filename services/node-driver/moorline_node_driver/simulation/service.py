@@ -22,6 +22,7 @@ from moorline_kube.simulated import SimulatedCluster
 from moorline_model import kinds
 from moorline_node_driver import plugin
 from moorline_node_driver.driver import Driver
+from moorline_node_driver.reporting import Reporting
 from moorline_node_driver.simulation.kubelet import NODE_KEY, SimulatedKubelet
 from moorline_node_driver.simulation.nodes import SimulatedNodes, lacks_kubelet
 
@@ -43,7 +44,8 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
             port = await stack.enter_async_context(KubernetesCluster.open(settings.kubeconfig))
         cache = Cache(port, (kinds.NODE, kinds.SLICE, kinds.POD))
         covers = lacks_kubelet if settings.kubeconfig else lambda node: True
-        nodes = SimulatedNodes(settings.cluster, port, cache, bus, settings.state_dir, covers, settings.links)
+        reporting = Reporting(bus, settings.cluster)
+        nodes = SimulatedNodes(port, cache, reporting, settings.state_dir, covers, settings.links)
 
         def driver_for(metadata: Mapping[str, Any]) -> Driver:
             driver = nodes.driver(metadata[NODE_KEY])
@@ -54,11 +56,9 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
             driver = nodes.driver(node)
             return await driver.release(question) if driver else None
 
-        async def holdings(_: m.Empty, node: str) -> m.NodeHoldings | None:
+        async def holdings(request: m.Empty, node: str) -> m.NodeHoldings | None:
             driver = nodes.driver(node)
-            return (
-                m.NodeHoldings({uid: each.lease for uid, each in driver.records.prepared.items()}) if driver else None
-            )
+            return await driver.holdings(request) if driver else None
 
         socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorline-"))) / "dra.sock"
         await stack.enter_async_context(plugin.serving(socket, driver_for))
@@ -70,6 +70,7 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
         tasks.create_task(nodes.run())
         await nodes.published.wait()
         tasks.create_task(kubelet.run())
+        tasks.create_task(reporting.run())
         await stack.enter_async_context(bus.serving(subjects.RELEASE, release, settings.cluster))
         await stack.enter_async_context(bus.serving(subjects.NODE_HOLDINGS, holdings, settings.cluster))
         health.ready = True

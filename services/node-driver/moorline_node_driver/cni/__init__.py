@@ -1,0 +1,1 @@
+"""Running CNI plugins, and being run as one."""

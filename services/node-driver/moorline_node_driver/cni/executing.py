@@ -1,0 +1,63 @@
+"""Runs a real CNI plugin."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from moorline_model.codec import Json, decode, encode
+from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Binaries:
+    folder: Path
+    seconds: float = 30
+
+    async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
+        netns = sandbox.netns if command != "DEL" or os.path.exists(sandbox.netns) else ""
+        try:
+            return await self._run(command, sandbox.id, netns, sandbox.args, interface, config)
+        except CniError as error:
+            # A VLAN goes with its parent, but its plugin fails for ever once the parent is gone.
+            if command == "DEL" and "failed to lookup master" in str(error):
+                return {}
+            raise CniError(f"{config['type']} {command} of {interface}: {error}") from None
+
+    async def _run(self, command: str, sandbox: str, netns: str, args: str, interface: str, config: Json) -> Json:
+        variables = {"COMMAND": command, "CONTAINERID": sandbox, "NETNS": netns, "IFNAME": interface, "ARGS": args}
+        settings = {f"CNI_{name}": value for name, value in variables.items()} | {
+            "CNI_PATH": str(self.folder),
+            "PATH": _PATH,
+        }
+        pipe = asyncio.subprocess.PIPE
+        try:
+            process = await asyncio.create_subprocess_exec(
+                self.folder / config["type"], stdin=pipe, stdout=pipe, stderr=pipe, env=settings, start_new_session=True
+            )
+        except OSError as error:
+            raise CniError(f"cannot run it: {error.strerror}") from None
+        try:
+            async with asyncio.timeout(self.seconds):
+                output, errors = await process.communicate(encode(config))
+        except TimeoutError:
+            raise CniError(f"no answer within {self.seconds:g} s") from None
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)  # with the IPAM plugin that it may have started
+                await process.wait()
+        try:
+            answer: Json = decode(output.strip() or b"{}", dict)
+        except msgspec.DecodeError:
+            raise CniError(f"its output is not JSON: {output[:200]!r}") from None
+        if process.returncode:
+            words = "; ".join(str(answer[key]) for key in ("msg", "details") if answer.get(key))
+            raise CniError(words or errors[-300:].decode(errors="replace") or f"exit status {process.returncode}")
+        return answer

@@ -1,0 +1,72 @@
+"""Runs a list of CNI plugins as the specification asks: ADD and CHECK in order, DEL in reverse."""
+
+from typing import Literal, Protocol, TypeAlias
+
+from moorline_model.codec import Json, Record
+from moorline_node_driver import metrics
+
+Command: TypeAlias = Literal["ADD", "DEL", "CHECK"]
+
+
+class CniError(Exception):
+    """The message reaches the pod's events."""
+
+
+class Sandbox(Record, frozen=True):
+    id: str
+    pod_uid: str
+    netns: str = ""
+    args: str = ""
+
+
+class Chain(Record, frozen=True):
+    """One interface's plugins, and the result of ADD once there is one."""
+
+    interface: str
+    plugins: tuple[Json, ...]
+    result: Json | None = None
+    checked: bool = True
+
+
+class Executor(Protocol):
+    """One of the two things in which a simulated node differs from a real one. The other is finding NICs."""
+
+    async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
+        """Raises CniError."""
+
+
+async def add(execute: Executor, sandbox: Sandbox, chain: Chain) -> Json:
+    """Stops at the first error, after which a DEL is owed."""
+    result: Json = {}
+    for plugin in chain.plugins:
+        with metrics.CNI_ADD.time():
+            result = await execute("ADD", sandbox, chain.interface, plugin | ({"prevResult": result} if result else {}))
+    return result
+
+
+async def delete(execute: Executor, sandbox: Sandbox, chain: Chain) -> None:
+    """Every plugin gets its turn, even after an error in a later one."""
+    errors = []
+    for plugin in reversed(chain.plugins):
+        try:
+            with metrics.CNI_DEL.time():
+                await execute("DEL", sandbox, chain.interface, _with_result(plugin, chain))
+        except CniError as error:
+            errors.append(error)
+    if errors:
+        raise errors[-1]
+
+
+async def check(execute: Executor, sandbox: Sandbox, chain: Chain) -> None:
+    if chain.result is None:
+        raise CniError(f"{chain.interface} was never attached")
+    for plugin in chain.plugins:
+        if chain.checked and "prevResult" in (config := _with_result(plugin, chain)):
+            with metrics.CNI_CHECK.time():
+                await execute("CHECK", sandbox, chain.interface, config)
+
+
+def _with_result(plugin: Json, chain: Chain) -> Json:
+    """CHECK, and a result for DEL, came with version 0.4.0."""
+    old = plugin["cniVersion"].startswith(("0.1.", "0.2.", "0.3."))
+    return plugin if old or not chain.result else plugin | {"prevResult": chain.result}

@@ -1,0 +1,1 @@
+"""A real node: its NICs, its kubelet and its container runtime."""

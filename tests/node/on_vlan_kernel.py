@@ -1,0 +1,62 @@
+"""Runs as root under a kernel that has VLANs and ipvlan, and nothing else on it."""
+
+import asyncio
+
+from moorline_manifests.reader import read_texts
+from moorline_model.network_devices import taken_vlans
+from moorline_node_driver.policy import Policy
+from tests.support import objects as o
+from tests.support.host import Host
+from tests.support.namespaces import Namespace, addresses_of, inside, interfaces, ip, pings
+from tests.support.planning import read
+from tests.support.programs import ROOT
+from tests.support.waiting import eventually
+
+EXAMPLE = (ROOT / "examples/proposed-syntax.yaml").read_text().replace("worker-1", "n1").replace("sig0", "net1")
+EXAMPLE = EXAMPLE.replace("192.0.2.0/26", "10.10.1.0/24").replace("2001:db8:120::/64", "10.10.2.0/24")
+EXAMPLE = EXAMPLE.replace("120", "300").replace("count: 1000", "count: 250")
+
+
+async def main(peers, sandbox, second):
+    ip(f"link add eth0 type veth peer name wire netns {peers.pid}")
+    ip("link set eth0 up")
+    inside(peers.pid, "ip", "link", "set", "wire", "up")
+    for vlan, address in ((300, "10.10.1.200/24"), (301, "10.10.2.201/24")):
+        for words in (f"link add v{vlan} link wire up type vlan id {vlan}", f"address add {address} dev v{vlan}"):
+            inside(peers.pid, "ip", *words.split())
+    inside(
+        peers.pid, "sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore"
+    )  # answer only on the address's own VLAN
+
+    async with Host.running(Policy(parents=("eth0",))) as host:
+        ip("link add storage link eth0 type vlan id 7")
+
+        async def host_vlan_is_taken():
+            return taken_vlans((await host.nics())["eth0"]) == [range(7, 8)]
+
+        await eventually(host_vlan_is_taken)
+        pod, claim = await host.place(read_texts([("example", EXAMPLE)]))
+        assert await host.call("Prepare", claim) == ""
+        assert await host.cni("ADD", pod.uid, "first", sandbox.path) == ""
+        link = interfaces(sandbox.pid)["net1"]
+        assert (link["linkinfo"]["info_kind"], link["linkinfo"]["info_data"]["id"]) == ("vlan", 300)
+        assert sorted(addresses_of(link)) == ["10.10.1.1/24", "10.10.1.2/24", "10.10.2.1/24"]
+        assert pings(sandbox.pid, "10.10.1.200")
+        assert not pings(sandbox.pid, "10.10.2.201", seconds=1)
+        inside(peers.pid, "ip", "address", "add", "10.10.2.201/24", "dev", "v300")
+        inside(peers.pid, "ip", "address", "del", "10.10.2.201/24", "dev", "v301")
+        assert pings(sandbox.pid, "10.10.2.201", count=3), "the same peer is reached once it is on VLAN 300"
+
+        assert await host.cni("ADD", pod.uid, "second", second.path) == ""  # the kernel allows the id only once
+        assert "net1" not in interfaces(sandbox.pid) and pings(second.pid, "10.10.1.200")
+        assert await host.call("Unprepare", claim) == "" and "net1" not in interfaces(second.pid)
+
+        config = {"type": "ipvlan", "master": "eth0", "ipam": o.whereabouts("10.10.1.0/24")}
+        pod, claim = await host.place(read(o.template("t", o.network(config)), o.pod("p", "t")))
+        assert await host.call("Prepare", claim) == await host.cni("ADD", pod.uid, "third", sandbox.path) == ""
+        assert interfaces(sandbox.pid)["net1"]["linkinfo"]["info_kind"] == "ipvlan"
+
+
+with Namespace() as a, Namespace() as b, Namespace() as c:
+    asyncio.run(main(a, b, c))
+print("every check passed")
