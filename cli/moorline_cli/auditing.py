@@ -73,9 +73,10 @@ def _orphans(books: Books, cluster: str, site: Site) -> Iterator[Finding]:
             yield Finding("orphan", f"cluster {cluster} holds {unknown}, which the hub has not granted to it")
     for holder in site.holders:
         pod, holdings = _pod(cluster, holder.lease), site.nodes.get(holder.lease.node)
-        for network, address in holder.lease.addresses:
-            if address not in site.grants.get(network, AddressSet()):
-                yield Finding("orphan", f"{pod} has {describe(network, address)}, which is not in its cluster's grant")
+        for each in holder.lease.attachments:
+            for given in each.addresses:
+                if given.subnet and given.number not in site.grants.get(each.network, AddressSet()):
+                    yield Finding("orphan", f"{pod} has {given.address}, which is not in its cluster's grant")
         if holder.ended and holdings and holder.claim_uid not in holdings.leases:
             yield Finding("orphan", f"{pod} has ended and its node has let go, but its lease is still there")
         elif holder.ended:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from moorline_cli.hub import submittable
 from moorline_cli.terminal import complain, say
 from moorline_common.messages import Receipt
+from moorline_manifests.admission import PriorityClass
 from moorline_manifests.reader import Manifests, read
 from moorline_model import kinds
 
@@ -22,6 +23,7 @@ def load_for_hub(files: Iterable[str]) -> Manifests:
     skipped = Counter(
         "bound Pod" if i.kind is kinds.POD else i.kind.name for i in manifests.items if not submittable(i)
     )
+    skipped.update(type(each).__name__ for each in manifests.policies if not isinstance(each, PriorityClass))
     for kind, count in skipped.items():
         complain(f"skipping {count} {kind} object{'s' * (count > 1)}: only a cluster can provide that")
     return manifests

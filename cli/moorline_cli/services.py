@@ -100,7 +100,7 @@ def node_driver(
     parents: Annotated[list[str] | None, flag("parent", "NICs to offer, as a pattern. Repeatable.")] = None,
     vlans: Annotated[str, flag("vlans", "VLAN ids to offer.")] = "2-4094",
     plugins: Annotated[list[str] | None, flag("plugin", "An allowed CNI plugin type. Repeatable.")] = None,
-    ipams: Annotated[list[str] | None, flag("ipam", "An allowed IPAM type, besides whereabouts. Repeatable.")] = None,
+    ipams: Annotated[list[str] | None, flag("ipam", "An IPAM type to pass through. Repeatable.")] = None,
     bridges: Annotated[
         list[str] | None, flag("bridge", "Bridges that pods may join, as a pattern. Repeatable.")
     ] = None,

@@ -137,12 +137,51 @@ def test_a_subnet_out_of_reach(reach):
     assert codes(report) == {"subnet-unreachable"} and report.more_nodes_help is False
 
 
-def test_fixed_addresses_follow_the_dynamic_ones_and_are_leased_if_a_subnet_has_them():
-    outside = asking(o.macvlan(NET, addresses=[{"address": "192.0.2.9/24"}]), count=2)
-    inside = asking(o.macvlan(NET, addresses=[{"address": "10.1.0.3/24"}]), count=2, name="in")
-    reports = plan(o.host("n1"), o.subnet("net", NET), outside, inside)
-    assert [addresses(r) for r in reports[1:3]] == [["10.1.0.2/24", "192.0.2.9/24"], ["10.1.0.4/24", "10.1.0.3/24"]]
-    assert codes(reports[3]) == {"address-taken"}
+@pytest.mark.parametrize("fixed", ["10.1.0.1/24", "192.0.2.9/24"])
+def test_a_fixed_address_follows_the_dynamic_ones_and_is_given_once(fixed):
+    listed = [{"address": fixed}]
+    static = asking(o.macvlan() | {"ipam": {"type": "static", "addresses": listed}}, name="static")
+    reports = plan(o.host("n1"), o.subnet("net", NET), asking(o.macvlan(NET, addresses=listed), count=2), static)
+    assert addresses(reports[0])[1] == fixed != addresses(reports[0])[0]
+    assert codes(reports[1]) == codes(reports[2]) == {"address-taken"}
+
+
+def test_ranges_of_one_pod_swap_addresses_to_fit():
+    low, high = "10.1.0.1-10.1.0.2/24", "10.1.0.2-10.1.0.3/24"
+    report = one(o.host("n1"), o.subnet("net", NET), asking(o.macvlan(low, high, low)))
+    assert (sorted(addresses(report)[::2]), addresses(report)[1]) == (["10.1.0.1/24", "10.1.0.2/24"], "10.1.0.3/24")
+
+
+def test_a_full_subnet_is_not_also_called_out_of_reach():
+    rack = o.subnet("net", NET, rangeEnd="10.1.0.1", nodeSelector={"rack": "a"})
+    assert codes(one(o.host("n1", labels={"rack": "a"}), rack, asking(o.macvlan(NET, NET)))) == {"subnet-exhausted"}
+
+
+def test_bandwidth_is_counted_for_each_nic_across_plugin_types():
+    def needing(config, rate, name):
+        devices = o.network(config)
+        devices["requests"][0]["exactly"]["capacity"] = {"requests": {"bandwidth": rate}}
+        return [o.template(name, devices), o.pod(name, name)]
+
+    link = o.devices("n1", o.device("eth0", capacity={"bandwidth": {"value": "10G"}}), driver=names.DRIVER)
+    wanted = [needing(o.vlan(5), "6G", "a"), needing(o.macvlan(), "3G", "b"), needing(o.vlan(6), "2G", "c")]
+    reports = plan(link, wanted, needing(o.macvlan(), "11G", "d"), asking(o.macvlan()))
+    assert [report.node for report in reports] == ["n1", "n1", None, None, "n1"] and codes(reports[3]) == {"no-parent"}
+    assert [(s.code, s.needed, s.free) for s in reports[2].shortages] == [("insufficient-bandwidth", 2 * 10**9, 10**9)]
+
+
+def test_a_bridge_must_be_one_that_the_node_allows():
+    link = o.devices("n1", o.device("eth0", {"bridges": "br-*,lan"}), driver=names.DRIVER)
+    assert [fits(link, asking({"type": "bridge", "bridge": name})) for name in ("br-7", "cni0")] == [["n1"], []]
+
+
+def test_claims_of_one_name_in_two_clusters_both_count():
+    def held(cluster, vlan):
+        result = {"request": "net1", "driver": names.DRIVER, "pool": f"{cluster}1/nics", "device": f"eth0-vlan-{vlan}"}
+        claim = o.claim("db", o.network(o.vlan(vlan)), status={"allocation": {"devices": {"results": [result]}}})
+        return claim | {"metadata": {"name": "db", "labels": o.in_cluster(cluster)}}
+
+    assert fits(o.host("a1", "a"), o.host("b1", "b"), held("a", 3), held("b", 4), asking(o.vlan(3))) == ["b1"]
 
 
 def test_another_ipam_is_left_to_the_plugin():
@@ -176,8 +215,8 @@ def test_a_gpu_and_an_interface_are_matched_on_one_attribute():
     assert [each.device for each in report.devices] == ["eth1-vlan-5", "d0"]
 
 
-def with_subnet_request(config, cidr, ips):
-    devices = o.network(config)
+def with_subnet_request(config, cidr, ips, **more):
+    devices = o.network(config) | more
     devices["requests"].append(o.net_want("ips", f'{SUBNETS}.subnet == "{cidr}"', capacity={"requests": {"ips": ips}}))
     return [o.template("net", devices), o.pod("p", "net")]
 
@@ -194,6 +233,10 @@ def with_subnet_request(config, cidr, ips):
         (with_subnet_request(o.macvlan(NET), NET, 2), "does not take 2 address"),
         (with_subnet_request(o.macvlan(NET, NET), NET, 1), "takes more addresses"),
         (with_subnet_request(o.macvlan(NET), OTHER, 1), "contradicts the CNI config"),
+        (
+            with_subnet_request(o.macvlan(NET), NET, 1, constraints=[{"matchAttribute": "a/b"}]),
+            "constraint on a subnet",
+        ),
         (asking({"type": "sriov"}), "plugin type 'sriov' is not supported"),
         (asking(o.vlan(3) | {"linkInContainer": True}), "linkInContainer: is not supported"),
         (asking(o.macvlan(), hostNetwork=True), "hostNetwork"),

@@ -122,3 +122,16 @@ def test_a_converted_example_places_as_the_original_does(example):
     assert planned(read_texts([texts[0], ("converted", converted)])) == reports
     assert not {"NetworkAttachmentDefinition", "IPPool"} & {each["kind"] for each in yaml.safe_load_all(converted)}
     assert names.MULTUS_NETWORKS not in converted and "v1beta1" not in converted
+
+
+def test_a_declared_subnet_has_the_say_over_a_definitions_range_but_not_over_its_gateway():
+    narrow = [definition("a", o.macvlan("10.1.0.0/25", gateway="10.1.0.16")), definition("b", o.macvlan("10.1.0.0/25"))]
+    world = [o.host("n1"), narrow, o.subnet("net", NET, exclude=["10.1.0.0/28"], namespaces=["default"])]
+    assert addresses(one(world, using("b"))) == ["10.1.0.17/25"]
+    assert codes(one(world, using("default/b", namespace="other"))) == {"subnet-unreachable"}
+
+
+def test_what_cannot_be_known_from_the_files_gets_a_notice():
+    bare = o.make("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "on-disk")
+    skipped, uncounted = read(bare, using("on-disk", nodeName="n1")).notices
+    assert "skipping this definition" in skipped and "is not counted" in uncounted

@@ -14,6 +14,8 @@ from tests.support.programs import ROOT
 
 EXAMPLE = (ROOT / "examples/proposed-syntax.yaml").read_text()
 POD = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: p\nspec:\n  containers:\n  - name: c\n"
+BAD_STATUS = "apiVersion: resource.k8s.io/v1\nkind: ResourceClaim\nmetadata: {name: c}\n"
+BAD_STATUS += "status: {devices: [{driver: cni.dra.networking.x-k8s.io, pool: p, device: d, "
 
 
 def plan_text(text):
@@ -113,6 +115,8 @@ def test_scalars_anchors_and_merge_keys():
         (POD.replace("name: p", "name: P.*"), "4: Pod P.*: metadata.name: 'P.*' is not a valid name"),
         (POD.replace("kind: Pod\n", ""), "1: p: kind: is required"),
         (POD.replace("Pod", "pod"), "2: pod p: kind: did you mean 'Pod'?"),
+        (BAD_STATUS + "data: {kind: Lease}}]}", "4: ResourceClaim c: status.devices[0].data: Object missing"),
+        (BAD_STATUS + "networkData: {ips: x}}]}", "4: ResourceClaim c: status.devices[0].networkData.ips: expected a"),
         (POD + POD, "8: duplicate key 'apiVersion' (is a --- missing?)"),
         (
             POD + "---\n" + POD + "  priority: 1\n",
@@ -152,6 +156,8 @@ def test_errors_name_the_file_line_and_field(text, message):
         ('{vlan: "120"}', "{vlan: 5000}", "vlan"),
         ("vlanId: 120", "vlanID: 120", "vlanID"),
         ("range: 2001:db8:120::/64", "rnage: 2001:db8:120::/64", "rnage"),
+        ("master: eth0", "mastre: eth0", "mastre"),
+        ("type: whereabouts", "type: wherabouts", "type"),
         ("ifName: sig0", "ifName: a/b", "ifName"),
         ("{string: eth0}", "{strin: eth0}", None),
     ],

@@ -191,15 +191,20 @@ async def test_a_late_copy_of_a_commit_creates_nothing(site, after):
         await site.start()
     else:
         assert isinstance(await site.commit(commit), m.Done)
+        await site.about(subjects.REMOVE, commit)
         await site.port.delete(kinds.POD, await site.port.get(kinds.POD, ("default", "p")), force=True)
         await site.offer("room-again")
     assert isinstance(await site.commit(commit), m.Unknown)
     await site.assert_nothing_leaked()
 
 
-async def test_a_pod_that_came_and_went_before_settling_is_not_reported_as_never_there(site):
+async def test_a_pod_that_was_evicted_before_its_commit_was_settled_is_not_reported_as_never_there(site):
     commit = await site.offer()
     await site.commit(commit)
+    await site.crash()
     await site.port.delete(kinds.POD, await site.port.get(kinds.POD, ("default", "p")), force=True)
+    await site.start()
+    assert (await site.about(subjects.SETTLE, commit)).node == "n1"
+    await site.about(subjects.INSPECT, commit)
     await site.assert_nothing_leaked()
-    assert await site.about(subjects.SETTLE, commit) == m.Gone()
+    assert await site.about(subjects.INSPECT, commit) == m.Gone()

@@ -113,7 +113,7 @@ async def test_every_service_times_its_work(fleet_of):
                 if s.network_data
             ]
 
-        assert (await eventually(reported))[0]["ips"] == ["10.1.0.1/24"]
+        assert (await eventually(reported))[0].ips == ("10.1.0.1/24",)
         await fleet.delete("p")
         await fleet.when(lambda pods: not pods)
         expected = {
@@ -238,3 +238,12 @@ async def test_ended_pods_are_reported_and_give_their_addresses_back(fleet_of):
         await fleet.used("net", 0)
         await fleet.hub.delete([Reference("Pod", "default", name) for name in pods])
         await fleet.when(lambda pods: not pods)
+
+
+async def test_a_pod_with_overlapping_ranges_gets_the_grants_it_needs(fleet_of):
+    async with fleet_of(o.host("n1"), o.subnet("net", NET, rangeEnd="10.1.0.3")) as fleet:
+        await fleet.apply(
+            o.template("net", o.network(o.macvlan(NET), o.macvlan("10.1.0.1-10.1.0.2/24"))), o.pod("p", "net")
+        )
+        wide, narrow = addresses((await fleet.running_pods(1))["p"])
+        assert wide != narrow and narrow in ("10.1.0.1/24", "10.1.0.2/24")

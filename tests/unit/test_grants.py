@@ -5,6 +5,7 @@ import itertools
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from msgspec.structs import replace
 
 from moorline_agent.grants import obey
 from moorline_ipam import declaring, granting
@@ -12,7 +13,7 @@ from moorline_ipam.ledger import Ledger
 from moorline_model.addresses import AddressSet, union
 from moorline_model.codec import convert, decode, encode
 from moorline_model.grants import Grant, Standing, Want
-from moorline_model.subnets import Subnet
+from moorline_model.subnets import Subnet, implied_subnet
 from moorline_placement.network.book import Space
 from tests.support import objects as o
 
@@ -192,3 +193,24 @@ def test_a_cluster_that_lost_its_record_gets_its_grants_back():
     held, fleet.sites["a"] = fleet.sites["a"].grant.held, Site()
     fleet.settle("a")
     assert held and fleet.sites["a"].grant.held == held
+
+
+def test_grants_that_overlap_because_a_new_cluster_met_an_empty_hub_are_parted():
+    fleet = Fleet()
+    fleet.settle("a")
+    fleet.ledger = Fleet().ledger
+    fleet.settle("c")
+    fleet.sites["c"].lease(EVERYTHING)
+    assert fleet.sites["a"].grant.held & fleet.sites["c"].grant.held
+    fleet.settle("ac")
+    assert not fleet.sites["a"].grant.held & fleet.sites["c"].grant.held
+    assert fleet.sites["c"].leases[0] in fleet.sites["c"].grant.held
+
+
+def test_an_implied_subnet_can_be_widened_and_yields_to_one_that_is_spelled_out():
+    def sizes(*subnets):
+        return [report.total for report in Fleet(subnets).ledger.reports()]
+
+    whole = implied_subnet("10.0.0.0/24")
+    one = replace(whole, spec=replace(whole.spec, range_end="10.0.0.1"))
+    assert (sizes(one, whole), sizes(whole, SUBNETS[0]), sizes(SUBNETS[0], whole)) == ([254], [14], [14])

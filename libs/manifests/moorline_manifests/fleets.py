@@ -53,9 +53,12 @@ def fleet_of(manifests: Manifests) -> Fleet:
     for contents in clusters.values():
         contents.objects += [(kinds.NODE, node) for node in _implied_nodes(contents)]
     homes = _claim_homes(clusters)
+    labelled = {(item.cluster, item.kind, item.value.key) for item in manifests.items if item.cluster}
     for item in manifests.items:
         if not is_local(item) and item.kind in kinds.PLACEMENT_INPUTS and item.kind is not kinds.POD:
             for name, contents in clusters.items():
+                if item.cluster != name and (name, item.kind, item.value.key) in labelled:
+                    continue  # the cluster has its own of that name
                 value = item.value
                 if isinstance(value, ResourceClaim) and value.status.allocation and _home(item, homes, name) != name:
                     value = replace(value, status=ClaimState())

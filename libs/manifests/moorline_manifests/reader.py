@@ -15,6 +15,7 @@ from moorline_model import cni, kinds, names
 from moorline_model.claims import ClaimSpec, Config, DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import Json, decode, without_nulls
 from moorline_model.kinds import Kind
+from moorline_model.leases import read_lease
 from moorline_model.meta import Object, check_name
 from moorline_model.network_devices import offered_vlans, taken_vlans
 from moorline_model.problems import FieldError, Unsupported, at, suggestion
@@ -75,6 +76,9 @@ def read_texts(texts: Iterable[tuple[str, str]]) -> Manifests:
         with _blaming(document):
             reader.take(document)
     reader.declare_implied_subnets()
+    if held := [item for item in result.of(kinds.POD) if item.value.metadata.annotations.get(names.MULTUS_NETWORKS)]:
+        problem = "what Multus gave to bound pods is not counted, but for the addresses in IPPools"
+        result.notices.append(f"{held[0].document.where()}: {problem}")
     for document in (each for each in found if _type_of(each) == multus.POOL):
         with _blaming(document):
             reader.import_pool(document)
@@ -100,6 +104,9 @@ class _Reader:
         self._implied: dict[str, tuple[Subnet, Document]] = {}
         self._networks = multus.Networks(self._notice)
         for document in (each for each in everything if _type_of(each) == multus.DEFINITION):
+            if not beta.dig(document.data, "spec", "config"):
+                self._notice(document, "skipping this definition: its config is not in it, but in a file on each node")
+                continue
             with _blaming(document):
                 template, subnets = self._networks.define(document)
                 self._add(kinds.TEMPLATE, template)
@@ -216,7 +223,10 @@ class _Reader:
                     with at("spec", "devices", index, "attributes", "vlanIds"):
                         offered_vlans(device)
                         taken_vlans(device)
-            case ResourceClaim(spec=ClaimSpec(devices=devices)):
+            case ResourceClaim(spec=ClaimSpec(devices=devices), status=status):
+                for index, entry in enumerate(status.devices):
+                    with at("status", "devices", index, "data"):
+                        read_lease(entry)
                 self._check_configs(item.document, devices.config, "spec", "devices")
             case ResourceClaimTemplate(spec=template):
                 self._check_configs(item.document, template.spec.devices.config, "spec", "spec", "devices")
@@ -238,11 +248,11 @@ class _Reader:
             earlier = self._implied[subnet.name][0]
             if earlier.spec.range_end != subnet.spec.range_end:
                 self._notice(document, f"{subnet.spec.cidr} is declared with different counts; using the smallest")
-            subnet = merged(earlier, subnet)
+            subnet = merged(*sorted((earlier, subnet), key=lambda each: -each.usable().size))
         self._implied[subnet.name] = subnet, document
 
     def declare_implied_subnets(self) -> None:
         declared = [item.value for item in self.result.of(kinds.SUBNET)]
         for subnet, document in self._implied.values():
-            if not any(each.overrides(subnet) for each in declared):
-                self._add(kinds.SUBNET, document.part(kinds.SUBNET.body(subnet)))
+            if left := subnet.gateway_only() if any(each.overrides(subnet) for each in declared) else subnet:
+                self._add(kinds.SUBNET, document.part(kinds.SUBNET.body(left)))

@@ -48,6 +48,9 @@ class Cidr(NamedTuple):
     def covers(self, address: int) -> bool:
         return self.first <= address <= self.last
 
+    def overlaps(self, other: "Cidr") -> bool:
+        return self.first <= other.last and other.first <= self.last
+
     def __str__(self) -> str:
         return f"{format_address(self.first)}/{self.prefix}"
 

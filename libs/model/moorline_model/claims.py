@@ -125,6 +125,12 @@ class Consumer(Open, frozen=True):
     api_group: str = ""
 
 
+class NetworkData(Open, frozen=True):
+    interface_name: str = ""
+    ips: tuple[str, ...] = ()
+    hardware_address: str = ""
+
+
 class DeviceStatus(Open, frozen=True):
     driver: str
     pool: str
@@ -132,7 +138,7 @@ class DeviceStatus(Open, frozen=True):
     share_id: str | None = field(default=None, name="shareID")
     conditions: tuple[Condition, ...] = ()
     data: Json | None = None
-    network_data: Json | None = None
+    network_data: NetworkData | None = None
 
 
 class ClaimState(Open, frozen=True):

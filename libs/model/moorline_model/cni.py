@@ -1,5 +1,7 @@
 """Reads what an interface needs from its CNI config: plugin type, parent, VLAN id and addresses."""
 
+import difflib
+import itertools
 import re
 from typing import NamedTuple
 
@@ -22,7 +24,7 @@ class Interface(NamedTuple):
     parent: str | None
     vlan: int | None
     ipam: whereabouts.Ipam | None
-    """None unless the config names whereabouts, whose work Moorline does."""
+    """None unless Moorline leases the addresses: for whereabouts, whose work it does, and for static."""
     config: Json
 
 
@@ -70,6 +72,11 @@ def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
     for key in ("linkInContainer", "hwaddr", "kernelpath", "pciBusID"):
         if plugin.get(key):
             raise Unsupported((key,), f"is not supported: name a NIC of the node with `{PARENT_KEYS[kind]}`")
+    for key, meant in itertools.product(
+        plugin, (PARENT_KEYS[kind], "ipam")
+    ):  # either may be absent, so a slip would pass
+        if key != meant and difflib.get_close_matches(key.lower(), [meant], cutoff=0.8):
+            raise FieldError((key,), f"not a key of the {kind} plugin; did you mean {meant!r}?")
     parent = typed(plugin, PARENT_KEYS[kind], str) or ("cni0" if kind == "bridge" else None)
     vlan = None
     if kind == "vlan":
@@ -81,8 +88,19 @@ def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
                 vlan = vlan_id(plugin["vlanId"])
     section = typed(plugin, "ipam", dict) or {}
     with at("ipam"):
-        ipam = whereabouts.parse(section) if section.get("type") == "whereabouts" else None
+        ipam = _ipam(section)
     return Interface(name, kind, parent, vlan, ipam, config)
+
+
+def _ipam(section: Json) -> whereabouts.Ipam | None:
+    kind = typed(section, "type", str) or ""
+    if kind == "whereabouts":
+        return whereabouts.parse(section)
+    if kind == "static" and section.get("addresses"):
+        return whereabouts.parse({"addresses": section["addresses"]})
+    if section and (not kind or difflib.get_close_matches(kind.lower(), ["whereabouts"])):
+        raise FieldError(("type",), f"{kind!r} is not an IPAM type; did you mean 'whereabouts'?")
+    return None
 
 
 def vlan_id(value: object) -> int:

@@ -7,7 +7,7 @@ the allocation.
 from typing import Literal
 
 from moorline_model.addresses import parse_address
-from moorline_model.claims import ResourceClaim
+from moorline_model.claims import DeviceStatus, ResourceClaim
 from moorline_model.codec import Record, convert
 from moorline_model.names import DRIVER
 
@@ -47,10 +47,8 @@ class Lease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND
 
     @property
     def addresses(self) -> list[tuple[str, int]]:
-        """Those that come from a Subnet, each with its address space."""
-        return [
-            (each.network, leased.number) for each in self.attachments for leased in each.addresses if leased.subnet
-        ]
+        """Each with its address space."""
+        return [(each.network, leased.number) for each in self.attachments for leased in each.addresses]
 
     @property
     def vlans(self) -> list[tuple[str, int]]:
@@ -58,8 +56,22 @@ class Lease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND
         return [(each.parent, each.vlan) for each in self.attachments if each.vlan]
 
 
+def read_lease(status: DeviceStatus) -> Lease | None:
+    """Raises ValueError for something that calls itself a lease and is none."""
+    if status.driver != DRIVER or not status.data or status.data.get("kind") != KIND:
+        return None
+    lease = convert(status.data, Lease)
+    _ = lease.addresses
+    return lease
+
+
 def lease_of(claim: ResourceClaim) -> Lease | None:
+    """A malformed lease counts as none. One of a later version is an error: its addresses must not look free."""
     for status in claim.status.devices:
-        if status.driver == DRIVER and status.data and status.data.get("kind") == KIND:
-            return convert(status.data, Lease)
+        try:
+            if lease := read_lease(status):
+                return lease
+        except ValueError:
+            if status.data and isinstance(version := status.data.get("version"), int) and version > 1:
+                raise
     return None

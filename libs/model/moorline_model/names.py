@@ -10,6 +10,8 @@ DEVICE_CLASS = "cni.networking.x-k8s.io"
 WHEREABOUTS_DOMAIN = "whereabouts.k8s.cni.cncf.io"
 
 LEASE_FINALIZER = "moorline.dev/lease"
+UNRECORDED_FINALIZER = "moorline.dev/unrecorded"
+"""On a fleet pod until the hub has recorded its commit, so that one that came and went is not started again."""
 SUBNET_FINALIZER = "moorline.dev/subnet"
 KUBERNETES_FINALIZER = "resource.kubernetes.io/delete-protection"
 

@@ -89,9 +89,20 @@ class Subnet(Object, frozen=True, kw_only=True):
         return self.spec.exclude == (self.spec.cidr,)
 
     def overrides(self, implied: "Subnet") -> bool:
-        """A Subnet that was spelled out wins over one for the same CIDR that was only implied."""
-        same = (self.cidr, self.spec.network) == (implied.cidr, implied.spec.network) and not self.only_reserves
-        return implied.implied and not self.implied and (same or self.name == implied.name)
+        """A Subnet that was spelled out has the say over its block, so no range that meets it declares another."""
+        if self.implied or not implied.implied or self.only_reserves or implied.only_reserves:
+            return False
+        meets = self.spec.network == implied.spec.network and self.cidr.overlaps(implied.cidr)
+        return meets or self.name == implied.name
+
+    def gateway_only(self) -> "Subnet | None":
+        """What is left of an overridden Subnet: its gateway stays out of use."""
+        if not self.spec.gateway:
+            return None
+        spec = SubnetSpec(
+            self.spec.cidr, exclude=(self.spec.cidr,), reserved=(self.spec.gateway,), network=self.spec.network
+        )
+        return replace(self, spec=spec)
 
     def usable(self) -> AddressSet:
         """The addresses that may be handed out. Raises FieldError if the spec is wrong."""
@@ -127,12 +138,11 @@ def implied_subnet(cidr: str, network: str = "") -> Subnet:
 
 
 def merged(earlier: Subnet, later: Subnet) -> Subnet:
-    """Two implied declarations of one CIDR are one subnet: it reaches what either does, and has what both have."""
+    """Two implied declarations of one CIDR are one subnet: it is the later, and reaches what either does."""
     old, new = earlier.spec, later.spec
     nodes = tuple(sorted({*old.nodes, *new.nodes})) if old.nodes and new.nodes else ()
     clusters = tuple(sorted({*old.clusters, *new.clusters})) if old.clusters and new.clusters else ()
-    smaller = min(earlier, later, key=lambda subnet: subnet.usable().size)
-    return replace(smaller, spec=replace(smaller.spec, nodes=nodes, clusters=clusters))
+    return replace(later, spec=replace(new, nodes=nodes, clusters=clusters))
 
 
 def usable_in(subnets: Iterable[Subnet]) -> dict[str, AddressSet]:

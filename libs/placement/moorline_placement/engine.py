@@ -1,7 +1,6 @@
 """The way in: `evaluate` says where a pod fits in one cluster or why it does not, and `reserve` takes one fit."""
 
 import functools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from moorline_model.grants import Want
 from moorline_model.reports import Shortage
 from moorline_model.shortages import Invalid, NoFit, tally
 from moorline_placement import fleet, scores
@@ -34,7 +32,7 @@ from moorline_placement.filters import (
 )
 from moorline_placement.filters.base import Filter, Question, Rejection
 from moorline_placement.network.book import Space
-from moorline_placement.network.picking import Pools
+from moorline_placement.network.picking import Pools, wants_for
 from moorline_placement.residents import Resident
 from moorline_placement.state import ClusterState, Reservation
 from moorline_placement.table import Mask
@@ -137,14 +135,13 @@ class _Evaluation:
         if isinstance(outcome, NoFit):
             return outcome
         picks = [picked for _, picked in outcome[0].solution.addresses if picked.source.subnet]
-        counts = Counter((picked.need.network, repr(picked.source.window)) for picked in picks)
-        wants, shortages = [], []
-        for key, (need, source, _) in {(p.need.network, repr(p.source.window)): p for p in picks}.items():
-            wants.append(Want(need.network, source.window, counts[key]))
-            if (free := (source.window & need.space.free).size) < counts[key] or len(counts) == 1:
-                shortages.append(Shortage("grant-pending", int(self._nodes.sum()), counts[key], free, need.what))
+        wants, shortages = wants_for(picks), []
+        for want in wants:
+            need = next(p.need for p in picks if p.need.network == want.network and p.address in want.window)
+            if (free := (want.window & need.space.free).size) < want.count:
+                shortages.append(Shortage("grant-pending", int(self._nodes.sum()), want.count, free, need.what))
         fallback = Shortage("grant-pending", int(self._nodes.sum()), what=picks[0].need.what)
-        return NoFit(tuple(shortages) or (fallback,), more_nodes_help=False, wants=tuple(wants))
+        return NoFit(tuple(shortages) or (fallback,), more_nodes_help=False, wants=wants)
 
     def _best_first(self, nodes: Mask) -> Iterator[tuple[int, float]]:
         rows = np.flatnonzero(nodes)
@@ -176,7 +173,7 @@ class _Evaluation:
             found += _blame(rejection, suitable)
             suitable &= ~rejection.nodes
         for rejection in dry:
-            found += _blame(rejection, suitable) or ([] if rejection.curable else list(rejection.explain(suitable)))
+            found += _blame(rejection, suitable if rejection.curable or suitable.any() else self._nodes)
         for rejection in self._full:
             found += _blame(rejection, suitable)
             suitable &= ~rejection.nodes

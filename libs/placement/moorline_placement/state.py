@@ -183,8 +183,9 @@ def _addresses(claim: ResourceClaim) -> Iterator[tuple[str, int]]:
         yield from lease.addresses
         return
     for status in claim.status.devices:  # allocated by something else: what its interface reports is taken
-        if status.driver == names.DRIVER and status.network_data:
-            yield from (("", parse_address(text.partition("/")[0])) for text in status.network_data.get("ips", ()))
+        for text in status.network_data.ips if status.driver == names.DRIVER and status.network_data else ():
+            with contextlib.suppress(ValueError):
+                yield "", parse_address(text.partition("/")[0])
 
 
 def _by_network(claims: tuple[ResourceClaim, ...]) -> dict[str, list[int]]:

@@ -10,7 +10,7 @@ from moorline_common import messages as m
 from moorline_common.errors import Unavailable
 from moorline_kube.port import CONFLICT, ApiError, timestamp
 from moorline_model import kinds, names
-from moorline_model.claims import DeviceStatus, ResourceClaim
+from moorline_model.claims import DeviceStatus, NetworkData, ResourceClaim
 from moorline_model.codec import Json, plain
 from moorline_model.leases import Lease, lease_of
 from moorline_model.meta import Condition
@@ -58,15 +58,10 @@ def _devices(claim: ResourceClaim, lease: Lease, notice: m.Attached) -> tuple[De
     for attachment in (each for each in lease.attachments if each.interface in made):
         result = next(r for r in claim.status.allocation.devices.results if r.request == attachment.request)
         identity, interface = (result.driver, result.pool, result.device, result.share_id), made[attachment.interface]
-        data = {"interfaceName": interface.name, "hardwareAddress": interface.hardware_address}
-        ips = list(interface.addresses[:_MOST_IPS])
+        data = NetworkData(interface.name, interface.addresses[:_MOST_IPS], interface.hardware_address)
         entry = entries.get(identity, DeviceStatus(*identity))
         ready = Condition("Ready", "True", "NetworkInterfaceReady", "The interface is in the pod.", timestamp())
-        entries[identity] = replace(
-            entry,
-            conditions=entry.conditions or (ready,),
-            network_data={k: v for k, v in (data | {"ips": ips}).items() if v},
-        )
+        entries[identity] = replace(entry, conditions=entry.conditions or (ready,), network_data=data)
     return tuple(entries.values())
 
 

@@ -132,9 +132,16 @@ async def undo(cluster: Cluster, pod: Pod, claims: Iterable[Key]) -> Pod | None:
             if current:
                 await take_back(cluster, claim, pod.uid)
     if current and names.WORKLOAD in current.metadata.annotations:
-        await cluster.delete(kinds.POD, current)
+        await cluster.delete(kinds.POD, await let_go(cluster, current))
         await cluster.refresh(kinds.POD, current.key)
     return None
+
+
+async def let_go(cluster: Cluster, pod: Pod) -> Pod:
+    """Lets a fleet pod disappear when it is deleted."""
+    kept = [each for each in pod.metadata.finalizers if each != names.UNRECORDED_FINALIZER]
+    unchanged = len(kept) == len(pod.metadata.finalizers)
+    return pod if unchanged else await cluster.update(kinds.POD, pod, {"metadata": {"finalizers": kept}})
 
 
 async def take_back(cluster: Cluster, claim: ResourceClaim, pod_uid: str) -> None:

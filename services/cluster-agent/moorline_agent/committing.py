@@ -12,7 +12,7 @@ from moorline_agent.unpacking import ask_for, pod_body
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
-from moorline_kube.port import CONFLICT, ApiError
+from moorline_kube.port import CONFLICT, FAILURES, ApiError
 from moorline_model import kinds
 from moorline_model.pods import Pod
 from moorline_model.reports import Holdings
@@ -59,7 +59,6 @@ class Committing:
                 outcome = await self._write(decision, ask, reservation, watch)
             if not isinstance(outcome, Reservation):
                 return outcome
-            self._fence.note_bound(decision.attempt.workload)
             return m.Done(outcome.node, Holdings.of(outcome.claims), watch.finish())
 
     def _reserve(self, ask: Ask, nodes: list[str]) -> Reservation | None:
@@ -85,7 +84,8 @@ class Committing:
         except Unavailable as error:  # the pod may yet appear, but nothing will bind it, and it is deleted when it does
             return m.Refused(f"{cluster.state.name} did not take the pod: {error}")
         if pod.spec.node_name:
-            await cluster.delete(kinds.POD, pod)
+            with contextlib.suppress(*FAILURES):  # it has no claims, so it cannot start without its interfaces
+                await cluster.delete(kinds.POD, pod)
             return m.Unknown("admission bound the pod to a node of its own choice")
         with watch.phase("binding_pipeline"):
             second = self._refit(decision, ask, pod, first)

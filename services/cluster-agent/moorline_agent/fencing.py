@@ -10,14 +10,12 @@ from collections import OrderedDict
 from moorline_common.messages import Attempt, Ticket
 
 TICKET_SECONDS = 30.0
-_REMEMBERED_BINDS = 50_000
 
 
 class Fence:
     def __init__(self) -> None:
         self.term = uuid.uuid4().hex
         self._closed: OrderedDict[str, tuple[int, float]] = OrderedDict()
-        self._bound: OrderedDict[str, None] = OrderedDict()
 
     def ticket(self, now: float) -> Ticket:
         return Ticket(self.term, now)
@@ -34,12 +32,3 @@ class Fence:
         self._closed[attempt.workload] = number, now
         while now - next(iter(self._closed.values()))[1] > TICKET_SECONDS:
             self._closed.popitem(last=False)
-
-    def note_bound(self, workload: str) -> None:
-        """So that a pod that came and went before its commit was settled is not started a second time."""
-        self._bound[workload] = None
-        if len(self._bound) > _REMEMBERED_BINDS:
-            self._bound.popitem(last=False)
-
-    def was_bound(self, workload: str) -> bool:
-        return workload in self._bound

@@ -108,7 +108,7 @@ class Releasing:
             if (
                 not pod
                 or pod.spec.node_name
-                or pod.metadata.deletion_timestamp
+                or (pod.metadata.deletion_timestamp and names.UNRECORDED_FINALIZER not in pod.metadata.finalizers)
                 or pod.uid in cluster.state.residents.by_uid
             ):
                 return None

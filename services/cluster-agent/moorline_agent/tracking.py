@@ -50,15 +50,22 @@ class Tracking:
             pod = self._pod(attempt)
             if pod and not pod.spec.node_name:
                 pod = await binding.undo(self._cluster, pod, [(pod.namespace, name) for name in pod.claim_names])
-            return await self._inspect(attempt) if pod or self._fence.was_bound(attempt.workload) else m.Refused()
+            return await self._describe(attempt) if pod else m.Refused()
 
     async def _remove(self, attempt: m.Attempt) -> m.Outcome:
         self._fence.close(attempt, time.monotonic())
         if (pod := self._pod(attempt)) and not pod.metadata.deletion_timestamp:
-            await self._cluster.delete(kinds.POD, pod)
+            await self._cluster.delete(kinds.POD, await binding.let_go(self._cluster, pod))
         return await self._inspect(attempt)
 
     async def _inspect(self, attempt: m.Attempt) -> m.Outcome:
+        """The hub asks this only about a commit that it has recorded."""
+        outcome = await self._describe(attempt)
+        if pod := self._pod(attempt):
+            await binding.let_go(self._cluster, pod)
+        return outcome
+
+    async def _describe(self, attempt: m.Attempt) -> m.Outcome:
         cluster = self._cluster
         if (pod := self._pod(attempt)) and not pod.spec.node_name:  # the watch has yet to show the bind
             await cluster.refresh(kinds.POD, attempt.pod)

@@ -37,7 +37,8 @@ def pod_body(bundle: Bundle, ask: Ask, workload: str) -> Json:
             {"name": entry.name, "resourceClaimName": entry.resource_claim_name or made[entry.name]}
             for entry in ask.pod.spec.resource_claims
         ]
-    return {
-        "metadata": metadata | {"annotations": metadata.get("annotations", {}) | {names.WORKLOAD: workload}},
-        "spec": spec,
+    marks = {
+        "annotations": metadata.get("annotations", {}) | {names.WORKLOAD: workload},
+        "finalizers": [*metadata.get("finalizers", ()), names.UNRECORDED_FINALIZER],
     }
+    return {"metadata": metadata | marks, "spec": spec}

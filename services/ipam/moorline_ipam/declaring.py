@@ -13,11 +13,12 @@ def declare(ledger: Ledger, subnet: Subnet) -> Ledger:
     source, marks = subnet.metadata, {names.IMPLIED: "true"} if subnet.implied else {}
     subnet = Subnet(ObjectMeta(source.name, labels=source.labels, annotations=marks), spec=subnet.spec)
     subnets = {each.name: each for each in ledger.subnets}
-    if any(each.overrides(subnet) for each in ledger.subnets):
+    if subnet.implied and not subnets.get(subnet.name, subnet).implied:
         return ledger
-    subnet = merged(subnets.get(subnet.name, subnet), subnet) if subnet.implied else subnet
-    subnets = {name: each for name, each in subnets.items() if not subnet.overrides(each)}
-    return _with(ledger, subnets | {subnet.name: subnet})
+    subnets[subnet.name] = merged(subnets.get(subnet.name, subnet), subnet) if subnet.implied else subnet
+    spelled_out = [each for each in subnets.values() if not each.implied]
+    left = (each.gateway_only() if any(s.overrides(each) for s in spelled_out) else each for each in subnets.values())
+    return _with(ledger, {each.name: each for each in left if each})
 
 
 def withdraw(ledger: Ledger, name: str) -> Ledger:

@@ -137,6 +137,9 @@ def _step(addresses: AddressSet, clusters: int) -> int:
 def _reclaim(ledger: Ledger, cluster: str, live: set[str]) -> AddressSet:
     account = ledger.accounts[cluster]
     give_back = account.free - union(_reachable(ledger, cluster))
+    for name, other in ledger.accounts.items():  # grants can overlap only after a lost store, and then one side yields
+        if name != cluster:
+            give_back |= account.free & (other.owned if name < cluster or name not in live else other.used)
     for name, want, missing in _unmet(ledger, live):
         if name != cluster and (short := missing - (ledger.unowned & want.window).size) > 0:
             kept = union((account.free & own.window).lowest(own.count) for own in account.wants if cluster < name)

@@ -37,14 +37,14 @@ class Policy:
     vlans: tuple[range, ...] = (range(2, ALL_VLANS.stop),)
     plugins: tuple[str, ...] = ("vlan", "macvlan", "ipvlan", "tuning")
     ipams: tuple[str, ...] = ()
-    """Besides whereabouts."""
+    """Besides whereabouts and static, whose addresses are leased."""
 
     def objections(self, attachment: Attachment, config: Json, nics: set[str]) -> Iterator[str]:
         """`nics` are those that the node offers now."""
         for plugin in plugins_of(config):
             if (kind := plugin.get("type")) not in self.plugins or "/" in kind:
                 yield f"plugin type {kind!r} is not allowed on this node"
-            if (ipam := (plugin.get("ipam") or {}).get("type")) not in (None, "", "whereabouts", *self.ipams):
+            if (ipam := (plugin.get("ipam") or {}).get("type")) not in (None, "", "whereabouts", "static", *self.ipams):
                 yield f"IPAM type {ipam!r} is not allowed on this node"
             if plugin.get("mode") == "passthru":
                 yield "macvlan's passthru mode would take the whole NIC"

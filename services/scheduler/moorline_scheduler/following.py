@@ -70,7 +70,8 @@ class Following:
             new = workloads.after(workload, outcome)
             if new == workload:  # heartbeats say when a placed pod changes
                 return not isinstance(outcome, m.Unknown)
-            return await self._desk.write(workload.key, new, revision) is not None
+            written = await self._desk.write(workload.key, new, revision) is not None
+            return written and call is not subjects.SETTLE  # the next question tells the agent that it is recorded
 
         try:
             answers = await self._bus.call(

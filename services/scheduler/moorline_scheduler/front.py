@@ -172,7 +172,9 @@ def _cleaned(submitted: Json) -> Json:
         "kubectl.kubernetes.io/last-applied-configuration",
     )
     annotations = {key: text for key, text in value.metadata.annotations.items() if key not in ours}
-    finalizers = list(value.metadata.finalizers) if kind is kinds.POD else []
+    finalizers = [
+        each for each in value.metadata.finalizers if kind is kinds.POD and each != names.UNRECORDED_FINALIZER
+    ]
     metadata = {"name": value.name, "namespace": value.namespace, "labels": value.metadata.labels}
     metadata |= {"annotations": annotations, "finalizers": finalizers}
     body = kind.body(

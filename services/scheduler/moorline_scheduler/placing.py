@@ -171,3 +171,5 @@ class Placing:
         if not isinstance(outcome, m.Unknown):
             await desk.write(workload.key, workloads.after(workload, outcome), aimed.revision)
         desk.let_go([workload.key])
+        if isinstance(outcome, m.Done):  # being asked about the pod tells the agent that its commit is recorded
+            desk.follow_up(cluster, workload.key)

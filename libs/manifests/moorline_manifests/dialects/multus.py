@@ -171,7 +171,7 @@ def reservation(document: Document, declared: list[Subnet]) -> Subnet:
     taken = AddressSet((cidr.first + int(offset),) * 2 for offset in pool.spec.allocations)
     # A pool is named [NETWORK-][NODE-]RANGE. Only the Subnets around it can tell a network's name from a node's.
     prefix = pool.name.rpartition(re.sub(r"[:/]", "-", pool.spec.range).lower())[0]
-    around = {each.spec.network for each in declared if each.cidr.covers(cidr.first) or cidr.covers(each.cidr.first)}
+    around = {each.spec.network for each in declared if each.cidr.overlaps(cidr)}
     fitting = [network for network in around if not network or prefix.startswith(f"{network.lower()}-")]
     network = max(fitting, key=len, default=prefix.removesuffix("-"))
     spec = SubnetSpec(str(cidr), exclude=(str(cidr),), reserved=tuple(taken.to_json()), network=network)

@@ -155,6 +155,8 @@ class _ClaimReader:
         ):
             return None
         self._refuse_extras(request.name, spec, "ips")
+        if any(applies(constraint.requests, request.name) for constraint in self._devices.constraints):
+            raise Refusal.invalid(f"request {request.name!r}: a constraint on a subnet is not supported")
         count = spec.count * (ips.units if ips else 1)
         if not 1 <= count <= 16:
             raise Refusal.invalid(f"request {request.name!r} asks for {count} addresses; an interface has 1 to 16")

@@ -17,7 +17,7 @@ _ABOUT_SUBNETS = re.compile(rf"{re.escape(names.WHEREABOUTS_DOMAIN)}|labels\.moo
 
 
 class Source(NamedTuple):
-    """Where an address may come from. One with no Subnet is a fixed address that Moorline does not manage."""
+    """Where an address may come from. One with no Subnet is a fixed address that needs no grant."""
 
     subnet: Subnet | None
     window: AddressSet
@@ -95,7 +95,7 @@ class Addressing:
         withheld = AddressSet((a, a) for a in (gateway, *(s.address for s in self._ipam.static)) if a is not None)
         for name, subnet in self._space.subnets.items():
             block = subnet.cidr
-            if not subnet.only_reserves and (cidr is None or (cidr.first <= block.last and block.first <= cidr.last)):
+            if not subnet.only_reserves and (cidr is None or cidr.overlaps(block)):
                 link = block if cidr is None else max(cidr, block, key=lambda each: each.prefix)
                 window = (allowed & self._space.usable[name]) - withheld
                 sources.append(Source(subnet, window, link.prefix, _gateway(link, gateway, subnet)))
@@ -105,7 +105,7 @@ class Addressing:
         return Need(request, self._space, self._ipam.network, what, tuple(sources))
 
     def _fixed(self, static: StaticAddress) -> Need:
-        """A fixed address that a Subnet could also hand out is leased like any other."""
+        """A fixed address that a Subnet could also hand out must be in the cluster's grant, like any other."""
         window = AddressSet([(static.address, static.address)])
         owners = [self._space.subnets[name] for name, usable in self._space.usable.items() if static.address in usable]
         sources = tuple(Source(owner, window, static.prefix, static.gateway) for owner in owners or (None,))

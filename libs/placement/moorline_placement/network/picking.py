@@ -1,9 +1,11 @@
 """Picks an address for every need of a pod, or none."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from moorline_model.addresses import AddressSet, union
+from moorline_model.grants import Want
 from moorline_model.reports import Shortage
 from moorline_model.subnets import Subnet
 from moorline_placement.network.book import Space
@@ -20,26 +22,52 @@ class Picked(NamedTuple):
 
 
 def pick(needs: Sequence[Need], pools: Pools, reaches: Callable[[Subnet], bool]) -> tuple[Picked, ...] | Shortage:
-    """The picks are in the order of the needs. The narrowest needs choose first, so wider ones cannot starve them."""
+    """The picks are in the order of the needs. The narrowest go first; one that finds nothing asks for a swap."""
     sources = [[s for s in need.sources if s.subnet is None or reaches(s.subnet)] for need in needs]
     picks: dict[int, Picked] = {}
-    chosen: dict[str, set[int]] = {}
+
+    def assign(index: int, asked: set[int]) -> bool:
+        need = needs[index]
+        rivals = {other: p.address for other, p in picks.items() if p.need.network == need.network}
+        for source in sources[index]:
+            pool = pools(need.space) if source.subnet else source.window - need.space.taken - need.space.unobtainable
+            if (address := need.space.next(source.window, pool, set(rivals.values()))) is not None:
+                picks[index] = Picked(need, source, address)
+                return True
+        asked.add(index)
+        for source, (other, address) in itertools.product(sources[index], rivals.items()):
+            if other not in asked and address in source.window and assign(other, asked):
+                picks[index] = Picked(need, source, address)
+                return True
+        return False
+
     for index in sorted(range(len(needs)), key=lambda i: sum(source.window.size for source in sources[i])):
         need = needs[index]
         if not sources[index]:
             return Shortage("subnet-unreachable", 1, what=need.what)
-        skip = chosen.setdefault(need.network, set())
-        for source in sources[index]:
-            address = need.space.next(source.window, pools(need.space) if source.subnet else source.window, skip)
-            if address is not None:
-                skip.add(address)
-                picks[index] = Picked(need, source, address)
-                break
-        else:
-            if need.fixed:
-                return Shortage("address-taken", 1, what=need.what)
-            free = union(source.window for source in sources[index]) & pools(need.space)
-            rivals = sum(p.address in free for p in picks.values() if p.need.network == need.network)
-            waiting = sum(other.what == need.what for i, other in enumerate(needs) if i not in picks)
-            return Shortage("subnet-exhausted", 1, rivals + waiting, free.size, need.what)
+        if assign(index, set()):
+            continue
+        if need.fixed:
+            return Shortage("address-taken", 1, what=need.what)
+        free = union(source.window for source in sources[index]) & pools(need.space)
+        served = sum(p.address in free for p in picks.values() if p.need.network == need.network)
+        waiting = sum(other.what == need.what for i, other in enumerate(needs) if i not in picks)
+        return Shortage("subnet-exhausted", 1, served + waiting, free.size, need.what)
     return tuple(picks[index] for index in range(len(needs)))
+
+
+def wants_for(picks: Sequence[Picked]) -> tuple[Want, ...]:
+    """What a cluster must be granted. Where windows overlap, counts would not do, so it asks for the very picks."""
+    groups: dict[tuple[str, str], list[Picked]] = {}
+    for each in picks:
+        groups.setdefault((each.need.network, repr(each.source.window)), []).append(each)
+    wants = []
+    for (network, _), group in groups.items():
+        window = group[0].source.window
+        if any(
+            key[0] == network and other is not group and other[0].source.window & window
+            for key, other in groups.items()
+        ):
+            window = AddressSet((each.address, each.address) for each in group)
+        wants.append(Want(network, window, len(group)))
+    return tuple(wants)
