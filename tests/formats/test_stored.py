@@ -1,0 +1,40 @@
+"""What an earlier version stored still works.
+
+Each folder is a whole fleet's state, with one pod running and one waiting.
+
+Never regenerate a folder: add one when a format changes.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from moorline_cli.stack import Stack
+from moorline_common.bus import Bus
+from tests.support.fleet import Fleet
+from tests.support.planning import addresses, codes
+from tests.support.programs import require
+
+
+@pytest.mark.parametrize("saved", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+async def test_a_saved_fleet_carries_on(saved, tmp_path):
+    require("nats-server", install="make nats")
+    folder = shutil.copytree(saved, tmp_path / "fleet")
+    with Stack.inside(folder) as stack:
+        await stack.start_nats(0)
+        async with Bus.connected(stack.url) as bus:
+            for name, records in json.loads((saved / "hub.json").read_text()).items():
+                bucket = await bus.client.jetstream().create_key_value(bucket=name, history=1)
+                for key, value in records.items():
+                    await bucket.put(key, json.dumps(value).encode())
+    async with Fleet.running(folder) as fleet:
+        await fleet.when(lambda pods: addresses(pods["p0"]) == ["10.1.0.2/24"] and codes(pods["p1"]) == {"vlan-taken"})
+        audit = await fleet.command("audit")
+        assert audit.stdout == "Compared 1 leases in 1 clusters with 1 nodes: no duplicates or orphans.\n"
+        assert len(list(folder.glob("nodes/*/*/sandboxes/*"))) == 1
+        await fleet.delete("p0")
+        await fleet.when(lambda pods: list(pods) == ["p1"] and pods["p1"].phase == "Running")
+        assert len(list(folder.glob("nodes/*/*/sandboxes/*"))) == 1
+        await fleet.used("net", 1)
