@@ -55,14 +55,15 @@ class Hub:
         return await self.bus.call(call, request)
 
     async def apply(self, manifests: Manifests) -> list[m.Receipt]:
-        """Subnets, then what pods may name, then the pods in file order."""
+        """Reservations, other Subnets, then what pods may name, then the pods in file order."""
 
         def body(item: Item) -> Json:
             priority = admit(item.value, manifests.policies).spec.priority if item.kind is kinds.POD else 0
             return item.body | {"spec": item.body["spec"] | {"priority": priority}} if priority else item.body
 
         receipts: list[m.Receipt] = []
-        for subnets in batches((item.value for item in manifests.of(kinds.SUBNET)), 20):
+        declared = [item.value for item in manifests.of(kinds.SUBNET)]
+        for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), 20):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
         items = [item for item in manifests.items if submittable(item) and item.kind is not kinds.SUBNET]
         for objects in batches(map(body, sorted(items, key=lambda item: item.kind is kinds.POD)), 500):

@@ -208,3 +208,33 @@ async def test_a_pod_that_was_evicted_before_its_commit_was_settled_is_not_repor
     await site.about(subjects.INSPECT, commit)
     await site.assert_nothing_leaked()
     assert await site.about(subjects.INSPECT, commit) == m.Gone()
+
+
+async def test_a_reservation_is_undone_if_the_address_was_leased_before_the_cluster_heard_of_it(site):
+    """The agent is held up in storing an earlier, harmless change, so it does not report or hear anything."""
+    storing, may_store = asyncio.Event(), asyncio.Event()
+
+    async def slow(call):
+        storing.set()
+        await may_store.wait()
+        return await site.api(call)
+
+    async def apply(subnet):
+        return (await site.bus.call(subjects.APPLY_SUBNETS, m.ApplySubnets((convert(subnet, Subnet),)))).receipts[0]
+
+    async def declared():
+        return [each.name for each in (await site.bus.call(subjects.LIST_SUBNETS, m.Empty())).subnets]
+
+    async def reservation_is_written():
+        return "pool" in await declared()
+
+    commit = await site.offer()
+    site.faults["update", "ConfigMap"] = slow
+    await apply(o.subnet("other", "10.2.0.0/24"))
+    await storing.wait()
+    applying = site.background(apply(o.subnet("pool", NET, exclude=[NET], reserved=["10.1.0.1"])))
+    await eventually(reservation_is_written)
+    assert isinstance(await site.commit(commit), m.Done)
+    may_store.set()
+    assert "10.1.0.1 is leased to pod default/p" in (await applying).message
+    assert await declared() == ["net", "other"]

@@ -11,6 +11,7 @@ from moorline_model.reports import Timings
 from tests.support import objects as o
 from tests.support.fleet import moorline
 from tests.support.planning import addresses, codes
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
 
 NET = "10.1.0.0/24"
@@ -247,3 +248,9 @@ async def test_a_pod_with_overlapping_ranges_gets_the_grants_it_needs(fleet_of):
         )
         wide, narrow = addresses((await fleet.running_pods(1))["p"])
         assert wide != narrow and narrow in ("10.1.0.1/24", "10.1.0.2/24")
+
+
+async def test_pods_applied_with_an_imported_pool_keep_off_its_addresses(fleet_of):
+    async with fleet_of(o.node("n1"), o.nics("n1", "eth1")) as fleet:
+        assert (await fleet.command("apply", "-f", ROOT / "examples/multus.yaml", "--wait", 60)).returncode == 0
+        assert sorted(a for pod in (await fleet.pods()).values() for a in addresses(pod)) == ["198.51.100.11/24", "198.51.100.13/24"]

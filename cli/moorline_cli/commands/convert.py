@@ -9,7 +9,15 @@ from moorline_cli.options import Output
 from moorline_cli.terminal import complain
 from moorline_manifests.reader import read
 from moorline_model import kinds, names
-from moorline_model.codec import plain
+from moorline_model.codec import Json, plain
+from moorline_manifests.dialects.beta import dig
+
+
+def _turn(body: Json) -> int:
+    """kubectl applies objects one at a time. An address must be reserved before a Subnet offers it to any pod."""
+    if body["kind"] == kinds.SUBNET.name:
+        return 0 if dig(body, "spec", "reserved") else 1
+    return 2 if body["kind"] == kinds.NAMESPACE.name else 3
 
 
 def run(files: list[str], output: Output) -> None:
@@ -18,7 +26,7 @@ def run(files: list[str], output: Output) -> None:
         complain(notice)
     for item in manifests.of(kinds.SUBNET):  # printed, an implied Subnet is spelled out
         item.body["metadata"].get("annotations", {}).pop(names.IMPLIED, None)
-    objects = plain(sorted(manifests.plain, key=lambda body: body["kind"] != kinds.NAMESPACE.name))
+    objects = plain(sorted(manifests.plain, key=_turn))
     for metadata in (body.get("metadata") for body in objects):
         if isinstance(metadata, dict) and metadata.get("annotations") == {}:
             del metadata["annotations"]

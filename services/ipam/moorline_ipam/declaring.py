@@ -25,6 +25,10 @@ def withdraw(ledger: Ledger, name: str) -> Ledger:
     return _with(ledger, {each.name: each for each in ledger.subnets if each.name != name})
 
 
+def restore(ledger: Ledger, earlier: Ledger) -> Ledger:
+    return _with(ledger, {each.name: each for each in earlier.subnets})
+
+
 def lost(before: Ledger, after: Ledger, cluster: str) -> AddressSet:
     """The addresses that the cluster may be using, and that the change would put outside every Subnet it reaches."""
 

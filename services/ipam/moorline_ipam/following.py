@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 class Following:
     def __init__(self, port: ClusterPort, ipam: Ipam) -> None:
         self._port, self._ipam = port, ipam
-        self._cache, self._queue = Cache(port, [kinds.SUBNET]), WorkQueue(self._attend, workers=2)
+        # One worker, so that Subnets take effect in the order in which they were created.
+        self._cache, self._queue = Cache(port, [kinds.SUBNET]), WorkQueue(self._attend, workers=1)
         self._reports: dict[str, m.SubnetReport] = {}
         self._cache.listen(kinds.SUBNET, lambda old, new: self._queue.add((new or old).key))
 

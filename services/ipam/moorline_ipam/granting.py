@@ -37,11 +37,8 @@ def answer(
         ledger = _new_census(_learn(ledger, cluster, grant), nonce)
     offered = account.offered if grant.number == account.number else AddressSet()
     seen = now if abs(now - account.seen) >= _SEEN_STEP else account.seen
-    ledger = _with(
-        ledger,
-        cluster,
-        Account(grant.number, grant.held, offered, standing.used, standing.wants, seen, standing.stranded),
-    )
+    reported = standing.used, standing.wants, seen, standing.stranded, grant.subnets_version
+    ledger = _with(ledger, cluster, Account(grant.number, grant.held, offered, *reported))
     if standing.census == ledger.census:
         ledger = replace(ledger, awaited=tuple(name for name in ledger.awaited if name != cluster))
     live = {name for name, each in ledger.accounts.items() if now - each.seen < SILENT_AFTER}

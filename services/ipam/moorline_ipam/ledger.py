@@ -20,6 +20,7 @@ class Account(Record, frozen=True):
     wants: tuple[Want, ...] = ()
     seen: float = 0
     stranded: AddressSet = field(default_factory=AddressSet)
+    subnets_version: int = 0
 
     @property
     def owned(self) -> AddressSet:

@@ -26,6 +26,7 @@ from moorline_model.subnets import Subnet
 
 T = TypeVar("T")
 _TRIES = 20
+_HEARING_SECONDS = 8
 
 
 class Ipam:
@@ -103,13 +104,35 @@ class Ipam:
         return m.Receipt(reference, "deleted")
 
     async def _redeclare(self, network: str, edit: Callable[[Ledger], Ledger]) -> bool:
-        async def checked(ledger: Ledger) -> tuple[Ledger, bool]:
+        """A cluster leases from the old Subnets until it hears of the new. So it is asked again once it has."""
+
+        async def checked(ledger: Ledger) -> tuple[Ledger, tuple[Ledger, Ledger]]:
             edited = edit(ledger)
             for cluster in ledger.accounts:
                 await self._refuse_if_leased(ledger, edited, cluster)
-            return edited, edited != ledger
+            return edited, (ledger, edited)
 
-        return await self._change(network, checked)
+        async def undone(ledger: Ledger) -> tuple[Ledger, None]:
+            return declaring.restore(ledger, before) if ledger.subnets == after.subnets else ledger, None
+
+        before, after = await self._change(network, checked)
+        try:
+            for cluster in (name for name in before.accounts if declaring.lost(before, after, name)):
+                await self._until_heard(after, cluster)
+                await self._refuse_if_leased(before, after, cluster)
+        except Rejected:
+            await self._change(network, undone)
+            raise
+        return after != before
+
+    async def _until_heard(self, changed: Ledger, cluster: str) -> None:
+        deadline = time.monotonic() + _HEARING_SECONDS
+        while time.monotonic() < deadline:
+            ledger = (await self._store.get(key_of(changed.network))).value or changed
+            if cluster not in ledger.accounts or ledger.accounts[cluster].subnets_version >= changed.subnets_version:
+                return
+            await asyncio.sleep(0.05)
+        raise Rejected(f"cluster {cluster} did not confirm the change")
 
     async def _refuse_if_leased(self, before: Ledger, after: Ledger, cluster: str) -> None:
         if not (lost := declaring.lost(before, after, cluster)):
