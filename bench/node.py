@@ -42,7 +42,7 @@ async def measure(host: Host, driver: Child, sandbox: Namespace) -> None:
     )
     if error := await host.call("Prepare", claim):
         raise SystemExit(error)
-    (plugin,) = render(CONFIG, lease_of(claim).attachments[0])
+    (plugin,) = render(CONFIG, lease_of(claim).attachments[0], pod.uid)
 
     def chained(command: str) -> dict[str, Any]:
         return host.chained(command, pod.uid, "s", sandbox.path)

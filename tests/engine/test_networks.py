@@ -60,6 +60,23 @@ def test_macvlans_and_bridges_share_a_parent_and_host_device_takes_it_whole():
     assert codes(one(o.host("n1"), whole, asking(o.vlan(3)))) == {"parent-taken"}
 
 
+def test_a_nic_carries_macvlans_or_ipvlans_of_one_mode():
+    def ipvlan(name, **more):
+        return asking({"type": "ipvlan", **more}, name=name)
+
+    links = o.nics("n1", "eth0", "eth1", plugins=["macvlan", "ipvlan", "vlan"])
+    reports = plan(
+        links,
+        asking(o.macvlan()),
+        ipvlan("a"),
+        ipvlan("b", mode="l2"),
+        asking(o.vlan(5), name="v"),
+        ipvlan("c", mode="l3"),
+    )
+    assert [report.attachments[0].parent for report in reports[:4]] == ["eth0", "eth1", "eth1", "eth0"]
+    assert codes(reports[4]) == {"parent-taken"}
+
+
 def test_a_pod_that_cannot_have_everything_holds_nothing():
     tight = o.subnet("tight", OTHER, rangeEnd="10.2.0.1")
     greedy, modest = (

@@ -93,6 +93,8 @@ def test_a_definition_that_is_not_in_the_files():
             definition("c", o.macvlan(NET, rnge="x")),
             "spec.config.ipam.rnge: not a whereabouts key; did you mean 'range'",
         ),
+        (definition("c", o.macvlan() | {"ipam": {"type": "static", "Addresses": []}}), "did you mean 'addresses'"),
+        (definition("c", {}) | {"spec": {"config": '{"a":' + "[" * 3000 + "]" * 3000 + "}"}}, "spec.config: is n"),
         (pool("x", NET, 256), "spec.allocations.256: not an offset"),
     ],
 )

@@ -159,6 +159,8 @@ def test_errors_name_the_file_line_and_field(text, message):
         ("master: eth0", "mastre: eth0", "mastre"),
         ("type: whereabouts", "type: wherabouts", "type"),
         ("ifName: sig0", "ifName: a/b", "ifName"),
+        ("ifName: sig0", 'ifName: "a\\0"', "ifName"),
+        ("ifName: sig0", "ifName: a,b", "ifName"),
         ("{string: eth0}", "{strin: eth0}", None),
     ],
 )

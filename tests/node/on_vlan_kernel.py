@@ -51,6 +51,11 @@ async def main(peers, sandbox, second):
         assert "net1" not in interfaces(sandbox.pid) and pings(second.pid, "10.10.1.200")
         assert await host.call("Unprepare", claim) == "" and "net1" not in interfaces(second.pid)
 
+        pod, claim = await host.place(read(o.template("bare", o.network(o.vlan(301))), o.pod("bare", "bare")))
+        assert await host.call("Prepare", claim) == await host.cni("ADD", pod.uid, "bare", second.path) == ""
+        assert addresses_of(interfaces(second.pid)["net1"]) == []
+        assert await host.call("Unprepare", claim) == ""
+
         config = {"type": "ipvlan", "master": "eth0", "ipam": o.whereabouts("10.10.1.0/24")}
         pod, claim = await host.place(read(o.template("t", o.network(config)), o.pod("p", "t")))
         assert await host.call("Prepare", claim) == await host.cni("ADD", pod.uid, "third", sandbox.path) == ""

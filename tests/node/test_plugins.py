@@ -63,6 +63,15 @@ async def test_several_interfaces_of_each_kind_come_and_go(host, sandbox):
     assert "bridge CHECK of net2" in await host.cni("CHECK", uid, "s", sandbox.path)
     assert await host.cni("DEL", uid, "s", sandbox.path) == await host.call("Unprepare", claim) == ""
     assert not interfaces(sandbox.pid) and interfaces(os.getpid()).keys() == {*before, "br-a"}
+    assert "UP" in interfaces(os.getpid())["eth1"]["flags"]
+
+
+@pytest.mark.parametrize("change", ["link del eth0", "link set eth0 mtu 1300"])
+async def test_a_pod_can_stop_after_its_parent_changed_or_went(host, sandbox, change):
+    uid, claim, _ = await prepared(host, o.macvlan(NET) | {"mtu": 1400})
+    assert await host.cni("ADD", uid, "s", sandbox.path) == ""
+    ip(change)
+    assert await host.call("Unprepare", claim) == "" and not interfaces(sandbox.pid)
 
 
 async def test_a_partial_add_is_rolled_back(host, sandbox):
@@ -106,6 +115,8 @@ async def test_a_pod_that_is_marked_as_ours_needs_every_interface(host, sandbox)
         (o.macvlan(NET) | {"args": {"cni": {"IPS": ["10.1.0.9/24"]}}}, "would replace the leased addresses"),
         ({"plugins": [o.macvlan(), {"type": "tuning", "TYPE": "x"}]}, "must be spelled 'type'"),
         (o.macvlan() | {"mode": "passthru"}, "passthru"),
+        ({"type": "bridge", "bridge": "br-a", "vlan": 1}, "VLAN 1 is not allowed"),
+        ({"type": "bridge", "bridge": "br-a", "vlanTrunk": [{"minID": 1, "maxID": 9}]}, "VLAN 1 is not allowed"),
     ],
 )
 async def test_configs_that_would_get_round_the_allocation(host, config, words):
@@ -160,6 +171,13 @@ async def test_the_chain_follows_the_primary_cni_and_is_removed_on_uninstall(hos
     )
     assert PLUGIN in active()
     await eventually(lambda: active() == ["ptp", "portmap", PLUGIN])
+    primary.unlink()
+
+    async def withdrawn():
+        return not await host.nics()
+
+    await eventually(withdrawn)
+    assert PLUGIN in active()
     (host.paths.conf_dir / "00-single.conf").write_text(
         json.dumps({"cniVersion": "0.4.0", "name": "m", "type": "multus"})
     )

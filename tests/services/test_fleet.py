@@ -253,4 +253,7 @@ async def test_a_pod_with_overlapping_ranges_gets_the_grants_it_needs(fleet_of):
 async def test_pods_applied_with_an_imported_pool_keep_off_its_addresses(fleet_of):
     async with fleet_of(o.node("n1"), o.nics("n1", "eth1")) as fleet:
         assert (await fleet.command("apply", "-f", ROOT / "examples/multus.yaml", "--wait", 60)).returncode == 0
-        assert sorted(a for pod in (await fleet.pods()).values() for a in addresses(pod)) == ["198.51.100.11/24", "198.51.100.13/24"]
+        assert sorted(a for pod in (await fleet.pods()).values() for a in addresses(pod)) == [
+            "198.51.100.11/24",
+            "198.51.100.13/24",
+        ]

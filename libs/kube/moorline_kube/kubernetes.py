@@ -208,6 +208,6 @@ def _readable(kind: Kind[T], data: msgspec.Raw) -> T | None:
     """One object that this version cannot read must not stop the whole cluster's scheduling."""
     try:
         return decode(data, kind.type)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, RecursionError) as error:
         log.error("ignoring %s %s: %s", kind.name, "/".join(decode(data, Object).key), error)
         return None

@@ -238,8 +238,12 @@ class _Reader:
             if config.opaque and config.opaque.driver == names.DRIVER:
                 # What is well formed but not supported makes the pods that use it invalid, not the file.
                 with contextlib.suppress(Unsupported), at(*path, "config", index, "opaque", "parameters"):
-                    ipam = cni.parse_parameters(config.opaque.parameters).ipam
-                    if ipam and ipam.ignored:
+                    interface = cni.parse_parameters(config.opaque.parameters)
+                    if interface.plugin != "vlan" and (interface.config.get("plugins") or [interface.config])[0].get(
+                        "vlanId"
+                    ):
+                        self._notice(document, f"vlanId has no effect with type {interface.plugin}")
+                    if (ipam := interface.ipam) and ipam.ignored:
                         self._notice(document, f"whereabouts keys with no effect here: {', '.join(ipam.ignored)}")
 
     def _imply(self, subnet: Subnet, document: Document) -> None:

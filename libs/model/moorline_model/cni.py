@@ -16,6 +16,7 @@ API_VERSION = "cni.networking.x-k8s.io/v1alpha1"
 PARENT_KEYS = {"vlan": "master", "macvlan": "master", "ipvlan": "master", "bridge": "bridge", "host-device": "device"}
 """The plugin types that make an interface, and the key with which each names its parent."""
 MAX_VLAN = 4094
+_MAX_DEPTH = 32
 
 
 class Interface(NamedTuple):
@@ -26,6 +27,8 @@ class Interface(NamedTuple):
     ipam: whereabouts.Ipam | None
     """None unless Moorline leases the addresses: for whereabouts, whose work it does, and for static."""
     config: Json
+    regime: str = ""
+    """Interfaces that share a NIC must agree on this, if they have one: the kernel gives a NIC one such handler."""
 
 
 def parse_parameters(parameters: Json) -> Interface:
@@ -37,8 +40,8 @@ def parse_parameters(parameters: Json) -> Interface:
     if parameters.get("kind", "CNI") not in ("CNI", "CNIConfig"):
         raise FieldError(("kind",), f"expected CNI, got {parameters['kind']!r}")
     name = typed(parameters, "ifName", str)
-    if name is not None and (not re.fullmatch(r"[^/:\s]+", name) or len(name.encode()) > 15 or name in (".", "..")):
-        raise FieldError(("ifName",), f"{name!r} is not an interface name: use 1 to 15 bytes, no '/', ':' or space")
+    if name is not None and (not re.fullmatch(r"[\w.+@=-]{1,15}", name, re.ASCII) or name in (".", "..")):
+        raise FieldError(("ifName",), f"{name!r} is not an interface name: use 1 to 15 letters, digits or _.+@=-")
     with at("config"):
         config = as_mapping(parameters.get("config"))
         plugins = typed(config, "plugins", list)
@@ -58,10 +61,20 @@ def as_mapping(config: object) -> Json:
     if isinstance(config, str):
         try:
             config = msgspec.json.decode(config)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"is not JSON: {error}") from None
     if not isinstance(config, dict):
         raise ValueError("expected a CNI config")
+    level: list[object] = [config]
+    for _ in range(_MAX_DEPTH):
+        level = [
+            item
+            for each in level
+            if isinstance(each, dict | list)
+            for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    if level:
+        raise ValueError(f"is nested deeper than {_MAX_DEPTH} levels")
     return config
 
 
@@ -89,15 +102,18 @@ def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
     section = typed(plugin, "ipam", dict) or {}
     with at("ipam"):
         ipam = _ipam(section)
-    return Interface(name, kind, parent, vlan, ipam, config)
+    regime = {"macvlan": "macvlan", "ipvlan": f"ipvlan-{plugin.get('mode') or 'l2'}"}.get(kind, "")
+    return Interface(name, kind, parent, vlan, ipam, config, regime)
 
 
 def _ipam(section: Json) -> whereabouts.Ipam | None:
     kind = typed(section, "type", str) or ""
     if kind == "whereabouts":
         return whereabouts.parse(section)
-    if kind == "static" and section.get("addresses"):
-        return whereabouts.parse({"addresses": section["addresses"]})
+    if kind == "static":
+        for key in section.keys() - {"type", "addresses", "routes", "dns"}:
+            raise FieldError((key,), f"not a key of the static IPAM{suggestion(key, ['addresses', 'routes', 'dns'])}")
+        return whereabouts.parse(section) if section.get("addresses") else None
     if section and (not kind or difflib.get_close_matches(kind.lower(), ["whereabouts"])):
         raise FieldError(("type",), f"{kind!r} is not an IPAM type; did you mean 'whereabouts'?")
     return None

@@ -36,6 +36,8 @@ class Attachment(Record, frozen=True):
     addresses: tuple[LeasedAddress, ...] = ()
     bandwidth: int = 0
     """Of the parent, in bits a second."""
+    regime: str = ""
+    """As in `cni.Interface`."""
 
 
 class Lease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND):

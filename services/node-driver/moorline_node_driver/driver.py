@@ -70,7 +70,7 @@ class Driver:
         """Gives the sandbox all of the pod's interfaces, or none. Raises CniError."""
         async with self._pod_turn(sandbox.pod_uid):
             chains = [
-                Chain(each.interface, render(config, each), checked=not config.get("disableCheck"))
+                Chain(each.interface, render(config, each, sandbox.pod_uid), checked=not config.get("disableCheck"))
                 for record in self.records.of_pod(sandbox.pod_uid)
                 for each in record.lease.attachments
                 if (config := record.configs[each.interface])

@@ -1,5 +1,6 @@
 """The kubelet's DRA plugin service and its registration, over gRPC on Unix sockets."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -22,14 +23,17 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver]) -> AsyncIterator[None]:
-    """`driver_for` gets a call's metadata, by which simulated nodes share one socket."""
+    """`driver_for` gets a call's metadata, by which simulated nodes share one socket.
+
+    Work goes on if its caller gives up, so that the records on disk and in memory stay the same.
+    """
 
     async def prepare(request: dra.NodePrepareResourcesRequest, context: Any) -> dra.NodePrepareResourcesResponse:
         driver, response = driver_for(dict(context.invocation_metadata())), dra.NodePrepareResourcesResponse()
         for claim in request.claims:
             answer = response.claims[claim.uid]
             try:
-                for result in await driver.prepare((claim.namespace, claim.name), claim.uid):
+                for result in await asyncio.shield(driver.prepare((claim.namespace, claim.name), claim.uid)):
                     answer.devices.add(
                         request_names=[result.request.partition("/")[0]],
                         pool_name=result.pool,
@@ -45,7 +49,7 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
         for claim in request.claims:
             answer = response.claims[claim.uid]
             try:
-                await driver.unprepare(claim.uid)
+                await asyncio.shield(driver.unprepare(claim.uid))
             except (CniError, OSError) as error:
                 answer.error = f"ResourceClaim {claim.name}: {error}"
         return response

@@ -11,16 +11,8 @@ from moorline_model.network_devices import ALL_VLANS
 from moorline_node_driver.cni.rendering import plugins_of
 
 _CHECKED_KEYS = (
-    "type",
-    "ipam",
-    "plugins",
-    "vlanId",
-    "mode",
-    "args",
-    "cni",
-    "name",
-    "cniVersion",
-    *PARENT_KEYS.values(),
+    *("type", "name", "cniVersion", "plugins", "ipam", "addresses", "args", "cni"),
+    *("vlanId", "vlan", "vlanTrunk", "mode", *PARENT_KEYS.values()),
 )
 _BARRED_KEYS = (
     *("runtimeConfig", "prevResult", "linkInContainer", "hwaddr", "kernelpath", "pciBusID"),
@@ -53,12 +45,22 @@ class Policy:
             extras = plugin["args"].get("cni") if isinstance(plugin.get("args"), dict) else None
             if isinstance(extras, dict) and "ips" in map(str.casefold, extras):
                 yield "args.cni.ips would replace the leased addresses"
-        if attachment.vlan and not any(attachment.vlan in allowed for allowed in self.vlans):
-            yield f"VLAN {attachment.vlan} is not allowed on this node"
+        for vlan in _bridge_vlans(plugins_of(config)[0]) if attachment.plugin == "bridge" else [attachment.vlan]:
+            if vlan and not any(vlan in allowed for allowed in self.vlans):
+                yield f"VLAN {vlan} is not allowed on this node"
         if attachment.plugin != "bridge" and attachment.parent not in nics:
             yield f"{attachment.parent} is not a NIC that this node offers"
         if attachment.plugin == "bridge" and not any(fnmatchcase(attachment.parent, each) for each in self.bridges):
             yield f"bridge {attachment.parent} is not allowed on this node"
+
+
+def _bridge_vlans(plugin: Json) -> Iterator[object]:
+    yield plugin.get("vlan")
+    for entry in plugin["vlanTrunk"] if isinstance(plugin.get("vlanTrunk"), list) else ():
+        for key, value in entry.items() if isinstance(entry, dict) else ():
+            yield value if key in ("id", "minID", "maxID") else key
+        if isinstance(entry, dict) and entry.get("minID") in ALL_VLANS and entry.get("maxID") in ALL_VLANS:
+            yield from range(int(entry["minID"]), int(entry["maxID"]))
 
 
 def _key_objections(section: object) -> Iterator[str]:

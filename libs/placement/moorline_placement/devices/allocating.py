@@ -121,6 +121,7 @@ def _attachment(pick: Pick, name: str, addresses: list[Picked]) -> Attachment:
         network,
         leased,
         pick.way.bandwidth,
+        interface.regime,
     )
 
 

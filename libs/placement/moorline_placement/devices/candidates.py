@@ -74,7 +74,9 @@ def _links(way: Way, interface: Interface, node: str, offers: list[Offer]) -> It
             continue
         if (outcome := selects(way.selectors, link.offer.description)) is not False:
             name = link.offer.id.name if link.vlan is None else vlan_device_name(link.parent, link.vlan)
-            takes = link_takes(node, name, whole=interface.plugin == "host-device", bandwidth=way.bandwidth)
+            takes = link_takes(
+                node, name, whole=interface.plugin == "host-device", bandwidth=way.bandwidth, regime=interface.regime
+            )
             failure = Failure(f"a selector {outcome.problem}") if isinstance(outcome, Failure) else None
             tainted = bool(untolerated(link.offer.device.taints, way.spec.tolerations))
             yield Candidate(link.offer, takes, failure, tainted, link)

@@ -185,7 +185,7 @@ class _ClaimReader:
             ips = spec.capacity.requests.get("ips")
             self._address(name, interface, SubnetAsk(name, about_subnets, min(ips.units, 17) if ips else None))
         constraints = tuple((n, c) for n, c in enumerate(self._devices.constraints) if applies(c.requests, name))
-        link = interface and (interface.plugin, interface.parent, interface.vlan)
+        link = interface and (interface.plugin, interface.parent, interface.vlan, interface.regime)
         key = encode((selectors, spec.tolerations, spec.capacity, link))
         return Way(self._asked, name, spec, self._class(spec), selectors, constraints, interface, (), key)
 

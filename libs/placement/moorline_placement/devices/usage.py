@@ -22,16 +22,18 @@ class Take(NamedTuple):
     id: DeviceId
     whole: bool
     amounts: tuple[tuple[str, int], ...] = ()
+    regime: str = ""
+    """Shares that have one must all have the same."""
 
 
-def link_takes(node: str, device: str, *, whole: bool, bandwidth: int = 0) -> tuple[Take, ...]:
+def link_takes(node: str, device: str, *, whole: bool, bandwidth: int = 0, regime: str = "") -> tuple[Take, ...]:
     """Our own devices count by node, whichever pool publishes them. A VLAN id also shares its NIC."""
     amounts = ((BANDWIDTH, bandwidth * NANO),) if bandwidth else ()
     if vlan := VLAN_DEVICE.fullmatch(device):
         return Take(DeviceId(names.DRIVER, node, device), True), Take(
             DeviceId(names.DRIVER, node, vlan[1]), False, amounts
         )
-    return (Take(DeviceId(names.DRIVER, node, device), whole, () if whole else amounts),)
+    return (Take(DeviceId(names.DRIVER, node, device), whole, () if whole else amounts, regime),)
 
 
 def takes_of(allocation: Allocation, lease: Lease | None) -> Iterator[Take]:
@@ -39,7 +41,9 @@ def takes_of(allocation: Allocation, lease: Lease | None) -> Iterator[Take]:
     for each in lease.attachments if lease else ():
         assert lease
         device = vlan_device_name(each.parent, each.vlan) if each.vlan else each.device
-        yield from link_takes(lease.node, device, whole=each.plugin == "host-device", bandwidth=each.bandwidth)
+        yield from link_takes(
+            lease.node, device, whole=each.plugin == "host-device", bandwidth=each.bandwidth, regime=each.regime
+        )
     for result in allocation.devices.results:
         if result.admin_access:
             continue
@@ -85,6 +89,9 @@ class Usage:
     def apply(self, takes: Iterable[Take], sign: int) -> None:
         for take in takes:
             self._add((take.id, take.whole), sign)
+            if take.regime:
+                self._add((take.id, "regime", None), sign)
+                self._add((take.id, "regime", take.regime), sign)
             for name, amount in take.amounts:
                 self._add((take.id, name), sign * amount)
 
@@ -97,6 +104,8 @@ class Usage:
     def allows(self, take: Take, device: Device) -> bool:
         if take.whole:
             return not self.in_use(take.id)
+        if take.regime and self._counts[take.id, "regime", None] != self._counts[take.id, "regime", take.regime]:
+            return False
         return (take.id, True) not in self._counts and all(
             self._counts[take.id, name] + amount <= device.capacity[name].value.nanos for name, amount in take.amounts
         )

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,13 +22,14 @@ class Binaries:
     seconds: float = 30
 
     async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
-        netns = sandbox.netns if command != "DEL" or os.path.exists(sandbox.netns) else ""
+        netns = sandbox.netns
+        if command == "DEL":  # the plugins check the parent even now, and would fail for ever if it changed or went
+            netns, config = netns if os.path.exists(netns) else "", {k: v for k, v in config.items() if k != "mtu"}
         try:
             return await self._run(command, sandbox.id, netns, sandbox.args, interface, config)
         except CniError as error:
-            # A VLAN goes with its parent, but its plugin fails for ever once the parent is gone.
-            if command == "DEL" and "failed to lookup master" in str(error):
-                return {}
+            if command == "DEL" and "master" in config and config["master"] not in dict(socket.if_nameindex()).values():
+                return {}  # the interface went with its parent
             raise CniError(f"{config['type']} {command} of {interface}: {error}") from None
 
     async def _run(self, command: str, sandbox: str, netns: str, args: str, interface: str, config: Json) -> Json:
@@ -41,8 +43,8 @@ class Binaries:
             process = await asyncio.create_subprocess_exec(
                 self.folder / config["type"], stdin=pipe, stdout=pipe, stderr=pipe, env=settings, start_new_session=True
             )
-        except OSError as error:
-            raise CniError(f"cannot run it: {error.strerror}") from None
+        except (OSError, ValueError) as error:
+            raise CniError(f"cannot run it: {error}") from None
         try:
             async with asyncio.timeout(self.seconds):
                 output, errors = await process.communicate(encode(config))

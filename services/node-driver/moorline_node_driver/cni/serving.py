@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import re
 import socket
@@ -13,6 +14,7 @@ from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.driver import Driver
 
 _PASSED_ARGS = ("K8S_POD_NAMESPACE", "K8S_POD_NAME", "K8S_POD_INFRA_CONTAINER_ID", "K8S_POD_UID")
+log = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
@@ -24,6 +26,9 @@ async def serving(state_dir: Path, driver: Driver) -> AsyncIterator[None]:
                 writer.write(b"ok")
             except (CniError, OSError) as error:
                 writer.write(str(error).encode()[:4000])
+            except Exception as error:  # one pod's config must not stop the driver for all
+                log.exception("a call of the chained plugin failed")
+                writer.write(f"internal error: {error!r}".encode()[:4000])
             await writer.drain()
 
     (state_dir / "cni.sock").unlink(missing_ok=True)

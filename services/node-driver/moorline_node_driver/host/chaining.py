@@ -47,9 +47,8 @@ class Chaining:
             p for p in self.conf_dir.glob("*") if p.suffix in (".conf", ".conflist", ".json") and p.name != CONFLIST
         )
         ours = self.conf_dir / CONFLIST
-        if not configs:
-            ours.unlink(missing_ok=True)
-            return f"{self.conf_dir} has no primary CNI config yet"
+        if not configs:  # our copy stays, or the primary's would be first for a moment when it came back
+            return f"{self.conf_dir} has no primary CNI config"
         if configs[0].name < CONFLIST:
             return f"{configs[0]} sorts before {CONFLIST}, so the runtime would not run Moorline's plugin"
         if not (path := self.bin_dir / PLUGIN).exists() or path.stat().st_size != len(binary):

@@ -67,6 +67,12 @@ def _speed(name: str, mac: str) -> int | None:
     return None
 
 
+def bring_up(name: str) -> None:
+    with IPRoute() as netlink, contextlib.suppress(NetlinkError):
+        for index in netlink.link_lookup(ifname=name):
+            netlink.link("set", index=index, state="up")
+
+
 def kernel_support() -> set[str]:
     """The plugin types that the kernel has, found by making one link of each in a network namespace of our own."""
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # the namespace goes with the thread

@@ -20,12 +20,14 @@ from moorline_kube.cache import Cache
 from moorline_kube.kubernetes import KubernetesCluster
 from moorline_kube.port import FAILURES, ClusterPort
 from moorline_model import kinds, names
+from moorline_model.codec import Json
 from moorline_model.meta import OwnerReference
 from moorline_model.network_devices import nic_slice, parent_name
 from moorline_model.slices import Device
 from moorline_node_driver import plugin
 from moorline_node_driver.cni import serving
 from moorline_node_driver.cni.executing import Binaries
+from moorline_node_driver.cni.runtime import Command, Sandbox
 from moorline_node_driver.driver import Driver, Machine
 from moorline_node_driver.host import links
 from moorline_node_driver.host.chaining import Chaining, plugin_binary
@@ -67,7 +69,7 @@ async def serve(bus: Bus, health: Health, settings: Settings, port: ClusterPort)
         except BlockingIOError:
             raise SettingsError(f"another node driver is using {state_dir}") from None
         reporting = Reporting(bus, settings.cluster)
-        machine = Machine(settings.node, Binaries(settings.paths.bin_dir), host.objections)
+        machine = Machine(settings.node, host.execute, host.objections)
         driver = Driver(machine, port, Records(state_dir), reporting)
 
         async def answer_the_agent() -> None:
@@ -107,6 +109,12 @@ class _Host:
         nics = set(map(parent_name, self._offers()))
         for attachment in record.lease.attachments:
             yield from self._settings.policy.objections(attachment, record.configs[attachment.interface], nics)
+
+    async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
+        result = await Binaries(self._settings.paths.bin_dir)(command, sandbox, interface, config)
+        if (command, config["type"]) == ("DEL", "host-device"):  # it comes back down, and would not be offered again
+            await asyncio.to_thread(links.bring_up, config["device"])
+        return result
 
     async def discover(self) -> None:
         async for self._links in links.following():
