@@ -24,6 +24,7 @@ def load_for_hub(files: Iterable[str]) -> Manifests:
         "bound Pod" if i.kind is kinds.POD else i.kind.name for i in manifests.items if not submittable(i)
     )
     skipped.update(type(each).__name__ for each in manifests.policies if not isinstance(each, PriorityClass))
+    skipped.update(type(each).__name__ for each in manifests.scaling.objects)
     for kind, count in skipped.items():
         complain(f"skipping {count} {kind} object{'s' * (count > 1)}: only a cluster can provide that")
     return manifests

@@ -99,3 +99,15 @@ def test_meridios_network_attachment_definition_converts_and_places():
         and converted.attachments[0].parent == "br-meridio"
     )
     assert plan_public("meridio-dualstack-nad.yaml", o.host("n1"), pod) == [converted]
+
+
+def test_the_public_machine_deployments_are_read_or_say_what_they_lack():
+    (kubemark,) = read([str(SHARED / "public/kubemark-machine-deployment.yaml")]).scaling.groups("default")
+    assert "cpu and memory are not known: add the annotation capacity.cluster-autoscaler" in kubemark.reason
+    fragment = SHARED / "public/autoscaler-readme-machinedeployment.yaml"
+    assert "metadata.name: is required" in moorline("plan", "-f", fragment).stderr
+    (named,) = read_texts([("f", fragment.read_text().replace("metadata:", "metadata:\n  name: g"))]).scaling.groups(
+        "default"
+    )
+    assert list(map(str, named.taints)) == ["dedicated=gpu-override:NoSchedule", "node-setup=true:NoSchedule"]
+    assert (named.capacity["cpu"].units, named.capacity["memory"].units, named.maximum) == (16, 128 * 10**9, 5)

@@ -44,6 +44,7 @@ def is_local(item: Item) -> bool:
 
 def fleet_of(manifests: Manifests) -> Fleet:
     clusters = {item.value.name: ClusterContents(item.value.metadata.labels) for item in manifests.of(kinds.CLUSTER)}
+    clusters = {name: ClusterContents() for name in manifests.scaling.clusters()} | clusters
     for item in filter(is_local, manifests.items):
         home = item.cluster or names.DEFAULT_CLUSTER
         value = _with_uid(item.value, home) if item.kind is kinds.POD else item.value

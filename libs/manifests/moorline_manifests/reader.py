@@ -11,6 +11,7 @@ from moorline_manifests import admission, files, workloads
 from moorline_manifests.conforming import conform
 from moorline_manifests.dialects import beta, multus, proposal
 from moorline_manifests.documents import Document, documents
+from moorline_manifests.scaling import Scaling, type_for
 from moorline_model import cni, kinds, names
 from moorline_model.claims import ClaimSpec, Config, DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import Json, decode, without_nulls
@@ -49,6 +50,7 @@ class Manifests:
     items: list[Item] = field(default_factory=list)
     """In file order, with Subnets that are only implied last."""
     policies: list[Object] = field(default_factory=list)
+    scaling: Scaling = field(default_factory=Scaling)
     plain: list[Json] = field(default_factory=list)
     """Everything as kubectl takes it: translated, not expanded, and with the kinds that are otherwise skipped."""
     notices: list[str] = field(default_factory=list)
@@ -128,6 +130,9 @@ class _Reader:
             self._expand(document)
         elif key in admission.POLICIES:
             self.result.policies.append(conform(document, admission.POLICIES[key]))
+            self.result.plain.append(data)
+        elif shape := type_for(*key):
+            self.result.scaling.take(document, shape)
             self.result.plain.append(data)
         elif key not in (multus.DEFINITION, multus.POOL):
             for group, name in (*_READ, *workloads.KINDS, multus.DEFINITION, multus.POOL):

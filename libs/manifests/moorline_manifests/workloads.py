@@ -11,15 +11,10 @@ from moorline_manifests.dialects.beta import dig
 from moorline_manifests.documents import Document
 from moorline_model.codec import Json
 from moorline_model.meta import Api, Object, ObjectMeta, Open
-from moorline_model.pods import PodSpec
+from moorline_model.pods import PodTemplate
 
 KINDS = {("apps", "Deployment"), ("apps", "StatefulSet"), ("batch", "Job")}
 _Count = Annotated[int, Meta(ge=0, le=200_000)]
-
-
-class _Template(Api, frozen=True):
-    spec: PodSpec
-    metadata: ObjectMeta = ObjectMeta()
 
 
 class _Ordinals(Open, frozen=True):
@@ -35,7 +30,7 @@ class _Spec(Api, frozen=True):
         podManagementPolicy updateStrategy persistentVolumeClaimRetentionPolicy activeDeadlineSeconds backoffLimit
         backoffLimitPerIndex maxFailedIndexes podFailurePolicy successPolicy manualSelector ttlSecondsAfterFinished
         completionMode podReplacementPolicy managedBy"""
-    template: _Template
+    template: PodTemplate
     replicas: _Count = 1
     ordinals: _Ordinals = _Ordinals()
     volume_claim_templates: tuple[_Named, ...] = ()

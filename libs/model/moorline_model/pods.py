@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from moorline_model.meta import Api, Condition, LabelSelector, Object, Open
+from moorline_model.meta import Api, Condition, LabelSelector, Object, ObjectMeta, Open
 from moorline_model.nodes import NodeSelector, NodeSelectorTerm, Toleration
 from moorline_model.quantity import Quantity
 
@@ -134,6 +134,11 @@ class PodSpec(Api, frozen=True):
     runtime_class_name: str = ""
     workload_ref: Any = None
     scheduling_group: Any = None
+
+
+class PodTemplate(Api, frozen=True):
+    spec: PodSpec
+    metadata: ObjectMeta = ObjectMeta()
 
 
 class ClaimStatus(Open, frozen=True):

@@ -9,7 +9,7 @@ from moorline_model.claims import ResourceClaim
 from moorline_model.codec import Record
 from moorline_model.leases import lease_of
 
-State: TypeAlias = Literal["pending", "placed", "invalid", "succeeded", "failed", "deleting"]
+State: TypeAlias = Literal["pending", "placed", "scaling", "invalid", "succeeded", "failed", "deleting"]
 
 
 class Report(Record, frozen=True, omit_defaults=False):
@@ -72,6 +72,13 @@ class PodReport(Report, frozen=True):
     phase: str | None = None
     """The pod's phase in its cluster."""
     feasible_nodes: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+
+
+class ScaleUp(Report, frozen=True):
+    group: str
+    cluster: str
+    before: int = msgspec.field(name="from")
+    after: int = msgspec.field(name="to")
 
 
 class Timings(Report, frozen=True):

@@ -63,9 +63,12 @@ class NoFit(Record, frozen=True, tag="no-fit"):
     """Set when only a grant of these addresses is missing."""
 
     @property
+    def summary(self) -> str:
+        return "; ".join(map(_describe, self.shortages))
+
+    @property
     def reason(self) -> str:
-        advice = "More nodes would help." if self.more_nodes_help else "More nodes would not help."
-        return f"{'; '.join(map(_describe, self.shortages))}. {advice}"
+        return f"{self.summary}. More nodes would {'help' if self.more_nodes_help else 'not help'}."
 
     def report(self, namespace: str, name: str) -> PodReport:
         helps, shortages = self.more_nodes_help, self.shortages

@@ -5,42 +5,72 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.node_templates import Unusable
 from moorline_model.pods import Pod
 from moorline_model.reports import Holdings, PodReport
 from moorline_model.shortages import Invalid, NoFit, blocked, combine
 from moorline_placement import scores
 from moorline_placement.asks import Ask, resolve
 from moorline_placement.engine import Fits, evaluate, reserve
+from moorline_placement.growing import Growth, Option
 from moorline_placement.state import ClusterState
+
+_Fitting = tuple[Growth, Ask, Fits]
 
 
 def plan(
-    clusters: Sequence[ClusterState],
+    clusters: Sequence[Growth],
     pods: Iterable[Pod],
     *,
     feasible: bool = False,
     weights: Mapping[str, float] = scores.DEFAULT_WEIGHTS,
 ) -> Iterator[PodReport]:
     """Places each pod in turn, changing the clusters. Ties go to the first cluster and node by name."""
-    clusters = sorted(clusters, key=lambda state: state.name)
+    clusters = sorted(clusters, key=lambda each: each.state.name)
+    states = [each.state for each in clusters]
     for turn, pod in enumerate(pods, start=1):
-        fitting: list[tuple[ClusterState, Ask, Fits]] = []
-        verdicts: list[NoFit | Invalid] = []
-        for state in clusters:
-            ask = _ask(pod, state, clusters)
-            outcome = (
-                evaluate(state, ask, limit=None if feasible else 1, weights=weights) if isinstance(ask, Ask) else ask
+        asks = [(cluster, _ask(pod, cluster.state, states)) for cluster in clusters]
+        askable = [(cluster, ask) for cluster, ask in asks if isinstance(ask, Ask)]
+        fitting: list[_Fitting] = []
+        verdicts = [ask for _, ask in asks if not isinstance(ask, Ask)]
+        for cluster, ask in askable:
+            outcome = evaluate(
+                cluster.state, ask, limit=None if feasible else 1, among=cluster.existing(), weights=weights
             )
             if isinstance(outcome, Fits):
-                assert isinstance(ask, Ask)
-                fitting.append((state, ask, outcome))
+                fitting.append((cluster, ask, outcome))
             else:
                 verdicts.append(outcome)
-        report = _place(fitting, turn) if fitting else combine(verdicts).report(pod.namespace, pod.name)
+        report = _place(fitting, turn) if fitting else _grow(pod, askable, combine(verdicts), turn)
         if feasible:
-            nodes = sorted(f"{state.name}/{fit.node}" for state, _, found in fitting for fit in found.fits)
+            nodes = sorted(f"{cluster.state.name}/{fit.node}" for cluster, _, found in fitting for fit in found.fits)
             report = replace(report, feasible_nodes=tuple(nodes))
         yield report
+
+
+def _grow(pod: Pod, asks: list[tuple[Growth, Ask]], verdict: NoFit | Invalid, turn: int) -> PodReport:
+    """Packs the pod onto a node that is already to be added, or adds one, in one cluster."""
+
+    def on(cluster: Growth, ask: Ask, nodes: list[str]) -> list[_Fitting]:
+        outcome = evaluate(cluster.state, ask, among=nodes, weights={}) if nodes else None
+        return [(cluster, ask, outcome)] if isinstance(outcome, Fits) else []
+
+    report = verdict.report(pod.namespace, pod.name)
+    if isinstance(verdict, Invalid):
+        return report
+    fitting = [found for cluster, ask in asks for found in on(cluster, ask, list(cluster.coming))]
+    if not fitting:
+        answers = [(cluster, ask, answer) for cluster, ask in asks for answer in cluster.options(ask)]
+        options = [(answer, cluster, ask) for cluster, ask, answer in answers if isinstance(answer, Option)]
+        if not options:
+            words = (f" {answer.group}: {answer.reason}." for _, _, answer in answers if isinstance(answer, Unusable))
+            return replace(report, reason=verdict.reason + "".join(words) * verdict.more_nodes_help)
+        best, cluster, ask = min(options, key=lambda each: each[0])
+        fitting = on(cluster, ask, [cluster.add(best.group)])
+    placed = _place(fitting, turn)
+    group = next(cluster.coming[placed.node or ""] for cluster, _, _ in fitting if cluster.state.name == placed.cluster)
+    reason = f"{verdict.summary}. It fits a node that is to be added to {group}."
+    return replace(placed, state="scaling", node=None, reason=reason, more_nodes_help=True, shortages=verdict.shortages)
 
 
 def _ask(pod: Pod, state: ClusterState, clusters: Sequence[ClusterState]) -> Ask | NoFit | Invalid:
@@ -53,8 +83,9 @@ def _ask(pod: Pod, state: ClusterState, clusters: Sequence[ClusterState]) -> Ask
     return ask
 
 
-def _place(fitting: list[tuple[ClusterState, Ask, Fits]], turn: int) -> PodReport:
-    state, ask, found = min(fitting, key=lambda each: (each[2].tier, -each[2].fits[0].score))
+def _place(fitting: list[_Fitting], turn: int) -> PodReport:
+    cluster, ask, found = min(fitting, key=lambda each: (each[2].tier, -each[2].fits[0].score))
+    state = cluster.state
     with reserve(state, ask, found.fits[0], now=turn) as reservation:
         for claim in reservation.claims:
             state.put(claim)

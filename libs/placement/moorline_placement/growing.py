@@ -1,0 +1,118 @@
+"""Which node group to grow for a pod: the ordinary fit, on a node that does not exist yet.
+
+A node that is to be added joins the state under a name that no real node can have, so later pods pack onto it, and
+what all nodes share (subnets, network-wide devices) is counted once.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.node_templates import CAPACITY, MAX_SIZE, NodeTemplate, Unusable
+from moorline_model.pods import Pod
+from moorline_model.reports import ScaleUp
+from moorline_model.shortages import Invalid, NoFit
+from moorline_placement.asks import Ask, resolve
+from moorline_placement.engine import Fits, evaluate, reserve
+from moorline_placement.requests import requests_of
+from moorline_placement.state import ClusterState
+
+_NO_DEVICES = f"describe its nodes' devices in a DeviceTemplate, or with {CAPACITY}dra-driver and gpu-count"
+_REMEDIES = {
+    "no-parent": "list its nodes' interfaces in a DeviceTemplate of the same name",
+    "insufficient-devices": _NO_DEVICES,
+    "node-affinity": f"if its nodes have other labels, name them in {CAPACITY}labels",
+    "subnet-unreachable": f"if its nodes have other labels, name them in {CAPACITY}labels",
+    "insufficient-resource": f"if its nodes have it, name it in {CAPACITY}gpu-type and gpu-count",
+}
+
+
+class Option(NamedTuple):
+    """Lower is better."""
+
+    tier: int
+    urgency: int
+    waste: float
+    cluster: str
+    group: str
+
+
+class Growth:
+    """One cluster's groups, and the nodes that are to be added to them."""
+
+    def __init__(self, state: ClusterState, groups: Sequence[NodeTemplate | Unusable], daemons: Sequence[Pod]) -> None:
+        self.state, self._daemons = state, daemons
+        self._groups = {group.group: group for group in sorted(groups, key=lambda group: group.group)}
+        self._added: Counter[str] = Counter()
+        self.coming: dict[str, str] = {}
+        """From the name of a node that is to be added to its group."""
+
+    def existing(self) -> list[str] | None:
+        """The real nodes, or None if all are."""
+        return [node.name for node in self.state.table if node.name not in self.coming] if self.coming else None
+
+    def options(self, ask: Ask) -> Iterator[Option | Unusable]:
+        for group in self._groups.values():
+            if isinstance(group, Unusable):
+                yield group
+            elif group.replicas + self._added[group.group] >= group.maximum:
+                yield Unusable(group.group, f"it is at its maximum of {group.maximum}, set by {MAX_SIZE}")
+            else:
+                with self._trial(group) as (name, _):
+                    outcome = evaluate(self.state, ask, among=[name], weights={})
+                    waste = self._waste(name, ask)
+                if isinstance(outcome, Fits):
+                    yield Option(outcome.tier, -group.priority, waste, self.state.name, group.group)
+                else:
+                    yield Unusable(group.group, _why_not(outcome))
+
+    def add(self, group: str) -> str:
+        """Returns the new node's name."""
+        template = self._groups[group]
+        assert isinstance(template, NodeTemplate)
+        with self._trial(template) as (name, undo):
+            undo.pop_all()
+        self._added[group] += 1
+        self.coming[name] = group
+        return name
+
+    def scale_ups(self) -> Iterator[ScaleUp]:
+        for name, group in self._groups.items():
+            if isinstance(group, NodeTemplate) and self._added[name]:
+                yield ScaleUp(name, self.state.name, group.replicas, group.replicas + self._added[name])
+
+    @contextlib.contextmanager
+    def _trial(self, group: NodeTemplate) -> Iterator[tuple[str, contextlib.ExitStack]]:
+        """A new node with its DaemonSet pods, which goes again unless the stack is emptied."""
+        state, name = self.state, f"new:{group.group.replace('/', ':')}:{self._added[group.group] + 1:04}"
+        with contextlib.ExitStack() as undo:
+            for each in group.instance(name):
+                state.put(each)
+                undo.callback(state.remove, each)
+            for daemon in self._daemons:
+                identity = f"{daemon.name}-{name}"
+                pod = replace(
+                    daemon, metadata=replace(daemon.metadata, name=identity, uid=f"{daemon.namespace}/{identity}")
+                )
+                ask = resolve(pod, state.objects(ResourceClaim), state.objects(ResourceClaimTemplate))
+                if isinstance(ask, Ask) and isinstance(outcome := evaluate(state, ask, among=[name], weights={}), Fits):
+                    undo.enter_context(reserve(state, ask, outcome.fits[0], 0))
+            yield name, undo
+
+    def _waste(self, name: str, ask: Ask) -> float:
+        """The unused share of CPU plus that of memory, as Cluster Autoscaler reckons it."""
+        view, requests = self.state.view(name), requests_of(ask.pod)
+        assert view
+        return sum((view.free[each] - requests.get(each, 0)) / view.total[each] for each in ("cpu", "memory"))
+
+
+def _why_not(outcome: NoFit | Invalid) -> str:
+    if isinstance(outcome, Invalid):
+        return f"on a new node, {outcome.reason}; {_NO_DEVICES}"
+    remedies = dict.fromkeys(_REMEDIES[each.code] for each in outcome.shortages if each.code in _REMEDIES)
+    bare = replace(outcome, shortages=tuple(replace(each, nodes=0) for each in outcome.shortages))
+    return "; ".join([f"on a new node, {bare.summary}", *remedies])
