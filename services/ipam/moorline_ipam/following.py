@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 class Following:
     def __init__(self, port: ClusterPort, ipam: Ipam) -> None:
         self._port, self._ipam = port, ipam
-        # One worker, so that Subnets take effect in the order in which they were created.
         self._cache, self._queue = Cache(port, [kinds.SUBNET]), WorkQueue(self._attend, workers=1)
         self._reports: dict[str, m.SubnetReport] = {}
         self._cache.listen(kinds.SUBNET, lambda old, new: self._queue.add((new or old).key))
@@ -42,6 +41,13 @@ class Following:
         self._reports = {report.name: report for report in (await self._ipam.subnets(m.Empty())).subnets}
 
     async def _attend(self, key: Key) -> float | None:
+        """New reservations go first, or a Subnet that came with them could hand their addresses out."""
+        for other in [each for each in self._cache.of(kinds.SUBNET).values() if each.spec.reserved]:
+            if other.key != key and not other.status.conditions:
+                await self._attend_one(other.key)
+        return await self._attend_one(key)
+
+    async def _attend_one(self, key: Key) -> float | None:
         """It reads afresh, so that an ipam process whose watch lags does not undo another's work."""
         try:
             subnet = await self._port.get(kinds.SUBNET, key)
