@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -159,7 +160,7 @@ async def test_nics_follow_the_host_and_come_back_when_wiped(host):
     await eventually(lambda: offered(bool))
 
 
-async def test_the_chain_follows_the_primary_cni_and_is_removed_on_uninstall(host):
+async def test_the_chain_follows_the_primary_cni_and_is_removed_on_uninstall(host, tmp_path):
     def active():
         return [
             each["type"] for each in json.loads(min(host.paths.conf_dir.glob("[!.]*")).read_text()).get("plugins", ())
@@ -184,13 +185,13 @@ async def test_the_chain_follows_the_primary_cni_and_is_removed_on_uninstall(hos
     await eventually(lambda: active() == ["multus", PLUGIN])
     (host.paths.conf_dir / CONFLIST).unlink()
     await eventually(lambda: active() == ["multus", PLUGIN])
-    assert (
-        moorline(
-            "node-driver", "--uninstall", "--cni-bin-dir", host.paths.bin_dir, "--cni-conf-dir", host.paths.conf_dir
-        ).returncode
-        == 0
+    # On copies, since the driver here is still running and would put everything back.
+    binaries, configs = (
+        shutil.copytree(each, tmp_path / each.name, symlinks=True) for each in (host.paths.bin_dir, host.paths.conf_dir)
     )
-    assert PLUGIN not in active() and not (host.paths.bin_dir / PLUGIN).exists()
+    assert (binaries / PLUGIN).exists() and (configs / CONFLIST).exists()
+    assert moorline("node-driver", "--uninstall", "--cni-bin-dir", binaries, "--cni-conf-dir", configs).returncode == 0
+    assert [each.name for each in configs.iterdir()] == ["00-single.conf"] and not (binaries / PLUGIN).exists()
 
 
 async def test_a_plugin_that_hangs_is_stopped(tmp_path):
