@@ -14,6 +14,7 @@ _V6 = 1 << 128
 _DOTTED = re.compile(r"\d+(\.\d+){3}", re.ASCII)
 
 
+@functools.lru_cache(maxsize=1 << 14)  # a lease is read again on every change to its claim or pod
 def parse_address(text: str) -> int:
     """Leading zeros in an IPv4 address are decimal, as whereabouts reads them."""
     bare = text.strip()
