@@ -244,9 +244,7 @@ class _Reader:
                 # What is well formed but not supported makes the pods that use it invalid, not the file.
                 with contextlib.suppress(Unsupported), at(*path, "config", index, "opaque", "parameters"):
                     interface = cni.parse_parameters(config.opaque.parameters)
-                    if interface.plugin != "vlan" and (interface.config.get("plugins") or [interface.config])[0].get(
-                        "vlanId"
-                    ):
+                    if interface.plugin != "vlan" and cni.plugins_of(interface.config)[0].get("vlanId"):
                         self._notice(document, f"vlanId has no effect with type {interface.plugin}")
                     if (ipam := interface.ipam) and ipam.ignored:
                         self._notice(document, f"whereabouts keys with no effect here: {', '.join(ipam.ignored)}")

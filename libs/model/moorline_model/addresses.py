@@ -49,6 +49,10 @@ class Cidr(NamedTuple):
     def covers(self, address: int) -> bool:
         return self.first <= address <= self.last
 
+    def reaches(self, gateway: int) -> bool:
+        """An IPv6 router is usually named by its link-local address."""
+        return self.covers(gateway) or (self.family == 6 and parse_cidr("fe80::/10").covers(gateway))
+
     def overlaps(self, other: "Cidr") -> bool:
         return self.first <= other.last and other.first <= self.last
 

@@ -56,6 +56,11 @@ def parse_parameters(parameters: Json) -> Interface:
             return _interface(name, plugins[0], config)
 
 
+def plugins_of(config: Json) -> list[Json]:
+    """A list's plugins, or a single config as a list of one."""
+    return [each for each in config.get("plugins") or () if isinstance(each, dict)] or [config]
+
+
 def as_mapping(config: object) -> Json:
     """A CNI config, whether it was written as YAML or as JSON text."""
     if isinstance(config, str):

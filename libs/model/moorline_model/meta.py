@@ -28,6 +28,11 @@ def check_name(name: str, *, dots: bool = True) -> str:
     return name
 
 
+def comma_list(text: str) -> list[str]:
+    """The items of a list in an annotation or attribute, without spaces around them or empty ones."""
+    return [item for part in text.split(",") if (item := part.strip())]
+
+
 class Api(Record, frozen=True):
     UNREAD: ClassVar[str | None] = ""
 

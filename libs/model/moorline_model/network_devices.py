@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from moorline_model import names
 from moorline_model.cni import MAX_VLAN, PARENT_KEYS, vlan_id
 from moorline_model.codec import canonical, digest
-from moorline_model.meta import ObjectMeta
+from moorline_model.meta import ObjectMeta, comma_list
 from moorline_model.nodes import NodeRequirement, NodeSelector, NodeSelectorTerm
 from moorline_model.quantity import Quantity
 from moorline_model.slices import Attribute, Capacity, Device, Pool, RequestPolicy, ResourceSlice, SliceSpec
@@ -69,7 +69,7 @@ def _vlan_attributes(name: str, vlans: Iterable[int]) -> dict[str, Attribute]:
 
 
 def parse_vlans(text: str) -> list[range]:
-    spans = (part.strip().partition("-") for part in text.split(",") if part.strip())
+    spans = (part.partition("-") for part in comma_list(text))
     return [range(vlan_id(first), vlan_id(last or first) + 1) for first, _, last in spans]
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from moorline_model import quantity
 from moorline_model.cni import PARENT_KEYS
 from moorline_model.groups import API_GROUP, DeviceTemplate, InfrastructureTemplate, NodeGroup, TemplateSlice
-from moorline_model.meta import Object, ObjectMeta
+from moorline_model.meta import Object, ObjectMeta, comma_list
 from moorline_model.network_devices import nic, nic_slice, parse_vlans
 from moorline_model.nodes import Node, NodeSpec, NodeStatus, Taint
 from moorline_model.quantity import Quantity
@@ -145,12 +145,8 @@ def _amount(text: str) -> Quantity:
     return amount
 
 
-def _items(text: str) -> list[str]:
-    return [item for part in text.split(",") if (item := part.strip())]
-
-
 def _pairs(text: str) -> Iterator[tuple[str, str]]:
-    for item in _items(text):
+    for item in comma_list(text):
         key, equals, value = item.partition("=")
         if not equals or not key.strip():
             raise ValueError(f"{item!r} is not KEY=VALUE")
@@ -159,7 +155,7 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
 
 def _taints(text: str) -> list[Taint]:
     taints = []
-    for item in _items(text):
+    for item in comma_list(text):
         form = re.fullmatch(r"([\w./-]+)\s*(?:=\s*([\w.-]*))?\s*:\s*(NoSchedule|PreferNoSchedule|NoExecute)", item)
         if not form:
             raise ValueError(f"{item!r} is not KEY[=VALUE]:EFFECT")

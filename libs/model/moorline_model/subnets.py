@@ -115,9 +115,8 @@ class Subnet(Object, frozen=True, kw_only=True):
             if spec.gateway:
                 with at("gateway"):
                     gateway = parse_address(spec.gateway)
-                    # An IPv6 router is usually named by its link-local address.
-                    if not (self.cidr.family == 6 and parse_cidr("fe80::/10").covers(gateway)):
-                        inside(self.cidr, spec.gateway)
+                    if not self.cidr.reaches(gateway):
+                        raise ValueError(f"{spec.gateway} is outside {self.cidr}")
                 result.discard(gateway, gateway)
         return result
 

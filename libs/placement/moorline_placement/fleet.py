@@ -3,12 +3,8 @@
 from collections.abc import Mapping
 
 from moorline_model import names
-from moorline_model.meta import ObjectMeta, parse_selector
+from moorline_model.meta import ObjectMeta, comma_list, parse_selector
 from moorline_placement.verdicts import Refusal
-
-
-def _names(text: str) -> list[str]:
-    return [name for part in text.split(",") if (name := part.strip())]
 
 
 def _selects(pod: ObjectMeta, annotation: str, labels: Mapping[str, str]) -> bool:
@@ -26,8 +22,8 @@ def tier(pod: ObjectMeta, cluster: str, labels: Mapping[str, str]) -> int:
     """Lower is better: named clusters in their order, then selected ones, then the rest. Raises Refusal."""
     selected = _selects(pod, names.CLUSTER_SELECTOR, labels)
     liked = _selects(pod, names.PREFERRED_CLUSTER_SELECTOR, labels)
-    required = _names(pod.annotations.get(names.CLUSTERS, "")) or [cluster]
+    required = comma_list(pod.annotations.get(names.CLUSTERS, "")) or [cluster]
     if not selected or cluster not in required or pod.labels.get(names.CLUSTER_LABEL, cluster) != cluster:
         raise Refusal.pending("cluster-excluded", cluster)
-    preferred = _names(pod.annotations.get(names.PREFERRED_CLUSTERS, ""))
+    preferred = comma_list(pod.annotations.get(names.PREFERRED_CLUSTERS, ""))
     return preferred.index(cluster) if cluster in preferred else len(preferred) + (not liked)

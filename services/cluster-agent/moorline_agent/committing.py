@@ -16,6 +16,7 @@ from moorline_kube.port import CONFLICT, FAILURES, ApiError
 from moorline_model import kinds
 from moorline_model.pods import Pod
 from moorline_model.reports import Holdings
+from moorline_model.shortages import NoFit
 from moorline_placement.asks import Ask
 from moorline_placement.engine import Fits, evaluate, reserve
 from moorline_placement.state import Reservation
@@ -116,4 +117,5 @@ class Committing:
                 outcome = evaluate(state, admitted, weights=self._cluster.settings.weights)
             if isinstance(outcome, Fits):
                 return reserve(state, admitted, outcome.fits[0], time.time())
-        return m.Refused(f"as {state.name} admitted the pod, it does not fit: {outcome.reason.partition('. More')[0]}")
+        why = outcome.summary if isinstance(outcome, NoFit) else outcome.reason
+        return m.Refused(f"as {state.name} admitted the pod, it does not fit: {why}")

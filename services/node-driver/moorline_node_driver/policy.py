@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from moorline_model.cni import PARENT_KEYS
+from moorline_model.cni import PARENT_KEYS, plugins_of
 from moorline_model.codec import Json
 from moorline_model.leases import Attachment
 from moorline_model.network_devices import ALL_VLANS
-from moorline_node_driver.cni.rendering import plugins_of
 
 _CHECKED_KEYS = (
     *("type", "name", "cniVersion", "plugins", "ipam", "addresses", "args", "cni"),

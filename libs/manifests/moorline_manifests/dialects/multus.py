@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorline_manifests.conforming import conform
-from moorline_manifests.dialects.beta import dig, mappings
+from moorline_manifests.dialects.beta import dig
 from moorline_manifests.documents import Document
 from moorline_model import cni, kinds, names
 from moorline_model.addresses import AddressSet, format_address, parse_cidr
@@ -59,7 +59,7 @@ class Networks:
         except Unsupported as error:
             self._notice(document, f"pods cannot use this network: {error}")
         for setting in ipam.ignored if ipam else ():
-            del _plugins(config)[0]["ipam"][setting]
+            del cni.plugins_of(config)[0]["ipam"][setting]
             dropped.append(f"ipam.{setting}")
         if dropped:
             self._notice(document, f"not carried over: {', '.join(dropped)}")
@@ -93,7 +93,7 @@ class Networks:
         if key not in self._configs:
             raise ValueError(f"this use of {'/'.join(key)} needs its NetworkAttachmentDefinition in the files")
         config, dropped = copy.deepcopy(self._configs[key]), []
-        plugins = _plugins(config)
+        plugins = cni.plugins_of(config)
         for name, value in selection.items():
             takes_mac = [plugin for plugin in plugins if plugin.get("type") in ("macvlan", "tuning")]
             if name == "mac" and takes_mac:
@@ -109,10 +109,6 @@ class Networks:
         if dropped:
             self._notice(document, f"not carried over from the networks annotation for {key[1]}: {', '.join(dropped)}")
         return config
-
-
-def _plugins(config: Json) -> list[Json]:
-    return [plugin for _, plugin in mappings(config.get("plugins"))] or [config]
 
 
 def _selections(text: object) -> list[Json]:

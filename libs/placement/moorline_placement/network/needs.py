@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from moorline_model import names
-from moorline_model.addresses import AddressSet, Cidr, format_address, parse_address, parse_cidr
+from moorline_model.addresses import AddressSet, Cidr, format_address, parse_address
 from moorline_model.network_devices import subnet_device
 from moorline_model.subnets import Subnet
 from moorline_model.whereabouts import Ipam, StaticAddress
@@ -136,12 +136,9 @@ class Addressing:
 
 
 def _gateway(link: Cidr, configured: int | None, subnet: Subnet) -> int | None:
-    if configured is not None and (link.covers(configured) or (link.family == 6 and _LINK_LOCAL.covers(configured))):
+    if configured is not None and link.reaches(configured):
         return configured
     return parse_address(subnet.spec.gateway) if subnet.spec.gateway else None
-
-
-_LINK_LOCAL = parse_cidr("fe80::/10")
 
 
 def node_bound(needs: Sequence[Need]) -> bool:

@@ -1,16 +1,12 @@
 """From a CNI config and its lease to what the plugins are given, and from their result to an interface. Pure."""
 
 from moorline_common.messages import Interface
-from moorline_model.cni import PARENT_KEYS
+from moorline_model.cni import PARENT_KEYS, plugins_of
 from moorline_model.codec import Json, digest
 from moorline_model.leases import Attachment
 
 _DEFAULT_VERSION = "1.0.0"
 _LINK_LOCAL = "fe80::"
-
-
-def plugins_of(config: Json) -> list[Json]:
-    return list(config.get("plugins") or [config])
 
 
 def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ...]:

@@ -12,6 +12,7 @@ from moorline_kube.cache import Cache
 from moorline_kube.port import FAILURES, ClusterPort
 from moorline_model import kinds, names
 from moorline_model.cni import PARENT_KEYS
+from moorline_model.meta import comma_list
 from moorline_model.network_devices import nic, nic_slice, parent_name
 from moorline_model.nodes import Node
 from moorline_model.slices import ResourceSlice
@@ -82,7 +83,7 @@ class SimulatedNodes:
             ours = [each for each in present if each.metadata.labels.get(names.PUBLISHER_LABEL) == "simulation"]
             described = [parent_name(device) for each in present if each not in ours for device in each.spec.devices]
             listed = node.metadata.annotations.get(names.SIMULATED_LINKS, ",".join(self._default_links)) if node else ""
-            links.nics = list(dict.fromkeys(described or filter(None, map(str.strip, listed.split(",")))))
+            links.nics = list(dict.fromkeys(described or comma_list(listed)))
             wanted = (
                 [nic_slice(name, (nic(each, PARENT_KEYS) for each in links.nics), "simulation")]
                 if links.nics and not described
