@@ -63,7 +63,12 @@ class Child:
 
 
 _PASSED_ON = {
-    f"MOORLINE_{name}" for name in ("SCORE", "SAMPLING", "NODE_SHARE", "CLUSTER_SHARE", "PIPELINES", "LEASE_SECONDS")
+    f"MOORLINE_{name}"
+    for name in (
+        *("SCORE", "SAMPLING", "NODE_SHARE", "CLUSTER_SHARE", "PIPELINES", "LEASE_SECONDS"),
+        *("SCALING", "MANAGEMENT_KUBECONFIG", "GROUP_SELECTOR", "CAPI_GROUP"),
+        *("PROVISION_SECONDS", "UNNEEDED_SECONDS", "BACKOFF_SECONDS"),
+    )
 }
 """Tuning for the services. Any other variable was meant for the command that starts them."""
 

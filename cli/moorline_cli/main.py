@@ -51,11 +51,20 @@ def up(
     real_nodes_only: Annotated[
         bool, flag("real-nodes-only", "With --kubeconfig, do not simulate the nodes that have no kubelet.")
     ] = False,
+    scaling: Annotated[bool, flag("scaling", "With --kubeconfig, scale the clusters' Cluster API groups.")] = False,
 ) -> None:
     """Run NATS and the services on this machine until stopped, for real clusters or the simulated ones in FILE."""
     from moorline_cli.commands import up
 
-    up.run(files or [], kubeconfig or [], state_dir, nats_port, schedulers, simulate_nodes=not real_nodes_only)
+    up.run(
+        files or [],
+        kubeconfig or [],
+        state_dir,
+        nats_port,
+        schedulers,
+        simulate_nodes=not real_nodes_only,
+        scaling=scaling,
+    )
 
 
 @app.command()
@@ -100,7 +109,7 @@ def delete(
 
 @app.command()
 def get(
-    what: Annotated[str, typer.Argument(metavar="pods|clusters|subnets")],
+    what: Annotated[str, typer.Argument(metavar="pods|clusters|subnets|groups")],
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
     namespace: Annotated[str | None, flag("namespace", "Only this namespace's pods, not all.", "-n")] = None,
     all_namespaces: Annotated[bool, flag("all-namespaces", "All namespaces, whatever -n says.", "-A")] = False,
@@ -108,7 +117,7 @@ def get(
     output: options.Format = Output.TABLE,
     nats: options.Nats = DEFAULT_NATS,
 ) -> None:
-    """List the fleet's pods, clusters or subnets."""
+    """List the fleet's pods, clusters, subnets or node groups."""
     from moorline_cli.commands import get
 
     raise typer.Exit(get.run(nats, what, names or [], None if all_namespaces else namespace, selector, output))

@@ -44,17 +44,31 @@ def agent(
     node_share: Annotated[float, flag("node-share", "Percent of nodes to look at first.", min=0, max=100)] = 100,
     pipelines: Annotated[int, flag("pipelines", "Commits in flight at once.", min=1)] = 32,
     lease_seconds: Annotated[int, flag("lease-seconds", "How long a silent leader keeps the lead.", min=2)] = 12,
+    scaling: Annotated[bool, flag("scaling", "Grow and shrink the cluster's Cluster API groups.")] = False,
+    management: Annotated[
+        Path | None, flag("management-kubeconfig", "The cluster that keeps the groups, if it is another.")
+    ] = None,
+    capi_cluster: Annotated[
+        str, flag("capi-cluster", "This cluster's name in Cluster API.", metavar="[NAMESPACE/]NAME")
+    ] = "",
+    group_selector: Annotated[str, flag("group-selector", "Scale only the groups with these labels.")] = "",
+    capi_group: Annotated[str, flag("capi-group", "Cluster API's API group.")] = "cluster.x-k8s.io",
+    provision: Annotated[
+        float, flag("provision-seconds", "How long a new node and its devices may take.", min=1)
+    ] = 900,
+    unneeded: Annotated[float, flag("unneeded-seconds", "How long an empty node stays.", min=0)] = 600,
+    backoff: Annotated[float, flag("backoff-seconds", "How long a group rests after its first failure.", min=1)] = 300,
     nats: options.Nats = DEFAULT_NATS,
     listen: options.Listen = "127.0.0.1:9462",
     address_file: options.AddressFile = None,
 ) -> None:
     """Service: allocates everything inside one cluster, and creates and binds its pods."""
     from moorline_agent.service import main
-    from moorline_agent.settings import Settings, Simulation
+    from moorline_agent.settings import Scaling, Settings, Simulation
     from moorline_common.service import Shell, run
     from moorline_manifests.fleets import ClusterContents, fleet_of
     from moorline_manifests.reader import read
-    from moorline_model.meta import check_name
+    from moorline_model.meta import check_name, parse_selector
     from moorline_placement.sampling import Strategy
     from moorline_placement.scores import parse_weights
 
@@ -62,18 +76,27 @@ def agent(
         raise Failure("-f and --state-dir go with --simulate, and --kubeconfig does not", 2)
     if stray := [label for label in labels or () if "=" not in label]:
         raise Failure(f"--label {stray[0]}: expected KEY=VALUE", 2)
+    if not scaling and (management or capi_cluster or group_selector):
+        raise Failure("--management-kubeconfig, --capi-cluster and --group-selector go with --scaling", 2)
     source: Path | Simulation | None = kubeconfig
     contents = ClusterContents()
     if simulate:
-        clusters = fleet_of(read(files)).clusters if files else {cluster: contents}
+        manifests = read(files or ())
+        clusters = fleet_of(manifests).clusters if files else {cluster: contents}
         if cluster not in clusters:
             raise Failure(f"the files have no cluster {cluster!r}, only {', '.join(clusters)}", 2)
         contents = clusters[cluster]
-        source = Simulation([kind.body(value) for kind, value in contents.objects], state_dir)
+        source = Simulation(
+            [kind.body(value) for kind, value in contents.objects] + manifests.scaling.bodies(cluster), state_dir
+        )
     with usage():
         own = contents.labels | dict(label.split("=", 1) for label in labels or ())
         tuning = parse_weights(weights or ()), Strategy(sampling), node_share, pipelines, lease_seconds
-        settings = Settings(check_name(cluster), source, own, namespace, *tuning)
+        # A management cluster has other clusters' groups too, so there the name is never left open.
+        home, _, name = (capi_cluster or (cluster if management else "")).rpartition("/")
+        groups = management, (home, name), parse_selector(group_selector), check_name(capi_group)
+        scaled = Scaling(*groups, provision, unneeded, backoff) if scaling else None
+        settings = Settings(check_name(cluster), source, own, namespace, *tuning, scaled)
     raise typer.Exit(run("agent", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
 
 

@@ -1,5 +1,6 @@
 """Prints reports, as tables or as JSON or YAML."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -9,8 +10,10 @@ import yaml
 from moorline_cli.options import Output
 from moorline_cli.terminal import say, table
 from moorline_common.messages import ClusterReport, SubnetReport
+from moorline_model import names
 from moorline_model.codec import encode, plain
-from moorline_model.reports import PodReport
+from moorline_model.reports import GroupReport, PodReport
+from moorline_model.shortages import readable
 
 
 def as_data(output: Output, document: dict[str, object]) -> bool:
@@ -65,3 +68,39 @@ def subnets(reports: Sequence[SubnetReport]) -> None:
     if awaited := sorted({cluster for report in reports for cluster in report.waiting_for}):
         say()
         say(f"The hub's store may be out of date. Nothing more is granted until these report: {', '.join(awaited)}")
+
+
+def groups(reports: Sequence[GroupReport], *, wide: bool = False) -> None:
+    """Wide adds each value of each template, with its source."""
+
+    def row(r: GroupReport) -> tuple[object, ...]:
+        sizes = r.replicas, r.ready, r.arriving, r.minimum, r.maximum
+        node = (_amount(name, r.resources.get(name)) for name in ("cpu", "memory"))
+        devices = ",".join(
+            ",".join(own) if name == names.DRIVER else f"{name}={len(own)}" for name, own in r.devices.items()
+        )
+        sources = ",".join(dict.fromkeys(source for source in r.sources.values() if source != "default"))
+        return r.group, r.cluster, r.state, *sizes, *node, devices, sources
+
+    def values(r: GroupReport) -> dict[str, object]:
+        found: dict[str, object] = {f"resource/{name}": _amount(name, text) for name, text in r.resources.items()}
+        found |= {f"label/{key}": value for key, value in r.labels.items()}
+        found |= {f"taint/{re.split('[=:]', taint)[0]}": taint for taint in r.taints}
+        return found | {f"driver/{name}": ",".join(own) for name, own in r.devices.items()}
+
+    counts = ["REPLICAS", "READY", "ARRIVING", "MIN", "MAX"]
+    table(["GROUP", "CLUSTER", "STATE", *counts, "CPU", "MEMORY", "DEVICES", "FROM"], map(row, reports))
+    if wide and reports:
+        say()
+        rows = (
+            (r.group, r.cluster, key, value, r.sources.get(key)) for r in reports for key, value in values(r).items()
+        )
+        table(["GROUP", "CLUSTER", "WHAT", "VALUE", "FROM"], rows)
+    if any(report.reason for report in reports):
+        say()
+    for report in (report for report in reports if report.reason):
+        say(f"{report.group} in {report.cluster}: {report.reason}")
+
+
+def _amount(resource: str, text: str | None) -> str | None:
+    return readable(resource, int(text)) if text and text.isdecimal() else text

@@ -81,12 +81,25 @@ class Stack:
 
     def start_simulated(self, cluster: str, fleet: Path) -> None:
         home = self.folder / "clusters" / cluster
-        self.start(f"agent-{cluster}", "agent", "--cluster", cluster, "--simulate", "-f", fleet, "--state-dir", home)
+        self.start(
+            f"agent-{cluster}",
+            "agent",
+            "--cluster",
+            cluster,
+            "--simulate",
+            "--scaling",
+            "-f",
+            fleet,
+            "--state-dir",
+            home,
+        )
         self._start_driver(cluster)
         self.clusters.append(cluster)
 
-    def start_real(self, cluster: str, kubeconfig: Path, *, simulate_nodes: bool) -> None:
-        self.start(f"agent-{cluster}", "agent", "--cluster", cluster, "--kubeconfig", kubeconfig)
+    def start_real(self, cluster: str, kubeconfig: Path, *, simulate_nodes: bool, scaling: bool = False) -> None:
+        self.start(
+            f"agent-{cluster}", "agent", "--cluster", cluster, "--kubeconfig", kubeconfig, *["--scaling"] * scaling
+        )
         if simulate_nodes:
             self._start_driver(cluster, "--kubeconfig", kubeconfig, "--link", "eth0")
         self.clusters.append(cluster)

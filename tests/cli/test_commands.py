@@ -37,7 +37,9 @@ def check_demo(printed):
     (waiting,) = (row[0] for row in full if row[1] == "pending")
     assert f"{waiting}: subnet 10.40.0.0/29 is exhausted" in steps[2]
     assert [row[1] for row in freed] == ["placed"] * 3 and waiting in [row[0] for row in freed]
-    assert all(phase in steps[4] for phase in ("queueTime", "nodeLockTime", "createPod", "createBinding"))
+    assert re.search(r"fronthaul +edge-b +ready +0 ", steps[4])
+    assert len(set(re.findall(r"placed +edge-b +(fronthaul-\w+) +net1@eth1 +400", steps[4]))) == 2
+    assert all(phase in steps[5] for phase in ("queueTime", "nodeLockTime", "createPod", "createBinding"))
 
 
 @pytest.fixture

@@ -223,3 +223,26 @@ async def test_a_simulated_cluster_outlives_its_process(tmp_path):
         assert (await port.get(kinds.NAMESPACE, identity.key)).uid == identity.uid
         with refused(EXPIRED):
             await anext(port.watch(kinds.POD, before.version))
+
+
+async def test_scaling_has_a_precondition_and_can_reach_zero(opened):
+    async with opened as port:
+        kind = await port.served(kinds.Kind("Deployment", "apps/v1beta9", "", True, kinds.GROUPS[0].type))
+        body = o.workload("Deployment", unique(), replicas=1, paused=True)
+        made = await port.create(kind, {"metadata": body["metadata"] | {"namespace": "default"}, "spec": body["spec"]})
+
+        async def scaled():
+            with contextlib.suppress(ApiError):  # its controller writes too
+                return await port.scale(kind, await port.get(kind, made.key), 0)
+
+        assert await eventually(scaled) != made.metadata.resource_version
+        with refused(CONFLICT):
+            await port.scale(kind, made, 5)
+        assert (await port.get(kind, made.key)).spec.replicas == 0
+
+
+async def test_a_list_can_be_kept_to_one_node(opened):
+    async with opened as port:
+        node = unique()
+        there, _ = [await port.create(kinds.POD, new_pod(nodeName=name)) for name in (node, unique())]
+        assert [pod.uid for pod in (await port.list(kinds.POD, node=node)).objects] == [there.uid]

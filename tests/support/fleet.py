@@ -97,6 +97,11 @@ class Fleet:
         self.child(name).process.kill()
         self.child(name).process.wait()
 
+    def restart(self, name):
+        self.child(name).process.terminate()
+        self.child(name).process.wait()
+        self.child(name).start()
+
     def pause(self, name):
         self.child(name).process.send_signal(signal.SIGSTOP)
 

@@ -17,7 +17,7 @@ def run(url: str, files: list[str], wait: float, output: Output) -> int:
 
 
 def _decided(entry: PodEntry) -> bool:
-    return entry.report.state != "pending"
+    return entry.report.state not in ("pending", "scaling")
 
 
 async def _apply(url: str, manifests: Manifests, wait: float, output: Output) -> int:

@@ -8,6 +8,7 @@ import typer
 
 from moorline_cli import showing
 from moorline_cli.children import run_until_signalled
+from moorline_cli.commands.get import groups_of
 from moorline_cli.commands.up import bring_up, demo_file
 from moorline_cli.hub import Hub
 from moorline_cli.stack import Stack, nats_server
@@ -60,8 +61,13 @@ async def _tour(hub: Hub) -> None:
     say()
     showing.subnets(await hub.subnets())
 
+    _step("5. Two radios need eth1, which no node has. A node group's template has it, so the group wakes from zero.")
+    showing.groups(await groups_of(hub))
+    say()
+    await _show(hub, await _submit(hub, "radios.yaml"), _running)
+
     timings = [entry.timings for entry in await hub.pods() if entry.timings]
-    _step(f"5. The phases of {len(timings)} commits in the cluster agents, in milliseconds.")
+    _step(f"6. The phases of {len(timings)} commits in the cluster agents, in milliseconds.")
     phases = {field.encode_name: [getattr(t, field.name) for t in timings] for field in msgspec.structs.fields(Timings)}
     table(
         ["PHASE", "MEDIAN", "MAX"],

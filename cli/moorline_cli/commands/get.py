@@ -6,17 +6,21 @@ from moorline_cli import showing
 from moorline_cli.hub import Hub
 from moorline_cli.options import Output
 from moorline_cli.terminal import Failure, complain, usage
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.errors import Unavailable
 from moorline_model.meta import LabelSelector, parse_selector
+from moorline_model.reports import GroupReport
 
-_LISTS = ("pods", "clusters", "subnets")
+_LISTS = ("pods", "clusters", "subnets", "groups")
 
 
 def run(url: str, what: str, names: list[str], namespace: str | None, selector: str, output: Output) -> int:
     listed = what.lower().removesuffix("s") + "s"
     if listed not in _LISTS:
         raise Failure(f"cannot list {what!r}: use {', '.join(_LISTS)}", 2)
-    if selector and listed == "subnets":
-        raise Failure("-l selects pods and clusters, not subnets", 2)
+    if selector and listed in ("subnets", "groups"):
+        raise Failure(f"-l selects pods and clusters, not {listed}", 2)
     with usage():
         labels = parse_selector(selector)
     found = asyncio.run(_show(url, listed, set(names), namespace, labels, output))
@@ -44,7 +48,31 @@ async def _show(
             if not showing.as_data(output, {listed: clusters}):
                 showing.clusters(clusters)
             return {cluster.name for cluster in clusters}
+        if listed == "groups":
+            groups = [each for each in await groups_of(hub) if not names or not names.isdisjoint(_names(each.group))]
+            groups = [each for each in groups if namespace in (None, each.group.split("/")[1])]
+            if not showing.as_data(output, {listed: groups}):
+                showing.groups(groups, wide=output is Output.WIDE)
+            return {name for each in groups for name in _names(each.group)}
         subnets = [subnet for subnet in await hub.subnets() if not names or subnet.name in names]
         if not showing.as_data(output, {listed: subnets}):
             showing.subnets(subnets)
         return {subnet.name for subnet in subnets}
+
+
+def _names(group: str) -> set[str]:
+    return {group, group.rpartition("/")[2]}
+
+
+async def groups_of(hub: Hub) -> list[GroupReport]:
+    async def of(cluster: str) -> m.Groups:
+        try:
+            return await hub.bus.call(subjects.GROUPS, m.Empty(), cluster)
+        except Unavailable:
+            complain(f"cluster {cluster} does not answer, so its groups are missing")
+            return m.Groups(scaling=True)
+
+    answers = await asyncio.gather(*map(of, await hub.cluster_names()))
+    if answers and not any(answer.scaling for answer in answers):
+        complain("no agent runs with --scaling")
+    return [group for answer in answers for group in answer.groups]

@@ -1,6 +1,6 @@
 """`moorline plan`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from moorline_cli import showing
 from moorline_cli.options import Output
@@ -24,7 +24,11 @@ def planned(
 
 
 def planned_with_growth(
-    manifests: Manifests, weights: Mapping[str, float] = DEFAULT_WEIGHTS, *, feasible: bool = False
+    manifests: Manifests,
+    weights: Mapping[str, float] = DEFAULT_WEIGHTS,
+    *,
+    feasible: bool = False,
+    notice: Callable[[str], None] = lambda _: None,
 ) -> tuple[list[PodReport], list[ScaleUp]]:
     fleet, scaling = fleet_of(manifests), manifests.scaling
     book, clusters = AddressBook.owning(fleet.subnets), []
@@ -32,7 +36,11 @@ def planned_with_growth(
         state = ClusterState(name, contents.labels, book)
         for _, value in contents.objects:
             state.put(value)
-        clusters.append(Growth(state, scaling.groups(name), scaling.daemons(name)))
+        groups = scaling.groups(name, [value for _, value in contents.objects])
+        for group in groups:
+            if isinstance(group, Unusable):
+                notice(f"{group.group} cannot grow: {group.reason}")
+        clusters.append(Growth(state, groups, scaling.daemons(name)))
     reports = list(plan(clusters, fleet.pods, feasible=feasible, weights=weights))
     return reports, [each for cluster in clusters for each in cluster.scale_ups()]
 
@@ -41,10 +49,7 @@ def run(files: list[str], output: Output, weights: list[str], *, feasible: bool)
     with usage():
         scoring = parse_weights(weights)
     manifests = load(files)
-    for group in (each for name in sorted(manifests.scaling.clusters()) for each in manifests.scaling.groups(name)):
-        if isinstance(group, Unusable):
-            complain(f"{group.group} cannot grow: {group.reason}")
-    reports, scale_ups = planned_with_growth(manifests, scoring, feasible=feasible)
+    reports, scale_ups = planned_with_growth(manifests, scoring, feasible=feasible, notice=complain)
     if not showing.as_data(output, {"pods": reports, "scaleUps": scale_ups}):
         showing.pods(reports, wide=output is Output.WIDE)
         if scale_ups:

@@ -37,6 +37,7 @@ def run(
     schedulers: int,
     *,
     simulate_nodes: bool,
+    scaling: bool = False,
 ) -> None:
     real, sources = _real_clusters(kubeconfigs), list(texts(files))
     read_texts(sources)  # so that a bad file is reported before anything starts
@@ -45,7 +46,7 @@ def run(
     async def main() -> None:
         with Stack.inside(state_dir) as stack:
             fleet = sources or ([] if real or (stack.folder / "fleet").exists() else [demo_file("fleet.yaml")])
-            await bring_up(stack, fleet, real, port, schedulers, simulate_nodes=simulate_nodes)
+            await bring_up(stack, fleet, real, port, schedulers, simulate_nodes=simulate_nodes, scaling=scaling)
             rows = (
                 (name, child.process.pid, f"http://{stack.address(name)}/metrics")
                 for name, child in stack.services.items()
@@ -69,6 +70,7 @@ async def bring_up(
     schedulers: int = 1,
     *,
     simulate_nodes: bool = True,
+    scaling: bool = False,
 ) -> None:
     """With no sources, a state folder's earlier fleet comes back. With real clusters, the sources give only Subnets."""
     saved, manifests = stack.folder / "fleet", read_texts(sources)
@@ -87,7 +89,7 @@ async def bring_up(
     await stack.start_nats(port)
     stack.start_hub(schedulers, follow=next(iter(real.values()), None))
     for name, kubeconfig in real.items():
-        stack.start_real(name, kubeconfig, simulate_nodes=simulate_nodes)
+        stack.start_real(name, kubeconfig, simulate_nodes=simulate_nodes, scaling=scaling)
     for name in () if real else fleet.clusters:
         stack.start_simulated(name, saved)
     await stack.ready()

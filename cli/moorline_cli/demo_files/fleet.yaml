@@ -84,3 +84,21 @@ apiVersion: moorline.dev/v1alpha1
 kind: Subnet
 metadata: {name: probes}
 spec: {cidr: 10.40.0.0/29, rangeEnd: 10.40.0.3}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: MachineDeployment
+metadata:
+  name: fronthaul
+  labels: {moorline.dev/cluster: edge-b}
+  annotations:
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size: "0"
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: "4"
+    capacity.cluster-autoscaler.kubernetes.io/cpu: "16"
+    capacity.cluster-autoscaler.kubernetes.io/memory: 64Gi
+spec: {replicas: 0}
+---
+apiVersion: moorline.dev/v1alpha1
+kind: DeviceTemplate
+metadata: {name: fronthaul}
+spec:
+  interfaces: [{name: eth1}]

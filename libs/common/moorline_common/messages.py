@@ -8,7 +8,7 @@ from moorline_model.codec import Json, Record
 from moorline_model.grants import Order, Standing
 from moorline_model.leases import Attachment, Lease
 from moorline_model.meta import Key
-from moorline_model.reports import Holdings, PodReport, Report, Timings
+from moorline_model.reports import GroupReport, GroupVerdict, Holdings, PodReport, Report, Timings
 from moorline_model.shortages import Invalid, NoFit
 from moorline_model.subnets import Subnet
 
@@ -196,6 +196,8 @@ class Heartbeat(Record, frozen=True):
     changed: tuple[Key, ...] = ()
     """Fleet pods that changed since the heartbeat before. After a gap in `sequence`, any may have."""
     leaving: bool = False
+    groups: int = 0
+    """The node groups that the agent scales."""
 
 
 class Shape(Record, frozen=True):
@@ -289,6 +291,40 @@ class Attempts(Record, frozen=True):
 
 class Outcomes(Record, frozen=True):
     outcomes: tuple[Outcome, ...]
+
+
+class Demand(Record, frozen=True):
+    """Pods of one shape that fit no node."""
+
+    bundle: Bundle
+    pods: dict[str, str]
+    """From a workload's id to its pod's name, most urgent first."""
+
+
+class Demands(Record, frozen=True):
+    scheduler: str
+    demands: tuple[Demand, ...]
+    earmarked: dict[str, AddressSet] = {}
+    """By address space: what pods that wait for other clusters' nodes will take."""
+
+
+class Prospect(Record, frozen=True):
+    groups: dict[str, str] = {}
+    """By workload: the group of the node that it would get, or nothing for a node that is there."""
+    rank: tuple[float, ...] = ()
+    """Lower is better."""
+    verdicts: tuple[GroupVerdict, ...] = ()
+    """For the other pods."""
+
+
+class Prospects(Record, frozen=True):
+    prospects: tuple[Prospect, ...]
+    earmarked: dict[str, AddressSet] = {}
+
+
+class Groups(Record, frozen=True):
+    groups: tuple[GroupReport, ...] = ()
+    scaling: bool = False
 
 
 class Standings(Record, frozen=True):

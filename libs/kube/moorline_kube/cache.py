@@ -14,7 +14,7 @@ from moorline_model.kinds import Kind
 from moorline_model.meta import Key, Object
 
 T = TypeVar("T", bound=Object)
-Listener: TypeAlias = Callable[[Any, Any], None]
+Listener: TypeAlias = Callable[[Any, Any], object]
 """Gets an object before and after a change. It is None before its creation and after its deletion."""
 _REMEMBERED_DELETIONS = 10_000
 

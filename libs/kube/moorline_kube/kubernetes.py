@@ -6,6 +6,7 @@ faster than its models and can write the exact bytes that the server demands of 
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import urllib.parse
 from collections.abc import AsyncIterator
@@ -17,7 +18,7 @@ import msgspec
 import yaml
 
 from moorline_common.errors import SettingsError, Unavailable
-from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options
+from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
 from moorline_model import kinds
 from moorline_model.codec import Json, canonical, decode
 from moorline_model.kinds import Kind
@@ -53,14 +54,36 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
+class _Version(msgspec.Struct):
+    name: str = msgspec.field(name="groupVersion")
+
+
+class _Group(msgspec.Struct):
+    versions: tuple[_Version, ...] = ()
+
+
+class _Resource(msgspec.Struct):
+    name: str
+    kind: str
+
+
+class _Resources(msgspec.Struct):
+    resources: tuple[_Resource, ...] = ()
+
+
 class KubernetesCluster:
-    def __init__(self, api: Any, kubeconfig: Path | None, slices_of: str | None) -> None:
-        self._api, self._kubeconfig, self._slices_of = api, kubeconfig, slices_of
+    def __init__(self, api: Any, kubeconfig: Path | None, slices_of: str | None, namespace: str) -> None:
+        self._api, self._kubeconfig, self._slices_of, self._namespace = api, kubeconfig, slices_of, namespace
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def open(kubeconfig: Path | None, slices_of: str | None = None) -> AsyncIterator["KubernetesCluster"]:
-        """With no file, it uses its pod's ServiceAccount. `slices_of` hides other nodes' slices."""
+    async def open(
+        kubeconfig: Path | None, slices_of: str | None = None, namespace: str = ""
+    ) -> AsyncIterator["KubernetesCluster"]:
+        """With no file, it uses its pod's ServiceAccount.
+
+        `slices_of` hides other nodes' slices, and `namespace` keeps lists and watches to that one.
+        """
         from kubernetes_asyncio import client  # it takes a second to import, which a simulated cluster is spared
 
         settings = client.Configuration()
@@ -71,12 +94,24 @@ class KubernetesCluster:
             source = kubeconfig or "the pod's ServiceAccount (give --kubeconfig outside a cluster)"
             raise SettingsError(f"cannot use {source}: {error}") from None
         async with api:
-            yield KubernetesCluster(api, kubeconfig, slices_of)
+            yield KubernetesCluster(api, kubeconfig, slices_of, namespace)
 
-    async def list(self, kind: Kind[T]) -> Listing[T]:
-        objects, query = [], {"limit": "500"} | self._scope(kind)
+    async def served(self, kind: Kind[T]) -> Kind[T] | None:
+        try:
+            path = f"/apis/{urllib.parse.quote(kind.api_version.partition('/')[0], safe='')}"
+            for version in decode(await self._send("GET", path), _Group).versions:  # the preferred one is first
+                for each in decode(await self._send("GET", f"/apis/{version.name}"), _Resources).resources:
+                    if each.kind == kind.name and "/" not in each.name:
+                        return dataclasses.replace(kind, api_version=version.name, plural=each.name)
+        except ApiError as error:
+            if error.status != NOT_FOUND:
+                raise
+        return None
+
+    async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
+        objects, query = [], {"limit": "500"} | self._scope(kind, node)
         while True:
-            page = decode(await self._send("GET", _path(kind), query=query, timeout=_LIST), _Page)
+            page = decode(await self._send("GET", self._all(kind), query=query, timeout=_LIST), _Page)
             objects += [value for item in page.items or () if (value := _readable(kind, item))]
             if not page.metadata.resume:
                 return Listing(objects, page.metadata.version)
@@ -89,7 +124,7 @@ class KubernetesCluster:
             "allowWatchBookmarks": "1",
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
-        async with self._response("GET", _path(kind), None, query | self._scope(kind), _WATCH) as response:
+        async with self._response("GET", self._all(kind), None, query | self._scope(kind), _WATCH) as response:
             async for line in response.content:
                 if not line.endswith(b"\n"):
                     return
@@ -116,6 +151,12 @@ class KubernetesCluster:
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         return decode(await self._send("PATCH", _path(kind, *key) + "/status" * status, patch), kind.type)
 
+    async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
+        patch = guarded(target, {"spec": {"replicas": replicas}})
+        return decode(
+            await self._send("PATCH", f"{_path(kind, *target.key)}/scale", patch), Object
+        ).metadata.resource_version
+
     async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
         await self._send("POST", f"{_path(kinds.POD, *pod.key)}/binding", binding(pod, node, annotations))
 
@@ -128,8 +169,12 @@ class KubernetesCluster:
             if error.status != NOT_FOUND:
                 raise
 
-    def _scope(self, kind: Kind[Any]) -> dict[str, str]:
-        return {"fieldSelector": f"spec.nodeName={self._slices_of}"} if kind is kinds.SLICE and self._slices_of else {}
+    def _all(self, kind: Kind[Any]) -> str:
+        return _path(kind, self._namespace if kind.namespaced else "")
+
+    def _scope(self, kind: Kind[Any], node: str = "") -> dict[str, str]:
+        node = node or (self._slices_of or "" if kind is kinds.SLICE else "")
+        return {"fieldSelector": f"spec.nodeName={node}"} if node else {}
 
     async def _send(
         self,

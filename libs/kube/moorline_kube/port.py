@@ -39,7 +39,11 @@ class Change(NamedTuple, Generic[T]):
 
 
 class ClusterPort(Protocol):
-    async def list(self, kind: Kind[T]) -> Listing[T]: ...
+    async def served(self, kind: Kind[T]) -> Kind[T] | None:
+        """The kind in the version and under the plural that the cluster prefers, if it has it."""
+
+    async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
+        """`node` narrows a list of pods or slices."""
 
     def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
         """Changes after `version`. It may end at any time, and raises EXPIRED if that version is too old."""
@@ -50,6 +54,9 @@ class ClusterPort(Protocol):
 
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         """Applies a JSON merge patch. A `resourceVersion` in its metadata is a precondition."""
+
+    async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
+        """Through the `scale` subresource. Returns the new version; fails with CONFLICT if `target` has changed."""
 
     async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
         """Adds the annotations in the same write. Fails with CONFLICT if the pod has changed."""

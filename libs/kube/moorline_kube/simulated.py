@@ -6,7 +6,7 @@ from typing import TypeVar
 from moorline_common import subjects
 from moorline_common.bus import Bus
 from moorline_common.messages import ApiCall, ApiResult
-from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options
+from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
 from moorline_model import kinds
 from moorline_model.codec import Json, convert
 from moorline_model.kinds import Kind
@@ -24,12 +24,15 @@ class SimulatedCluster:
     def over(bus: Bus, cluster: str) -> "SimulatedCluster":
         return SimulatedCluster(lambda call: bus.call(subjects.SIMULATED_API, call, cluster))
 
-    async def list(self, kind: Kind[T]) -> Listing[T]:
+    async def served(self, kind: Kind[T]) -> Kind[T] | None:
+        return kind
+
+    async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
         """Later pages may be newer than the first. A watch from the first page's version makes up for that."""
-        page = await self._call(ApiCall("list", kind.name))
+        page = await self._call(ApiCall("list", kind.name, body={"node": node}))
         listing = Listing([convert(each, kind.type) for each in page.objects], page.version)
         while page.more:
-            page = await self._call(ApiCall("list", kind.name, listing.objects[-1].key))
+            page = await self._call(ApiCall("list", kind.name, listing.objects[-1].key, {"node": node}))
             listing.objects.extend(convert(each, kind.type) for each in page.objects)
         return listing
 
@@ -50,6 +53,10 @@ class SimulatedCluster:
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         result = await self._call(ApiCall("update-status" if status else "update", kind.name, key, patch))
         return convert(result.objects[0], kind.type)
+
+    async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
+        scaled = await self.update(kind, target.key, guarded(target, {"spec": {"replicas": replicas}}))
+        return scaled.metadata.resource_version
 
     async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
         await self._call(ApiCall("bind", kinds.POD.name, pod.key, binding(pod, node, annotations)))

@@ -57,13 +57,15 @@ class SimulatedApi:
             if call.verb == "watch":
                 return await self._watch(call.kind, int(call.body["after"]))
             if call.verb == "list":
-                return self._list(call.kind, call.key)
+                return self._list(call.kind, call.key, call.body.get("node", ""))
             return ApiResult(objects=(self._create(call.body) if call.verb == "create" else self._act(call),))
         except ApiError as error:
             return ApiResult(error.status, str(error))
 
-    def _list(self, kind: str, after: Key) -> ApiResult:
-        keys = heapq.nsmallest(_PAGE + 1, (key for key in self._objects[kind] if key > after))
+    def _list(self, kind: str, after: Key, node: str) -> ApiResult:
+        objects = self._objects[kind]
+        wanted = (key for key in objects if key > after and (not node or objects[key]["spec"].get("nodeName") == node))
+        keys = heapq.nsmallest(_PAGE + 1, wanted)
         page = next(batches((self._objects[kind][key] for key in keys), _PAGE), ())
         return ApiResult(objects=page, version=str(self._version), more=len(page) < len(keys))
 
@@ -84,7 +86,7 @@ class SimulatedApi:
     def _create(self, body: Json) -> Json:
         kind, (_, name) = body["kind"], _key(body)
         if _key(body) in self._objects[kind]:
-            raise ApiError(CONFLICT, f'{kinds.BY_NAME[kind].plural} "{name}" already exists')
+            raise ApiError(CONFLICT, f'{_plural(kind)} "{name}" already exists')
         value = _merged(body, {"metadata": {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}})
         if kind != kinds.NODE.name:
             value["status"] = {"phase": "Pending"} if kind == kinds.POD.name else {}
@@ -93,7 +95,7 @@ class SimulatedApi:
     def _act(self, call: ApiCall) -> Json:
         old = self._objects[call.kind].get(call.key)
         if old is None:
-            raise ApiError(NOT_FOUND, f'{kinds.BY_NAME[call.kind].plural} "{call.key[1]}" not found')
+            raise ApiError(NOT_FOUND, f'{_plural(call.kind)} "{call.key[1]}" not found')
         expected = call.body.get("preconditions" if call.verb == "delete" else "metadata", {})
         for field in ("uid", "resourceVersion"):
             if expected.get(field, old["metadata"][field]) != old["metadata"][field]:
@@ -159,6 +161,10 @@ class SimulatedApi:
                     kept = [finalizer for finalizer in finalizers if finalizer != names.KUBERNETES_FINALIZER]
                     patch = {"status": None, "metadata": {"finalizers": kept}}
                 self._replace(claim, _merged(claim, patch))
+
+
+def _plural(kind: str) -> str:
+    return kinds.BY_NAME[kind].plural if kind in kinds.BY_NAME else f"{kind.lower()}s"
 
 
 def _key(value: Json) -> Key:

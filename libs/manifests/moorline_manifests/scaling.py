@@ -1,5 +1,6 @@
 """The objects that bear only on new nodes: node groups, their templates, and DaemonSets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -7,20 +8,17 @@ from msgspec.structs import replace
 from moorline_manifests.conforming import conform
 from moorline_manifests.documents import Document
 from moorline_model import groups, names
-from moorline_model.groups import DeviceTemplate, InfrastructureTemplate, NodeGroup
-from moorline_model.meta import Object, Open, check_name
+from moorline_model.codec import Json
+from moorline_model.groups import DeviceTemplate, InfrastructureTemplate, Machine, NodeGroup
+from moorline_model.learning import Host, informed, lesson
+from moorline_model.membership import members_of, rolling_out
+from moorline_model.meta import Object, check_name
 from moorline_model.network_devices import parse_vlans
-from moorline_model.node_templates import NodeTemplate, Unusable, template_of
-from moorline_model.pods import Pod, PodTemplate
+from moorline_model.node_templates import NodeTemplate, Unusable, complete, declared
+from moorline_model.nodes import Node
+from moorline_model.pods import DaemonSet, Pod
 from moorline_model.problems import at
-
-
-class _DaemonSetSpec(Open, frozen=True):
-    template: PodTemplate
-
-
-class DaemonSet(Object, frozen=True, kw_only=True):
-    spec: _DaemonSetSpec
+from moorline_model.slices import ResourceSlice
 
 
 def type_for(group: str, kind: str) -> type[Object] | None:
@@ -31,6 +29,7 @@ def type_for(group: str, kind: str) -> type[Object] | None:
     others: dict[tuple[str, str], type[Object]] = {
         ("moorline.dev", "DeviceTemplate"): DeviceTemplate,
         ("apps", "DaemonSet"): DaemonSet,
+        (groups.API_GROUP, "Machine"): Machine,
     }
     return others.get((group, kind))
 
@@ -38,6 +37,7 @@ def type_for(group: str, kind: str) -> type[Object] | None:
 @dataclass
 class Scaling:
     objects: list[Object] = field(default_factory=list)
+    _bodies: list[Json] = field(default_factory=list)
 
     def take(self, document: Document, kind: type[Object]) -> None:
         """Raises FieldError."""
@@ -48,35 +48,47 @@ class Scaling:
             with at("spec", "interfaces", index, "vlans"):
                 parse_vlans(interface.vlans)
         self.objects.append(replace(value, metadata=replace(value.metadata, namespace=value.namespace or "default")))
+        self._bodies.append(
+            document.data | {"metadata": document.data["metadata"] | {"namespace": value.namespace or "default"}}
+        )
 
     def clusters(self) -> set[str]:
         return {_cluster(each) or names.DEFAULT_CLUSTER for each in self.objects if isinstance(each, NodeGroup)}
 
-    def groups(self, cluster: str) -> list[NodeTemplate | Unusable]:
-        here = [each for each in self.objects if _cluster(each) in (None, cluster)]
+    def groups(self, cluster: str, contents: Sequence[Object] = ()) -> list[NodeTemplate | Unusable]:
+        """A group learns from its nodes among `contents`, as a running agent's would."""
+        here = [each for each in self.objects if _is_in(each, cluster)]
         machines = {(each.kind, *each.key): each for each in here if isinstance(each, InfrastructureTemplate)}
         devices = {each.key: each for each in here if isinstance(each, DeviceTemplate)}
+        sets = [each for each in here if isinstance(each, NodeGroup)]
+        nodes = [each for each in contents if isinstance(each, Node)]
+        members = members_of(sets, [each for each in here if isinstance(each, Machine)], nodes)
+        slices: dict[str, list[ResourceSlice]] = {}
+        for each in contents:
+            if isinstance(each, ResourceSlice):
+                slices.setdefault(each.spec.node_name, []).append(each)
         found = []
-        for group in here:
-            if (
-                isinstance(group, NodeGroup)
-                and not group.is_owned
-                and (_cluster(group) or names.DEFAULT_CLUSTER) == cluster
-            ):
-                reference = group.spec.template.spec.infrastructure_ref
-                machine = machines.get((reference.kind, group.namespace, reference.name))
-                found.append(template_of(group, machine, devices.get(group.key)))
+        for group in (each for each in sets if not each.is_owned):
+            reference = group.spec.template.spec.infrastructure_ref
+            machine = machines.get((reference.kind, group.namespace, reference.name))
+            template = declared(group, machine, devices.get(group.key))
+            if isinstance(template, NodeTemplate) and not rolling_out(group, sets):
+                hosts = [Host.of(node, slices.get(node.name, ())) for _, node in members[group.id] if node]
+                template = informed(template, lesson(template, hosts))
+            found.append(complete(template))
         return found
 
     def daemons(self, cluster: str) -> list[Pod]:
-        sets = (each for each in self.objects if isinstance(each, DaemonSet) and _cluster(each) in (None, cluster))
-        return [
-            Pod(
-                replace(each.spec.template.metadata, name=each.name, namespace=each.namespace),
-                spec=each.spec.template.spec,
-            )
-            for each in sets
-        ]
+        return [each.pod for each in self.objects if isinstance(each, DaemonSet) and _is_in(each, cluster)]
+
+    def bodies(self, cluster: str) -> list[Json]:
+        """For a simulated cluster."""
+        return [body for each, body in zip(self.objects, self._bodies, strict=True) if _is_in(each, cluster)]
+
+
+def _is_in(value: Object, cluster: str) -> bool:
+    """A group is in one cluster. The rest is in all, unless its label says otherwise."""
+    return (_cluster(value) or (names.DEFAULT_CLUSTER if isinstance(value, NodeGroup) else cluster)) == cluster
 
 
 def _cluster(value: Object) -> str | None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from moorline_model.meta import Api, Object, ObjectMeta, Open
 from moorline_model.nodes import Taint
 from moorline_model.slices import CounterSet, Device
@@ -18,11 +20,33 @@ class MachineTaint(Taint, frozen=True):
 class InfrastructureRef(Open, frozen=True):
     kind: str = ""
     name: str = ""
+    api_group: str = ""
+    api_version: str = ""
+    """v1beta1 has this in place of `apiGroup`."""
+
+    @property
+    def group(self) -> str:
+        return self.api_group or self.api_version.rpartition("/")[0] or INFRASTRUCTURE_GROUP
 
 
 class MachineSpec(Open, frozen=True):
     infrastructure_ref: InfrastructureRef = InfrastructureRef()
     taints: tuple[MachineTaint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
+
+
+class NodeRef(Open, frozen=True):
+    name: str = ""
+
+
+class MachineStatus(Open, frozen=True):
+    node_ref: NodeRef = NodeRef()
+    phase: str = ""
+
+
+class Machine(Object, frozen=True):
+    spec: MachineSpec = MachineSpec()
+    status: MachineStatus = MachineStatus()
 
 
 class MachineTemplate(Open, frozen=True):
@@ -33,11 +57,27 @@ class MachineTemplate(Open, frozen=True):
 class GroupSpec(Open, frozen=True):
     replicas: int | None = None
     template: MachineTemplate = MachineTemplate()
+    cluster_name: str = ""
+    provider_ids: tuple[str, ...] = field(default=(), name="providerIDList")
+
+
+class GroupStatus(Open, frozen=True):
+    replicas: int = 0
 
 
 class NodeGroup(Object, frozen=True):
     kind: str = ""
     spec: GroupSpec = GroupSpec()
+    status: GroupStatus = GroupStatus()
+    api_version: str = ""
+
+    def own_key(self, name: str) -> str:
+        """One of Cluster API's labels or annotations. Their prefix is the API group, which can be renamed."""
+        return f"{self.api_version.rpartition('/')[0] or API_GROUP}/{name}"
+
+    @property
+    def cluster_name(self) -> str:
+        return self.spec.cluster_name or self.metadata.labels.get(self.own_key("cluster-name"), "")
 
     @property
     def id(self) -> str:
@@ -46,7 +86,11 @@ class NodeGroup(Object, frozen=True):
     @property
     def is_owned(self) -> bool:
         """A MachineSet of a MachineDeployment is not a group of its own."""
-        return any(owner.kind == "MachineDeployment" for owner in self.metadata.owner_references)
+        return self.owner is not None
+
+    @property
+    def owner(self) -> str | None:
+        return next((each.name for each in self.metadata.owner_references if each.kind == "MachineDeployment"), None)
 
 
 class Platform(Open, frozen=True):

@@ -6,9 +6,10 @@ from typing import Any, Generic, TypeVar
 from moorline_model import names
 from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import Json, plain
+from moorline_model.groups import API_GROUP, GROUP_KINDS, DeviceTemplate, Machine, NodeGroup
 from moorline_model.meta import Object, Open
 from moorline_model.nodes import Node
-from moorline_model.pods import Pod
+from moorline_model.pods import DaemonSet, Pod
 from moorline_model.slices import ResourceSlice
 from moorline_model.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorline_model.subnets import Subnet
@@ -72,6 +73,11 @@ CLAIM = Kind("ResourceClaim", DRA, "resourceclaims", True, ResourceClaim)
 TEMPLATE = Kind("ResourceClaimTemplate", DRA, "resourceclaimtemplates", True, ResourceClaimTemplate)
 SUBNET = Kind("Subnet", names.API_VERSION, "subnets", False, Subnet)
 CLUSTER = Kind("Cluster", names.API_VERSION, "clusters", False, Cluster)
+DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", True, DaemonSet)
+DEVICE_TEMPLATE = Kind("DeviceTemplate", names.API_VERSION, "devicetemplates", True, DeviceTemplate)
+MACHINE = Kind("Machine", f"{API_GROUP}/v1beta2", "machines", True, Machine)
+GROUPS = tuple(Kind(name, MACHINE.api_version, f"{name.lower()}s", True, NodeGroup) for name in GROUP_KINDS)
+"""A cluster may serve these and MACHINE in another version: ask its port."""
 
 PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
     *(NAMESPACE, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM),

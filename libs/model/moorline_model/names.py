@@ -29,6 +29,8 @@ IMPLIED = "moorline.dev/implied"
 """Annotation on a Subnet that was declared only by a range or a subnet device."""
 FENCE = "moorline.dev/fence"
 """Annotation rewritten to move an object's resourceVersion, so that a write still on its way fails."""
+REMOVING = "moorline.dev/removing"
+"""Annotation on a node that was cordoned, and on a Machine that was marked, to shrink its group: since when."""
 SUBNET_SPEC = "moorline.dev/subnet"
 SIMULATED_LINKS = "moorline.dev/simulated-links"
 

@@ -1,12 +1,15 @@
 """What a new node of a group would be, from Cluster Autoscaler's annotations and with its precedence."""
 
 import contextlib
+import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from moorline_model import quantity
+from moorline_model import names, quantity
 from moorline_model.cni import PARENT_KEYS
+from moorline_model.codec import digest
 from moorline_model.groups import API_GROUP, DeviceTemplate, InfrastructureTemplate, NodeGroup, TemplateSlice
 from moorline_model.meta import Object, ObjectMeta, comma_list
 from moorline_model.network_devices import nic, nic_slice, parse_vlans
@@ -19,6 +22,8 @@ T = TypeVar("T")
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 MIN_SIZE, MAX_SIZE = (f"{API_GROUP}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
 PRIORITY = "moorline.dev/priority"
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
+_SPAN = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)(h|ms|m|s|us|\N{MICRO SIGN}s|ns)", re.ASCII)
 _MOST_GPUS = 128
 _MANAGED = re.compile(
     r"(node-role\.kubernetes\.io|([^/]+\.)?(node-restriction\.kubernetes|node\.cluster\.x-k8s)\.io)(/|$)"
@@ -43,6 +48,17 @@ class NodeTemplate(NamedTuple):
     slices: tuple[tuple[str, TemplateSlice], ...]
     """Each with the name that its pool has before the node's, if any."""
     volume_limits: tuple[CsiDriver, ...]
+    sources: dict[str, str]
+    """Where each value came from, by `resource/NAME`, `label/KEY`, `taint/KEY` or `driver/NAME`."""
+    fingerprint: str
+    """Of all that was declared about the node."""
+    provision_seconds: float | None
+    unneeded_seconds: float | None
+    notices: tuple[str, ...]
+
+    @property
+    def drivers(self) -> set[str]:
+        return {each.driver for _, each in self.slices} | ({names.DRIVER} if self.nics else set())
 
     def instance(self, name: str) -> list[Object]:
         metadata = ObjectMeta(name, labels={"kubernetes.io/hostname": name} | self.labels)
@@ -59,72 +75,166 @@ class NodeTemplate(NamedTuple):
 def template_of(
     group: NodeGroup, infrastructure: InfrastructureTemplate | None, devices: DeviceTemplate | None
 ) -> NodeTemplate | Unusable:
+    return complete(declared(group, infrastructure, devices))
+
+
+def declared(
+    group: NodeGroup, infrastructure: InfrastructureTemplate | None, devices: DeviceTemplate | None
+) -> NodeTemplate | Unusable:
+    """It may still lack CPU or memory, which a node of the group can teach."""
     try:
-        return _template(group, infrastructure or InfrastructureTemplate(), devices or DeviceTemplate())
+        return _Reader(group, infrastructure or InfrastructureTemplate(), devices or DeviceTemplate()).template()
     except ValueError as error:
         return Unusable(group.id, str(error))
 
 
-def _template(group: NodeGroup, infrastructure: InfrastructureTemplate, devices: DeviceTemplate) -> NodeTemplate:
-    annotations, machine = group.metadata.annotations, group.spec.template
-
-    def read(key: str, parse: Callable[[str], T], absent: T) -> T:
-        try:
-            return parse(text) if (text := annotations.get(key, "").strip()) else absent
-        except ValueError as error:
-            raise ValueError(f"annotation {key} is {annotations[key]!r}: {error}") from None
-
-    minimum, maximum = read(MIN_SIZE, _count, 0), read(MAX_SIZE, _count, 0)
-    if f"{API_GROUP}/paused" in annotations:
-        raise ValueError(f"it has the annotation {API_GROUP}/paused")
-    if maximum < max(minimum, 1):
-        raise ValueError(
-            f"annotation {MAX_SIZE} is {annotations.get(MAX_SIZE, '')!r}: it must be at least {minimum or 1}"
-        )
-
-    capacity: dict[str, Quantity] = {}
-    for resource, value in infrastructure.status.capacity.items():
-        with contextlib.suppress(ValueError):
-            capacity[resource] = Quantity.from_json(value)
-    for key, resource in (("cpu", "cpu"), ("memory", "memory"), ("ephemeral-disk", "ephemeral-storage")):
-        if (amount := read(CAPACITY + key, _amount, Quantity(0))).nanos:
-            capacity[resource] = amount
-    capacity["pods"] = Quantity.of(read(CAPACITY + "maxPods", _count, 0) or 110)
-    gpus = read(CAPACITY + "gpu-count", _gpu_count, 0)
-    if gpus and (resource := read(CAPACITY + "gpu-type", str, "")):
-        capacity[resource] = Quantity.of(gpus)
-    if missing := [name for name in ("cpu", "memory") if not capacity.get(name, Quantity(0)).nanos]:
-        raise ValueError(
+def complete(template: NodeTemplate | Unusable) -> NodeTemplate | Unusable:
+    if isinstance(template, NodeTemplate) and (
+        missing := [name for name in ("cpu", "memory") if template.capacity.get(name, Quantity(0)).nanos <= 0]
+    ):
+        return Unusable(
+            template.group,
             f"its nodes' {' and '.join(missing)} are not known: add the annotation "
-            f"{' and '.join(CAPACITY + name for name in missing)}, or status.capacity in its infrastructure template"
+            f"{' and '.join(CAPACITY + name for name in missing)}, or status.capacity in its infrastructure template",
+        )
+    return template
+
+
+class _Reader:
+    """Its methods raise ValueError."""
+
+    def __init__(self, group: NodeGroup, infrastructure: InfrastructureTemplate, devices: DeviceTemplate) -> None:
+        self._group, self._infrastructure, self._devices = group, infrastructure, devices
+        self._annotations, self._machine = group.metadata.annotations, group.spec.template
+        self._sources: dict[str, str] = {}
+        self._notices: list[str] = []
+
+    def template(self) -> NodeTemplate:
+        (replicas, minimum, maximum), priority = self._sizes(), self._read(PRIORITY, _integer, 0)
+        node = self._capacity(), self._labels(), self._taints(), self._nics(), self._slices()
+        limits = self._read(CAPACITY + "csi-driver", _volume_limits, tuple[CsiDriver, ...]())
+        described = {key: value for key, value in self._annotations.items() if key.startswith(CAPACITY)}
+        reference = self._machine.spec.infrastructure_ref
+        inputs = reference.kind, reference.name, self._machine.metadata.labels, self._machine.spec.taints
+        fingerprint = digest((*inputs, described, self._devices.spec))
+        times = self._option("maxnodeprovisiontime"), self._option("scaledownunneededtime")
+        return NodeTemplate(
+            self._group.id,
+            replicas,
+            minimum,
+            maximum,
+            priority,
+            *node,
+            limits,
+            self._sources,
+            fingerprint,
+            *times,
+            tuple(self._notices),
         )
 
-    platform = infrastructure.status.node_info
-    labels = {
-        "kubernetes.io/os": platform.operating_system or "linux",
-        "kubernetes.io/arch": platform.architecture or "amd64",
-    }
-    labels |= {key: value for key, value in machine.metadata.labels.items() if _MANAGED.match(key)}
-    labels |= read(CAPACITY + "labels", lambda text: dict(_pairs(text)), dict[str, str]())
-    listed = (*machine.spec.taints, *read(CAPACITY + "taints", _taints, list[Taint]()))
-    taints = {(each.key, each.effect): Taint(each.key, each.effect, each.value) for each in listed}
+    def _read(self, key: str, parse: Callable[[str], T], absent: T) -> T:
+        try:
+            return parse(text) if (text := self._annotations.get(key, "").strip()) else absent
+        except ValueError as error:
+            raise ValueError(f"annotation {key} is {self._annotations[key]!r}: {error}") from None
 
-    slices = [(f"slice-{number}", each) for number, each in enumerate(devices.spec.slices)]
-    driver = read(CAPACITY + "dra-driver", str, "")
-    if gpus and driver and all(each.driver != driver for each in devices.spec.slices):
-        cards = tuple(Device(f"gpu-{number}", {"type": Attribute(string="gpu")}) for number in range(gpus))
-        slices.append((read(CAPACITY + "dra-pool", str, ""), TemplateSlice(driver, cards)))
-    nics = tuple(
-        nic(
-            each.name,
-            PARENT_KEYS if each.capabilities is None else each.capabilities,
-            (v for s in parse_vlans(each.vlans) for v in s),
+    def _from(self, source: str, kind: str, values: dict[str, T]) -> dict[str, T]:
+        self._sources |= {f"{kind}/{name}": source for name in values}
+        return values
+
+    def _option(self, name: str) -> float | None:
+        try:
+            return self._read(self._group.own_key(f"autoscaling-options-{name}"), _duration, None)
+        except ValueError as error:
+            self._notices.append(f"{error}; using the agent's setting")
+            return None
+
+    def _sizes(self) -> tuple[int, int, int]:
+        low, high = (self._group.own_key(key.partition("/")[2]) for key in (MIN_SIZE, MAX_SIZE))
+        minimum, maximum = self._read(low, _count, 0), self._read(high, _count, 0)
+        if (paused := self._group.own_key("paused")) in self._annotations:
+            raise ValueError(f"it has the annotation {paused}")
+        if high not in self._annotations:
+            raise ValueError(f"it lacks the annotation {high}")
+        if maximum < max(minimum, 1):
+            raise ValueError(f"annotation {high} is {self._annotations[high]!r}: it must be at least {minimum or 1}")
+        return minimum if self._group.spec.replicas is None else self._group.spec.replicas, minimum, maximum
+
+    def _capacity(self) -> dict[str, Quantity]:
+        stated: dict[str, Quantity] = {}
+        for resource, value in self._infrastructure.status.capacity.items():
+            with contextlib.suppress(ValueError):
+                stated[resource] = Quantity.from_json(value)
+        keys = {"cpu": "cpu", "memory": "memory", "ephemeral-storage": "ephemeral-disk"}
+        annotated = {resource: self._read(CAPACITY + key, _amount, Quantity(0)) for resource, key in keys.items()}
+        annotated["pods"] = Quantity.of(self._read(CAPACITY + "maxPods", _count, 0))
+        gpus = self._read(CAPACITY + "gpu-count", _count, 0)
+        if resource := self._read(CAPACITY + "gpu-type", str, ""):
+            annotated[resource] = Quantity.of(gpus)
+        return (
+            self._from("infrastructure template", "resource", stated)
+            | self._from("default", "resource", {"pods": Quantity.of(110)})
+            | self._from("annotation", "resource", {name: each for name, each in annotated.items() if each.nanos})
         )
-        for each in devices.spec.interfaces
-    )
-    sizes = minimum if group.spec.replicas is None else group.spec.replicas, minimum, maximum, read(PRIORITY, int, 0)
-    limits = read(CAPACITY + "csi-driver", _volume_limits, tuple[CsiDriver, ...]())
-    return NodeTemplate(group.id, *sizes, capacity, labels, tuple(taints.values()), nics, tuple(slices), limits)
+
+    def _labels(self) -> dict[str, str]:
+        platform = self._infrastructure.status.node_info
+        stated = {"kubernetes.io/os": platform.operating_system, "kubernetes.io/arch": platform.architecture}
+        managed = {key: value for key, value in self._machine.metadata.labels.items() if _MANAGED.match(key)}
+        listed = self._read(CAPACITY + "labels", lambda text: dict(_pairs(text)), dict[str, str]())
+        return (
+            self._from("default", "label", {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"})
+            | self._from("infrastructure template", "label", {key: value for key, value in stated.items() if value})
+            | self._from("machine template", "label", managed)
+            | self._from("annotation", "label", listed)
+        )
+
+    def _taints(self) -> tuple[Taint, ...]:
+        taints: dict[tuple[str, str], Taint] = {}
+        annotated = self._read(CAPACITY + "taints", _taints, list[Taint]())
+        for source, listed in (("machine template", self._machine.spec.taints), ("annotation", annotated)):
+            for each in listed:
+                taints[each.key, each.effect] = Taint(each.key, each.effect, each.value)
+                self._sources[f"taint/{each.key}"] = source
+        return tuple(taints.values())
+
+    def _nics(self) -> tuple[Device, ...]:
+        nics = []
+        for each in self._devices.spec.interfaces:
+            try:
+                nics.append(_nic(each.name, each.capabilities, each.vlans))
+            except ValueError as error:
+                raise ValueError(f"its DeviceTemplate's interface {each.name}: {error}") from None
+            self._sources[f"driver/{names.DRIVER}"] = "DeviceTemplate"
+        return tuple(nics)
+
+    def _slices(self) -> tuple[tuple[str, TemplateSlice], ...]:
+        slices = [(f"slice-{number}", each) for number, each in enumerate(self._devices.spec.slices)]
+        described = self._from("DeviceTemplate", "driver", {each.driver: each for _, each in slices})
+        driver = self._read(CAPACITY + "dra-driver", str, "")
+        if driver and driver not in described and (gpus := self._read(CAPACITY + "gpu-count", _gpu_count, 0)):
+            cards = tuple(Device(f"gpu-{number}", {"type": Attribute(string="gpu")}) for number in range(gpus))
+            slices.append((self._read(CAPACITY + "dra-pool", str, ""), TemplateSlice(driver, cards)))
+            self._sources[f"driver/{driver}"] = "annotation"
+        return tuple(slices)
+
+
+@functools.lru_cache(maxsize=256)
+def _nic(name: str, capabilities: tuple[str, ...] | None, vlans: str) -> Device:
+    return nic(name, PARENT_KEYS if capabilities is None else capabilities, itertools.chain(*parse_vlans(vlans)))
+
+
+def _duration(text: str) -> float:
+    """In Go's form."""
+    if text != "0" and _SPAN.sub("", text.lower()):
+        raise ValueError("expected a duration, such as 90s, 10m or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text.lower()))
+
+
+def _integer(text: str) -> int:
+    if not re.fullmatch(r"[-+]?\d{1,10}", text, re.ASCII):
+        raise ValueError("expected a whole number")
+    return int(text)
 
 
 def _count(text: str) -> int:

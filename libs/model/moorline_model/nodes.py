@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from msgspec import field
+
 from moorline_model.meta import Api, Object, Open
 from moorline_model.quantity import Quantity
 
@@ -90,9 +92,15 @@ def untolerated(
 
 
 class NodeSpec(Api, frozen=True):
-    UNREAD = "podCIDR podCIDRs providerID configSource externalID"
+    UNREAD = "podCIDR podCIDRs configSource externalID"
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
+
+
+class NodeCondition(Open, frozen=True):
+    type: str = ""
+    status: str = ""
 
 
 class NodeInfo(Open, frozen=True):
@@ -103,6 +111,7 @@ class NodeStatus(Open, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] | None = None
     node_info: NodeInfo = NodeInfo()
+    conditions: tuple[NodeCondition, ...] = ()
 
 
 class Node(Object, frozen=True):

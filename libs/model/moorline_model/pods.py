@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from moorline_model.meta import Api, Condition, LabelSelector, Object, ObjectMeta, Open
 from moorline_model.nodes import NodeSelector, NodeSelectorTerm, Toleration
@@ -141,6 +142,10 @@ class PodTemplate(Api, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
 
 
+class DaemonSetSpec(Open, frozen=True):
+    template: PodTemplate
+
+
 class ClaimStatus(Open, frozen=True):
     name: str
     resource_claim_name: str | None = None
@@ -176,3 +181,12 @@ class Pod(Object, frozen=True, kw_only=True):
         made = {status.name: status.resource_claim_name for status in self.status.resource_claim_statuses}
         names = (entry.resource_claim_name or made.get(entry.name) for entry in self.spec.resource_claims)
         return list(dict.fromkeys(name for name in names if name))
+
+
+class DaemonSet(Object, frozen=True, kw_only=True):
+    spec: DaemonSetSpec
+
+    @property
+    def pod(self) -> Pod:
+        template = self.spec.template
+        return Pod(replace(template.metadata, name=self.name, namespace=self.namespace), spec=template.spec)

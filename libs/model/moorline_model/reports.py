@@ -81,6 +81,42 @@ class ScaleUp(Report, frozen=True):
     after: int = msgspec.field(name="to")
 
 
+class GroupVerdict(Report, frozen=True):
+    """Why a group cannot help a pod."""
+
+    group: str
+    cluster: str
+    reason: str
+
+
+class Outlook(Record, frozen=True):
+    """What node groups can do for a pod that fits no node."""
+
+    cluster: str | None = None
+    """The one cluster that grows for it."""
+    group: str = ""
+    verdicts: tuple[GroupVerdict, ...] = ()
+
+
+class GroupReport(Report, frozen=True):
+    cluster: str
+    group: str
+    state: Literal["ready", "growing", "shrinking", "rolling-out", "backing-off", "unusable"]
+    reason: str | None
+    replicas: int | None
+    ready: int
+    arriving: int
+    minimum: int | None = None
+    maximum: int | None = None
+    priority: int | None = None
+    resources: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    taints: tuple[str, ...] = ()
+    devices: dict[str, tuple[str, ...]] = {}
+    """Their names, by driver."""
+    sources: dict[str, str] = {}
+
+
 class Timings(Report, frozen=True):
     """The seven phases of a commit, in milliseconds."""
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorline_model.codec import Record
 from moorline_model.grants import Want
-from moorline_model.reports import PodReport, Shortage
+from moorline_model.reports import Outlook, PodReport, Shortage
 
 TEXTS = {
     "subnet-exhausted": "subnet {what} is exhausted",
@@ -70,9 +70,24 @@ class NoFit(Record, frozen=True, tag="no-fit"):
     def reason(self) -> str:
         return f"{self.summary}. More nodes would {'help' if self.more_nodes_help else 'not help'}."
 
-    def report(self, namespace: str, name: str) -> PodReport:
-        helps, shortages = self.more_nodes_help, self.shortages
-        return PodReport(namespace, name, "pending", reason=self.reason, more_nodes_help=helps, shortages=shortages)
+    def reason_with(self, outlook: Outlook | None) -> str:
+        if outlook and outlook.cluster:
+            return f"{self.summary}. It fits a node that is to be added to {outlook.group}."
+        verdicts = outlook.verdicts if outlook and self.more_nodes_help else ()
+        several = len({each.cluster for each in verdicts}) > 1
+        return self.reason + "".join(f" {v.group}{f' in {v.cluster}' * several}: {v.reason}." for v in verdicts)
+
+    def report(self, namespace: str, name: str, outlook: Outlook | None = None) -> PodReport:
+        cluster = outlook.cluster if outlook else None
+        return PodReport(
+            namespace,
+            name,
+            "scaling" if cluster else "pending",
+            cluster,
+            reason=self.reason_with(outlook),
+            more_nodes_help=self.more_nodes_help or bool(cluster),
+            shortages=self.shortages,
+        )
 
 
 class Invalid(Record, frozen=True, tag="invalid"):
@@ -115,12 +130,14 @@ def _describe(shortage: Shortage) -> str:
     text = TEXTS.get(shortage.code, shortage.code + " {what}").format(what=shortage.what)
     details = [f"{shortage.nodes} node{'s' * (shortage.nodes != 1)}"] if shortage.nodes else []
     if shortage.needed is not None and shortage.free is not None:
-        details.append(f"needs {_amount(shortage, shortage.needed)}, {_amount(shortage, shortage.free)} free")
+        details.append(
+            f"needs {readable(shortage.what, shortage.needed)}, {readable(shortage.what, shortage.free)} free"
+        )
     return f"{text} ({': '.join(details)})" if details else text
 
 
-def _amount(shortage: Shortage, number: float) -> str:
-    if shortage.what in ("memory", "ephemeral-storage") or shortage.what.startswith("hugepages-"):
+def readable(resource: str, number: float) -> str:
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
         for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
             if number >= 2**power:
                 return f"{round(number / 2**power, 3):g}{suffix}"

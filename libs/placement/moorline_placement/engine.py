@@ -174,6 +174,8 @@ class _Evaluation:
             suitable &= ~rejection.nodes
         for rejection in dry:
             found += _blame(rejection, suitable if rejection.curable or suitable.any() else self._nodes)
+            if not rejection.curable and not self._nodes.any():
+                found += rejection.explain(self._nodes)
         for rejection in self._full:
             found += _blame(rejection, suitable)
             suitable &= ~rejection.nodes

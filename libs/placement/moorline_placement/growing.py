@@ -6,21 +6,23 @@ what all nodes share (subnets, network-wide devices) is counted once.
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
 from moorline_model.node_templates import CAPACITY, MAX_SIZE, NodeTemplate, Unusable
 from moorline_model.pods import Pod
-from moorline_model.reports import ScaleUp
+from moorline_model.reports import GroupVerdict, ScaleUp
 from moorline_model.shortages import Invalid, NoFit
-from moorline_placement.asks import Ask, resolve
+from moorline_placement.asks import Ask
 from moorline_placement.engine import Fits, evaluate, reserve
-from moorline_placement.requests import requests_of
 from moorline_placement.state import ClusterState
 
+Asker: TypeAlias = Callable[[], Ask | NoFit | Invalid]
+"""Finds a pod's claims as they are when its turn comes."""
+
+LOOK_AHEAD = 128
 _NO_DEVICES = f"describe its nodes' devices in a DeviceTemplate, or with {CAPACITY}dra-driver and gpu-count"
 _REMEDIES = {
     "no-parent": "list its nodes' interfaces in a DeviceTemplate of the same name",
@@ -50,34 +52,53 @@ class Growth:
         self._added: Counter[str] = Counter()
         self.coming: dict[str, str] = {}
         """From the name of a node that is to be added to its group."""
+        self.undo = contextlib.ExitStack()
+        """Closing it takes those nodes out of the state again."""
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._groups)
 
     def existing(self) -> list[str] | None:
         """The real nodes, or None if all are."""
         return [node.name for node in self.state.table if node.name not in self.coming] if self.coming else None
 
-    def options(self, ask: Ask) -> Iterator[Option | Unusable]:
+    def fit(self, ask: Ask, nodes: Sequence[str]) -> Fits | None:
+        """On the first of the nodes by name, so that pods are packed."""
+        outcome = evaluate(self.state, ask, among=nodes, weights={}) if nodes else None
+        return outcome if isinstance(outcome, Fits) else None
+
+    def options(self, ask: Ask, alike: Sequence[Asker] = ()) -> Iterator[Option | GroupVerdict]:
+        """`alike` are the pods like this one that wait behind it. What they would use of a node is not waste."""
         for group in self._groups.values():
             if isinstance(group, Unusable):
-                yield group
+                why = group.reason
             elif group.replicas + self._added[group.group] >= group.maximum:
-                yield Unusable(group.group, f"it is at its maximum of {group.maximum}, set by {MAX_SIZE}")
+                why = f"it is at its maximum of {group.maximum}, set by {MAX_SIZE}"
             else:
-                with self._trial(group) as (name, _):
+                with self._trial(group) as (name, undo):
                     outcome = evaluate(self.state, ask, among=[name], weights={})
-                    waste = self._waste(name, ask)
+                    waste = (
+                        self._waste(name, [lambda: ask, *alike[:LOOK_AHEAD]], undo) if isinstance(outcome, Fits) else 0
+                    )
                 if isinstance(outcome, Fits):
                     yield Option(outcome.tier, -group.priority, waste, self.state.name, group.group)
-                else:
-                    yield Unusable(group.group, _why_not(outcome))
+                    continue
+                why = _why_not(outcome)
+            yield GroupVerdict(group.group, self.state.name, why)
 
     def add(self, group: str) -> str:
         """Returns the new node's name."""
         template = self._groups[group]
         assert isinstance(template, NodeTemplate)
-        with self._trial(template) as (name, undo):
-            undo.pop_all()
         self._added[group] += 1
-        self.coming[name] = group
+        return self.expect(template)
+
+    def expect(self, template: NodeTemplate) -> str:
+        """A node that its group's replicas already count, and that has yet to arrive."""
+        with self._trial(template) as (name, undo):
+            self.undo.enter_context(undo.pop_all())
+        self.coming[name] = template.group
         return name
 
     def scale_ups(self) -> Iterator[ScaleUp]:
@@ -88,7 +109,7 @@ class Growth:
     @contextlib.contextmanager
     def _trial(self, group: NodeTemplate) -> Iterator[tuple[str, contextlib.ExitStack]]:
         """A new node with its DaemonSet pods, which goes again unless the stack is emptied."""
-        state, name = self.state, f"new:{group.group.replace('/', ':')}:{self._added[group.group] + 1:04}"
+        state, name = self.state, f"new:{len(self.coming) + 1:04}:{group.group.replace('/', ':')}"
         with contextlib.ExitStack() as undo:
             for each in group.instance(name):
                 state.put(each)
@@ -98,16 +119,22 @@ class Growth:
                 pod = replace(
                     daemon, metadata=replace(daemon.metadata, name=identity, uid=f"{daemon.namespace}/{identity}")
                 )
-                ask = resolve(pod, state.objects(ResourceClaim), state.objects(ResourceClaimTemplate))
-                if isinstance(ask, Ask) and isinstance(outcome := evaluate(state, ask, among=[name], weights={}), Fits):
-                    undo.enter_context(reserve(state, ask, outcome.fits[0], 0))
+                self._seat(state.resolve(pod), name, undo)
             yield name, undo
 
-    def _waste(self, name: str, ask: Ask) -> float:
+    def _seat(self, ask: Ask | NoFit | Invalid, node: str, undo: contextlib.ExitStack) -> bool:
+        if isinstance(ask, Ask) and (found := self.fit(ask, [node])):
+            undo.enter_context(reserve(self.state, ask, found.fits[0], 0))
+            return True
+        return False
+
+    def _waste(self, name: str, askers: list[Asker], undo: contextlib.ExitStack) -> float:
         """The unused share of CPU plus that of memory, as Cluster Autoscaler reckons it."""
-        view, requests = self.state.view(name), requests_of(ask.pod)
+        undo.enter_context(self.state.book.bookmarked())
+        all(self._seat(asker(), name, undo) for asker in askers)
+        view = self.state.view(name)
         assert view
-        return sum((view.free[each] - requests.get(each, 0)) / view.total[each] for each in ("cpu", "memory"))
+        return sum(view.free[each] / view.total[each] for each in ("cpu", "memory"))
 
 
 def _why_not(outcome: NoFit | Invalid) -> str:

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from moorline_model import names
 from moorline_model.addresses import parse_address
-from moorline_model.claims import ResourceClaim
+from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
 from moorline_model.leases import lease_of
 from moorline_model.meta import Key, Object
 from moorline_model.nodes import Node
 from moorline_model.pods import Pod
+from moorline_model.shortages import Invalid, NoFit
 from moorline_model.slices import ResourceSlice
+from moorline_placement.asks import Ask, resolve
 from moorline_placement.devices.inventory import Inventory
 from moorline_placement.devices.usage import Usage, takes_of
 from moorline_placement.network.book import AddressBook
@@ -56,6 +58,9 @@ class ClusterState:
     def objects(self, kind: type[T]) -> dict[Key, T]:
         """Classes, templates, volumes, namespaces, and claims as they will be once reservations are written."""
         return self._objects.setdefault(kind, {})
+
+    def resolve(self, pod: Pod) -> Ask | NoFit | Invalid:
+        return resolve(pod, self.objects(ResourceClaim), self.objects(ResourceClaimTemplate))
 
     def put(self, new: Object) -> None:
         match new:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -22,8 +23,8 @@ _MOST_CHANGES = 1000
 
 
 class Heartbeats:
-    def __init__(self, cluster: Cluster, bus: Bus, term: str) -> None:
-        self._cluster, self._bus, self._term = cluster, bus, term
+    def __init__(self, cluster: Cluster, bus: Bus, term: str, groups: Callable[[], int] = int) -> None:
+        self._cluster, self._bus, self._term, self._groups = cluster, bus, term, groups
         self._changed: dict[Key, None] | None = None
         self._wake = cluster.watcher()
         self._due = 0.0
@@ -45,7 +46,9 @@ class Heartbeats:
                     self._changed = dict.fromkeys(itertools.islice(self._changed, _MOST_CHANGES, None))
                     told, self._due = (state.openings, state.arrivals), time.monotonic() + _SECONDS
                     sizes = int(state.table.live.sum()), len(state.residents.by_uid)
-                    beat = m.Heartbeat(self._term, beat.sequence + 1, state.labels, *sizes, *told, changed)
+                    beat = m.Heartbeat(
+                        self._term, beat.sequence + 1, state.labels, *sizes, *told, changed, groups=self._groups()
+                    )
                     await self._bus.publish(subjects.HEARTBEAT, beat, state.name)
                 await asyncio.sleep(_PAUSE_SECONDS)
                 await nudged(self._wake, 0 if self._changed else self._due - time.monotonic())

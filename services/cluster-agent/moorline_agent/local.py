@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import heapq
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from moorline_agent import binding, metrics
@@ -14,11 +15,12 @@ from moorline_agent.reasons import Reasons
 from moorline_common.tasks import first, nudged
 from moorline_kube.port import CONFLICT, FAILURES, ApiError
 from moorline_model import kinds, names
-from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.claims import ResourceClaim
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
+from moorline_model.reports import Outlook
 from moorline_model.shortages import WAITS_FOR_PODS, Invalid, NoFit
-from moorline_placement.asks import Ask, resolve, shape_of
+from moorline_placement.asks import Ask, shape_of
 from moorline_placement.engine import Fits, evaluate, reserve
 
 _WAKE_PAUSE_SECONDS = 0.1
@@ -47,6 +49,9 @@ class LocalScheduler:
         self._failures: dict[Key, tuple[int, float]] = {}
         self._known_misses: dict[str, NoFit | Invalid] = {}
         self._misses_as_of = (0, 0)
+        self._stuck: dict[Key, tuple[str, NoFit, Outlook | None]] = {}
+        """Pods whose last try found no node, with their shapes. Unlike `_parked`, it keeps one that is tried again."""
+        self.on_stuck: Callable[[], None] = lambda: None
         self._arrivals = 0
         self._work_waits, self._changed = asyncio.Event(), cluster.watcher()
         cluster.cache.listen(kinds.POD, self._pod_changed)
@@ -54,6 +59,20 @@ class LocalScheduler:
 
     async def run(self) -> None:
         await first(self._schedule(), self._wake(), self._reasons.run())
+
+    def stuck(self) -> list[list[Pod]]:
+        """The pods that fit no node, by shape, most urgent first."""
+        pods, shapes = self._cluster.cache.of(kinds.POD), dict[str, list[Pod]]()
+        for key in sorted(self._stuck, key=self._turns.__getitem__):
+            if pods[key].uid not in self._cluster.state.residents.by_uid:
+                shapes.setdefault(self._stuck[key][0], []).append(pods[key])
+        return list(shapes.values())
+
+    def advise(self, key: Key, outlook: Outlook) -> None:
+        if key in self._stuck and self._stuck[key][2] != outlook:
+            shape, verdict, _ = self._stuck[key]
+            self._stuck[key] = shape, verdict, outlook
+            self._reasons.unschedulable(self._cluster.cache.of(kinds.POD)[key], verdict.reason_with(outlook))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and _is_ours(new):
@@ -64,6 +83,7 @@ class LocalScheduler:
                 self._queue(new.key)
         elif (pod := new or old) and self._turns.pop(pod.key, None):
             self._parked.pop(pod.key, None)
+            self._stuck.pop(pod.key, None)
             self._failures.pop(pod.key, None)
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
@@ -133,7 +153,7 @@ class LocalScheduler:
         if pod.uid in state.residents.by_uid:  # bound, and the watch has yet to show it
             return None
         with watch.phase("fetch_node_info"):
-            ask = resolve(pod, state.objects(ResourceClaim), state.objects(ResourceClaimTemplate))
+            ask = state.resolve(pod)
         if isinstance(ask, Ask) and not all(asked.claim.uid for asked in ask.claims):
             return None  # Kubernetes has yet to make the pod's claims; the pod changes when it has
         with watch.phase("binding_pipeline"):
@@ -144,6 +164,7 @@ class LocalScheduler:
         if reservation is None:
             assert not isinstance(outcome, Fits)
             return await self._park(pod, outcome)
+        self._stuck.pop(pod.key, None)
         with reservation, watch.phase("commit_decision"):
             failure = await binding.bind(cluster, reservation, watch)
         metrics.COMMITS.labels("refused" if failure else "done").inc()
@@ -171,7 +192,7 @@ class LocalScheduler:
     async def _park(self, pod: Pod, verdict: NoFit | Invalid) -> Exception | None:
         """All or nothing: a pod that does not fit keeps no claim from an earlier, interrupted attempt."""
         self._parked[pod.key] = verdict
-        self._reasons.unschedulable(pod, verdict.reason)
+        self._note_stuck(pod, verdict)
         self._addressing.want(verdict.wants if isinstance(verdict, NoFit) else ())
         stranded = isinstance(verdict, NoFit) and any(each.code == "claim-elsewhere" for each in verdict.shortages)
         held = [
@@ -186,6 +207,15 @@ class LocalScheduler:
         except FAILURES as error:
             return error
         return None
+
+    def _note_stuck(self, pod: Pod, verdict: NoFit | Invalid) -> None:
+        earlier = self._stuck.pop(pod.key, None)
+        if isinstance(verdict, Invalid):
+            return self._reasons.unschedulable(pod, verdict.reason)
+        outlook = earlier[2] if earlier else None
+        self._stuck[pod.key] = shape_of(pod), verdict, outlook
+        self._reasons.unschedulable(pod, verdict.reason_with(outlook))
+        return None if earlier else self.on_stuck()
 
     def _back_off(self, pod: Pod, failure: Exception) -> None:
         count = self._failures.get(pod.key, (0, 0))[0] + 1

@@ -12,6 +12,12 @@ from moorline_model.reports import Timings
 SAMPLE = timing("agent_sample", "Answering one sample request.")
 COMMIT_PHASES = timing("agent_commit_phase", "The seven phases of a commit.", "phase")
 COMMITS = Counter("moorline_agent_commits", "Commits by outcome.", ["outcome"])
+SCALE_UP = timing("agent_scale_up", "From a waiting pod to the replicas write, and from there to its nodes.", "phase")
+SCALINGS = Counter("moorline_agent_scalings", "Node groups grown, shrunk, or backed off from.", ["event"])
+for _phase in ("decide", "provision"):
+    SCALE_UP.labels(_phase)
+for _event in ("up", "down", "timeout"):
+    SCALINGS.labels(_event)
 for _phase in Timings.__struct_fields__:
     COMMIT_PHASES.labels(_phase)
 

@@ -6,6 +6,7 @@ It looks at every claim and pod when the agent starts and again on each change, 
 import asyncio
 import contextlib
 import logging
+import time
 
 from moorline_agent import binding
 from moorline_agent.cluster import Cluster
@@ -24,6 +25,7 @@ from moorline_model.pods import Pod
 
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 _RETRY_SECONDS = 2.0
+_DESTROYED_SECONDS = 3600
 log = logging.getLogger(__name__)
 
 
@@ -41,9 +43,11 @@ class Releasing:
         self._claims = WorkQueue(self._attend_claim, workers=64)
         self.stranded: dict[Key, Lease] = {}
         """The leases of ended pods whose nodes do not answer."""
+        self._destroyed: dict[str, float] = {}
         self._pods = WorkQueue(self._attend_pod, workers=8)
         cluster.cache.listen(kinds.CLAIM, self._claim_changed)
         cluster.cache.listen(kinds.POD, self._pod_changed)
+        cluster.cache.listen(kinds.NODE, lambda old, new: old or self._destroyed.pop(new.name, None))
 
     async def run(self) -> None:
         await first(self._claims.run(), self._pods.run())
@@ -51,6 +55,12 @@ class Releasing:
     def released(self, notice: m.ClaimOnNode, _node: str) -> None:
         """Only a hint to ask now."""
         self._claims.add(notice.claim)
+
+    def destroyed(self, node: str) -> None:
+        """Cluster API has deleted the node's Machine, and with it whatever ran there."""
+        now = time.monotonic()
+        self._destroyed = {name: at for name, at in self._destroyed.items() if now - at < _DESTROYED_SECONDS}
+        self._destroyed[node] = now
 
     async def release_node(self, request: m.ReleaseNode) -> m.Receipts:
         """The operator's word that a node runs nothing any more. A node that answers is believed instead."""
@@ -148,7 +158,8 @@ class Releasing:
                 if not pod.spec.node_name:
                     await binding.undo(cluster, pod, [claim.key])
                 return None
-        if not _out_of_service(cluster.cache.of(kinds.NODE).get(("", lease.node))):
+        node = cluster.cache.of(kinds.NODE).get(("", lease.node))
+        if not _out_of_service(node) and not (node is None and lease.node in self._destroyed):
             try:
                 gone = await self._is_gone(claim, lease)
             except Unavailable:

@@ -19,6 +19,7 @@ from moorline_agent.leading import Leadership
 from moorline_agent.local import LocalScheduler
 from moorline_agent.releasing import Releasing
 from moorline_agent.sampling import Sampling
+from moorline_agent.scaling.scaler import Scaler
 from moorline_agent.settings import Settings, Simulation
 from moorline_agent.tracking import Tracking
 from moorline_common import messages as m
@@ -32,6 +33,7 @@ from moorline_kube.kubernetes import KubernetesCluster
 from moorline_kube.port import CONFLICT, FAILURES, NOT_FOUND, ApiError, ClusterPort
 from moorline_kube.simulated import SimulatedCluster
 from moorline_kube.simulated_api import SimulatedApi
+from moorline_kube.simulated_machines import SimulatedMachines
 from moorline_model import kinds
 
 _REJOIN_SECONDS = 30
@@ -43,18 +45,30 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
     identity = (
         "simulation" if isinstance(settings.source, Simulation) else f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
     )
-    async with _open(bus, settings) as port:
-        await lead(bus, health, settings, port, identity)
+    async with _open(bus, settings) as port, contextlib.AsyncExitStack() as others:
+        management = None
+        if (scaling := settings.scaling) and scaling.management:
+            opening = KubernetesCluster.open(scaling.management, namespace=scaling.capi_cluster[0])
+            management = await others.enter_async_context(opening)
+        await lead(bus, health, settings, port, identity, management)
 
 
-async def lead(bus: Bus, health: Health, settings: Settings, port: ClusterPort, identity: str) -> None:
+async def lead(
+    bus: Bus,
+    health: Health,
+    settings: Settings,
+    port: ClusterPort,
+    identity: str,
+    management: ClusterPort | None = None,
+) -> None:
     leadership = Leadership(port, settings.namespace, identity, settings.lease_seconds)
     try:
         while True:
             try:
                 uid = await _prepare(port, settings.namespace)
                 await leadership.win()
-                await first(leadership.keep(), _term(bus, health, Cluster(port, settings, leadership.check), uid))
+                cluster = Cluster(port, settings, leadership.check)
+                await first(leadership.keep(), _term(bus, health, cluster, management or port, uid))
             except FAILURES as error:
                 log.warning("cannot work with the cluster: %s", error)
                 await asyncio.sleep(1)
@@ -78,6 +92,7 @@ async def _open(bus: Bus, settings: Settings) -> AsyncIterator[ClusterPort]:
         api = SimulatedApi(journal, source.contents)
         async with owned() as tasks:
             tasks.create_task(share(api))
+            tasks.create_task(SimulatedMachines(SimulatedCluster(api)).run())
             yield SimulatedCluster(api)
 
 
@@ -108,17 +123,19 @@ async def _fence_claims(port: ClusterPort) -> None:
                     raise
 
 
-async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
+async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterPort, uid: str) -> None:
     name, attempts = cluster.settings.cluster, Fence()
     releasing = Releasing(cluster, bus)
     addressing = Addressing(cluster, bus, releasing.stranded)
-    heartbeats, local = Heartbeats(cluster, bus, attempts.term), LocalScheduler(cluster, addressing)
+    local, scaling = LocalScheduler(cluster, addressing), cluster.settings.scaling
+    scaler = Scaler(cluster, management, local, releasing, scaling) if scaling else None
+    heartbeats = Heartbeats(cluster, bus, attempts.term, scaler.count if scaler else int)
     await _fence_claims(cluster.port)
     await addressing.load()
     async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
         tasks.create_task(cluster.cache.run())
         await cluster.cache.filled()
-        for activity in (local.run(), releasing.run(), addressing.publish()):
+        for activity in (local.run(), releasing.run(), addressing.publish(), *([scaler.run()] if scaler else [])):
             tasks.create_task(activity)
         health.ready = True
         log.info("leading cluster %s", name)
@@ -137,6 +154,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
             bus.serving(subjects.SURVEY, functools.partial(holders.survey, cluster), name),
             bus.serving(subjects.RELEASE_NODE, releasing.release_node, name),
+            *_scaling_subscriptions(bus, name, scaler),
             bus.listening(subjects.CAPACITY, addressing.capacity_changed),
             bus.listening(subjects.ROLL_CALL, heartbeats.roll_call),
         ):
@@ -146,6 +164,21 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, uid: str) -> None:
         while True:  # the hub may have lost its list of clusters
             await asyncio.sleep(_REJOIN_SECONDS)
             await _join(bus, name, uid)
+
+
+def _scaling_subscriptions(
+    bus: Bus, name: str, scaler: Scaler | None
+) -> list[contextlib.AbstractAsyncContextManager[None]]:
+    async def no_groups(_: m.Empty) -> m.Groups:
+        return m.Groups()
+
+    if scaler is None:
+        return [bus.serving(subjects.GROUPS, no_groups, name)]
+    return [
+        bus.serving(subjects.GROUPS, scaler.groups, name),
+        bus.serving(subjects.OFFER, scaler.growing.offer, name),
+        bus.serving(subjects.GROW, scaler.growing.grow, name),
+    ]
 
 
 async def _join(bus: Bus, name: str, uid: str) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from moorline_model import names
 from moorline_model.codec import Json
+from moorline_model.groups import API_GROUP
+from moorline_model.meta import LabelSelector
 from moorline_placement.sampling import Strategy
 from moorline_placement.scores import DEFAULT_WEIGHTS
 
@@ -15,6 +17,19 @@ class Simulation:
     contents: list[Json]
     folder: Path | None
     """Where the cluster outlives its agent."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    management: Path | None = None
+    """The kubeconfig of the cluster that keeps the Cluster API objects, if that is another."""
+    capi_cluster: tuple[str, str] = ("", "")
+    """The namespace and name under which Cluster API knows this cluster. Either may be left open."""
+    selector: LabelSelector = field(default_factory=LabelSelector)
+    api_group: str = API_GROUP
+    provision_seconds: float = 900
+    unneeded_seconds: float = 600
+    backoff_seconds: float = 300
 
 
 @dataclass(frozen=True)
@@ -29,3 +44,4 @@ class Settings:
     node_share: float = 100
     pipelines: int = 32
     lease_seconds: int = 12
+    scaling: Scaling | None = None

@@ -9,6 +9,7 @@ from moorline_common.store import Conflict
 from moorline_model.codec import convert, digest
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
+from moorline_model.shortages import Invalid, NoFit, blocked
 from moorline_placement.asks import shape_of
 from moorline_scheduler.books import Books
 from moorline_scheduler.fleet import Fleet
@@ -26,6 +27,9 @@ class Desk:
         self.follow_up: Callable[[str, Key], None] = lambda _cluster, _key: None
         self.busy: set[Key] = set()
         """Workloads that an activity is working on. They are routed again when it lets go."""
+        self.stuck: dict[Key, tuple[tuple[int, float], str]] = {}
+        """Our pending pods that fitted nowhere when last tried, each with its place in the queue and its shape."""
+        self.stuck_changed = asyncio.Event()
 
     def route(self, key: Key) -> None:
         if key in self.busy:
@@ -33,6 +37,8 @@ class Desk:
         workload, revision, now = self.books.workloads.get(key), self.books.revision(key), time.monotonic()
         if workload is None or workload.stage != "pending" or not self.peers.owns(workload):
             self.waiting.forget(key, now)
+            if self.stuck.pop(key, None):
+                self.stuck_changed.set()
             if workload and workload.cluster and (workload.stage == "committing" or workload.deleting):
                 self.follow_up(workload.cluster, key)
         elif self.waiting.revision(key) != revision:
@@ -45,6 +51,23 @@ class Desk:
             pod = convert(workload.pod, Pod)
             shape = digest((shape_of(pod), self.objections.standing(workload.id, now)))
             self.waiting.add(Waiter(-pod.spec.priority, workload.submitted, key, self.books.revision(key), shape, now))
+
+    def park(self, waiter: Waiter, verdict: NoFit | Invalid) -> None:
+        self.waiting.park(waiter, verdict, time.monotonic())
+        if isinstance(verdict, Invalid):
+            self.stuck.pop(waiter.key, None)
+        elif self.stuck.get(waiter.key) != (entry := ((waiter.urgency, waiter.submitted), waiter.shape)):
+            self.stuck[waiter.key] = entry
+            self.stuck_changed.set()
+
+    def barred(self, workload: Workload) -> dict[str, NoFit]:
+        """The clusters that are not to be asked about the pod, and why."""
+        objections = self.objections.standing(workload.id, time.monotonic())
+        barred = {name: blocked("cluster-refused", text) for name, text in objections.items()}
+        for claim in workload.named_claims:
+            for home in {user.cluster for user in self.books.users_of(claim)}:
+                barred |= {name: blocked("cluster-excluded", name) for name in self.fleet.known() if name != home}
+        return barred
 
     def let_go(self, keys: list[Key]) -> None:
         for key in keys:

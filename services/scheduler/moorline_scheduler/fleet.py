@@ -48,6 +48,9 @@ class Fleet:
     def live(self, now: float) -> list[str]:
         return sorted(cluster for cluster in self._live_until if self.is_live(cluster, now))
 
+    def growable(self, now: float) -> list[str]:
+        return [cluster for cluster in self.live(now) if self._last[cluster].groups]
+
     def known(self) -> list[str]:
         return sorted(self._known)
 

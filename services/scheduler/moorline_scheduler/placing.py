@@ -13,7 +13,7 @@ from moorline_common.bus import MAX_BATCH_BYTES, Bus, batches
 from moorline_common.errors import Rejected, Unavailable
 from moorline_model.codec import encode
 from moorline_model.meta import Key
-from moorline_model.shortages import Invalid, NoFit, blocked
+from moorline_model.shortages import Invalid, NoFit
 from moorline_scheduler import deciding, metrics, workloads
 from moorline_scheduler.desk import Desk
 from moorline_scheduler.sampling import Inquiry, Sampling
@@ -83,11 +83,7 @@ class Placing:
         desk, inquiries = self._desk, {}
         for shape, count in Counter(waiter.shape for waiter in batch).items():
             workload = next(records[waiter.key] for waiter in batch if waiter.shape == shape)
-            objections = desk.objections.standing(workload.id, time.monotonic())
-            answers: dict[str, m.Answer] = {name: blocked("cluster-refused", text) for name, text in objections.items()}
-            for claim in workload.named_claims:
-                for home in {user.cluster for user in desk.books.users_of(claim)}:
-                    answers |= {name: blocked("cluster-excluded", name) for name in desk.fleet.known() if name != home}
+            answers: dict[str, m.Answer] = {**desk.barred(workload)}
             bundle = desk.books.bundle(workload)
             if len(encode(bundle)) > MAX_BATCH_BYTES:
                 problem = Invalid(f"with its claims and classes, the pod has more than {MAX_BATCH_BYTES} bytes")
@@ -121,7 +117,7 @@ class Placing:
         if workload.verdict != verdict:
             revision = await self._desk.write(waiter.key, replace(workload, verdict=verdict), waiter.revision)
         if revision:
-            self._desk.waiting.park(waiter._replace(revision=revision), verdict, time.monotonic())
+            self._desk.park(waiter._replace(revision=revision), verdict)
         else:
             self._desk.waiting.wake_shape(waiter.shape, 1, time.monotonic())
         self._desk.let_go([waiter.key])

@@ -22,6 +22,7 @@ from moorline_scheduler.desk import Desk
 from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.following import Following
 from moorline_scheduler.front import Front
+from moorline_scheduler.growing import Growing
 from moorline_scheduler.peers import Peers
 from moorline_scheduler.placing import Placing
 from moorline_scheduler.sampling import Sampling
@@ -81,6 +82,7 @@ class _Scheduler:
             sampler = Sampler(settings.sampling, settings.cluster_share, secrets.randbits(64))
             tasks.create_task(Placing(bus, desk, Sampling(bus, desk.fleet, sampler), tasks).run())
             tasks.create_task(self._following.run())
+            tasks.create_task(Growing(bus, desk).run())
             tasks.create_task(self._sweep())
             for serving in (
                 bus.serving(subjects.SUBMIT, front.submit, shared=True),

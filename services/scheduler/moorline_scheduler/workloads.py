@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorline_common import messages as m
 from moorline_model.codec import Json, Record
 from moorline_model.meta import Key
-from moorline_model.reports import Holdings, PodReport, Shortage, State
+from moorline_model.reports import Holdings, Outlook, PodReport, Shortage, State
 from moorline_model.shortages import Invalid, NoFit
 
 
@@ -31,6 +31,7 @@ class Workload(Record, frozen=True, tag="workload"):
     verdict: NoFit | Invalid | None = None
     placement: m.Done | None = None
     deleting: bool = False
+    outlook: Outlook | None = None
 
     @property
     def key(self) -> Key:
@@ -64,7 +65,7 @@ def after(workload: Workload, outcome: m.Outcome) -> Workload | None:
             placement = replace(outcome, timings=outcome.timings or (old and old.timings))
             if old and old.phase in ("Succeeded", "Failed") and outcome.phase == "Deleted":
                 placement = replace(placement, phase=old.phase)
-            return replace(workload, stage="placed", placement=placement, verdict=None)
+            return replace(workload, stage="placed", placement=placement, verdict=None, outlook=None)
         case m.Refused() | m.Gone() if workload.deleting:
             return None
         case m.Refused() if workload.stage == "committing":
@@ -84,6 +85,8 @@ def report(workload: Workload, *, silent: bool) -> PodReport:
             shown = PodReport(*workload.key, "pending", reason=reason, more_nodes_help=False, shortages=shortages)
         elif workload.stage == "committing":
             shown = PodReport(*workload.key, "pending", reason=f"being committed to cluster {workload.cluster}")
+        elif isinstance(workload.verdict, NoFit):
+            shown = workload.verdict.report(*workload.key, workload.outlook)
         elif workload.verdict:
             shown = workload.verdict.report(*workload.key)
         else:

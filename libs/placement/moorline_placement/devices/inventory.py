@@ -71,6 +71,9 @@ class Inventory:
         keys = self._pools_at.get(node.name, set()) | self._pools_at.get("", set())
         return [(key[1], self.pools[key]) for key in sorted(keys)]
 
+    def slices_on(self, node: str) -> list[ResourceSlice]:
+        return [each for key in sorted(self._pools_at.get(node, ())) for each in self.pools[key].slices.values()]
+
     def offers(self, node: Node) -> list[Offer]:
         return [offer for _, pool in self.pools_for(node) for offer in pool.offers if offer.reaches(node)]
 

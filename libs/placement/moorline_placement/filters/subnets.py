@@ -18,7 +18,7 @@ def check(question: Question, requests: list[tuple[Way, ...]], pools: Pools) -> 
         return
     state = question.state
     anywhere = pick(needs, pools, lambda _: True)
-    if not node_bound(needs):
+    if not node_bound(needs) or not state.table.live.any():
         if isinstance(anywhere, Shortage):
             yield _rejection(state.table.live, anywhere, curable=False)
         return

@@ -88,6 +88,16 @@ class AddressBook:
             book.space(network).grant(AddressSet.everything())
         return book
 
+    @contextlib.contextmanager
+    def bookmarked(self) -> Iterator[None]:
+        """Addresses that are picked in the block, and given back, do not move the order of those to come."""
+        marks = [(space, space._last_given.copy()) for space in self.spaces.values()]
+        try:
+            yield
+        finally:
+            for space, mark in marks:
+                space._last_given = mark
+
     def space(self, network: str) -> Space:
         if network not in self.spaces:
             self.spaces[network] = Space()

@@ -1,0 +1,1 @@
+"""Grows and shrinks the cluster's Cluster API groups."""

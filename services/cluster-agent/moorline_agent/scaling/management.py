@@ -1,0 +1,151 @@
+"""Watches the Cluster API objects that are about this cluster, wherever they are kept and in whichever version."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from moorline_agent.settings import Scaling
+from moorline_common.tasks import nudged, owned
+from moorline_kube.cache import Cache
+from moorline_kube.port import CONFLICT, FAILURES, ApiError, ClusterPort, guarded
+from moorline_model import kinds
+from moorline_model.groups import InfrastructureTemplate, Machine, NodeGroup
+from moorline_model.kinds import Kind
+from moorline_model.meta import Object
+from moorline_model.node_templates import NodeTemplate, Unusable, declared
+
+T = TypeVar("T", bound=Object)
+
+_REFRESH_SECONDS = 30
+_RETRY_SECONDS = 2
+log = logging.getLogger(__name__)
+
+
+def _reference(group: NodeGroup) -> tuple[str, str, str, str]:
+    reference = group.spec.template.spec.infrastructure_ref
+    return reference.group, reference.kind, group.namespace, reference.name
+
+
+class Management:
+    def __init__(self, port: ClusterPort, settings: Scaling, cluster: str) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self.on_destroyed: Callable[[Machine], None] = lambda _: None
+        self._port, self._settings, self._cluster = port, settings, cluster
+        self._cache = Cache(port, ())
+        self._served: dict[str, Kind[Any]] = {}
+        self._infrastructure: dict[tuple[str, str, str, str], InfrastructureTemplate | None] = {}
+        self._stale = asyncio.Event()
+
+    async def run(self) -> None:
+        """Starts afresh whenever one of the kinds is installed, removed or upgraded."""
+        while True:
+            served = await self._discover()
+            cache = Cache(self._port, served.values())
+            for kind in served.values():
+                cache.listen(kind, self._changed)
+            async with owned() as tasks:
+                tasks.create_task(cache.run())
+                await cache.filled()
+                self._cache, self._served = cache, served
+                while _versions(await self._discover()) == _versions(served):
+                    await self._read_infrastructure(_REFRESH_SECONDS if len(served) > 1 else _RETRY_SECONDS)
+
+    def sets(self) -> list[NodeGroup]:
+        """This cluster's groups, and their MachineSets."""
+        every = [each for kind in kinds.GROUPS for each in self._objects(kind)]
+        namespace, name = self._settings.capi_cluster
+        if not name and any(each.cluster_name == self._cluster for each in every):
+            name = self._cluster
+        return [
+            each
+            for each in every
+            if namespace in ("", each.namespace)
+            and name in ("", each.cluster_name)
+            and (each.is_owned or self._settings.selector.matches(each.metadata.labels))
+        ]
+
+    def machines(self) -> list[Machine]:
+        return self._objects(kinds.MACHINE)
+
+    def declarations(self, sets: list[NodeGroup]) -> Iterator[tuple[NodeGroup, NodeTemplate | Unusable]]:
+        """A group whose infrastructure template has not been looked for yet is left out."""
+        groups = [each for each in sets if not each.is_owned and not each.metadata.deletion_timestamp]
+        clusters = sorted({f"{each.namespace}/{each.cluster_name}" for each in groups if each.cluster_name})
+        devices = {each.key: each for each in self._objects(kinds.DEVICE_TEMPLATE)}
+        for group in groups:
+            if len(clusters) > 1:
+                problem = (
+                    f"the groups are of several clusters ({', '.join(clusters[:5])}): give the agent --capi-cluster"
+                )
+                yield group, Unusable(group.id, problem)
+            elif _reference(group) in self._infrastructure:
+                yield group, declared(group, self._infrastructure[_reference(group)], devices.get(group.key))
+
+    async def scale(self, group: NodeGroup, replicas: int) -> None:
+        """Fails with CONFLICT unless `group` is the current version, and then knows the current one."""
+        kind, cache = self._served[group.kind], self._cache
+        try:
+            version = await self._port.scale(kind, group, replicas)
+        except ApiError as error:
+            if error.status == CONFLICT and (current := await self._port.get(kind, group.key)):
+                cache.put(kind, current)
+            raise
+        metadata, spec = replace(group.metadata, resource_version=version), replace(group.spec, replicas=replicas)
+        cache.put(kind, replace(group, metadata=metadata, spec=spec))
+
+    async def annotate(self, machine: Machine, annotations: dict[str, str | None]) -> None:
+        kind, cache = self._served[kinds.MACHINE.name], self._cache
+        patch = guarded(machine, {"metadata": {"annotations": annotations}})
+        cache.put(kind, await self._port.update(kind, machine.key, patch))
+
+    def _objects(self, kind: Kind[T]) -> list[T]:
+        return list(self._cache.of(self._served[kind.name]).values()) if kind.name in self._served else []
+
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        if isinstance(new, NodeGroup) and _reference(new) not in self._infrastructure:
+            self._stale.set()
+        if isinstance(old, Machine) and new is None:
+            self.on_destroyed(old)
+        self.on_change()
+
+    async def _discover(self) -> dict[str, Kind[Any]]:
+        version = f"{self._settings.api_group}/v1beta2"
+        wanted: list[Kind[Any]] = [dataclasses.replace(k, api_version=version) for k in (*kinds.GROUPS, kinds.MACHINE)]
+        while True:
+            try:
+                found = [await self._port.served(kind) for kind in (*wanted, kinds.DEVICE_TEMPLATE)]
+                return {kind.name: kind for kind in found if kind}
+            except FAILURES as error:
+                log.warning("cannot look for Cluster API: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _read_infrastructure(self, seconds: float) -> None:
+        """Reads every group's template, and for `seconds` those of new groups. They are of too many kinds to watch."""
+        until, read = time.monotonic() + seconds, set[tuple[str, str, str, str]]()
+        while (left := until - time.monotonic()) > 0:
+            for reference in {_reference(each) for each in self.sets()} - read:
+                read.add(reference)
+                self._infrastructure[reference] = await self._template(reference)
+                self.on_change()
+            await nudged(self._stale, left)
+        self._infrastructure = {key: value for key, value in self._infrastructure.items() if key in read}
+
+    async def _template(self, reference: tuple[str, str, str, str]) -> InfrastructureTemplate | None:
+        group, name, *key = reference
+        try:
+            wanted = Kind(name, f"{group}/v1", "", True, InfrastructureTemplate)
+            kind = await self._port.served(wanted) if name and key[1] else None
+            return await self._port.get(kind, (key[0], key[1])) if kind else None
+        except (*FAILURES, ValueError) as error:
+            if reference not in self._infrastructure:
+                log.warning("cannot read %s %s, so only annotations count: %s", name, "/".join(key), error)
+            return self._infrastructure.get(reference)
+
+
+def _versions(served: dict[str, Kind[Any]]) -> dict[str, str]:
+    return {name: kind.api_version for name, kind in served.items()}

@@ -1,0 +1,167 @@
+"""Removes nodes that nobody needs, and takes back those that never arrived.
+
+Cordon, look again, mark the Machines, and lower the replicas in one write. What an interrupted removal left is undone.
+"""
+
+import asyncio
+import logging
+import time
+
+from msgspec.structs import replace
+
+from moorline_agent import metrics
+from moorline_agent.cluster import Cluster, Index
+from moorline_agent.scaling.management import Management
+from moorline_agent.scaling.standing import Standing
+from moorline_agent.scaling.surveying import Surveying
+from moorline_agent.settings import Scaling
+from moorline_kube.port import CONFLICT, FAILURES, ApiError, timestamp
+from moorline_model import kinds, names
+from moorline_model.leases import lease_of
+from moorline_model.membership import Member
+from moorline_model.node_templates import NodeTemplate
+from moorline_model.nodes import Node
+from moorline_model.pods import Pod
+
+KEEP_NODE = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_LOOK_SECONDS = 0.5
+_SETTLE_SECONDS = 1.0
+"""After the cordon, for another scheduler's bind that was already on its way."""
+_MOST_AT_ONCE = 10
+_REFUSED_SECONDS = 180
+log = logging.getLogger(__name__)
+
+
+def _keeps_its_node(pod: Pod) -> bool:
+    annotations = pod.metadata.annotations
+    daemon = any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references)
+    comes_with_node = daemon or "kubernetes.io/config.mirror" in annotations
+    return not pod.finished and (not comes_with_node or annotations.get(SAFE_TO_EVICT) == "false")
+
+
+def _identity(member: Member) -> str:
+    eldest = member.machine or member.node
+    return eldest.uid if eldest else ""
+
+
+class Shrinking:
+    def __init__(self, cluster: Cluster, management: Management, surveying: Surveying, settings: Scaling) -> None:
+        self._cluster, self._management, self._surveying, self._settings = cluster, management, surveying, settings
+        self._idle_since: dict[str, float] = {}
+        self._resting_until: dict[str, float] = {}
+        self._leases = Index(lambda claim: [("", lease.node)] if (lease := lease_of(claim)) else [])
+        cluster.cache.listen(kinds.CLAIM, self._leases.update)
+        cluster.cache.listen(kinds.POD, self._pod_changed)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            now, standings = time.monotonic(), list(self._surveying.latest.values())
+            nodes = (node for each in standings for _, node in each.members if node and self._is_idle(node))
+            self._idle_since = {node.name: self._idle_since.get(node.name, now) for node in nodes}
+            for standing in standings:
+                name = standing.group.id
+                try:
+                    if now >= self._resting_until.get(name, 0) and (standing.overdue or self._spare(standing)):
+                        await self._shrink(name)
+                    elif standing.removing:
+                        async with self._surveying.turn:
+                            await self._undo((await self._surveying.survey()).get(name))
+                except FAILURES as error:
+                    if not (isinstance(error, ApiError) and error.status == CONFLICT):
+                        log.warning("cannot shrink %s: %s", name, error)
+                        self._resting_until[name] = now + (_REFUSED_SECONDS if isinstance(error, ApiError) else 5)
+
+    def _pod_changed(self, _old: Pod | None, new: Pod | None) -> None:
+        if new and new.spec.node_name in self._idle_since and _keeps_its_node(new):
+            del self._idle_since[new.spec.node_name]
+
+    def _is_idle(self, node: Node) -> bool:
+        """A node that someone else cordoned is theirs to deal with."""
+        annotations, pods = node.metadata.annotations, self._cluster.cache.of(kinds.POD)
+        if annotations.get(KEEP_NODE) == "true" or (node.spec.unschedulable and names.REMOVING not in annotations):
+            return False
+        return not self._leases[node.key] and not any(
+            each.queued or (pod := pods.get((each.namespace, each.name))) is None or _keeps_its_node(pod)
+            for each in self._cluster.state.residents.on_node(node.name)
+        )
+
+    def _spare(self, standing: Standing) -> list[Member]:
+        """The members to remove now, if any."""
+        template, now = standing.template, time.monotonic()
+        if not isinstance(template, NodeTemplate) or standing.rolling_out or len(standing.members) > template.replicas:
+            return []
+        wait = self._settings.unneeded_seconds if template.unneeded_seconds is None else template.unneeded_seconds
+        spare = [
+            member
+            for member in standing.overdue
+            # A Machine whose node is not in this cluster may be serving another.
+            if (
+                self._is_idle(member.node)
+                if member.node
+                else not (member.machine and member.machine.status.node_ref.name)
+            )
+        ]
+        if not spare and not standing.arriving and len(standing.members) == template.replicas:
+            idle = [m for m in standing.members if m.node and m.node.name in self._idle_since and self._is_idle(m.node)]
+            spare = [m for m in idle if m.node and now - self._idle_since[m.node.name] >= wait]
+            spare = [m for m in spare if m in removing] if (removing := standing.removing) else spare
+        room = max(0, template.replicas - template.minimum)
+        if standing.group.kind == "MachinePool" and not all(member.machine for member in spare):
+            # The provider chooses which instances go, so all must be free to.
+            return spare if room and all(member in spare for member in standing.members) else []
+        return spare[: room if standing.overdue else min(room, _MOST_AT_ONCE)]
+
+    async def _shrink(self, name: str) -> None:
+        cluster, surveying = self._cluster, self._surveying
+        async with surveying.turn:
+            standing = (await surveying.survey()).get(name)
+            await self._undo(standing)
+            standing = (await surveying.survey()).get(name)
+            spare = self._spare(standing) if standing and not standing.removing else []
+            for node in (node for _, node in spare if node):
+                mark = {"metadata": {"annotations": {names.REMOVING: timestamp()}}}
+                await cluster.update(kinds.NODE, node, mark | {"spec": {"unschedulable": True}})
+        if nodes := [node.name for _, node in spare if node]:
+            await asyncio.sleep(_SETTLE_SECONDS)
+        for each in nodes:
+            for pod in (await cluster.port.list(kinds.POD, node=each)).objects:
+                cluster.cache.put(kinds.POD, pod)
+        async with surveying.turn:
+            if (standing := (await surveying.survey()).get(name)) is None:
+                return
+            chosen = set(map(_identity, spare))
+            if (spare := self._spare(standing)) and chosen >= set(map(_identity, spare)):
+                await self._lower(standing, spare)
+            if standing.overdue:
+                judged = max(standing.now - standing.patience, *map(standing.born, standing.overdue))
+                await surveying.remember(name, replace(standing.memory, judged=judged))
+            await self._undo((await surveying.survey()).get(name))
+
+    async def _lower(self, standing: Standing, spare: list[Member]) -> None:
+        group, template = standing.group, standing.template
+        assert isinstance(template, NodeTemplate)
+        for machine in (machine for machine, _ in spare if machine):
+            self._cluster.check_lead()
+            marks: dict[str, str | None] = dict.fromkeys((group.own_key("delete-machine"), names.REMOVING), timestamp())
+            await self._management.annotate(machine, marks)
+        replicas = max(template.replicas - len(spare), template.minimum)
+        self._cluster.check_lead()
+        await self._management.scale(group, replicas)
+        log.info("shrinking %s from %d to %d", group.id, template.replicas, replicas)
+        metrics.SCALINGS.labels("down").inc()
+
+    async def _undo(self, standing: Standing | None) -> None:
+        """While the group has more members than replicas, Cluster API is still to remove the marked ones."""
+        if standing is None or len(standing.members) > (standing.group.spec.replicas or 0):
+            return
+        for machine, node in standing.removing:
+            self._cluster.check_lead()
+            if machine and names.REMOVING in machine.metadata.annotations:
+                await self._management.annotate(
+                    machine, dict.fromkeys((standing.group.own_key("delete-machine"), names.REMOVING))
+                )
+            if node and names.REMOVING in node.metadata.annotations:
+                patch = {"metadata": {"annotations": {names.REMOVING: None}}, "spec": {"unschedulable": None}}
+                await self._cluster.update(kinds.NODE, node, patch)

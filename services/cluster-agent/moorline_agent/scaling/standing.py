@@ -1,0 +1,136 @@
+"""How one group stands: what its next node would be, which nodes are on their way, and which are overdue. Pure.
+
+Whether a node is on its way follows from the replicas, the Machines and the nodes, so a restart changes no answer.
+"""
+
+import datetime
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from moorline_agent.settings import Scaling
+from moorline_model import names
+from moorline_model.codec import Record
+from moorline_model.groups import NodeGroup
+from moorline_model.learning import Host, Lesson, informed, lesson
+from moorline_model.membership import Member
+from moorline_model.node_templates import NodeTemplate, Unusable, complete
+from moorline_model.nodes import Node
+
+_LONGEST_BACKOFF = 6
+"""As a multiple of the first."""
+
+
+class Memory(Record, frozen=True, omit_defaults=False):
+    """What is kept of a group. Times are in seconds since 1970."""
+
+    uid: str
+    learned: Lesson | None = None
+    asked: float | None = None
+    """When the replicas that have no Machine yet were asked for."""
+    judged: float | None = None
+    """Set while nodes are awaited. One that was asked for before this time is never called overdue, or not again."""
+    failures: int = 0
+    failure: str = ""
+    resting_until: float = 0
+    version: Literal[1] = 1
+
+    def failed(self, failure: str, settings: Scaling, now: float) -> "Memory":
+        if now < self.resting_until:
+            return self
+        rest = settings.backoff_seconds * min(2 ** min(self.failures, 8), _LONGEST_BACKOFF)
+        return replace(self, failures=self.failures + 1, failure=failure, resting_until=now + rest)
+
+
+class Standing(NamedTuple):
+    group: NodeGroup
+    template: NodeTemplate | Unusable
+    members: list[Member]
+    memory: Memory
+    now: float
+    rolling_out: bool
+    ready: int = 0
+    arriving: int = 0
+    overdue: tuple[Member, ...] = ()
+    """A replica that never became a Machine is a Member with nothing in it."""
+    patience: float = 0
+
+    def born(self, member: Member) -> float:
+        eldest = member.machine or member.node
+        return seconds(eldest.metadata.creation_timestamp, 0) if eldest else self.memory.asked or self.now
+
+    @property
+    def removing(self) -> list[Member]:
+        """The members that were cordoned or marked in order to remove them."""
+        return list(filter(_is_marked, self.members))
+
+    @property
+    def offer(self) -> NodeTemplate | Unusable:
+        """The template, if the group may grow now."""
+        if isinstance(self.template, NodeTemplate) and self.now < self.memory.resting_until:
+            until = datetime.datetime.fromtimestamp(self.memory.resting_until, datetime.UTC)
+            return Unusable(self.group.id, f"{self.memory.failure}, so it is left alone until {until:%H:%M:%S} UTC")
+        for each in (each for member in self.removing for each in member if each):
+            if self.now - seconds(each.metadata.annotations.get(names.REMOVING), self.now) > self.patience:
+                return Unusable(self.group.id, f"it is still waiting for Cluster API to remove {each.name}")
+        return complete(self.template)
+
+
+def seconds(timestamp: str | None, otherwise: float) -> float:
+    try:
+        return datetime.datetime.fromisoformat(timestamp or "").timestamp()
+    except ValueError:
+        return otherwise
+
+
+def assess(first: Standing, host_of: Callable[[Node], Host], settings: Scaling) -> Standing:
+    """`first` has the declared template and the stored memory."""
+    declared, members, memory, now = first.template, first.members, first.memory, first.now
+    if isinstance(declared, Unusable):
+        return first._replace(ready=sum(node is not None for _, node in members))
+    patience = declared.provision_seconds or settings.provision_seconds
+    missing = max(0, declared.replicas - len(members))
+    asked = (memory.asked or now) if missing else None
+    born = first._replace(memory=replace(memory, asked=asked)).born
+    hosts, known = {node.name: host_of(node) for _, node in members if node}, informed(declared, memory.learned)
+    # A young node that lacks what its elders had is still starting. An old one shows that the group has changed.
+    teachers = [
+        hosts[member.node.name]
+        for member in members
+        if member.node and (now - born(member) >= patience or hosts[member.node.name].has_arrived(known))
+    ]
+    learned = (None if first.rolling_out else lesson(declared, teachers)) or memory.learned
+    template = informed(declared, learned)
+    unready = [member for member in members if not (member.node and hosts[member.node.name].has_arrived(template))]
+    awaited = unready + [Member(None, None)] * missing
+    young = [member for member in awaited if now - born(member) < patience and not _has_failed(member)]
+    arriving = [member for member in young if not _is_marked(member)]
+    judged = now - patience if memory.judged is None else memory.judged
+    late = [member for member in awaited if now - born(member) >= patience or _has_failed(member)]
+    overdue = tuple(member for member in late if born(member) > judged and (memory.judged is not None or arriving))
+    memory = replace(memory, learned=learned, asked=asked, judged=judged if arriving or overdue else None)
+    if overdue:
+        memory = memory.failed(_failure(overdue[0], template, hosts, patience), settings, now)
+    elif first.memory.judged is not None and not arriving and now >= memory.resting_until:
+        memory = replace(memory, failures=0, failure="")
+    counts = len(members) - len(unready), len(arriving), overdue, patience
+    return Standing(first.group, template, members, memory, now, first.rolling_out, *counts)
+
+
+def _is_marked(member: Member) -> bool:
+    return any(each and names.REMOVING in each.metadata.annotations for each in member)
+
+
+def _has_failed(member: Member) -> bool:
+    return member.machine is not None and member.machine.status.phase == "Failed"
+
+
+def _failure(member: Member, template: NodeTemplate, hosts: dict[str, Host], patience: float) -> str:
+    if member.machine and _has_failed(member):
+        return f"Machine {member.machine.name} failed"
+    if member.node is None:
+        return f"a node did not come within {patience:g} s"
+    lacking = sorted(template.drivers - {pool.driver for pool in hosts[member.node.name].pools})
+    what = f"published no devices of {', '.join(lacking)}" if lacking else "was not ready"
+    return f"node {member.node.name} {what} within {patience:g} s"
