@@ -1,5 +1,7 @@
 """Quantities, address sets, and the text forms of names."""
 
+import ipaddress
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -104,3 +106,12 @@ def test_json_is_written_as_go_writes_it():
 )
 def test_label_selectors(selector, matches):
     assert parse_selector(selector).matches({"a": "1", "b": "x"}) == matches
+
+
+@given(st.lists(st.sampled_from([0, 0, 1, 0xA0, 0xFFFF]), min_size=8, max_size=8), st.integers(0, 2**32 - 1))
+def test_addresses_are_spelled_and_read_as_the_standard_library_does(groups, short):
+    long = ipaddress.IPv6Address(":".join(f"{group:x}" for group in groups))
+    for address in [ipaddress.IPv4Address(short)] + [long] * (not long.ipv4_mapped):
+        number = parse_address(address.exploded)
+        assert (format_address(number), parse_address(str(address))) == (str(address), number)
+        assert number % 2**128 == int(address)

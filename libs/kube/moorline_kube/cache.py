@@ -47,12 +47,13 @@ class Cache:
             await listed.wait()
 
     def put(self, kind: Kind[T], new: T) -> T:
-        old = self._objects[kind].get(new.key)
-        if new.uid not in self._deleted and (old is None or _version(new) > _version(old)):
-            if old and old.uid != new.uid:
+        metadata, objects = new.metadata, self._objects[kind]
+        old = objects.get(key := (metadata.namespace, metadata.name))
+        if old is not new and metadata.uid not in self._deleted and (old is None or _version(new) > _version(old)):
+            if old and old.metadata.uid != metadata.uid:
                 self.drop(kind, old)
                 old = None
-            self._objects[kind][new.key] = new
+            objects[key] = new
             for listener in self._listeners[kind]:
                 listener(old, new)
         return new

@@ -1,6 +1,6 @@
 """What Moorline needs from a cluster's API. It is cut low, so that the adapters hold no logic of their own."""
 
-import datetime
+import time
 from collections.abc import AsyncIterator
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -87,4 +87,4 @@ def binding(pod: Pod, node: str, annotations: dict[str, str] | None) -> Json:
 
 
 def timestamp() -> str:
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

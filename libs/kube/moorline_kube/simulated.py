@@ -1,12 +1,14 @@
 """The port on a simulated cluster, whose API is in this process or, through the bus, in its agent's."""
 
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from moorline_common import subjects
 from moorline_common.bus import Bus
 from moorline_common.messages import ApiCall, ApiResult
 from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
+from moorline_kube.simulated_api import SimulatedApi
 from moorline_model import kinds
 from moorline_model.codec import Json, convert
 from moorline_model.kinds import Kind
@@ -15,10 +17,14 @@ from moorline_model.pods import Pod
 
 T = TypeVar("T", bound=Object)
 
+_MOST_KEPT = 1000
+
 
 class SimulatedCluster:
     def __init__(self, api: Callable[[ApiCall], Awaitable[ApiResult]]) -> None:
-        self._api = api
+        self._api = functools.partial(api, paged=False) if isinstance(api, SimulatedApi) else api
+        self._written: dict[str, Any] = {}
+        """By version, what our own writes returned, so that a watch need not read it again."""
 
     @staticmethod
     def over(bus: Bus, cluster: str) -> "SimulatedCluster":
@@ -41,18 +47,18 @@ class SimulatedCluster:
             page = await self._call(ApiCall("watch", kind.name, body={"after": version}))
             for each, deleted in zip(page.objects, page.deleted, strict=True):
                 version = each["metadata"]["resourceVersion"]
-                yield Change(convert(each, kind.type), deleted, version)
+                yield Change(self._written.pop(version, None) or convert(each, kind.type), deleted, version)
 
     async def get(self, kind: Kind[T], key: Key) -> T | None:
         found = await self._call(ApiCall("get", kind.name, key), allow=NOT_FOUND)
         return convert(found.objects[0], kind.type) if found.objects else None
 
     async def create(self, kind: Kind[T], body: Json) -> T:
-        return convert((await self._call(ApiCall("create", kind.name, body=kind.body(body)))).objects[0], kind.type)
+        return self._kept(kind, await self._call(ApiCall("create", kind.name, body=kind.body(body))))
 
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         result = await self._call(ApiCall("update-status" if status else "update", kind.name, key, patch))
-        return convert(result.objects[0], kind.type)
+        return self._kept(kind, result)
 
     async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
         scaled = await self.update(kind, target.key, guarded(target, {"spec": {"replicas": replicas}}))
@@ -64,6 +70,13 @@ class SimulatedCluster:
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         options = delete_options(target, unchanged=unchanged, force=force)
         await self._call(ApiCall("delete", kind.name, target.key, options), allow=NOT_FOUND)
+
+    def _kept(self, kind: Kind[T], result: ApiResult) -> T:
+        if len(self._written) > _MOST_KEPT:
+            self._written.clear()
+        value = convert(result.objects[0], kind.type)
+        self._written[value.metadata.resource_version] = value
+        return value
 
     async def _call(self, call: ApiCall, allow: int = 200) -> ApiResult:
         result = await self._api(call)

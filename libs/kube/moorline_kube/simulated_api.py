@@ -7,7 +7,7 @@ from it. Stored objects are never changed in place.
 import asyncio
 import heapq
 import itertools
-import uuid
+import secrets
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -44,32 +44,35 @@ class SimulatedApi:
         self._oldest: dict[str, int] = defaultdict(itertools.repeat(self._version).__next__)
         if not self._objects:
             for value in (kinds.NAMESPACE.body({"metadata": {"name": "kube-system"}}), *contents):
-                self._store(_merged({"metadata": {"uid": str(uuid.uuid4())}}, value))
+                self._store(value | {"metadata": {"uid": _uid()} | value["metadata"]})
         if journal:
             # Rewritten with the newest version, so that versions go on rising after the journal is compacted.
             self._store(self._objects[kinds.NAMESPACE.name]["", "kube-system"])
             journal.rewrite(value for objects in self._objects.values() for value in objects.values())
         self._journal = journal
 
-    async def __call__(self, call: ApiCall) -> ApiResult:
+    async def __call__(self, call: ApiCall, *, paged: bool = True) -> ApiResult:
+        """`paged` keeps each result small enough for the bus."""
         await asyncio.sleep(0)  # like a real server, it lets others run between two calls
         try:
             if call.verb == "watch":
-                return await self._watch(call.kind, int(call.body["after"]))
+                return await self._watch(call.kind, int(call.body["after"]), paged)
             if call.verb == "list":
-                return self._list(call.kind, call.key, call.body.get("node", ""))
+                return self._list(call.kind, call.key, call.body.get("node", ""), paged)
             return ApiResult(objects=(self._create(call.body) if call.verb == "create" else self._act(call),))
         except ApiError as error:
             return ApiResult(error.status, str(error))
 
-    def _list(self, kind: str, after: Key, node: str) -> ApiResult:
+    def _list(self, kind: str, after: Key, node: str, paged: bool) -> ApiResult:
         objects = self._objects[kind]
         wanted = (key for key in objects if key > after and (not node or objects[key]["spec"].get("nodeName") == node))
+        if not paged:
+            return ApiResult(objects=tuple(objects[key] for key in sorted(wanted)), version=str(self._version))
         keys = heapq.nsmallest(_PAGE + 1, wanted)
         page = next(batches((self._objects[kind][key] for key in keys), _PAGE), ())
         return ApiResult(objects=page, version=str(self._version), more=len(page) < len(keys))
 
-    async def _watch(self, kind: str, after: int) -> ApiResult:
+    async def _watch(self, kind: str, after: int, paged: bool) -> ApiResult:
         history = self._history[kind]
         if self._oldest[kind] <= after <= self._version and not (history and history[-1][0] > after):
             self._waiting[kind].add(changed := asyncio.Event())
@@ -80,14 +83,14 @@ class SimulatedApi:
         if not self._oldest[kind] <= after <= self._version:
             raise ApiError(EXPIRED, f"too old resource version: {after}")
         news = list(itertools.takewhile(lambda event: event[0] > after, reversed(history)))[::-1]
-        page = next(batches(news, _PAGE), ())
+        page = next(batches(news, _PAGE), ()) if paged else news
         return ApiResult(objects=tuple(event[1] for event in page), deleted=tuple(event[2] for event in page))
 
     def _create(self, body: Json) -> Json:
-        kind, (_, name) = body["kind"], _key(body)
-        if _key(body) in self._objects[kind]:
-            raise ApiError(CONFLICT, f'{_plural(kind)} "{name}" already exists')
-        value = _merged(body, {"metadata": {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}})
+        kind, key = body["kind"], _key(body)
+        if key in self._objects[kind]:
+            raise ApiError(CONFLICT, f'{_plural(kind)} "{key[1]}" already exists')
+        value = body | {"metadata": body["metadata"] | {"uid": _uid(), "creationTimestamp": timestamp()}}
         if kind != kinds.NODE.name:
             value["status"] = {"phase": "Pending"} if kind == kinds.POD.name else {}
         return self._store(value)
@@ -133,16 +136,17 @@ class SimulatedApi:
 
     def _store(self, value: Json, *, deleted: bool = False) -> Json:
         self._version += 1
-        kind = value["kind"]
+        kind, key = value["kind"], _key(value)
         value = value | {"metadata": value["metadata"] | {"resourceVersion": str(self._version)}}
         if self._journal:
             self._journal.append(value, deleted=deleted)
-        self._objects[kind][_key(value)] = value
+        objects, history = self._objects[kind], self._history[kind]
+        objects[key] = value
         if deleted:
-            del self._objects[kind][_key(value)]
-        self._history[kind].append((self._version, value, deleted))
-        if len(self._history[kind]) > _HISTORY:
-            self._oldest[kind] = self._history[kind].popleft()[0]
+            del objects[key]
+        history.append((self._version, value, deleted))
+        if len(history) > _HISTORY:
+            self._oldest[kind] = history.popleft()[0]
         for changed in self._waiting[kind]:
             changed.set()
         if kind == kinds.POD.name and (deleted or value.get("status", {}).get("phase") in ("Succeeded", "Failed")):
@@ -163,6 +167,11 @@ class SimulatedApi:
                 self._replace(claim, _merged(claim, patch))
 
 
+def _uid() -> str:
+    text = secrets.token_hex(16)
+    return f"{text[:8]}-{text[8:12]}-4{text[13:16]}-8{text[17:20]}-{text[20:]}"
+
+
 def _plural(kind: str) -> str:
     return kinds.BY_NAME[kind].plural if kind in kinds.BY_NAME else f"{kind.lower()}s"
 
@@ -171,16 +180,14 @@ def _key(value: Json) -> Key:
     return value["metadata"].get("namespace", ""), value["metadata"]["name"]
 
 
-def _merged(old: Any, patch: Any) -> Any:
+def _merged(old: Any, patch: Json) -> Json:
     """RFC 7386."""
-    if not isinstance(patch, dict):
-        return patch
     result = dict(old) if isinstance(old, dict) else {}
     for key, value in patch.items():
         if value is None:
             result.pop(key, None)
         else:
-            result[key] = _merged(result.get(key), value)
+            result[key] = _merged(result.get(key), value) if type(value) is dict else value
     return result
 
 

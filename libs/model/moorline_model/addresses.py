@@ -7,10 +7,14 @@ import bisect
 import functools
 import ipaddress
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _V6 = 1 << 128
+_ZEROS = re.compile(r":0(?::0)+:")
+_QUAD = re.compile(r"(\d{1,3})\.(\d{1,3})\.(\d{1,3})\.(\d{1,3})", re.ASCII)
+_SHORTENED = re.compile(r"((?:[0-9a-f]{1,4}:)*[0-9a-f]{1,4})::((?:[0-9a-f]{1,4}:)*[0-9a-f]{1,4})")
 _DOTTED = re.compile(r"\d+(\.\d+){3}", re.ASCII)
 
 
@@ -18,6 +22,8 @@ _DOTTED = re.compile(r"\d+(\.\d+){3}", re.ASCII)
 def parse_address(text: str) -> int:
     """Leading zeros in an IPv4 address are decimal, as whereabouts reads them."""
     bare = text.strip()
+    if (usual := _usual(bare)) is not None:
+        return usual
     try:
         if _DOTTED.fullmatch(bare):
             return int(ipaddress.IPv4Address(".".join(str(int(part)) for part in bare.split("."))))
@@ -29,8 +35,26 @@ def parse_address(text: str) -> int:
     raise ValueError(f"{text!r} is not an IP address")
 
 
+def _usual(text: str) -> int | None:
+    """Several times as fast as `ipaddress`, which gets the rarer spellings and all errors."""
+    if dotted := _QUAD.fullmatch(text):
+        a, b, c, d = map(int, dotted.groups())
+        return a << 24 | b << 16 | c << 8 | d if a | b | c | d < 256 else None
+    if not (halves := _SHORTENED.fullmatch(text)):
+        return None
+    head, tail = halves[1].split(":"), halves[2].split(":")
+    if len(head) + len(tail) > 7 or not int(head[0], 16):
+        return None
+    return _V6 + int("".join([part.zfill(4) for part in (*head, *[""] * (8 - len(head) - len(tail)), *tail)]), 16)
+
+
 def format_address(address: int) -> str:
-    return str(ipaddress.IPv6Address(address - _V6) if address >= _V6 else ipaddress.IPv4Address(address))
+    if address < _V6:
+        return f"{address >> 24}.{address >> 16 & 255}.{address >> 8 & 255}.{address & 255}"
+    text = ":{:x}:{:x}:{:x}:{:x}:{:x}:{:x}:{:x}:{:x}:".format(*struct.unpack("!8H", (address - _V6).to_bytes(16)))
+    zeros = max(_ZEROS.findall(text), key=len, default="")
+    before, _, after = text.partition(zeros) if zeros else ("", "", "")
+    return f"{before[1:]}::{after[:-1]}" if zeros else text[1:-1]
 
 
 def describe(network: str, address: int) -> str:
@@ -113,6 +137,10 @@ class AddressSet:
         return ((start, end - 1) for start, end in zip(self._edges[::2], self._edges[1::2], strict=True))
 
     @property
+    def first_block(self) -> tuple[int, int]:
+        return self._edges[0], self._edges[1] - 1
+
+    @property
     def size(self) -> int:
         return sum(self._edges[1::2]) - sum(self._edges[::2])
 
@@ -125,7 +153,7 @@ class AddressSet:
     def _paint(self, start: int, end: int, *, inside: bool) -> None:
         if start < end:
             low, high = bisect.bisect_left(self._edges, start), bisect.bisect_right(self._edges, end)
-            self._edges[low:high] = [edge for edge, place in ((start, low), (end, high)) if place % 2 != inside]
+            self._edges[low:high] = (start,) * (low % 2 != inside) + (end,) * (high % 2 != inside)
 
     def next_from(self, address: int) -> int | None:
         """The lowest member that is not below `address`."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 from moorline_model.addresses import parse_address
 from moorline_model.claims import DeviceStatus, ResourceClaim
-from moorline_model.codec import Record, convert
+from moorline_model.codec import Json, Record, convert, plain
 from moorline_model.names import DRIVER
 
 KIND = "Lease"
@@ -62,8 +62,28 @@ def read_lease(status: DeviceStatus) -> Lease | None:
     """Raises ValueError for something that calls itself a lease and is none."""
     if status.driver != DRIVER or not status.data or status.data.get("kind") != KIND:
         return None
-    lease = convert(status.data, Lease)
-    _ = lease.addresses
+    if (known := _READ.get(id(status.data))) is None:
+        lease = convert(status.data, Lease)
+        _ = lease.addresses
+        return _noted(status.data, lease)
+    return known[1]
+
+
+def lease_data(lease: Lease) -> Json:
+    """For `status.devices[].data`."""
+    data: Json = plain(lease)
+    _noted(data, lease)
+    return data
+
+
+_READ: dict[int, tuple[Json, Lease]] = {}
+"""Many parts read a claim's lease on each change. Holding the data keeps its id from being used again."""
+
+
+def _noted(data: Json, lease: Lease) -> Lease:
+    if len(_READ) >= 2048:
+        _READ.clear()
+    _READ[id(data)] = data, lease
     return lease
 
 

@@ -13,6 +13,7 @@ import msgspec
 from moorline_model.codec import Record
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_PLAIN_NAME, _DOTTED_NAME = re.compile(_LABEL), re.compile(rf"{_LABEL}(\.{_LABEL})*")
 DnsLabel: TypeAlias = Annotated[str, msgspec.Meta(pattern=rf"^{_LABEL}\Z", max_length=63)]
 Key: TypeAlias = tuple[str, str]
 """Namespace and name. The namespace of a cluster-scoped object is empty."""
@@ -21,8 +22,8 @@ Key: TypeAlias = tuple[str, str]
 def check_name(name: str, *, dots: bool = True) -> str:
     if not name:
         raise ValueError("is required")
-    longest, form = (253, rf"{_LABEL}(\.{_LABEL})*") if dots else (63, _LABEL)
-    if len(name) > longest or not re.fullmatch(form, name):
+    longest, form = (253, _DOTTED_NAME) if dots else (63, _PLAIN_NAME)
+    if len(name) > longest or not form.fullmatch(name):
         allowed = "lower-case letters, digits, '-' and '.'" if dots else "lower-case letters, digits and '-'"
         raise ValueError(f"{name!r} is not a valid name: use up to {longest} {allowed}, with no '-' at either end")
     return name

@@ -4,6 +4,7 @@ A NIC is published once, with the VLAN ids that it offers in an attribute. The e
 (`eth0-vlan-300`) is derived from it when a claim asks, so a node needs one slice and not thirty-two for each NIC.
 """
 
+import functools
 import re
 from collections.abc import Collection, Iterable
 
@@ -26,6 +27,7 @@ _TAKEN_IDS = "takenVlanIds"
 _ATTRIBUTE_BYTES = 64
 
 
+@functools.lru_cache(maxsize=1024)
 def device_name(text: str, longest: int = 53) -> str:
     """A DNS label for `text`. One that had to be altered ends in a hash, so that two texts never share it."""
     label = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
@@ -36,6 +38,7 @@ def vlan_device_name(parent: str, vlan: int) -> str:
     return f"{device_name(parent)}-vlan-{vlan}"
 
 
+@functools.lru_cache(maxsize=64)
 def supports(plugin: str) -> str:
     """The NIC attribute that says whether a plugin type works: `supportsVlan`, `supportsHostDevice`."""
     return "supports" + "".join(word.capitalize() for word in re.split(r"[^a-zA-Z0-9]", plugin))
@@ -112,6 +115,10 @@ def subnet_pool(subnet: Subnet) -> str:
     return f"subnets/{device_name(subnet.name)}"
 
 
+def subnet_device_name(subnet: Subnet) -> str:
+    return f"subnet-{device_name(subnet.name).removeprefix('subnet-')}"
+
+
 def subnet_device(subnet: Subnet, addresses: int) -> Device:
     cidr = Attribute(string=str(subnet.cidr))
     labels = {
@@ -129,8 +136,7 @@ def subnet_device(subnet: Subnet, addresses: int) -> Device:
         **dict(sorted(labels.items())[:20]),
     }
     ips = Capacity(Quantity.of(min(addresses, 2**63 - 1)), RequestPolicy(Quantity.of(1)) if addresses else None)
-    name = f"subnet-{device_name(subnet.name).removeprefix('subnet-')}"
-    return Device(name, attributes, {"ips": ips}, allow_multiple_allocations=True)
+    return Device(subnet_device_name(subnet), attributes, {"ips": ips}, allow_multiple_allocations=True)
 
 
 def subnet_slice(subnet: Subnet, addresses: int) -> ResourceSlice:

@@ -178,9 +178,14 @@ class Pod(Object, frozen=True, kw_only=True):
     @property
     def claim_names(self) -> list[str]:
         """The ResourceClaims that the pod uses, apart from those not yet made from their templates."""
-        made = {status.name: status.resource_claim_name for status in self.status.resource_claim_statuses}
-        names = (entry.resource_claim_name or made.get(entry.name) for entry in self.spec.resource_claims)
-        return list(dict.fromkeys(name for name in names if name))
+        names: list[str] = []
+        for entry in self.spec.resource_claims:
+            name = entry.resource_claim_name
+            for status in () if name else self.status.resource_claim_statuses:
+                name = status.resource_claim_name if status.name == entry.name else name
+            if name and name not in names:
+                names.append(name)
+        return names
 
 
 class DaemonSet(Object, frozen=True, kw_only=True):

@@ -26,13 +26,16 @@ class Quantity:
 
     @staticmethod
     def from_json(value: object) -> "Quantity":
-        if isinstance(value, bool) or not isinstance(value, str | int | float):
+        if type(value) is str:
+            return parse(value.strip())
+        if isinstance(value, bool) or not isinstance(value, int | float):
             raise ValueError(f"{value!r} is not a quantity, such as 2, 500m or 1Gi")
-        return parse(str(value).strip())
+        return parse(str(value))
 
     def to_json(self) -> str:
-        scale, suffix = next(unit for unit in ((NANO, ""), (10**6, "m"), (1, "n")) if self.nanos % unit[0] == 0)
-        return f"{self.nanos // scale}{suffix}"
+        if self.nanos % 10**6:
+            return f"{self.nanos}n"
+        return f"{self.nanos // 10**6}m" if self.nanos % NANO else str(self.nanos // NANO)
 
     @property
     def units(self) -> int:

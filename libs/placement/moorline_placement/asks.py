@@ -32,11 +32,14 @@ class Ask(NamedTuple):
 
 def shape_of(pod: Pod, claims: object = None) -> str:
     """Equal for pods that fit in the same places, as long as none of their claims is allocated."""
-    volumes = tuple(v for v in pod.spec.volumes if v != Volume(v.name))  # the rest have no bearing, and random names
-    name = pod.name if any(volume.ephemeral for volume in volumes) else ""
-    metadata = pod.metadata
-    annotations = {key: value for key, value in metadata.annotations.items() if key != names.FENCE}
-    return digest((name, pod.namespace, metadata.labels, annotations, replace(pod.spec, volumes=volumes), claims))
+    spec, metadata, name = pod.spec, pod.metadata, ""
+    if spec.volumes:
+        spec = replace(spec, volumes=tuple(v for v in spec.volumes if v != Volume(v.name)))  # the rest have no bearing
+        name = pod.name if any(volume.ephemeral for volume in spec.volumes) else ""
+    annotations = metadata.annotations
+    if names.FENCE in annotations:
+        annotations = {key: value for key, value in annotations.items() if key != names.FENCE}
+    return digest((name, metadata.namespace, metadata.labels, annotations, spec, claims))
 
 
 def by_key(objects: Iterable[T]) -> dict[Key, T]:

@@ -8,37 +8,28 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from moorline_model.addresses import AddressSet
+from moorline_model.pods import Pod
 from moorline_model.reports import Shortage
 from moorline_model.shortages import Invalid, NoFit, tally
-from moorline_placement import fleet, scores
+from moorline_placement import scores
 from moorline_placement.asks import Ask
 from moorline_placement.cel.selectors import Failure, selects
-from moorline_placement.devices.allocating import allocated_claims
-from moorline_placement.devices.demand import Way, demand_of
+from moorline_placement.devices import shortcuts
+from moorline_placement.devices.allocating import allocated_claims, handed_over
+from moorline_placement.devices.demand import Demand, Way
 from moorline_placement.devices.inventory import Inventory
 from moorline_placement.devices.search import STEP_BUDGET, Miss, Search, Solution
-from moorline_placement.filters import (
-    claims,
-    edge,
-    host_ports,
-    node_affinity,
-    pod_affinity,
-    resources,
-    spread,
-    subnets,
-    taints,
-    unsupported,
-    volumes,
-)
+from moorline_placement.devices.shortcuts import Undecided
+from moorline_placement.filters import host_ports, pod_affinity, resources, spread, subnets
 from moorline_placement.filters.base import Filter, Question, Rejection
 from moorline_placement.network.book import Space
-from moorline_placement.network.picking import Pools, wants_for
-from moorline_placement.residents import Resident
+from moorline_placement.network.picking import Picked, Pools, pick_apart, wants_for
+from moorline_placement.shapes import Shape, shape_for
 from moorline_placement.state import ClusterState, Reservation
 from moorline_placement.table import Mask
 from moorline_placement.verdicts import Refusal
 
-WRONG_NODE: tuple[Filter, ...] = (taints.check, node_affinity.check, edge.check, volumes.check, claims.check)
 NO_ROOM: tuple[Filter, ...] = (resources.check, host_ports.check, spread.check, pod_affinity.check)
 
 
@@ -72,27 +63,28 @@ def evaluate(
     among: Sequence[str] | None = None,
     weights: Mapping[str, float] = scores.DEFAULT_WEIGHTS,
     effort: Effort | None = None,
+    last: Mask | None = None,
 ) -> Fits | NoFit | Invalid:
-    """Up to `limit` nodes where the pod fits, of all nodes or of those named. It leaves the state as it was."""
-    question = Question(state, ask, Resident.of(ask.pod))
-    nodes = state.table.live
-    if among is not None:
-        nodes = np.zeros(len(state.table), np.bool_)
-        nodes[[state.table.rows[name] for name in among if name in state.table.rows]] = True
-        nodes &= state.table.live
+    """Up to `limit` nodes where the pod fits, of all nodes or of those named. It leaves the state as it was.
+
+    The nodes in `last` are taken only if the others do not fill the limit.
+    """
     try:
-        tier = fleet.tier(ask.pod.metadata, state.name, state.labels)
-        unsupported.check(question)
-        evaluation = _Evaluation(question, nodes, weights, effort or Effort())
-        outcome = evaluation.run(limit, lambda space: space.free)
+        shape = shape_for(state, ask)
+        if among and len(among) == 1 and not weights and (fit := _plain_fit(state, shape, among[0])):
+            return Fits((fit,), shape.tier)
+        question = Question(state, ask, shape.newcomer)
+        evaluation = _Evaluation(question, shape, _nodes(state, among), weights, effort or Effort(), last)
+        outcome = evaluation.run(limit, _free)
         if isinstance(outcome, NoFit) and evaluation.short_of_addresses:
             outcome = evaluation.with_more_grants()
     except Refusal as refusal:
         verdict = refusal.verdict
         if isinstance(verdict, NoFit):
-            return replace(verdict, shortages=tuple(replace(s, nodes=int(nodes.sum())) for s in verdict.shortages))
+            count = int(_nodes(state, among).sum())
+            return replace(verdict, shortages=tuple(replace(s, nodes=count) for s in verdict.shortages))
         return verdict
-    return outcome if isinstance(outcome, NoFit) else Fits(outcome, tier)
+    return outcome if isinstance(outcome, NoFit) else Fits(outcome, shape.tier)
 
 
 def reserve(state: ClusterState, ask: Ask, fit: Fit, now: float) -> Reservation:
@@ -102,32 +94,89 @@ def reserve(state: ClusterState, ask: Ask, fit: Fit, now: float) -> Reservation:
     return state.reserve(ask.pod, fit.node, allocated_claims(ask, fit.node, fit.solution), now)
 
 
+def hand_over(state: ClusterState, reservation: Reservation, pod: Pod) -> Reservation:
+    """For the same pod under another UID."""
+    return state.hand_over(reservation, pod, tuple(handed_over(c, reservation.pod, pod) for c in reservation.claims))
+
+
+def _free(space: Space) -> AddressSet:
+    return space.free
+
+
+def _nodes(state: ClusterState, among: Sequence[str] | None) -> Mask:
+    if among is None:
+        return state.table.live
+    nodes = np.zeros(len(state.table), np.bool_)
+    nodes[[state.table.rows[name] for name in among if name in state.table.rows]] = True
+    return nodes & state.table.live
+
+
+def _addresses(demand: Demand, pools: Pools) -> tuple[tuple[Way, Picked], ...] | None:
+    """Those that a simple demand gets on any node."""
+    picked = pick_apart(demand.needs, pools) if demand.simple else None
+    return None if picked is None else tuple(zip(demand.owners, picked, strict=True))
+
+
+def _plain_fit(state: ClusterState, shape: Shape, node: str) -> Fit | None:
+    """The usual commit, without a look at any other node. None leaves the answer to the whole evaluation."""
+    row = state.table.rows.get(node)
+    if row is None or not shape.solitary or state.residents.with_pod_terms():
+        return None
+    if not (shape.suitable[row] and state.table.has_room(row, shape.amounts)):
+        return None
+    picks, addresses = shortcuts.first_free(state, shape.demand, row), _addresses(shape.demand, _free)
+    return None if isinstance(picks, Undecided) or addresses is None else Fit(node, 0, Solution(picks, addresses))
+
+
 class _Evaluation:
-    def __init__(self, question: Question, nodes: Mask, weights: Mapping[str, float], effort: Effort) -> None:
-        self._question, self._nodes, self._weights, self._effort = question, nodes, weights, effort
-        self._wrong = [rejection for check in WRONG_NODE for rejection in check(question)]
-        self._requests = demand_of(question.state, question.ask)
-        self._full = [rejection for check in NO_ROOM for rejection in check(question)]
+    def __init__(
+        self,
+        question: Question,
+        shape: Shape,
+        nodes: Mask,
+        weights: Mapping[str, float],
+        effort: Effort,
+        last: Mask | None,
+    ) -> None:
+        self._question, self._nodes, self._weights, self._effort, self._last = question, nodes, weights, effort, last
+        self._wrong, self._suitable, self._demand = shape.wrong, shape.suitable, shape.demand
+        alone = shape.solitary and not question.state.residents.with_pod_terms()
+        self._full = [rejection for check in NO_ROOM[: 1 if alone else None] for rejection in check(question)]
         self.short_of_addresses = False
 
     def run(self, limit: int | None, pools: Pools) -> tuple[Fit, ...] | NoFit:
-        dry = list(subnets.check(self._question, self._requests, pools))
-        open_nodes = self._nodes.copy()
-        for rejection in (*self._wrong, *self._full, *dry):
+        state, demand = self._question.state, self._demand
+        addresses = _addresses(demand, pools)
+        dry = list(subnets.check(self._question, demand.requests, pools)) if addresses is None else []
+        open_nodes = self._nodes & self._suitable
+        for rejection in (*self._full, *dry):
             open_nodes &= ~rejection.nodes
         fits: list[Fit] = []
         misses: list[Miss] = []
         # A selector that fails on any node makes the pod invalid, so then every node has to be looked at.
-        enough = None if _may_fail(self._question.state.inventory, self._requests) else limit
-        for row, score in self._best_first(open_nodes):
-            outcome = self._search(row, pools)
-            if isinstance(outcome, Miss):
-                misses.append(outcome)
+        enough = None if _may_fail(state.inventory, demand.requests) else limit
+        promising = open_nodes & ~shortcuts.barren(state, demand) if demand.requests else open_nodes
+        for row, score in self._best_first(promising, enough):
+            picks = shortcuts.first_free(state, demand, row) if addresses is not None else Undecided.SEARCH
+            if picks is Undecided.NONE_FREE:
+                shortcuts.note_barren(state, demand, row)
                 continue
-            fits.append(Fit(self._question.state.table.node(row).name, score, outcome))
-            if len(fits) == enough:
-                break
-        return tuple(fits[:limit]) or self._explain(dry, misses)
+            outcome = self._search(row, pools) if isinstance(picks, Undecided) else Solution(picks, addresses or ())
+            if isinstance(outcome, Solution):
+                fits.append(Fit(state.table.node(row).name, score, outcome))
+                if len(fits) == enough:
+                    break
+            elif outcome.lasting:
+                shortcuts.note_barren(state, demand, row)
+                demand.misses[row] = state.table.moves, outcome
+            else:
+                misses.append(outcome)
+        if fits:
+            return tuple(fits[:limit])
+        for row in np.flatnonzero(open_nodes & shortcuts.barren(state, demand)).tolist() if demand.requests else ():
+            if miss := shortcuts.miss_on(state, demand, row, functools.partial(self._search, row, pools)):
+                misses.append(miss)
+        return self._explain(dry, misses)
 
     def with_more_grants(self) -> NoFit:
         """Tells addresses that the fleet lacks from those that only this cluster lacks."""
@@ -143,22 +192,27 @@ class _Evaluation:
         fallback = Shortage("grant-pending", int(self._nodes.sum()), what=picks[0].need.what)
         return NoFit(tuple(shortages) or (fallback,), more_nodes_help=False, wants=wants)
 
-    def _best_first(self, nodes: Mask) -> Iterator[tuple[int, float]]:
-        rows = np.flatnonzero(nodes)
-        if not len(rows):
+    def _best_first(self, nodes: Mask, enough: int | None) -> Iterator[tuple[int, float]]:
+        """It sorts only as far as it is read."""
+        if not nodes.any():
             return
-        values = scores.score(self._question, self._weights)[rows]
-        ranks = self._question.state.table.ranks()[rows]
-        top = np.flatnonzero(values == values.max())
-        best = top[ranks[top].argmin()]
-        yield int(rows[best]), float(values[best])  # usually enough, and far cheaper than sorting
-        for place in np.lexsort((ranks, -values))[1:]:
-            yield int(rows[place]), float(values[place])
+        values, ranks = scores.score(self._question, self._weights), self._question.state.table.ranks()
+        for part in (nodes,) if self._last is None else (nodes & ~self._last, nodes & self._last):
+            rows, step = part.nonzero()[0], enough or len(values)
+            if step == 1 and len(rows):
+                top = rows[(own := values[rows]) == own.max()]
+                yield (best := top.item(ranks[top].argmin())), values.item(best)
+                rows, step = rows[rows != best], 8
+            while len(rows):
+                own, place = values[rows], max(0, len(rows) - step)
+                chosen = own >= np.partition(own, place)[place]
+                top = rows[chosen]
+                top = top[np.lexsort((ranks[top], -values[top]))]
+                yield from zip(top.tolist(), values[top].tolist(), strict=True)
+                rows, step = rows[~chosen], 4 * step
 
     def _search(self, row: int, pools: Pools) -> Solution | Miss:
-        if not self._requests:
-            return Solution()
-        search = Search(self._question.state, self._requests, row, pools, self._effort.budget)
+        search = Search(self._question.state, self._demand.requests, row, pools, self._effort.budget)
         try:
             return search.run()
         finally:
@@ -189,10 +243,10 @@ def _blame(rejection: Rejection, nodes: Mask) -> list[Shortage]:
 
 
 def _may_fail(inventory: Inventory, requests: list[tuple[Way, ...]]) -> bool:
-    ways = (way for ways in requests for way in ways if not way.interface)
-    return any(_fails_somewhere(inventory, inventory.version, way.selectors) for way in ways)
-
-
-@functools.lru_cache(maxsize=1024)
-def _fails_somewhere(inventory: Inventory, _version: int, selectors: tuple[str, ...]) -> bool:
-    return any(isinstance(selects(selectors, description), Failure) for description in inventory.descriptions)
+    for selectors in (way.selectors for ways in requests for way in ways if not way.interface):
+        if selectors not in inventory.failing:
+            failures = (isinstance(selects(selectors, each), Failure) for each in inventory.descriptions)
+            inventory.failing[selectors] = any(failures)
+        if inventory.failing[selectors]:
+            return True
+    return False

@@ -1,10 +1,13 @@
 """The pods that hold room on nodes, bound or queued, indexed for the rules that look at other pods."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from moorline_model.codec import encode
 from moorline_model.pods import Affinity, Pod
 from moorline_placement.requests import requests_of
+from moorline_placement.table import remember
 
 SCORED_CPU, SCORED_MEMORY = "scored cpu", "scored memory"
 """Columns for scoring, in which a pod that asks for nothing still counts for a little, as in kube-scheduler."""
@@ -31,23 +34,46 @@ class Resident(NamedTuple):
 
     @staticmethod
     def of(pod: Pod, node: str = "", *, queued: bool = False) -> "Resident":
-        spec, requests = pod.spec, requests_of(pod)
-        requests |= {SCORED_CPU: requests.get("cpu") or 100, SCORED_MEMORY: requests.get("memory") or 200 << 20}
-        lasting = (*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always"))
-        ports = tuple(
-            HostPort(port.protocol, number, port.host_ip or "0.0.0.0")
-            for container in lasting
-            for port in container.ports
-            if (number := port.host_port or (port.container_port if spec.host_network else 0))
+        spec, metadata, status = pod.spec, pod.metadata, pod.status
+        sized = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network
+        key = encode((sized, status.container_statuses, status.init_container_statuses))
+        if (footprint := _FOOTPRINTS.get(key)) is None:
+            remember(_FOOTPRINTS, key, footprint := _footprint(pod), 4096)
+        volume_claims = (
+            ()
+            if not spec.volumes
+            else tuple(
+                volume.persistent_volume_claim.claim_name
+                if volume.persistent_volume_claim
+                else f"{pod.name}-{volume.name}"
+                for volume in spec.volumes
+                if volume.persistent_volume_claim or volume.ephemeral
+            )
         )
-        volume_claims = tuple(
-            volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else f"{pod.name}-{volume.name}"
-            for volume in spec.volumes
-            if volume.persistent_volume_claim or volume.ephemeral
-        )
-        identity = pod.uid, pod.namespace, pod.name, node, pod.metadata.labels
-        leaving = pod.metadata.deletion_timestamp is not None
-        return Resident(*identity, requests, ports, spec.affinity, volume_claims, leaving, queued)
+        identity = metadata.uid, metadata.namespace, metadata.name, node, metadata.labels
+        leaving = metadata.deletion_timestamp is not None
+        return Resident(*identity, *footprint, spec.affinity, volume_claims, leaving, queued)
+
+    @property
+    def has_pod_terms(self) -> bool:
+        near, far = self.affinity.pod_affinity, self.affinity.pod_anti_affinity
+        return bool(near.required or near.preferred or far.required or far.preferred)
+
+
+_FOOTPRINTS: OrderedDict[Hashable, tuple[dict[str, int], tuple[HostPort, ...]]] = OrderedDict()
+"""Shared by equal pods, so never changed."""
+
+
+def _footprint(pod: Pod) -> tuple[dict[str, int], tuple[HostPort, ...]]:
+    spec, requests = pod.spec, requests_of(pod)
+    requests |= {SCORED_CPU: requests.get("cpu") or 100, SCORED_MEMORY: requests.get("memory") or 200 << 20}
+    lasting = (*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always"))
+    return requests, tuple(
+        HostPort(port.protocol, number, port.host_ip or "0.0.0.0")
+        for container in lasting
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )
 
 
 class Residents:
@@ -62,7 +88,7 @@ class Residents:
 
     def pop(self, uid: str) -> Resident | None:
         resident = self.by_uid.pop(uid, None)
-        for group in set(_groups_of(resident)) if resident else ():
+        for group in _groups_of(resident) if resident else ():
             del self._groups[group][uid]
             if not self._groups[group]:
                 del self._groups[group]
@@ -87,13 +113,9 @@ class Residents:
         return self._groups.get(key, {}).values()
 
 
-def _groups_of(resident: Resident) -> Iterator[Hashable]:
-    yield "node", resident.node
-    yield "namespace", resident.namespace
-    yield from (("port", port.protocol, port.port) for port in resident.ports)
-    yield from (("volume", resident.namespace, name) for name in resident.volume_claims)
-    if any(
-        side.required or side.preferred
-        for side in (resident.affinity.pod_affinity, resident.affinity.pod_anti_affinity)
-    ):
-        yield ("terms",)
+def _groups_of(resident: Resident) -> list[Hashable]:
+    groups: list[Hashable] = [("node", resident.node), ("namespace", resident.namespace)]
+    if resident.ports or resident.volume_claims:
+        groups += {("port", port.protocol, port.port) for port in resident.ports}
+        groups += {("volume", resident.namespace, name) for name in resident.volume_claims}
+    return [*groups, ("terms",)] if resident.has_pod_terms else groups

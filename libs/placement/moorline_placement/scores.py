@@ -12,16 +12,22 @@ from moorline_placement.filters import edge, pod_affinity, spread
 from moorline_placement.filters.base import Question
 from moorline_placement.requests import UNLIMITED
 from moorline_placement.residents import SCORED_CPU, SCORED_MEMORY, Resident
-from moorline_placement.table import Floats
+from moorline_placement.table import Floats, Integers
 
 
 def _most_allocated(question: Question) -> Floats:
-    table, shares = question.state.table, np.zeros(len(question.state.table))
-    for resource, scored in (("cpu", SCORED_CPU), ("memory", SCORED_MEMORY)):
-        total = table.total(resource)
-        share = (table.used(scored) + question.newcomer.requests[scored]) / np.maximum(total, 1)
-        shares += np.minimum(share, 1) * (total < UNLIMITED)
-    return shares / 2
+    table, requests = question.state.table, question.newcomer.requests
+
+    def share(resource: str, scored: str) -> Floats:
+        scale = table.derived(("scale", resource), lambda: _scale(table.total(resource)))
+        used: Floats = (table.used(scored) + requests[scored]) * scale
+        return np.minimum(used, 0.5, out=used)
+
+    return share("cpu", SCORED_CPU) + share("memory", SCORED_MEMORY)
+
+
+def _scale(total: Integers) -> Floats:
+    return 0.5 / np.maximum(total, 1) * (total < UNLIMITED)
 
 
 def _node_affinity(question: Question) -> Floats | float:
@@ -53,6 +59,8 @@ def _pod_affinity(question: Question) -> Floats | float:
             yield from ((sign * each.weight, each.pod_affinity_term) for each in side.preferred)
 
     state, pod = question.state, question.newcomer
+    if not (pod.has_pod_terms or state.residents.with_pod_terms()):
+        return 0.5
     pulls: dict[tuple[int, str], list[Resident]] = {}
     for weight, term in preferences(pod):
         pulls.setdefault((weight, term.topology_key), []).extend(pod_affinity.selected_by(question, term))
@@ -68,6 +76,8 @@ def _pod_affinity(question: Question) -> Floats | float:
 
 
 def _spread(question: Question) -> Floats | float:
+    if not question.pod.spec.topology_spread_constraints:
+        return 0
     each = [
         census.counted / (1 + (census.peers - census.peers[census.counted].min()).clip(0) / census.constraint.max_skew)
         for census in spread.censuses(question, "ScheduleAnyway")
@@ -122,8 +132,12 @@ def parse_weights(settings: Iterable[str]) -> dict[str, float]:
 
 
 def score(question: Question, weights: Mapping[str, float]) -> Floats:
-    total = np.zeros(len(question.state.table))
+    total, level = np.zeros(len(question.state.table)), 0.0
     for name, weight in weights.items():
-        if weight:
-            total += weight * SCORES[name](question)
-    return total.round(9)
+        values = SCORES[name](question) if weight else 0
+        if isinstance(values, np.ndarray):
+            total += values if weight == 1 else weight * values
+        else:
+            level += weight * values
+    total += level
+    return total.round(9, out=total)

@@ -5,13 +5,14 @@ once, in whichever order they come.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
 from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
 from moorline_model import names
 from moorline_model.addresses import parse_address
-from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.leases import lease_of
 from moorline_model.meta import Key, Object
 from moorline_model.nodes import Node
@@ -51,6 +52,10 @@ class ClusterState:
         """Counts the changes after which a pod that did not fit might."""
         self.arrivals = 0
         """Counts pods that came to a node, which matters only to pods that need company."""
+        self.rules = 0
+        """Counts the changes to device classes."""
+        self.shapes: OrderedDict[Hashable, Any] = OrderedDict()
+        self.demands: OrderedDict[Hashable, Any] = OrderedDict()
         self._objects: dict[type[Object], dict[Key, Any]] = {}
         self._observed: dict[Key, ResourceClaim] = {}
         self._queued: dict[Key, list[ResourceClaim]] = {}
@@ -78,6 +83,7 @@ class ClusterState:
                 self._recount(new.key)
             case _:
                 self.objects(type(new))[new.key] = new
+                self.rules += isinstance(new, DeviceClass)
                 self.openings += 1
 
     def remove(self, old: Object) -> None:
@@ -94,6 +100,7 @@ class ClusterState:
                 self._recount(old.key)
             case _:
                 self.objects(type(old)).pop(old.key, None)
+                self.rules += isinstance(old, DeviceClass)
                 self.openings += 1
 
     def view(self, name: str) -> NodeView | None:
@@ -131,6 +138,18 @@ class ClusterState:
         if any(resident.queued and resident.name == old.pod.name for resident in self.residents.on_node(old.node)):
             self.openings = openings
 
+    def hand_over(self, old: "Reservation", pod: Pod, claims: tuple[ResourceClaim, ...]) -> "Reservation":
+        """The same room, devices and addresses, for a pod that differs in nothing that bears on them. It ends `old`."""
+        resident = self.residents.pop(old.pod.uid)
+        assert resident and old._state
+        self.residents.add(resident._replace(uid=pod.uid))
+        old._state = None
+        for before, claim in zip(old.claims, claims, strict=True):
+            self._queued[claim.key].remove(before)
+            self._queued[claim.key].append(claim)
+            self._recount(claim.key)
+        return Reservation(self, pod, old.node, claims)
+
     def _end(self, reservation: "Reservation", *, committed: bool) -> None:
         resident = self.residents.by_uid.get(reservation.pod.uid)
         if resident and resident.queued and committed:
@@ -144,14 +163,18 @@ class ClusterState:
             self._recount(claim.key)
 
     def _house(self, resident: Resident) -> None:
-        old = self.residents.pop(resident.uid)
+        old = self.residents.by_uid.get(resident.uid)
+        if old and old[:-1] == resident[:-1]:  # all but `queued`
+            return self.residents.add(resident) if old.queued != resident.queued else None
+        self.residents.pop(resident.uid)
         self.residents.add(resident)
         self.table.charge(resident.node, resident.requests, +1)
         if old:
             self.table.charge(old.node, old.requests, -1)
-            self.openings += old._replace(queued=resident.queued) != resident
+            self.openings += 1
         else:
             self.arrivals += 1
+        return None
 
     def _evict(self, uid: str) -> None:
         if old := self.residents.pop(uid):
@@ -170,17 +193,38 @@ class ClusterState:
             new = self._queued[key][-1]
         if new:
             claims[key] = new
-            self._count(new, +1)
+        if not (old and new and _hold_the_same(old, new)):
+            if new:
+                self._count(new, +1)
+            if old:
+                self._count(old, -1)
         if old:
-            self._count(old, -1)
             kept = new and new.status.allocation and len(new.status.reserved_for) >= len(old.status.reserved_for)
             self.openings += not new or (bool(old.status.allocation) and not kept)
 
     def _count(self, claim: ResourceClaim, sign: int) -> None:
-        if claim.status.allocation:
-            self.usage.apply(takes_of(claim.status.allocation, lease_of(claim)), sign)
-            for network, address in _addresses(claim):
-                self.book.space(network).hold(address, sign)
+        if not claim.status.allocation:
+            return
+        takes = list(takes_of(claim.status.allocation, lease_of(claim)))
+        self.usage.apply(takes, sign)
+        for driver, pool in {take.id[:2] for take in takes}:
+            known = self.inventory.pools.get((driver, pool))
+            for place in (pool,) if driver == names.DRIVER else known.places if known else ():
+                self.table.stir(place or None, freed=sign < 0)
+        for network, address in _addresses(claim):
+            self.book.space(network).hold(address, sign)
+
+
+def _hold_the_same(old: ResourceClaim, new: ResourceClaim) -> bool:
+    """A lease stands for our own devices, whose results the API server may have trimmed."""
+    before, after = old.status.allocation, new.status.allocation
+    if old is new or not (before and after):
+        return old is new or before is after
+    first, second = lease_of(old), lease_of(new)
+    if not (first and second):
+        return before == after and old.status.devices == new.status.devices
+    foreign = [[result for result in each.devices.results if result.driver != names.DRIVER] for each in (before, after)]
+    return (first.node, first.attachments, foreign[0]) == (second.node, second.attachments, foreign[1])
 
 
 def _addresses(claim: ResourceClaim) -> Iterator[tuple[str, int]]:

@@ -1,7 +1,7 @@
 """A cluster's nodes as rows, with a NumPy column for each resource and for each rule's remembered answers."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -28,7 +28,12 @@ class NodeTable:
         self._spare: list[int] = []
         self._total: dict[str, Integers] = {}
         self._used: dict[str, Integers] = {}
-        self._clock = 0
+        self.clock = 0
+        """Goes up when a node or its devices change."""
+        self.moves = 0
+        """Goes up then too, and when a device is taken or freed. The next two hold its values."""
+        self.freed: Integers = np.zeros(0, np.int64)
+        self.stirred: Integers = np.zeros(0, np.int64)
         self._changed: Integers = np.zeros(0, np.int64)
         self._ranks: Integers | None = None
         self._columns: OrderedDict[Hashable, tuple[int, NDArray[Any]]] = OrderedDict()
@@ -67,21 +72,40 @@ class NodeTable:
     def remove(self, name: str) -> None:
         if (row := self.rows.get(name)) is not None:
             self.nodes[row], self.live[row] = None, False
+            self.touch(name)
             self._recycle(name)
 
     def charge(self, name: str, requests: Mapping[str, int], sign: int) -> None:
         row = self._row(name)
         for resource, number in requests.items():
-            self._own(self._used, resource)[row] += sign * number
-        self._recycle(name)
+            column = self._own(self._used, resource)
+            column[row] = column.item(row) + sign * number
+        if sign < 0:
+            self._recycle(name)
 
     def touch(self, name: str | None) -> None:
         """Forgets what rules have said about one node, or about all."""
-        self._clock += 1
+        self.clock += 1
         if name is None:
-            self._changed[:] = self._clock
+            self._changed[:] = self.clock
         elif name in self.rows:
-            self._changed[self.rows[name]] = self._clock
+            self._changed[self.rows[name]] = self.clock
+        self.stir(name, freed=True)
+
+    def stir(self, name: str | None, *, freed: bool) -> None:
+        """A device of one node, or of several, was taken or freed."""
+        self.moves += 1
+        if (rows := slice(None) if name is None else self.rows.get(name)) is not None:
+            self.stirred[rows] = self.moves
+            if freed:
+                self.freed[rows] = self.moves
+
+    def has_room(self, row: int, amounts: Iterable[tuple[str, int]]) -> bool:
+        for resource, needed in amounts:
+            total, used = self._total.get(resource), self._used.get(resource)
+            if total is None or total.item(row) - (0 if used is None else used.item(row)) < needed:
+                return False
+        return True
 
     def total(self, resource: str) -> Integers:
         return self._total[resource] if resource in self._total else np.zeros(len(self), np.int64)
@@ -102,19 +126,27 @@ class NodeTable:
     def column(self, key: Hashable, rule: Callable[[Node], object], dtype: type[np.generic]) -> NDArray[Any]:
         """`rule` for every node. Callers that give equal keys share it, and only changed nodes are asked again."""
         seen, values = self._columns.pop(key, None) or (-1, np.zeros(len(self), dtype))
-        if seen != self._clock:
+        if seen != self.clock:
             for row in np.flatnonzero((self._changed > seen) & self.live).tolist():
                 values[row] = rule(self.node(row))
-        _remember(self._columns, key, (self._clock, values))
+        remember(self._columns, key, (self.clock, values))
         return values
+
+    def derived(self, key: Hashable, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """A column that is made all at once, and again when any node has changed."""
+        found = self._columns.get(key)
+        if found is None or found[0] != self.clock:
+            remember(self._columns, key, found := (self.clock, make()))
+        return found[1]
 
     def cell(self, key: Hashable, row: int, rule: Callable[[Node], T]) -> T:
         """Like `column`, for a rule too dear to ask of nodes that are never reached."""
-        cells = self._cells.pop(key, None) or {}
-        _remember(self._cells, key, cells)
-        if row not in cells or cells[row][0] < self._changed[row]:
-            cells[row] = self._clock, rule(self.node(row))
-        value: T = cells[row][1]
+        if (cells := self._cells.get(key)) is None:
+            remember(self._cells, key, cells := {})
+        found = cells.get(row)
+        if found is None or (found[0] != self.clock and found[0] < self._changed.item(row)):
+            found = cells[row] = self.clock, rule(self.node(row))
+        value: T = found[1]
         return value
 
     def domains(self, label: str) -> Integers:
@@ -149,14 +181,17 @@ class NodeTable:
         self.nodes += [None] * more
         self.live = np.pad(self.live, (0, more))
         self.last_added = np.pad(self.last_added, (0, more))
-        self._changed = np.pad(self._changed, (0, more))
+        self._changed, self.freed, self.stirred = (
+            np.pad(c, (0, more)) for c in (self._changed, self.freed, self.stirred)
+        )
+        self.clock += 1
         for columns in (self._total, self._used):
             columns.update({resource: np.pad(column, (0, more)) for resource, column in columns.items()})
         self._columns.clear()
         self._domains.clear()
 
 
-def _remember(memory: OrderedDict[Hashable, T], key: Hashable, value: T) -> None:
+def remember(memory: OrderedDict[Hashable, T], key: Hashable, value: T, most: int = _MOST_REMEMBERED) -> None:
     memory[key] = value
-    if len(memory) > _MOST_REMEMBERED:
+    if len(memory) > most:
         memory.popitem(last=False)

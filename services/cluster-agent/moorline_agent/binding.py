@@ -9,16 +9,17 @@ import itertools
 import logging
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from moorline_agent.cluster import Cluster, fence
 from moorline_agent.metrics import Stopwatch
 from moorline_kube.port import CONFLICT, FAILURES, NOT_FOUND, ApiError
 from moorline_model import kinds, names
-from moorline_model.claims import ResourceClaim
+from moorline_model.claims import ClaimState, ResourceClaim
 from moorline_model.codec import plain
 from moorline_model.leases import lease_of
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
-from moorline_model.reports import Holdings
 from moorline_placement.devices.allocating import reserved_for
 from moorline_placement.state import Reservation
 
@@ -58,15 +59,13 @@ async def _write_claim(cluster: Cluster, pod: Pod, planned: ResourceClaim) -> No
             elif not _still_fits(claim, planned):
                 break
             assert claim
-            status = plain(reserved_for(claim.status, pod))
+            status = ClaimState(reserved_for=reserved_for(claim.status, pod).reserved_for)
             if not claim.status.allocation:
-                status |= {key: value for key, value in plain(planned.status).items() if key != "reservedFor"}
+                status = replace(planned.status, reserved_for=status.reserved_for)
                 if finalizer not in claim.metadata.finalizers:
                     patch = {"metadata": {"finalizers": [*claim.metadata.finalizers, finalizer]}}
                     claim = await cluster.update(kinds.CLAIM, claim, patch)
-            else:
-                status = {"reservedFor": status["reservedFor"]}
-            await cluster.update(kinds.CLAIM, claim, {"status": status}, status=True)
+            await cluster.update(kinds.CLAIM, claim, {"status": plain(status)}, status=True)
             return
         except ApiError as error:
             if error.status != CONFLICT or tries == _TRIES:
@@ -91,7 +90,8 @@ def _still_fits(claim: ResourceClaim | None, planned: ResourceClaim) -> bool:
 
 
 async def _bind_pod(cluster: Cluster, reservation: Reservation) -> None:
-    pod, interfaces = reservation.pod, [each.interface for each in Holdings.of(reservation.claims).attachments]
+    pod, leases = reservation.pod, filter(None, map(lease_of, reservation.claims))
+    interfaces = [each.interface for lease in leases for each in lease.attachments]
     mark = {names.INTERFACES: ",".join(interfaces)} if interfaces else None
     for tries in range(1, _TRIES + 1):
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 from moorline_agent.settings import Settings
@@ -29,7 +29,7 @@ def fence() -> Json:
 class Index:
     """For each key, the objects that currently point to it."""
 
-    def __init__(self, targets: Callable[[Any], Iterable[Key]]) -> None:
+    def __init__(self, targets: Callable[[Any], list[Key]]) -> None:
         self.targets = targets
         self._sources: dict[Key, set[Key]] = {}
 
@@ -37,12 +37,15 @@ class Index:
         return self._sources.get(target, set())
 
     def update(self, old: Object | None, new: Object | None) -> None:
-        for target in set(self.targets(old)) if old else ():
+        before, after = self.targets(old) if old else [], self.targets(new) if new else []
+        if before == after:
+            return
+        for target in set(before):
             assert old
             self._sources[target].discard(old.key)
             if not self._sources[target]:
                 del self._sources[target]
-        for target in self.targets(new) if new else ():
+        for target in after:
             assert new
             self._sources.setdefault(target, set()).add(new.key)
 
@@ -52,10 +55,9 @@ def _used_claims(pod: Pod) -> list[Key]:
 
 
 def _served_pods(claim: ResourceClaim) -> list[Key]:
-    lease = lease_of(claim)
-    return [
-        (claim.namespace, pod) for pod in (lease and lease.pod, claim.metadata.annotations.get(names.MADE_FOR)) if pod
-    ]
+    lease, metadata = lease_of(claim), claim.metadata
+    pods = [(metadata.namespace, made)] if (made := metadata.annotations.get(names.MADE_FOR)) else []
+    return [*pods, (metadata.namespace, lease.pod)] if lease and lease.pod != made else pods
 
 
 class Cluster:
@@ -95,6 +97,10 @@ class Cluster:
             waiting.pop()
             if not waiting:
                 del self._turns[pod]
+
+    def is_busy(self, pod: Key) -> bool:
+        """Whether something has the pod's turn."""
+        return pod in self._turns
 
     def claims_of(self, pod: Pod) -> list[ResourceClaim]:
         claims = self.cache.of(kinds.CLAIM)

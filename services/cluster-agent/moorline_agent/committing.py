@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import time
 
+from msgspec.structs import replace
+
 from moorline_agent import binding, metrics
 from moorline_agent.cluster import Cluster
 from moorline_agent.fencing import Fence
@@ -13,15 +15,22 @@ from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
 from moorline_kube.port import CONFLICT, FAILURES, ApiError
-from moorline_model import kinds
+from moorline_model import kinds, names
 from moorline_model.pods import Pod
 from moorline_model.reports import Holdings
 from moorline_model.shortages import NoFit
 from moorline_placement.asks import Ask
-from moorline_placement.engine import Fits, evaluate, reserve
+from moorline_placement.engine import Fits, evaluate, hand_over, reserve
 from moorline_placement.state import Reservation
 
 _PATIENCE = subjects.COMMIT.deadline - 3
+
+
+def _bearing(pod: Pod) -> object:
+    """All that bears on where the pod fits, apart from what the commit itself sets."""
+    annotations = pod.metadata.annotations | {names.WORKLOAD: ""}
+    spec = replace(pod.spec, resource_claims=(), scheduler_name="", priority=0)
+    return pod.metadata.labels, annotations, spec, [entry.name for entry in pod.spec.resource_claims]
 
 
 class Committing:
@@ -49,7 +58,7 @@ class Committing:
             if not self._fence.admit(ticket, decision.attempt, time.monotonic()):
                 return m.Unknown("the attempt came late, or twice")
             with watch.phase("fetch_node_info"):
-                nodes = [name for name in decision.nodes if self._cluster.state.view(name)]
+                nodes = [name for name in decision.nodes if name in self._cluster.state.table.rows]
                 ask = ask_for(self._cluster.state, decision.bundle, decision.attempt.workload)
             with watch.phase("binding_pipeline"):
                 reservation = self._reserve(ask, nodes) if isinstance(ask, Ask) else None
@@ -105,6 +114,8 @@ class Committing:
     def _refit(self, decision: m.Decision, ask: Ask, pod: Pod, first: Reservation) -> Reservation | m.Refused:
         """Admission may have changed the pod. Nothing runs between giving up the first reservation and the second."""
         state = self._cluster.state
+        if _bearing(pod) == _bearing(ask.pod):
+            return hand_over(state, first, pod)
         with state.exchanging(first):
             again = ask_for(state, decision.bundle, decision.attempt.workload)
             if not isinstance(again, Ask) or {entry.name for entry in pod.spec.resource_claims} != {

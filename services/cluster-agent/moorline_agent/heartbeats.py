@@ -22,6 +22,10 @@ _PAUSE_SECONDS = 0.03
 _MOST_CHANGES = 1000
 
 
+def _outline(pod: Pod | None) -> object:
+    return pod and (pod.status.phase, pod.metadata.deletion_timestamp)
+
+
 class Heartbeats:
     def __init__(self, cluster: Cluster, bus: Bus, term: str, groups: Callable[[], int] = int) -> None:
         self._cluster, self._bus, self._term, self._groups = cluster, bus, term, groups
@@ -56,14 +60,11 @@ class Heartbeats:
             await self._bus.publish(subjects.HEARTBEAT, replace(beat, leaving=True), state.name)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        def outline(pod: Pod | None) -> object:
-            return pod and (pod.status.phase, pod.metadata.deletion_timestamp)
-
         if (
             old
             and self._changed is not None
             and names.WORKLOAD in old.metadata.annotations
-            and outline(old) != outline(new)
+            and _outline(old) != _outline(new)
         ):
             self._changed[old.key] = None
 

@@ -25,6 +25,7 @@ from moorline_model.pods import Pod
 
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 _RETRY_SECONDS = 2.0
+_SWEEP_SECONDS = 0.2
 _DESTROYED_SECONDS = 3600
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,9 @@ class Releasing:
         self._claims = WorkQueue(self._attend_claim, workers=64)
         self.stranded: dict[Key, Lease] = {}
         """The leases of ended pods whose nodes do not answer."""
+        self._deferred_claims: set[Key] = set()
+        self._deferred_pods: set[Key] = set()
+        """Those that changed during their commit. Nearly all need nothing once it is over."""
         self._destroyed: dict[str, float] = {}
         self._pods = WorkQueue(self._attend_pod, workers=8)
         cluster.cache.listen(kinds.CLAIM, self._claim_changed)
@@ -50,7 +54,7 @@ class Releasing:
         cluster.cache.listen(kinds.NODE, lambda old, new: old or self._destroyed.pop(new.name, None))
 
     async def run(self) -> None:
-        await first(self._claims.run(), self._pods.run())
+        await first(self._claims.run(), self._pods.run(), self._sweep())
 
     def released(self, notice: m.ClaimOnNode, _node: str) -> None:
         """Only a hint to ask now."""
@@ -100,15 +104,37 @@ class Releasing:
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if old and old.key in self.stranded and not (new and lease_of(new) == self.stranded[old.key]):
             del self.stranded[old.key]
-        if new and (names.LEASE_FINALIZER in new.metadata.finalizers or self._cluster.belongings.targets(new)):
-            self._claims.add(new.key)
+        if new and self._cluster.state.is_reserved(key := new.key):
+            self._deferred_claims.add(key)
+        elif new and self._is_suspect(new):
+            self._claims.add(key)
+
+    def _is_suspect(self, claim: ResourceClaim) -> bool:
+        cluster = self._cluster
+        if lease := lease_of(claim):
+            pod = cluster.cache.of(kinds.POD).get((claim.namespace, lease.pod))
+            return not (holds(pod, lease) and lease.pod_uid in cluster.state.residents.by_uid)
+        return names.LEASE_FINALIZER in claim.metadata.finalizers or names.MADE_FOR in claim.metadata.annotations
+
+    async def _sweep(self) -> None:
+        cluster = self._cluster
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            for key in [key for key in self._deferred_claims if not cluster.state.is_reserved(key)]:
+                self._deferred_claims.remove(key)
+                if (claim := cluster.cache.of(kinds.CLAIM).get(key)) and self._is_suspect(claim):
+                    self._claims.add(key)
+            for key in [key for key in self._deferred_pods if not cluster.is_busy(key)]:
+                self._deferred_pods.remove(key)
+                if (pod := cluster.cache.of(kinds.POD).get(key)) and not pod.spec.node_name:
+                    self._pods.add(key)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old and (not new or new.finished):
             for key in {*self._cluster.belongings[old.key], *((old.namespace, name) for name in old.claim_names)}:
                 self._claims.add(key)
         if new and not new.spec.node_name and names.WORKLOAD in new.metadata.annotations:
-            self._pods.add(new.key)
+            self._deferred_pods.add(new.key)
 
     async def _attend_pod(self, key: Key) -> float | None:
         """A fleet pod that is unbound while no commit has its turn never will be bound."""
@@ -150,7 +176,7 @@ class Releasing:
 
     async def _release(self, claim: ResourceClaim, lease: Lease) -> float | None:
         cluster, key = self._cluster, (claim.namespace, lease.pod)
-        if holds(cluster.cache.of(kinds.POD).get(key), lease) and lease.pod_uid in cluster.state.residents.by_uid:
+        if not self._is_suspect(claim):
             return None
         async with cluster.turn(key):
             pod = await cluster.refresh(kinds.POD, key)

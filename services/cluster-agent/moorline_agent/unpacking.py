@@ -22,9 +22,10 @@ def ask_for(state: ClusterState, bundle: Bundle, workload: str) -> Ask | NoFit |
     for claim in bundle.claims:
         if claim.key in present and present[claim.key].spec != claim.spec:
             return blocked("cluster-refused", f"{state.name} has a different ResourceClaim named {claim.name}")
-    templates = ChainMap(by_key(bundle.templates), state.objects(ResourceClaimTemplate))
-    ask = resolve(pod, ChainMap(present, by_key(bundle.claims)), templates, f"-{workload[:5]}")
-    return ask._replace(classes=bundle.classes) if isinstance(ask, Ask) else ask
+    own, sent = state.objects(ResourceClaimTemplate), by_key(bundle.templates)
+    claims = ChainMap(present, by_key(bundle.claims)) if bundle.claims else present
+    ask = resolve(pod, claims, ChainMap(sent, own) if own else sent, f"-{workload[:5]}")
+    return Ask(ask.pod, ask.claims, bundle.classes) if isinstance(ask, Ask) else ask
 
 
 def pod_body(bundle: Bundle, ask: Ask, workload: str) -> Json:

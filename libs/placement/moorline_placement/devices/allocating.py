@@ -1,8 +1,7 @@
 """Writes a solution down as claim statuses: results, configs, node selector, consumer and lease."""
 
 import itertools
-import uuid
-from collections import Counter
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -19,9 +18,9 @@ from moorline_model.claims import (
     Result,
     applies,
 )
-from moorline_model.codec import digest, plain
-from moorline_model.leases import Attachment, Lease, LeasedAddress
-from moorline_model.network_devices import subnet_device, subnet_pool
+from moorline_model.codec import digest
+from moorline_model.leases import Attachment, Lease, LeasedAddress, lease_data, lease_of
+from moorline_model.network_devices import subnet_device_name, subnet_pool
 from moorline_model.nodes import NodeSelector, NodeSelectorTerm
 from moorline_model.pods import Pod
 from moorline_model.quantity import Quantity
@@ -31,71 +30,74 @@ from moorline_placement.network.picking import Picked
 
 
 def allocated_claims(ask: Ask, node: str, solution: Solution) -> tuple[ResourceClaim, ...]:
-    named = {pick.way.interface.name for pick in solution.picks if pick.way.interface}
+    named = [pick.way.interface.name for pick in solution.picks if pick.way.interface]
     spare_names = (name for number in itertools.count(1) if (name := f"net{number}") not in named)
     claims = []
     for asked in ask.claims:
         status = asked.claim.status
         if not status.allocation:
-            picks = [pick for pick in solution.picks if pick.way.claim is asked]
+            picks = [pick for pick in solution.picks if pick.way.claim.entry == asked.entry]
+            shares = _share_ids(f"{ask.pod.uid}/{asked.entry}")
             results: list[Result] = []
             attachments: list[Attachment] = []
             for pick in picks:
-                results.append(_result(pick))
+                results.append(_result(pick, shares))
                 if pick.way.interface:
                     addresses = [picked for way, picked in solution.addresses if way is pick.way]
-                    results += _subnet_results(addresses)
+                    results += _subnet_results(addresses, shares)
                     attachments.append(_attachment(pick, pick.way.interface.name or next(spare_names), addresses))
-            results = [_numbered(result, (ask.pod.uid, asked.entry, n)) for n, result in enumerate(results)]
             devices = AllocatedDevices(tuple(results), _configs(asked.claim, picks))
-            status = ClaimState(Allocation(devices, _reach(picks, node)))
+            entries: tuple[DeviceStatus, ...] = ()
             if attachments:
                 first = next(result for result in results if result.driver == names.DRIVER)
-                lease = plain(Lease(ask.pod.name, ask.pod.uid, node, tuple(attachments)))
-                entry = DeviceStatus(first.driver, first.pool, first.device, first.share_id, data=lease)
-                status = replace(status, devices=(entry,))
+                lease = lease_data(Lease(ask.pod.name, ask.pod.uid, node, tuple(attachments)))
+                entries = (DeviceStatus(first.driver, first.pool, first.device, first.share_id, data=lease),)
+            status = ClaimState(Allocation(devices, _reach(picks, node)), (), entries)
         claims.append(replace(asked.claim, status=reserved_for(status, ask.pod)))
     return tuple(claims)
 
 
+def handed_over(claim: ResourceClaim, before: Pod, after: Pod) -> ResourceClaim:
+    """The allocation for a pod that has only got another UID."""
+    consumers = [replace(each, uid=after.uid) if each.uid == before.uid else each for each in claim.status.reserved_for]
+    devices = claim.status.devices
+    if (lease := lease_of(claim)) and lease.pod_uid == before.uid:
+        devices = (replace(devices[0], data=lease_data(replace(lease, pod_uid=after.uid))),)
+    return replace(claim, status=ClaimState(claim.status.allocation, tuple(consumers), devices))
+
+
 def reserved_for(status: ClaimState, pod: Pod) -> ClaimState:
-    if any(consumer.uid == pod.uid for consumer in status.reserved_for):
+    if status.reserved_for and any(consumer.uid == pod.uid for consumer in status.reserved_for):
         return status
     return replace(status, reserved_for=(*status.reserved_for, Consumer("pods", pod.name, pod.uid)))
 
 
-_SHARED = "shared"
+def _share_ids(seed: str) -> Iterator[str]:
+    """In the form of random UUIDs."""
+    text = digest(seed)
+    start = f"{text[:8]}-{text[8:12]}-4{text[13:16]}-8{text[17:20]}-{text[20:30]}"
+    for number in itertools.count():
+        yield f"{start}{number:02x}"
 
 
-def _numbered(result: Result, seed: object) -> Result:
-    return replace(result, share_id=str(uuid.UUID(digest(seed), version=4))) if result.share_id else result
-
-
-def _result(pick: Pick) -> Result:
+def _result(pick: Pick, shares: Iterator[str]) -> Result:
     spec, take = pick.way.spec, pick.candidate.takes[0]
-    return Result(
-        pick.way.name,
-        *pick.candidate.offer.id,
-        admin_access=spec.admin_access,
-        tolerations=spec.tolerations,
-        share_id=None if take.whole else _SHARED,
-        consumed_capacity={name: Quantity(amount) for name, amount in take.amounts},
-    )
+    consumed = {name: Quantity(amount) for name, amount in take.amounts} if take.amounts else {}
+    share = None if take.whole else next(shares)
+    return Result(pick.way.name, *pick.candidate.offer.id, spec.admin_access, spec.tolerations, share, consumed)
 
 
-def _subnet_results(addresses: list[Picked]) -> list[Result]:
-    subnets = {picked.source.subnet.name: picked.source.subnet for picked in addresses if picked.source.subnet}
-    counts = Counter((picked.need.request, picked.source.subnet.name) for picked in addresses if picked.source.subnet)
+def _subnet_results(addresses: list[Picked], shares: Iterator[str]) -> list[Result]:
+    counts: dict[tuple[str, str, str], int] = {}
+    for need, source, _ in addresses:
+        if source.subnet:
+            key = need.request, subnet_pool(source.subnet), subnet_device_name(source.subnet)
+            counts[key] = counts.get(key, 0) + 1
     return [
         Result(
-            request,
-            names.DRIVER,
-            subnet_pool(subnets[name]),
-            subnet_device(subnets[name], 0).name,
-            share_id=_SHARED,
-            consumed_capacity={"ips": Quantity.of(count)},
+            request, names.DRIVER, pool, device, share_id=next(shares), consumed_capacity={"ips": Quantity.of(count)}
         )
-        for (request, name), count in counts.items()
+        for (request, pool, device), count in counts.items()
     ]
 
 

@@ -1,6 +1,6 @@
 """The devices of a node that match a request, whether or not they are free."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorline_model import names
@@ -27,14 +27,16 @@ class Candidate(NamedTuple):
 class Candidates:
     """A list that is made only as far as it is read, since a request for any VLAN id has thousands."""
 
-    def __init__(self, source: Iterable[Candidate]) -> None:
-        self._made: list[Candidate] = []
-        self._source = iter(source)
+    __slots__ = ("_made", "_source")
+
+    def __init__(self, source: Iterator[Candidate], *, lazy: bool) -> None:
+        self._made: list[Candidate] = [] if lazy else list(source)
+        self._source = source if lazy else None
 
     def starting(self, index: int = 0) -> Iterator[tuple[int, Candidate]]:
         while True:
             if index >= len(self._made):
-                if (candidate := next(self._source, None)) is None:
+                if self._source is None or (candidate := next(self._source, None)) is None:
                     return
                 self._made.append(candidate)
                 continue
@@ -42,13 +44,16 @@ class Candidates:
             index += 1
 
     def __iter__(self) -> Iterator[Candidate]:
-        return (candidate for _, candidate in self.starting())
+        return (candidate for _, candidate in self.starting()) if self._source else iter(self._made)
 
 
 def candidates(state: ClusterState, way: Way, row: int) -> Candidates:
     def find(node: Node) -> Candidates:
         offers = state.inventory.offers(node)
-        return Candidates(_links(way, way.interface, node.name, offers) if way.interface else _devices(way, offers))
+        if interface := way.interface:
+            any_id = interface.plugin == "vlan" and interface.vlan is None
+            return Candidates(_links(way, interface, node.name, offers), lazy=any_id)
+        return Candidates(_devices(way, offers), lazy=True)
 
     return state.table.cell(way.key, row, find)
 
@@ -68,15 +73,16 @@ def _devices(way: Way, offers: list[Offer]) -> Iterator[Candidate]:
 
 
 def _links(way: Way, interface: Interface, node: str, offers: list[Offer]) -> Iterator[Candidate]:
+    bandwidth = way.bandwidth
     for link in links(offers, interface):
         room = link.offer.device.capacity.get(BANDWIDTH)
-        if way.bandwidth > (room.value.units if room else 0):
+        if bandwidth > (room.value.units if room else 0):
             continue
         if (outcome := selects(way.selectors, link.offer.description)) is not False:
             name = link.offer.id.name if link.vlan is None else vlan_device_name(link.parent, link.vlan)
             takes = link_takes(
-                node, name, whole=interface.plugin == "host-device", bandwidth=way.bandwidth, regime=interface.regime
+                node, name, whole=interface.plugin == "host-device", bandwidth=bandwidth, regime=interface.regime
             )
             failure = Failure(f"a selector {outcome.problem}") if isinstance(outcome, Failure) else None
-            tainted = bool(untolerated(link.offer.device.taints, way.spec.tolerations))
+            tainted = bool((taints := link.offer.device.taints) and untolerated(taints, way.spec.tolerations))
             yield Candidate(link.offer, takes, failure, tainted, link)

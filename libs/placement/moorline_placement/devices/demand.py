@@ -1,7 +1,10 @@
 """Checks a pod's unallocated claims and puts their requests in the form that the search works on."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from moorline_model import cni, names
 from moorline_model.claims import (
@@ -16,7 +19,7 @@ from moorline_model.claims import (
     Selector,
     applies,
 )
-from moorline_model.codec import encode
+from moorline_model.codec import Json, decode, encode
 from moorline_model.meta import ObjectMeta
 from moorline_model.network_devices import BANDWIDTH
 from moorline_model.problems import FieldError
@@ -24,17 +27,26 @@ from moorline_placement.asks import Ask, AskedClaim
 from moorline_placement.cel.selectors import Failure, compiled
 from moorline_placement.network.links import contradicts, wanted
 from moorline_placement.network.needs import Addressing, Need, SubnetAsk, is_about_subnets
+from moorline_placement.network.picking import are_apart
 from moorline_placement.state import ClusterState
+from moorline_placement.table import Integers
 from moorline_placement.verdicts import Refusal, concerning
 
 _OUR_DRIVER = f'device.driver == "{names.DRIVER}"'
 BUILT_IN_CLASS = DeviceClass(ObjectMeta(names.DEVICE_CLASS), ClassSpec((Selector(Cel(_OUR_DRIVER)),)))
 
 
+class Origin(NamedTuple):
+    """A claim, as in AskedClaim."""
+
+    entry: str
+    label: str
+
+
 class Way(NamedTuple):
     """One way to meet a request: the request itself, or one of its `firstAvailable` alternatives."""
 
-    claim: AskedClaim
+    claim: Origin
     name: str
     spec: Exactly
     device_class: DeviceClass
@@ -55,8 +67,38 @@ class Way(NamedTuple):
         return f"{self.claim.label}, request {self.name!r}"
 
 
-def demand_of(state: ClusterState, ask: Ask) -> list[tuple[Way, ...]]:
-    """For each request, its ways in order of preference. Raises Refusal."""
+class Demand:
+    """The devices and addresses that a pod asks for. Pods with equal claims share one."""
+
+    def __init__(self, state: ClusterState, requests: list[tuple[Way, ...]]) -> None:
+        self.requests = requests
+        """For each request, its ways in order of preference."""
+        ways = [way for each in requests for way in each]
+        self.owners = [way for way in ways for _ in way.needs]
+        self.needs = [need for way in ways for need in way.needs]
+        self.simple = (
+            len(ways) == len(requests)
+            and len(ways) + len(self.needs) <= MAX_RESULTS
+            and all((w.spec.allocation_mode, w.spec.count) == ("ExactCount", 1) for w in ways)
+            and not any(way.constraints or way.spec.admin_access for way in ways)
+            and are_apart(self.needs)
+        )
+        """One device for each request, whatever the others get, and the same addresses on any node."""
+        self.misses: dict[int, tuple[int, object]] = {}
+        self._missed_at = np.zeros(0, np.int64)
+        self._rules, self._spaces = state.rules, [(need.space, need.space.subnets) for need in self.needs]
+
+    def holds(self, state: ClusterState) -> bool:
+        return self._rules == state.rules and all(space.subnets is subnets for space, subnets in self._spaces)
+
+    def missed_at(self, rows: int) -> Integers:
+        if len(self._missed_at) < rows:
+            self._missed_at = np.pad(self._missed_at, (0, rows - len(self._missed_at)), constant_values=-1)
+        return self._missed_at
+
+
+def demand_of(state: ClusterState, ask: Ask) -> Demand:
+    """Raises Refusal."""
     classes = {c.name: c for c in (BUILT_IN_CLASS, *ask.classes, *state.objects(DeviceClass).values())}
     requests: list[tuple[Way, ...]] = []
     for asked in ask.claims:
@@ -72,13 +114,18 @@ def demand_of(state: ClusterState, ask: Ask) -> list[tuple[Way, ...]]:
             taken[name] = way
     if ask.pod.spec.host_network and any(way.interface for ways in requests for way in ways):
         raise Refusal.invalid("a hostNetwork pod cannot have interfaces of its own")
-    return requests
+    return Demand(state, requests)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(parameters: bytes) -> cni.Interface:
+    return cni.parse_parameters(decode(parameters, Json))
 
 
 class _ClaimReader:
     def __init__(self, state: ClusterState, ask: Ask, asked: AskedClaim, classes: dict[str, DeviceClass]) -> None:
-        self._state, self._ask, self._asked, self._classes = state, ask, asked, classes
-        self._devices = asked.claim.spec.devices
+        self._state, self._ask, self._classes = state, ask, classes
+        self._origin, self._devices = Origin(asked.entry, asked.label), asked.claim.spec.devices
         self._addressing: dict[str, Addressing] = {}
 
     def requests(self) -> list[tuple[Way, ...]]:
@@ -187,7 +234,7 @@ class _ClaimReader:
         constraints = tuple((n, c) for n, c in enumerate(self._devices.constraints) if applies(c.requests, name))
         link = interface and (interface.plugin, interface.parent, interface.vlan, interface.regime)
         key = encode((selectors, spec.tolerations, spec.capacity, link))
-        return Way(self._asked, name, spec, self._class(spec), selectors, constraints, interface, (), key)
+        return Way(self._origin, name, spec, self._class(spec), selectors, constraints, interface, (), key)
 
     def _interface(self, name: str, spec: Exactly) -> cni.Interface:
         self._refuse_extras(name, spec, "ips", BANDWIDTH)
@@ -197,7 +244,7 @@ class _ClaimReader:
         if spec.count != 1:
             raise Refusal.invalid(f"request {name!r}: count must be 1; use a request for each interface")
         try:
-            return cni.parse_parameters(configs[0].opaque.parameters)
+            return _parsed(encode(configs[0].opaque.parameters))
         except FieldError as error:
             raise Refusal.invalid(f"request {name!r}: {error}") from None
 

@@ -49,7 +49,8 @@ class Inventory:
         self.pools: dict[tuple[str, str], Pool] = {}
         self.descriptions: Counter[Description] = Counter()
         """Of other drivers' devices."""
-        self.version = 0
+        self.failing: dict[tuple[str, ...], bool] = {}
+        """Whether selectors fail on one of those descriptions, as far as that has been asked."""
         self._pool_of: dict[str, tuple[str, str]] = {}
         self._pools_at: dict[str, set[tuple[str, str]]] = {}
 
@@ -75,7 +76,9 @@ class Inventory:
         return [each for key in sorted(self._pools_at.get(node, ())) for each in self.pools[key].slices.values()]
 
     def offers(self, node: Node) -> list[Offer]:
-        return [offer for _, pool in self.pools_for(node) for offer in pool.offers if offer.reaches(node)]
+        keys, shared = self._pools_at.get(node.name, ()), self._pools_at.get("")
+        pools = (self.pools[key] for key in sorted(shared.union(keys) if shared else keys))
+        return [offer for pool in pools for offer in pool.offers if offer.reaches(node)]
 
     def _rebuild(self, key: tuple[str, str]) -> set[str]:
         old = self.pools.pop(key)
@@ -87,12 +90,12 @@ class Inventory:
         return old.places | new.places
 
     def _index(self, key: tuple[str, str], pool: Pool, sign: int) -> None:
-        self.version += 1
         for place in pool.places:
             self._pools_at.setdefault(place, set()).symmetric_difference_update({key})
             if not self._pools_at[place]:
                 del self._pools_at[place]
         for offer in pool.offers if key[0] != names.DRIVER else ():
+            self.failing = {}
             self.descriptions[offer.description] += sign
             if not self.descriptions[offer.description]:
                 del self.descriptions[offer.description]

@@ -41,6 +41,8 @@ class Miss(NamedTuple):
     shortage: Shortage
     curable: bool = True
     """False if what is short is shared by all nodes, so that another would not bring more."""
+    lasting: bool = False
+    """True if it holds until one of the devices is freed or changed."""
 
 
 class _OutOfSteps(Exception):
@@ -61,7 +63,7 @@ class Search:
     def run(self) -> Solution | Miss:
         """Raises Refusal where Kubernetes gives up on the whole pod, as on a selector that fails."""
         if miss := self._count():
-            return miss
+            return miss._replace(lasting=True)
         labels = " and ".join(dict.fromkeys(ways[0].claim.label for ways in self._requests))
         try:
             self._request(0)

@@ -110,6 +110,15 @@ class Usage:
             self._counts[take.id, name] + amount <= device.capacity[name].value.nanos for name, amount in take.amounts
         )
 
+    def allows_all(self, takes: Iterable[Take], device: Device) -> bool:
+        counts = self._counts
+        for take in takes:
+            if (take.id, True) in counts or (take.whole and (take.id, False) in counts):
+                return False
+            if (take.regime or take.amounts) and not self.allows(take, device):
+                return False
+        return True
+
     def counters_allow(self, offer: Offer, pool: Pool) -> bool:
         """A device draws its counters once, however many shares it has."""
         drawn: Counter[tuple[str, str, str]] = Counter()
@@ -119,9 +128,10 @@ class Usage:
         return all(drawn[key] + amount <= pool.counters.get(key, -1) for key, amount in _draws(offer, pool).items())
 
     def _add(self, key: Hashable, amount: int) -> None:
-        self._counts[key] += amount
-        if not self._counts[key]:
-            del self._counts[key]
+        if total := self._counts.get(key, 0) + amount:
+            self._counts[key] = total
+        else:
+            self._counts.pop(key, None)
 
 
 def _draws(offer: Offer, pool: Pool) -> dict[tuple[str, str, str], int]:

@@ -1,8 +1,7 @@
 """The address book: which Subnets exist, which addresses are taken, and which one to give next."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from moorline_model.addresses import AddressSet
 from moorline_model.subnets import Subnet, usable_in
@@ -18,13 +17,15 @@ class Space:
         self.unobtainable = AddressSet()
         self.taken = AddressSet()
         self.free = AddressSet()
-        self._holders: Counter[int] = Counter()
+        self._holders: dict[int, int] = {}
         self._last_given: dict[tuple[int, int], int] = {}
         self._preferred: list[int] = []
 
     def declare(self, subnets: Iterable[Subnet]) -> None:
-        self.subnets = {subnet.name: subnet for subnet in sorted(subnets, key=lambda subnet: subnet.name)}
-        self.usable = usable_in(self.subnets.values())
+        """`subnets` stays the same object for as long as they do not change."""
+        declared = {subnet.name: subnet for subnet in sorted(subnets, key=lambda subnet: subnet.name)}
+        if declared != self.subnets:
+            self.subnets, self.usable = declared, usable_in(declared.values())
 
     def grant(self, granted: AddressSet) -> None:
         self.granted, self.free = granted, granted - self.taken
@@ -34,8 +35,8 @@ class Space:
         return self.free | (AddressSet.everything() - self.unobtainable - self.taken)
 
     def hold(self, address: int, sign: int) -> None:
-        self._holders[address] += sign
-        if self._holders[address]:
+        self._holders[address] = holders = self._holders.get(address, 0) + sign
+        if holders:
             self.taken.add(address, address)
             self.free.discard(address, address)
         else:
@@ -46,7 +47,7 @@ class Space:
 
     def given(self, window: AddressSet, address: int) -> None:
         if address not in self._preferred:
-            self._last_given[_span(window)] = address
+            self._last_given[window.first_block] = address
 
     @contextlib.contextmanager
     def preferring(self, addresses: list[int]) -> Iterator[None]:
@@ -56,23 +57,19 @@ class Space:
         finally:
             self._preferred = []
 
-    def next(self, window: AddressSet, pool: AddressSet, skip: set[int]) -> int | None:
+    def next(self, window: AddressSet, pool: AddressSet, skip: Container[int]) -> int | None:
         """The first address of `pool` in `window` after the last one given, so that a freed one rests for long."""
         if not window:
             return None
         for address in self._preferred:
             if address in window and address in pool and address not in skip:
                 return address
-        for start in (self._last_given.get(_span(window), -1) + 1, 0):
+        for start in (self._last_given.get(window.first_block, -1) + 1, 0):
             while (inside := window.next_from(start)) is not None and (found := pool.next_from(inside)) is not None:
                 if found == inside and found not in skip:
                     return found
                 start = max(found, inside + 1)
         return None
-
-
-def _span(window: AddressSet) -> tuple[int, int]:
-    return next(window.blocks())
 
 
 class AddressBook:

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -22,9 +23,11 @@ from moorline_model.network_devices import (
 )
 from moorline_model.slices import Attribute, Device
 from moorline_placement.cel.selectors import Description, selects
-from moorline_placement.devices.inventory import Offer
+from moorline_placement.devices.inventory import DeviceId, Offer
 from moorline_placement.devices.usage import VLAN_DEVICE
+from moorline_placement.table import remember
 
+_MOST_PORTS, _MOST_DERIVED = 1024, 128
 _GUARDED = re.compile(r"has\s*\(|\?|\bin\b(?!\s*\[)|\b(size|exists|exists_one|all|filter|map)\s*\(")
 
 
@@ -36,33 +39,52 @@ class Link(NamedTuple):
     """By the host itself."""
 
 
+class _Port(NamedTuple):
+    """What one of our published devices is."""
+
+    parent: str
+    vlan: int | None
+    """Set for a device that stands for one VLAN id, and not for a NIC."""
+    plugins: frozenset[str]
+    offered: list[range]
+    taken: list[range]
+    derived: dict[tuple[str, int | None], tuple[Device, Description]]
+
+
+_PORTS: OrderedDict[Hashable, _Port | None] = OrderedDict()
+"""Nodes often have equal NICs."""
+
+
 def links(offers: list[Offer], interface: Interface) -> Iterator[Link]:
     """Lazy, since "any VLAN id" stands for thousands. A bridge is made on demand, so any NIC that can will do."""
-    own = [o for o in offers if o.id.driver == names.DRIVER and not subnet_cidr(o.device)]
-    published = [link for offer in own if (link := _published_vlan(offer))]
-    listed = {link.parent for link in published}
-    if interface.plugin == "vlan":
-        for link in published:
-            if interface.parent in (None, link.parent) and interface.vlan in (None, link.vlan):
-                yield link
-    for offer in sorted(own, key=lambda o: parent_name(o.device) != interface.parent):
-        parent = parent_name(offer.device)
-        if _published_vlan(offer) or not _can(offer.device, interface.plugin):
+    own = [(offer, port) for offer in offers if offer.id.driver == names.DRIVER and (port := _port(offer))]
+    listed = set()
+    for offer, port in own:
+        if port.vlan is not None:
+            listed.add(port.parent)
+            if (
+                interface.plugin == "vlan"
+                and interface.parent in (None, port.parent)
+                and interface.vlan in (None, port.vlan)
+            ):
+                yield Link(_as(offer, port, offer.device.name, port.vlan), port.parent, port.vlan)
+    for offer, port in sorted(own, key=lambda each: each[1].parent != interface.parent) if len(own) > 1 else own:
+        parent = port.parent
+        if port.vlan is not None or interface.plugin not in port.plugins:
             continue
         if interface.plugin == "bridge":
             bridge, allowed = interface.parent or parent, str(attribute(offer.device, BRIDGES) or "*").split(",")
             if any(fnmatchcase(bridge, pattern) for pattern in allowed):
-                yield Link(_as(offer, offer.device.name, "nic"), bridge, None)
+                yield Link(_as(offer, port, offer.device.name), bridge, None)
         elif interface.parent not in (None, parent):
             continue
         elif interface.plugin != "vlan":
-            yield Link(_as(offer, offer.device.name, "nic"), parent, None)
+            yield Link(_as(offer, port, offer.device.name), parent, None)
         elif parent not in listed:
-            taken = taken_vlans(offer.device)
-            for span in offered_vlans(offer.device):
+            for span in port.offered:
                 for vlan in span if interface.vlan is None else [interface.vlan] if interface.vlan in span else []:
-                    device = _as(offer, vlan_device_name(parent, vlan), "vlan", vlan)
-                    yield Link(device, parent, vlan, any(vlan in ids for ids in taken))
+                    device = _as(offer, port, vlan_device_name(parent, vlan), vlan)
+                    yield Link(device, parent, vlan, bool(port.taken) and any(vlan in ids for ids in port.taken))
 
 
 def contradicts(selectors: tuple[str, ...], interface: Interface) -> str | None:
@@ -94,23 +116,42 @@ def _can(nic: Device, plugin: str) -> bool:
     return bool(attribute(nic, supports(plugin))) or all(attribute(nic, key) is None for key in _support_keys())
 
 
-def _published_vlan(offer: Offer) -> Link | None:
-    named = VLAN_DEVICE.fullmatch(offer.device.name)
-    vlan = attribute(offer.device, "vlanId") or (int(named[2]) if named else None)
-    if not isinstance(vlan, int):
-        return None
-    parent = str(attribute(offer.device, "name") or (named[1] if named else offer.device.name))
-    return Link(_as(offer, offer.device.name, "vlan", vlan, parent), parent, vlan)
-
-
-def _as(offer: Offer, name: str, kind: str, vlan: int | None = None, parent: str | None = None) -> Offer:
-    """The device as selectors and constraints see it, with the attributes that every link has."""
-    attributes = {supports(plugin): Attribute(bool=_can(offer.device, plugin)) for plugin in PARENT_KEYS}
-    attributes |= offer.device.attributes
-    attributes |= {"kind": Attribute(string=kind), "name": Attribute(string=parent or parent_name(offer.device))}
-    if vlan is not None:
-        attributes["vlanId"] = Attribute(int=vlan)
-    device = replace(offer.device, name=name, attributes=attributes, allow_multiple_allocations=False)
-    return offer._replace(
-        id=offer.id._replace(name=name), device=device, description=Description.of(names.DRIVER, device)
+def _port(offer: Offer) -> _Port | None:
+    """None for a subnet."""
+    device = offer.device
+    key = (
+        offer.description.content,
+        device.name,
+        device.taints,
+        device.binding_conditions,
+        bool(device.consumes_counters),
     )
+    if key not in _PORTS:
+        named = VLAN_DEVICE.fullmatch(device.name)
+        vlan = attribute(device, "vlanId") or (int(named[2]) if named else None)
+        plugins = frozenset(plugin for plugin in PARENT_KEYS if _can(device, plugin))
+        if isinstance(vlan, int):
+            parent = str(attribute(device, "name") or (named[1] if named else device.name))
+            port = _Port(parent, vlan, plugins, [], [], {})
+        else:
+            port = _Port(parent_name(device), None, plugins, offered_vlans(device), taken_vlans(device), {})
+        remember(_PORTS, key, None if subnet_cidr(device) else port, _MOST_PORTS)
+    return _PORTS[key]
+
+
+def _as(offer: Offer, port: _Port, name: str, vlan: int | None = None) -> Offer:
+    """The device as selectors and constraints see it, with the attributes that every link has."""
+    if (found := port.derived.get((name, vlan))) is None:
+        attributes = {supports(plugin): Attribute(bool=plugin in port.plugins) for plugin in PARENT_KEYS}
+        attributes |= offer.device.attributes
+        attributes |= {
+            "kind": Attribute(string="nic" if vlan is None else "vlan"),
+            "name": Attribute(string=port.parent),
+        }
+        if vlan is not None:
+            attributes["vlanId"] = Attribute(int=vlan)
+        device = replace(offer.device, name=name, attributes=attributes, allow_multiple_allocations=False)
+        found = device, Description.of(names.DRIVER, device)
+        if len(port.derived) < _MOST_DERIVED and not device.consumes_counters:
+            port.derived[name, vlan] = found
+    return Offer(DeviceId(names.DRIVER, offer.id.pool, name), *found, offer.node, offer.reach, offer.slice)

@@ -9,7 +9,7 @@ from moorline_model.grants import Want
 from moorline_model.reports import Shortage
 from moorline_model.subnets import Subnet
 from moorline_placement.network.book import Space
-from moorline_placement.network.needs import Need, Source
+from moorline_placement.network.needs import Need, Source, node_bound
 
 Pools: TypeAlias = Callable[[Space], AddressSet]
 """Which addresses of a space to pick from."""
@@ -54,6 +54,29 @@ def pick(needs: Sequence[Need], pools: Pools, reaches: Callable[[Subnet], bool])
         waiting = sum(other.what == need.what for i, other in enumerate(needs) if i not in picks)
         return Shortage("subnet-exhausted", 1, served + waiting, free.size, need.what)
     return tuple(picks[index] for index in range(len(needs)))
+
+
+def pick_apart(needs: Sequence[Need], pools: Pools) -> tuple[Picked, ...] | None:
+    """As `pick`, for needs that `are_apart`. None leaves the rest to that."""
+    picks, given = [], list[int]()
+    for need in needs:
+        source = need.sources[0]
+        if (address := need.space.next(source.window, pools(need.space), given)) is None:
+            return None
+        picks.append(Picked(need, source, address))
+        given.append(address)
+    return tuple(picks)
+
+
+def are_apart(needs: Sequence[Need]) -> bool:
+    """Whether each has one Subnet, the same on all nodes, and no need's pick can spoil a different one's."""
+    if node_bound(needs) or not all(len(need.sources) == 1 and need.sources[0].subnet for need in needs):
+        return False
+    return all(
+        (a.network, a.sources[0].window) == (b.network, b.sources[0].window)
+        or not a.sources[0].window & b.sources[0].window
+        for a, b in itertools.combinations(needs, 2)
+    )
 
 
 def wants_for(picks: Sequence[Picked]) -> tuple[Want, ...]:
