@@ -1,19 +1,14 @@
-"""How fast addresses are leased: all four services as processes, on one simulated cluster.
+"""How fast addresses are leased: all four services as processes, on one simulated cluster."""
 
-python -m bench.addresses [RUNS]
-"""
-
-import asyncio
 import contextlib
 import io
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from bench.results import Figure, progress
 from moorline_cli.commands.plan import planned
-from moorline_cli.terminal import say, table
 from moorline_model.reports import PodReport
 from tests.support import objects as o
 from tests.support.fleet import Fleet
@@ -56,22 +51,23 @@ def planned_in(subnet: dict[str, dict[str, str]], pods: int) -> float:
     return seconds
 
 
-def main(runs: int) -> None:
-    cases = {
-        "128 pods, 16 interfaces each, leased": lambda: asyncio.run(leased_in(o.subnet("net", "10.1.0.0/20"), 128, 16)),
-        "250 pods in a /24, leased": lambda: asyncio.run(leased_in(SMALL, 250, 1)),
-        "250 pods in a /64 with half excluded, leased": lambda: asyncio.run(leased_in(HUGE, 250, 1)),
-        "250 pods in a /24, engine alone": lambda: planned_in(SMALL, 250),
-        "250 pods in a /64 with half excluded, engine alone": lambda: planned_in(HUGE, 250),
-    }
-    seconds: dict[str, list[float]] = {name: [] for name in cases}
-    for run in range(runs):
-        say(f"run {run + 1} of {runs}")
-        for name, measure in cases.items():
-            seconds[name].append(measure())
-    rows = ((name, *(f"{pick(each):.2f}" for pick in (statistics.median, min, max))) for name, each in seconds.items())
-    table(["SECONDS FOR", "MEDIAN", "MIN", "MAX"], rows)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 3)
+async def measure(*, quick: bool) -> list[Figure]:
+    runs, wide, many = (1, 4, 10) if quick else (3, 128, 250)
+    rounds = []
+    for run in range(1, runs + 1):
+        progress(f"run {run} of {runs}")
+        cases = (o.subnet("net", "10.1.0.0/20"), wide, 16), (SMALL, many, 1), (HUGE, many, 1)
+        rounds.append([await leased_in(*case) for case in cases] + [planned_in(each, many) for each in (SMALL, HUGE)])
+    crowd, small, huge, small_alone, huge_alone = map(statistics.median, zip(*rounds, strict=True))
+    return [
+        Figure(f"{wide} pods with 16 interfaces each, leased in", crowd, "s", "under", 5),
+        Figure(
+            f"{many} pods in half a /64, against a /24",
+            huge / small,
+            "times",
+            "under",
+            2,
+            f"{huge:.2f} s and {small:.2f} s",
+        ),
+        Figure("the same in the engine alone", huge_alone / small_alone, "times", "under", 2),
+    ]

@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,10 +38,10 @@ class Mark(NamedTuple):
     """Seconds so far, by kind of process."""
 
 
-def hosts(count: int, cluster: str | None = None, sizes: Sequence[tuple[int, int]] = SIZES) -> Iterator[Json]:
+def hosts(count: int, cluster: str | None = None) -> Iterator[Json]:
     nics = o.nics("any", cluster=cluster)
     for number in range(count):
-        name, (cpu, memory) = f"{cluster or 'node'}-{number}", sizes[number % len(sizes)]
+        name, (cpu, memory) = f"{cluster or 'node'}-{number}", SIZES[number % len(SIZES)]
         yield o.node(name, cpu, f"{memory}Gi", cluster=cluster)
         spec = nics["spec"] | {"nodeName": name, "pool": nics["spec"]["pool"] | {"name": f"{name}/nics"}}
         yield nics | {"metadata": nics["metadata"] | {"name": f"{name}-nics"}, "spec": spec}
@@ -77,20 +77,15 @@ class Rig:
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def running(
-        clusters: int, nodes: int, schedulers: int = 1, sizes: Sequence[tuple[int, int]] = SIZES, drivers: bool = True
-    ) -> AsyncIterator["Rig"]:
+    async def running(clusters: int, nodes: int, schedulers: int = 1) -> AsyncIterator["Rig"]:
         """The node drivers stand for other machines, so they get only the CPU time that the rest leaves."""
         require("nats-server", install="make nats")
         with tempfile.TemporaryDirectory() as folder, Stack.inside(Path(folder)) as stack:
             await stack.start_nats(0)
             stack.start_hub(schedulers, None)
             for name in (f"c{number}" for number in range(clusters)):
-                (file := Path(folder, f"{name}.json")).write_bytes(encode(list(hosts(nodes // clusters, name, sizes))))
+                (file := Path(folder, f"{name}.json")).write_bytes(encode(list(hosts(nodes // clusters, name))))
                 stack.start_simulated(name, file)
-                if not drivers:
-                    stack.services[f"node-driver-{name}"].process.kill()
-                    stack.services.pop(f"node-driver-{name}").process.wait()
             await stack.ready()
             for child in (child for name, child in stack.services.items() if name.startswith("node-driver")):
                 _yield_cpu(child.process.pid)
@@ -100,6 +95,11 @@ class Rig:
                 while any(len(each.clusters) < clusters for each in await hub.subnets()):
                     await asyncio.sleep(0.1)
                 yield Rig(stack, hub, session)
+
+    def stop_drivers(self) -> None:
+        for name in [name for name in self.stack.services if name.startswith("node-driver")]:
+            self.stack.services[name].process.kill()
+            self.stack.services.pop(name).process.wait()
 
     async def submit(self, objects: Sequence[Json]) -> None:
         for start in range(0, len(objects), 500):
@@ -127,7 +127,7 @@ class Rig:
             seconds[name.rpartition("-")[0] or name] += cpu_seconds(child.process.pid)
         return dict(seconds)
 
-    async def load(self, objects: Sequence[Json], progress: Any = lambda _: None) -> list[Mark]:
+    async def load(self, objects: Sequence[Json], progress: Callable[[int], None] = lambda _: None) -> list[Mark]:
         """Keeps a few thousand pods waiting, until all are placed. The marks trace the way there."""
         before, sent, started = await self.placed(), 0, time.perf_counter()
         marks, moved = [Mark(0, 0, self.cpu())], 0.0

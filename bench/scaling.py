@@ -1,18 +1,12 @@
-"""From a pending pod to the replicas write, on a real API server.
+"""From a pending pod to the replicas write, on a real API server."""
 
-python -m bench.scaling [RUNS]
-"""
-
-import asyncio
 import contextlib
-import io
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from moorline_cli.terminal import table
+from bench.results import Figure
 from moorline_kube.kubernetes import KubernetesCluster
 from moorline_model import kinds
 from tests.services.test_scaling import when_group
@@ -26,7 +20,7 @@ NET = "10.1.0.0/24"
 VLAN = o.template("vlan", o.network(o.vlan(300, NET)))
 
 
-async def measure(runs: int) -> dict[str, list[float]]:
+async def _waits(runs: int) -> dict[str, list[float]]:
     """No node ever comes, so each further pod for the VLAN needs one more replica."""
     seconds: dict[str, list[float]] = {"schedulerName: moorline": [], "moorline apply": []}
     api = ClusterApi()
@@ -53,12 +47,17 @@ async def measure(runs: int) -> dict[str, list[float]]:
     return seconds
 
 
-def main(runs: int) -> None:
-    with contextlib.redirect_stdout(io.StringIO()):
-        seconds = asyncio.run(measure(runs))
-    rows = ((way, *(f"{pick(each):.2f}" for pick in (statistics.median, min, max))) for way, each in seconds.items())
-    table(["SECONDS FROM POD TO REPLICAS WRITE", "MEDIAN", "MIN", "MAX"], rows)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10)
+async def measure(*, quick: bool) -> list[Figure]:
+    with contextlib.redirect_stdout(None):
+        seconds = await _waits(1 if quick else 10)
+    return [
+        Figure(
+            f"pod to replicas write, slowest, {way}",
+            max(each),
+            "s",
+            "under",
+            2,
+            f"median {statistics.median(each):.2f} s",
+        )
+        for way, each in seconds.items()
+    ]

@@ -1,0 +1,8 @@
+"""Python's cycle collector, set for a process that holds millions of objects and makes few cycles."""
+
+import gc
+
+
+def collect_rarely() -> None:
+    """At its defaults the collector takes about half of a busy agent's time, walking the cache again and again."""
+    gc.set_threshold(10_000, 10, 200)
