@@ -1,9 +1,10 @@
 PYTHON ?= python3
+IMAGE ?= moorline:0.1.0
 BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: demo test test-node cni bench lint tools nats protos constraints
+.PHONY: demo test test-node test-deploy image cni bench lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
@@ -13,6 +14,12 @@ test: $(INSTALLED) nats
 
 test-node: $(INSTALLED) nats
 	$(BIN)/pytest tests/node $(ARGS)
+
+test-deploy: $(INSTALLED) tools
+	$(BIN)/pytest tests/deploy $(ARGS)
+
+image:
+	docker build --tag $(IMAGE) .
 
 bench: $(INSTALLED) nats
 	$(BIN)/python -m bench.addresses
@@ -24,9 +31,11 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-tools: nats
+tools: $(INSTALLED) nats
 	@scripts/install-kubernetes
 	@scripts/install-node
+	@scripts/install-docker
+	@scripts/pack-base-images
 
 nats:
 	@scripts/install-nats

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import Bus, batches
+from moorline_common.endpoint import Endpoint
 from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
 from moorline_manifests.admission import admit
@@ -41,8 +42,8 @@ class Hub:
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def at(url: str) -> AsyncIterator["Hub"]:
-        async with Bus.connected(url) as bus:
+    async def at(where: Endpoint | str) -> AsyncIterator["Hub"]:
+        async with Bus.connected(where) as bus:
             yield Hub(bus)
 
     async def call(self, call: Call[Q, R], request: Q) -> R:

@@ -30,6 +30,9 @@ _FILES = flag("filename", "A file, a folder, or - for standard input. Repeatable
 Files = Annotated[list[str], _FILES]
 OptionalFiles = Annotated[list[str] | None, _FILES]
 Nats = Annotated[str, flag("nats", "The NATS server.", metavar="URL")]
+Credentials = Annotated[
+    Path | None, flag("credentials", "A folder from `moorline credentials`, for a closed bus.", metavar="FOLDER")
+]
 Format = Annotated[Output, flag("output", "How to print.", "-o")]
 Weights = Annotated[list[str] | None, flag("score", "A score's weight. Repeatable.", metavar="NAME=WEIGHT")]
 Listen = Annotated[str, flag("listen", "Where to serve /metrics, /healthz and /readyz.", metavar="HOST:PORT")]

@@ -1,13 +1,17 @@
 """The bus and the store, on a real NATS server."""
 
+import asyncio
 import json
 
 import pytest
 
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.errors import NoResponder, Rejected
+from moorline_common.bus import Bus
+from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
 from moorline_common.store import Conflict, Store, key_of
+from tests.support.programs import free_ports
+from tests.support.waiting import PATIENCE, eventually
 
 
 async def echo(request, cluster):
@@ -54,3 +58,57 @@ async def test_the_store_writes_only_over_the_revision_that_was_read(bus):
     await store.delete(key, second.revision)
     assert await store.entries() == []
     assert (await store.put(key, m.Join("4"), (await store.get(key)).revision)).value == m.Join("4")
+
+
+async def test_draining_answers_the_requests_in_hand_and_takes_no_more(nats, bus):
+    taken, go = asyncio.Event(), asyncio.Event()
+
+    async def slow(request, cluster):
+        if request.uid == "slow":
+            taken.set()
+            await go.wait()
+        return m.Empty()
+
+    async def turned_away():
+        try:
+            await bus.call(subjects.JOIN, m.Join("quick"), "a")
+        except NoResponder:
+            return True
+
+    async with Bus.connected(nats.url) as server, server.serving(subjects.JOIN, slow):
+        await server.client.flush()
+        asking = asyncio.create_task(bus.call(subjects.JOIN, m.Join("slow"), "a"))
+        await taken.wait()
+        draining = asyncio.create_task(server.drain(PATIENCE))
+        await eventually(turned_away)
+        assert not draining.done() and await server.drain(0) == 1
+        go.set()
+        assert await draining == 0
+    assert await asking == m.Empty()
+
+
+async def test_a_service_stops_when_its_client_gives_up_for_good(nats):
+    with pytest.raises(Unavailable, match="ended the connection"):
+        async with Bus.persistent(nats.url) as bus, asyncio.timeout(PATIENCE):
+            await bus.up()
+            await bus.client._send_command(b"NONSENSE\r\n")
+            await bus.client._flush_pending()
+            await asyncio.Future()
+
+
+@pytest.mark.parametrize(
+    "secret", ["me:hunter2", "hunter2", "me:hun/hunter2", "me:hunter2/x", "me:hunter2,x", "a:b@hunter2"]
+)
+@pytest.mark.parametrize("form", ["nats://{}@127.0.0.1:{port}", "nats://127.0.0.1:{port},nats://{}@127.0.0.1:{port}"])
+async def test_a_password_in_the_url_is_never_shown(secret, form):
+    (port,) = free_ports(1)
+    with pytest.raises(Unavailable) as caught:
+        async with Bus.connected(form.format(secret, port=port)):
+            pass
+    assert "hunter2" not in str(caught.value) and f"127.0.0.1:{port}" in str(caught.value)
+
+
+async def test_a_service_with_a_url_that_cannot_be_read_has_wrong_settings():
+    with pytest.raises(SettingsError, match=r"cannot use NATS at nats://127\.0\.0\.1:port"):
+        async with Bus.persistent("nats://127.0.0.1:port"), asyncio.timeout(PATIENCE):
+            await asyncio.Future()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-_OWN = ("bin", "deb/usr/bin", "deb/bin")
+_OWN = ("bin", "deb/usr/bin", "deb/bin", "deb/usr/sbin", "compose/bin")
 os.environ["PATH"] = os.pathsep.join(
     [
         str(ROOT / ".tools/kubernetes/bin"),

@@ -8,6 +8,8 @@ import asyncio
 import contextlib
 import logging
 import re
+import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -15,8 +17,11 @@ import msgspec
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 
-from moorline_common.errors import NoResponder, Rejected, Unavailable
+from moorline_common.credentials import Credentials, inbox_of
+from moorline_common.endpoint import Endpoint
+from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
 from moorline_common.messages import Problem
 from moorline_common.subjects import Call, Topic
 from moorline_common.tasks import keeping_cancellation, owned
@@ -28,6 +33,8 @@ VERSION = 1
 MAX_BATCH_BYTES = 768 << 10
 """Leaves room under NATS's default limit of 1 MiB."""
 _CONNECT_SECONDS = 2.5
+_NO_INBOXES = ("moorline.", "$")
+"""A reply sent there would let a requester publish with the rights of whoever answers it."""
 log = logging.getLogger(__name__)
 
 
@@ -71,25 +78,33 @@ def batches(items: Iterable[Q], most: int) -> Iterator[tuple[Q, ...]]:
 
 
 class Bus:
-    def __init__(self, url: str) -> None:
+    def __init__(self, where: Endpoint | str) -> None:
+        """Raises SettingsError."""
+        url, folder = Endpoint(where) if isinstance(where, str) else where
         self.client = Client()
-        self.shown_url = re.sub(r"(^|//|,)[^/,]*@", r"\1", url)  # without credentials
-        self._url = url
+        self.credentials = Credentials.load(folder) if folder else None
+        self._servers = re.split(r",(?=\w+://)" if "@" in url else ",", url)  # a password may have a comma
+        self.shown_url = ",".join(re.sub(r"(?s)^(\w+://)?.*@", r"\1", each) for each in self._servers)
+        """Without any user, password or token."""
         self._connected = asyncio.Event()
         self._disconnected = asyncio.Event()
+        self._closed = asyncio.Event()
         self._last_error: Exception | None = None
+        self._asking: dict[asyncio.Timeout, str] = {}
+        self._served: set[Subscription] = set()
+        self._answering: set[asyncio.Task[None]] = set()
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def connected(cls, url: str) -> AsyncIterator["Bus"]:
+    async def connected(cls, where: Endpoint | str) -> AsyncIterator["Bus"]:
         """For a command: one try, and Unavailable if that fails."""
-        bus = cls(url)
+        bus = cls(where)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await bus._connect(allow_reconnect=False, max_reconnect_attempts=1, reconnect_time_wait=0)
         except (OSError, ValueError, nats.errors.Error) as error:
-            cause = _cause(bus._last_error or error)
-            raise Unavailable(f"cannot reach NATS at {bus.shown_url}: {cause}") from None
+            await bus.client.close()
+            raise Unavailable(f"cannot reach NATS at {bus.shown_url}: {bus._cause(bus._last_error or error)}") from None
         try:
             yield bus
         finally:
@@ -97,12 +112,21 @@ class Bus:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def persistent(cls, url: str) -> AsyncIterator["Bus"]:
+    async def persistent(cls, where: Endpoint | str) -> AsyncIterator["Bus"]:
         """For a service: connects in the background, and again whenever the link breaks."""
-        bus = cls(url)
+        bus = cls(where)
+
+        async def keep() -> None:
+            try:
+                await bus._connect(max_reconnect_attempts=-1, reconnect_time_wait=0.5, ping_interval=5)
+            except (ValueError, nats.errors.Error) as error:
+                raise SettingsError(f"cannot use NATS at {bus.shown_url}: {bus._cause(error)}") from None
+            await bus._closed.wait()  # after some errors, as when its user is removed, the client never tries again
+            raise Unavailable(f"NATS at {bus.shown_url} ended the connection: {bus.client.last_error}")
+
         try:
             async with owned() as tasks:
-                tasks.create_task(bus._connect(max_reconnect_attempts=-1, reconnect_time_wait=0.5, ping_interval=5))
+                tasks.create_task(keep())
                 yield bus
         finally:
             await bus._close()
@@ -116,17 +140,49 @@ class Bus:
             self._connected.clear()
             self._disconnected.set()
 
+        async def closed() -> None:
+            self._closed.set()
+
         async def failed(error: Exception) -> None:
             if "ping_interval" in options and repr(error) != repr(self._last_error):
-                log.warning("NATS at %s: %s", self.shown_url, _cause(error))
+                log.warning("NATS at %s: %s", self.shown_url, self._cause(error))
             self._last_error = error
+            if denied := re.search(r'permissions violation for publish to "(.*)"', str(error).lower()):
+                for waiting, subject in self._asking.items():
+                    if subject.lower() == denied[1] and not waiting.expired():
+                        waiting.reschedule(0)
 
+        options |= {"error_cb": failed, "disconnected_cb": down, "reconnected_cb": up, "closed_cb": closed}
+        if self.credentials:
+            options |= {"tls": self.credentials.tls, "inbox_prefix": inbox_of(self.credentials.identity)}
+        servers: Any = self._servers if len(self._servers) > 1 else self._servers[0]
         # Nothing is buffered while the link is down: a request sent late is worse than one that fails at once.
-        callbacks: dict[str, Any] = {"error_cb": failed, "disconnected_cb": down, "reconnected_cb": up}
-        servers: Any = self._url.split(",") if "," in self._url else self._url
         with keeping_cancellation():
-            await self.client.connect(servers, connect_timeout=2, pending_size=0, **callbacks, **options)
+            await self.client.connect(servers, connect_timeout=2, pending_size=0, **options)
         await up()
+
+    def _cause(self, error: BaseException) -> str:
+        if isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error):
+            return "connection refused"
+        if isinstance(error, ValueError) and not isinstance(error, OSError):  # it may quote a piece of a password
+            return "that is not a valid URL"
+        if not self.credentials and self.client._server_info.get("tls_verify"):
+            return "it asks for credentials: give --credentials"
+        if self.credentials and self.credentials.expires < time.time():
+            return "the credentials have expired: renew them with `moorline credentials`"
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted: {error.verify_message}"
+        return "no answer" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+
+    async def drain(self, seconds: float) -> int:
+        """Takes no more requests, and waits for those in hand. Returns how many are still unanswered."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if self.is_up:
+                    await asyncio.gather(*(each.drain() for each in self._served), return_exceptions=True)
+                while self._answering and self.is_up:
+                    await asyncio.wait(self._answering)
+        return len(self._answering)
 
     async def _close(self) -> None:
         with contextlib.suppress(OSError, nats.errors.Error):
@@ -154,15 +210,22 @@ class Bus:
         who = f"{call.responder} for {'/'.join(names)}" if names else call.responder
         if not self.is_up:
             raise Unavailable(f"not connected to NATS at {self.shown_url}")
+        denial = asyncio.timeout(None)  # the server's refusal comes as an error of the connection, not as a reply
         try:
-            with keeping_cancellation():
-                reply = await self.client.request(call.subject(*names), seal(request), timeout=call.deadline)
+            async with denial:
+                self._asking[denial] = subject = call.subject(*names)
+                with keeping_cancellation():
+                    reply = await self.client.request(subject, seal(request), timeout=call.deadline)
         except nats.errors.NoRespondersError:
             raise NoResponder(f"no {who} is connected to {self.shown_url}") from None
         except TimeoutError:
+            if denial.expired():
+                raise Rejected(f"these credentials do not allow {subject}") from None
             raise Unavailable(f"the {who} did not answer within {call.deadline:g} s") from None
         except nats.errors.Error as error:
             raise Unavailable(f"cannot ask the {who}: {error}") from None
+        finally:
+            self._asking.pop(denial, None)
         result = unseal(reply.data, call.reply)
         if isinstance(result, Problem):
             raise Rejected(result.message) if result.code == "refused" else Unavailable(f"{who}: {result.message}")
@@ -197,9 +260,17 @@ class Bus:
 
     @contextlib.asynccontextmanager
     async def serving(
-        self, call: Call[Q, R], handler: Callable[..., Awaitable[R | None]], *names: str, shared: bool = False
+        self,
+        call: Call[Q, R],
+        handler: Callable[..., Awaitable[R | None]],
+        *names: str,
+        shared: bool = False,
+        drained: bool = True,
     ) -> AsyncIterator[None]:
-        """Like `listening`, with a task for each request. None means no reply. One `shared` server gets a request."""
+        """Like `listening`, with a task for each request. None means no reply. One `shared` server gets a request.
+
+        What is not `drained` is served to the last, and `drain` does not wait for it.
+        """
 
         async def answer(received: Msg) -> None:
             request = unseal(received.data, call.message)
@@ -217,14 +288,27 @@ class Bus:
             if reply is not None and received.reply:
                 await self._send(received.reply, reply)
 
-        async with (
-            owned() as tasks,
-            self._subscribed(call.subject(*names), "moorline" * shared, lambda got: tasks.create_task(answer(got))),
-        ):
-            yield
+        def take(received: Msg) -> None:
+            if received.reply.startswith(_NO_INBOXES):
+                log.warning("ignoring a request on %s whose reply would go to %s", received.subject, received.reply)
+                return
+            task = tasks.create_task(answer(received))
+            if drained:
+                self._answering.add(task)
+                task.add_done_callback(self._answering.discard)
+
+        async with owned() as tasks, self._subscribed(call.subject(*names), "moorline" * shared, take) as subscription:
+            if drained:
+                self._served.add(subscription)
+            try:
+                yield
+            finally:
+                self._served.discard(subscription)
 
     @contextlib.asynccontextmanager
-    async def _subscribed(self, subject: str, queue: str, deliver: Callable[[Msg], object]) -> AsyncIterator[None]:
+    async def _subscribed(
+        self, subject: str, queue: str, deliver: Callable[[Msg], object]
+    ) -> AsyncIterator[Subscription]:
         async def callback(received: Msg) -> None:
             deliver(received)
 
@@ -232,13 +316,7 @@ class Bus:
         with keeping_cancellation():
             subscription = await self.client.subscribe(subject, queue, callback)
         try:
-            yield
+            yield subscription
         finally:
             with keeping_cancellation(), contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
-
-
-def _cause(error: BaseException) -> str:
-    if isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error):
-        return "connection refused"
-    return "no answer" if isinstance(error, TimeoutError) else str(error) or type(error).__name__

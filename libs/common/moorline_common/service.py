@@ -14,20 +14,27 @@ import uvloop
 from aiohttp import web
 
 from moorline_common.bus import Bus
+from moorline_common.endpoint import Endpoint
 from moorline_common.errors import SettingsError, Unavailable
 from moorline_common.tasks import first
 
+_DRAIN_SECONDS = 12
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Health:
     ready: bool = False
+    stopping: bool = False
+
+    @property
+    def serving(self) -> bool:
+        return self.ready and not self.stopping
 
 
 @dataclass(frozen=True)
 class Shell:
-    nats: str
+    nats: Endpoint | str
     listen: str
     address_file: Path | None = None
     """Where to write the HTTP address once it is bound, for a port that the system chose."""
@@ -41,11 +48,15 @@ def run(name: str, shell: Shell, main: Main) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(name))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.captureWarnings(True)
     try:
         uvloop.run(_serve(shell, main))
     except SettingsError as error:
         log.error("%s", error)
         return 2
+    except Unavailable as error:
+        log.error("%s", error)
+        return 1
     except Exception:
         log.exception("stopping after an unexpected error")
         return 1
@@ -74,15 +85,40 @@ async def _serve(shell: Shell, main: Main) -> None:
     try:
         host, _, port = shell.listen.rpartition(":")
         try:
-            await web.TCPSite(runner, host.strip("[]") or "0.0.0.0", int(port)).start()
+            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
         except (OSError, ValueError, OverflowError) as error:
             raise SettingsError(f"cannot listen on {shell.listen} (HOST:PORT): {error}") from None
         if shell.address_file:
             shell.address_file.write_text(f"{host}:{runner.addresses[0][1]}\n")
         async with Bus.persistent(shell.nats) as bus:
-            await first(main(bus, health), stop.wait())
+            _measure(bus, health)
+            await first(main(bus, health), _stop_gently(bus, health, stop))
     finally:
         await runner.cleanup()
+
+
+async def _stop_gently(bus: Bus, health: Health, signalled: asyncio.Event) -> None:
+    """Requests in hand are answered. All other work is cancelled afterwards, and is recorded for a successor."""
+
+    async def drain() -> None:
+        if left := await bus.drain(_DRAIN_SECONDS):
+            log.warning("leaving %d request(s) unanswered", left)
+
+    await signalled.wait()
+    signalled.clear()
+    health.stopping = True
+    log.info("stopping")
+    await first(drain(), signalled.wait())  # a second signal does not wait
+
+
+def _measure(bus: Bus, health: Health) -> None:
+    """Made here, since these describe the process, and importing a module does not make it a service."""
+    gauge = prometheus_client.Gauge
+    gauge("moorline_ready", "1 while /readyz says so.").set_function(lambda: health.serving)
+    gauge("moorline_bus_connected", "1 while the link to NATS is up.").set_function(lambda: bus.is_up)
+    if bus.credentials:
+        expiry = gauge("moorline_credentials_expiry_timestamp_seconds", "When the certificate for NATS expires.")
+        expiry.set(bus.credentials.expires)
 
 
 def _application(health: Health) -> web.Application:
@@ -94,7 +130,7 @@ def _application(health: Health) -> web.Application:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n") if health.ready else web.Response(status=503, text="not ready\n")
+        return web.Response(text="ok\n") if health.serving else web.Response(status=503, text="not ready\n")
 
     application = web.Application()
     application.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
@@ -108,7 +144,7 @@ class _JsonLines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         line = {"time": self.formatTime(record, "%Y-%m-%dT%H:%M:%S%z"), "level": record.levelname.lower()}
-        line |= {"service": self._service, "message": record.getMessage()}
+        line |= {"service": self._service, "logger": record.name, "message": record.getMessage()}
         if record.exc_info:
             line["error"] = self.formatException(record.exc_info)
         return json.dumps(line)

@@ -9,6 +9,7 @@ import nats.errors
 import nats.js.errors
 from nats.js import JetStreamContext
 from nats.js.kv import KeyValue
+from prometheus_client import Counter
 
 from moorline_common.bus import Bus, seal, unseal
 from moorline_common.errors import Unavailable
@@ -17,6 +18,7 @@ from moorline_common.subjects import token
 from moorline_common.tasks import keeping_cancellation
 
 T = TypeVar("T")
+_CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and-swap.", ["bucket"])
 log = logging.getLogger(__name__)
 
 
@@ -55,6 +57,7 @@ class Store(Generic[T]):
 
     def __init__(self, stream: JetStreamContext, bucket: KeyValue, name: str, kind: Any) -> None:
         self._stream, self._bucket, self._name, self._kind = stream, bucket, name, kind
+        self._conflicts = _CONFLICTS.labels(name)
 
     @staticmethod
     async def open(bus: Bus, name: str, kind: Any, replicas: int) -> "Store[Any]":
@@ -76,11 +79,11 @@ class Store(Generic[T]):
 
     async def put(self, key: str, value: T, revision: int) -> Entry[T]:
         """Raises Conflict unless `revision` is the key's latest, or 0 for a key that was never written."""
-        with _translated():
+        with self._conflicts.count_exceptions(Conflict), _translated():
             return Entry(key, value, await self._bucket.update(key, seal(value), last=revision))
 
     async def delete(self, key: str, revision: int) -> None:
-        with _translated():
+        with self._conflicts.count_exceptions(Conflict), _translated():
             await self._bucket.delete(key, last=revision)
 
     async def latest_revision(self) -> int:

@@ -11,3 +11,4 @@ ADDRESSES = Gauge(
     "A subnet's addresses: total, granted, used, or held for silent nodes.",
     ["subnet", "state"],
 )
+AWAITED = Gauge("moorline_ipam_awaited_clusters", "Clusters that must report before anything more is granted.")

@@ -59,6 +59,7 @@ class Ipam:
         reports = sorted((r for ledger in await self._ledgers() for r in ledger.reports()), key=lambda r: r.name)
         metrics.ADDRESSES.clear()
         _measure(reports)
+        metrics.AWAITED.set(len({cluster for report in reports for cluster in report.waiting_for}))
         return m.Subnets(tuple(reports))
 
     async def books(self, _: m.Empty) -> m.Books:

@@ -1,0 +1,54 @@
+# Narrows the two ServiceAccounts where RBAC cannot.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: moorline-submitted-pods}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  matchConditions:
+  - name: the-agent
+    expression: "request.userInfo.username == 'system:serviceaccount:moorline-system:moorline-agent'"
+  validations:
+  # A pod there could mount the credentials of Moorline or of the cluster.
+  - expression: "!request.namespace.startsWith('kube-') && !(request.namespace in ['moorline-system', 'moorline-hub'])"
+    messageExpression: "'a submitted pod cannot run in the system namespace ' + request.namespace"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: moorline-submitted-pods}
+spec:
+  policyName: moorline-submitted-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: moorline-slices}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices]}
+  matchConditions:
+  - name: one-of-ours
+    expression: "request.userInfo.username.startsWith('system:serviceaccount:moorline-system:moorline-')"
+  variables:
+  - name: specs
+    expression: "[dyn(object), dyn(oldObject)].filter(slice, slice != null).map(slice, slice.spec)"
+  - name: node  # the agent's slices are of no node
+    expression: >-
+      request.userInfo.username.endsWith(':moorline-agent') ? '' :
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('?')
+  validations:
+  - expression: "variables.specs.all(spec, spec.driver == 'cni.dra.networking.x-k8s.io')"
+    message: Moorline writes only its own driver's ResourceSlices
+  - expression: "variables.specs.all(spec, spec.?nodeName.orValue('') == variables.node)"
+    message: a node driver writes only its own node's ResourceSlices, and the agent no node's
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: moorline-slices}
+spec:
+  policyName: moorline-slices
+  validationActions: [Deny]

@@ -1,0 +1,54 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: moorline-agent, namespace: moorline-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: moorline-agent}
+rules:
+# What placement reads.
+- {apiGroups: [""], resources: [nodes, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaimtemplates], verbs: [list, watch]}
+# Making, binding and removing pods.
+- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+# Allocating, and publishing subnets.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, patch, delete]}
+# Kubernetes 1.36 also asks for these: for an allocation or a reservation, and for the lease in status.devices.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch]}
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims/driver]
+  resourceNames: [cni.dra.networking.x-k8s.io]
+  verbs: ["arbitrary-node:patch"]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: moorline-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline-agent}
+subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: moorline-allocator}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline-allocator}
+subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: moorline-agent, namespace: moorline-system}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorline-agent], verbs: [get, patch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [moorline-addresses], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: moorline-agent, namespace: moorline-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-agent}
+subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]

@@ -1,0 +1,31 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: moorline-agent-scaling}
+rules:
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machinepools], verbs: [get, list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, watch, patch]}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [machinedeployments/scale, machinesets/scale, machinepools/scale]
+  verbs: [get, patch]
+- {apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [get]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [moorline.dev], resources: [devicetemplates], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: moorline-agent-scaling}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline-agent-scaling}
+subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: moorline-agent-scaling, namespace: moorline-system}
+rules:
+- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: moorline-agent-scaling, namespace: moorline-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-agent-scaling}
+subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]

@@ -1,0 +1,108 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: moorline-nats, namespace: moorline-hub}
+spec:
+  replicas: 3
+  serviceName: moorline-routes
+  podManagementPolicy: Parallel  # none is ready without a majority
+  selector: {matchLabels: {app.kubernetes.io/name: moorline-nats}}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: moorline-nats}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector: {matchLabels: {app.kubernetes.io/name: moorline-nats}}
+      containers:
+      - name: nats
+        image: nats
+        command: [nats-server, --config, /etc/nats/config/nats.conf]
+        env:
+        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: ROUTE_ADDRESS, value: "$(POD_NAME).moorline-routes.moorline-hub.svc:6222"}
+        - {name: GOMEMLIMIT, value: 1800MiB}
+        ports:
+        - {name: client, containerPort: 4222}
+        - {name: routes, containerPort: 6222}
+        - {name: leaf, containerPort: 7422}
+        - {name: monitor, containerPort: 8222}
+        startupProbe: {httpGet: {path: /, port: monitor}, periodSeconds: 2, failureThreshold: 150}
+        livenessProbe: {httpGet: {path: /, port: monitor}, timeoutSeconds: 5, failureThreshold: 6}
+        # Ready means that its copies have caught up, so a rollout never takes down a second server too soon.
+        readinessProbe: {httpGet: {path: /healthz, port: monitor}, periodSeconds: 5, timeoutSeconds: 5}
+        resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 2Gi}}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: config, mountPath: /etc/nats/config, readOnly: true}
+        - {name: server, mountPath: /etc/nats/server, readOnly: true}
+        - {name: routes, mountPath: /etc/nats/routes, readOnly: true}
+        - {name: data, mountPath: /data}
+      volumes:
+      - {name: config, configMap: {name: moorline-nats}}
+      - {name: server, secret: {secretName: moorline-nats, defaultMode: 0440}}
+      - {name: routes, secret: {secretName: moorline-routes, defaultMode: 0440}}
+  volumeClaimTemplates:
+  - metadata: {name: data}
+    spec:
+      accessModes: [ReadWriteOnce]
+      resources: {requests: {storage: 10Gi}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: moorline-routes, namespace: moorline-hub}
+spec:
+  selector: {app.kubernetes.io/name: moorline-nats}
+  clusterIP: None
+  publishNotReadyAddresses: true
+  ports: [{name: routes, port: 6222}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: moorline-nats, namespace: moorline-hub}
+spec:
+  selector: {app.kubernetes.io/name: moorline-nats}
+  ports: [{name: client, port: 4222}, {name: leaf, port: 7422}]
+---
+# For sites and people outside the cluster. Whatever stands in front of it must pass TCP through, not end TLS.
+apiVersion: v1
+kind: Service
+metadata: {name: moorline-gateway, namespace: moorline-hub}
+spec:
+  selector: {app.kubernetes.io/name: moorline-nats}
+  type: LoadBalancer
+  ports: [{name: client, port: 4222}, {name: leaf, port: 7422}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: moorline-nats, namespace: moorline-hub}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector: {matchLabels: {app.kubernetes.io/name: moorline-nats}}
+---
+# The monitoring port asks for no credentials, so only the kubelet gets to it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: moorline-nats, namespace: moorline-hub}
+spec:
+  podSelector: {matchLabels: {app.kubernetes.io/name: moorline-nats}}
+  policyTypes: [Ingress]
+  ingress:
+  - ports: [{port: 4222}, {port: 7422}]
+  - ports: [{port: 6222}]
+    from: [{podSelector: {matchLabels: {app.kubernetes.io/name: moorline-nats}}}]

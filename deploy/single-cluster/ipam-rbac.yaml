@@ -1,0 +1,16 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: moorline-ipam, namespace: moorline-hub}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: moorline-ipam}
+rules:
+- {apiGroups: [moorline.dev], resources: [subnets], verbs: [get, list, watch, patch]}
+- {apiGroups: [moorline.dev], resources: [subnets/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: moorline-ipam}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline-ipam}
+subjects: [{kind: ServiceAccount, name: moorline-ipam, namespace: moorline-hub}]

@@ -1,0 +1,44 @@
+"""A client's credentials for the bus: a folder laid out like a Kubernetes TLS Secret.
+
+The certificate says who the client is, and the server's settings say what that client may do.
+"""
+
+import hashlib
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorline_common.errors import SettingsError
+
+AUTHORITY, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"
+
+
+def inbox_of(identity: str) -> str:
+    """Where replies to this client go. No other may listen there."""
+    return f"_INBOX.{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    identity: str
+    expires: float
+    tls: ssl.SSLContext
+
+    @staticmethod
+    def load(folder: Path) -> "Credentials":
+        from cryptography import x509  # an open bus is spared the import
+
+        name = CERTIFICATE
+        try:
+            certificate = x509.load_pem_x509_certificate((folder / name).read_bytes())
+            names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+            (identity,) = names.get_values_for_type(x509.UniformResourceIdentifier)
+            tls = ssl.create_default_context(cafile=folder / (name := AUTHORITY))
+            tls.load_cert_chain(folder / CERTIFICATE, folder / (name := KEY), password="")
+        except (ssl.SSLError, ValueError, x509.ExtensionNotFound):
+            raise SettingsError(
+                f"{folder / name} is not what `moorline credentials` makes for a client, or belongs to another"
+            ) from None
+        except OSError as error:
+            raise SettingsError(f"cannot read the credentials: {folder / name}: {error.strerror}") from None
+        return Credentials(identity, certificate.not_valid_after_utc.timestamp(), tls)
