@@ -13,7 +13,7 @@ resources:
 - node-driver-rbac.yaml
 - node-driver.yaml
 configMapGenerator:
-- name: moorline-leaf
+- name: moorline-leaf-config
   namespace: moorline-system
   files: [leaf.conf]
 labels:

@@ -36,7 +36,7 @@ spec:
         - {name: server, mountPath: /etc/nats/server, readOnly: true}
         - {name: uplink, mountPath: /etc/nats/uplink, readOnly: true}
       volumes:
-      - {name: config, configMap: {name: moorline-leaf}}
+      - {name: config, configMap: {name: moorline-leaf-config}}
       - {name: server, secret: {secretName: moorline-leaf, defaultMode: 0440}}
       - {name: uplink, secret: {secretName: moorline-uplink, defaultMode: 0440}}
 ---

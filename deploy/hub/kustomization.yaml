@@ -7,7 +7,7 @@ resources:
 - scheduler.yaml
 - ipam.yaml
 configMapGenerator:
-- name: moorline-nats
+- name: moorline-nats-config
   namespace: moorline-hub
   files: [nats.conf, routes.conf]
 labels:

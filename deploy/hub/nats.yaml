@@ -53,7 +53,7 @@ spec:
         - {name: routes, mountPath: /etc/nats/routes, readOnly: true}
         - {name: data, mountPath: /data}
       volumes:
-      - {name: config, configMap: {name: moorline-nats}}
+      - {name: config, configMap: {name: moorline-nats-config}}
       - {name: server, secret: {secretName: moorline-nats, defaultMode: 0440}}
       - {name: routes, secret: {secretName: moorline-routes, defaultMode: 0440}}
   volumeClaimTemplates:

@@ -22,7 +22,6 @@ spec:
         resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 256Mi}}
         securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
         volumeMounts:
-        - {name: state, mountPath: /var/lib/moorline}
         - {name: cni-bin, mountPath: /opt/cni/bin}
         - {name: cni-conf, mountPath: /etc/cni/net.d}
       containers:
@@ -35,6 +34,5 @@ spec:
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
       volumes:
-      - {name: state, hostPath: {path: /var/lib/moorline, type: DirectoryOrCreate}}
       - {name: cni-bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
       - {name: cni-conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}

@@ -1,4 +1,4 @@
-"""A Docker engine of the tests' own, in namespaces of its own, so the machine's interfaces and firewall stay as they are."""
+"""A private Docker engine, in namespaces of its own, so the machine's interfaces and firewall stay as they are."""
 
 import contextlib
 import ctypes

@@ -1,7 +1,7 @@
 """What each role may do, as the settings of the hub's NATS servers and of a site's leaf. Pure.
 
-A hub leaves it to a leaf to enforce the leaf's own publish permissions, and a site controls its leaf. So each site has an
-account of its own on the hub, and only what the hub's account exports to that one, or imports from it, can cross.
+A hub leaves it to a leaf to enforce the leaf's own publish permissions, and a site controls its leaf. So each site has
+an account of its own on the hub, and only what the hub's account exports to that one, or imports from it, can cross.
 """
 
 import json

@@ -1,0 +1,255 @@
+"""deploy/single-cluster from install to uninstall: a real API server, and its pods run from the real image.
+
+The tests are the steps of one installation's life, and run in order.
+"""
+
+import asyncio
+import base64
+import json
+import os
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from moorline_model import names
+from moorline_node_driver.host.chaining import CONFLIST, PLUGIN
+from tests.deploy.audited_plane import AuditedPlane
+from tests.deploy.overlays import overlay
+from tests.deploy.pods import NODE, Pods
+from tests.support import objects as o
+from tests.support.host import PRIMARY_RESULT, call_driver
+from tests.support.namespaces import CNI_PLUGINS, addresses_of, ip, run
+from tests.support.programs import ROOT
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.xdist_group("docker")
+NET = "10.1.0.0/24"
+REPLICAS = {"nats": 3, "leaf": 1, "scheduler": 2, "ipam": 2, "agent": 2, "node-driver": 1}
+
+
+class Installation(Pods):
+    def launch(self, app, count, section="containers"):
+        pods = until(lambda: len(found := self.waiting(app)) == count and found)
+        return [self.start(pod, section) for pod in pods]
+
+    def of(self, app):
+        return [name for name in self.containers if name.startswith(f"moorline-{app}-")]
+
+    def command(self, *arguments, text=None):
+        """Runs the command line from the image, with the operator's credentials."""
+        where = "--nats", "tls://moorline-nats.moorline-hub.svc:4222", "--credentials", "/credentials"
+        (self.folder / "input").mkdir(exist_ok=True)
+        (self.folder / "input/objects.yaml").write_text(text or "")
+        mounts = [f"{self.folder}/admin:/credentials:ro", f"{self.folder}/input:/input:ro"]
+        container = self.engine.client.containers.run(
+            self.image, [*map(str, arguments), *where], volumes=mounts, network="pods", detach=True
+        )
+        return container.wait()["StatusCode"], container.logs().decode()
+
+    def must(self, *arguments, text=None):
+        code, output = self.command(*arguments, text=text)
+        assert code == 0, output
+        return output
+
+    def claim_of(self, pod):
+        claims = self.plane.get("resourceclaims")
+        return next((c for c in claims if [u["name"] for u in c["status"].get("reservedFor", ())] == [pod]), None)
+
+    def as_kubelet(self, verb, claim):
+        async def call():
+            # The path is too long for a socket's name.
+            folder = os.open(self.host / "var/lib/kubelet/plugins" / names.DRIVER, os.O_RDONLY)
+            try:
+                async with grpc.aio.insecure_channel(f"unix:/proc/self/fd/{folder}/dra.sock") as channel:
+                    return await call_driver(channel, verb, SimpleNamespace(**claim["metadata"]))
+            finally:
+                os.close(folder)
+
+        assert not asyncio.run(call()).error
+
+    def as_runtime(self, claim):
+        """Makes a sandbox, and runs the chained plugin that the driver installed. Returns the sandbox's links."""
+        uid = claim["status"]["reservedFor"][0]["uid"]
+        (netns := self.host / "var/run/netns" / uid).touch()
+        on_node = "nsenter", "--target", self.engine.pid, "--mount"
+        run(*on_node, "unshare", f"--net={netns}", "true")
+        entry = json.loads((self.host / "etc/cni/net.d" / CONFLIST).read_text())["plugins"][-1]
+        entry |= {"cniVersion": "1.0.0", "name": "primary", "prevResult": PRIMARY_RESULT}
+        entry["stateDir"] = str(self.host) + entry["stateDir"]
+        settings = {"COMMAND": "ADD", "CONTAINERID": uid, "NETNS": f"/var/run/netns/{uid}", "IFNAME": "eth0"}
+        settings = {f"CNI_{key}": value for key, value in (settings | {"ARGS": f"K8S_POD_UID={uid}"}).items()}
+        run(self.host / "opt/cni/bin" / PLUGIN, input=json.dumps(entry), env=settings)
+        links = json.loads(run(*on_node, "nsenter", f"--net={netns}", "ip", "-json", "address"))
+        return {link["ifname"]: addresses_of(link) for link in links}
+
+    def ready(self, *apps):
+        for name in (name for app in apps for name in self.of(app)):
+            until(lambda name=name: self.passes(name) and self.passes(name, "livenessProbe"), 120)
+
+    def leader(self):
+        alive = [name for name in self.of("agent") if self.address(name)]
+        return until(lambda: next((name for name in alive if self.passes(name, path="/readyz")), None))
+
+
+@pytest.fixture(scope="module")
+def site(engine, image, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    with AuditedPlane.running(folder / "plane", "0.0.0.0") as plane:  # the engine's own network, for containers
+        site = Installation(engine, plane, folder)
+        site.image = image
+        try:
+            _prepare_node(site)
+            _install(site)
+            yield site
+        finally:
+            for name in site.containers:
+                print(f"--- {name}\n{site.log(name)[-2500:]}")
+            subprocess.run(["ip", "link", "delete", "data0"], check=False)
+
+
+def _prepare_node(site):
+    for path in ("var/lib/kubelet/plugins_registry", "opt/cni/bin", "etc/cni/net.d"):
+        (site.host / path).mkdir(parents=True)
+    for plugin in ("macvlan", "static"):
+        shutil.copy(CNI_PLUGINS / plugin, site.host / "opt/cni/bin")
+    primary = {"cniVersion": "1.0.0", "name": "primary", "plugins": [{"type": "bridge"}]}
+    (site.host / "etc/cni/net.d/10-primary.conflist").write_text(json.dumps(primary))
+    for words in ("link add data0 type veth peer name wire0", "link set data0 up", "link set wire0 up"):
+        ip(words)
+    site.plane.apply(o.node(NODE, labels={"kubernetes.io/os": "linux"}))
+
+
+def _install(site):
+    site.plane.kubectl("apply", "-k", overlay(site.folder / "overlay", "single-cluster"))
+    (job,) = site.launch("credentials", 1)
+    assert site.containers[job].wait()["StatusCode"] == 0, site.log(job)
+    for app, count in REPLICAS.items():
+        site.launch(app, count)
+    (site.folder / "admin").mkdir()
+    for name, text in site.plane.get("secret", "-n", "moorline-hub", "moorline-operator-admin")["data"].items():
+        (site.folder / "admin" / name).write_bytes(base64.b64decode(text))
+    site.ready(*REPLICAS)
+
+
+def lease_address(claim):
+    return claim["status"]["devices"][0]["data"]["attachments"][0]["addresses"][0]["address"]
+
+
+def test_a_pod_made_with_kubectl_gets_a_real_interface(site):
+    template = o.template("net", o.network(o.macvlan(NET, parent="data0")))
+    site.plane.apply(o.subnet("net", NET), template, o.pod("local", "net", schedulerName="moorline"))
+    until(lambda: site.plane.get("pod", "local")["spec"].get("nodeName") == NODE)
+    claim = site.claim_of("local")
+    site.as_kubelet("Prepare", claim)
+    assert site.as_runtime(claim)["net1"] == [lease_address(claim)] == ["10.1.0.1/24"]
+    until(lambda: names.NETWORK_STATUS in site.plane.get("pod", "local")["metadata"]["annotations"])
+    until(lambda: site.plane.get("subnet", "net")["status"]["used"] == 1)
+
+
+def test_submitted_pods_are_placed_but_not_in_a_system_namespace(site):
+    objects = o.make("v1", "Namespace", "team"), o.pod("first", "net"), o.pod("second", namespace="team")
+    site.must("apply", "-f", "/input", "--wait", 60, text=o.as_yaml(*objects))
+    assert site.plane.get("pod", "first")["spec"]["nodeName"] == NODE
+    assert site.plane.get("pod", "-n", "team", "second")["spec"]["nodeName"] == NODE
+    site.must("apply", "-f", "/input", text=o.as_yaml(o.pod("spy", namespace="moorline-system")))
+    until(lambda: "cannot run in the system namespace" in site.must("get", "pods", "spy"))
+    site.must("delete", "-n", "moorline-system", "spy")
+    assert "no duplicates or orphans" in site.must("audit")
+
+
+def test_the_fleet_outlives_a_nats_server_and_the_leading_agent(site):
+    leader = site.leader()
+    site.containers["moorline-nats-0"].kill()
+    site.containers[leader].stop(timeout=30)
+    assert site.containers[leader].wait()["StatusCode"] == 0
+    assert site.leader() != leader
+    until(
+        lambda: site.command("apply", "-f", "/input", "--wait", 20, text=o.as_yaml(o.pod("third", "net")))[0] == 0, 120
+    )
+    assert len({lease_address(site.claim_of(pod)) for pod in ("local", "first", "third")}) == 3
+    for name in ("moorline-nats-0", leader):
+        site.containers[name].start()
+
+
+def test_cut_off_from_the_hub_the_site_releases_and_places_its_own_pods(site):
+    hub = [site.containers[name] for name in site.of("nats")]
+    for server in hub:
+        server.kill()
+    claim = site.claim_of("local")
+    site.as_kubelet("Unprepare", claim)
+    site.plane.kubectl("delete", "pod", "local", "--force")
+    site.plane.apply(
+        o.pod("alone", "net", schedulerName="moorline"), o.pod("huge", requests={"cpu": "99"}, schedulerName="moorline")
+    )
+    until(
+        lambda: site.claim_of("alone") and claim["metadata"]["name"] not in site.plane.kubectl("get", "resourceclaims")
+    )
+    until(lambda: "too little CPU" in site.plane.kubectl("get", "events"))
+    for server in hub:
+        server.start()
+    site.ready("nats", "scheduler", "ipam")
+    until(lambda: site.command("get", "pods", "first", "second", "third")[1].count(" placed ") == 3)
+
+
+def test_no_request_was_forbidden_and_no_secret_was_logged(site):
+    requests = set(site.plane.requests())
+    assert {each for each in requests if each[3] in (401, 403)} == set()
+    assert {each[:3] for each in requests if each[3] < 300} >= {
+        ("moorline-agent", "create", "pods/binding"),
+        ("moorline-agent", "patch", "resourceclaims/status"),
+        ("moorline-node-driver", "create", "resourceslices"),
+        ("moorline-node-driver", "get", "resourceclaims"),
+        ("moorline-ipam", "patch", "subnets/status"),
+        ("moorline-credentials", "create", "secrets"),
+    }
+    keys = [
+        base64.b64decode(s["data"]["tls.key"]).decode()
+        for s in site.plane.get("secrets", "-A")
+        if "tls.key" in s["data"]
+    ]
+    secrets = [key.splitlines()[2] for key in keys] + [path.read_text()[-40:] for path in site.folder.glob("*/*/token")]
+    assert len(secrets) == 9 + 6
+    for name in site.containers:
+        log = site.log(name)
+        assert not [secret for secret in secrets if secret in log], name
+        assert "Violation" not in log and "Traceback" not in log, f"{name}: {log}"
+        if name not in site.of("nats") + site.of("leaf") + site.of("credentials"):
+            assert all(json.loads(line).keys() >= {"time", "level", "service", "message"} for line in log.splitlines())
+
+
+def test_applying_again_keeps_the_credentials(site):
+    before = site.plane.get("secrets", "-A")
+    (job,) = site.of("credentials")
+    site.containers[job].start()
+    assert site.containers[job].wait()["StatusCode"] == 0 and site.log(job).endswith("Nothing changed.\n")
+    assert site.plane.get("secrets", "-A") == before
+
+
+def test_uninstalling_leaves_no_finalizer_and_no_conflist(site):
+    plane, pods = site.plane, ("first", "team/second", "third")
+    site.must("delete", *pods, "--wait", 0)
+    until(lambda: "deletionTimestamp" in plane.get("pod", "third")["metadata"])
+    for namespace in ("default", "team"):  # as the kubelet would
+        plane.kubectl("delete", "pods", "--all", "--force", "-n", namespace)
+    until(lambda: not plane.get("resourceclaims", "-A"))
+    plane.kubectl("delete", "subnets", "--all")
+
+    plane.kubectl("delete", "-n", "moorline-system", "daemonset/moorline-node-driver", "deployment/moorline-agent")
+    for name in site.of("node-driver") + site.of("agent"):
+        site.containers[name].stop(timeout=30)
+    assert (site.host / "etc/cni/net.d" / CONFLIST).exists()
+    plane.kubectl("apply", "-k", ROOT / "deploy/uninstall")
+    (cleanup,) = site.launch("cleanup", 1, "initContainers")
+    assert site.containers[cleanup].wait()["StatusCode"] == 0, site.log(cleanup)
+    plane.kubectl("delete", "resourceslices", "-l", names.PUBLISHER_LABEL)
+    plane.kubectl("delete", "-k", ROOT / "deploy/single-cluster", "--ignore-not-found", "--wait=false")
+
+    assert os.listdir(site.host / "etc/cni/net.d") == ["10-primary.conflist"]
+    assert sorted(os.listdir(site.host / "opt/cni/bin")) == ["macvlan", "static"]
+    everything = plane.get("pods,resourceclaims,resourceslices,deviceclasses,validatingadmissionpolicies", "-A")
+    assert {each["kind"] for each in everything} <= {"Pod"}
+    assert not [f for each in everything for f in each["metadata"].get("finalizers", ()) if f.startswith("moorline")]
+    until(lambda: not plane.get("customresourcedefinitions"))
