@@ -10,7 +10,8 @@ import typer
 from moorline_cli import options, services
 from moorline_cli.options import DEFAULT_NATS, Output, flag
 from moorline_cli.terminal import Failure, complain
-from moorline_common.errors import Rejected, Unavailable
+from moorline_common.endpoint import Endpoint
+from moorline_common.errors import Rejected, SettingsError, Unavailable
 from moorline_manifests.files import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -86,11 +87,12 @@ def apply(
     wait: Annotated[float, flag("wait", "Wait this long for the pods to be placed.", metavar="SECONDS", min=0)] = 0,
     output: options.Format = Output.TABLE,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
 ) -> None:
     """Submit pods, their claims and Subnets to the fleet."""
     from moorline_cli.commands import apply
 
-    raise typer.Exit(apply.run(nats, files, wait, output))
+    raise typer.Exit(apply.run(Endpoint(nats, credentials), files, wait, output))
 
 
 @app.command()
@@ -100,11 +102,12 @@ def delete(
     namespace: Annotated[str, flag("namespace", "Of the named objects.", "-n")] = "default",
     wait: Annotated[float, flag("wait", "Wait this long for everything to come back.", metavar="SECONDS", min=0)] = 60,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
 ) -> None:
     """Delete pods, claims, templates, classes or Subnets, by name or by file."""
     from moorline_cli.commands import delete
 
-    raise typer.Exit(delete.run(nats, what or [], files or [], namespace, wait))
+    raise typer.Exit(delete.run(Endpoint(nats, credentials), what or [], files or [], namespace, wait))
 
 
 @app.command()
@@ -116,11 +119,28 @@ def get(
     selector: Annotated[str, flag("selector", "Only pods or clusters with these labels.", "-l")] = "",
     output: options.Format = Output.TABLE,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
 ) -> None:
     """List the fleet's pods, clusters, subnets or node groups."""
     from moorline_cli.commands import get
 
-    raise typer.Exit(get.run(nats, what, names or [], None if all_namespaces else namespace, selector, output))
+    raise typer.Exit(
+        get.run(Endpoint(nats, credentials), what, names or [], None if all_namespaces else namespace, selector, output)
+    )
+
+
+@app.command()
+def explain(
+    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD")],
+    namespace: Annotated[str, flag("namespace", "Of the pod.", "-n")] = "default",
+    output: options.Format = Output.TABLE,
+    nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
+) -> None:
+    """Say where a submitted pod is, or cluster by cluster why it waits. Exits 1 unless it is placed."""
+    from moorline_cli.commands import explain
+
+    raise typer.Exit(explain.run(Endpoint(nats, credentials), pod, namespace, output))
 
 
 @app.command()
@@ -141,19 +161,24 @@ def who(
     network: Annotated[str | None, flag("network", "Only in this address space.")] = None,
     output: options.Format = Output.TABLE,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
 ) -> None:
     """Show which pod holds an address or a VLAN id. Exits 1 if none does."""
     from moorline_cli.commands import who
 
-    raise typer.Exit(who.run(nats, address, vlan, network, output))
+    raise typer.Exit(who.run(Endpoint(nats, credentials), address, vlan, network, output))
 
 
 @app.command()
-def audit(output: options.Format = Output.TABLE, nats: options.Nats = DEFAULT_NATS) -> None:
+def audit(
+    output: options.Format = Output.TABLE,
+    nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
+) -> None:
     """Compare grants, leases and what nodes hold. Exits 1 on a duplicate, an orphan or a silent cluster."""
     from moorline_cli.commands import audit
 
-    raise typer.Exit(audit.run(nats, output))
+    raise typer.Exit(audit.run(Endpoint(nats, credentials), output))
 
 
 @app.command()
@@ -161,22 +186,52 @@ def release(
     node: Annotated[str, flag("node", "A node that is dead, or runs none of its deleted pods.")],
     cluster: Annotated[str | None, flag("cluster", "Needed if several clusters have a node of that name.")] = None,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
 ) -> None:
     """Free the leases of deleted pods on a node that cannot confirm it."""
     from moorline_cli.commands import release
 
-    raise typer.Exit(release.node(nats, node, cluster))
+    raise typer.Exit(release.node(Endpoint(nats, credentials), node, cluster))
 
 
 @app.command()
 def retire(
     cluster: Annotated[str, typer.Argument(help="A cluster that is gone for good.")],
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
 ) -> None:
     """Give up on a cluster: its addresses go to the others, and its pods are reported failed."""
     from moorline_cli.commands import release
 
-    release.cluster(nats, cluster)
+    release.cluster(Endpoint(nats, credentials), cluster)
+
+
+@app.command("credentials")
+def make_credentials(
+    folder: Annotated[Path | None, flag("folder", "Holds the fleet's authorities and all that they signed.")] = None,
+    hub: Annotated[
+        list[str] | None, flag("hub", "A name or address of the hub; sites dial the first. Repeatable.", metavar="HOST")
+    ] = None,
+    leaf_port: Annotated[int | None, flag("leaf-port", "Where sites dial, if not 7422.", min=1, max=65535)] = None,
+    clusters: Annotated[list[str] | None, flag("cluster", "Add a site. Repeatable.", metavar="NAME")] = None,
+    operators: Annotated[list[str] | None, flag("operator", "Add one who may do all.", metavar="NAME")] = None,
+    submitters: Annotated[
+        list[str] | None, flag("submitter", "Add one who may apply and delete.", metavar="NAME")
+    ] = None,
+    viewers: Annotated[list[str] | None, flag("viewer", "Add one who may only look.", metavar="NAME")] = None,
+    revoke: Annotated[list[str] | None, flag("revoke", "Remove a member. Repeatable.", metavar="ROLE/NAME")] = None,
+    days: Annotated[int, flag("days", "How long a new certificate lasts.", min=1, max=3650)] = 730,
+    in_cluster: Annotated[bool, flag("in-cluster", "Keep all in this cluster's Secrets, not in a folder.")] = False,
+) -> None:
+    """Make, renew or revoke the credentials of a closed bus. Run it again to add a member."""
+    from moorline_cli.commands import credentials
+
+    if in_cluster == (folder is not None):
+        raise Failure("give --folder, or in a pod --in-cluster", 2)
+    added = {"cluster": clusters, "operator": operators, "submitter": submitters, "viewer": viewers}
+    credentials.run(
+        folder, {role: names or [] for role, names in added.items()}, revoke or [], hub or [], leaf_port, days
+    )
 
 
 for _service in (services.scheduler, services.agent, services.ipam, services.node_driver):
@@ -187,6 +242,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy is used for columns only, and its threads cost memory
     try:
         app(prog_name="moorline")
-    except (InputError, Failure, Unavailable, Rejected) as error:
+    except (InputError, SettingsError, Failure, Unavailable, Rejected) as error:
         complain(str(error))
-        sys.exit(2 if isinstance(error, InputError) else error.status if isinstance(error, Failure) else 1)
+        unreadable = isinstance(error, InputError | SettingsError)
+        sys.exit(2 if unreadable else error.status if isinstance(error, Failure) else 1)

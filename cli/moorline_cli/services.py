@@ -9,6 +9,7 @@ import typer
 from moorline_cli import options
 from moorline_cli.options import DEFAULT_NATS, Sampling, flag
 from moorline_cli.terminal import Failure, usage
+from moorline_common.endpoint import Endpoint
 from moorline_model import names
 
 
@@ -17,6 +18,7 @@ def scheduler(
     cluster_share: Annotated[float, flag("cluster-share", "Percent of clusters to ask first.", min=0, max=100)] = 100,
     replicas: options.Replicas = 1,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9461",
     address_file: options.AddressFile = None,
 ) -> None:
@@ -26,7 +28,13 @@ def scheduler(
     from moorline_scheduler.service import Settings, main
 
     settings = Settings(Strategy(sampling), cluster_share, replicas)
-    raise typer.Exit(run("scheduler", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
+    raise typer.Exit(
+        run(
+            "scheduler",
+            Shell(Endpoint(nats, credentials), listen, address_file),
+            functools.partial(main, settings=settings),
+        )
+    )
 
 
 def agent(
@@ -59,6 +67,7 @@ def agent(
     unneeded: Annotated[float, flag("unneeded-seconds", "How long an empty node stays.", min=0)] = 600,
     backoff: Annotated[float, flag("backoff-seconds", "How long a group rests after its first failure.", min=1)] = 300,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9462",
     address_file: options.AddressFile = None,
 ) -> None:
@@ -97,7 +106,13 @@ def agent(
         groups = management, (home, name), parse_selector(group_selector), check_name(capi_group)
         scaled = Scaling(*groups, provision, unneeded, backoff) if scaling else None
         settings = Settings(check_name(cluster), source, own, namespace, *tuning, scaled)
-    raise typer.Exit(run("agent", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
+    raise typer.Exit(
+        run(
+            "agent",
+            Shell(Endpoint(nats, credentials), listen, address_file),
+            functools.partial(main, settings=settings),
+        )
+    )
 
 
 def ipam(
@@ -105,6 +120,7 @@ def ipam(
     in_cluster: Annotated[bool, flag("in-cluster", "Follow those of the cluster that this runs in.")] = False,
     replicas: options.Replicas = 1,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9463",
     address_file: options.AddressFile = None,
 ) -> None:
@@ -113,7 +129,11 @@ def ipam(
     from moorline_ipam.service import Settings, main
 
     settings = Settings(replicas, follow=in_cluster or kubeconfig is not None, kubeconfig=kubeconfig)
-    raise typer.Exit(run("ipam", Shell(nats, listen, address_file), functools.partial(main, settings=settings)))
+    raise typer.Exit(
+        run(
+            "ipam", Shell(Endpoint(nats, credentials), listen, address_file), functools.partial(main, settings=settings)
+        )
+    )
 
 
 def node_driver(
@@ -138,6 +158,7 @@ def node_driver(
     ] = False,
     links: Annotated[list[str] | None, flag("link", "A NIC of simulated nodes that name none. Repeatable.")] = None,
     nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9464",
     address_file: options.AddressFile = None,
 ) -> None:
@@ -148,7 +169,10 @@ def node_driver(
     from moorline_node_driver.host.chaining import Chaining
     from moorline_node_driver.policy import Policy
 
-    shell, paths = Shell(nats, listen, address_file), Chaining(bin_dir.absolute(), conf_dir, state_dir.absolute())
+    shell, paths = (
+        Shell(Endpoint(nats, credentials), listen, address_file),
+        Chaining(bin_dir.absolute(), conf_dir, state_dir.absolute()),
+    )
     if uninstall:
         return paths.uninstall()
     if simulate:

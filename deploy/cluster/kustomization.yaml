@@ -5,6 +5,7 @@ resources:
 - namespace.yaml
 - device-class.yaml
 - subnet-crd.yaml
+- device-template-crd.yaml
 - lease-policy.yaml
 - account-policy.yaml
 - leaf.yaml

@@ -15,6 +15,8 @@ from tests.deploy.engine import IMAGE
 from tests.deploy.web import status
 
 NODE = "n1"
+_PRIVILEGES = ["NET_ADMIN", "SYS_ADMIN"]
+"""Of all that `privileged` gives: a machine that is itself a container cannot pass on the whole."""
 _API_NAME = "kubernetes.default.svc"
 
 
@@ -63,7 +65,8 @@ class Pods:
             mounts=mounts,
             user=f"{security['runAsUser']}:{security.get('runAsGroup', 0)}",
             read_only=security["readOnlyRootFilesystem"],
-            privileged=security.get("privileged", False),
+            cap_add=_PRIVILEGES if security.get("privileged") else None,
+            security_opt=["apparmor=unconfined"] if security.get("privileged") else None,
             cap_drop=security.get("capabilities", {}).get("drop"),
             extra_hosts=self._names if on_host else {_API_NAME: self.gateway},
             detach=True,

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-
 import urllib.parse
 
 import pytest

@@ -65,7 +65,9 @@ def running(engine, image):
         containers = {"nats": nats}
         for name, command in commands.items():
             service = DockerContainer(image, command=command).with_network(network)
-            containers[name] = stack.enter_context(service.with_envs(MOORLINE_NATS="nats://nats", MOORLINE_LISTEN=":9460"))
+            containers[name] = stack.enter_context(
+                service.with_envs(MOORLINE_NATS="nats://nats", MOORLINE_LISTEN=":9460")
+            )
         for name in commands:
             ExecWaitStrategy(["moorline-probe"]).with_poll_interval(0.5).wait_until_ready(containers[name])
         fleet = Fleet(f"nats://127.0.0.1:{nats.get_exposed_port(4222)}", containers)

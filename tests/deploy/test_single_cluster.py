@@ -7,8 +7,10 @@ import asyncio
 import base64
 import json
 import os
+import re
 import shutil
 import subprocess
+import time
 from types import SimpleNamespace
 
 import grpc
@@ -16,14 +18,16 @@ import pytest
 
 from moorline_model import names
 from moorline_node_driver.host.chaining import CONFLIST, PLUGIN
+from tests.deploy import web
 from tests.deploy.audited_plane import AuditedPlane
 from tests.deploy.overlays import overlay
 from tests.deploy.pods import NODE, Pods
 from tests.support import objects as o
+from tests.support.cluster_api import API, INFRASTRUCTURE, ClusterApi, Provider
 from tests.support.host import PRIMARY_RESULT, call_driver
 from tests.support.namespaces import CNI_PLUGINS, addresses_of, ip, run
 from tests.support.programs import ROOT
-from tests.support.waiting import until
+from tests.support.waiting import eventually, until
 
 pytestmark = pytest.mark.xdist_group("docker")
 NET = "10.1.0.0/24"
@@ -124,6 +128,7 @@ def _prepare_node(site):
 
 def _install(site):
     site.plane.kubectl("apply", "-k", overlay(site.folder / "overlay", "single-cluster"))
+    ClusterApi().install(site.plane)
     (job,) = site.launch("credentials", 1)
     assert site.containers[job].wait()["StatusCode"] == 0, site.log(job)
     for app, count in REPLICAS.items():
@@ -155,7 +160,7 @@ def test_submitted_pods_are_placed_but_not_in_a_system_namespace(site):
     assert site.plane.get("pod", "first")["spec"]["nodeName"] == NODE
     assert site.plane.get("pod", "-n", "team", "second")["spec"]["nodeName"] == NODE
     site.must("apply", "-f", "/input", text=o.as_yaml(o.pod("spy", namespace="moorline-system")))
-    until(lambda: "cannot run in the system namespace" in site.must("get", "pods", "spy"))
+    until(lambda: "cannot run in the system namespace" in site.command("explain", "moorline-system/spy")[1])
     site.must("delete", "-n", "moorline-system", "spy")
     assert "no duplicates or orphans" in site.must("audit")
 
@@ -194,12 +199,33 @@ def test_cut_off_from_the_hub_the_site_releases_and_places_its_own_pods(site):
     until(lambda: site.command("get", "pods", "first", "second", "third")[1].count(" placed ") == 3)
 
 
+async def test_the_scaling_role_is_enough_to_grow_and_shrink_a_group(site, background):
+    api, plane = ClusterApi(), site.plane
+    soon = {f"{API}/autoscaling-options-scaledownunneededtime": "1s", "cpu": "", "memory": ""}
+    capacity = {"capacity": {"cpu": "8", "memory": "32Gi"}}
+    plane.apply(
+        api.group("cards", {"dra-driver": o.GPU, "gpu-count": "1"} | soon, cluster="default"),
+        o.make(f"{INFRASTRUCTURE}/v1beta1", "TestMachineTemplate", "cards", status=capacity),
+        o.device_class(),
+        o.template("gpu", {"requests": [o.want()]}),
+    )
+    provider = Provider(api, plane, {"default": plane}, {"cards": lambda node: [o.devices(node, o.device("a"))]})
+    background(provider.run())
+    plane.apply(o.pod("trainer", "gpu", schedulerName="moorline"))
+    await eventually(lambda: plane.get("pod", "trainer")["spec"].get("nodeName") == "cards-0")
+    assert "MachineDeployment/default/cards" in site.must("get", "groups")
+    plane.kubectl("delete", "pod", "trainer", "--force")
+    await eventually(lambda: provider.sizes["cards"] == [0, 1, 0] and len(plane.get("resourceslices")) == 2)
+    plane.kubectl("delete", "deviceclass", "gpu")
+
+
 def test_no_request_was_forbidden_and_no_secret_was_logged(site):
     requests = set(site.plane.requests())
     assert {each for each in requests if each[3] in (401, 403)} == set()
     assert {each[:3] for each in requests if each[3] < 300} >= {
         ("moorline-agent", "create", "pods/binding"),
         ("moorline-agent", "patch", "resourceclaims/status"),
+        ("moorline-agent", "patch", "machinedeployments/scale"),
         ("moorline-node-driver", "create", "resourceslices"),
         ("moorline-node-driver", "get", "resourceclaims"),
         ("moorline-ipam", "patch", "subnets/status"),
@@ -218,6 +244,13 @@ def test_no_request_was_forbidden_and_no_secret_was_logged(site):
         assert "Violation" not in log and "Traceback" not in log, f"{name}: {log}"
         if name not in site.of("nats") + site.of("leaf") + site.of("credentials"):
             assert all(json.loads(line).keys() >= {"time", "level", "service", "message"} for line in log.splitlines())
+
+
+def test_each_service_says_when_its_certificate_expires(site):
+    for name, port in ((site.of("scheduler")[0], 9461), (site.of("node-driver")[0], 9464)):
+        exposition = web.read(f"http://{site.address(name)}:{port}/metrics")
+        (expiry,) = re.findall(r"(?m)^moorline_credentials_expiry_timestamp_seconds (.*)", exposition)
+        assert 729 < (float(expiry) - time.time()) / 86400 < 730
 
 
 def test_applying_again_keeps_the_credentials(site):
@@ -252,4 +285,4 @@ def test_uninstalling_leaves_no_finalizer_and_no_conflist(site):
     everything = plane.get("pods,resourceclaims,resourceslices,deviceclasses,validatingadmissionpolicies", "-A")
     assert {each["kind"] for each in everything} <= {"Pod"}
     assert not [f for each in everything for f in each["metadata"].get("finalizers", ()) if f.startswith("moorline")]
-    until(lambda: not plane.get("customresourcedefinitions"))
+    until(lambda: "moorline.dev" not in plane.kubectl("get", "customresourcedefinitions"))

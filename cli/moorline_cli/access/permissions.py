@@ -15,7 +15,17 @@ from moorline_model.codec import Json
 SCHEDULER, IPAM, AGENT, NODE_DRIVER = (f"moorline://{each}" for each in ("scheduler", "ipam", "agent", "node-driver"))
 _HUB = "hub"
 _FLEET = "moorline.fleet.*"
-_VIEWER = (s.LIST_PODS, s.LIST_CLUSTERS, s.LIST_SUBNETS, s.BOOKS, s.HOLDERS, s.SURVEY, s.NODE_HOLDINGS)
+_VIEWER = (
+    s.LIST_PODS,
+    s.LIST_CLUSTERS,
+    s.LIST_SUBNETS,
+    s.GROUPS,
+    s.EXPLAIN,
+    s.BOOKS,
+    s.HOLDERS,
+    s.SURVEY,
+    s.NODE_HOLDINGS,
+)
 _SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS)
 _OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RETIRE_PODS, s.RETIRE_GRANTS)
 _ASKS = {

@@ -7,21 +7,22 @@ from moorline_cli.hub import Hub
 from moorline_cli.options import Output
 from moorline_cli.reading import load_for_hub, show_receipts
 from moorline_cli.terminal import say
+from moorline_common.endpoint import Endpoint
 from moorline_common.messages import PodEntry
 from moorline_manifests.reader import Manifests
 from moorline_model import kinds
 
 
-def run(url: str, files: list[str], wait: float, output: Output) -> int:
-    return asyncio.run(_apply(url, load_for_hub(files), wait, output))
+def run(nats: Endpoint, files: list[str], wait: float, output: Output) -> int:
+    return asyncio.run(_apply(nats, load_for_hub(files), wait, output))
 
 
 def _decided(entry: PodEntry) -> bool:
     return entry.report.state not in ("pending", "scaling")
 
 
-async def _apply(url: str, manifests: Manifests, wait: float, output: Output) -> int:
-    async with Hub.at(url) as hub:
+async def _apply(nats: Endpoint, manifests: Manifests, wait: float, output: Output) -> int:
+    async with Hub.at(nats) as hub:
         receipts = await hub.apply(manifests)
         accepted = show_receipts(receipts, quiet=output in (Output.JSON, Output.YAML))
         pods = [r.object for r in receipts if r.object.kind == kinds.POD.name and r.result != "refused"]

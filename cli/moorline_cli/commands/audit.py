@@ -10,14 +10,15 @@ from moorline_cli.options import Output
 from moorline_cli.terminal import say, table
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.endpoint import Endpoint
 from moorline_common.errors import Unavailable
 
 _NODES_AT_ONCE = 256
 _SECOND_LOOK_SECONDS = 2.5
 
 
-def run(url: str, output: Output) -> int:
-    found, sites = asyncio.run(_audit(url))
+def run(nats: Endpoint, output: Output) -> int:
+    found, sites = asyncio.run(_audit(nats))
     leases = sum(len(site.holders) for site in sites)
     nodes = sum(holdings is not None for site in sites for holdings in site.nodes.values())
     if not showing.as_data(output, {"findings": found, "clusters": len(sites), "nodes": nodes, "leases": leases}):
@@ -29,9 +30,9 @@ def run(url: str, output: Output) -> int:
     return int(any(each.fails for each in found))
 
 
-async def _audit(url: str) -> tuple[list[Finding], list[Site]]:
+async def _audit(nats: Endpoint) -> tuple[list[Finding], list[Site]]:
     """The books are not read at one instant, so a finding counts only if a second look shows it too."""
-    async with Hub.at(url) as hub:
+    async with Hub.at(nats) as hub:
         found, sites = await _look(hub)
         if any(each.fails for each in found):
             await asyncio.sleep(_SECOND_LOOK_SECONDS)

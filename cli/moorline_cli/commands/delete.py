@@ -5,6 +5,7 @@ import asyncio
 from moorline_cli.hub import Hub, reference, submittable
 from moorline_cli.reading import load_for_hub, show_receipts
 from moorline_cli.terminal import Failure, complain
+from moorline_common.endpoint import Endpoint
 from moorline_common.messages import Reference
 from moorline_model import kinds
 
@@ -15,16 +16,16 @@ _KINDS = {
 }
 
 
-def run(url: str, words: list[str], files: list[str], namespace: str, wait: float) -> int:
+def run(nats: Endpoint, words: list[str], files: list[str], namespace: str, wait: float) -> int:
     if bool(words) == bool(files):
         raise Failure("say what to delete: [KIND] NAME..., or -f FILE", 2)
     if words:
-        return asyncio.run(_delete(url, _named(words, namespace), wait, must_exist=True))
+        return asyncio.run(_delete(nats, _named(words, namespace), wait, must_exist=True))
     # A Subnet that a file only implies may serve other files too, so it goes only by name.
     items = [
         i for i in load_for_hub(files).items if submittable(i) and not (i.kind is kinds.SUBNET and i.value.implied)
     ]
-    return asyncio.run(_delete(url, [reference(item) for item in items], wait, must_exist=False))
+    return asyncio.run(_delete(nats, [reference(item) for item in items], wait, must_exist=False))
 
 
 def _named(words: list[str], namespace: str) -> list[Reference]:
@@ -40,10 +41,10 @@ def _named(words: list[str], namespace: str) -> list[Reference]:
     return references
 
 
-async def _delete(url: str, references: list[Reference], wait: float, *, must_exist: bool) -> int:
+async def _delete(nats: Endpoint, references: list[Reference], wait: float, *, must_exist: bool) -> int:
     """Pods go first, since a Subnet cannot be deleted under their leases."""
     pods = [each for each in references if each.kind == kinds.POD.name]
-    async with Hub.at(url) as hub:
+    async with Hub.at(nats) as hub:
         receipts = await hub.delete(pods)
         left = await hub.wait([(pod.namespace, pod.name) for pod in pods], lambda _: False, wait) if wait else []
         receipts += await hub.delete([each for each in references if each.kind != kinds.POD.name])

@@ -8,6 +8,7 @@ from moorline_cli.options import Output
 from moorline_cli.terminal import Failure, complain, usage
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.endpoint import Endpoint
 from moorline_common.errors import Unavailable
 from moorline_model.meta import LabelSelector, parse_selector
 from moorline_model.reports import GroupReport
@@ -15,7 +16,7 @@ from moorline_model.reports import GroupReport
 _LISTS = ("pods", "clusters", "subnets", "groups")
 
 
-def run(url: str, what: str, names: list[str], namespace: str | None, selector: str, output: Output) -> int:
+def run(nats: Endpoint, what: str, names: list[str], namespace: str | None, selector: str, output: Output) -> int:
     listed = what.lower().removesuffix("s") + "s"
     if listed not in _LISTS:
         raise Failure(f"cannot list {what!r}: use {', '.join(_LISTS)}", 2)
@@ -23,16 +24,16 @@ def run(url: str, what: str, names: list[str], namespace: str | None, selector: 
         raise Failure(f"-l selects pods and clusters, not {listed}", 2)
     with usage():
         labels = parse_selector(selector)
-    found = asyncio.run(_show(url, listed, set(names), namespace, labels, output))
+    found = asyncio.run(_show(nats, listed, set(names), namespace, labels, output))
     for name in sorted(set(names) - found):
         complain(f"{listed[:-1]}/{name} not found")
     return 0 if found >= set(names) else 1
 
 
 async def _show(
-    url: str, listed: str, names: set[str], namespace: str | None, labels: LabelSelector, output: Output
+    nats: Endpoint, listed: str, names: set[str], namespace: str | None, labels: LabelSelector, output: Output
 ) -> set[str]:
-    async with Hub.at(url) as hub:
+    async with Hub.at(nats) as hub:
         if listed == "pods":
             pods = [
                 e.report

@@ -6,10 +6,11 @@ from moorline_cli.hub import Hub
 from moorline_cli.terminal import Failure, complain, say
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.endpoint import Endpoint
 
 
-def node(url: str, name: str, cluster: str | None) -> int:
-    receipts = asyncio.run(_release(url, name, cluster))
+def node(nats: Endpoint, name: str, cluster: str | None) -> int:
+    receipts = asyncio.run(_release(nats, name, cluster))
     for receipt in receipts:
         pod = f"{receipt.object.namespace}/{receipt.object.name}"
         if receipt.result == "refused":
@@ -21,8 +22,8 @@ def node(url: str, name: str, cluster: str | None) -> int:
     return int(any(receipt.result == "refused" for receipt in receipts))
 
 
-async def _release(url: str, name: str, cluster: str | None) -> tuple[m.Receipt, ...]:
-    async with Hub.at(url) as hub:
+async def _release(nats: Endpoint, name: str, cluster: str | None) -> tuple[m.Receipt, ...]:
+    async with Hub.at(nats) as hub:
         if cluster is None:
             answers = await hub.holders(m.FindHolders(node=name), await hub.cluster_names())
             possible = [each for each, holders in answers.items() if holders != []]
@@ -34,9 +35,9 @@ async def _release(url: str, name: str, cluster: str | None) -> tuple[m.Receipt,
         return (await hub.bus.call(subjects.RELEASE_NODE, m.ReleaseNode(name), cluster)).receipts
 
 
-def cluster(url: str, name: str) -> None:
+def cluster(nats: Endpoint, name: str) -> None:
     async def retire() -> str:
-        async with Hub.at(url) as hub:
+        async with Hub.at(nats) as hub:
             granted = {
                 each for grants in (await hub.call(subjects.BOOKS, m.Empty())).grants.values() for each in grants
             }

@@ -9,6 +9,7 @@ from moorline_cli.options import Output
 from moorline_cli.terminal import Failure, complain, say, table, usage
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.endpoint import Endpoint
 from moorline_model.addresses import AddressSet, parse_address, parse_block
 from moorline_model.reports import Report
 from moorline_model.subnets import excluded
@@ -28,12 +29,12 @@ class Holding(Report, frozen=True):
     ended: bool
 
 
-def run(url: str, address: str | None, vlan: int | None, network: str | None, output: Output) -> int:
+def run(nats: Endpoint, address: str | None, vlan: int | None, network: str | None, output: Output) -> int:
     if address is None and vlan is None:
         raise Failure("say which: an address, or --vlan ID", 2)
     with usage():
         addresses = AddressSet([_block(address)]) if address else None
-    return asyncio.run(_who(url, m.FindHolders(network, addresses, vlan), output))
+    return asyncio.run(_who(nats, m.FindHolders(network, addresses, vlan), output))
 
 
 def _block(text: str) -> tuple[int, int]:
@@ -51,8 +52,8 @@ def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> It
             yield Holding(*where, each.interface, each.parent, each.vlan, each.network, addresses, holder.ended)
 
 
-async def _who(url: str, query: m.FindHolders, output: Output) -> int:
-    async with Hub.at(url) as hub:
+async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
+    async with Hub.at(nats) as hub:
         answers = await hub.holders(query, await hub.cluster_names())
         subnets = (await hub.call(subjects.BOOKS, m.Empty())).subnets if query.addresses else ()
     found = [each for cluster, holders in answers.items() for each in _holdings(cluster, holders or [], query)]

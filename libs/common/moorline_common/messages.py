@@ -8,7 +8,7 @@ from moorline_model.codec import Json, Record
 from moorline_model.grants import Order, Standing
 from moorline_model.leases import Attachment, Lease
 from moorline_model.meta import Key
-from moorline_model.reports import GroupReport, GroupVerdict, Holdings, PodReport, Report, Timings
+from moorline_model.reports import GroupReport, GroupVerdict, Holdings, PodReport, Report, Shortage, Timings
 from moorline_model.shortages import Invalid, NoFit
 from moorline_model.subnets import Subnet
 
@@ -67,6 +67,27 @@ class PodEntry(Record, frozen=True):
 class PodPage(Record, frozen=True):
     pods: tuple[PodEntry, ...]
     more: bool = False
+
+
+class Explain(Record, frozen=True):
+    pod: Key
+
+
+class ClusterVerdict(Report, frozen=True):
+    cluster: str
+    verdict: Literal["fits", "no-fit", "invalid", "silent"]
+    reason: str | None = None
+    shortages: tuple[Shortage, ...] = ()
+    more_nodes_help: bool | None = None
+    groups: tuple[GroupVerdict, ...] = ()
+    nodes: tuple[str, ...] = ()
+    """A few that fit."""
+
+
+class Explanation(Record, frozen=True):
+    pod: PodReport
+    clusters: tuple[ClusterVerdict, ...]
+    """Empty once the pod has been committed to one."""
 
 
 class ClusterReport(Report, frozen=True):

@@ -50,6 +50,7 @@ SUBMIT = Call("moorline.hub.submit", m.Submit, m.Receipts, "scheduler", 20)
 DELETE = Call("moorline.hub.delete", m.Delete, m.Receipts, "scheduler", 20)
 LIST_PODS = Call("moorline.hub.pods", m.ListPods, m.PodPage, "scheduler")
 LIST_CLUSTERS = Call("moorline.hub.clusters", m.Empty, m.Clusters, "scheduler")
+EXPLAIN = Call("moorline.hub.explain", m.Explain, m.Explanation, "scheduler", 10)
 RETIRE_PODS = Call("moorline.hub.retire", m.Retire, m.Receipts, "scheduler", 60)
 PRESENCE = Topic("moorline.hub.presence", m.Presence)
 

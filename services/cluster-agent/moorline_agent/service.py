@@ -8,7 +8,7 @@ import socket
 import uuid
 from collections.abc import AsyncIterator
 
-from moorline_agent import attachments, holders
+from moorline_agent import attachments, holders, metrics
 from moorline_agent.addressing import Addressing
 from moorline_agent.binding import FINALIZERS
 from moorline_agent.cluster import Cluster, fence
@@ -85,7 +85,7 @@ async def _open(bus: Bus, settings: Settings) -> AsyncIterator[ClusterPort]:
         return
 
     async def share(api: SimulatedApi) -> None:
-        async with bus.serving(subjects.SIMULATED_API, api, settings.cluster):
+        async with bus.serving(subjects.SIMULATED_API, api, settings.cluster, drained=False):  # its watches never end
             await asyncio.Future()
 
     with Journal.open(source.folder) if source.folder else contextlib.nullcontext() as journal:
@@ -137,6 +137,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
         await cluster.cache.filled()
         for activity in (local.run(), releasing.run(), addressing.publish(), *([scaler.run()] if scaler else [])):
             tasks.create_task(activity)
+        subscriptions.enter_context(metrics.counting(lambda: cluster.cache.of(kinds.POD).values()))
         health.ready = True
         log.info("leading cluster %s", name)
 

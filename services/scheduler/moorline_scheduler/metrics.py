@@ -9,3 +9,6 @@ QUEUE, SAMPLE, DECIDE, COMMIT = (PHASES.labels(phase) for phase in ("queue", "sa
 END_TO_END = timing("scheduler_end_to_end", "From a pod's submission to its commit.")
 COMMITS = Counter("moorline_scheduler_commits", "Commits by outcome.", ["outcome"])
 WAITING = Gauge("moorline_scheduler_waiting_pods", "This scheduler's pods that are queued or parked.", ["state"])
+CLUSTERS = Gauge("moorline_scheduler_clusters", "The fleet's clusters, ready or silent.", ["state"])
+for _outcome in ("done", "refused", "unknown"):
+    COMMITS.labels(_outcome)

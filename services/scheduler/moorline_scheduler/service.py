@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
 import time
 import uuid
@@ -19,6 +20,7 @@ from moorline_placement.sampling import Sampler, Strategy
 from moorline_scheduler import metrics
 from moorline_scheduler.books import BUCKET, Books
 from moorline_scheduler.desk import Desk
+from moorline_scheduler.explaining import explain
 from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.following import Following
 from moorline_scheduler.front import Front
@@ -90,6 +92,7 @@ class _Scheduler:
                 bus.serving(subjects.RETIRE_PODS, front.retire, shared=True),
                 bus.serving(subjects.LIST_PODS, front.pods, shared=True),
                 bus.serving(subjects.LIST_CLUSTERS, front.clusters, shared=True),
+                bus.serving(subjects.EXPLAIN, functools.partial(explain, bus, desk), shared=True),
             ):
                 await subscriptions.enter_async_context(serving)
             health.ready = True
@@ -135,6 +138,8 @@ class _Scheduler:
             metrics.WAITING.labels("queued").set(desk.waiting.queued)
             metrics.WAITING.labels("parked").set(desk.waiting.parked)
             if announce:
+                metrics.CLUSTERS.labels("ready").set(len(live))
+                metrics.CLUSTERS.labels("silent").set(len(set(desk.fleet.known()).difference(live)))
                 announced = now
                 await self._bus.publish(subjects.PRESENCE, m.Presence(desk.peers.own))
             await asyncio.sleep(_WAKE_PAUSE_SECONDS)
