@@ -2,6 +2,7 @@
 rule_files: [../../deploy/monitoring/alerts.yaml]
 tests:
 - name: a healthy fleet, with a standby agent
+  interval: 1m
   input_series:
   - {series: 'up{job="moorline-agent", instance="a"}', values: 1x60}
   - {series: 'up{job="someone-else", instance="z"}', values: 0x60}
@@ -27,6 +28,7 @@ tests:
   promql_expr_test:
   - {expr: ALERTS, eval_time: 50m, exp_samples: []}
 - name: everything is wrong
+  interval: 1m
   input_series:
   - {series: 'up{job="moorline-agent", instance="a"}', values: 0x60}
   - {series: 'moorline_ready{job="moorline-agent", instance="b", cluster="edge"}', values: 0x60}

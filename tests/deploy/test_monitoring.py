@@ -7,7 +7,7 @@ from tests.deploy.monitoring import FOLDER, RULES, promtool
 
 def test_promtool_accepts_the_rules_and_the_scrape_settings():
     assert f"{len(RULES)} rules found" in promtool("check", "rules", FOLDER / "alerts.yaml")
-    promtool("check", "config", FOLDER / "prometheus.yaml", FOLDER / "kubernetes-scrape.yaml")
+    promtool("check", "config", FOLDER / "prometheus.yaml")
 
 
 def test_each_alert_fires_on_its_fault_and_none_on_a_healthy_fleet():

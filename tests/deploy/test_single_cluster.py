@@ -78,7 +78,13 @@ class Installation(Pods):
         """Makes a sandbox, and runs the chained plugin that the driver installed. Returns the sandbox's links."""
         uid = claim["status"]["reservedFor"][0]["uid"]
         (netns := self.host / "var/run/netns" / uid).touch()
-        on_node = "nsenter", "--target", self.engine.pid, "--mount"
+        on_node = (
+            "nsenter",
+            "--target",
+            self.engine.pid,
+            "--mount",
+            f"--pid=/proc/{self.engine.pid}/ns/pid_for_children",
+        )
         run(*on_node, "unshare", f"--net={netns}", "true")
         entry = json.loads((self.host / "etc/cni/net.d" / CONFLIST).read_text())["plugins"][-1]
         entry |= {"cniVersion": "1.0.0", "name": "primary", "prevResult": PRIMARY_RESULT}

@@ -45,6 +45,7 @@ Main: TypeAlias = Callable[[Bus, Health], Coroutine[Any, Any, None]]
 
 def run(name: str, shell: Shell, main: Main) -> int:
     """Runs until SIGTERM or SIGINT. The exit status is 2 for wrong settings and 1 for any other failure."""
+    prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(name))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
