@@ -22,6 +22,7 @@ from moorline_common.store import Store
 from tests.deploy.closed_bus import ClosedBus, overhearing
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.xdist_group("closed-bus")
 COMMIT = m.Commit(m.Ticket("term", 0), ())
 B = "b.west"
 

@@ -8,7 +8,9 @@ import urllib.parse
 import pytest
 import yaml
 
+from moorline_cli.options import DEFAULT_NATS
 from tests.deploy import web
+from tests.deploy.asking import listed
 from tests.deploy.monitoring import QUERIES, RULES, SELECTORS, promtool
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
@@ -37,8 +39,7 @@ def fleet(engine, image):
 
 def get(what):
     """From outside the containers, through the published port."""
-    result = moorline("get", what, "-o", "json")
-    return json.loads(result.stdout)[what] if result.returncode == 0 else None
+    return list(listed(DEFAULT_NATS, what).values())
 
 
 def prometheus(path, **query):
@@ -56,7 +57,7 @@ def test_it_comes_up_healthy_unprivileged_and_on_loopback(fleet):
     published = [binding for each in running.values() for bindings in each.ports.values() for binding in bindings or ()]
     assert [binding["HostIp"] for binding in published] == ["127.0.0.1"] * 2
     assert running["scheduler"].exec_run("id -u").output == b"65532\n"
-    assert running["scheduler"].exec_run("sh -c 'command -v cc'").exit_code
+    assert running["scheduler"].exec_run("sh -c 'command -v cc gcc'").exit_code
     until(lambda: [each["state"] for each in get("clusters")] == ["ready"] * 3)
 
 
@@ -102,8 +103,8 @@ def test_pods_and_grants_outlive_a_restart_of_the_hub(fleet):
 
     def books():
         pods, subnets = get("pods"), get("subnets")
-        held = [(pod["name"], pod["state"], pod["node"], pod["attachments"]) for pod in pods or ()]
-        return held, [(subnet["name"], subnet["clusters"]) for subnet in subnets or ()]
+        held = [(pod["name"], pod["state"], pod["node"], pod["attachments"]) for pod in pods]
+        return held, [(subnet["name"], subnet["clusters"]) for subnet in subnets]
 
     agents = "agent-core agent-edge-a agent-edge-b"
     fleet.shell(f"docker compose pause {agents}")

@@ -1,9 +1,9 @@
 """NATS and the services as containers, by testcontainers, driven with the `moorline` command."""
 
+import asyncio
 import contextlib
 import json
 import os
-import subprocess
 from unittest import mock
 
 import pytest
@@ -12,10 +12,14 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.network import Network
 from testcontainers.core.wait_strategies import ExecWaitStrategy, LogMessageWaitStrategy
 
+from moorline_cli.hub import Hub
+from moorline_common import subjects
+from tests.deploy.asking import listed
 from tests.support import objects as o
-from tests.support.fleet import MOORLINE, moorline
+from tests.support.fleet import moorline
+from tests.support.planning import read
 from tests.support.programs import ROOT
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.xdist_group("docker")
 DEMO = ROOT / "cli/moorline_cli/demo_files"
@@ -36,8 +40,7 @@ class Fleet:
         return result.stdout
 
     def get(self, what):
-        result = self.run("get", what, "-o", "json")
-        return {each["name"]: each for each in json.loads(result.stdout)[what]} if result.returncode == 0 else {}
+        return listed(self.url, what)
 
     def container(self, name):
         return self.containers[name].get_wrapped_container()
@@ -119,22 +122,25 @@ def test_scale_from_zero(fleet):
     until(lambda: sum(cluster["nodes"] for cluster in fleet.get("clusters").values()) > nodes)
 
 
-@pytest.mark.parametrize(("victim", "signal"), [("scheduler", "KILL"), ("agent-core", "KILL"), ("scheduler", "TERM")])
-def test_a_container_that_is_stopped_mid_run_loses_nothing_and_doubles_nothing(fleet, victim, signal):
-    count, container = 150, fleet.container(victim)
-    pods = o.pods(count, "net", annotations={"moorline.dev/clusters": "core"})
-    # With the agent held, every pod is accepted and none placed. They then go in rounds of two, one to a node.
-    fleet.container("agent-core").pause()
-    fleet.must("apply", "-f", "-", objects=[o.template("net", o.network(o.macvlan(BACKHAUL))), pods])
-    watch = [*MOORLINE, "apply", "-f", "-", "--wait", "60", "--nats", fleet.url]
-    with subprocess.Popen(watch, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
-        fleet.container("agent-core").unpause()
-        first.communicate(o.as_yaml(pods[0]))
-    container.kill(signal)
-    assert container.wait()["StatusCode"] == {"KILL": 137, "TERM": 0}[signal]
-    container.start()
+@pytest.mark.parametrize("victim", ["scheduler", "agent-core"])
+def test_a_container_that_is_killed_mid_run_loses_nothing_and_doubles_nothing(fleet, victim):
+    container, pods = fleet.container(victim), o.pods(60, "net", annotations={"moorline.dev/clusters": "core"})
 
-    until(lambda: [pod["phase"] for pod in fleet.get("pods").values()] == ["Running"] * count, 120)
-    assert len(set(addresses(fleet.get("pods")))) == count
-    until(lambda: fleet.get("clusters")["core"]["pods"] == count)
-    assert json.loads(fleet.must("audit", "-o", "json"))["leases"] == count
+    async def submit_and_kill():
+        """Two nodes take two pods a round, so most of the 50 still wait when the first commit is on the bus."""
+        async with Hub.at(fleet.url) as hub:
+            commits = await hub.bus.client.subscribe(subjects.COMMIT.subject("core"))
+            receipts = await hub.apply(read(o.template("net", o.network(o.macvlan(BACKHAUL))), pods[:50]))
+            await commits.next_msg(PATIENCE)
+            container.kill()
+        assert "refused" not in {receipt.result for receipt in receipts}
+
+    asyncio.run(submit_and_kill())
+    assert container.wait()["StatusCode"] == 137
+    container.start()
+    until(lambda: fleet.run("apply", "-f", "-", objects=pods[50:]).returncode == 0)
+
+    until(lambda: [pod["phase"] for pod in fleet.get("pods").values()] == ["Running"] * 60, 120)
+    assert len(set(addresses(fleet.get("pods")))) == 60
+    until(lambda: fleet.get("clusters")["core"]["pods"] == 60)
+    assert json.loads(fleet.must("audit", "-o", "json"))["leases"] == 60

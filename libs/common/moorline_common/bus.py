@@ -24,7 +24,7 @@ from moorline_common.endpoint import Endpoint
 from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
 from moorline_common.messages import Problem
 from moorline_common.subjects import Call, Topic
-from moorline_common.tasks import keeping_cancellation, owned
+from moorline_common.tasks import first, keeping_cancellation, owned
 from moorline_model.codec import decode, encode
 
 Q = TypeVar("Q")
@@ -176,12 +176,14 @@ class Bus:
 
     async def drain(self, seconds: float) -> int:
         """Takes no more requests, and waits for those in hand. Returns how many are still unanswered."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                if self.is_up:
-                    await asyncio.gather(*(each.drain() for each in self._served), return_exceptions=True)
-                while self._answering and self.is_up:
-                    await asyncio.wait(self._answering)
+
+        async def finish() -> None:
+            await asyncio.gather(*(each.drain() for each in self._served), return_exceptions=True)
+            while self._answering:
+                await asyncio.wait(self._answering)
+
+        if self.is_up:  # without the link, no answer could be sent
+            await first(finish(), self._disconnected.wait(), asyncio.sleep(seconds))
         return len(self._answering)
 
     async def _close(self) -> None:
