@@ -3,12 +3,12 @@ ARG BUILD_IMAGE=python:3.11.13-bookworm
 ARG BASE_IMAGE=python:3.11.13-slim-bookworm
 
 FROM ${BUILD_IMAGE} AS build
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_CONSTRAINT=/src/constraints.txt
 WORKDIR /src
 COPY pyproject.toml constraints.txt ./
 RUN python -m venv /opt/moorline \
  && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' >needs.txt \
- && /opt/moorline/bin/pip install --quiet -c constraints.txt -r needs.txt
+ && /opt/moorline/bin/pip install --quiet -r needs.txt
 COPY . .
 RUN /opt/moorline/bin/pip install --quiet --no-deps . \
  && /opt/moorline/bin/pip uninstall --quiet --yes pip setuptools \

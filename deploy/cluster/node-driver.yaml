@@ -45,6 +45,7 @@ spec:
         - {name: cni-bin, mountPath: /opt/cni/bin}
         - {name: cni-conf, mountPath: /etc/cni/net.d}
         - {name: cni-run, mountPath: /run/cni}
+        - {name: cni-state, mountPath: /var/lib/cni}
       volumes:
       - {name: credentials, secret: {secretName: moorline-node-driver, defaultMode: 0440}}
       - {name: state, hostPath: {path: /var/lib/moorline, type: DirectoryOrCreate}}
@@ -54,3 +55,4 @@ spec:
       - {name: cni-bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
       - {name: cni-conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}
       - {name: cni-run, hostPath: {path: /run/cni, type: DirectoryOrCreate}}
+      - {name: cni-state, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}

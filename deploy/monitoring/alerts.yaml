@@ -7,7 +7,9 @@ groups:
     labels: {severity: warning}
     annotations: {summary: "{{ $labels.job }} at {{ $labels.instance }} cannot be scraped."}
   - alert: MoorlineNoneReady
-    expr: max by (job, cluster) (moorline_ready{job=~"moorline-(scheduler|ipam|agent)"}) == 0
+    expr: >-  # also when its pods are gone altogether
+      count by (job, cluster) (last_over_time(moorline_ready{job=~"moorline-(scheduler|ipam|agent)"}[6h]))
+      unless count by (job, cluster) (moorline_ready == 1)
     for: 2m
     labels: {severity: critical}
     annotations:

@@ -124,7 +124,7 @@ class Pods:
                 files = {"token": self.plane.kubectl("create", "token", *account, *bound)}
                 files["ca.crt"] = (self.plane.folder / "tls/apiserver.crt").read_text()
             case _:
-                assert "persistentVolumeClaim" in volume, volume
+                assert volume.keys() & {"persistentVolumeClaim", "emptyDir"}, volume
         folder.mkdir(parents=True)
         os.chown(folder, 0, group)
         folder.chmod(0o775)

@@ -109,3 +109,7 @@ def test_a_node_driver_writes_only_its_own_node_s_slices(plane):
     assert "only its own driver's" in refusal(o.devices("n1"))
     assert "only its own node's" in refusal(o.nics("n1"), "--as", AGENT)
     assert refusal(o.nics("n1")) == ""
+    plane.apply(o.nics("n1"), o.nics("n2"))
+    assert [
+        plane.answers("--token", token, "delete", "resourceslice", f"{n}-nics", "--wait=false") for n in ("n1", "n2")
+    ] == [True, False]

@@ -120,6 +120,15 @@ def site(engine, image, tmp_path_factory):
             subprocess.run(["ip", "link", "delete", "data0"], check=False)
 
 
+def as_documented(site, pattern):
+    """Runs the commands of docs/deploying.md that match, and returns what they print."""
+    (lines,) = re.findall(pattern, (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    settings = os.environ | {"KUBECONFIG": str(site.plane.kubeconfig), "KUBECACHEDIR": str(site.folder / "cache")}
+    result = subprocess.run(["bash", "-c", lines], cwd=site.folder, env=settings, capture_output=True, text=True)
+    assert not result.stderr
+    return result.stdout
+
+
 def _prepare_node(site):
     for path in ("var/lib/kubelet/plugins_registry", "opt/cni/bin", "etc/cni/net.d"):
         (site.host / path).mkdir(parents=True)
@@ -139,9 +148,8 @@ def _install(site):
     assert site.containers[job].wait()["StatusCode"] == 0, site.log(job)
     for app, count in REPLICAS.items():
         site.launch(app, count)
-    (site.folder / "admin").mkdir()
-    for name, text in site.plane.get("secret", "-n", "moorline-hub", "moorline-operator-admin")["data"].items():
-        (site.folder / "admin" / name).write_bytes(base64.b64decode(text))
+    as_documented(site, r"mkdir -m 700 admin.*?done")
+    os.chown(site.folder / "admin", 65532, 65532)
     site.ready(*REPLICAS)
 
 
@@ -210,8 +218,8 @@ async def test_the_scaling_role_is_enough_to_grow_and_shrink_a_group(site, backg
     soon = {f"{API}/autoscaling-options-scaledownunneededtime": "1s", "cpu": "", "memory": ""}
     capacity = {"capacity": {"cpu": "8", "memory": "32Gi"}}
     plane.apply(
-        api.group("cards", {"dra-driver": o.GPU, "gpu-count": "1"} | soon, cluster="default"),
         o.make(f"{INFRASTRUCTURE}/v1beta1", "TestMachineTemplate", "cards", status=capacity),
+        api.group("cards", {"dra-driver": o.GPU, "gpu-count": "1"} | soon, cluster="default"),
         o.device_class(),
         o.template("gpu", {"requests": [o.want()]}),
     )
@@ -259,6 +267,15 @@ def test_each_service_says_when_its_certificate_expires(site):
         assert 729 < (float(expiry) - time.time()) / 86400 < 730
 
 
+def test_the_overlay_s_image_is_everywhere(site):
+    images = {
+        container["image"]
+        for pod in site.plane.get("pods", "-A", "-l", "app.kubernetes.io/part-of=moorline")
+        for container in pod["spec"]["containers"]
+    }
+    assert images == {"registry.example.com/moorline:0.1.0", "nats:2.10.29-alpine"}
+
+
 def test_applying_again_keeps_the_credentials(site):
     before = site.plane.get("secrets", "-A")
     (job,) = site.of("credentials")
@@ -269,11 +286,13 @@ def test_applying_again_keeps_the_credentials(site):
 
 def test_uninstalling_leaves_no_finalizer_and_no_conflist(site):
     plane, pods = site.plane, ("first", "team/second", "third")
+    finalizers = r"kubectl get pods,resourceclaims [^\n]*"
+    assert names.LEASE_FINALIZER in as_documented(site, finalizers)
     site.must("delete", *pods, "--wait", 0)
     until(lambda: "deletionTimestamp" in plane.get("pod", "third")["metadata"])
     for namespace in ("default", "team"):  # as the kubelet would
         plane.kubectl("delete", "pods", "--all", "--force", "-n", namespace)
-    until(lambda: not plane.get("resourceclaims", "-A"))
+    until(lambda: not as_documented(site, finalizers) and not plane.get("resourceclaims", "-A"))
     plane.kubectl("delete", "subnets", "--all")
 
     plane.kubectl("delete", "-n", "moorline-system", "daemonset/moorline-node-driver", "deployment/moorline-agent")

@@ -14,3 +14,5 @@ patches:
           containers:
           - name: agent
             env: [{name: MOORLINE_SCALING, value: "true"}]
+            volumeMounts: [{name: tmp, mountPath: /tmp}]  # where a management kubeconfig's certificates are unpacked
+          volumes: [{name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}]

@@ -178,7 +178,8 @@ class Bus:
         """Takes no more requests, and waits for those in hand. Returns how many are still unanswered."""
 
         async def finish() -> None:
-            await asyncio.gather(*(each.drain() for each in self._served), return_exceptions=True)
+            closing = [each.drain() for each in self._served]  # type: ignore[no-untyped-call]
+            await asyncio.gather(*closing, return_exceptions=True)
             while self._answering:
                 await asyncio.wait(self._answering)
 
