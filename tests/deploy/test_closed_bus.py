@@ -20,6 +20,7 @@ from moorline_common.credentials import inbox_of
 from moorline_common.errors import Rejected, Unavailable
 from moorline_common.store import Store
 from tests.deploy.closed_bus import ClosedBus, overhearing
+from tests.support.fleet import moorline
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("closed-bus")
@@ -181,6 +182,12 @@ async def test_a_submitter_cannot_commit_retire_read_replies_or_redirect_one(con
         await sam.client.publish("$KV.moorline-workloads.y", seal(m.Join("forged")))
         await sam.call(subjects.LIST_CLUSTERS, m.Empty())
     assert overheard == [] and await records.keys() == []
+
+
+def test_a_command_that_is_not_allowed_says_so_and_nothing_else(closed):
+    url, folder = closed.at("hub", "viewers/vic")
+    result = moorline("delete", "p", "--nats", url, "--credentials", folder)
+    assert (result.returncode, result.stderr) == (1, "moorline: these credentials do not allow moorline.hub.delete\n")
 
 
 async def test_a_node_driver_cannot_stand_in_for_its_agent(connect):

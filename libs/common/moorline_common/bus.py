@@ -36,6 +36,8 @@ _CONNECT_SECONDS = 2.5
 _NO_INBOXES = ("moorline.", "$")
 """A reply sent there would let a requester publish with the rights of whoever answers it."""
 log = logging.getLogger(__name__)
+# nats-py starts TLS on an open stream, and asyncio then warns, needlessly, each time that the server closes one.
+logging.getLogger("asyncio").addFilter(lambda record: "returning true from eof_received()" not in str(record.msg))
 
 
 class _Envelope(msgspec.Struct, omit_defaults=True):
