@@ -111,7 +111,7 @@ async def _kube_scheduler(plane: ControlPlane, *_: object) -> AsyncIterator[None
 
 @contextlib.asynccontextmanager
 async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> AsyncIterator[None]:
-    """Gives every claim the same allocation: a finalizer, the status and the binding are all that a scheduler must write."""
+    """A finalizer, the claim's status and the binding. Every claim gets the same allocation."""
     fleet = fleet_of(read(list(_world(workload, 1)), _definitions(workload), _SUBNET, _pod("p", workload, "")))
     state = ClusterState("default", book=AddressBook.owning(fleet.subnets))
     for _, each in fleet.clusters["default"].objects:

@@ -76,7 +76,7 @@ async def _latencies(fleet: Rig, pods: list[Json]) -> list[float]:
 
 
 async def _bus_limit(fleet: Rig, count: int) -> float:
-    """Pods a second for a client that decides nothing: it only stores a placed pod's record three times, and follows that."""
+    """Pods a second for a client that only stores a pod's record three times, and follows those writes."""
     source: Store[Stored] = await Store.open(fleet.hub.bus, BUCKET, Stored, 1)
     record = (await source.get("Pod.default.p0")).value
     store: Store[Stored] = await Store.open(fleet.hub.bus, "bench", Stored, 1)

@@ -27,7 +27,8 @@ SIZES = ((2, 4), (4, 8), (4, 8), (8, 16), (16, 32))
 """CPUs and GiB of the mixed nodes."""
 SUBNETS = ("10.64.0.0/14", "fd00:64::/64")
 VLANS = range(100, 110)
-_AHEAD = 3000
+_AHEAD = 2000
+_MARK_SECONDS = 0.3
 _STALL_SECONDS = 60
 
 
@@ -133,7 +134,7 @@ class Rig:
         marks, moved = [Mark(0, 0, self.cpu())], 0.0
         while marks[-1].placed < len(objects):
             more = objects[sent : marks[-1].placed + _AHEAD][:1000]
-            await (self.submit(more) if more else asyncio.sleep(0.1))
+            await asyncio.gather(self.submit(more), asyncio.sleep(_MARK_SECONDS))
             sent += len(more)
             marks.append(Mark(time.perf_counter() - started, await self.placed() - before, self.cpu()))
             moved = marks[-1].seconds if marks[-1].placed > marks[-2].placed else moved

@@ -226,6 +226,8 @@ class Shape(Record, frozen=True):
 
     bundle: Bundle
     limit: int
+    hurried: bool = False
+    """It is one of a crowd, and has no preference: nodes that were not offered a moment ago come first."""
 
 
 class Sample(Record, frozen=True):
@@ -271,6 +273,8 @@ class Decision(Record, frozen=True):
     bundle: Bundle
     nodes: tuple[str, ...]
     """Tried in order."""
+    anywhere: bool = False
+    """If others have taken those meanwhile, the cluster's best node will do."""
 
 
 class Commit(Record, frozen=True):

@@ -1,13 +1,18 @@
 """Typed records in a JetStream key-value bucket, written by compare-and-swap."""
 
+import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import nats.errors
 import nats.js.errors
-from nats.js import JetStreamContext
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import DeliverPolicy
 from nats.js.kv import KeyValue
 from prometheus_client import Counter
 
@@ -15,11 +20,23 @@ from moorline_common.bus import Bus, seal, unseal
 from moorline_common.errors import Unavailable
 from moorline_common.messages import Problem
 from moorline_common.subjects import token
-from moorline_common.tasks import keeping_cancellation
+from moorline_common.tasks import keeping_cancellation, nudged
+from moorline_model.codec import decode
 
 T = TypeVar("T")
 _CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and-swap.", ["bucket"])
+_WRONG_REVISION = 10071
+_ACK_SECONDS = 5
 log = logging.getLogger(__name__)
+
+
+class _Refusal(msgspec.Struct):
+    err_code: int = 0
+
+
+class _Ack(msgspec.Struct):
+    seq: int = 0
+    error: _Refusal | None = None
 
 
 class Conflict(Exception):
@@ -45,7 +62,7 @@ def _translated() -> Iterator[None]:
     except nats.js.errors.KeyWrongLastSequenceError:
         raise Conflict from None
     except nats.js.errors.APIError as error:
-        if error.err_code == 10071:
+        if error.err_code == _WRONG_REVISION:
             raise Conflict from None
         raise Unavailable(f"JetStream: {error.description or 'not available; is it switched on (-js)?'}") from None
     except (nats.errors.Error, TimeoutError) as error:
@@ -55,8 +72,16 @@ def _translated() -> Iterator[None]:
 class Store(Generic[T]):
     """Every method can raise Unavailable. After a write, that means it may have happened."""
 
-    def __init__(self, stream: JetStreamContext, bucket: KeyValue, name: str, kind: Any) -> None:
-        self._stream, self._bucket, self._name, self._kind = stream, bucket, name, kind
+    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any) -> None:
+        self._client, self._stream, self._bucket, self._name, self._kind = (
+            client,
+            client.jetstream(),
+            bucket,
+            name,
+            kind,
+        )
+        self._echoes: dict[str, tuple[bytes, T]] | None = None
+        """Our own writes that `follow` has yet to see, and then need not decode."""
         self._conflicts = _CONFLICTS.labels(name)
 
     @staticmethod
@@ -67,7 +92,7 @@ class Store(Generic[T]):
                 bucket = await stream.key_value(name)
             except nats.js.errors.NotFoundError:
                 bucket = await stream.create_key_value(bucket=name, history=1, replicas=replicas)
-        return Store(stream, bucket, name, kind)
+        return Store(bus.client, bucket, name, kind)
 
     async def get(self, key: str) -> Entry[T]:
         with _translated():
@@ -75,12 +100,46 @@ class Store(Generic[T]):
                 found = await self._bucket.get(key)
             except nats.js.errors.KeyNotFoundError as missing:
                 return Entry(key, None, missing.entry.revision if missing.entry else 0)
-        return self._entry(found)
+        return self._entry(key, found.value, found.revision or 0)
 
     async def put(self, key: str, value: T, revision: int) -> Entry[T]:
         """Raises Conflict unless `revision` is the key's latest, or 0 for a key that was never written."""
         with self._conflicts.count_exceptions(Conflict), _translated():
             return Entry(key, value, await self._bucket.update(key, seal(value), last=revision))
+
+    async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
+        """As `put` for each, in order, without waiting for one answer before it sends the next."""
+        results: list[Any] = [Unavailable("JetStream: no answer")] * len(writes)
+        inbox, waiting, answered = self._client.new_inbox(), len(writes), asyncio.Event()
+
+        async def acknowledged(message: Msg) -> None:
+            nonlocal waiting
+            number = int(message.subject.rpartition(".")[2])
+            ack = decode(message.data, _Ack) if message.data else _Ack(error=_Refusal())
+            if ack.error is None:
+                results[number] = Entry(writes[number][0], writes[number][1], ack.seq)
+            elif ack.error.err_code == _WRONG_REVISION:
+                results[number] = Conflict()
+                self._conflicts.inc()
+            if not (waiting := waiting - 1):
+                answered.set()
+
+        with contextlib.suppress(Unavailable), _translated():
+            subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged) if writes else None
+            try:
+                for number, (key, value, revision) in enumerate(writes):
+                    data, expected = seal(value), {"Nats-Expected-Last-Subject-Sequence": str(revision)}
+                    if self._echoes is not None:
+                        self._echoes[key] = data, value
+                    await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
+                await nudged(answered, _ACK_SECONDS if writes else 0)
+            finally:
+                if subscription:
+                    await subscription.unsubscribe()
+        for (key, _, _), result in zip(writes, results, strict=True):
+            if self._echoes and not isinstance(result, Entry):
+                self._echoes.pop(key, None)
+        return results
 
     async def delete(self, key: str, revision: int) -> None:
         with self._conflicts.count_exceptions(Conflict), _translated():
@@ -101,22 +160,39 @@ class Store(Generic[T]):
 
     async def follow(self) -> AsyncIterator[Entry[T]]:
         """The latest entry of each key, then every change, in order of revision."""
+        received, arrived, prefix = deque[Msg](), asyncio.Event(), f"$KV.{self._name}."
+
+        async def deliver(message: Msg) -> None:
+            received.append(message)
+            arrived.set()
+
         with _translated():
-            watcher = await self._bucket.watchall()
+            options: dict[str, Any] = {"deliver_policy": DeliverPolicy.LAST_PER_SUBJECT, "inactive_threshold": 60}
+            subscription = await self._stream.subscribe(
+                f"{prefix}>", stream=f"KV_{self._name}", cb=deliver, ordered_consumer=True, **options
+            )
+        self._echoes = echoes = dict[str, tuple[bytes, T]]()
         try:
-            async for found in watcher:
-                if found:
+            while await arrived.wait():
+                arrived.clear()
+                while received:
+                    message = received.popleft()
+                    key, revision = message.subject.removeprefix(prefix), message.metadata.sequence.stream
+                    if (echo := echoes.pop(key, None)) and echo[0] == message.data:
+                        yield Entry(key, echo[1], revision)
+                        continue
                     try:
-                        yield self._entry(found)
+                        yield self._entry(key, message.data, revision)
                     except Unavailable as error:
                         log.error("%s; leaving it alone", error)
-                        yield Entry(found.key, None, found.revision or 0)
+                        yield Entry(key, None, revision)
         finally:
+            self._echoes = None
             with contextlib.suppress(nats.errors.Error):
-                await watcher.stop()  # type: ignore[no-untyped-call]
+                await subscription.unsubscribe()
 
-    def _entry(self, found: KeyValue.Entry) -> Entry[T]:
-        value = unseal(found.value, self._kind) if found.value else None
+    def _entry(self, key: str, data: bytes | None, revision: int) -> Entry[T]:
+        value = unseal(data, self._kind) if data else None
         if isinstance(value, Problem):
-            raise Unavailable(f"record {found.key} of {self._name}: {value.message}")
-        return Entry(found.key, value, found.revision or 0)
+            raise Unavailable(f"record {key} of {self._name}: {value.message}")
+        return Entry(key, value, revision)

@@ -12,11 +12,12 @@ from moorline_common import messages as m
 
 Q = TypeVar("Q")
 R = TypeVar("R")
+_SPECIAL = re.compile(r"[^a-zA-Z0-9-]")
 
 
 def token(text: str) -> str:
     """Any text as one token of a subject or key, in which dots and wildcards mean nothing."""
-    return re.sub(r"[^a-zA-Z0-9-]", lambda found: "".join(f"_{byte:02x}" for byte in found[0].encode()), text) or "_"
+    return _SPECIAL.sub(lambda found: "".join(f"_{byte:02x}" for byte in found[0].encode()), text) or "_"
 
 
 def untoken(text: str) -> str:
@@ -70,6 +71,7 @@ REPORT = Call("moorline.site.*.report", m.Standings, m.Orders, "ipam service", 3
 SAMPLE = Call("moorline.cluster.*.sample", m.Sample, m.Sampled, "agent", 2)
 COMMIT = Call("moorline.cluster.*.commit", m.Commit, m.Outcomes, "agent", 15)
 SETTLE = Call("moorline.cluster.*.settle", m.Attempts, m.Outcomes, "agent", 15)
+RECORDED = Call("moorline.cluster.*.recorded", m.Attempts, m.Empty, "agent")
 INSPECT = Call("moorline.cluster.*.inspect", m.Attempts, m.Outcomes, "agent")
 REMOVE = Call("moorline.cluster.*.remove", m.Attempts, m.Outcomes, "agent", 15)
 OFFER = Call("moorline.cluster.*.offer", m.Demands, m.Prospects, "agent", 10)

@@ -22,7 +22,7 @@ from moorline_model.codec import Json, convert
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
 
-_HISTORY = 20_000
+_HISTORY = 5_000
 _PAGE = 500
 _LONGEST_WAIT = 2.0
 

@@ -14,8 +14,11 @@ Json: TypeAlias = dict[str, Any]
 """An API object with all its fields. Used where fields that Moorline does not model must survive."""
 
 
-class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """An immutable value whose JSON keys are camelCase. Decoding tolerates keys it does not know."""
+class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """An immutable value whose JSON keys are camelCase. Decoding tolerates keys it does not know.
+
+    The cycle collector skips it, so it must hold only data.
+    """
 
 
 def _to_json(value: Any) -> Any:

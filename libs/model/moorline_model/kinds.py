@@ -53,7 +53,11 @@ class Kind(Generic[T_co]):
     type: type[T_co]
 
     def body(self, value: Object | Json) -> Json:
-        return {"apiVersion": self.api_version, "kind": self.name, **plain(value)}
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.name,
+            **(value if isinstance(value, dict) else plain(value)),
+        }
 
 
 DRA = "resource.k8s.io/v1"

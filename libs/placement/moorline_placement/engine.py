@@ -67,7 +67,7 @@ def evaluate(
 ) -> Fits | NoFit | Invalid:
     """Up to `limit` nodes where the pod fits, of all nodes or of those named. It leaves the state as it was.
 
-    The nodes in `last` are taken only if the others do not fill the limit.
+    The nodes in `last` are taken as if they scored one point less.
     """
     try:
         shape = shape_for(state, ask)
@@ -197,19 +197,19 @@ class _Evaluation:
         if not nodes.any():
             return
         values, ranks = scores.score(self._question, self._weights), self._question.state.table.ranks()
-        for part in (nodes,) if self._last is None else (nodes & ~self._last, nodes & self._last):
-            rows, step = part.nonzero()[0], enough or len(values)
-            if step == 1 and len(rows):
-                top = rows[(own := values[rows]) == own.max()]
-                yield (best := top.item(ranks[top].argmin())), values.item(best)
-                rows, step = rows[rows != best], 8
-            while len(rows):
-                own, place = values[rows], max(0, len(rows) - step)
-                chosen = own >= np.partition(own, place)[place]
-                top = rows[chosen]
-                top = top[np.lexsort((ranks[top], -values[top]))]
-                yield from zip(top.tolist(), values[top].tolist(), strict=True)
-                rows, step = rows[~chosen], 4 * step
+        merits = values if self._last is None else values - self._last
+        rows, step = nodes.nonzero()[0], enough or len(values)
+        if step == 1:
+            top = rows[(own := merits[rows]) == own.max()]
+            yield (best := top.item(ranks[top].argmin())), values.item(best)
+            rows, step = rows[rows != best], 8
+        while len(rows):
+            own, place = merits[rows], max(0, len(rows) - step)
+            chosen = own >= np.partition(own, place)[place]
+            top = rows[chosen]
+            for row in top[np.lexsort((ranks[top], -merits[top]))].flat:
+                yield int(row), values.item(row)
+            rows, step = rows[~chosen], 4 * step
 
     def _search(self, row: int, pools: Pools) -> Solution | Miss:
         search = Search(self._question.state, self._demand.requests, row, pools, self._effort.budget)

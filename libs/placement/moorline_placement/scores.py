@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from moorline_model.codec import encode
+from moorline_model.names import POLARIS
 from moorline_model.nodes import untolerated
-from moorline_model.pods import PodAffinityTerm
+from moorline_model.pods import Pod, PodAffinityTerm
 from moorline_model.problems import suggestion
 from moorline_placement.filters import edge, pod_affinity, spread
 from moorline_placement.filters.base import Question
@@ -116,6 +117,13 @@ DEFAULT_WEIGHTS: Mapping[str, float] = {
     "spread": 2,
     "nearness": 2,
 }
+
+
+def prefers_nodes(pod: Pod) -> bool:
+    """Whether the pod itself says that it would rather have some nodes than others."""
+    affinity, marks = pod.spec.affinity, (*pod.metadata.labels, *pod.metadata.annotations)
+    wishes = affinity.node_affinity.preferred, affinity.pod_affinity.preferred, affinity.pod_anti_affinity.preferred
+    return any(wishes) or bool(pod.spec.topology_spread_constraints) or any(key.startswith(POLARIS) for key in marks)
 
 
 def parse_weights(settings: Iterable[str]) -> dict[str, float]:

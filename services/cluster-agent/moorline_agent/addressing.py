@@ -33,6 +33,9 @@ _FILE = "grants.json"
 _REPORT_SECONDS = 2.0
 _PAUSE_SECONDS = 0.05
 _WANT_SECONDS = 5.0
+_SCARCE = 256
+_BURST, _BUSY_SECONDS = 10.0, 1.0
+"""After that many reports in quick succession, only an urgent one comes sooner than this."""
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +52,7 @@ class Addressing:
         self._grants: dict[str, Grant] = {}
         self._census: dict[str, str] = {}
         self._wants: dict[bytes, tuple[Want, float]] = {}
-        self._news = False
+        self._news, self._urgent = False, asyncio.Event()
         self._report_now, self._publish_now = cluster.watcher(), asyncio.Event()
         cluster.cache.listen(kinds.SLICE, lambda _old, _new: self._publish_now.set())
 
@@ -65,21 +68,27 @@ class Addressing:
 
     def want(self, wants: Iterable[Want]) -> None:
         for want in wants:
-            self._news |= encode(want) not in self._wants
+            if encode(want) not in self._wants:
+                self._news = True
+                self._urgent.set()
             self._wants[encode(want)] = want, time.monotonic() + _WANT_SECONDS
             self._report_now.set()
 
-    def capacity_changed(self, _: object) -> None:
+    def capacity_changed(self, capacity: m.Capacity) -> None:
         self._news = True
         self._report_now.set()
+        if self._wants or any(subnet.free <= _SCARCE for subnet in capacity.subnets):
+            self._urgent.set()
 
     async def report(self) -> None:
         """One report is out at a time, so an order always answers the current record."""
-        last, sent = None, 0.0
+        last, sent, allowance = None, 0.0, _BURST
         while True:
-            standings = self._standings()
-            if self._news or standings != last or time.monotonic() - sent >= _REPORT_SECONDS:
-                self._news, last, sent = False, standings, time.monotonic()
+            standings, now = self._standings(), time.monotonic()
+            if self._news or standings != last or now - sent >= _REPORT_SECONDS:
+                allowance = max(0, min(_BURST, allowance + (now - sent) / _BUSY_SECONDS) - 1)
+                self._news, last, sent = False, standings, now
+                self._urgent.clear()
                 try:
                     orders = await self._bus.call(subjects.REPORT, standings, self._cluster.state.name)
                 except (Unavailable, Rejected):
@@ -87,6 +96,7 @@ class Addressing:
                 if orders:
                     await self._obey(orders)
             await asyncio.sleep(_PAUSE_SECONDS)
+            await nudged(self._urgent, 0 if allowance >= 1 else _BUSY_SECONDS)
             await nudged(self._report_now, _REPORT_SECONDS / 2)
 
     async def publish(self) -> None:
@@ -136,6 +146,7 @@ class Addressing:
                 cluster.notify()
         if grants != self._grants:
             await self._store(Grants(grants))
+            self._urgent.set()
 
     async def _store(self, grants: Grants) -> None:
         """Repeats the same write until its fate is known, and then takes whatever the record holds."""

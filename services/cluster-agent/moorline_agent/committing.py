@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -44,39 +45,43 @@ class Committing:
         if running:
             await asyncio.wait(running, timeout=_PATIENCE)
         outcomes = tuple(task.result() if task.done() else m.Unknown("the API server is slow") for task in running)
-        for outcome in outcomes:
-            metrics.COMMITS.labels(type(outcome).__name__.lower()).inc()
+        for kind, count in Counter(map(type, outcomes)).items():
+            metrics.COMMITS.labels(kind.__name__.lower()).inc(count)
         return m.Outcomes(outcomes)
 
     async def _one(self, ticket: m.Ticket, decision: m.Decision) -> m.Outcome:
         watch = Stopwatch()
-        async with contextlib.AsyncExitStack() as held:
-            with watch.phase("queue_time"):
-                await held.enter_async_context(self._pipelines)
-            with watch.phase("node_lock_time"):
-                await held.enter_async_context(self._cluster.turn(decision.attempt.pod))
-            if not self._fence.admit(ticket, decision.attempt, time.monotonic()):
-                return m.Unknown("the attempt came late, or twice")
-            with watch.phase("fetch_node_info"):
-                nodes = [name for name in decision.nodes if name in self._cluster.state.table.rows]
-                ask = ask_for(self._cluster.state, decision.bundle, decision.attempt.workload)
-            with watch.phase("binding_pipeline"):
-                reservation = self._reserve(ask, nodes) if isinstance(ask, Ask) else None
-            if not isinstance(ask, Ask) or reservation is None:
-                return m.Refused()
-            held.callback(self._cluster.notify)
-            with reservation, watch.phase("commit_decision"):
-                outcome = await self._write(decision, ask, reservation, watch)
-            if not isinstance(outcome, Reservation):
-                return outcome
-            return m.Done(outcome.node, Holdings.of(outcome.claims), watch.finish())
+        async with self._pipelines:
+            watch.lap("queue_time")
+            async with self._cluster.turn(decision.attempt.pod):
+                watch.lap("node_lock_time")
+                return await self._in_turn(ticket, decision, watch)
 
-    def _reserve(self, ask: Ask, nodes: list[str]) -> Reservation | None:
+    async def _in_turn(self, ticket: m.Ticket, decision: m.Decision, watch: Stopwatch) -> m.Outcome:
+        if not self._fence.admit(ticket, decision.attempt, time.monotonic()):
+            return m.Unknown("the attempt came late, or twice")
+        with watch.phase("fetch_node_info"):
+            nodes = [name for name in decision.nodes if name in self._cluster.state.table.rows]
+            ask = ask_for(self._cluster.state, decision.bundle, decision.attempt.workload)
+        with watch.phase("binding_pipeline"):
+            reservation = self._reserve(ask, nodes, anywhere=decision.anywhere) if isinstance(ask, Ask) else None
+        if not isinstance(ask, Ask) or reservation is None:
+            return m.Refused()
+        with reservation, watch.phase("commit_decision"):
+            outcome = await self._write(decision, ask, reservation, watch)
+        self._cluster.notify()
+        if not isinstance(outcome, Reservation):
+            return outcome
+        return m.Done(outcome.node, Holdings.of(outcome.claims), watch.finish())
+
+    def _reserve(self, ask: Ask, nodes: list[str], *, anywhere: bool) -> Reservation | None:
         """On the first of the nodes where the pod fits."""
+        state = self._cluster.state
         for node in nodes:
-            outcome = evaluate(self._cluster.state, ask, among=[node], weights={})
-            if isinstance(outcome, Fits):
-                return reserve(self._cluster.state, ask, outcome.fits[0], time.time())
+            if isinstance(outcome := evaluate(state, ask, among=[node], weights={}), Fits):
+                return reserve(state, ask, outcome.fits[0], time.time())
+        if anywhere and isinstance(outcome := evaluate(state, ask, weights=self._cluster.settings.weights), Fits):
+            return reserve(state, ask, outcome.fits[0], time.time())
         return None
 
     async def _write(

@@ -19,6 +19,7 @@ from moorline_model.pods import Pod
 
 _SECONDS = 1.0
 _PAUSE_SECONDS = 0.03
+_ARRIVAL_SECONDS = 0.3
 _MOST_CHANGES = 1000
 
 
@@ -40,18 +41,29 @@ class Heartbeats:
         self._wake.set()
 
     async def run(self) -> None:
-        state, told = self._cluster.state, None
+        state, told, sent = self._cluster.state, tuple[int, ...](), 0.0
         self._changed = {}  # before the first heartbeat, the hub assumes that everything changed
         beat = m.Heartbeat(self._term, 0)
         try:
             while True:
-                if self._changed or told != (state.openings, state.arrivals) or time.monotonic() >= self._due:
+                if told and told[1] != state.arrivals:  # only pods that wait for company care, and they can wait
+                    self._due = min(self._due, sent + _ARRIVAL_SECONDS)
+                news = not told or told[0] != state.openings or beat.groups != self._groups()
+                if self._changed or news or time.monotonic() >= self._due:
+                    sent = time.monotonic()
                     changed = tuple(itertools.islice(self._changed, _MOST_CHANGES))
                     self._changed = dict.fromkeys(itertools.islice(self._changed, _MOST_CHANGES, None))
                     told, self._due = (state.openings, state.arrivals), time.monotonic() + _SECONDS
                     sizes = int(state.table.live.sum()), len(state.residents.by_uid)
                     beat = m.Heartbeat(
-                        self._term, beat.sequence + 1, state.labels, *sizes, *told, changed, groups=self._groups()
+                        self._term,
+                        beat.sequence + 1,
+                        state.labels,
+                        *sizes,
+                        state.openings,
+                        state.arrivals,
+                        changed,
+                        groups=self._groups(),
                     )
                     await self._bus.publish(subjects.HEARTBEAT, beat, state.name)
                 await asyncio.sleep(_PAUSE_SECONDS)

@@ -1,7 +1,7 @@
 """Schedules the cluster's own pods, those with `schedulerName: moorline`. It needs no hub."""
 
 import asyncio
-import contextlib
+import functools
 import heapq
 import time
 from collections.abc import Callable
@@ -127,8 +127,8 @@ class LocalScheduler:
                     self._work_waits.clear()
                     await self._work_waits.wait()
                 watch = Stopwatch()
-                with watch.phase("queue_time"):
-                    await pipelines.acquire()
+                await pipelines.acquire()
+                watch.lap("queue_time")
                 key = heapq.heappop(self._heap).key
                 self._queued.discard(key)
                 self._busy.add(key)
@@ -136,9 +136,8 @@ class LocalScheduler:
                 await asyncio.sleep(0)
 
     async def _attend(self, key: Key, watch: Stopwatch) -> None:
-        async with contextlib.AsyncExitStack() as held:
-            with watch.phase("node_lock_time"):
-                await held.enter_async_context(self._cluster.turn(key))
+        async with self._cluster.turn(key):
+            watch.lap("node_lock_time")
             pod = self._cluster.cache.of(kinds.POD).get(key)
             failure = await self._place(pod, watch) if pod and _is_ours(pod) else None
         self._busy.discard(key)
@@ -181,12 +180,12 @@ class LocalScheduler:
             self._misses_as_of, self._known_misses = (state.openings, state.arrivals), {}
         claims = [asked.claim for asked in ask.claims]
         plain = not any(claim.status.allocation or claim.metadata.deletion_timestamp for claim in claims)
-        shape = shape_of(ask.pod, [claim.spec for claim in claims])
-        if plain and shape in self._known_misses:
-            return self._known_misses[shape]
+        shape = functools.partial(shape_of, ask.pod, [claim.spec for claim in claims])
+        if plain and self._known_misses and (known := self._known_misses.get(shape())):
+            return known
         outcome = evaluate(state, ask, weights=self._cluster.settings.weights)
         if plain and not isinstance(outcome, Fits):
-            self._known_misses[shape] = outcome
+            self._known_misses[shape()] = outcome
         return outcome
 
     async def _park(self, pod: Pod, verdict: NoFit | Invalid) -> Exception | None:

@@ -23,8 +23,7 @@ for _phase in ("decide", "provision"):
     SCALE_UP.labels(_phase)
 for _event in ("up", "down", "timeout"):
     SCALINGS.labels(_event)
-for _phase in Timings.__struct_fields__:
-    COMMIT_PHASES.labels(_phase)
+_PHASES = [COMMIT_PHASES.labels(phase) for phase in Timings.__struct_fields__]
 
 
 @contextlib.contextmanager
@@ -43,20 +42,30 @@ def counting(pods: Callable[[], Iterable[Pod]]) -> Iterator[None]:
 
 
 class Stopwatch:
-    """Adds up the phases of one commit. A phase is a field of Timings."""
+    """Adds up the phases of one commit. A phase is a field of Timings, and phases may nest."""
 
     def __init__(self) -> None:
         self._seconds = dict.fromkeys(Timings.__struct_fields__, 0.0)
+        self._open: list[tuple[str, float]] = []
+        self._lapped = time.perf_counter()
 
-    @contextlib.contextmanager
-    def phase(self, name: str) -> Iterator[None]:
-        started = time.perf_counter()
-        try:
-            yield
-        finally:
-            self._seconds[name] += time.perf_counter() - started
+    def lap(self, name: str) -> None:
+        """A phase that lasted from the lap before, or from the start, until now."""
+        before, self._lapped = self._lapped, time.perf_counter()
+        self._seconds[name] += self._lapped - before
+
+    def phase(self, name: str) -> "Stopwatch":
+        self._open.append((name, time.perf_counter()))
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        name, started = self._open.pop()
+        self._seconds[name] += time.perf_counter() - started
 
     def finish(self) -> Timings:
-        for name, seconds in self._seconds.items():
-            COMMIT_PHASES.labels(name).observe(seconds)
-        return Timings(**{name: round(seconds * 1000, 3) for name, seconds in self._seconds.items()})
+        for histogram, seconds in zip(_PHASES, self._seconds.values(), strict=True):
+            histogram.observe(seconds)
+        return Timings(*[int(seconds * 1e6) / 1000 for seconds in self._seconds.values()])

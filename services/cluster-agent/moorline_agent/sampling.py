@@ -4,6 +4,8 @@ import asyncio
 import secrets
 import time
 
+import numpy as np
+
 from moorline_agent import metrics
 from moorline_agent.addressing import Addressing
 from moorline_agent.cluster import Cluster
@@ -14,35 +16,45 @@ from moorline_model.shortages import NoFit
 from moorline_placement.asks import Ask
 from moorline_placement.engine import Fits, evaluate
 from moorline_placement.sampling import Sampler
+from moorline_placement.table import Mask
+
+_LONGEST_TURN_SECONDS = 0.02
+_OFFER_SECONDS = 1.0
 
 
 class Sampling:
     def __init__(self, cluster: Cluster, fence: Fence, addressing: Addressing) -> None:
         self._cluster, self._fence, self._addressing = cluster, fence, addressing
         self._sampler = Sampler(cluster.settings.sampling, cluster.settings.node_share, secrets.randbits(64))
+        self._offered = np.zeros(0)
 
     async def sample(self, request: m.Sample) -> m.Sampled:
-        answers = []
+        answers, rested = [], time.monotonic()
         with metrics.SAMPLE.time():
             for shape in request.shapes:
-                answers.append(self._answer(shape, exhaustive=request.exhaustive))
-                await asyncio.sleep(0)
+                answers.append(self._answer(shape, request))
+                if time.monotonic() - rested > _LONGEST_TURN_SECONDS:
+                    await asyncio.sleep(0)
+                    rested = time.monotonic()
         return m.Sampled(self._fence.ticket(time.monotonic()), tuple(answers))
 
-    def _answer(self, shape: m.Shape, *, exhaustive: bool) -> m.Answer:
-        state, settings = self._cluster.state, self._cluster.settings
+    def _answer(self, shape: m.Shape, request: m.Sample) -> m.Answer:
+        state, settings, exhaustive = self._cluster.state, self._cluster.settings, request.exhaustive
         ask = ask_for(state, shape.bundle, "sample")
         if not isinstance(ask, Ask):
             return ask
-        outcome = None
+        outcome, last = None, self._just_offered() if shape.hurried else None
         if settings.node_share < 100 and not exhaustive:
             nodes = list(state.table)
             among = [nodes[place].name for place in self._sampler.take(len(nodes))]
-            outcome = evaluate(state, ask, limit=shape.limit, among=among, weights=settings.weights)
+            outcome = evaluate(state, ask, limit=shape.limit, among=among, weights=settings.weights, last=last)
         if not isinstance(outcome, Fits):  # a share of the nodes is a shortcut, never a verdict
-            outcome = evaluate(state, ask, limit=shape.limit, weights=settings.weights)
+            outcome = evaluate(state, ask, limit=shape.limit, weights=settings.weights, last=last)
         if isinstance(outcome, Fits):
-            added = [float(state.table.last_added[state.table.rows[fit.node]]) for fit in outcome.fits]
+            rows = [state.table.rows[fit.node] for fit in outcome.fits]
+            added = state.table.last_added[rows].tolist()
+            if shape.hurried:
+                self._offered[rows] = time.monotonic()
             return m.Candidates(
                 tuple(m.Candidate(f.node, f.score, t) for f, t in zip(outcome.fits, added, strict=True)), outcome.tier
             )
@@ -50,3 +62,10 @@ class Sampling:
             self._addressing.want(outcome.wants if exhaustive else ())
             return NoFit(outcome.shortages, outcome.more_nodes_help)
         return outcome
+
+    def _just_offered(self) -> Mask:
+        """Pods are probably on their way to these nodes. They are never more than half of all."""
+        if missing := len(self._cluster.state.table) - len(self._offered):
+            self._offered = np.pad(self._offered, (0, missing))
+        recent = self._offered > time.monotonic() - _OFFER_SECONDS
+        return recent if 2 * np.count_nonzero(recent) <= len(recent) else self._offered > np.median(self._offered)

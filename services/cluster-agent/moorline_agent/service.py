@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import logging
 import socket
 import uuid
@@ -67,12 +68,13 @@ async def lead(
             try:
                 uid = await _prepare(port, settings.namespace)
                 await leadership.win()
-                cluster = Cluster(port, settings, leadership.check)
-                await first(leadership.keep(), _term(bus, health, cluster, management or port, uid))
+                term = _term(bus, health, Cluster(port, settings, leadership.check), management or port, uid)
+                await first(leadership.keep(), term)
             except FAILURES as error:
                 log.warning("cannot work with the cluster: %s", error)
                 await asyncio.sleep(1)
             health.ready = False
+            gc.collect()  # the term's cache is full of cycles, and the collector seldom runs by itself
     finally:
         await leadership.resign()
 
@@ -150,6 +152,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
             bus.serving(subjects.SAMPLE, Sampling(cluster, attempts, addressing).sample, name),
             bus.serving(subjects.COMMIT, Committing(cluster, attempts, tasks).commit, name),
             bus.serving(subjects.SETTLE, tracking.settle, name),
+            bus.serving(subjects.RECORDED, tracking.recorded, name),
             bus.serving(subjects.INSPECT, tracking.inspect, name),
             bus.serving(subjects.REMOVE, tracking.remove, name),
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),

@@ -8,6 +8,7 @@ from moorline_agent import binding
 from moorline_agent.cluster import Cluster
 from moorline_agent.fencing import Fence
 from moorline_common import messages as m
+from moorline_common.errors import Unavailable
 from moorline_kube.port import FAILURES
 from moorline_model import kinds, names
 from moorline_model.leases import lease_of
@@ -21,6 +22,14 @@ class Tracking:
 
     async def settle(self, request: m.Attempts) -> m.Outcomes:
         return await self._each(request, self._settle)
+
+    async def recorded(self, request: m.Attempts) -> m.Empty:
+        """The hub knows of these commits now, so their pods may disappear when they are deleted."""
+        pods = filter(None, map(self._pod, request.attempts))
+        for result in await asyncio.gather(*(binding.let_go(self._cluster, p) for p in pods), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise Unavailable(str(result)) if isinstance(result, FAILURES) else result
+        return m.Empty()
 
     async def inspect(self, request: m.Attempts) -> m.Outcomes:
         return await self._each(request, self._inspect)

@@ -4,11 +4,11 @@ They share one bucket, so a scheduler always sees a definition before the pods t
 """
 
 import asyncio
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from moorline_common.errors import Unavailable
-from moorline_common.store import Entry, Store, key_of
+from moorline_common.store import Conflict, Entry, Store, key_of
 from moorline_model import kinds
 from moorline_model.bundles import Bundle
 from moorline_model.claims import ClaimSpec
@@ -34,7 +34,9 @@ class Books:
         self.on_workload: Callable[[Key], None] = lambda _: None
         self.on_definition: Callable[[], None] = lambda: None
         self._entries: dict[str, Entry[Stored]] = {}
+        self._revisions: dict[Key, int] = {}
         self._claim_users: dict[Key, set[Key]] = {}
+        self._typed: dict[str, Any] = {}
         self._followed = 0
         self._advanced = asyncio.Event()
 
@@ -61,7 +63,7 @@ class Books:
         return self._entries.get(key) or Entry(key, None, 0)
 
     def revision(self, key: Key) -> int:
-        return self.entry(record_key(kinds.POD.name, key)).revision
+        return self._revisions.get(key, 0)
 
     async def write(self, key: Key, workload: Workload | None, revision: int) -> int:
         """Raises Conflict or Unavailable. None removes the record."""
@@ -73,6 +75,15 @@ class Books:
         self.note(entry)
         return entry.revision
 
+    async def write_all(self, writes: Sequence[tuple[Workload, int]]) -> list[int | Conflict | Unavailable]:
+        """Gives each write's new revision, or its failure."""
+        records = [(record_key(kinds.POD.name, workload.key), workload, revision) for workload, revision in writes]
+        results = await self.store.put_all(records)
+        for result in results:
+            if not isinstance(result, Exception):
+                self.note(result)
+        return [result if isinstance(result, Exception) else result.revision for result in results]
+
     def note(self, entry: Entry[Stored]) -> None:
         """Takes an entry from the watch or from our own write, whichever brings it first."""
         old = self._entries.get(entry.key)
@@ -81,19 +92,20 @@ class Books:
         self._entries[entry.key] = entry
         before, now = old and old.value, entry.value
         if isinstance(before, Workload):
-            del self.workloads[before.key]
+            del self.workloads[before.key], self._revisions[before.key]
             for claim in set(before.named_claims):
                 self._claim_users[claim].discard(before.key)
                 if not self._claim_users[claim]:
                     del self._claim_users[claim]
         if isinstance(now, Workload):
-            self.workloads[now.key] = now
+            self.workloads[now.key], self._revisions[now.key] = now, entry.revision
             for claim in now.named_claims:
                 self._claim_users.setdefault(claim, set()).add(now.key)
         match now or before:
             case Workload() as workload:
                 self.on_workload(workload.key)
             case Definition():
+                self._typed.pop(entry.key, None)
                 self.on_definition()
 
     def users_of(self, claim: Key) -> list[Workload]:
@@ -116,4 +128,10 @@ class Books:
         return value.body if isinstance(value, Definition) else None
 
     def _defined(self, kind: Kind[T], keys: set[Key]) -> tuple[T, ...]:
-        return tuple(convert(body, kind.type) for key in sorted(keys) if (body := self._body(kind.name, key)))
+        found = []
+        for key in sorted(keys):
+            if (name := record_key(kind.name, key)) not in self._typed and (body := self._body(kind.name, key)):
+                self._typed[name] = convert(body, kind.type)
+            if name in self._typed:
+                found.append(self._typed[name])
+        return tuple(found)

@@ -1,7 +1,8 @@
 """Gives the pods of one round their nodes, from the clusters' answers. Pure."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from moorline_common.messages import Answer, Candidates
@@ -16,7 +17,6 @@ class Target(NamedTuple):
 
 
 class _Option(NamedTuple):
-    tier: int
     demerit: float
     last_pod_added: float
     cluster: str
@@ -36,28 +36,37 @@ def verdict(answers: Mapping[str, Answer], clusters: Iterable[str]) -> NoFit | I
 class Round:
     """A node gets one pod a round, since its answer says nothing of a second. Equal offers go round the clusters."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: Callable[[str], int] = lambda _: 2**31) -> None:
+        """`room` is how many more commits a cluster can be sent."""
+        self._room = functools.cache(room)
         self._taken: set[tuple[str, str]] = set()
-        self._load: Counter[str] = Counter()
-        self._options: dict[str, list[_Option]] = {}
+        self._load: dict[str, int] = defaultdict(int)
+        self._options: dict[str, dict[str, list[_Option]]] = {}
+        """By shape and cluster, the best last."""
 
-    def target(self, shape: str, answers: Mapping[str, Answer]) -> Target | None:
-        """None if the shape's candidates are used up, and it has to wait for the next round."""
+    def target(self, shape: str, answers: Mapping[str, Answer], *, hurried: bool = False) -> Target | None:
+        """None if the pod has to wait for the next round. A hurried one passes over a cluster that is busy."""
         if shape not in self._options:
-            options = sorted(
-                _Option(answer.tier, -each.score, each.last_pod_added, cluster, each.node)
-                for cluster, answer in answers.items()
-                if isinstance(answer, Candidates)
-                for each in answer.nodes
-            )
-            self._options[shape] = [option for option in options if option.tier == options[0].tier]
-        options = self._options[shape]
-        free = [option for option in options if (option.cluster, option.node) not in self._taken]
-        if not free:
+            offers = {cluster: answer for cluster, answer in answers.items() if isinstance(answer, Candidates)}
+            tier = min(answer.tier for answer in offers.values())
+            self._options[shape] = {
+                cluster: sorted(
+                    (_Option(-n.score, n.last_pod_added, cluster, n.node) for n in answer.nodes), reverse=True
+                )
+                for cluster, answer in offers.items()
+                if answer.tier == tier
+            }
+        heads = []
+        for cluster, options in self._options[shape].items():
+            while options and (cluster, options[-1].node) in self._taken:
+                options.pop()
+            if options and not (hurried and self._load[cluster] >= self._room(cluster)):
+                heads.append((options[-1].demerit, self._load[cluster], options[-1]))
+        best = min(heads)[2] if heads else None
+        if best is None or self._load[best.cluster] >= self._room(best.cluster):
             return None
-        best = min(free, key=lambda option: (option.demerit, self._load[option.cluster]))
         self._taken.add((best.cluster, best.node))
         self._load[best.cluster] += 1
         # The worst of the free nodes are the least likely to be another pod's first choice.
-        spare = [option.node for option in (*reversed(free), *options) if option.cluster == best.cluster]
-        return Target(best.cluster, tuple(dict.fromkeys((best.node, *spare)))[: 1 + FALLBACKS])
+        spare = () if hurried else self._options[shape][best.cluster][:-1][:FALLBACKS]
+        return Target(best.cluster, (best.node, *(option.node for option in spare)))

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from moorline_common.errors import Unavailable
 from moorline_common.store import Conflict
-from moorline_model.codec import convert, digest
+from moorline_model.codec import convert
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
 from moorline_model.shortages import Invalid, NoFit, blocked
@@ -49,7 +49,7 @@ class Desk:
         workload, now = self.books.workloads.get(key), time.monotonic()
         if workload and workload.stage == "pending" and key not in self.busy and self.peers.owns(workload):
             pod = convert(workload.pod, Pod)
-            shape = digest((shape_of(pod), self.objections.standing(workload.id, now)))
+            shape = shape_of(pod, self.objections.standing(workload.id, now))
             self.waiting.add(Waiter(-pod.spec.priority, workload.submitted, key, self.books.revision(key), shape, now))
 
     def park(self, waiter: Waiter, verdict: NoFit | Invalid) -> None:
@@ -83,3 +83,9 @@ class Desk:
         except Unavailable:
             await asyncio.sleep(0.5)
         return None
+
+    async def write_all(self, writes: Sequence[tuple[Workload, int]]) -> list[int | None]:
+        results = await self.books.write_all(writes) if writes else []
+        if failures := [each for each in results if isinstance(each, Exception)]:
+            await asyncio.sleep(0.01 if all(isinstance(each, Conflict) for each in failures) else 0.5)
+        return [None if isinstance(each, Exception) else each for each in results]

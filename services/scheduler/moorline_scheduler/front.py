@@ -2,8 +2,8 @@
 
 import asyncio
 import heapq
+import secrets
 import time
-import uuid
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
@@ -35,12 +35,22 @@ class Front:
 
     async def submit(self, request: m.Submit) -> m.Receipts:
         """An object is stored before its receipt is sent. Definitions go first, and pods keep their order."""
-        await self._books.catch_up()
         now, receipts = time.time(), dict[int, m.Receipt]()
-        for pods in (False, True):
-            turn = {n: body for n, body in enumerate(request.objects) if (body.get("kind") == kinds.POD.name) == pods}
-            done = await asyncio.gather(*(self._submit(body, now + n * 1e-6) for n, body in turn.items()))
-            receipts |= dict(zip(turn, done, strict=True))
+        definitions, pods = dict[int, tuple[m.Reference, Json]](), dict[int, tuple[m.Reference, Json]]()
+        for number, submitted in enumerate(request.objects):
+            if isinstance(checked := _checked(submitted), m.Receipt):
+                receipts[number] = checked
+            else:
+                (pods if checked[0].kind == kinds.POD.name else definitions)[number] = checked
+        receipts |= await self._submit_each(definitions, now)
+        new = {n: each for n, each in pods.items() if (each[0].namespace, each[0].name) not in self._books.workloads}
+        writes = [(Workload(secrets.token_hex(16), body, now + n * 1e-6), 0) for n, (_, body) in new.items()]
+        for number, result in zip(new, await self._books.write_all(writes) if writes else (), strict=True):
+            if isinstance(result, Unavailable):
+                raise result
+            if not isinstance(result, Conflict):
+                receipts[number] = m.Receipt(pods.pop(number)[0], "created")
+        receipts |= await self._submit_each(pods, now)
         return m.Receipts(tuple(receipts[n] for n in sorted(receipts)))
 
     async def delete(self, request: m.Delete) -> m.Receipts:
@@ -99,20 +109,19 @@ class Front:
         considered = bool(placement or (workload.verdict and workload.stage == "pending"))
         return m.PodEntry(report(workload, silent=silent), labels, placement.timings if placement else None, considered)
 
-    async def _submit(self, submitted: Json, now: float) -> m.Receipt:
-        reference = m.Reference(str(submitted.get("kind")), "", "")
-        try:
-            metadata = convert(without_nulls(submitted), Object).metadata
-            reference = replace(reference, namespace=metadata.namespace, name=metadata.name)
-            body = _cleaned(without_nulls(submitted))
-        except (ValueError, msgspec.ValidationError) as error:
-            return m.Receipt(reference, "refused", str(error))
+    async def _submit_each(self, objects: dict[int, tuple[m.Reference, Json]], now: float) -> dict[int, m.Receipt]:
+        if not objects:
+            return {}
+        await self._books.catch_up()
+        done = await asyncio.gather(*(self._submit(*each, now + number * 1e-6) for number, each in objects.items()))
+        return dict(zip(objects, done, strict=True))
 
+    async def _submit(self, reference: m.Reference, body: Json, now: float) -> m.Receipt:
         def edit(old: Stored | None) -> tuple[Stored | None, _Result]:
             if reference.kind != kinds.POD.name:
                 return self._define(reference, body, old)
             if not isinstance(old, Workload):
-                return Workload(uuid.uuid4().hex, body, now), "created"
+                return Workload(secrets.token_hex(16), body, now), "created"
             if old.deleting:
                 raise Rejected("it is still being deleted")
             if old.pod == body:
@@ -152,6 +161,16 @@ class Front:
         raise Unavailable(f"{reference.kind} {reference.name} keeps changing")
 
 
+def _checked(submitted: Json) -> tuple[m.Reference, Json] | m.Receipt:
+    reference = m.Reference(str(submitted.get("kind")), "", "")
+    try:
+        submitted = without_nulls(submitted) if b"null" in encode(submitted) else submitted
+        reference = m.Reference(reference.kind, *convert(submitted, Object).key)
+        return reference, _cleaned(submitted)
+    except (ValueError, msgspec.ValidationError) as error:
+        return m.Receipt(reference, "refused", str(error))
+
+
 def _cleaned(submitted: Json) -> Json:
     """Checked, and without what only a cluster may set. Raises ValueError."""
     kind = {kinds.POD.name: kinds.POD, **DEFINED_KINDS}.get(str(submitted.get("kind")))
@@ -177,9 +196,8 @@ def _cleaned(submitted: Json) -> Json:
     ]
     metadata = {"name": value.name, "namespace": value.namespace, "labels": value.metadata.labels}
     metadata |= {"annotations": annotations, "finalizers": finalizers}
-    body = kind.body(
-        {"metadata": {key: item for key, item in metadata.items() if item}, "spec": submitted.get("spec", {})}
-    )
+    body: Json = {"apiVersion": kind.api_version, "kind": kind.name}
+    body |= {"metadata": {key: item for key, item in metadata.items() if item}, "spec": submitted.get("spec", {})}
     if (size := len(encode(body))) > MAX_OBJECT_BYTES:
         raise ValueError(f"it has {size} bytes, and the most is {MAX_OBJECT_BYTES}")
     return body

@@ -78,7 +78,8 @@ class Growing:
 
     async def _remind(self, able: list[str]) -> None:
         """One cluster after another, so that each knows which addresses the others count on."""
-        now, given = time.monotonic(), {name for name in self._lots() if name}
+        now, waiting = time.monotonic(), map(self._desk.books.workloads.get, self._desk.stuck)
+        given = {each.outlook.cluster for each in waiting if each and each.outlook and each.outlook.cluster}
         self._absent_since = {name: self._absent_since.get(name, now) for name in given - set(able)}
         for name in sorted(given | self._earmarked.keys()):
             lots = self._lots().get(name, [])

@@ -1,6 +1,7 @@
 """The scheduling loop: take the most urgent pods, sample, decide, record the targets, and commit."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from typing import NamedTuple
@@ -20,7 +21,9 @@ from moorline_scheduler.sampling import Inquiry, Sampling
 from moorline_scheduler.waiting import Waiter
 from moorline_scheduler.workloads import Workload
 
-_SMALLEST_ROUND, _LARGEST_ROUND = 16, 256
+_SMALLEST_ROUND, _LARGEST_ROUND = 16, 512
+_CROWD = 64
+"""Pods in a second."""
 _DECISIONS_PER_MESSAGE = 64
 _MOST_COMMITS_PER_CLUSTER = 128
 _HEAD_START_SECONDS = 0.05
@@ -37,6 +40,7 @@ class Placing:
     def __init__(self, bus: Bus, desk: Desk, sampling: Sampling, tasks: asyncio.TaskGroup) -> None:
         self._bus, self._desk, self._sampling, self._tasks = bus, desk, sampling, tasks
         self._in_flight: Counter[str] = Counter()
+        self._lately = 0.0, 0.0
 
     async def run(self) -> None:
         desk, size = self._desk, _SMALLEST_ROUND
@@ -56,7 +60,7 @@ class Placing:
         desk.busy.update(records)
         inquiries = self._inquiries(batch, records)
         with metrics.SAMPLE.time():
-            await self._sampling.answer(list(inquiries.values()))
+            await self._sampling.answer(list(inquiries.values()), crowded=self._is_crowded(len(batch)))
         with metrics.DECIDE.time():
             targets, verdicts, deferred = self._decide(batch, records, inquiries)
         for waiter in deferred:
@@ -67,8 +71,7 @@ class Placing:
             metrics.QUEUE.observe(now - waiter.since)
         for shape, count in Counter(waiter.shape for waiter in targets).items():
             desk.waiting.wake_shape(shape, 2 * count, now)
-        aimed = await asyncio.gather(*(self._aim(w, records[w.key], t, inquiries[w.shape]) for w, t in targets.items()))
-        commits = self._send([each for each in aimed if each])
+        commits = self._send(await self._aim(targets, records, inquiries))
         await asyncio.gather(
             *(self._park(waiter, records[waiter.key], verdict) for waiter, verdict in verdicts.items())
         )
@@ -79,16 +82,21 @@ class Placing:
             await asyncio.wait(commits, timeout=_HEAD_START_SECONDS)
         return len(targets) + len(verdicts)
 
+    def _is_crowded(self, more: int) -> bool:
+        (count, then), now = self._lately, time.monotonic()
+        self._lately = count * math.exp(then - now) + more, now
+        return self._lately[0] > _CROWD
+
     def _inquiries(self, batch: list[Waiter], records: dict[Key, Workload]) -> dict[str, Inquiry]:
-        desk, inquiries = self._desk, {}
+        desk, inquiries, samples = self._desk, {}, {waiter.shape: waiter.key for waiter in reversed(batch)}
         for shape, count in Counter(waiter.shape for waiter in batch).items():
-            workload = next(records[waiter.key] for waiter in batch if waiter.shape == shape)
+            workload = records[samples[shape]]
             answers: dict[str, m.Answer] = {**desk.barred(workload)}
             bundle = desk.books.bundle(workload)
             if len(encode(bundle)) > MAX_BATCH_BYTES:
                 problem = Invalid(f"with its claims and classes, the pod has more than {MAX_BATCH_BYTES} bytes")
                 answers = dict.fromkeys(desk.fleet.known(), problem)
-            inquiries[shape] = Inquiry(bundle, max(count, min(len(batch), 8)) + deciding.FALLBACKS, answers)
+            inquiries[shape] = Inquiry(bundle, count, answers)
         return inquiries
 
     def _decide(
@@ -97,15 +105,23 @@ class Placing:
         targets: dict[Waiter, deciding.Target] = {}
         verdicts: dict[Waiter, NoFit | Invalid] = {}
         deferred: list[Waiter] = []
-        choices, claims = deciding.Round(), set[Key]()
+        choices, claims = deciding.Round(lambda name: _MOST_COMMITS_PER_CLUSTER - self._in_flight[name]), set[Key]()
+        known = self._desk.fleet.known()
+        misses = {
+            shape: deciding.verdict(i.answers, known) for shape, i in inquiries.items() if not deciding.fits(i.answers)
+        }
         for waiter in batch:
-            answers, named = inquiries[waiter.shape].answers, records[waiter.key].named_claims
-            if not deciding.fits(answers):
-                verdicts[waiter] = deciding.verdict(answers, self._desk.fleet.known())
+            inquiry, named = inquiries[waiter.shape], records[waiter.key].named_claims
+            if waiter.shape in misses:
+                verdicts[waiter] = misses[waiter.shape]
                 continue
             # Once one pod has to wait for the next round, so do all behind it, or they could take its room.
-            target = None if deferred or not claims.isdisjoint(named) else choices.target(waiter.shape, answers)
-            if target and self._in_flight[target.cluster] < _MOST_COMMITS_PER_CLUSTER:
+            target = (
+                None
+                if deferred or not claims.isdisjoint(named)
+                else choices.target(waiter.shape, inquiry.answers, hurried=inquiry.hurried)
+            )
+            if target:
                 targets[waiter] = target
                 claims.update(named)
             else:
@@ -123,15 +139,19 @@ class Placing:
         self._desk.let_go([waiter.key])
 
     async def _aim(
-        self, waiter: Waiter, workload: Workload, target: deciding.Target, inquiry: Inquiry
-    ) -> _Aimed | None:
-        workload = workloads.targeted(workload, target.cluster)
-        revision = await self._desk.write(waiter.key, workload, waiter.revision)
-        if revision is None:
-            self._desk.let_go([waiter.key])
-            return None
-        decision = m.Decision(workload.attempt, replace(inquiry.bundle, pod=workload.pod), target.nodes)
-        return _Aimed(workload, revision, inquiry.tickets[target.cluster], decision)
+        self, targets: dict[Waiter, deciding.Target], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
+    ) -> list[_Aimed]:
+        writes = [(workloads.targeted(records[w.key], target.cluster), w.revision) for w, target in targets.items()]
+        revisions, aimed = await self._desk.write_all(writes), []
+        for (waiter, target), (workload, _), revision in zip(targets.items(), writes, revisions, strict=True):
+            if revision is None:
+                self._desk.let_go([waiter.key])
+                continue
+            inquiry = inquiries[waiter.shape]
+            bundle = replace(inquiry.bundle, pod=workload.pod)
+            decision = m.Decision(workload.attempt, bundle, target.nodes, anywhere=inquiry.hurried)
+            aimed.append(_Aimed(workload, revision, inquiry.tickets[target.cluster], decision))
+        return aimed
 
     def _send(self, aimed: list[_Aimed]) -> list[asyncio.Task[None]]:
         sent = []
@@ -152,20 +172,32 @@ class Placing:
         except (Unavailable, Rejected) as error:
             outcomes = (m.Unknown(str(error)),) * len(aimed)
         self._in_flight[cluster] -= len(aimed)
-        await asyncio.gather(*(self._record(cluster, *pair) for pair in zip(aimed, outcomes, strict=True)))
+        done = await self._record(cluster, list(zip(aimed, outcomes, strict=True)))
+        try:
+            if done:
+                await self._bus.call(subjects.RECORDED, m.Attempts(tuple(each.attempt for each in done)), cluster)
+        except (Unavailable, Rejected):
+            for each in done:  # being asked about a pod tells the agent as much
+                self._desk.follow_up(cluster, each.key)
 
-    async def _record(self, cluster: str, aimed: _Aimed, outcome: m.Outcome) -> None:
-        """A record that still says `committing` when it is let go gets settled."""
-        desk, workload = self._desk, aimed.workload
-        metrics.COMMITS.labels(type(outcome).__name__.lower()).inc()
-        if isinstance(outcome, m.Done):
-            metrics.END_TO_END.observe(max(0, time.time() - workload.submitted))
-        elif isinstance(outcome, m.Refused):
-            pause = desk.objections.note(workload.id, cluster, outcome.objection, time.monotonic())
-            if pause:
-                asyncio.get_running_loop().call_later(pause + 0.01, desk.enqueue, workload.key)
-        if not isinstance(outcome, m.Unknown):
-            await desk.write(workload.key, workloads.after(workload, outcome), aimed.revision)
-        desk.let_go([workload.key])
-        if isinstance(outcome, m.Done):  # being asked about the pod tells the agent that its commit is recorded
-            desk.follow_up(cluster, workload.key)
+    async def _record(self, cluster: str, outcomes: list[tuple[_Aimed, m.Outcome]]) -> list[Workload]:
+        """Returns the pods whose records now say `placed`. One that still says `committing` gets settled."""
+        desk, now, writes = self._desk, time.time(), []
+        for kind, count in Counter(type(outcome) for _, outcome in outcomes).items():
+            metrics.COMMITS.labels(kind.__name__.lower()).inc(count)
+        for (workload, revision, _, _), outcome in outcomes:
+            if isinstance(outcome, m.Done):
+                metrics.END_TO_END.observe(max(0, now - workload.submitted))
+            elif isinstance(outcome, m.Refused):
+                pause = desk.objections.note(workload.id, cluster, outcome.objection, time.monotonic())
+                if pause:
+                    asyncio.get_running_loop().call_later(pause + 0.01, desk.enqueue, workload.key)
+            if not isinstance(outcome, m.Unknown) and (after := workloads.after(workload, outcome)):
+                writes.append((after, revision))
+        revisions = await desk.write_all(writes)
+        desk.let_go([each.workload.key for each, _ in outcomes])
+        written = {each.key: each for (each, _), revision in zip(writes, revisions, strict=True) if revision}
+        for each, outcome in outcomes:
+            if isinstance(outcome, m.Done) and each.workload.key not in written:
+                desk.follow_up(cluster, each.workload.key)
+        return [each for each in written.values() if each.stage == "placed"]

@@ -10,33 +10,56 @@ from moorline_common.bus import Bus, batches
 from moorline_common.errors import Rejected, Unavailable
 from moorline_model.bundles import Bundle
 from moorline_model.codec import convert
-from moorline_model.meta import ObjectMeta
+from moorline_model.pods import Pod
 from moorline_placement.fleet import has_preference
 from moorline_placement.sampling import Sampler
+from moorline_placement.scores import prefers_nodes
 from moorline_scheduler import deciding
 from moorline_scheduler.fleet import Fleet
 
 _SHAPES_PER_MESSAGE = 32
+_FEWEST_CLUSTERS, _PODS_PER_CLUSTER = 2, 4
 
 
 @dataclass
 class Inquiry:
     bundle: Bundle
-    limit: int
+    pods: int
     answers: dict[str, m.Answer]
     """By cluster. It starts with the clusters that are not to be asked."""
     tickets: dict[str, m.Ticket] = field(default_factory=dict)
+    limit: int = 1
+    hurried: bool = False
+    """A few clusters are asked, for a few nodes each, where otherwise the fleet's very best would be found."""
 
 
 class Sampling:
     def __init__(self, bus: Bus, fleet: Fleet, sampler: Sampler) -> None:
         self._bus, self._fleet, self._sampler = bus, fleet, sampler
+        self._turn = 0
 
-    async def answer(self, inquiries: list[Inquiry]) -> None:
+    async def answer(self, inquiries: list[Inquiry], *, crowded: bool) -> None:
+        """In a crowd, pods that have no preference are hurried."""
         live = self._fleet.live(time.monotonic())
-        share = {live[place] for place in self._sampler.take(len(live))}
+        share = [live[place] for place in self._sampler.take(len(live))]
         askable = [(inquiry, set(live) - inquiry.answers.keys()) for inquiry in inquiries]
-        await self._ask([(each, all_of if _is_choosy(each) else all_of & share) for each, all_of in askable], False)
+        first, company = [], min(sum(each.pods for each in inquiries), 8)
+        for inquiry, all_of in askable:
+            pod = convert(inquiry.bundle.pod, Pod)
+            clusters = sorted(all_of) if has_preference(pod.metadata) else [name for name in share if name in all_of]
+            inquiry.limit = max(inquiry.pods, company) + deciding.FALLBACKS
+            if crowded and clusters and not has_preference(pod.metadata) and not prefers_nodes(pod):
+                count = min(len(clusters), max(_FEWEST_CLUSTERS, inquiry.pods // _PODS_PER_CLUSTER))
+                clusters = [clusters[(self._turn + step) % len(clusters)] for step in range(count)]
+                inquiry.hurried, inquiry.limit = True, 1 + inquiry.pods * 5 // (4 * count)
+                self._turn += count
+            first.append((inquiry, set(clusters)))
+        await self._ask(first, False)
+        for inquiry in inquiries:  # a pod that few clusters can take needs all that those have
+            found = sum(len(each.nodes) for each in inquiry.answers.values() if isinstance(each, m.Candidates))
+            if inquiry.hurried and found < inquiry.pods:
+                inquiry.limit, inquiry.hurried = max(inquiry.pods, company) + deciding.FALLBACKS, False
+                inquiry.answers = {name: a for name, a in inquiry.answers.items() if name not in inquiry.tickets}
         await self._ask([(each, all_of) for each, all_of in askable if not deciding.fits(each.answers)], True)
 
     async def _ask(self, questions: list[tuple[Inquiry, set[str]]], exhaustive: bool) -> None:
@@ -47,7 +70,9 @@ class Sampling:
 
     async def _ask_cluster(self, cluster: str, inquiries: list[Inquiry], exhaustive: bool) -> None:
         waiting = iter(inquiries)
-        for shapes in batches((m.Shape(each.bundle, each.limit) for each in inquiries), _SHAPES_PER_MESSAGE):
+        for shapes in batches(
+            (m.Shape(each.bundle, each.limit, each.hurried) for each in inquiries), _SHAPES_PER_MESSAGE
+        ):
             try:
                 sampled = await self._bus.call(subjects.SAMPLE, m.Sample(shapes, exhaustive), cluster)
             except (Unavailable, Rejected):
@@ -55,7 +80,3 @@ class Sampling:
             for answer, inquiry in zip(sampled.answers, waiting, strict=False):
                 inquiry.answers[cluster], inquiry.tickets[cluster] = answer, sampled.ticket
         return None
-
-
-def _is_choosy(inquiry: Inquiry) -> bool:
-    return has_preference(convert(inquiry.bundle.pod["metadata"], ObjectMeta))

@@ -123,7 +123,7 @@ class _Scheduler:
 
     async def _react(self) -> None:
         """Turns events into work, a few times a second at most however many come."""
-        desk, announced, live = self._desk, 0.0, list[str]()
+        desk, announced, live, growable = self._desk, 0.0, list[str](), list[str]()
         while True:
             now = time.monotonic()
             if desk.peers.expire(now) or self._regrouped:
@@ -131,6 +131,8 @@ class _Scheduler:
                     desk.route(key)
                 self._following.add_all()
             before, live = live, desk.fleet.live(now)
+            if growable != (growable := desk.fleet.growable(now)):
+                desk.stuck_changed.set()
             if self._opened or self._arrived or live != before:
                 desk.waiting.wake(now, only_for_company=not self._opened and live == before)
             announce = self._called or now - announced >= 1
