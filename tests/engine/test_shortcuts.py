@@ -1,0 +1,101 @@
+"""What the engine remembers, and its shortcuts, change no answer."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from moorline_manifests.fleets import fleet_of
+from moorline_model.claims import DeviceClass
+from moorline_model.nodes import Node
+from moorline_model.reports import Holdings
+from moorline_model.slices import ResourceSlice
+from moorline_placement.asks import Ask
+from moorline_placement.devices import demand
+from moorline_placement.devices.allocating import allocated_claims
+from moorline_placement.engine import Fits, evaluate, reserve
+from moorline_placement.network.book import AddressBook
+from moorline_placement.state import ClusterState
+from tests.differential.worlds import World
+from tests.support import objects as o
+from tests.support.planning import read
+
+NET = "10.1.0.0/28"
+CLAIMS = {
+    "vlan": o.network(o.vlan(300, NET, NET)),
+    "any": o.network(o.vlan(None), o.vlan(None, NET)),
+    "shared": o.network(o.macvlan("fd00::/64")),
+    "whole": o.network({"type": "host-device", "device": "eth0"}),
+    "one": {"requests": [o.want()]},
+    "two": {"requests": [o.want("a"), o.want("b")]},
+}
+
+
+def world(seed):
+    random_world = World(seed)
+    nics = [o.nics(name, vlans=range(300, 303)) for name in random_world.names]
+    own = [
+        (o.template(name, devices), o.pod(name, name, tolerations=[{"operator": "Exists"}]))
+        for name, devices in CLAIMS.items()
+    ]
+    subnets = [o.subnet("four", NET), o.subnet("six", "fd00::/64")]
+    return fleet_of(read(random_world.objects, random_world.probes, nics, subnets, *map(list, own)))
+
+
+def answer(state, pod, **settings):
+    """Which addresses are picked depends on those given before, so they are only counted."""
+    ask = state.resolve(pod)
+    outcome = evaluate(state, ask, **settings) if isinstance(ask, Ask) else ask
+    if not isinstance(outcome, Fits):
+        return outcome
+    held = [Holdings.of(allocated_claims(ask, fit.node, fit.solution)) for fit in outcome.fits]
+    return [
+        (f.node, f.score, h.devices, [len(a.addresses) for a in h.attachments])
+        for f, h in zip(outcome.fits, held, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_state_with_a_past_answers_as_a_new_one_that_always_searches(seed, monkeypatch):
+    fleet, dice = world(seed), random.Random(seed)
+    objects = [value for _, value in fleet.clusters["default"].objects]
+    movable, absent, reservations, placed = (
+        [e for e in objects if isinstance(e, Node | ResourceSlice | DeviceClass)],
+        [],
+        [],
+        0,
+    )
+
+    def built():
+        state = ClusterState("default", book=AddressBook.owning(fleet.subnets))
+        for each in objects:
+            if each not in absent:
+                state.put(each)
+        return state
+
+    old = built()
+    for step in range(120):
+        pod, new = dice.choice(fleet.pods), built()
+        pod = replace(pod, metadata=replace(pod.metadata, name=f"p{step}", uid=f"u{step}"))
+        for each in reservations:
+            new.reserve(each.pod, each.node, each.claims, 0)
+        node = dice.choice([each.name for each in objects if isinstance(each, Node)])
+        for settings in ({"limit": None}, {"limit": 2}, {"limit": 1}, {"among": [node], "weights": {}}):
+            with monkeypatch.context() as patch:
+                patch.setattr(demand, "are_apart", lambda _: False)
+                new.shapes.clear()
+                new.demands.clear()
+                expected = answer(new, pod, **settings)
+            assert answer(old, pod, **settings) == expected
+        roll, ask = dice.random(), old.resolve(pod)
+        if roll < 0.6 and isinstance(ask, Ask) and isinstance(outcome := evaluate(old, ask), Fits):
+            reservations.append(reserve(old, ask, outcome.fits[0], 0))
+            placed += 1
+        elif 0.6 < roll < 0.8 and reservations:
+            reservations.pop(dice.randrange(len(reservations))).release()
+        elif roll > 0.8 and len(absent) > dice.randrange(3):
+            old.put(absent.pop(0))
+        elif roll > 0.8 and (each := dice.choice(movable)) not in absent:
+            absent.append(each)
+            old.remove(each)
+    assert placed > 5
