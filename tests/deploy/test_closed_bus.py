@@ -202,7 +202,7 @@ async def test_a_node_driver_cannot_stand_in_for_its_agent(connect):
     [
         ("hub", None, "it asks for credentials"),
         ("a", None, "it asks for credentials"),
-        ("hub", "clusters/a/uplink", "Authorization Violation"),
+        ("hub", "clusters/a/uplink", "hung up on these credentials"),
         ("hub", "clusters/a/agent", "not trusted"),
         (B, "clusters/a/agent", "not trusted"),
         ("a", "submitters/sam", "not trusted"),
@@ -239,11 +239,12 @@ async def test_revoked_credentials_stay_revoked_when_the_name_is_given_again(tmp
             stop([closed.servers["hub"]])
             closed.start_hub()
             await eventually(lambda: all(each.is_set() for each in broken) and ipam.is_up)
-            await eventually(lambda: "Authorization Violation" in caplog.text)
+            await eventually(lambda: "hung up on these credentials" in caplog.text)
             assert not sam.is_up
-        with pytest.raises(Unavailable, match="Authorization Violation"):
+        with pytest.raises(Unavailable, match="hung up on these credentials"):
             async with Bus.connected(closed.at("hub", "kept")):
                 pass
+        assert "authentication error" in closed.servers["hub"].log.read_text()
         for holder in ("submitters/sam", "submitters/sue"):
             async with Bus.connected(closed.at("hub", holder)) as bus:
                 assert bus.is_up

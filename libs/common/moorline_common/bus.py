@@ -174,6 +174,10 @@ class Bus:
             return "the credentials have expired: renew them with `moorline credentials`"
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted: {error.verify_message}"
+        # The server's word for it is lost if it hangs up while the client is still writing.
+        hung_up = isinstance(error, ConnectionError) or "Authorization Violation" in str(error)
+        if self.credentials and hung_up and not self.is_up:
+            return "it hung up on these credentials: they may be revoked, or not yet known to it"
         return "no answer" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
 
     async def drain(self, seconds: float) -> int:
