@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: demo test test-node test-deploy image cni bench lint tools nats protos constraints
+.PHONY: demo test test-node test-deploy image cni bench bench-quick bench-node lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
@@ -22,7 +22,12 @@ image:
 	docker build --tag $(IMAGE) .
 
 bench: $(INSTALLED) nats
-	$(BIN)/python -m bench.addresses
+	$(BIN)/python -m bench $(ARGS)
+
+bench-quick: $(INSTALLED) nats
+	$(BIN)/python -m bench --quick $(ARGS)
+
+bench-node: $(INSTALLED) nats
 	$(BIN)/python -m bench.node
 
 lint: $(INSTALLED)

@@ -49,6 +49,8 @@ def _told(name: str, total: int) -> Callable[[int], None]:
 async def _loaded(fleet: Rig, name: str, pods: list[Json], earlier: int = 0) -> list[Mark]:
     marks = await fleet.load(pods, _told(name, len(pods)))
     await fleet.check(earlier + marks[-1].placed)
+    if marks[-1].placed < len(pods) and name != "exact fill":
+        raise SystemExit(f"{name}: only {marks[-1].placed} of {len(pods)} pods were placed")
     return marks
 
 

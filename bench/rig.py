@@ -57,10 +57,10 @@ def templates() -> list[Json]:
 
 
 def pods(count: int, prefix: str = "p", shapes: int = 0, **requests: str) -> list[Json]:
-    """Runs of a hundred share a VLAN id. With `shapes`, neighbours differ and there are that many kinds of pod."""
+    """Runs of up to a hundred share a VLAN id. With `shapes`, neighbours differ and there are that many kinds of pod."""
 
     def pod(number: int) -> Json:
-        kind = number % shapes if shapes else number // 100
+        kind = number % shapes if shapes else number // min(100, max(1, count // 100))
         asked = {"cpu": "100m", "memory": f"{128 + (kind if shapes else 0) // len(VLANS)}Mi"} | requests
         return o.pod(f"{prefix}{number}", f"vlan-{VLANS[kind % len(VLANS)]}", namespace="default", requests=asked)
 

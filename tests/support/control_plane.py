@@ -74,6 +74,7 @@ class ControlPlane:
             service_cluster_ip_range="127.200.0.0/24",
             token_auth_file=tokens,
             authorization_mode="RBAC",
+            allow_privileged="true",
             service_account_issuer="https://moorline.invalid",
             service_account_key_file=key,
             service_account_signing_key_file=key,

@@ -1,6 +1,7 @@
 """Cluster Autoscaler's test values for templates, membership and readiness, and what is built on them."""
 
 import pytest
+from msgspec.structs import replace
 
 from moorline_agent.scaling.standing import Memory, Standing, assess
 from moorline_agent.settings import Scaling
@@ -195,7 +196,7 @@ def test_a_live_node_is_believed_and_remembered_until_the_declaration_changes():
         assert (found.labels, found.capacity["cpu"].units, found.sources[f"driver/{o.GPU}"]) == (labels, 7, "node a")
         assert found.slices[0][1].devices[0].attributes["model"].string == "x"
     assert standing([], live.memory, settings={"cpu": "4"}).offer.capacity["cpu"].units == 4
-    assert standing([Member(machine("b"), node("b"))], live.memory, settings=BLANK).arriving == 1
+    assert standing([Member(machine("b"), node("b"))], live.memory, settings=BLANK).arriving
 
 
 def test_plan_learns_from_the_nodes_in_the_files():
@@ -214,11 +215,11 @@ def test_least_waste_counts_the_pods_that_would_share_the_node():
 def test_replicas_that_never_come_are_overdue_and_the_backoff_doubles_up_to_a_limit():
     members = [Member(machine("a"), node("a")), Member(machine("b"), None)]
     early = standing(members, replicas=3)
-    assert (early.ready, early.arriving, early.overdue) == (1, 2, ())
+    assert (early.ready, len(early.arriving), early.overdue) == (1, 2, ())
     memory, after, rests = early.memory, 910, []
     for _ in range(5):
         late = standing(members, memory, after, replicas=3)
-        assert (late.arriving, late.overdue) == (0, (members[1], Member(None, None))) and isinstance(
+        assert (late.arriving, late.overdue) == ((), (members[1], Member(None, None))) and isinstance(
             late.offer, Unusable
         )
         assert standing(members, late.memory, after + 1, replicas=3).memory == late.memory
@@ -232,5 +233,35 @@ def test_a_failed_machine_is_not_waited_for_and_an_old_broken_node_is_no_timeout
     assert "Machine a failed" in standing([Member(machine("a", status={"phase": "Failed"}), None)], asked).offer.reason
     broken = node("a", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}])
     old = standing([Member(machine("a"), broken)], after=5000)
-    assert (old.ready, old.arriving, old.overdue, type(old.offer)) == (0, 0, (), NodeTemplate)
+    assert (old.ready, old.arriving, old.overdue, type(old.offer)) == (0, (), (), NodeTemplate)
     assert CAPACITY in standing([], settings={"cpu": "x"}).offer.reason
+
+
+def test_what_befalls_a_node_later_is_not_learned():
+    first = standing([Member(machine("a"), node("a"))], slices=[pool()], settings=GPUS)
+    tainted = node("a", taints=[{"key": "maintenance", "effect": "NoSchedule"}])
+    empty = convert(o.devices("a"), ResourceSlice)
+    for slices in ([pool()], [empty]):
+        later = standing([Member(machine("a"), tainted)], first.memory, 5000, slices, GPUS)
+        found = standing([], later.memory, settings=GPUS).offer
+        assert (found.taints, len(found.slices[0][1].devices)) == ((), 1)
+
+
+def test_declared_labels_are_awaited_for_a_while_and_startup_taints_do_not_count():
+    body = o.node("a", providerID="x://a")
+    body["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    members, settings = [Member(machine("a"), convert(body, Node))], {"labels": "gpu=yes"}
+    young, old = (standing(members, after=after, settings=settings) for after in (10, 200))
+    assert young.arriving and young.offer.labels["gpu"] == "yes" and not old.arriving and "gpu" not in old.offer.labels
+    assert template({"taints": "node.cilium.io/agent-not-ready=true:NoExecute"}).taints == ()
+
+
+def test_one_written_off_machine_does_not_excuse_its_sibling():
+    members = [Member(machine("a", status={"phase": "Failed"}), None), Member(machine("b"), None)]
+    memory = replace(standing(members).memory, written_off=("a",))
+    assert standing(members, memory, 20).overdue == () and standing(members, memory, 910).overdue == (members[1],)
+
+
+def test_a_group_whose_nodes_are_in_another_cluster_does_not_grow():
+    members = [Member(machine("a", status={"nodeRef": {"name": "elsewhere"}}), None)]
+    assert "--capi-cluster" in standing(members, after=5000).offer.reason

@@ -22,7 +22,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: moorline-agent-scaling, namespace: moorline-system}
 rules:
-- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

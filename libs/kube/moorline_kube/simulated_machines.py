@@ -62,7 +62,8 @@ class SimulatedMachines:
     async def _boot(self, group: NodeGroup, template: NodeTemplate, name: str) -> None:
         owner = {"kind": group.kind, "name": group.name, "uid": group.uid}
         metadata, identity = {"namespace": group.namespace, "name": name}, f"simulated:///{name}"
-        body = {"metadata": metadata | {"ownerReferences": [owner]}, "spec": {"providerID": identity}}
+        spec = {"providerID": identity, "clusterName": group.cluster_name}
+        body = {"metadata": metadata | {"ownerReferences": [owner]}, "spec": spec}
         self._cache.put(kinds.MACHINE, await self._port.create(kinds.MACHINE, body))
         for each in template.instance(name):
             if isinstance(each, kinds.NODE.type):

@@ -33,6 +33,7 @@ class MachineSpec(Open, frozen=True):
     infrastructure_ref: InfrastructureRef = InfrastructureRef()
     taints: tuple[MachineTaint, ...] = ()
     provider_id: str = field(default="", name="providerID")
+    cluster_name: str = ""
 
 
 class NodeRef(Open, frozen=True):

@@ -7,28 +7,23 @@ maximum. A lesson holds until the declaration changes.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorline_model import names
 from moorline_model.codec import Record
 from moorline_model.groups import TemplateSlice
-from moorline_model.node_templates import NodeTemplate
+from moorline_model.node_templates import STARTUP_TAINTS, NodeTemplate
 from moorline_model.nodes import Node, Taint
 from moorline_model.quantity import Quantity
 from moorline_model.slices import Device, ResourceSlice, SliceSpec
 
-_STARTUP_TAINTS = (
-    *(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable")),
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "node.cluster.x-k8s.io/uninitialized",
-    "node.cilium.io/agent-not-ready",
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
-)
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cluster.x-k8s.io/", "status-taint.cluster-autoscaler.kubernetes.io/")
 
 
 class Host(NamedTuple):
     node: Node
     pools: tuple[TemplateSlice, ...]
-    """Its own complete pools, each as one slice."""
+    """Its own complete pools that have devices, each as one slice."""
 
     @staticmethod
     def of(node: Node, slices: Iterable[ResourceSlice]) -> "Host":
@@ -40,8 +35,8 @@ class Host(NamedTuple):
         for (driver, _), specs in sorted(pools.items()):
             newest = max(spec.pool.generation for spec in specs)
             specs = [spec for spec in specs if spec.pool.generation == newest]
-            if all(spec.pool.resource_slice_count == len(specs) for spec in specs):
-                devices = tuple(device for spec in specs for device in spec.devices)
+            devices = tuple(device for spec in specs for device in spec.devices)
+            if devices and all(spec.pool.resource_slice_count == len(specs) for spec in specs):
                 whole.append(TemplateSlice(driver, devices, tuple(c for spec in specs for c in spec.shared_counters)))
         return Host(node, tuple(whole))
 
@@ -50,7 +45,7 @@ class Host(NamedTuple):
         extended = (name for name, amount in template.capacity.items() if "/" in name and amount.nanos)
         return (
             all(each.status == "True" for each in self.node.status.conditions if each.type == "Ready")
-            and not any(taint.key.startswith(_STARTUP_TAINTS) for taint in self.node.spec.taints)
+            and not any(taint.key.startswith(STARTUP_TAINTS) for taint in self.node.spec.taints)
             and all(self.node.allocatable.get(name, Quantity(0)).nanos for name in extended)
             and template.drivers <= {pool.driver for pool in self.pools}
         )
@@ -66,8 +61,8 @@ class Lesson(Record, frozen=True):
     slices: tuple[TemplateSlice, ...]
 
 
-def lesson(template: NodeTemplate, hosts: Sequence[Host]) -> Lesson | None:
-    """A taint counts only if all the nodes have it, since one node may be tainted for repairs."""
+def lesson(template: NodeTemplate, hosts: Sequence[Host], earlier: Lesson | None = None) -> Lesson | None:
+    """What befalls a node later, such as a taint for repairs or a failed device, says nothing of the next one."""
     sound = [
         host
         for host in hosts
@@ -77,7 +72,7 @@ def lesson(template: NodeTemplate, hosts: Sequence[Host]) -> Lesson | None:
         return None
     node, pools = max(sound, key=lambda host: (host.node.metadata.creation_timestamp or "", host.node.name))
     taints = (each for each in node.spec.taints if all(each in host.node.spec.taints for host in sound))
-    return Lesson(
+    new = Lesson(
         node.name,
         template.fingerprint,
         node.allocatable,
@@ -86,6 +81,11 @@ def lesson(template: NodeTemplate, hosts: Sequence[Host]) -> Lesson | None:
         tuple(device for pool in pools if pool.driver == names.DRIVER for device in pool.devices),
         tuple(pool for pool in pools if pool.driver != names.DRIVER),
     )
+    if earlier is None or (earlier.node, earlier.fingerprint) != (new.node, new.fingerprint):
+        return new
+    fuller = max(new, earlier, key=lambda each: len(each.nics) + sum(len(pool.devices) for pool in each.slices))
+    lasting = tuple(each for each in new.taints if each in earlier.taints)
+    return replace(new, taints=lasting, nics=fuller.nics, slices=fuller.slices)
 
 
 def informed(template: NodeTemplate, learned: Lesson | None) -> NodeTemplate:

@@ -22,6 +22,14 @@ T = TypeVar("T")
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 MIN_SIZE, MAX_SIZE = (f"{API_GROUP}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
 PRIORITY = "moorline.dev/priority"
+STARTUP_TAINTS = (
+    *(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable")),
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+)
+"""The beginnings of the keys of taints that a node loses by itself."""
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
 _SPAN = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)(h|ms|m|s|us|\N{MICRO SIGN}s|ns)", re.ASCII)
 _MOST_GPUS = 128
@@ -193,7 +201,7 @@ class _Reader:
         taints: dict[tuple[str, str], Taint] = {}
         annotated = self._read(CAPACITY + "taints", _taints, list[Taint]())
         for source, listed in (("machine template", self._machine.spec.taints), ("annotation", annotated)):
-            for each in listed:
+            for each in (each for each in listed if not each.key.startswith(STARTUP_TAINTS)):
                 taints[each.key, each.effect] = Taint(each.key, each.effect, each.value)
                 self._sources[f"taint/{each.key}"] = source
         return tuple(taints.values())

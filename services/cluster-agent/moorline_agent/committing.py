@@ -67,9 +67,11 @@ class Committing:
             reservation = self._reserve(ask, nodes, anywhere=decision.anywhere) if isinstance(ask, Ask) else None
         if not isinstance(ask, Ask) or reservation is None:
             return m.Refused()
-        with reservation, watch.phase("commit_decision"):
-            outcome = await self._write(decision, ask, reservation, watch)
-        self._cluster.notify()
+        try:
+            with reservation, watch.phase("commit_decision"):
+                outcome = await self._write(decision, ask, reservation, watch)
+        finally:
+            self._cluster.notify()
         if not isinstance(outcome, Reservation):
             return outcome
         return m.Done(outcome.node, Holdings.of(outcome.claims), watch.finish())

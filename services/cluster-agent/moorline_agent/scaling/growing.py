@@ -136,7 +136,7 @@ class Growing:
             return Forecast([], [], {})
         daemons = [each.pod for each in self._daemons.of(kinds.DAEMON_SET).values()]
         growth = Growth(self._cluster.state, [each.offer for each in standings.values()], daemons)
-        templates = (complete(each.template) for each in standings.values() for _ in range(each.arriving))
+        templates = (complete(each.template) for each in standings.values() for _ in each.arriving)
         return foresee(growth, (each for each in templates if isinstance(each, NodeTemplate)), wishes, earmarked)
 
     def _unplaced(self, demand: m.Demand) -> list[str]:

@@ -23,6 +23,7 @@ T = TypeVar("T", bound=Object)
 
 _REFRESH_SECONDS = 30
 _RETRY_SECONDS = 2
+_MOVED = "clusterctl.cluster.x-k8s.io/delete-for-move"
 log = logging.getLogger(__name__)
 
 
@@ -39,7 +40,7 @@ class Management:
         self._cache = Cache(port, ())
         self._served: dict[str, Kind[Any]] = {}
         self._infrastructure: dict[tuple[str, str, str, str], InfrastructureTemplate | None] = {}
-        self._stale = asyncio.Event()
+        self._stale, self._eager_until = asyncio.Event(), 0.0
 
     async def run(self) -> None:
         """Starts afresh whenever one of the kinds is installed, removed or upgraded."""
@@ -108,9 +109,12 @@ class Management:
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         if isinstance(new, NodeGroup) and _reference(new) not in self._infrastructure:
+            self._eager_until = time.monotonic() + _REFRESH_SECONDS  # its template may be just behind it
             self._stale.set()
-        if isinstance(old, Machine) and new is None:
-            self.on_destroyed(old)
+        if isinstance(old, Machine) and new is None and _MOVED not in old.metadata.annotations:
+            clusters = {(each.namespace, each.cluster_name) for each in self.sets()}
+            if clusters == {(old.namespace, old.spec.cluster_name)}:
+                self.on_destroyed(old)
         self.on_change()
 
     async def _discover(self) -> dict[str, Kind[Any]]:
@@ -132,7 +136,13 @@ class Management:
                 read.add(reference)
                 self._infrastructure[reference] = await self._template(reference)
                 self.on_change()
-            await nudged(self._stale, left)
+            lacking = (
+                {key for key in read if self._infrastructure[key] is None}
+                if time.monotonic() < self._eager_until
+                else set()
+            )
+            await nudged(self._stale, min(left, _RETRY_SECONDS) if lacking else left)
+            read -= lacking if time.monotonic() < until else set()
         self._infrastructure = {key: value for key, value in self._infrastructure.items() if key in read}
 
     async def _template(self, reference: tuple[str, str, str, str]) -> InfrastructureTemplate | None:

@@ -19,7 +19,15 @@ def report(cluster: str, standing: Standing) -> GroupReport:
     else:
         state = "shrinking" if standing.removing else "growing" if standing.arriving else "ready"
     reason = offer.reason if isinstance(offer, Unusable) else "; ".join(offer.notices) or None
-    head = cluster, standing.group.id, state, reason, standing.group.spec.replicas, standing.ready, standing.arriving
+    head = (
+        cluster,
+        standing.group.id,
+        state,
+        reason,
+        standing.group.spec.replicas,
+        standing.ready,
+        len(standing.arriving),
+    )
     if isinstance(template, Unusable):
         return GroupReport(*head)
     devices = {names.DRIVER: tuple(map(parent_name, template.nics))} if template.nics else {}

@@ -40,11 +40,6 @@ def _keeps_its_node(pod: Pod) -> bool:
     return not pod.finished and (not comes_with_node or annotations.get(SAFE_TO_EVICT) == "false")
 
 
-def _identity(member: Member) -> str:
-    eldest = member.machine or member.node
-    return eldest.uid if eldest else ""
-
-
 class Shrinking:
     def __init__(self, cluster: Cluster, management: Management, surveying: Surveying, settings: Scaling) -> None:
         self._cluster, self._management, self._surveying, self._settings = cluster, management, surveying, settings
@@ -58,7 +53,8 @@ class Shrinking:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             now, standings = time.monotonic(), list(self._surveying.latest.values())
-            nodes = (node for each in standings for _, node in each.members if node and self._is_idle(node))
+            settled = (member for each in standings for member in each.members if member not in each.arriving)
+            nodes = (node for _, node in settled if node and self._is_idle(node))
             self._idle_since = {node.name: self._idle_since.get(node.name, now) for node in nodes}
             for standing in standings:
                 name = standing.group.id
@@ -103,15 +99,18 @@ class Shrinking:
                 else not (member.machine and member.machine.status.node_ref.name)
             )
         ]
-        if not spare and not standing.arriving and len(standing.members) == template.replicas:
+        if not spare and not standing.arriving:
             idle = [m for m in standing.members if m.node and m.node.name in self._idle_since and self._is_idle(m.node)]
             spare = [m for m in idle if m.node and now - self._idle_since[m.node.name] >= wait]
             spare = [m for m in spare if m in removing] if (removing := standing.removing) else spare
+            # Replicas that never came go first, or Cluster API would see no Machine too many.
+            missing = [Member(None, None)] * (template.replicas - len(standing.members))
+            spare = missing + spare[:_MOST_AT_ONCE] if spare else []
         room = max(0, template.replicas - template.minimum)
         if standing.group.kind == "MachinePool" and not all(member.machine for member in spare):
             # The provider chooses which instances go, so all must be free to.
             return spare if room and all(member in spare for member in standing.members) else []
-        return spare[: room if standing.overdue else min(room, _MOST_AT_ONCE)]
+        return spare[:room]
 
     async def _shrink(self, name: str) -> None:
         cluster, surveying = self._cluster, self._surveying
@@ -131,12 +130,14 @@ class Shrinking:
         async with surveying.turn:
             if (standing := (await surveying.survey()).get(name)) is None:
                 return
-            chosen = set(map(_identity, spare))
-            if (spare := self._spare(standing)) and chosen >= set(map(_identity, spare)):
+            chosen, removable = set(map(standing.identity, spare)), self._spare(standing)
+            spare = [member for member in removable if standing.identity(member) in chosen]
+            if spare and (spare == removable or all(member.machine for member in spare)):
                 await self._lower(standing, spare)
-            if standing.overdue:
-                judged = max(standing.now - standing.patience, *map(standing.born, standing.overdue))
-                await surveying.remember(name, replace(standing.memory, judged=judged))
+            if not (standing.rolling_out or len(standing.members) > (standing.group.spec.replicas or 0)):
+                kept = {standing.identity(member) for member in standing.overdue if member not in removable}
+                written_off = tuple(sorted(kept.union(standing.memory.written_off)))
+                await surveying.remember(name, replace(standing.memory, written_off=written_off))
             await self._undo((await surveying.survey()).get(name))
 
     async def _lower(self, standing: Standing, spare: list[Member]) -> None:

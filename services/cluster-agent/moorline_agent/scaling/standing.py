@@ -4,6 +4,7 @@ Whether a node is on its way follows from the replicas, the Machines and the nod
 """
 
 import datetime
+import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -18,6 +19,8 @@ from moorline_model.membership import Member
 from moorline_model.node_templates import NodeTemplate, Unusable, complete
 from moorline_model.nodes import Node
 
+_LABEL_SECONDS = 180
+_OWN = ("annotation", "machine template")
 _LONGEST_BACKOFF = 6
 """As a multiple of the first."""
 
@@ -30,7 +33,9 @@ class Memory(Record, frozen=True, omit_defaults=False):
     asked: float | None = None
     """When the replicas that have no Machine yet were asked for."""
     judged: float | None = None
-    """Set while nodes are awaited. One that was asked for before this time is never called overdue, or not again."""
+    """Set while nodes are awaited. One that was asked for before this time is never called overdue."""
+    written_off: tuple[str, ...] = ()
+    """Overdue members that could not be taken back, as `Standing.identity` names them."""
     failures: int = 0
     failure: str = ""
     resting_until: float = 0
@@ -51,7 +56,7 @@ class Standing(NamedTuple):
     now: float
     rolling_out: bool
     ready: int = 0
-    arriving: int = 0
+    arriving: tuple[Member, ...] = ()
     overdue: tuple[Member, ...] = ()
     """A replica that never became a Machine is a Member with nothing in it."""
     patience: float = 0
@@ -59,6 +64,10 @@ class Standing(NamedTuple):
     def born(self, member: Member) -> float:
         eldest = member.machine or member.node
         return seconds(eldest.metadata.creation_timestamp, 0) if eldest else self.memory.asked or self.now
+
+    def identity(self, member: Member) -> str:
+        eldest = member.machine or member.node
+        return eldest.uid if eldest else f"asked at {self.memory.asked}"
 
     @property
     def removing(self) -> list[Member]:
@@ -74,6 +83,17 @@ class Standing(NamedTuple):
         for each in (each for member in self.removing for each in member if each):
             if self.now - seconds(each.metadata.annotations.get(names.REMOVING), self.now) > self.patience:
                 return Unusable(self.group.id, f"it is still waiting for Cluster API to remove {each.name}")
+        if not any(node for _, node in self.members):
+            for member in self.members:
+                if (
+                    member.machine
+                    and member.machine.status.node_ref.name
+                    and self.now - self.born(member) > self.patience
+                ):
+                    problem = (
+                        f"the node of Machine {member.machine.name} is not in this cluster: is --capi-cluster right?"
+                    )
+                    return Unusable(self.group.id, problem)
         return complete(self.template)
 
 
@@ -88,34 +108,49 @@ def assess(first: Standing, host_of: Callable[[Node], Host], settings: Scaling) 
     """`first` has the declared template and the stored memory."""
     declared, members, memory, now = first.template, first.members, first.memory, first.now
     if isinstance(declared, Unusable):
-        return first._replace(ready=sum(node is not None for _, node in members))
+        return first._replace(ready=sum(node is not None for _, node in members), patience=math.inf)
     patience = declared.provision_seconds or settings.provision_seconds
-    missing = max(0, declared.replicas - len(members))
+    was_waiting, missing = memory.judged is not None, max(0, declared.replicas - len(members))
     asked = (memory.asked or now) if missing else None
-    born = first._replace(memory=replace(memory, asked=asked)).born
+    first = first._replace(memory=replace(memory, asked=asked))
+    born = first.born
+    unlabelled = [member for member in members if _awaits_labels(member, declared, now)]
     hosts, known = {node.name: host_of(node) for _, node in members if node}, informed(declared, memory.learned)
     # A young node that lacks what its elders had is still starting. An old one shows that the group has changed.
     teachers = [
         hosts[member.node.name]
         for member in members
-        if member.node and (now - born(member) >= patience or hosts[member.node.name].has_arrived(known))
+        if member.node
+        and member not in unlabelled
+        and (now - born(member) >= patience or hosts[member.node.name].has_arrived(known))
     ]
-    learned = (None if first.rolling_out else lesson(declared, teachers)) or memory.learned
+    learned = (None if first.rolling_out else lesson(declared, teachers, memory.learned)) or memory.learned
     template = informed(declared, learned)
     unready = [member for member in members if not (member.node and hosts[member.node.name].has_arrived(template))]
     awaited = unready + [Member(None, None)] * missing
     young = [member for member in awaited if now - born(member) < patience and not _has_failed(member)]
     arriving = [member for member in young if not _is_marked(member)]
+    arriving += [member for member in unlabelled if member not in unready and not _is_marked(member)]
     judged = now - patience if memory.judged is None else memory.judged
     late = [member for member in awaited if now - born(member) >= patience or _has_failed(member)]
-    overdue = tuple(member for member in late if born(member) > judged and (memory.judged is not None or arriving))
-    memory = replace(memory, learned=learned, asked=asked, judged=judged if arriving or overdue else None)
+    written_off = tuple(sorted(set(map(first.identity, late)).intersection(memory.written_off)))
+    late = [member for member in late if born(member) > judged and first.identity(member) not in written_off]
+    overdue = tuple(late) if memory.judged is not None or arriving else ()
+    waiting = judged if arriving or overdue else None
+    memory = replace(memory, learned=learned, asked=asked, judged=waiting, written_off=written_off)
     if overdue:
         memory = memory.failed(_failure(overdue[0], template, hosts, patience), settings, now)
-    elif first.memory.judged is not None and not arriving and now >= memory.resting_until:
+    elif was_waiting and not arriving and now >= memory.resting_until:
         memory = replace(memory, failures=0, failure="")
-    counts = len(members) - len(unready), len(arriving), overdue, patience
+    counts = len(members) - len(unready), tuple(arriving), overdue, patience
     return Standing(first.group, template, members, memory, now, first.rolling_out, *counts)
+
+
+def _awaits_labels(member: Member, declared: NodeTemplate, now: float) -> bool:
+    """Some labels are put on a node only after it is Ready. One that is still missing then was declared wrongly."""
+    if (node := member.node) is None or now - seconds(node.metadata.creation_timestamp, 0) > _LABEL_SECONDS:
+        return False
+    return any(key not in node.metadata.labels and declared.sources[f"label/{key}"] in _OWN for key in declared.labels)
 
 
 def _is_marked(member: Member) -> bool:
