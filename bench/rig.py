@@ -27,7 +27,7 @@ SIZES = ((2, 4), (4, 8), (4, 8), (8, 16), (16, 32))
 """CPUs and GiB of the mixed nodes."""
 SUBNETS = ("10.64.0.0/14", "fd00:64::/64")
 VLANS = range(100, 110)
-_AHEAD = 2000
+_AHEAD = 4000
 _MARK_SECONDS = 0.3
 _STALL_SECONDS = 60
 
@@ -57,7 +57,7 @@ def templates() -> list[Json]:
 
 
 def pods(count: int, prefix: str = "p", shapes: int = 0, **requests: str) -> list[Json]:
-    """Runs of up to a hundred share a VLAN id. With `shapes`, neighbours differ and there are that many kinds of pod."""
+    """Runs of up to a hundred share a VLAN id. With `shapes`, neighbours differ, in that many ways."""
 
     def pod(number: int) -> Json:
         kind = number % shapes if shapes else number // min(100, max(1, count // 100))

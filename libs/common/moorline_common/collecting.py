@@ -5,4 +5,4 @@ import gc
 
 def collect_rarely() -> None:
     """At its defaults the collector takes about half of a busy agent's time, walking the cache again and again."""
-    gc.set_threshold(10_000, 10, 200)
+    gc.set_threshold(20_000, 100, 10)

@@ -39,6 +39,8 @@ class Change(NamedTuple, Generic[T]):
 
 
 class ClusterPort(Protocol):
+    """In a body or a patch, a value that is never patched in part afterwards may be given as a Record."""
+
     async def served(self, kind: Kind[T]) -> Kind[T] | None:
         """The kind in the version and under the plural that the cluster prefers, if it has it."""
 

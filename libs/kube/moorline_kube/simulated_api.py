@@ -18,12 +18,13 @@ from moorline_common.tasks import nudged
 from moorline_kube.journal import Journal
 from moorline_kube.port import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError, timestamp
 from moorline_model import kinds, names
-from moorline_model.codec import Json, convert
+from moorline_model.codec import Json, convert, plain
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
 
-_HISTORY = 5_000
+_HISTORY = 20_000
 _PAGE = 500
+_BEHIND = 16
 _LONGEST_WAIT = 2.0
 
 
@@ -83,7 +84,7 @@ class SimulatedApi:
         if not self._oldest[kind] <= after <= self._version:
             raise ApiError(EXPIRED, f"too old resource version: {after}")
         news = list(itertools.takewhile(lambda event: event[0] > after, reversed(history)))[::-1]
-        page = next(batches(news, _PAGE), ()) if paged else news
+        page = next(batches(_latest(news), _PAGE), ()) if paged else news
         return ApiResult(objects=tuple(event[1] for event in page), deleted=tuple(event[2] for event in page))
 
     def _create(self, body: Json) -> Json:
@@ -167,6 +168,12 @@ class SimulatedApi:
                 self._replace(claim, _merged(claim, patch))
 
 
+def _latest(news: list[tuple[int, Json, bool]]) -> Iterator[tuple[int, Json, bool]]:
+    """A watcher that has fallen behind is spared the versions that later ones replace."""
+    last = {value["metadata"]["uid"]: version for version, value, _ in news} if len(news) > _BEHIND else {}
+    return (event for event in news if last.get(event[1]["metadata"]["uid"], event[0]) == event[0])
+
+
 def _uid() -> str:
     text = secrets.token_hex(16)
     return f"{text[:8]}-{text[8:12]}-4{text[13:16]}-8{text[17:20]}-{text[20:]}"
@@ -193,7 +200,12 @@ def _merged(old: Any, patch: Json) -> Json:
 
 def _claim_problems(old: Json, new: Json) -> Iterator[str]:
     before, after = old.get("status", {}), new.get("status", {})
-    if before.get("allocation") and after.get("allocation") not in (None, before["allocation"]):
+    if (
+        before.get("allocation")
+        and (now := after.get("allocation"))
+        and now is not before["allocation"]
+        and plain(now) != plain(before["allocation"])
+    ):
         yield "status.allocation: field is immutable"
     if after.get("reservedFor") and not after.get("allocation"):
         yield "status.reservedFor: may not be specified when `allocated` is not set"

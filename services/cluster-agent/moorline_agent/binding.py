@@ -9,14 +9,12 @@ import itertools
 import logging
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from moorline_agent.cluster import Cluster, fence
 from moorline_agent.metrics import Stopwatch
 from moorline_kube.port import CONFLICT, FAILURES, NOT_FOUND, ApiError
 from moorline_model import kinds, names
-from moorline_model.claims import ClaimState, ResourceClaim
-from moorline_model.codec import plain
+from moorline_model.claims import ResourceClaim
+from moorline_model.codec import Json, plain
 from moorline_model.leases import lease_of
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
@@ -55,17 +53,18 @@ async def _write_claim(cluster: Cluster, pod: Pod, planned: ResourceClaim) -> No
                 metadata = {"namespace": planned.namespace, "name": planned.name, "finalizers": [finalizer]}
                 annotations = planned.metadata.annotations | {names.MADE_FOR: pod.name}
                 body = {"metadata": metadata | {"labels": planned.metadata.labels, "annotations": annotations}}
-                claim = await cluster.create(kinds.CLAIM, body | {"spec": plain(planned.spec)})
+                claim = await cluster.create(kinds.CLAIM, body | {"spec": planned.spec})
             elif not _still_fits(claim, planned):
                 break
             assert claim
-            status = ClaimState(reserved_for=reserved_for(claim.status, pod).reserved_for)
+            status: Json = {"reservedFor": plain(reserved_for(claim.status, pod).reserved_for)}
             if not claim.status.allocation:
-                status = replace(planned.status, reserved_for=status.reserved_for)
+                status["allocation"] = planned.status.allocation
+                status |= {"devices": planned.status.devices} if planned.status.devices else {}
                 if finalizer not in claim.metadata.finalizers:
                     patch = {"metadata": {"finalizers": [*claim.metadata.finalizers, finalizer]}}
                     claim = await cluster.update(kinds.CLAIM, claim, patch)
-            await cluster.update(kinds.CLAIM, claim, {"status": plain(status)}, status=True)
+            await cluster.update(kinds.CLAIM, claim, {"status": status}, status=True)
             return
         except ApiError as error:
             if error.status != CONFLICT or tries == _TRIES:

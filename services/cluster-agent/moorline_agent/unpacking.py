@@ -1,6 +1,7 @@
 """Turns a bundle from the hub into an ask for the engine, and into the pod that the cluster is given."""
 
-from collections import ChainMap
+from collections import ChainMap, OrderedDict
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 
@@ -12,6 +13,16 @@ from moorline_model.pods import Pod
 from moorline_model.shortages import Invalid, NoFit, blocked
 from moorline_placement.asks import Ask, by_key, resolve
 from moorline_placement.state import ClusterState
+from moorline_placement.table import remember
+
+_TEMPLATES: OrderedDict[Hashable, ResourceClaimTemplate] = OrderedDict()
+
+
+def _shared(template: ResourceClaimTemplate) -> ResourceClaimTemplate:
+    """Each pod brings a copy of its template, and its claims would keep that copy alive."""
+    if _TEMPLATES.get(template.key) != template:
+        remember(_TEMPLATES, template.key, template)
+    return _TEMPLATES[template.key]
 
 
 def ask_for(state: ClusterState, bundle: Bundle, workload: str) -> Ask | NoFit | Invalid:
@@ -22,7 +33,7 @@ def ask_for(state: ClusterState, bundle: Bundle, workload: str) -> Ask | NoFit |
     for claim in bundle.claims:
         if claim.key in present and present[claim.key].spec != claim.spec:
             return blocked("cluster-refused", f"{state.name} has a different ResourceClaim named {claim.name}")
-    own, sent = state.objects(ResourceClaimTemplate), by_key(bundle.templates)
+    own, sent = state.objects(ResourceClaimTemplate), by_key(map(_shared, bundle.templates))
     claims = ChainMap(present, by_key(bundle.claims)) if bundle.claims else present
     ask = resolve(pod, claims, ChainMap(sent, own) if own else sent, f"-{workload[:5]}")
     return Ask(ask.pod, ask.claims, bundle.classes) if isinstance(ask, Ask) else ask

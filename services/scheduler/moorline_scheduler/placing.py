@@ -21,11 +21,11 @@ from moorline_scheduler.sampling import Inquiry, Sampling
 from moorline_scheduler.waiting import Waiter
 from moorline_scheduler.workloads import Workload
 
-_SMALLEST_ROUND, _LARGEST_ROUND = 16, 512
+_SMALLEST_ROUND, _LARGEST_ROUND = 16, 1024
 _CROWD = 64
 """Pods in a second."""
-_DECISIONS_PER_MESSAGE = 64
-_MOST_COMMITS_PER_CLUSTER = 128
+_DECISIONS_PER_MESSAGE = 128
+_MOST_COMMITS_PER_CLUSTER = 256
 _HEAD_START_SECONDS = 0.05
 
 

@@ -18,7 +18,9 @@ from moorline_scheduler import deciding
 from moorline_scheduler.fleet import Fleet
 
 _SHAPES_PER_MESSAGE = 32
-_FEWEST_CLUSTERS, _PODS_PER_CLUSTER = 2, 4
+_PODS_PER_CLUSTER = 4
+_MANY_SHAPES = 64
+"""In a round with more, a hurried shape asks one cluster and not two."""
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Sampling:
             clusters = sorted(all_of) if has_preference(pod.metadata) else [name for name in share if name in all_of]
             inquiry.limit = max(inquiry.pods, company) + deciding.FALLBACKS
             if crowded and clusters and not has_preference(pod.metadata) and not prefers_nodes(pod):
-                count = min(len(clusters), max(_FEWEST_CLUSTERS, inquiry.pods // _PODS_PER_CLUSTER))
+                count = min(len(clusters), max(2 if len(inquiries) <= _MANY_SHAPES else 1, inquiry.pods // _PODS_PER_CLUSTER))
                 clusters = [clusters[(self._turn + step) % len(clusters)] for step in range(count)]
                 inquiry.hurried, inquiry.limit = True, 1 + inquiry.pods * 5 // (4 * count)
                 self._turn += count
