@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 3
 IMAGE ?= moorline:0.1.0
 BIN := .venv/bin
 INSTALLED := .venv/installed
@@ -10,7 +11,7 @@ demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
 
 test: $(INSTALLED) nats
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
 test-node: $(INSTALLED) nats
 	$(BIN)/pytest tests/node $(ARGS)

@@ -31,7 +31,7 @@ from tests.support.fleet import Fleet
 from tests.support.planning import read
 
 _DRIVER = "net.example.com"
-_CLIENTS, _LONGEST_SECONDS = 16, 45
+_CLIENTS, _LONGEST_SECONDS = 16, 25
 _SUBNET = o.subnet("net", "10.64.0.0/16")
 _CLASS = o.device_class("net", _DRIVER)
 
@@ -190,7 +190,7 @@ async def run(contender: str, name: str, nodes: int, count: int) -> float:
 async def measure(*, quick: bool) -> list[Figure]:
     """kube-scheduler cannot allocate Moorline's own networks, so there its `vlan` figure stands in."""
     cases = [("plain", 500), *((name, nodes) for nodes in (500, 5000) for name in ("vlan", "shared", "moorline"))]
-    cases, count, runs = ([("vlan", 10)], 20, 1) if quick else (cases, 2000, 3)
+    cases, count, runs = ([("vlan", 10)], 20, 1) if quick else (cases, 1000, 3)
     rates: dict[tuple[str, str, int], list[float]] = {}
     for turn in range(1, runs + 1):
         for name, nodes in cases:

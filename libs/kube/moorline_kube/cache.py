@@ -75,8 +75,10 @@ class Cache:
                 for old in list(self._objects[kind].values()):
                     if old.uid not in present and _version(old) <= int(news.version):
                         self.drop(kind, old)
-                for value in news.objects:
+                for number, value in enumerate(news.objects, start=1):
                     self.put(kind, value)
+                    if number % 1000 == 0 and not self._listed[kind].is_set():
+                        await asyncio.sleep(0)  # a leader has to renew its lease meanwhile
                 self._listed[kind].set()
             elif news.object and news.deleted:
                 self.drop(kind, news.object)

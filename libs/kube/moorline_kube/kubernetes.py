@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import logging
 import urllib.parse
+import urllib.request
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ import msgspec
 import yaml
 
 from moorline_common.errors import SettingsError, Unavailable
+from moorline_common.tasks import owned
 from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
 from moorline_model import kinds
 from moorline_model.codec import Json, canonical, decode
@@ -31,6 +33,7 @@ _LIST = aiohttp.ClientTimeout(total=60)
 _WATCH_SECONDS = 240
 _WATCH = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
 _THROTTLED_TRIES = 3
+_LONGEST_LINE = 2 << 20
 log = logging.getLogger(__name__)
 
 
@@ -72,8 +75,11 @@ class _Resources(msgspec.Struct):
 
 
 class KubernetesCluster:
-    def __init__(self, api: Any, kubeconfig: Path | None, slices_of: str | None, namespace: str) -> None:
+    def __init__(
+        self, api: Any, session: aiohttp.ClientSession, kubeconfig: Path | None, slices_of: str | None, namespace: str
+    ) -> None:
         self._api, self._kubeconfig, self._slices_of, self._namespace = api, kubeconfig, slices_of, namespace
+        self._session, self._proxy = session, api.rest_client.proxy or _proxy_for(api.configuration.host)
 
     @staticmethod
     @contextlib.asynccontextmanager
@@ -93,8 +99,10 @@ class KubernetesCluster:
         except (OSError, ValueError) as error:
             source = kubeconfig or "the pod's ServiceAccount (give --kubeconfig outside a cluster)"
             raise SettingsError(f"cannot use {source}: {error}") from None
-        async with api:
-            yield KubernetesCluster(api, kubeconfig, slices_of, namespace)
+        # Its own session looks for proxies and a .netrc on every request, which doubles what a request costs.
+        shared = {"connector": api.rest_client.pool_manager.connector, "connector_owner": False}
+        async with api, aiohttp.ClientSession(read_bufsize=_LONGEST_LINE, **shared) as session:
+            yield KubernetesCluster(api, session, kubeconfig, slices_of, namespace)
 
     async def served(self, kind: Kind[T]) -> Kind[T] | None:
         try:
@@ -109,13 +117,25 @@ class KubernetesCluster:
         return None
 
     async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
-        objects, query = [], {"limit": "500"} | self._scope(kind, node)
-        while True:
-            page = decode(await self._send("GET", self._all(kind), query=query, timeout=_LIST), _Page)
-            objects += [value for item in page.items or () if (value := _readable(kind, item))]
-            if not page.metadata.resume:
-                return Listing(objects, page.metadata.version)
-            query["continue"] = page.metadata.resume
+        """The server makes the next page while this one is being read."""
+
+        async def fetch(resume: str) -> _Page:
+            query = {"limit": "1000"} | self._scope(kind, node) | ({"continue": resume} if resume else {})
+            return decode(await self._send("GET", self._all(kind), query=query, timeout=_LIST), _Page)
+
+        objects, page = [], await fetch("")
+        async with owned() as tasks:
+            while True:
+                following = tasks.create_task(fetch(page.metadata.resume)) if page.metadata.resume else None
+                for number, item in enumerate(page.items or ()):
+                    if value := _readable(kind, item):
+                        objects.append(value)
+                    if following and number % 50 == 0:
+                        await asyncio.sleep(0)
+                if following is None:
+                    return Listing(objects, page.metadata.version)
+                page = await following
+        raise AssertionError
 
     async def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
         query = {
@@ -203,14 +223,14 @@ class KubernetesCluster:
         headers |= {"User-Agent": "moorline", "Accept": "application/json", "Accept-Encoding": "identity"}
         headers |= {each["key"]: each["value"] for each in (await settings.auth_settings()).values() if each["value"]}
         try:
-            async with transport.pool_manager.request(
+            async with self._session.request(
                 method,
                 settings.host + path,
                 params=query,
                 data=None if body is None else canonical(body),
                 headers=headers,
                 timeout=timeout,
-                proxy=transport.proxy,
+                proxy=self._proxy,
                 server_hostname=transport.server_hostname,
             ) as response:
                 if response.status >= 300:
@@ -241,6 +261,11 @@ async def _load(kubeconfig: Path | None, settings: Any) -> None:
             config.load_incluster_config(client_configuration=settings)
     except (config.ConfigException, yaml.YAMLError, TypeError) as error:
         raise ValueError(error) from None
+
+
+def _proxy_for(server: str) -> str | None:
+    url = urllib.parse.urlsplit(server)
+    return None if urllib.request.proxy_bypass(url.hostname or "") else urllib.request.getproxies().get(url.scheme)
 
 
 def _path(kind: Kind[Any], namespace: str = "", name: str = "") -> str:

@@ -1,16 +1,20 @@
 """Puts a pod's fate where `kubectl describe pod` shows it: in its `PodScheduled` condition and in events."""
 
+import asyncio
+import contextlib
 import time
 import uuid
+from collections import deque
 
 from moorline_agent.cluster import Cluster
-from moorline_common.tasks import WorkQueue
+from moorline_common.tasks import WorkQueue, first
 from moorline_kube.port import CONFLICT, FAILURES, ApiError, timestamp
 from moorline_model import kinds, names
 from moorline_model.codec import plain
 from moorline_model.meta import Condition, Key
 from moorline_model.pods import Pod
 
+_LULL_SECONDS, _LATEST_SECONDS = 0.5, 30.0
 _CONDITION = "PodScheduled"
 _REST_SECONDS = 1.0
 """A pod's reason is rewritten at most this often."""
@@ -19,21 +23,35 @@ _REST_SECONDS = 1.0
 class Reasons:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._unwritten: dict[Key, tuple[Pod, str, bool]] = {}
+        self._unwritten: dict[Key, tuple[Pod, str]] = {}
         self._resting: dict[Key, float] = {}
         self._queue = WorkQueue(self._write, workers=4)
+        self._placed: deque[tuple[Pod, str, str, float]] = deque()
 
     async def run(self) -> None:
-        await self._queue.run()
+        await first(self._queue.run(), self._announce())
 
     def unschedulable(self, pod: Pod, reason: str) -> None:
-        self._unwritten[pod.key] = pod, reason, False
+        self._unwritten[pod.key] = pod, reason
         self._queue.add(pod.key)
 
     def scheduled(self, pod: Pod, node: str) -> None:
         """The bind itself sets the condition."""
-        self._unwritten[pod.key] = pod, f"Successfully assigned {'/'.join(pod.key)} to {node}", True
-        self._queue.add(pod.key)
+        self._unwritten.pop(pod.key, None)
+        self._placed.append(
+            (pod, f"Successfully assigned {'/'.join(pod.key)} to {node}", timestamp(), time.monotonic())
+        )
+
+    async def _announce(self) -> None:
+        """An event costs the API server as much as a bind, so in a burst the events wait."""
+        placed = self._placed
+        while True:
+            await asyncio.sleep(_LULL_SECONDS)
+            while placed and (
+                time.monotonic() - placed[-1][3] > _LULL_SECONDS or time.monotonic() - placed[0][3] > _LATEST_SECONDS
+            ):
+                due = [placed.popleft() for _ in range(min(len(placed), 8))]
+                await asyncio.gather(*(self._add_event(*each[:3], placed=True) for each in due))
 
     async def _write(self, key: Key) -> float | None:
         if (rest := self._resting.get(key, 0) - time.monotonic()) > 0:
@@ -41,10 +59,10 @@ class Reasons:
         self._resting.pop(key, None)
         if key not in self._unwritten:
             return None
-        subject, message, placed = entry = self._unwritten.pop(key)
+        subject, message = entry = self._unwritten.pop(key)
         try:
-            if placed or await self._set_condition(subject, message):
-                await self._add_event(subject, message, placed=placed)
+            if await self._set_condition(subject, message):
+                await self._add_event(subject, message, timestamp(), placed=False)
                 self._resting[key] = time.monotonic() + _REST_SECONDS
         except FAILURES as error:
             if isinstance(error, ApiError) and error.status != CONFLICT:
@@ -67,8 +85,7 @@ class Reasons:
         await self._cluster.update(kinds.POD, pod, {"status": {"conditions": plain(conditions)}}, status=True)
         return True
 
-    async def _add_event(self, pod: Pod, message: str, *, placed: bool) -> None:
-        now = timestamp()
+    async def _add_event(self, pod: Pod, message: str, now: str, *, placed: bool) -> None:
         event = {
             "metadata": {"namespace": pod.namespace, "name": f"{pod.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
             "involvedObject": {
@@ -86,4 +103,5 @@ class Reasons:
             "lastTimestamp": now,
             "count": 1,
         }
-        await self._cluster.port.create(kinds.EVENT, event)
+        with contextlib.suppress(*FAILURES):
+            await self._cluster.port.create(kinds.EVENT, event)

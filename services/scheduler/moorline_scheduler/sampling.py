@@ -51,7 +51,9 @@ class Sampling:
             clusters = sorted(all_of) if has_preference(pod.metadata) else [name for name in share if name in all_of]
             inquiry.limit = max(inquiry.pods, company) + deciding.FALLBACKS
             if crowded and clusters and not has_preference(pod.metadata) and not prefers_nodes(pod):
-                count = min(len(clusters), max(2 if len(inquiries) <= _MANY_SHAPES else 1, inquiry.pods // _PODS_PER_CLUSTER))
+                count = min(
+                    len(clusters), max(2 if len(inquiries) <= _MANY_SHAPES else 1, inquiry.pods // _PODS_PER_CLUSTER)
+                )
                 clusters = [clusters[(self._turn + step) % len(clusters)] for step in range(count)]
                 inquiry.hurried, inquiry.limit = True, 1 + inquiry.pods * 5 // (4 * count)
                 self._turn += count
