@@ -100,8 +100,11 @@ class KubernetesCluster:
             source = kubeconfig or "the pod's ServiceAccount (give --kubeconfig outside a cluster)"
             raise SettingsError(f"cannot use {source}: {error}") from None
         # Its own session looks for proxies and a .netrc on every request, which doubles what a request costs.
-        shared = {"connector": api.rest_client.pool_manager.connector, "connector_owner": False}
-        async with api, aiohttp.ClientSession(read_bufsize=_LONGEST_LINE, **shared) as session:
+        connector = api.rest_client.pool_manager.connector
+        async with (
+            api,
+            aiohttp.ClientSession(connector=connector, connector_owner=False, read_bufsize=_LONGEST_LINE) as session,
+        ):
             yield KubernetesCluster(api, session, kubeconfig, slices_of, namespace)
 
     async def served(self, kind: Kind[T]) -> Kind[T] | None:
