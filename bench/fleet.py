@@ -1,7 +1,6 @@
 """Placements across a simulated fleet: every service a process, real NATS, and every record stored."""
 
 import asyncio
-import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from moorline_common.tasks import owned
 from moorline_model.codec import Json
 from moorline_scheduler.books import BUCKET
 from moorline_scheduler.workloads import Stored, Workload
+from tests.support import objects as o
 
 
 def _rate(marks: list[Mark]) -> float:
@@ -55,7 +55,10 @@ async def _loaded(fleet: Rig, name: str, pods: list[Json], earlier: int = 0) -> 
 
 
 async def _latencies(fleet: Rig, pods: list[Json]) -> list[float]:
-    """Milliseconds from before a pod is sent until the client sees its record say that it is placed."""
+    """Milliseconds from before a pod is sent until the client sees its record say that it is placed.
+
+    The first tenth of the pods only warms the agents' caches.
+    """
     sent, seconds = dict[str, float](), list[float]()
     store: Store[Stored] = await Store.open(fleet.hub.bus, BUCKET, Stored, 1)
 
@@ -74,7 +77,7 @@ async def _latencies(fleet: Rig, pods: list[Json]) -> list[float]:
                 if len(seconds) == len(pods):
                     break
     await fleet.check(len(pods))
-    return sorted(1000 * each for each in seconds)
+    return sorted(1000 * each for each in seconds[len(pods) // 10 :])
 
 
 async def _bus_limit(fleet: Rig, count: int) -> float:
@@ -99,18 +102,17 @@ async def _bus_limit(fleet: Rig, count: int) -> float:
 
 
 async def measure(*, quick: bool) -> list[Figure]:
-    clusters, nodes, many, some = (2, 100, 200, 100) if quick else (10, 20_000, 50_000, 10_000)
+    clusters, nodes, many, some = (1, 100, 200, 100) if quick else (10, 20_000, 50_000, 10_000)
     filling, shapes = (16, 20) if quick else (11_200, 1000)
     async with Rig.running(clusters, nodes) as fleet:
         long = await _loaded(fleet, "sustained", rig.pods(many))
         fleet.stop_drivers()
         limit = await _bus_limit(fleet, some)
-    start = list(itertools.takewhile(lambda mark: mark.placed < some, long))
-    start = long[: len(start) + 1]
+    start = long[: sum(mark.placed < some for mark in long) + 1]
     async with Rig.running(clusters, nodes) as fleet:
         progress("submit to commit")
-        waits = await _latencies(fleet, rig.pods(some // 5))
-        varied = await _loaded(fleet, "different shapes", rig.pods(some, "v", shapes), len(waits))
+        waits = await _latencies(fleet, rig.pods(some // 4))
+        varied = await _loaded(fleet, "different shapes", rig.pods(some, "v", shapes), some // 4)
     async with Rig.running(clusters, nodes) as fleet:
         await fleet.submit(rig.pods(some, "huge", cpu="64"))
         while (await fleet.metrics())["moorline_scheduler_waiting_pods", "parked"] < some:
@@ -122,9 +124,12 @@ async def measure(*, quick: bool) -> list[Figure]:
         await _loaded(fleet, "three schedulers", rig.pods(some))
         counts = await fleet.metrics()
         retries = sum(counts["moorline_scheduler_commits_total", outcome] for outcome in ("refused", "unknown"))
+    # Any VLAN id will do for these, so that room alone decides.
+    asked = {"cpu": "4", "memory": "4Gi"}
+    fillers = [o.pod(f"p{number}", "vlan-any", namespace="default", requests=asked) for number in range(filling)]
     # Of every five nodes, four take one, one, two and four of these pods, and the fifth is too small.
     async with Rig.running(clusters, filling * 5 // 8) as fleet:
-        filled = await _loaded(fleet, "exact fill", rig.pods(filling, shapes=10, cpu="4", memory="4Gi"))
+        filled = await _loaded(fleet, "exact fill", fillers)
     async with Rig.running(clusters, nodes // (2 if quick else 10)) as fleet:
         started = time.perf_counter()
         await _loaded(fleet, "until running", pods := rig.pods(some // 5))

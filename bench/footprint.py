@@ -18,6 +18,10 @@ from tests.support.fleet import MOORLINE
 from tests.support.waiting import eventually
 
 
+def _cpu(plane: ControlPlane) -> float:
+    return sum(rig.cpu_seconds(child.process.pid) for child in plane.children.values())
+
+
 async def _agent(nodes: int, pods: int) -> list[Figure]:
     """The pods are copies of one that went through the API server, with its defaults and managed fields."""
     with tempfile.TemporaryDirectory() as folder, ControlPlane.running(Path(folder, "plane")) as plane:
@@ -41,18 +45,19 @@ async def _agent(nodes: int, pods: int) -> list[Figure]:
             await stack.start_nats(0)
             stack.start_hub(1, None)
             await stack.ready()
-            started = time.perf_counter()
+            started, before = time.perf_counter(), _cpu(plane)
             stack.start_real("site", plane.kubeconfig, simulate_nodes=False)
             await stack.ready()
-            seconds = time.perf_counter() - started
+            seconds, agent = time.perf_counter() - started, stack.services["agent-site"].process.pid
+            split = f"CPU seconds: API server and etcd {_cpu(plane) - before:.0f}, agent {rig.cpu_seconds(agent):.0f}"
             plane.apply(o.pod("next", schedulerName="moorline"))
             await eventually(lambda: "nodeName" in plane.get("pod", "next")["spec"])
-            status = Path(f"/proc/{stack.services['agent-site'].process.pid}/status").read_text()
+            status = Path(f"/proc/{agent}/status").read_text()
     name = f"agent with {nodes:,} nodes and {pods:,} pods"
     peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
     return [
         Figure(f"{name}, peak memory", peak, "MB", "under", 1000),
-        Figure(f"{name}, ready in", seconds, "s", "under", 30),
+        Figure(f"{name}, ready in", seconds, "s", "under", 30, split),
     ]
 
 

@@ -53,7 +53,9 @@ def subnets() -> list[Json]:
 
 
 def templates() -> list[Json]:
-    return [o.template(f"vlan-{vlan}", o.network(o.vlan(vlan, *SUBNETS)), "default") for vlan in VLANS]
+    return [
+        o.template(f"vlan-{vlan or 'any'}", o.network(o.vlan(vlan, *SUBNETS)), "default") for vlan in (*VLANS, None)
+    ]
 
 
 def pods(count: int, prefix: str = "p", shapes: int = 0, **requests: str) -> list[Json]:

@@ -10,6 +10,7 @@ import typer
 from moorline_cli import options, services
 from moorline_cli.options import DEFAULT_NATS, Output, flag
 from moorline_cli.terminal import Failure, complain
+from moorline_common.collecting import collect_rarely
 from moorline_common.endpoint import Endpoint
 from moorline_common.errors import Rejected, SettingsError, Unavailable
 from moorline_manifests.files import InputError
@@ -239,6 +240,7 @@ for _service in (services.scheduler, services.agent, services.ipam, services.nod
 
 
 def main() -> None:
+    collect_rarely()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy is used for columns only, and its threads cost memory
     try:
         app(prog_name="moorline")

@@ -74,7 +74,6 @@ def agent(
     """Service: allocates everything inside one cluster, and creates and binds its pods."""
     from moorline_agent.service import main
     from moorline_agent.settings import Scaling, Settings, Simulation
-    from moorline_common.collecting import collect_rarely
     from moorline_common.service import Shell, run
     from moorline_manifests.fleets import ClusterContents, fleet_of
     from moorline_manifests.reader import read
@@ -91,7 +90,6 @@ def agent(
     source: Path | Simulation | None = kubeconfig
     contents = ClusterContents()
     if simulate:
-        collect_rarely()
         manifests = read(files or ())
         clusters = fleet_of(manifests).clusters if files else {cluster: contents}
         if cluster not in clusters:

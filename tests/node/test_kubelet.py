@@ -110,7 +110,8 @@ async def test_with_the_driver_down_only_ordinary_pods_start(site):
     # The kubelet prepares the claim, and then cannot make a sandbox until the primary CNI's plugin is back.
     (node.binaries / "bridge").rename(node.folder / "bridge")
     plane.apply(pod("claiming", "net"))
-    await eventually(lambda: list(node.folder.glob("state/pods/*")))
+    await eventually(lambda: 'failed to find plugin "bridge"' in events(plane, "claiming"))
+    assert list(node.folder.glob("state/pods/*"))
     node.stop("driver")
     (node.folder / "bridge").rename(node.binaries / "bridge")
     plane.apply(pod("ordinary"))

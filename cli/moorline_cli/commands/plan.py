@@ -6,7 +6,6 @@ from moorline_cli import showing
 from moorline_cli.options import Output
 from moorline_cli.reading import load
 from moorline_cli.terminal import complain, say, table, usage
-from moorline_common.collecting import collect_rarely
 from moorline_manifests.fleets import fleet_of
 from moorline_manifests.reader import Manifests
 from moorline_model.node_templates import Unusable
@@ -47,7 +46,6 @@ def planned_with_growth(
 
 
 def run(files: list[str], output: Output, weights: list[str], *, feasible: bool) -> int:
-    collect_rarely()
     with usage():
         scoring = parse_weights(weights)
     manifests = load(files)

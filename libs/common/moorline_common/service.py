@@ -14,7 +14,6 @@ import uvloop
 from aiohttp import web
 
 from moorline_common.bus import Bus
-from moorline_common.collecting import collect_rarely
 from moorline_common.endpoint import Endpoint
 from moorline_common.errors import SettingsError, Unavailable
 from moorline_common.tasks import first
@@ -47,7 +46,6 @@ Main: TypeAlias = Callable[[Bus, Health], Coroutine[Any, Any, None]]
 def run(name: str, shell: Shell, main: Main) -> int:
     """Runs until SIGTERM or SIGINT. The exit status is 2 for wrong settings and 1 for any other failure."""
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-    collect_rarely()
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(name))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)

@@ -71,7 +71,13 @@ class Placing:
             metrics.QUEUE.observe(now - waiter.since)
         for shape, count in Counter(waiter.shape for waiter in targets).items():
             desk.waiting.wake_shape(shape, 2 * count, now)
-        commits = self._send(await self._aim(targets, records, inquiries))
+        self._in_flight.update(target.cluster for target in targets.values())
+        launching = self._tasks.create_task(self._launch(targets, records, inquiries))
+        # Hurried pods are offered different nodes each time, so the next round need not see these reserved.
+        independent = not deferred and all(
+            inquiries[w.shape].hurried and not records[w.key].named_claims for w in targets
+        )
+        commits = [] if independent else await launching
         await asyncio.gather(
             *(self._park(waiter, records[waiter.key], verdict) for waiter, verdict in verdicts.items())
         )
@@ -138,6 +144,11 @@ class Placing:
             self._desk.waiting.wake_shape(waiter.shape, 1, time.monotonic())
         self._desk.let_go([waiter.key])
 
+    async def _launch(
+        self, targets: dict[Waiter, deciding.Target], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
+    ) -> list[asyncio.Task[None]]:
+        return self._send(await self._aim(targets, records, inquiries))
+
     async def _aim(
         self, targets: dict[Waiter, deciding.Target], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
     ) -> list[_Aimed]:
@@ -145,6 +156,7 @@ class Placing:
         revisions, aimed = await self._desk.write_all(writes), []
         for (waiter, target), (workload, _), revision in zip(targets.items(), writes, revisions, strict=True):
             if revision is None:
+                self._in_flight[target.cluster] -= 1
                 self._desk.let_go([waiter.key])
                 continue
             inquiry = inquiries[waiter.shape]
@@ -157,7 +169,6 @@ class Placing:
         sent = []
         for cluster in {each.workload.cluster or "" for each in aimed}:
             own = {each.workload.id: each for each in aimed if each.workload.cluster == cluster}
-            self._in_flight[cluster] += len(own)
             for decisions in batches((each.decision for each in own.values()), _DECISIONS_PER_MESSAGE):
                 sent.append(
                     self._tasks.create_task(self._commit(cluster, [own[d.attempt.workload] for d in decisions]))
