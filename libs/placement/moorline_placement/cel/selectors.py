@@ -9,7 +9,7 @@ from cel_expr_python import cel
 from moorline_model.codec import decode, encode
 from moorline_model.problems import suggestion
 from moorline_model.slices import Attribute, Capacity, Device
-from moorline_placement.cel import library
+from moorline_placement.cel import cost, library
 
 _EXTENSIONS = ("bindings", "optional", "strings", "lists", "sets", "two-var-comprehensions")
 _STRING = r"""[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'"""
@@ -48,6 +48,8 @@ def _environment() -> cel.Env:
 
 @functools.lru_cache(maxsize=4096)
 def compiled(expression: str) -> cel.Expression | Failure:
+    if cost.work(expression) > cost.MOST_WORK:
+        return Failure("is too costly: use fewer variables, loops, ranges or calls of replace and join")
     source = _RENAMED_CALL.sub(lambda found: library.RENAMED.get(found[1], found[0]), expression)
     try:
         return _environment().compile(source)

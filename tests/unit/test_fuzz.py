@@ -1,0 +1,151 @@
+"""Bounded fuzzing of the parsers that Moorline has of its own: any input gets an answer or a clear error."""
+
+import contextlib
+import json
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from moorline_cli.commands.plan import planned
+from moorline_manifests.files import InputError
+from moorline_manifests.parsing import parse
+from moorline_manifests.reader import read_texts
+from moorline_model import cni, quantity
+from moorline_model.addresses import parse_block
+from moorline_model.meta import parse_selector
+from moorline_model.network_devices import parse_vlans
+from moorline_model.problems import FieldError
+from moorline_model.slices import Device
+from moorline_placement.cel.selectors import Description, Failure, selects
+from tests.support import objects as o
+from tests.support.programs import ROOT, require
+
+EXAMPLES = {path.name: path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))}
+ODD = st.sampled_from(
+    [None, "", "x", "0", -1, 0, 2**70, 1.5, True, [], {}, [None], [[]], {"a": None}, "é\0/..*>", "::/0"]
+)
+ONES = str([1] * 100)
+
+
+def spots(value, path=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return [each for key, item in items for each in [(*path, key), *spots(item, (*path, key))]]
+
+
+def spoiled(data, value):
+    value = json.loads(json.dumps(value))
+    *steps, last = data.draw(st.sampled_from(spots(value)))
+    inner = value
+    for step in steps:
+        inner = inner[step]
+    inner[last] = data.draw(ODD)
+    return value
+
+
+def planned_or_refused(text):
+    try:
+        planned(read_texts([("fleet", EXAMPLES["fleet.yaml"]), ("f", text)]))
+    except InputError as error:
+        assert str(error).startswith(("f:", "fleet:"))
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "fleet.yaml"])
+@given(data=st.data())
+@settings(max_examples=150)
+def test_any_field_of_an_example_may_be_anything(name, data):
+    planned_or_refused(json.dumps(spoiled(data, parse(name, EXAMPLES[name]))))
+
+
+@given(
+    st.sampled_from(list(EXAMPLES.values())),
+    st.integers(0, 3000),
+    st.integers(0, 9),
+    st.text("\n\t -:{}[]&*!|>'\"#%@,x", max_size=4),
+)
+@settings(max_examples=300)
+def test_any_slip_of_the_hand_in_an_example(text, place, length, typed):
+    place %= len(text)
+    planned_or_refused(text[:place] + typed + text[place + length :])
+
+
+@given(st.data())
+@settings(max_examples=300)
+def test_cni_configs(data):
+    ipam = {
+        "gateway": "10.0.0.1",
+        "routes": [{"dst": "0.0.0.0/0"}],
+        "addresses": [{"address": "10.9.0.1/24"}],
+        "dns": {},
+    }
+    config = o.vlan(300, {"range": "10.0.0.0/24", "range_start": "10.0.0.5", "exclude": ["10.0.0.8/30"]}, **ipam)
+    try:
+        found = cni.parse_parameters(
+            spoiled(data, {"ifName": "n", "config": {"plugins": [config, {"type": "tuning"}]}})
+        )
+        assert found.plugin == "vlan"
+    except FieldError as error:
+        assert error.path and error.problem
+
+
+@pytest.mark.parametrize("read", [quantity.parse, parse_block, parse_vlans, parse_selector])
+@given(text=st.text("0123456789abefiGMm.:/-+,!=() n%é", max_size=24))
+@settings(max_examples=300)
+def test_small_parsers_raise_only_value_errors(read, text):
+    with contextlib.suppress(ValueError):
+        assert read(text) is not None
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        f"{ONES}.all(a, {ONES}.all(b, {ONES}.all(c, {ONES}.all(d, true))))",
+        "cel.bind(a, 'xxxxxxxxxxxxxxxx', " + "cel.bind(a, a+a+a+a+a+a+a+a, " * 11 + "a.size() > 0" + ")" * 12,
+        "[[1]]" + "".join(f".map(v{n}, {'+'.join([f'v{n}'] * 8)})" for n in range(11)) + ".size() > 0",
+        "'xxxxxxxxxx'" + f".replace('x', '{'x' * 32}')" * 8 + ".size() > 0",
+        "lists.range(9000).all(a, lists.range(900000).size() > 0)",
+    ],
+    ids=["loops", "binds", "maps", "replace", "ranges"],
+)
+def test_a_costly_selector_is_refused(expression):
+    outcome = selects((expression,), Description.of("d", Device("d")))
+    assert isinstance(outcome, Failure) and ("too costly" in outcome.problem or "budget" in outcome.problem)
+
+
+@pytest.fixture(scope="module")
+def plugin(tmp_path_factory):
+    """Built so that it traps on undefined behaviour, and aborts on a smashed stack."""
+    require("cc", install="apt-get install gcc")
+    built, source = tmp_path_factory.mktemp("cni") / "plugin", next(ROOT.glob("services/**/moorline-cni.c"))
+    checks = [
+        "-fsanitize=undefined",
+        "-fsanitize-undefined-trap-on-error",
+        "-fstack-protector-all",
+        "-D_FORTIFY_SOURCE=2",
+    ]
+    subprocess.run(["cc", "-O1", *checks, "-o", built, source], check=True)
+    return built
+
+
+@given(data=st.data())
+@settings(max_examples=400)
+def test_the_chained_plugin_never_crashes_and_never_passes_a_marked_pod(plugin, data):
+    marks = {"io.kubernetes.cri.pod-annotations": {"a": data.draw(st.text('"\\{}[], x', max_size=6))}}
+    marked = data.draw(st.booleans())
+    marks["io.kubernetes.cri.pod-annotations"] |= {"moorline.dev/interfaces": "net1"} if marked else {}
+    config = {
+        "cniVersion": "1.0.0",
+        "stateDir": str(plugin.parent),
+        "runtimeConfig": marks,
+        "prevResult": {"ips": [{}]},
+    }
+    text = whole = json.dumps(config).encode()
+    if data.draw(st.booleans()):
+        place = data.draw(st.integers(0, len(text)))
+        text = text[:place] + data.draw(st.binary(max_size=3)) + text[place + data.draw(st.integers(0, 200)) :]
+    arguments = "K8S_POD_UID=" + data.draw(st.text("./;=a", max_size=200))
+    result = subprocess.run(plugin, input=text, capture_output=True, env={"CNI_COMMAND": "ADD", "CNI_ARGS": arguments})
+    assert result.returncode in (0, 1)
+    if text == whole:
+        assert (result.returncode, json.loads(result.stdout).get("code")) == ((1, 11) if marked else (0, None))
