@@ -16,6 +16,8 @@ from moorline_model import names
 def scheduler(
     sampling: options.Strategy = Sampling.RANDOM,
     cluster_share: Annotated[float, flag("cluster-share", "Percent of clusters to ask first.", min=0, max=100)] = 100,
+    keep: Annotated[float, flag("keep-seconds", "How long a pod that has ended stays listed.", min=1)] = 86400,
+    most_pods: Annotated[int, flag("max-pods", "Refuse new pods while the hub holds this many.", min=1)] = 500_000,
     replicas: options.Replicas = 1,
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
@@ -27,7 +29,7 @@ def scheduler(
     from moorline_placement.sampling import Strategy
     from moorline_scheduler.service import Settings, main
 
-    settings = Settings(Strategy(sampling), cluster_share, replicas)
+    settings = Settings(Strategy(sampling), cluster_share, replicas, keep, most_pods)
     raise typer.Exit(
         run(
             "scheduler",

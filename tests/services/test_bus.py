@@ -112,3 +112,14 @@ async def test_a_service_with_a_url_that_cannot_be_read_has_wrong_settings():
     with pytest.raises(SettingsError, match=r"cannot use NATS at nats://127\.0\.0\.1:port"):
         async with Bus.persistent("nats://127.0.0.1:port"), asyncio.timeout(PATIENCE):
             await asyncio.Future()
+
+
+async def test_a_batch_of_writes_is_judged_one_by_one_and_only_a_deletions_mark_is_purged(bus):
+    store = await Store.open(bus, "batch", int, 1)
+    first, clash, second = await store.put_all([("a", 1, 0), ("a", 2, 0), ("b", 3, 0)])
+    assert (first, type(clash), second) == (("a", 1, 1), Conflict, ("b", 3, 2))
+    await store.delete("a", first.revision)
+    await store.purge_mark("b", second.revision)
+    assert await store.keys() == ["a", "b"]
+    await store.purge_mark("a", 3)
+    assert await store.keys() == ["b"]

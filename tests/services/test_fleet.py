@@ -257,3 +257,18 @@ async def test_pods_applied_with_an_imported_pool_keep_off_its_addresses(fleet_o
             "198.51.100.11/24",
             "198.51.100.13/24",
         ]
+
+
+async def test_a_full_hub_refuses_pods_until_ended_ones_expire(fleet_of, monkeypatch):
+    monkeypatch.setenv("MOORLINE_MAX_PODS", "3")
+    monkeypatch.setenv("MOORLINE_KEEP_SECONDS", "1")
+    async with fleet_of(o.host("n1")) as fleet:
+        *accepted, refused = await fleet.apply(o.pods(4))
+        assert {each.result for each in accepted} == {"created"} and "--max-pods" in refused.message
+        await fleet.running_pods(3)
+        cluster = fleet.cluster("default")
+        await cluster.update(kinds.POD, ("default", "p0"), {"status": {"phase": "Succeeded"}}, status=True)
+        await cluster.delete(kinds.POD, await cluster.get(kinds.POD, ("default", "p1")))
+        await fleet.when(lambda pods: list(pods) == ["p2"])
+        assert [pod.name for pod in (await cluster.list(kinds.POD)).objects] == ["p2"]
+        assert (await fleet.apply(o.pod("next")))[0].result == "created"

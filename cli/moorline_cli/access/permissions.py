@@ -15,6 +15,8 @@ from moorline_model.codec import Json
 SCHEDULER, IPAM, AGENT, NODE_DRIVER = (f"moorline://{each}" for each in ("scheduler", "ipam", "agent", "node-driver"))
 _HUB = "hub"
 _FLEET = "moorline.fleet.*"
+_PURGE = "$JS.API.STREAM.PURGE.KV_moorline-workloads"
+"""For the marks that deleted records leave."""
 _VIEWER = (
     s.LIST_PODS,
     s.LIST_CLUSTERS,
@@ -36,7 +38,7 @@ _ASKS = {
 def hub_settings(roster: Roster) -> str:
     scheduler = _user(
         SCHEDULER,
-        ["moorline.cluster.*.*", s.PRESENCE.pattern, s.ROLL_CALL.pattern, *_buckets("workloads", "clusters")],
+        ["moorline.cluster.*.*", s.PRESENCE.pattern, s.ROLL_CALL.pattern, _PURGE, *_buckets("workloads", "clusters")],
         ["moorline.hub.*", s.JOIN.pattern, s.HEARTBEAT.pattern, s.ROLL_CALL.pattern],
     )
     ipam = _user(

@@ -145,6 +145,12 @@ class Store(Generic[T]):
         with self._conflicts.count_exceptions(Conflict), _translated():
             await self._bucket.delete(key, last=revision)
 
+    async def purge_mark(self, key: str, revision: int) -> None:
+        """Removes what a deletion left behind, if that is still the key's latest entry."""
+        with _translated(), contextlib.suppress(nats.js.errors.NotFoundError):
+            if not (await self._stream.get_msg(f"KV_{self._name}", revision)).data:
+                await self._stream.purge_stream(f"KV_{self._name}", revision + 1, f"$KV.{self._name}.{key}")
+
     async def latest_revision(self) -> int:
         with _translated():
             return (await self._stream.stream_info(f"KV_{self._name}")).state.last_seq

@@ -4,6 +4,8 @@ They share one bucket, so a scheduler always sees a definition before the pods t
 """
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -37,6 +39,7 @@ class Books:
         self._revisions: dict[Key, int] = {}
         self._claim_users: dict[Key, set[Key]] = {}
         self._typed: dict[str, Any] = {}
+        self._marks: deque[tuple[float, str, int]] = deque()
         self._followed = 0
         self._advanced = asyncio.Event()
 
@@ -45,6 +48,8 @@ class Books:
             self.note(entry)
             if entry.value is None and self._entries.get(entry.key) == entry:
                 del self._entries[entry.key]  # from here on, `_followed` keeps older entries out
+            if entry.value is None:
+                self._marks.append((time.monotonic(), entry.key, entry.revision))
             self._followed = entry.revision
             self._advanced.set()
 
@@ -58,6 +63,12 @@ class Books:
                     await self._advanced.wait()
             except TimeoutError:
                 raise Unavailable("JetStream is not delivering the workload records") from None
+
+    async def purge_marks(self, before: float) -> None:
+        """The bucket's last message always stays, since `catch_up` waits for it."""
+        while self._marks and self._marks[0][0] < before and self._marks[0][2] < self._followed:
+            await self.store.purge_mark(*self._marks[0][1:])
+            self._marks.popleft()
 
     def entry(self, key: str) -> Entry[Stored]:
         return self._entries.get(key) or Entry(key, None, 0)

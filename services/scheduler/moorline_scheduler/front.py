@@ -30,8 +30,8 @@ _Edit: TypeAlias = Callable[[Stored | None], tuple[Stored | None, _Result]]
 
 
 class Front:
-    def __init__(self, books: Books, fleet: Fleet, registry: Registry) -> None:
-        self._books, self._fleet, self._registry = books, fleet, registry
+    def __init__(self, books: Books, fleet: Fleet, registry: Registry, most_pods: int) -> None:
+        self._books, self._fleet, self._registry, self._most_pods = books, fleet, registry, most_pods
 
     async def submit(self, request: m.Submit) -> m.Receipts:
         """An object is stored before its receipt is sent. Definitions go first, and pods keep their order."""
@@ -44,6 +44,10 @@ class Front:
                 (pods if checked[0].kind == kinds.POD.name else definitions)[number] = checked
         receipts |= await self._submit_each(definitions, now)
         new = {n: each for n, each in pods.items() if (each[0].namespace, each[0].name) not in self._books.workloads}
+        for number in list(new)[max(0, self._most_pods - len(self._books.workloads)) :]:
+            problem = f"the hub holds {self._most_pods} pods, which is its --max-pods: delete some first"
+            receipts[number] = m.Receipt(pods.pop(number)[0], "refused", problem)
+            del new[number]
         writes = [(Workload(secrets.token_hex(16), body, now + n * 1e-6), 0) for n, (_, body) in new.items()]
         for number, result in zip(new, await self._books.write_all(writes) if writes else (), strict=True):
             if isinstance(result, Unavailable):

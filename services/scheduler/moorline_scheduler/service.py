@@ -17,7 +17,7 @@ from moorline_common.service import Health, while_connected
 from moorline_common.store import Store
 from moorline_common.tasks import nudged, owned
 from moorline_placement.sampling import Sampler, Strategy
-from moorline_scheduler import metrics
+from moorline_scheduler import expiring, metrics
 from moorline_scheduler.books import BUCKET, Books
 from moorline_scheduler.desk import Desk
 from moorline_scheduler.explaining import explain
@@ -40,6 +40,8 @@ class Settings:
     sampling: Strategy = Strategy.RANDOM
     cluster_share: float = 100
     replicas: int = 1
+    keep_seconds: float = 86400
+    most_pods: int = 500_000
 
 
 async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
@@ -64,7 +66,11 @@ class _Scheduler:
         self._stirred = asyncio.Event()
 
     async def run(self, health: Health, settings: Settings) -> None:
-        bus, desk, front = self._bus, self._desk, Front(self._desk.books, self._desk.fleet, self._registry)
+        bus, desk, front = (
+            self._bus,
+            self._desk,
+            Front(self._desk.books, self._desk.fleet, self._registry, settings.most_pods),
+        )
         async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
             tasks.create_task(desk.books.run())
             await desk.books.catch_up()
@@ -85,6 +91,7 @@ class _Scheduler:
             tasks.create_task(Placing(bus, desk, Sampling(bus, desk.fleet, sampler), tasks).run())
             tasks.create_task(self._following.run())
             tasks.create_task(Growing(bus, desk).run())
+            tasks.create_task(expiring.run(desk, settings.keep_seconds))
             tasks.create_task(self._sweep())
             for serving in (
                 bus.serving(subjects.SUBMIT, front.submit, shared=True),

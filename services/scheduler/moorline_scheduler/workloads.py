@@ -32,6 +32,13 @@ class Workload(Record, frozen=True, tag="workload"):
     placement: m.Done | None = None
     deleting: bool = False
     outlook: Outlook | None = None
+    over_since: float | None = None
+
+    @property
+    def is_over(self) -> bool:
+        """It has finished or is gone, and nobody has deleted it yet."""
+        finished = self.placement is not None and self.placement.phase in ("Succeeded", "Failed")
+        return not self.deleting and (finished or self.stage == "ended")
 
     @property
     def key(self) -> Key:
