@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from moorline_agent.scaling.standing import Memory
 from moorline_cli.stack import Stack
 from moorline_common.bus import Bus
+from moorline_model.codec import decode
 from tests.support.fleet import Fleet
 from tests.support.planning import addresses, codes
 from tests.support.programs import require
@@ -38,3 +40,8 @@ async def test_a_saved_fleet_carries_on(saved, tmp_path):
         await fleet.when(lambda pods: list(pods) == ["p1"] and pods["p1"].phase == "Running")
         assert len(list(folder.glob("nodes/*/*/sandboxes/*"))) == 1
         await fleet.used("net", 1)
+
+
+def test_a_saved_group_record_loads():
+    memory = decode((Path(__file__).parent / "group.v1.json").read_bytes(), Memory)
+    assert (memory.failures, memory.learned.allocatable["cpu"].units, memory.learned.nics[0].name) == (1, 7, "eth0")
