@@ -1,10 +1,8 @@
-"""A control plane that takes privileged pods, and logs the requests of Moorline's ServiceAccounts."""
+"""A control plane that logs the requests of Moorline's ServiceAccounts."""
 
-import contextlib
 import json
 
 from tests.support.control_plane import CONSUMABLE, ControlPlane
-from tests.support.programs import require
 
 
 class AuditedPlane(ControlPlane):
@@ -13,27 +11,19 @@ class AuditedPlane(ControlPlane):
         self.address = address
 
     @staticmethod
-    @contextlib.contextmanager
     def running(folder, address="127.0.0.1"):
-        require("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
         folder.mkdir()
         rules = [
             {"level": "Metadata", "userGroups": [f"system:serviceaccounts:moorline-{n}" for n in ("hub", "system")]}
         ]
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
         (folder / "audit.json").write_text(json.dumps(policy))
-        plane = AuditedPlane(folder, address)
-        try:
-            plane._start()
-            yield plane
-        finally:
-            for name in list(plane.children):
-                plane.kill(name)
+        return AuditedPlane(folder, address).started()
 
     def spawn(self, program, **flags):
         if program == "kube-apiserver":
             self.port = flags["secure_port"]
-            flags |= {"bind_address": self.address, "allow_privileged": "true"}
+            flags |= {"bind_address": self.address}
             flags |= {"audit_policy_file": self.folder / "audit.json", "audit_log_path": self.folder / "audit.log"}
         super().spawn(program, **flags)
 

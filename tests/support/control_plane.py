@@ -18,18 +18,20 @@ class ControlPlane:
         self.children = {}
 
     @staticmethod
-    @contextlib.contextmanager
     def running(folder, gates=CONSUMABLE):
+        return ControlPlane(folder, gates).started()
+
+    @contextlib.contextmanager
+    def started(self):
         require("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
         require("openssl", install="apt-get install openssl")
-        folder.mkdir(parents=True, exist_ok=True)
-        plane = ControlPlane(folder, gates)
+        self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            plane._start()
-            yield plane
+            self._start()
+            yield self
         finally:
-            for name in list(plane.children):
-                plane.kill(name)
+            for name in list(self.children):
+                self.kill(name)
 
     def spawn(self, program, **flags):
         command = [program, *(f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items())]
