@@ -73,13 +73,8 @@ class Store(Generic[T]):
     """Every method can raise Unavailable. After a write, that means it may have happened."""
 
     def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any) -> None:
-        self._client, self._stream, self._bucket, self._name, self._kind = (
-            client,
-            client.jetstream(),
-            bucket,
-            name,
-            kind,
-        )
+        self._client, self._stream = client, client.jetstream()
+        self._bucket, self._name, self._kind = bucket, name, kind
         self._echoes: dict[str, tuple[bytes, T]] | None = None
         """Our own writes that `follow` has yet to see, and then need not decode."""
         self._conflicts = _CONFLICTS.labels(name)
@@ -109,6 +104,8 @@ class Store(Generic[T]):
 
     async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
         """As `put` for each, in order, without waiting for one answer before it sends the next."""
+        if not writes:
+            return []
         results: list[Any] = [Unavailable("JetStream: no answer")] * len(writes)
         inbox, waiting, answered = self._client.new_inbox(), len(writes), asyncio.Event()
 
@@ -125,17 +122,16 @@ class Store(Generic[T]):
                 answered.set()
 
         with contextlib.suppress(Unavailable), _translated():
-            subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged) if writes else None
+            subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
             try:
                 for number, (key, value, revision) in enumerate(writes):
                     data, expected = seal(value), {"Nats-Expected-Last-Subject-Sequence": str(revision)}
                     if self._echoes is not None:
                         self._echoes[key] = data, value
                     await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
-                await nudged(answered, _ACK_SECONDS if writes else 0)
+                await nudged(answered, _ACK_SECONDS)
             finally:
-                if subscription:
-                    await subscription.unsubscribe()
+                await subscription.unsubscribe()
         for (key, _, _), result in zip(writes, results, strict=True):
             if self._echoes and not isinstance(result, Entry):
                 self._echoes.pop(key, None)

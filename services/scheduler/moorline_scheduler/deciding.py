@@ -36,7 +36,7 @@ def verdict(answers: Mapping[str, Answer], clusters: Iterable[str]) -> NoFit | I
 class Round:
     """A node gets one pod a round, since its answer says nothing of a second. Equal offers go round the clusters."""
 
-    def __init__(self, room: Callable[[str], int] = lambda _: 2**31) -> None:
+    def __init__(self, room: Callable[[str], int]) -> None:
         """`room` is how many more commits a cluster can be sent."""
         self._room = functools.cache(room)
         self._taken: set[tuple[str, str]] = set()

@@ -85,7 +85,7 @@ class Desk:
         return None
 
     async def write_all(self, writes: Sequence[tuple[Workload, int]]) -> list[int | None]:
-        results = await self.books.write_all(writes) if writes else []
+        results = await self.books.write_all(writes)
         if failures := [each for each in results if isinstance(each, Exception)]:
             await asyncio.sleep(0.01 if all(isinstance(each, Conflict) for each in failures) else 0.5)
         return [None if isinstance(each, Exception) else each for each in results]

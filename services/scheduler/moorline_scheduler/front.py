@@ -49,7 +49,7 @@ class Front:
             receipts[number] = m.Receipt(pods.pop(number)[0], "refused", problem)
             del new[number]
         writes = [(Workload(secrets.token_hex(16), body, now + n * 1e-6), 0) for n, (_, body) in new.items()]
-        for number, result in zip(new, await self._books.write_all(writes) if writes else (), strict=True):
+        for number, result in zip(new, await self._books.write_all(writes), strict=True):
             if isinstance(result, Unavailable):
                 raise result
             if not isinstance(result, Conflict):
@@ -200,8 +200,9 @@ def _cleaned(submitted: Json) -> Json:
     ]
     metadata = {"name": value.name, "namespace": value.namespace, "labels": value.metadata.labels}
     metadata |= {"annotations": annotations, "finalizers": finalizers}
-    body: Json = {"apiVersion": kind.api_version, "kind": kind.name}
-    body |= {"metadata": {key: item for key, item in metadata.items() if item}, "spec": submitted.get("spec", {})}
+    body = kind.body(
+        {"metadata": {key: item for key, item in metadata.items() if item}, "spec": submitted.get("spec", {})}
+    )
     if (size := len(encode(body))) > MAX_OBJECT_BYTES:
         raise ValueError(f"it has {size} bytes, and the most is {MAX_OBJECT_BYTES}")
     return body
