@@ -1,7 +1,10 @@
 import asyncio
+import socket
 
 import pytest
+import uvloop
 
+from moorline_common.service import report_stray
 from moorline_common.tasks import WorkQueue, first, owned
 from tests.support.waiting import eventually
 
@@ -52,3 +55,21 @@ async def test_a_key_that_is_added_while_it_is_worked_on_gets_one_more_turn(back
     background(queue.run())
     await eventually(lambda: "end" in turns)
     assert turns == ["a", "a", "end"]
+
+
+def test_only_an_answer_to_a_tls_peer_that_hung_up_goes_unreported(caplog):
+    async def report():
+        loop, (near, far) = asyncio.get_running_loop(), socket.socketpair()
+        with far:
+            _, writer = await asyncio.open_connection(sock=near)
+            writer.close()
+            await writer.wait_closed()
+            with pytest.raises(RuntimeError) as closed:
+                writer.write(b"late")
+        report_stray(loop, {"message": "Fatal error on SSL protocol", "exception": closed.value})
+        assert not caplog.records
+        report_stray(loop, {"message": "Fatal error on SSL protocol", "exception": RuntimeError("other")})
+        report_stray(loop, {"message": "Exception in callback", "exception": closed.value})
+        assert len(caplog.records) == 2
+
+    uvloop.run(report())

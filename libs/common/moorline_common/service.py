@@ -77,8 +77,20 @@ async def while_connected(bus: Bus, health: Health, work: Callable[[], Coroutine
             health.ready = False
 
 
+def report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop's TLS layer may still answer a peer that has hung up, and takes the closed socket for a fault of its own.
+
+    The request on that connection fails, and is reported, as on any other broken one.
+    """
+    error = context.get("exception")
+    hung_up = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if not (hung_up and context["message"] == "Fatal error on SSL protocol"):
+        loop.default_exception_handler(context)
+
+
 async def _serve(shell: Shell, main: Main) -> None:
     stop, health = asyncio.Event(), Health()
+    asyncio.get_running_loop().set_exception_handler(report_stray)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     runner = web.AppRunner(_application(health), access_log=None, shutdown_timeout=1)
