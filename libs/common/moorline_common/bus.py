@@ -209,6 +209,10 @@ class Bus:
         """An id that is new each time the NATS server starts."""
         return str(self.client._server_info["server_id"])
 
+    @property
+    def server_version(self) -> str:
+        return str(self.client._server_info["version"])
+
     async def up(self) -> asyncio.Event:
         """Waits for the link. The event is set when it next breaks."""
         await self._connected.wait()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -25,17 +26,21 @@ from moorline_model.codec import decode
 
 T = TypeVar("T")
 _CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and-swap.", ["bucket"])
-_WRONG_REVISION = 10071
+_WRONG_REVISION = (10071, 10164)
+_SOUND_SINCE = (2, 9, 21)
+"""Older servers check a replicated write's revision only before they agree on it, so two writers can both win."""
 _ACK_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
 class _Refusal(msgspec.Struct):
     err_code: int = 0
+    description: str = ""
 
 
 class _Ack(msgspec.Struct):
     seq: int = 0
+    duplicate: bool = False
     error: _Refusal | None = None
 
 
@@ -59,11 +64,7 @@ def _translated() -> Iterator[None]:
     try:
         with keeping_cancellation():
             yield
-    except nats.js.errors.KeyWrongLastSequenceError:
-        raise Conflict from None
     except nats.js.errors.APIError as error:
-        if error.err_code == _WRONG_REVISION:
-            raise Conflict from None
         raise Unavailable(f"JetStream: {error.description or 'not available; is it switched on (-js)?'}") from None
     except (nats.errors.Error, TimeoutError) as error:
         raise Unavailable(f"JetStream: {error or 'no answer'}") from None
@@ -72,9 +73,10 @@ def _translated() -> Iterator[None]:
 class Store(Generic[T]):
     """Every method can raise Unavailable. After a write, that means it may have happened."""
 
-    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any) -> None:
+    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any, *, guarded: bool) -> None:
         self._client, self._stream = client, client.jetstream()
         self._bucket, self._name, self._kind = bucket, name, kind
+        self._guarded = guarded
         self._echoes: dict[str, tuple[bytes, T]] | None = None
         """Our own writes that `follow` has yet to see, and then need not decode."""
         self._conflicts = _CONFLICTS.labels(name)
@@ -87,7 +89,9 @@ class Store(Generic[T]):
                 bucket = await stream.key_value(name)
             except nats.js.errors.NotFoundError:
                 bucket = await stream.create_key_value(bucket=name, history=1, replicas=replicas)
-        return Store(bus.client, bucket, name, kind)
+            replicated = ((await stream.stream_info(f"KV_{name}")).config.num_replicas or 1) > 1
+        version = tuple(map(int, re.findall(r"\d+", bus.server_version)[:3]))
+        return Store(bus.client, bucket, name, kind, guarded=replicated and version < _SOUND_SINCE)
 
     async def get(self, key: str) -> Entry[T]:
         with _translated():
@@ -99,8 +103,7 @@ class Store(Generic[T]):
 
     async def put(self, key: str, value: T, revision: int) -> Entry[T]:
         """Raises Conflict unless `revision` is the key's latest, or 0 for a key that was never written."""
-        with self._conflicts.count_exceptions(Conflict), _translated():
-            return Entry(key, value, await self._bucket.update(key, seal(value), last=revision))
+        return Entry(key, value, await self._write(key, seal(value), self._expecting(revision)))
 
     async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
         """As `put` for each, in order, without waiting for one answer before it sends the next."""
@@ -112,12 +115,8 @@ class Store(Generic[T]):
         async def acknowledged(message: Msg) -> None:
             nonlocal waiting
             number = int(message.subject.rpartition(".")[2])
-            ack = decode(message.data, _Ack) if message.data else _Ack(error=_Refusal())
-            if ack.error is None:
-                results[number] = Entry(writes[number][0], writes[number][1], ack.seq)
-            elif ack.error.err_code == _WRONG_REVISION:
-                results[number] = Conflict()
-                self._conflicts.inc()
+            outcome = self._outcome(message)
+            results[number] = outcome if isinstance(outcome, Exception) else Entry(*writes[number][:2], outcome)
             if not (waiting := waiting - 1):
                 answered.set()
 
@@ -125,7 +124,7 @@ class Store(Generic[T]):
             subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
             try:
                 for number, (key, value, revision) in enumerate(writes):
-                    data, expected = seal(value), {"Nats-Expected-Last-Subject-Sequence": str(revision)}
+                    data, expected = seal(value), self._expecting(revision)
                     if self._echoes is not None:
                         self._echoes[key] = data, value
                     await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
@@ -138,8 +137,7 @@ class Store(Generic[T]):
         return results
 
     async def delete(self, key: str, revision: int) -> None:
-        with self._conflicts.count_exceptions(Conflict), _translated():
-            await self._bucket.delete(key, last=revision)
+        await self._write(key, b"", self._expecting(revision) | {"KV-Operation": "DEL"})
 
     async def purge_mark(self, key: str, revision: int) -> None:
         """Removes what a deletion left behind, if that is still the key's latest entry."""
@@ -192,6 +190,25 @@ class Store(Generic[T]):
             self._echoes = None
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
+
+    def _expecting(self, revision: int) -> dict[str, str]:
+        """Every server drops a repeated message id after agreeing on the order, and checks a revision of 0 then too."""
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
+        return headers | {"Nats-Msg-Id": str(revision)} if self._guarded and revision else headers
+
+    async def _write(self, key: str, data: bytes, headers: dict[str, str]) -> int:
+        with _translated():
+            reply = await self._client.request(f"$KV.{self._name}.{key}", data, _ACK_SECONDS, headers=headers)
+        if isinstance(result := self._outcome(reply), Exception):
+            raise result
+        return result
+
+    def _outcome(self, reply: Msg) -> int | Conflict | Unavailable:
+        ack = decode(reply.data, _Ack) if reply.data else _Ack(error=_Refusal())
+        if ack.duplicate or (ack.error and ack.error.err_code in _WRONG_REVISION):
+            self._conflicts.inc()
+            return Conflict()
+        return Unavailable(f"JetStream: {ack.error.description or 'not available'}") if ack.error else ack.seq
 
     def _entry(self, key: str, data: bytes | None, revision: int) -> Entry[T]:
         value = unseal(data, self._kind) if data else None
