@@ -238,3 +238,21 @@ async def test_a_reservation_is_undone_if_the_address_was_leased_before_the_clus
     may_store.set()
     assert "10.1.0.1 is leased to pod default/p" in (await applying).message
     assert await declared() == ["net", "other"]
+
+
+async def test_a_pod_that_admission_changed_gets_the_claim_that_it_names(site):
+    """An earlier attempt's claim has the usual name when the pod is written, and is gone when it is fitted again."""
+    commit = await site.offer()
+    name = f"p-net-{commit.decisions[0].attempt.workload[:5]}"
+    leftover = await site.port.create(kinds.CLAIM, o.claim(name, {}, "default"))
+
+    async def admitting(call):
+        await site.port.delete(kinds.CLAIM, leftover)
+        await site.ask(subjects.SURVEY, m.Empty())
+        call.body["metadata"]["labels"] = {"added": "at-admission"}
+        return await site.api(call)
+
+    site.faults["create", "Pod"] = admitting
+    assert isinstance(await site.commit(commit), m.Done)
+    (pod,), (claim,) = (await site.port.list(kinds.POD)).objects, (await site.port.list(kinds.CLAIM)).objects
+    assert list(pod.claim_names) == [claim.name] == [f"{name}-0"] and lease_of(claim).pod_uid == pod.uid

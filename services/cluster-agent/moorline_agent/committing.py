@@ -129,7 +129,10 @@ class Committing:
                 entry.name for entry in ask.pod.spec.resource_claims
             }:
                 return m.Refused(f"{state.name} changed the pod's claims at admission, which is not supported")
-            admitted = again._replace(pod=pod)
+            # The pod names the claims that are to be made for it. A name that was taken then may be free by now.
+            made = {entry.name for entry in ask.pod.spec.resource_claims if entry.resource_claim_template_name}
+            kept = {each.entry: each for each in ask.claims if each.entry in made}
+            admitted = again._replace(pod=pod, claims=tuple(kept.get(each.entry, each) for each in again.claims))
             outcome = evaluate(state, admitted, among=[first.node], weights={})
             if not isinstance(outcome, Fits):
                 outcome = evaluate(state, admitted, weights=self._cluster.settings.weights)
