@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: demo test test-node test-deploy image cni bench bench-quick bench-node lint tools nats protos constraints
+.PHONY: demo test test-node test-deploy image cni chaos bench bench-quick bench-node lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
@@ -18,6 +18,9 @@ test-node: $(INSTALLED) nats
 
 test-deploy: $(INSTALLED) tools
 	$(BIN)/pytest tests/deploy $(ARGS)
+
+chaos: $(INSTALLED) nats
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 image:
 	docker build --tag $(IMAGE) .

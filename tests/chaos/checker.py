@@ -1,0 +1,60 @@
+"""Judges the promises from what was seen in the clusters and on the nodes. It shares no code with Moorline."""
+
+import ipaddress
+import itertools
+from collections import defaultdict
+
+
+def things(cluster, lease):
+    for each in lease["attachments"]:
+        yield f"VLAN {each['vlan']} on {each['parent']} of {cluster}/{lease['node']}"
+        yield from (str(ipaddress.ip_interface(given["address"]).ip) for given in each.get("addresses", ()))
+
+
+def lease_in(claim):
+    return next((each["data"] for each in claim.get("status", {}).get("devices", ()) if "data" in each), None)
+
+
+class Checker:
+    def __init__(self, addresses_each):
+        self.runs = defaultdict(dict)
+        """By pod name: from the UID of each pod that was bound under it to its cluster and workload."""
+        self._addresses_each, self._found = addresses_each, set()
+        self._spans = defaultdict(dict)
+        self._open = defaultdict(dict)
+
+    def held(self, source, cluster, leases, began, ended, at_one_instant):
+        """One look at a source, taken between two times. A holding counts only for as long as it is certain."""
+        now = {(thing, lease["pod"], lease["podUid"]) for lease in leases for thing in things(cluster, lease)}
+        earlier, self._open[source] = self._open[source], {}
+        for key in now:
+            span = self._open[source][key] = earlier.get(key) or [ended, began]
+            span[1] = began
+            self._spans[key[0]][id(span)] = key, span
+        for thing, holders in itertools.groupby(sorted(now) if at_one_instant else (), lambda key: key[0]):
+            if len(pods := [key[1] for key in holders]) > 1:
+                self._found.add(("duplicate", f"{thing}: {' and '.join(pods)}"))
+
+    def bound(self, cluster, pod, lease):
+        """`lease` is that of the pod's claim, at a moment when the pod was bound and had not ended."""
+        metadata = pod["metadata"]
+        self.runs[metadata["name"]][metadata["uid"]] = (
+            cluster,
+            metadata.get("annotations", {}).get("moorline.dev/workload"),
+        )
+        own = lease and (lease["podUid"], lease["node"]) == (metadata["uid"], pod["spec"]["nodeName"])
+        if not own or len(set(things(cluster, lease))) != 1 + self._addresses_each:
+            self._found.add(("partial", f"{metadata['name']} is bound in {cluster} with {lease}"))
+
+    def findings(self, owed, sent_again, left):
+        """`owed` had to run. `sent_again` were submitted more than once, and a late copy is a new workload."""
+        found = set(self._found)
+        for thing, spans in self._spans.items():
+            for (one, first), (other, second) in itertools.combinations(spans.values(), 2):
+                if one[2] != other[2] and max(first[0], second[0]) < min(first[1], second[1]):
+                    found.add(("duplicate", f"{thing}: {' and '.join(sorted((one[1], other[1])))}"))
+        for name, runs in self.runs.items():
+            if len(runs) > (len({workload for _, workload in runs.values()}) if name in sent_again else 1):
+                found.add(("twice", f"{name} ran as {runs}"))
+        found |= {("lost", name) for name in owed if name not in self.runs}
+        return sorted(found | {("leak", each) for each in left})

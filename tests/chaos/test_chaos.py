@@ -1,0 +1,98 @@
+"""A short seeded run, proof that the checker can fail, and a site that is cut off."""
+
+import pytest
+
+from moorline_common.bus import Bus
+from moorline_common.store import Store, key_of
+from moorline_kube.port import FAILURES
+from moorline_kube.simulated import SimulatedCluster
+from moorline_model import kinds, names
+from moorline_model.codec import plain
+from moorline_model.leases import lease_of
+from moorline_scheduler.books import BUCKET
+from moorline_scheduler.workloads import Stored
+from tests.chaos.arena import NETS
+from tests.chaos.trial import Trial
+from tests.support import objects as o
+from tests.support.waiting import eventually
+
+
+@pytest.mark.timeout(600)
+async def test_a_short_storm_breaks_no_promise(tmp_path):
+    async with Trial.running(tmp_path, 1) as trial:
+        await trial.storm(1, 200, 8, print)
+        assert await trial.verdict() == [] and len(trial.checker.runs) > 200
+
+
+async def test_the_checker_finds_planted_faults(tmp_path):
+    async with Trial.running(tmp_path, 0) as trial:
+        arena, traffic = trial.arena, trial.traffic
+        await traffic.submit("victim", 300)
+        await traffic.until_bound("victim")
+        ((home, _),) = trial.checker.runs["victim"].values()
+        here, there = arena.ports[home], arena.ports["b" if home == "a" else "a"]
+        pod, (claim,) = await here.get(kinds.POD, ("default", "victim")), (await here.list(kinds.CLAIM)).objects
+        await traffic.submit("forgotten", 999)
+        traffic.owed.add("forgotten")
+        store = await Store.open(arena.hub.bus, BUCKET, Stored, 3)
+
+        async def forgotten():
+            entry = await store.get(key_of("Pod", "default", "forgotten"))
+            return entry.value.verdict and not await store.delete(entry.key, entry.revision)
+
+        await eventually(forgotten)
+        node = (await there.list(kinds.NODE)).objects[0].name
+        body = {"metadata": {"name": "victim", "namespace": "default", "annotations": pod.metadata.annotations}}
+        copy = await there.create(kinds.POD, body | {"spec": plain(pod.spec) | {"nodeName": node}})
+        status = plain(claim.status)
+        status["devices"][0]["data"] |= {"podUid": copy.uid, "node": node}
+        await there.create(kinds.CLAIM, o.claim("stolen", {}, "default"))
+        await there.update(kinds.CLAIM, ("default", "stolen"), {"status": status}, status=True)
+
+        async def kinds_found():
+            assert {kind for kind, _ in await trial.verdict(0)} == {"duplicate", "partial", "twice", "lost", "leak"}
+            return True
+
+        await eventually(kinds_found)
+
+
+async def test_a_site_that_is_cut_off_starts_and_releases_its_own_pods_after_a_restart(tmp_path):
+    async with Trial.running(tmp_path, 0) as trial:
+        arena = trial.arena
+        async with Bus.persistent(f"nats://127.0.0.1:{arena.links['agent-a'].port}") as bus:
+            await bus.up()
+            site = SimulatedCluster.over(bus, "a")
+
+            async def answered(call):
+                try:
+                    return await call
+                except FAILURES as error:
+                    raise AssertionError(error) from None
+
+            async def granted():
+                found = [await answered(site.get(kinds.SLICE, ("", f"moorline-subnet-{n}"))) for n in ("four", "six")]
+                return all(each and each.spec.devices[0].capacity["ips"].value.nanos for each in found)
+
+            async def lease():
+                return lease_of(await answered(site.get(kinds.CLAIM, ("default", "net"))))
+
+            async def running():
+                return (await answered(site.get(kinds.POD, ("default", "own")))).status.phase == "Running"
+
+            async def released():
+                return await lease() is None
+
+            await eventually(granted)
+            arena.links["leaf"].cut()
+            arena.processes["agent-a"].process.kill()
+            arena.processes["agent-a"].process.wait()
+            arena.processes["agent-a"].start()
+            await eventually(granted)
+            await site.create(kinds.CLAIM, o.claim("net", o.network(o.vlan(300, *NETS)), "default"))
+            pod = await site.create(
+                kinds.POD, o.pod("own", claims=["net"], namespace="default", schedulerName=names.SCHEDULER)
+            )
+            await eventually(running)
+            assert len((await lease()).addresses) == 2
+            await site.delete(kinds.POD, pod)
+            await eventually(released)

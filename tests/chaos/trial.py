@@ -1,0 +1,74 @@
+"""One seeded run: traffic under faults, then quiet, then the verdict."""
+
+import asyncio
+import contextlib
+import time
+from typing import NamedTuple
+
+from moorline_common.errors import Unavailable
+from moorline_common.tasks import owned
+from tests.chaos import faults
+from tests.chaos.arena import NETS, NODES, ROOM, VLANS, Arena
+from tests.chaos.checker import Checker
+from tests.chaos.traffic import Traffic
+from tests.chaos.witness import Witness
+
+PATIENCE = 120
+
+
+class Trial(NamedTuple):
+    arena: Arena
+    checker: Checker
+    witness: Witness
+    traffic: Traffic
+
+    @staticmethod
+    @contextlib.asynccontextmanager
+    async def running(folder, seed, real=False):
+        async with Arena.running(folder, real) as arena, owned() as tasks:
+            checker = Checker(len(NETS))
+            witness = Witness(arena, checker)
+            tasks.create_task(witness.run())
+            yield Trial(arena, checker, witness, Traffic(arena, checker, seed))
+
+    async def storm(self, seed, pods, count, tell):
+        """The pods are spread over the faults, so that none of those meets an idle fleet."""
+        planned = faults.schedule(seed, count, self.arena.processes, self.arena.links)
+        async with asyncio.TaskGroup() as tasks:
+            striking = tasks.create_task(faults.inflict(self.arena, planned, tell))
+            flowing = tasks.create_task(self.traffic.run(lambda sent: sent < pods or not striking.done()))
+            await striking
+            finished = -1
+            while not flowing.done():
+                if self.traffic.finished > finished:
+                    finished, self.traffic.deadline = self.traffic.finished, time.monotonic() + PATIENCE
+                await asyncio.sleep(0.1)
+
+    async def verdict(self, patience=PATIENCE):
+        """Everything must come back by itself. That the whole subnet can then be filled shows that no grant leaked."""
+        left = await self._emptied(patience)
+        if not left:
+            self.traffic.deadline, names = time.monotonic() + patience, [f"refill{number}" for number in range(ROOM)]
+            await asyncio.gather(*(self.traffic.submit(name, VLANS[n % len(VLANS)]) for n, name in enumerate(names)))
+            wanted = min(ROOM, len(self.arena.stack.clusters) * NODES * len(VLANS))
+            while (placed := sum(name in self.checker.runs for name in names)) < wanted:
+                if time.monotonic() > self.traffic.deadline:
+                    left = [f"only {placed} of {wanted} pods fit the empty fleet"]
+                    break
+                await asyncio.sleep(0.1)
+        found = self.checker.findings(self.traffic.owed, self.traffic.sent_again, left)
+        dead = [name for name, child in self.arena.processes.items() if child.process.poll() is not None]
+        return found + [("crash", name) for name in {*dead, *self.arena.crashes()}]
+
+    async def _emptied(self, patience):
+        deadline = time.monotonic() + patience
+        while True:
+            known = ["the hub does not answer"]
+            with contextlib.suppress(Unavailable):
+                reports = [entry.report for entry in await self.arena.hub.pods()]
+                known = [f"record of {report.name}: {report.state}, {report.reason}" for report in reports]
+                if late := [each.name for each in reports if each.name in self.traffic.sent_again]:
+                    await self.traffic.delete(*late)
+            if not (left := known + self.witness.left()) or time.monotonic() > deadline:
+                return left
+            await asyncio.sleep(0.2)
