@@ -134,14 +134,17 @@ def get(
 def explain(
     pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD")],
     namespace: Annotated[str, flag("namespace", "Of the pod.", "-n")] = "default",
+    cluster: Annotated[
+        str | None, flag("cluster", "For a pod that was made in a cluster, if several have one.")
+    ] = None,
     output: options.Format = Output.TABLE,
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
-    """Say where a submitted pod is, or cluster by cluster why it waits. Exits 1 unless it is placed."""
+    """Say where a pod is, or why it waits and what to do. Exits 1 unless it is placed."""
     from moorline_cli.commands import explain
 
-    raise typer.Exit(explain.run(Endpoint(nats, credentials), pod, namespace, output))
+    raise typer.Exit(explain.run(Endpoint(nats, credentials), pod, namespace, output, cluster))
 
 
 @app.command()

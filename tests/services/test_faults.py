@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from moorline_common import messages as m
+from moorline_common import subjects
 from moorline_model import kinds, names
 from tests.services.test_fleet import NET, held_in, placed
 from tests.support import objects as o
@@ -169,3 +171,19 @@ async def test_two_ipam_processes_grant_nothing_twice(fleet_of):
         )
         assert all(fleet.metrics(name)["moorline_ipam_phase_seconds_count", "publish"] for name in ("ipam", "ipam-2"))
         assert (await fleet.command("audit")).returncode == 0
+
+
+async def test_a_service_that_is_told_to_stop_first_answers_the_request_in_hand(fleet_of):
+    async with fleet_of(o.host("n1")) as fleet:
+        await fleet.apply(o.pod("big", requests={"cpu": "99"}))
+        await fleet.when(lambda pods: pods["big"].shortages)
+        scheduler, overheard = fleet.child("scheduler-1"), await fleet.bus.client.subscribe(subjects.DIAGNOSE.pattern)
+        await fleet.bus.client.flush()
+        fleet.pause("agent-default")
+        asking = asyncio.create_task(fleet.bus.call(subjects.EXPLAIN, m.Explain(("default", "big"))))
+        await overheard.next_msg(60)
+        scheduler.process.terminate()
+        await eventually(lambda: "stopping" in scheduler.log.read_text())
+        fleet.resume("agent-default")
+        assert [each.cluster for each in (await asking).clusters] == ["default"]
+        assert scheduler.process.wait(60) == 0

@@ -1,34 +1,52 @@
 """`moorline explain`."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterable
 
 from moorline_cli import showing
-from moorline_cli.explaining import findings, sentence
+from moorline_cli.advising import next_steps
+from moorline_cli.explaining import Finding, cluster_lines, conclude, scarcity_lines
 from moorline_cli.hub import Hub
 from moorline_cli.options import Output
 from moorline_cli.terminal import say
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.endpoint import Endpoint
+from moorline_common.errors import Unavailable
 
 
-def run(nats: Endpoint, pod: str, namespace: str, output: Output) -> int:
+def run(nats: Endpoint, pod: str, namespace: str, output: Output, cluster: str | None = None) -> int:
     prefix, _, name = pod.rpartition("/")
-    request = m.Explain((namespace if prefix in ("", "pod", "pods") else prefix, name))
-
-    async def ask() -> m.Explanation:
-        async with Hub.at(nats) as hub:
-            return await hub.call(subjects.EXPLAIN, request)
-
-    told = asyncio.run(ask())
-    if not showing.as_data(output, {"summary": sentence(told), "pod": told.pod, "clusters": told.clusters}):
-        say(sentence(told), bold=True)
+    request = m.Explain((namespace if prefix in ("", "po", "pod", "pods") else prefix, name), cluster)
+    told, finding = asyncio.run(_ask(nats, request))
+    steps = next_steps(finding, told)
+    document = {"summary": finding.sentence, "situation": finding.situation, "pod": told.pod}
+    if not showing.as_data(output, {**document, "clusters": told.clusters, "addresses": told.addresses, "next": steps}):
+        say(finding.sentence, bold=True)
         for verdict in told.clusters:
-            say()
-            say(verdict.cluster)
-            for line in findings(verdict):
-                say(f"  {line}")
+            _section(f"Cluster {verdict.cluster}", cluster_lines(verdict, told))
+        for scarcity in told.addresses:
+            _section(f"Who has {scarcity.what}", scarcity_lines(scarcity))
         if told.pod.attachments:
             say()
             showing.pods([told.pod], wide=output is Output.WIDE)
+        if steps:
+            _section("What to do", steps)
     return 0 if told.pod.state in ("placed", "succeeded") else 1
+
+
+async def _ask(nats: Endpoint, request: m.Explain) -> tuple[m.Explanation, Finding]:
+    async with Hub.at(nats) as hub:
+        told, subnets = await hub.call(subjects.EXPLAIN, request), tuple[m.SubnetReport, ...]()
+        if told.clusters:
+            with contextlib.suppress(Unavailable):
+                subnets = (await hub.bus.call(subjects.LIST_SUBNETS, m.Empty())).subnets
+        return told, conclude(told, subnets, await hub.clusters() if subnets else ())
+
+
+def _section(title: str, lines: Iterable[str]) -> None:
+    say()
+    say(title)
+    for line in lines:
+        say(f"  {line}")

@@ -8,6 +8,7 @@ from moorline_model.codec import Json, Record
 from moorline_model.grants import Order, Standing
 from moorline_model.leases import Attachment, Lease
 from moorline_model.meta import Key
+from moorline_model.obstacles import Obstacle, Scarcity
 from moorline_model.reports import GroupReport, GroupVerdict, Holdings, PodReport, Report, Shortage, Timings
 from moorline_model.shortages import Invalid, NoFit
 from moorline_model.subnets import Subnet
@@ -71,6 +72,7 @@ class PodPage(Record, frozen=True):
 
 class Explain(Record, frozen=True):
     pod: Key
+    cluster: str | None = None
 
 
 class ClusterVerdict(Report, frozen=True):
@@ -82,12 +84,20 @@ class ClusterVerdict(Report, frozen=True):
     groups: tuple[GroupVerdict, ...] = ()
     nodes: tuple[str, ...] = ()
     """A few that fit."""
+    obstacles: tuple[Obstacle, ...] = ()
+    lasting: tuple[Shortage, ...] = ()
+    """What would be short even if the cluster were empty."""
+
+    @staticmethod
+    def of(cluster: str, miss: NoFit) -> "ClusterVerdict":
+        return ClusterVerdict(cluster, "no-fit", miss.summary, miss.shortages, miss.more_nodes_help)
 
 
 class Explanation(Record, frozen=True):
     pod: PodReport
     clusters: tuple[ClusterVerdict, ...]
-    """Empty once the pod has been committed to one."""
+    """Once the pod has been committed to one, only that, and only if it is silent."""
+    addresses: tuple[Scarcity, ...] = ()
 
 
 class ClusterReport(Report, frozen=True):
@@ -316,6 +326,20 @@ class Attempts(Record, frozen=True):
 
 class Outcomes(Record, frozen=True):
     outcomes: tuple[Outcome, ...]
+
+
+class Diagnose(Record, frozen=True):
+    pod: Key
+    bundle: Bundle | None = None
+    """Without one, it is about the cluster's own pod of that name."""
+
+
+class Diagnosed(Record, frozen=True):
+    verdict: ClusterVerdict | None = None
+    addresses: dict[str, FindHolders] = {}
+    """For each shortage of addresses, how to find their holders."""
+    pod: PodReport | None = None
+    """The cluster's own, if it has one."""
 
 
 class Demand(Record, frozen=True):

@@ -172,6 +172,12 @@ class Pod(Object, frozen=True, kw_only=True):
     status: PodStatus = PodStatus()
 
     @property
+    def comes_with_node(self) -> bool:
+        """It is a DaemonSet's pod, or a static one."""
+        daemon = any(owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
+        return daemon or "kubernetes.io/config.mirror" in self.metadata.annotations
+
+    @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 

@@ -82,11 +82,12 @@ class ScaleUp(Report, frozen=True):
 
 
 class GroupVerdict(Report, frozen=True):
-    """Why a group cannot help a pod."""
+    """Whether a new node of a group would take a pod, and why not."""
 
     group: str
     cluster: str
     reason: str
+    helps: bool = False
 
 
 class Outlook(Record, frozen=True):

@@ -52,7 +52,8 @@ TEXTS = {
 }
 WAITS_FOR_PODS = {"pod-affinity", "topology-spread"}
 """Shortages that another pod's arrival can end. All others need something to be freed or changed."""
-_INCURABLE = {"subnet-exhausted", "subnet-undeclared", "address-taken"}
+SHORT_OF_ADDRESSES = {"subnet-exhausted", "address-taken"}
+_INCURABLE = {*SHORT_OF_ADDRESSES, "subnet-undeclared"}
 """Shortages that are the same in every cluster, so no node anywhere cures them."""
 
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorline_model.addresses import AddressSet
 from moorline_model.pods import Pod
 from moorline_model.reports import Shortage
-from moorline_model.shortages import Invalid, NoFit, tally
+from moorline_model.shortages import SHORT_OF_ADDRESSES, Invalid, NoFit, tally
 from moorline_placement import scores
 from moorline_placement.asks import Ask
 from moorline_placement.cel.selectors import Failure, selects
@@ -27,10 +27,12 @@ from moorline_placement.network.book import Space
 from moorline_placement.network.picking import Picked, Pools, pick_apart, wants_for
 from moorline_placement.shapes import Shape, shape_for
 from moorline_placement.state import ClusterState, Reservation
-from moorline_placement.table import Mask
+from moorline_placement.table import Integers, Mask
 from moorline_placement.verdicts import Refusal
 
 NO_ROOM: tuple[Filter, ...] = (resources.check, host_ports.check, spread.check, pod_affinity.check)
+Blame: TypeAlias = dict[tuple[str, str], list[int]]
+"""From a shortage's code and subject to the rows of its nodes."""
 
 
 class Fit(NamedTuple):
@@ -64,10 +66,11 @@ def evaluate(
     weights: Mapping[str, float] = scores.DEFAULT_WEIGHTS,
     effort: Effort | None = None,
     last: Mask | None = None,
+    blame: Blame | None = None,
 ) -> Fits | NoFit | Invalid:
     """Up to `limit` nodes where the pod fits, of all nodes or of those named. It leaves the state as it was.
 
-    The nodes in `last` are taken as if they scored one point less.
+    The nodes in `last` are taken as if they scored one point less. If no node fits, `blame` says which lacks what.
     """
     try:
         shape = shape_for(state, ask)
@@ -78,6 +81,9 @@ def evaluate(
         outcome = evaluation.run(limit, _free)
         if isinstance(outcome, NoFit) and evaluation.short_of_addresses:
             outcome = evaluation.with_more_grants()
+        if blame is not None:
+            for shortage, rows in evaluation.blamed:
+                blame.setdefault((shortage.code, shortage.what), []).extend(np.atleast_1d(rows).tolist())
     except Refusal as refusal:
         verdict = refusal.verdict
         if isinstance(verdict, NoFit):
@@ -143,6 +149,7 @@ class _Evaluation:
         alone = shape.solitary and not question.state.residents.with_pod_terms()
         self._full = [rejection for check in NO_ROOM[: 1 if alone else None] for rejection in check(question)]
         self.short_of_addresses = False
+        self.blamed: list[tuple[Shortage, int | Integers]] = []
 
     def run(self, limit: int | None, pools: Pools) -> tuple[Fit, ...] | NoFit:
         state, demand = self._question.state, self._demand
@@ -152,7 +159,7 @@ class _Evaluation:
         for rejection in (*self._full, *dry):
             open_nodes &= ~rejection.nodes
         fits: list[Fit] = []
-        misses: list[Miss] = []
+        misses: dict[int, Miss] = {}
         # A selector that fails on any node makes the pod invalid, so then every node has to be looked at.
         enough = None if _may_fail(state.inventory, demand.requests) else limit
         promising = open_nodes & ~shortcuts.barren(state, demand) if demand.requests else open_nodes
@@ -170,12 +177,12 @@ class _Evaluation:
                 shortcuts.note_barren(state, demand, row)
                 demand.misses[row] = state.table.moves, outcome
             else:
-                misses.append(outcome)
+                misses[row] = outcome
         if fits:
             return tuple(fits[:limit])
         for row in np.flatnonzero(open_nodes & shortcuts.barren(state, demand)).tolist() if demand.requests else ():
             if miss := shortcuts.miss_on(state, demand, row, functools.partial(self._search, row, pools)):
-                misses.append(miss)
+                misses[row] = miss
         return self._explain(dry, misses)
 
     def with_more_grants(self) -> NoFit:
@@ -218,10 +225,10 @@ class _Evaluation:
         finally:
             self._effort.steps += search.steps
 
-    def _explain(self, dry: list[Rejection], misses: list[Miss]) -> NoFit:
+    def _explain(self, dry: list[Rejection], misses: dict[int, Miss]) -> NoFit:
         """A node counts under its first reason. Addresses are always named, since no node can make up for them."""
-        found = [miss.shortage for miss in misses]
-        curable = all(miss.curable for miss in misses) and all(r.curable for r in (*self._wrong, *dry))
+        found = self.blamed = [(miss.shortage, row) for row, miss in misses.items()]
+        curable = all(miss.curable for miss in misses.values()) and all(r.curable for r in (*self._wrong, *dry))
         suitable = self._nodes.copy()
         for rejection in self._wrong:
             found += _blame(rejection, suitable)
@@ -229,17 +236,17 @@ class _Evaluation:
         for rejection in dry:
             found += _blame(rejection, suitable if rejection.curable or suitable.any() else self._nodes)
             if not rejection.curable and not self._nodes.any():
-                found += rejection.explain(self._nodes)
+                found += [(each, np.flatnonzero(self._nodes)) for each in rejection.explain(self._nodes)]
         for rejection in self._full:
             found += _blame(rejection, suitable)
             suitable &= ~rejection.nodes
-        self.short_of_addresses = any(s.code in ("subnet-exhausted", "address-taken") for s in found)
-        return NoFit(tally(found) or (Shortage("no-nodes"),), curable)
+        self.short_of_addresses = any(shortage.code in SHORT_OF_ADDRESSES for shortage, _ in found)
+        return NoFit(tally(shortage for shortage, _ in found) or (Shortage("no-nodes"),), curable)
 
 
-def _blame(rejection: Rejection, nodes: Mask) -> list[Shortage]:
+def _blame(rejection: Rejection, nodes: Mask) -> list[tuple[Shortage, Integers]]:
     blamed = rejection.nodes & nodes
-    return list(rejection.explain(blamed)) if blamed.any() else []
+    return [(each, np.flatnonzero(blamed)) for each in rejection.explain(blamed)] if blamed.any() else []
 
 
 def _may_fail(inventory: Inventory, requests: list[tuple[Way, ...]]) -> bool:

@@ -18,12 +18,22 @@ def has_preference(pod: ObjectMeta) -> bool:
     return names.PREFERRED_CLUSTERS in pod.annotations or names.PREFERRED_CLUSTER_SELECTOR in pod.annotations
 
 
+def allows(pod: ObjectMeta, cluster: str, labels: Mapping[str, str] | None) -> bool:
+    """A selector cannot rule out a cluster whose labels are not known, and nor can one that is invalid."""
+    named = comma_list(pod.annotations.get(names.CLUSTERS, "")) or [cluster]
+    if cluster not in named or pod.labels.get(names.CLUSTER_LABEL, cluster) != cluster:
+        return False
+    try:
+        return labels is None or _selects(pod, names.CLUSTER_SELECTOR, labels)
+    except Refusal:
+        return True
+
+
 def tier(pod: ObjectMeta, cluster: str, labels: Mapping[str, str]) -> int:
     """Lower is better: named clusters in their order, then selected ones, then the rest. Raises Refusal."""
     selected = _selects(pod, names.CLUSTER_SELECTOR, labels)
     liked = _selects(pod, names.PREFERRED_CLUSTER_SELECTOR, labels)
-    required = comma_list(pod.annotations.get(names.CLUSTERS, "")) or [cluster]
-    if not selected or cluster not in required or pod.labels.get(names.CLUSTER_LABEL, cluster) != cluster:
+    if not selected or not allows(pod, cluster, None):
         raise Refusal.pending("cluster-excluded", cluster)
     preferred = comma_list(pod.annotations.get(names.PREFERRED_CLUSTERS, ""))
     return preferred.index(cluster) if cluster in preferred else len(preferred) + (not liked)

@@ -6,7 +6,7 @@ once, in whichever order they come.
 
 import contextlib
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
@@ -113,6 +113,21 @@ class ClusterState:
         free = {resource: total[resource] - int(self.table.used(resource)[row]) for resource in resources}
         bound, queued = tuple(p for p in pods if not p.queued), tuple(p for p in pods if p.queued)
         return NodeView(self.table.node(row), bound, queued, total, free, float(self.table.last_added[row]))
+
+    def emptied(self, staying: Container[str]) -> "ClusterState":
+        """The cluster with no claims, every address granted, and only the pods with these UIDs.
+
+        It shares the devices with this state, so whatever is put into it has to be removed again at once.
+        """
+        subnets = (subnet for space in self.book.spaces.values() for subnet in space.subnets.values())
+        empty = ClusterState(self.name, self.labels, AddressBook.owning(subnets))
+        empty.inventory = self.inventory
+        empty._objects = {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
+        for node in self.table:
+            empty.table.put(node)
+        for resident in (each for each in self.residents.by_uid.values() if each.uid in staying):
+            empty._house(resident)
+        return empty
 
     def is_reserved(self, claim: Key) -> bool:
         return claim in self._queued

@@ -68,6 +68,9 @@ class LocalScheduler:
                 shapes.setdefault(self._stuck[key][0], []).append(pods[key])
         return list(shapes.values())
 
+    def outlook(self, key: Key) -> Outlook | None:
+        return self._stuck[key][2] if key in self._stuck else None
+
     def advise(self, key: Key, outlook: Outlook) -> None:
         if key in self._stuck and self._stuck[key][2] != outlook:
             shape, verdict, _ = self._stuck[key]

@@ -20,6 +20,10 @@ _REST_SECONDS = 1.0
 """A pod's reason is rewritten at most this often."""
 
 
+def written_reason(pod: Pod) -> str | None:
+    return next((each.message for each in pod.status.conditions if each.type == _CONDITION), None)
+
+
 class Reasons:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

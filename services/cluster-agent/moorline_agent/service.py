@@ -14,6 +14,7 @@ from moorline_agent.addressing import Addressing
 from moorline_agent.binding import FINALIZERS
 from moorline_agent.cluster import Cluster, fence
 from moorline_agent.committing import Committing
+from moorline_agent.diagnosing import Diagnosing
 from moorline_agent.fencing import Fence
 from moorline_agent.heartbeats import Heartbeats
 from moorline_agent.leading import Leadership
@@ -148,6 +149,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
         await subscriptions.enter_async_context(bus.serving(subjects.ATTACHED, record, name))
         await _join(bus, name, uid)
         tracking = Tracking(cluster, attempts)
+        diagnosing = Diagnosing(cluster, local, scaler.growing.growth if scaler else None)
         for subscription in (
             bus.serving(subjects.SAMPLE, Sampling(cluster, attempts, addressing).sample, name),
             bus.serving(subjects.COMMIT, Committing(cluster, attempts, tasks).commit, name),
@@ -155,6 +157,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
             bus.serving(subjects.RECORDED, tracking.recorded, name),
             bus.serving(subjects.INSPECT, tracking.inspect, name),
             bus.serving(subjects.REMOVE, tracking.remove, name),
+            bus.serving(subjects.DIAGNOSE, diagnosing.answer, name),
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
             bus.serving(subjects.SURVEY, functools.partial(holders.survey, cluster), name),
             bus.serving(subjects.RELEASE_NODE, releasing.release_node, name),

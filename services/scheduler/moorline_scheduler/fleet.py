@@ -51,6 +51,9 @@ class Fleet:
     def growable(self, now: float) -> list[str]:
         return [cluster for cluster in self.live(now) if self._last[cluster].groups]
 
+    def labels(self, cluster: str) -> dict[str, str] | None:
+        return self._last[cluster].labels if cluster in self._last else None
+
     def known(self) -> list[str]:
         return sorted(self._known)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import secrets
 import time
 import uuid
@@ -20,7 +19,7 @@ from moorline_placement.sampling import Sampler, Strategy
 from moorline_scheduler import expiring, metrics
 from moorline_scheduler.books import BUCKET, Books
 from moorline_scheduler.desk import Desk
-from moorline_scheduler.explaining import explain
+from moorline_scheduler.explaining import Explaining
 from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.following import Following
 from moorline_scheduler.front import Front
@@ -99,7 +98,7 @@ class _Scheduler:
                 bus.serving(subjects.RETIRE_PODS, front.retire, shared=True),
                 bus.serving(subjects.LIST_PODS, front.pods, shared=True),
                 bus.serving(subjects.LIST_CLUSTERS, front.clusters, shared=True),
-                bus.serving(subjects.EXPLAIN, functools.partial(explain, bus, desk), shared=True),
+                bus.serving(subjects.EXPLAIN, Explaining(bus, desk).explain, shared=True),
             ):
                 await subscriptions.enter_async_context(serving)
             health.ready = True

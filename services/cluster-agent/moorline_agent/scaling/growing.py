@@ -29,6 +29,7 @@ from moorline_model.pods import Pod
 from moorline_model.reports import Outlook, ScaleUp
 from moorline_placement.foreseeing import MOST_PODS, Answer, Forecast, Wish, foresee
 from moorline_placement.growing import Growth
+from moorline_placement.state import ClusterState
 
 _GATHER_SECONDS = 0.1
 _LOOK_SECONDS = 1.0
@@ -88,6 +89,11 @@ class Growing:
         except ApiError as error:
             raise Unavailable(str(error)) from None
 
+    def growth(self, state: ClusterState) -> Growth:
+        """With the groups as they were last surveyed."""
+        daemons = [each.pod for each in self._daemons.of(kinds.DAEMON_SET).values()]
+        return Growth(state, [each.offer for each in self._surveying.latest.values()], daemons)
+
     async def _grow(self, request: m.Demands | None, started: float) -> m.Prospects:
         async with self._surveying.turn:
             for _ in range(_TRIES):
@@ -134,8 +140,7 @@ class Growing:
     ) -> Forecast:
         if not wishes:
             return Forecast([], [], {})
-        daemons = [each.pod for each in self._daemons.of(kinds.DAEMON_SET).values()]
-        growth = Growth(self._cluster.state, [each.offer for each in standings.values()], daemons)
+        growth = self.growth(self._cluster.state)
         templates = (complete(each.template) for each in standings.values() for _ in each.arriving)
         return foresee(growth, (each for each in templates if isinstance(each, NodeTemplate)), wishes, earmarked)
 

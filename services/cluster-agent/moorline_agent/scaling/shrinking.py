@@ -34,10 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def _keeps_its_node(pod: Pod) -> bool:
-    annotations = pod.metadata.annotations
-    daemon = any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references)
-    comes_with_node = daemon or "kubernetes.io/config.mirror" in annotations
-    return not pod.finished and (not comes_with_node or annotations.get(SAFE_TO_EVICT) == "false")
+    return not pod.finished and (not pod.comes_with_node or pod.metadata.annotations.get(SAFE_TO_EVICT) == "false")
 
 
 class Shrinking:
