@@ -1,6 +1,7 @@
 """python -m tests.chaos [--seeds FIRST:END] [--pods N] [--faults N] [--real] | --recovery | --churn MINUTES"""
 
 import argparse
+import logging
 import shutil
 import sys
 import tempfile
@@ -34,6 +35,7 @@ def main():
     parser.add_argument("--recovery", action="store_true", help="time how soon placement resumes after a death")
     parser.add_argument("--churn", type=float, metavar="MINUTES", help="watch memory under traffic with no faults")
     given, passed = parser.parse_args(), True
+    logging.disable(logging.WARNING)  # this process's own link to NATS breaks too
     sys.stdout.reconfigure(line_buffering=True)
     for seed in [0] if given.recovery or given.churn else range(*map(int, given.seeds.split(":"))):
         folder = Path(tempfile.mkdtemp(prefix=f"moorline-chaos-{seed}-"))

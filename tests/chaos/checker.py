@@ -6,13 +6,20 @@ from collections import defaultdict
 
 
 def things(cluster, lease):
+    yield from (f"{device} in {cluster}" for device in lease.get("devices", ()))
     for each in lease["attachments"]:
         yield f"VLAN {each['vlan']} on {each['parent']} of {cluster}/{lease['node']}"
         yield from (str(ipaddress.ip_interface(given["address"]).ip) for given in each.get("addresses", ()))
 
 
 def lease_in(claim):
-    return next((each["data"] for each in claim.get("status", {}).get("devices", ()) if "data" in each), None)
+    """With the GPUs that the claim was given, and how many things it asks for."""
+    status = claim.get("status", {})
+    for lease in (each["data"] for each in status.get("devices", ()) if "data" in each):
+        results = status["allocation"]["devices"]["results"]
+        gpus = [f"{each['pool']}/{each['device']}" for each in results if each["request"] == "gpu"]
+        return lease | {"devices": gpus, "requests": len(claim["spec"]["devices"].get("requests", ()))}
+    return None
 
 
 class Checker:
@@ -43,7 +50,7 @@ class Checker:
             metadata.get("annotations", {}).get("moorline.dev/workload"),
         )
         own = lease and (lease["podUid"], lease["node"]) == (metadata["uid"], pod["spec"]["nodeName"])
-        if not own or len(set(things(cluster, lease))) != 1 + self._addresses_each:
+        if not own or len(set(things(cluster, lease))) != lease["requests"] + self._addresses_each:
             self._found.add(("partial", f"{metadata['name']} is bound in {cluster} with {lease}"))
 
     def findings(self, owed, sent_again, left):

@@ -1,9 +1,13 @@
 """A short seeded run, proof that the checker can fail, and a site that is cut off."""
 
+import asyncio
+import contextlib
+
 import pytest
 
 from moorline_common.bus import Bus
-from moorline_common.store import Store, key_of
+from moorline_common.errors import Unavailable
+from moorline_common.store import Conflict, Store, key_of
 from moorline_kube.port import FAILURES
 from moorline_kube.simulated import SimulatedCluster
 from moorline_model import kinds, names
@@ -12,6 +16,7 @@ from moorline_model.leases import lease_of
 from moorline_scheduler.books import BUCKET
 from moorline_scheduler.workloads import Stored
 from tests.chaos.arena import NETS
+from tests.chaos.servers import Servers
 from tests.chaos.trial import Trial
 from tests.support import objects as o
 from tests.support.waiting import eventually
@@ -22,6 +27,22 @@ async def test_a_short_storm_breaks_no_promise(tmp_path):
     async with Trial.running(tmp_path, 1) as trial:
         await trial.storm(1, 200, 8, print)
         assert await trial.verdict() == [] and len(trial.checker.runs) > 200
+
+
+async def test_of_writers_that_race_on_a_replicated_key_only_one_wins(tmp_path):
+    async with Servers.running(tmp_path) as servers, Bus.persistent(servers.url) as bus:
+
+        async def opened():
+            with contextlib.suppress(Unavailable):
+                return await Store.open(bus, "race", int, 3)
+
+        await bus.up()
+        store = await eventually(opened)
+        for key in map(str, range(20)):
+            revision = (await store.put(key, 0, 0)).revision
+            racing = [store.delete(key, revision), *(store.put(key, n, revision) for n in range(3))]
+            results = await asyncio.gather(store.put_all([(key, 9, revision)]), *racing, return_exceptions=True)
+            assert sum(isinstance(each, Conflict) for each in (*results[0], *results[1:])) == 4
 
 
 async def test_the_checker_finds_planted_faults(tmp_path):

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from typing import NamedTuple
 
 from moorline_common.errors import Unavailable
 from moorline_common.tasks import owned
 from tests.chaos import faults
-from tests.chaos.arena import NETS, NODES, ROOM, VLANS, Arena
+from tests.chaos.arena import NETS, ROOM, VLANS, Arena
 from tests.chaos.checker import Checker
 from tests.chaos.traffic import Traffic
 from tests.chaos.witness import Witness
@@ -49,11 +50,10 @@ class Trial(NamedTuple):
         left = await self._emptied(patience)
         if not left:
             self.traffic.deadline, names = time.monotonic() + patience, [f"refill{number}" for number in range(ROOM)]
-            await asyncio.gather(*(self.traffic.submit(name, VLANS[n % len(VLANS)]) for n, name in enumerate(names)))
-            wanted = min(ROOM, len(self.arena.stack.clusters) * NODES * len(VLANS))
-            while (placed := sum(name in self.checker.runs for name in names)) < wanted:
+            await asyncio.gather(*map(self.traffic.submit, names, itertools.cycle(VLANS[:-1])))
+            while (placed := sum(name in self.checker.runs for name in names)) < ROOM:
                 if time.monotonic() > self.traffic.deadline:
-                    left = [f"only {placed} of {wanted} pods fit the empty fleet"]
+                    left = [f"only {placed} of {ROOM} pods fit the empty fleet"]
                     break
                 await asyncio.sleep(0.1)
         found = self.checker.findings(self.traffic.owed, self.traffic.sent_again, left)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from moorline_agent.scaling.standing import Memory
+from moorline_cli.access.issuing import ROSTER, roster_of
 from moorline_cli.stack import Stack
 from moorline_common.bus import Bus
 from moorline_model.codec import decode
@@ -45,3 +46,8 @@ async def test_a_saved_fleet_carries_on(saved, tmp_path):
 def test_a_saved_group_record_loads():
     memory = decode((Path(__file__).parent / "group.v1.json").read_bytes(), Memory)
     assert (memory.failures, memory.learned.allocatable["cpu"].units, memory.learned.nics[0].name) == (1, 7, "eth0")
+
+
+def test_a_saved_roster_loads():
+    roster = roster_of({ROSTER: (Path(__file__).parent / "roster.v1.json").read_text()})
+    assert (roster.named("cluster"), roster.leaf_url) == (["edge"], "tls://hub.example.com:7422")

@@ -131,6 +131,31 @@ async def test_a_hub_that_forgot_grants_nothing_until_every_cluster_has_reported
         assert len(leases) == len({lease.attachments[0].addresses for lease in leases}) == 30
 
 
+async def test_a_hub_that_was_rolled_back_does_not_place_a_running_pod_again(fleet_of):
+    async with fleet_of(o.node("a1", pods=1, cluster="a"), o.node("b1", pods=1, cluster="b")) as fleet:
+        store, backup = fleet.stack.folder / "nats", fleet.stack.folder / "backup"
+        await fleet.apply([o.pod(f"in-{name}", annotations={names.CLUSTERS: name}) for name in "ab"])
+        await fleet.running_pods(2)
+        await fleet.apply(o.pod("waiting"))
+        await fleet.when(lambda pods: codes(pods["waiting"]))
+        fleet.pause("nats")
+        shutil.copytree(store, backup)
+        fleet.resume("nats")
+        await fleet.delete("in-b")
+        await fleet.when(lambda pods: pods["waiting"].node == "b1")
+        await fleet.delete("in-a")
+        await fleet.when(lambda pods: "in-a" not in pods)
+
+        fleet.kill("nats")
+        fleet.kill("scheduler-1")
+        shutil.rmtree(store)
+        backup.rename(store)
+        fleet.child("nats").start()
+        fleet.child("scheduler-1").start()
+        pods = await fleet.when(lambda pods: pods["waiting"].node and pods["in-a"].state == "failed")
+        assert pods["waiting"].node == "b1" and not (await fleet.cluster("a").list(kinds.POD)).objects
+
+
 async def test_a_retired_cluster_gives_up_its_addresses_and_pods(fleet_of):
     async with fleet_of(o.host("a1", "a"), o.host("b1", "b"), o.subnet("net", NET, rangeEnd="10.1.0.1")) as fleet:
         await fleet.apply(TEMPLATE, o.pod("there", "net", annotations={names.CLUSTERS: "a"}))

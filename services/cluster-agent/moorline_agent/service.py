@@ -156,6 +156,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
             bus.serving(subjects.SETTLE, tracking.settle, name),
             bus.serving(subjects.RECORDED, tracking.recorded, name),
             bus.serving(subjects.INSPECT, tracking.inspect, name),
+            bus.serving(subjects.FIND, tracking.find, name),
             bus.serving(subjects.REMOVE, tracking.remove, name),
             bus.serving(subjects.DIAGNOSE, diagnosing.answer, name),
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),

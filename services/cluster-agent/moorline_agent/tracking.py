@@ -34,6 +34,10 @@ class Tracking:
     async def inspect(self, request: m.Attempts) -> m.Outcomes:
         return await self._each(request, self._inspect)
 
+    async def find(self, request: m.Attempts) -> m.Attempts:
+        """Those whose pods are bound here, by whichever attempt. It changes nothing."""
+        return m.Attempts(tuple(each for each in request.attempts if (pod := self._pod(each)) and pod.spec.node_name))
+
     async def remove(self, request: m.Attempts) -> m.Outcomes:
         return await self._each(request, self._remove)
 

@@ -26,6 +26,7 @@ from moorline_scheduler.front import Front
 from moorline_scheduler.growing import Growing
 from moorline_scheduler.peers import Peers
 from moorline_scheduler.placing import Placing
+from moorline_scheduler.recovering import Recovering
 from moorline_scheduler.sampling import Sampling
 from moorline_scheduler.workloads import Stored
 
@@ -83,6 +84,7 @@ class _Scheduler:
                 await subscriptions.enter_async_context(listening)
             await bus.publish(subjects.ROLL_CALL, m.Empty())
             await asyncio.sleep(_ROLL_CALL_SECONDS)  # so as not to call a cluster silent, or take a peer's pods
+            tasks.create_task(Recovering(bus, desk).run())
             desk.follow_up, desk.books.on_workload = self._following.add, desk.route
             desk.books.on_definition = self._open
             self._regrouped = True

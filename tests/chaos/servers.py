@@ -1,0 +1,46 @@
+"""Three clustered NATS servers with JetStream, and a leaf whose link to them can be broken."""
+
+import contextlib
+from typing import NamedTuple
+
+from moorline_cli.children import Child, stop
+from moorline_cli.stack import nats_server
+from tests.chaos.links import Link
+from tests.support.programs import free_ports, require
+
+
+class Servers(NamedTuple):
+    processes: dict[str, Child]
+    hub_ports: list[int]
+    leaf_port: int
+    uplink: Link
+
+    @property
+    def url(self):
+        return ",".join(f"nats://127.0.0.1:{port}" for port in self.hub_ports)
+
+    @staticmethod
+    @contextlib.asynccontextmanager
+    async def running(folder):
+        require("nats-server", install="make nats")
+        free, processes = free_ports(10), {}
+        clients, routes, leaves = free[:4], free[4:7], free[7:]
+        peers = ", ".join(f'"nats://127.0.0.1:{port}"' for port in routes)
+        settings = {
+            f"nats-{n + 1}": f"""
+                jetstream {{ store_dir: "{folder}/nats-{n + 1}" }}
+                cluster {{ name: hub, listen: "127.0.0.1:{routes[n]}", no_advertise: true, routes: [{peers}] }}
+                leafnodes {{ listen: "127.0.0.1:{leaves[n]}", no_advertise: true }}"""
+            for n in range(3)
+        }
+        (folder / "logs").mkdir(exist_ok=True)
+        async with Link(leaves).open() as uplink:
+            settings["nats-leaf"] = f'leafnodes {{ remotes: [{{ url: "nats://127.0.0.1:{uplink.port}" }}] }}'
+            try:
+                for port, (name, text) in zip(clients, settings.items(), strict=True):
+                    file = folder / f"{name}.conf"
+                    file.write_text(f'server_name: {name}\nlisten: "127.0.0.1:{port}"\n{text}\n')
+                    processes[name] = Child(name, [nats_server(), "-c", str(file)], folder / "logs" / f"{name}.log")
+                yield Servers(processes, clients[:3], clients[3], uplink)
+            finally:
+                stop(processes.values())
