@@ -1,45 +1,56 @@
 """How soon placement resumes after a death, and whether memory stays flat."""
 
 import asyncio
+import contextlib
 import re
 import statistics
 import time
 from pathlib import Path
 
-from moorline_common import messages as m
-from moorline_common import subjects
+from moorline_common.errors import Unavailable
 from moorline_model import names
 from tests.chaos.trial import Trial
 from tests.support import objects as o
 from tests.support.planning import read
 
+_LIMITS = {"scheduler-1": 10, "ipam-1": 10, "agent-a": 20}
+_REST_SECONDS = 8
 _MOST_GROWTH = 1.05
 
 
 async def recovery(folder, real):
-    """Eight pods for cluster `b`, on a subnet that is new, need a scheduler, ipam and that agent alike."""
+    """From a kill until eight pods are bound in `a` on a new subnet, which takes every service but the drivers."""
     passed = True
     async with Trial.running(folder, 0, real) as trial:
-        for number, (victim, limit) in enumerate([("scheduler-1", 10), ("ipam-1", 10), ("agent-b", 20)] * 3):
+        for number, victim in enumerate([*_LIMITS] * 3 + ["nats-1", "nats-2", "nats-3"]):
             child, cidr = trial.arena.processes[victim], f"10.9.{number}.0/24"
             child.process.kill()
             started = time.monotonic()
             child.process.wait()
-            if victim == "agent-b":  # the others have a peer
+            if victim == "agent-a":  # the others have a peer
                 child.start()
             wanted = [o.subnet(f"new-{number}", cidr), o.template("new", o.network(o.vlan(400 + number, cidr, cidr)))]
-            pods = o.pods(8, "new", prefix=f"r{number}-", namespace="default", annotations={names.CLUSTERS: "b"})
-            await trial.arena.hub.apply(read(wanted))
-            await trial.arena.hub.call(subjects.SUBMIT, m.Submit(tuple(pods)))
+            pods = o.pods(8, "new", prefix=f"r{number}-", annotations={names.CLUSTERS: "a"})
             trial.traffic.deadline = started + 60
+            await _apply(trial, read(wanted, pods))
             await asyncio.gather(*(trial.traffic.until_bound(pod["metadata"]["name"]) for pod in pods))
-            seconds = time.monotonic() - started
+            seconds, limit = time.monotonic() - started, _LIMITS.get(victim, 60)
             print(f"{victim} killed: 8 new pods are bound after {seconds:.1f} s; the limit is {limit}")
             passed &= seconds < limit
-            if victim != "agent-b":
+            if victim != "agent-a":
                 child.start()
-            await asyncio.sleep(5)
+            await asyncio.sleep(_REST_SECONDS)
     return passed
+
+
+async def _apply(trial, manifests):
+    """A request that the victim took with it is sent again, as a user would."""
+    while time.monotonic() < trial.traffic.deadline:
+        with contextlib.suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(2):
+                return await trial.arena.hub.apply(manifests)
+        await asyncio.sleep(0.1)
+    return None
 
 
 def _megabytes(child):

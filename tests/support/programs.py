@@ -1,13 +1,17 @@
 """The outside programs and folders that tests need."""
 
+import itertools
 import os
+import random
 import shutil
 import socket
+from collections import deque
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+_GIVEN = deque(maxlen=500)
 _OWN = ("bin", "deb/usr/bin", "deb/bin", "deb/usr/sbin", "compose/bin")
 os.environ["PATH"] = os.pathsep.join(
     [
@@ -35,8 +39,17 @@ def unpacked(path):
 
 
 def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
+    """Below the ports that the system gives to outgoing connections, and apart from those of other test workers."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    own = range(12_000 + worker % 16, 32_000, 16)
+    unused = (port for port in random.SystemRandom().sample(own, len(own)) if port not in _GIVEN and _is_free(port))
+    _GIVEN.extend(ports := list(itertools.islice(unused, count)))
     return ports
+
+
+def _is_free(port):
+    try:
+        with socket.create_server(("127.0.0.1", port)):
+            return True
+    except OSError:
+        return False

@@ -194,7 +194,8 @@ class Bus:
         return len(self._answering)
 
     async def _close(self) -> None:
-        with contextlib.suppress(OSError, nats.errors.Error):
+        """A client that is closed in the middle of reconnecting raises the cancellation of its own task."""
+        with keeping_cancellation(), contextlib.suppress(OSError, nats.errors.Error, asyncio.CancelledError):
             if self.client.is_connected:
                 await self.client.flush(1)
             if self.client.is_connected or self.client.is_reconnecting:
