@@ -60,7 +60,7 @@ def _megabytes(child):
 async def churn(folder, minutes):
     """Caches fill during the first half. Flat means that the last quarter is within 5% of the third."""
     async with Trial.running(folder, 0) as trial:
-        end, samples = time.monotonic() + 60 * minutes, {name: [] for name in trial.arena.stack.services}
+        end, samples = time.monotonic() + 60 * minutes, {name: [] for name in trial.arena.processes}
         flowing = asyncio.create_task(trial.traffic.run(lambda _: time.monotonic() < end))
         while time.monotonic() < end:
             await asyncio.sleep(minutes * 60 / 80)
@@ -72,7 +72,7 @@ async def churn(folder, minutes):
     for name, own in samples.items():
         quarters = [statistics.median(own[len(own) * n // 4 : len(own) * (n + 1) // 4]) for n in range(4)]
         print(f"  {name:14}", *(f"{each:6.0f}" for each in quarters))
-        found += [("growth", name)] * (quarters[3] > _MOST_GROWTH * quarters[2])
+        found += [("growth", name)] * (name in trial.arena.stack.services and quarters[3] > _MOST_GROWTH * quarters[2])
     for kind, text in found[:20]:
         print(f"  {kind}: {text}")
     return not found

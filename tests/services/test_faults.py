@@ -124,7 +124,7 @@ async def test_a_hub_that_forgot_grants_nothing_until_every_cluster_has_reported
         fleet.resume("agent-b")
         await fleet.when(
             lambda pods: (
-                len(placed(pods)) == 10 and all(p.node or "subnet-exhausted" in codes(p) for p in pods.values())
+                len(placed(pods)) == 30 and all(p.node or "subnet-exhausted" in codes(p) for p in pods.values())
             )
         )
         _, leases = await asyncio.wait_for(held_in(fleet, "a", "b"), 30)
@@ -154,6 +154,23 @@ async def test_a_hub_that_was_rolled_back_does_not_place_a_running_pod_again(fle
         fleet.child("scheduler-1").start()
         pods = await fleet.when(lambda pods: pods["waiting"].node and pods["in-a"].state == "failed")
         assert pods["waiting"].node == "b1" and not (await fleet.cluster("a").list(kinds.POD)).objects
+
+
+async def test_a_hub_that_lost_its_store_finds_its_pods_and_runs_none_twice(fleet_of):
+    async with fleet_of(o.node("a1", cluster="a"), o.node("b1", cluster="b")) as fleet:
+        await fleet.apply(o.pods(4))
+        before = await fleet.running_pods(4)
+        fleet.kill("nats")
+        fleet.kill("scheduler-1")
+        shutil.rmtree(fleet.stack.folder / "nats")
+        fleet.child("nats").start()
+        fleet.child("scheduler-1").start()
+        await fleet.when(lambda pods: pods == before)
+        receipts = await fleet.apply(o.pods(3), o.pod("p3", requests={"cpu": "1"}))
+        assert [each.result for each in receipts] == ["unchanged"] * 3 + ["refused"]
+        await fleet.delete("p0", "p3")
+        await fleet.when(lambda pods: list(pods) == ["p1", "p2"])
+        assert sorted(pod.name for pod in (await held_in(fleet, "a", "b"))[0]) == ["p1", "p2"]
 
 
 async def test_a_retired_cluster_gives_up_its_addresses_and_pods(fleet_of):

@@ -328,6 +328,23 @@ class Outcomes(Record, frozen=True):
     outcomes: tuple[Outcome, ...]
 
 
+class ListTenants(Record, frozen=True):
+    after: Key | None = None
+
+
+class Tenant(Record, frozen=True):
+    """A fleet pod that is bound in a cluster."""
+
+    key: Key
+    workload: str
+    labels: dict[str, str] = {}
+
+
+class Tenants(Record, frozen=True):
+    pods: tuple[Tenant, ...]
+    more: bool = False
+
+
 class Diagnose(Record, frozen=True):
     pod: Key
     bundle: Bundle | None = None

@@ -7,7 +7,7 @@ from it. Stored objects are never changed in place.
 import asyncio
 import heapq
 import itertools
-import secrets
+import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -45,7 +45,7 @@ class SimulatedApi:
         self._oldest: dict[str, int] = defaultdict(itertools.repeat(self._version).__next__)
         if not self._objects:
             for value in (kinds.NAMESPACE.body({"metadata": {"name": "kube-system"}}), *contents):
-                self._store(value | {"metadata": {"uid": _uid()} | value["metadata"]})
+                self._store(value | {"metadata": {"uid": str(uuid.uuid4())} | value["metadata"]})
         if journal:
             # Rewritten with the newest version, so that versions go on rising after the journal is compacted.
             self._store(self._objects[kinds.NAMESPACE.name]["", "kube-system"])
@@ -91,7 +91,7 @@ class SimulatedApi:
         kind, key = body["kind"], _key(body)
         if key in self._objects[kind]:
             raise ApiError(CONFLICT, f'{_plural(kind)} "{key[1]}" already exists')
-        value = body | {"metadata": body["metadata"] | {"uid": _uid(), "creationTimestamp": timestamp()}}
+        value = body | {"metadata": body["metadata"] | {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}}
         if kind != kinds.NODE.name:
             value["status"] = {"phase": "Pending"} if kind == kinds.POD.name else {}
         return self._store(value)
@@ -172,11 +172,6 @@ def _latest(news: list[tuple[int, Json, bool]]) -> Iterator[tuple[int, Json, boo
     """A watcher that has fallen behind is spared the versions that later ones replace."""
     last = {value["metadata"]["uid"]: version for version, value, _ in news} if len(news) > _BEHIND else {}
     return (event for event in news if last.get(event[1]["metadata"]["uid"], event[0]) == event[0])
-
-
-def _uid() -> str:
-    text = secrets.token_hex(16)
-    return f"{text[:8]}-{text[8:12]}-4{text[13:16]}-8{text[17:20]}-{text[20:]}"
 
 
 def _plural(kind: str) -> str:

@@ -60,6 +60,9 @@ class LocalScheduler:
     async def run(self) -> None:
         await first(self._schedule(), self._wake(), self._reasons.run())
 
+    def waiting(self) -> int:
+        return len(self._turns)
+
     def stuck(self) -> list[list[Pod]]:
         """The pods that fit no node, by shape, most urgent first."""
         pods, shapes = self._cluster.cache.of(kinds.POD), dict[str, list[Pod]]()

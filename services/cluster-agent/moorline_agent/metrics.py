@@ -2,13 +2,11 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import Counter, Gauge
 
 from moorline_common.metrics import timing
-from moorline_model import names
-from moorline_model.pods import Pod
 from moorline_model.reports import Timings
 
 SAMPLE = timing("agent_sample", "Answering one sample request.")
@@ -16,7 +14,7 @@ COMMIT_PHASES = timing("agent_commit_phase", "The seven phases of a commit.", "p
 COMMITS = Counter("moorline_agent_commits", "Commits by outcome.", ["outcome"])
 SCALE_UP = timing("agent_scale_up", "From a waiting pod to the replicas write, and from there to its nodes.", "phase")
 SCALINGS = Counter("moorline_agent_scalings", "Node groups grown, shrunk, or backed off from.", ["event"])
-WAITING = Gauge("moorline_agent_waiting_pods", "The cluster's unbound, ungated pods that are Moorline's to place.")
+WAITING = Gauge("moorline_agent_waiting_pods", "The cluster's own unbound, ungated pods that are Moorline's to place.")
 for _outcome in ("done", "refused", "unknown"):
     COMMITS.labels(_outcome)
 for _phase in ("decide", "provision"):
@@ -27,14 +25,9 @@ _PHASES = [COMMIT_PHASES.labels(phase) for phase in Timings.__struct_fields__]
 
 
 @contextlib.contextmanager
-def counting(pods: Callable[[], Iterable[Pod]]) -> Iterator[None]:
-    """They are counted when Prometheus asks, and only while this agent leads."""
-
-    def waits(pod: Pod) -> bool:
-        spec = pod.spec
-        return spec.scheduler_name == names.SCHEDULER and not (spec.node_name or spec.scheduling_gates or pod.finished)
-
-    WAITING.set_function(lambda: sum(map(waits, pods())))
+def counting(waiting: Callable[[], int]) -> Iterator[None]:
+    """Only while this agent leads."""
+    WAITING.set_function(waiting)
     try:
         yield
     finally:

@@ -140,7 +140,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
         await cluster.cache.filled()
         for activity in (local.run(), releasing.run(), addressing.publish(), *([scaler.run()] if scaler else [])):
             tasks.create_task(activity)
-        subscriptions.enter_context(metrics.counting(lambda: cluster.cache.of(kinds.POD).values()))
+        subscriptions.enter_context(metrics.counting(local.waiting))
         health.ready = True
         log.info("leading cluster %s", name)
 
@@ -156,7 +156,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
             bus.serving(subjects.SETTLE, tracking.settle, name),
             bus.serving(subjects.RECORDED, tracking.recorded, name),
             bus.serving(subjects.INSPECT, tracking.inspect, name),
-            bus.serving(subjects.FIND, tracking.find, name),
+            bus.serving(subjects.TENANTS, tracking.tenants, name),
             bus.serving(subjects.REMOVE, tracking.remove, name),
             bus.serving(subjects.DIAGNOSE, diagnosing.answer, name),
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),

@@ -8,12 +8,15 @@ from moorline_agent import binding
 from moorline_agent.cluster import Cluster
 from moorline_agent.fencing import Fence
 from moorline_common import messages as m
+from moorline_common.bus import batches
 from moorline_common.errors import Unavailable
 from moorline_kube.port import FAILURES
 from moorline_model import kinds, names
 from moorline_model.leases import lease_of
 from moorline_model.pods import Pod
 from moorline_model.reports import Holdings
+
+_PAGE = 5000
 
 
 class Tracking:
@@ -34,9 +37,17 @@ class Tracking:
     async def inspect(self, request: m.Attempts) -> m.Outcomes:
         return await self._each(request, self._inspect)
 
-    async def find(self, request: m.Attempts) -> m.Attempts:
-        """Those whose pods are bound here, by whichever attempt. It changes nothing."""
-        return m.Attempts(tuple(each for each in request.attempts if (pod := self._pod(each)) and pod.spec.node_name))
+    async def tenants(self, request: m.ListTenants) -> m.Tenants:
+        found = [
+            m.Tenant(key, workload, pod.metadata.labels)
+            for key, pod in self._cluster.cache.of(kinds.POD).items()
+            if (workload := pod.metadata.annotations.get(names.WORKLOAD))
+            and pod.spec.node_name
+            and not pod.metadata.deletion_timestamp
+            and (request.after is None or key > request.after)
+        ]
+        page = next(batches(sorted(found, key=lambda each: each.key), _PAGE), ())
+        return m.Tenants(page, more=len(page) < len(found))
 
     async def remove(self, request: m.Attempts) -> m.Outcomes:
         return await self._each(request, self._remove)

@@ -20,7 +20,7 @@ from moorline_model.codec import Json, convert, encode, without_nulls
 from moorline_model.meta import Object, check_name
 from moorline_scheduler.books import DEFINED_KINDS, Books, record_key
 from moorline_scheduler.fleet import Fleet
-from moorline_scheduler.workloads import Definition, Stored, Workload, after, report
+from moorline_scheduler.workloads import Definition, Stored, Workload, after, identity, report
 
 MAX_OBJECT_BYTES = 256 << 10
 _PAGE = 1000
@@ -48,7 +48,7 @@ class Front:
             problem = f"the hub holds {self._most_pods} pods, which is its --max-pods: delete some first"
             receipts[number] = m.Receipt(pods.pop(number)[0], "refused", problem)
             del new[number]
-        writes = [(Workload(secrets.token_hex(16), body, now + n * 1e-6), 0) for n, (_, body) in new.items()]
+        writes = [(_new(body, now + n * 1e-6), 0) for n, (_, body) in new.items()]
         for number, result in zip(new, await self._books.write_all(writes), strict=True):
             if isinstance(result, Unavailable):
                 raise result
@@ -125,11 +125,13 @@ class Front:
             if reference.kind != kinds.POD.name:
                 return self._define(reference, body, old)
             if not isinstance(old, Workload):
-                return Workload(secrets.token_hex(16), body, now), "created"
+                return _new(body, now), "created"
             if old.deleting:
                 raise Rejected("it is still being deleted")
             if old.pod == body:
                 return old, "unchanged"
+            if old.recovered and old.id == identity(old.id, body):
+                return replace(old, pod=body, recovered=False), "unchanged"
             if old.stage != "pending":
                 raise Rejected(f"it is already in cluster {old.cluster} and cannot be changed: delete it first")
             return replace(old, pod=body, verdict=None), "configured"
@@ -163,6 +165,10 @@ class Front:
             except Conflict:
                 entry = await store.get(key)
         raise Unavailable(f"{reference.kind} {reference.name} keeps changing")
+
+
+def _new(pod: Json, now: float) -> Workload:
+    return Workload(identity(secrets.token_hex(8), pod), pod, now)
 
 
 def _checked(submitted: Json) -> tuple[m.Reference, Json] | m.Receipt:

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from msgspec.structs import replace
 
 from moorline_common import messages as m
-from moorline_model.codec import Json, Record
+from moorline_model.codec import Json, Record, digest
 from moorline_model.meta import Key
 from moorline_model.reports import Holdings, Outlook, PodReport, Shortage, State
 from moorline_model.shortages import Invalid, NoFit
@@ -23,6 +23,7 @@ class Definition(Record, frozen=True, tag="definition"):
 
 class Workload(Record, frozen=True, tag="workload"):
     id: str
+    """Random, and then a digest of the pod as it was first submitted."""
     pod: Json
     submitted: float
     stage: Literal["pending", "committing", "placed", "ended"] = "pending"
@@ -33,6 +34,8 @@ class Workload(Record, frozen=True, tag="workload"):
     deleting: bool = False
     outlook: Outlook | None = None
     over_since: float | None = None
+    recovered: bool = False
+    """It was found in a cluster after its record was lost, so `pod` has only its name and labels."""
 
     @property
     def is_over(self) -> bool:
@@ -57,6 +60,20 @@ class Workload(Record, frozen=True, tag="workload"):
 Stored: TypeAlias = Workload | Definition
 
 
+def identity(nonce: str, pod: Json) -> str:
+    return nonce[:16] + digest(pod)[:16]
+
+
+def stand_in(tenant: m.Tenant, now: float) -> Workload:
+    metadata = {"namespace": tenant.key[0], "name": tenant.key[1], "labels": tenant.labels}
+    return Workload(tenant.workload, {"metadata": metadata, "spec": {}}, now, recovered=True)
+
+
+def found_in(workload: Workload, cluster: str) -> Workload:
+    """From there, it is settled like any commit whose answer was lost."""
+    return replace(workload, stage="committing", cluster=cluster)
+
+
 def targeted(workload: Workload, cluster: str) -> Workload:
     assert workload.stage == "pending" and not workload.deleting
     return replace(workload, stage="committing", cluster=cluster, attempts=workload.attempts + 1)
@@ -75,7 +92,7 @@ def after(workload: Workload, outcome: m.Outcome) -> Workload | None:
             return replace(workload, stage="placed", placement=placement, verdict=None, outlook=None)
         case m.Refused() | m.Gone() if workload.deleting:
             return None
-        case m.Refused() if workload.stage == "committing":
+        case m.Refused() if workload.stage == "committing" and not workload.recovered:
             return replace(workload, stage="pending", cluster=None)
     finished = old is not None and old.phase in ("Succeeded", "Failed")
     last = replace(old, holdings=Holdings()) if old else m.Done("", Holdings())
