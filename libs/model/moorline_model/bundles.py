@@ -3,6 +3,9 @@
 from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import Json, Record
 
+MAX_OBJECT_BYTES = 256 << 10
+"""Of one submitted object, as JSON."""
+
 
 class Bundle(Record, frozen=True):
     pod: Json

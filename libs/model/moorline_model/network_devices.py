@@ -72,8 +72,11 @@ def _vlan_attributes(name: str, vlans: Iterable[int]) -> dict[str, Attribute]:
 
 
 def parse_vlans(text: str) -> list[range]:
-    spans = (part.partition("-") for part in comma_list(text))
-    return [range(vlan_id(first), vlan_id(last or first) + 1) for first, _, last in spans]
+    ends = ([vlan_id(end.strip()) for end in part.split("-", 1)] for part in comma_list(text))
+    spans = [range(each[0], each[-1] + 1) for each in ends]
+    if not all(spans):
+        raise ValueError(f"{text!r} has a range that does not go from a lower to a higher VLAN id")
+    return spans
 
 
 def offered_vlans(device: Device) -> list[range]:

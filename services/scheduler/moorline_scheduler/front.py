@@ -16,13 +16,13 @@ from moorline_common.errors import Rejected, Unavailable
 from moorline_common.registry import Registry
 from moorline_common.store import Conflict
 from moorline_model import kinds, names
+from moorline_model.bundles import MAX_OBJECT_BYTES
 from moorline_model.codec import Json, convert, encode, without_nulls
 from moorline_model.meta import Object, check_name
 from moorline_scheduler.books import DEFINED_KINDS, Books, record_key
 from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.workloads import Definition, Stored, Workload, after, report
 
-MAX_OBJECT_BYTES = 256 << 10
 _PAGE = 1000
 _TRIES = 10
 _Result: TypeAlias = Literal["created", "configured", "unchanged", "deleted", "absent"]

@@ -104,7 +104,7 @@ def demand_of(state: ClusterState, ask: Ask) -> Demand:
     for asked in ask.claims:
         if not asked.claim.status.allocation:
             with concerning(asked.label):
-                requests += _ClaimReader(state, ask, asked, classes).requests()
+                requests += ClaimReader(state, ask, asked, classes).requests()
     taken: dict[str, Way] = {}
     for ways in requests:
         for name, way in {w.interface.name: w for w in ways if w.interface and w.interface.name}.items():
@@ -122,11 +122,15 @@ def _parsed(parameters: bytes) -> cni.Interface:
     return cni.parse_parameters(decode(parameters, Json))
 
 
-class _ClaimReader:
+class ClaimReader:
     def __init__(self, state: ClusterState, ask: Ask, asked: AskedClaim, classes: dict[str, DeviceClass]) -> None:
         self._state, self._ask, self._classes = state, ask, classes
         self._origin, self._devices = Origin(asked.entry, asked.label), asked.claim.spec.devices
         self._addressing: dict[str, Addressing] = {}
+
+    def refuse(self, reason: str, request: str, *field: str | int) -> None:
+        """The field is the request's, or with no request the claim's. `check` overrides this, and reads on."""
+        raise Refusal.invalid(reason)
 
     def requests(self) -> list[tuple[Way, ...]]:
         self._check_names()
@@ -138,28 +142,33 @@ class _ClaimReader:
         ]
         for ask in subnet_asks.values():
             if not any(addressing.answer(ask) for addressing in self._addressing.values()):
-                raise Refusal.invalid(
+                self.refuse(
                     f"request {ask.request!r} contradicts the CNI config, "
-                    f"which does not take {ask.amount} address(es) from a subnet that the request selects"
+                    f"which does not take {ask.amount} address(es) from a subnet that the request selects",
+                    ask.request,
                 )
         fewest = sum(min(way.spec.count for way in ways) for ways in requests)
         if fewest > MAX_RESULTS:
-            raise Refusal.invalid(f"it asks for {fewest} devices, and a claim can hold {MAX_RESULTS}")
+            self.refuse(f"it asks for {fewest} devices, and a claim can hold {MAX_RESULTS}", "", "requests")
         needs = {name: addressing.needs() for name, addressing in self._addressing.items()}
         return [tuple(way._replace(needs=needs.get(way.name, ())) for way in ways) for ways in requests]
 
     def _check_names(self) -> None:
         known = [request.name for request in self._devices.requests]
         known += [name for request in self._devices.requests for name, _ in request.alternatives if "/" in name]
-        for request in self._devices.requests:
-            if bool(request.exactly) == bool(request.first_available) or known.count(request.name) > 1:
-                raise Refusal.invalid(f"request {request.name!r} needs its own name, and exactly or firstAvailable")
-        for constraint in self._devices.constraints:
+        for n, request in enumerate(self._devices.requests):
+            if bool(request.exactly) == bool(request.first_available) or known.index(request.name) < n:
+                reason = f"request {request.name!r} needs its own name, and exactly or firstAvailable"
+                self.refuse(reason, "", "requests", n)
+        for n, constraint in enumerate(self._devices.constraints):
             if bool(constraint.match_attribute) == bool(constraint.distinct_attribute):
-                raise Refusal.invalid("only constraints with one of matchAttribute and distinctAttribute are supported")
-        listed = [c.requests for c in self._devices.constraints] + [c.requests for c in self._devices.config]
-        for name in (name for requests in listed for name in requests if name not in known):
-            raise Refusal.invalid(f"a config or constraint names request {name!r}, which the claim does not have")
+                reason = "only constraints with one of matchAttribute and distinctAttribute are supported"
+                self.refuse(reason, "", "constraints", n)
+        for key in ("constraints", "config"):
+            for n, entry in enumerate(getattr(self._devices, key)):
+                for name in (name for name in entry.requests if name not in known):
+                    reason = f"a config or constraint names request {name!r}, which the claim does not have"
+                    self.refuse(reason, "", key, n, "requests", entry.requests.index(name))
 
     def _class(self, spec: Exactly) -> DeviceClass:
         if spec.device_class_name not in self._classes:
@@ -203,31 +212,32 @@ class _ClaimReader:
             return None
         self._refuse_extras(request.name, spec, "ips")
         if any(applies(constraint.requests, request.name) for constraint in self._devices.constraints):
-            raise Refusal.invalid(f"request {request.name!r}: a constraint on a subnet is not supported")
+            self.refuse(f"request {request.name!r}: a constraint on a subnet is not supported", "", "constraints")
         count = spec.count * (ips.units if ips else 1)
         if not 1 <= count <= 16:
-            raise Refusal.invalid(f"request {request.name!r} asks for {count} addresses; an interface has 1 to 16")
-        return SubnetAsk(request.name, selectors, count)
+            self.refuse(f"request {request.name!r} asks for {count} addresses; an interface has 1 to 16", request.name)
+        return SubnetAsk(request.name, selectors, min(count, 16))
 
     def _refuse_extras(self, name: str, spec: Exactly, *allowed: str) -> None:
         extras = [f"capacity {key!r}" for key in spec.capacity.requests if key not in allowed]
         extras += ["adminAccess"] * spec.admin_access
         extras += [f"allocationMode {spec.allocation_mode}"] * (spec.allocation_mode != "ExactCount")
-        if extras:
-            raise Refusal.invalid(f"request {name!r}: {extras[0]} is not supported for network devices")
+        for extra in extras:
+            self.refuse(f"request {name!r}: {extra} is not supported for network devices", name, extra.split()[0])
 
     def _way(self, name: str, spec: Exactly) -> Way:
         if spec.allocation_mode not in ("ExactCount", "All"):
-            raise Refusal.invalid(f"request {name!r}: allocationMode {spec.allocation_mode!r} is not supported")
+            reason = f"request {name!r}: allocationMode {spec.allocation_mode!r} is not supported"
+            self.refuse(reason, name, "allocationMode")
         selectors, interface = tuple(self._selectors(name, spec)), None
-        if self._is_ours(name, spec):
-            interface = self._interface(name, spec)
+        if self._is_ours(name, spec) and (interface := self._interface(name, spec)):
             about_subnets = tuple(filter(is_about_subnets, selectors))
             selectors = tuple(s for s in selectors if s not in about_subnets and s != _OUR_DRIVER)
-            if selector := contradicts(selectors, interface):
-                raise Refusal.invalid(
+            for selector in (each for each in selectors if contradicts((each,), interface)):
+                self.refuse(
                     f"request {name!r} contradicts its CNI config, which is for {wanted(interface)}: "
-                    f"selector `{' '.join(selector.split())}` rejects that"
+                    f"selector `{' '.join(selector.split())}` rejects that",
+                    *(name, "selectors", selector),
                 )
             ips = spec.capacity.requests.get("ips")
             self._address(name, interface, SubnetAsk(name, about_subnets, min(ips.units, 17) if ips else None))
@@ -236,17 +246,19 @@ class _ClaimReader:
         key = encode((selectors, spec.tolerations, spec.capacity, link))
         return Way(self._origin, name, spec, self._class(spec), selectors, constraints, interface, (), key)
 
-    def _interface(self, name: str, spec: Exactly) -> cni.Interface:
+    def _interface(self, name: str, spec: Exactly) -> cni.Interface | None:
         self._refuse_extras(name, spec, "ips", BANDWIDTH)
+        if spec.count != 1:
+            self.refuse(f"request {name!r}: count must be 1; use a request for each interface", name, "count")
         configs = self._configs(name, spec)
         if len(configs) != 1 or not configs[0].opaque:
-            raise Refusal.invalid(f"request {name!r} needs one CNI config for {names.DRIVER}, and has {len(configs)}")
-        if spec.count != 1:
-            raise Refusal.invalid(f"request {name!r}: count must be 1; use a request for each interface")
+            self.refuse(f"request {name!r} needs one CNI config for {names.DRIVER}, and has {len(configs)}", name)
+            return None
         try:
             return _parsed(encode(configs[0].opaque.parameters))
         except FieldError as error:
-            raise Refusal.invalid(f"request {name!r}: {error}") from None
+            self.refuse(f"request {name!r}: {error}", "", "config")
+            return None
 
     def _address(self, name: str, interface: cni.Interface, ask: SubnetAsk) -> None:
         asks = bool(ask.selectors) or ask.amount is not None
@@ -254,4 +266,4 @@ class _ClaimReader:
             space = self._state.book.space(interface.ipam.network)
             self._addressing[name] = Addressing(name, interface.ipam, space, self._state.name, self._ask.pod.namespace)
         if asks and not (interface.ipam and self._addressing[name].answer(ask)):
-            raise Refusal.invalid(f"request {name!r} contradicts its CNI config: the subnets or address counts differ")
+            self.refuse(f"request {name!r} contradicts its CNI config: the subnets or address counts differ", name)
