@@ -7,7 +7,7 @@ import yaml
 from moorline_cli import showing
 from moorline_cli.options import Output
 from moorline_cli.terminal import complain
-from moorline_manifests.dialects.beta import dig
+from moorline_manifests.documents import dig
 from moorline_manifests.reader import read
 from moorline_model import kinds, names
 from moorline_model.codec import Json, plain

@@ -1,9 +1,13 @@
 """Finds the files behind `-f` and reads them as text."""
 
 import codecs
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+from moorline_manifests.findings import Finding, InputError, Report, stop_at_errors
 
 MAX_BYTES = 512 << 20
 _SUFFIXES = {".yaml", ".yml", ".json"}
@@ -13,48 +17,62 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_TOO_LARGE = f"is larger than {MAX_BYTES >> 20} MiB"
+__all__ = ["MAX_BYTES", "InputError", "texts"]
 
 
-class InputError(Exception):
-    """Input that cannot be read. The message starts with the file, and the line where there is one."""
-
-    def __init__(self, source: str, line: int | None, problem: str) -> None:
-        super().__init__(f"{source}:{line}: {problem}" if line else f"{source}: {problem}")
-
-
-def texts(arguments: Iterable[str]) -> Iterator[tuple[str, str]]:
+def texts(arguments: Iterable[str], report: Report = stop_at_errors) -> Iterator[tuple[str, str]]:
     """The name and text of each file. An argument is a file, a folder (read recursively, sorted), or `-`."""
     for argument in arguments:
-        if argument == "-":
-            yield "<stdin>", _text("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
-            continue
-        for path in _paths(Path(argument)):
+        paths = _inside(Path(argument)) if argument != "-" and os.path.isdir(argument) else [argument]
+        if not paths:
+            report(Finding("unreadable", _name(argument), None, "the folder has no .yaml, .yml or .json file"))
+        for path in paths:
             try:
-                with path.open("rb") as file:
-                    data = file.read(MAX_BYTES + 1)
-            except OSError as error:
-                raise InputError(str(path), None, f"cannot be read: {error.strerror}") from None
-            yield str(path), _text(str(path), data)
+                text = _text(_name(path), _content(path))
+            except InputError as error:
+                report(error.finding)
+            else:
+                yield _name(path), text
 
 
-def _paths(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = [
-        each
-        for each in sorted(path.rglob("*"))
+def _name(path: str) -> str:
+    return "<stdin>" if path == "-" else os.fsencode(path).decode(errors="replace")
+
+
+def _inside(folder: Path) -> list[str]:
+    return [
+        os.path.join(folder, each.relative_to(folder)).removeprefix("./")
+        for each in sorted(folder.rglob("*"))
         if each.suffix.lower() in _SUFFIXES
         and not each.is_dir()
-        and not any(part.startswith(".") for part in each.relative_to(path).parts)
+        and not any(part.startswith(".") for part in each.relative_to(folder).parts)
     ]
-    if not found:
-        raise InputError(str(path), None, "the folder has no .yaml, .yml or .json file")
-    return found
 
 
-def _text(source: str, data: bytes) -> str:
-    if len(data) > MAX_BYTES:
-        raise InputError(source, None, f"is larger than {MAX_BYTES >> 20} MiB")
+def _content(path: str) -> bytearray:
+    try:
+        if path == "-":
+            return _bounded(path, sys.stdin.buffer)
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise InputError(_name(path), None, _TOO_LARGE)
+            return _bounded(path, file)
+    except OSError as error:
+        raise InputError(_name(path), None, f"cannot be read: {error.strerror}") from None
+
+
+def _bounded(path: str, file: BinaryIO) -> bytearray:
+    """In pieces, since one read of the limit would reserve that much memory for any file."""
+    data = bytearray()
+    while piece := file.read(1 << 20):
+        data += piece
+        if len(data) > MAX_BYTES:
+            raise InputError(_name(path), None, _TOO_LARGE)
+    return data
+
+
+def _text(source: str, data: bytearray) -> str:
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-le" if data[0] else "utf-16-be"
@@ -64,4 +82,4 @@ def _text(source: str, data: bytes) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(source, line, "is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     # Files that were joined with `cat` carry their byte order marks along.
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorline_manifests.admission import admit
-from moorline_manifests.reader import Item, Manifests
+from moorline_manifests.contents import Item, Manifests
 from moorline_model import kinds, names
 from moorline_model.claims import ClaimState, ResourceClaim
 from moorline_model.codec import digest

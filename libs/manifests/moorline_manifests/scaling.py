@@ -5,19 +5,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from moorline_manifests.conforming import conform
 from moorline_manifests.documents import Document
 from moorline_model import groups, names
 from moorline_model.codec import Json
 from moorline_model.groups import DeviceTemplate, InfrastructureTemplate, Machine, NodeGroup
 from moorline_model.learning import Host, informed, lesson
 from moorline_model.membership import members_of, rolling_out
-from moorline_model.meta import Object, check_name
-from moorline_model.network_devices import parse_vlans
+from moorline_model.meta import Object
 from moorline_model.node_templates import NodeTemplate, Unusable, complete, declared
 from moorline_model.nodes import Node
 from moorline_model.pods import DaemonSet, Pod
-from moorline_model.problems import at
 from moorline_model.slices import ResourceSlice
 
 
@@ -37,20 +34,12 @@ def type_for(group: str, kind: str) -> type[Object] | None:
 @dataclass
 class Scaling:
     objects: list[Object] = field(default_factory=list)
-    _bodies: list[Json] = field(default_factory=list)
+    documents: list[Document] = field(default_factory=list)
+    """One for each object."""
 
-    def take(self, document: Document, kind: type[Object]) -> None:
-        """Raises FieldError."""
-        value = conform(document, kind)
-        with at("metadata", "name"):
-            check_name(value.name)
-        for index, interface in enumerate(value.spec.interfaces if isinstance(value, DeviceTemplate) else ()):
-            with at("spec", "interfaces", index, "vlans"):
-                parse_vlans(interface.vlans)
+    def take(self, document: Document, value: Object) -> None:
         self.objects.append(replace(value, metadata=replace(value.metadata, namespace=value.namespace or "default")))
-        self._bodies.append(
-            document.data | {"metadata": document.data["metadata"] | {"namespace": value.namespace or "default"}}
-        )
+        self.documents.append(document)
 
     def clusters(self) -> set[str]:
         return {_cluster(each) or names.DEFAULT_CLUSTER for each in self.objects if isinstance(each, NodeGroup)}
@@ -83,7 +72,11 @@ class Scaling:
 
     def bodies(self, cluster: str) -> list[Json]:
         """For a simulated cluster."""
-        return [body for each, body in zip(self.objects, self._bodies, strict=True) if _is_in(each, cluster)]
+        return [
+            document.data | {"metadata": document.data["metadata"] | {"namespace": each.namespace}}
+            for each, document in zip(self.objects, self.documents, strict=True)
+            if _is_in(each, cluster)
+        ]
 
 
 def _is_in(value: Object, cluster: str) -> bool:

@@ -14,6 +14,7 @@ from moorline_model.groups import API_GROUP, DeviceTemplate, InfrastructureTempl
 from moorline_model.meta import Object, ObjectMeta, comma_list
 from moorline_model.network_devices import nic, nic_slice, parse_vlans
 from moorline_model.nodes import Node, NodeSpec, NodeStatus, Taint
+from moorline_model.problems import FieldError
 from moorline_model.quantity import Quantity
 from moorline_model.slices import Attribute, Device, Pool, ResourceSlice, SliceSpec
 from moorline_model.storage import CsiDriver, CSINode, CsiNodeSpec, VolumeLimit
@@ -90,10 +91,16 @@ def declared(
     group: NodeGroup, infrastructure: InfrastructureTemplate | None, devices: DeviceTemplate | None
 ) -> NodeTemplate | Unusable:
     """It may still lack CPU or memory, which a node of the group can teach."""
-    try:
-        return _Reader(group, infrastructure or InfrastructureTemplate(), devices or DeviceTemplate()).template()
-    except ValueError as error:
-        return Unusable(group.id, str(error))
+    reader = _Reader(group, infrastructure or InfrastructureTemplate(), devices or DeviceTemplate())
+    template = reader.template()
+    return Unusable(group.id, reader.faults[0].problem) if reader.faults else template
+
+
+def annotation_faults(group: NodeGroup) -> tuple[list[FieldError], set[str]]:
+    """All that is wrong with the group's annotations, and the keys that have a meaning."""
+    reader = _Reader(group, InfrastructureTemplate(), DeviceTemplate())
+    reader.template()
+    return reader.faults + reader.passed_over, reader.keys | {CAPACITY + "dra-pool"}
 
 
 def complete(template: NodeTemplate | Unusable) -> NodeTemplate | Unusable:
@@ -109,13 +116,16 @@ def complete(template: NodeTemplate | Unusable) -> NodeTemplate | Unusable:
 
 
 class _Reader:
-    """Its methods raise ValueError."""
+    """It reads on past a bad value, as if that were absent."""
 
     def __init__(self, group: NodeGroup, infrastructure: InfrastructureTemplate, devices: DeviceTemplate) -> None:
         self._group, self._infrastructure, self._devices = group, infrastructure, devices
         self._annotations, self._machine = group.metadata.annotations, group.spec.template
         self._sources: dict[str, str] = {}
-        self._notices: list[str] = []
+        self.faults: list[FieldError] = []
+        self.passed_over: list[FieldError] = []
+        """Faults that leave the group usable."""
+        self.keys: set[str] = set()
 
     def template(self) -> NodeTemplate:
         (replicas, minimum, maximum), priority = self._sizes(), self._read(PRIORITY, _integer, 0)
@@ -137,35 +147,33 @@ class _Reader:
             self._sources,
             fingerprint,
             *times,
-            tuple(self._notices),
+            tuple(f"{error.problem}; using the agent's setting" for error in self.passed_over),
         )
 
-    def _read(self, key: str, parse: Callable[[str], T], absent: T) -> T:
+    def _read(self, key: str, parse: Callable[[str], T], absent: T, faults: list[FieldError] | None = None) -> T:
+        self.keys.add(key)
         try:
             return parse(text) if (text := self._annotations.get(key, "").strip()) else absent
         except ValueError as error:
-            raise ValueError(f"annotation {key} is {self._annotations[key]!r}: {error}") from None
+            problem = f"annotation {key} is {self._annotations[key]!r}: {error}"
+            (self.faults if faults is None else faults).append(_about(key, problem))
+            return absent
 
     def _from(self, source: str, kind: str, values: dict[str, T]) -> dict[str, T]:
         self._sources |= {f"{kind}/{name}": source for name in values}
         return values
 
     def _option(self, name: str) -> float | None:
-        try:
-            return self._read(self._group.own_key(f"autoscaling-options-{name}"), _duration, None)
-        except ValueError as error:
-            self._notices.append(f"{error}; using the agent's setting")
-            return None
+        return self._read(self._group.own_key(f"autoscaling-options-{name}"), _duration, None, self.passed_over)
 
     def _sizes(self) -> tuple[int, int, int]:
         low, high = (self._group.own_key(key.partition("/")[2]) for key in (MIN_SIZE, MAX_SIZE))
-        minimum, maximum = self._read(low, _count, 0), self._read(high, _count, 0)
+        minimum = self._read(low, _count, 0)
+        maximum = self._read(high, functools.partial(_at_least, minimum or 1), 0)
         if (paused := self._group.own_key("paused")) in self._annotations:
-            raise ValueError(f"it has the annotation {paused}")
-        if high not in self._annotations:
-            raise ValueError(f"it lacks the annotation {high}")
-        if maximum < max(minimum, 1):
-            raise ValueError(f"annotation {high} is {self._annotations[high]!r}: it must be at least {minimum or 1}")
+            self.faults.append(_about(paused, f"it has the annotation {paused}"))
+        if not self._annotations.get(high, "").strip():
+            self.faults.append(_about(high, f"it lacks the annotation {high}"))
         return minimum if self._group.spec.replicas is None else self._group.spec.replicas, minimum, maximum
 
     def _capacity(self) -> dict[str, Quantity]:
@@ -212,7 +220,7 @@ class _Reader:
             try:
                 nics.append(_nic(each.name, each.capabilities, each.vlans))
             except ValueError as error:
-                raise ValueError(f"its DeviceTemplate's interface {each.name}: {error}") from None
+                self.faults.append(FieldError((), f"its DeviceTemplate's interface {each.name}: {error}"))
             self._sources[f"driver/{names.DRIVER}"] = "DeviceTemplate"
         return tuple(nics)
 
@@ -225,6 +233,10 @@ class _Reader:
             slices.append((self._read(CAPACITY + "dra-pool", str, ""), TemplateSlice(driver, cards)))
             self._sources[f"driver/{driver}"] = "annotation"
         return tuple(slices)
+
+
+def _about(annotation: str, problem: str) -> FieldError:
+    return FieldError(("metadata", "annotations", annotation), problem)
 
 
 @functools.lru_cache(maxsize=256)
@@ -249,6 +261,12 @@ def _count(text: str) -> int:
     if not re.fullmatch(r"\+?\d{1,10}", text, re.ASCII):
         raise ValueError("expected a whole number, from 0 up")
     return int(text)
+
+
+def _at_least(least: int, text: str) -> int:
+    if _count(text) < least:
+        raise ValueError(f"it must be at least {least}")
+    return _count(text)
 
 
 def _gpu_count(text: str) -> int:

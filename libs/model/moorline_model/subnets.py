@@ -9,7 +9,7 @@ from moorline_model import names
 from moorline_model.addresses import AddressSet, Cidr, format_address, parse_address, parse_block, parse_cidr
 from moorline_model.meta import Api, Condition, Object, ObjectMeta, Open
 from moorline_model.nodes import Node
-from moorline_model.problems import at
+from moorline_model.problems import Faults, at
 
 
 def usable_span(cidr: Cidr) -> tuple[int, int]:
@@ -19,31 +19,39 @@ def usable_span(cidr: Cidr) -> tuple[int, int]:
     return cidr.first + 1, cidr.last - 1
 
 
-def inside(cidr: Cidr, text: str) -> int:
+def inside(cidr: Cidr | None, text: str) -> int:
+    """With no block, because that is itself wrong, only the spelling is checked."""
     address = parse_address(text)
-    if not cidr.covers(address):
+    if cidr and not cidr.covers(address):
         raise ValueError(f"{text} is outside {cidr}")
     return address
 
 
-def narrowed(cidr: Cidr, start: str | None, end: str | None, fields: tuple[str, str]) -> AddressSet:
+def narrowed(cidr: Cidr | None, start: str | None, end: str | None, fields: tuple[str, str]) -> AddressSet:
     """The usable addresses from `start` to `end`. `fields` names the two for error messages."""
+    low, high = (cidr.first, cidr.last) if cidr else (0, 0)
+    with Faults() as faults:
+        with faults.at(fields[0]):
+            low = inside(cidr, start) if start else low
+        with faults.at(fields[1]):
+            high = inside(cidr, end) if end else high
+            if end and high < low:
+                raise ValueError(f"{end} is below the start, {format_address(low)}")
+    if not cidr:
+        return AddressSet()
     first, last = usable_span(cidr)
-    with at(fields[0]):
-        low = inside(cidr, start) if start else cidr.first
-    with at(fields[1]):
-        high = inside(cidr, end) if end else cidr.last
-        if high < low:
-            raise ValueError(f"{end} is below the start, {format_address(low)}")
     return AddressSet([(max(first, low), min(last, high))])
 
 
 def excluded(blocks: Iterable[str], field: str = "exclude") -> AddressSet:
-    result = AddressSet()
-    for index, block in enumerate(blocks):
-        with at(field, index):
-            result.add(*parse_block(block))
-    return result
+    spans = []
+    with Faults() as faults:
+        for index, block in enumerate(blocks):
+            try:
+                spans.append(parse_block(block))
+            except ValueError as error:
+                faults.add((field, index), str(error))
+    return AddressSet(spans)
 
 
 class SubnetSpec(Api, frozen=True):
@@ -106,18 +114,23 @@ class Subnet(Object, frozen=True, kw_only=True):
 
     def usable(self) -> AddressSet:
         """The addresses that may be handed out. Raises FieldError if the spec is wrong."""
-        spec = self.spec
-        with at("spec"):
-            with at("cidr"):
+        spec, cidr, result = self.spec, None, AddressSet()
+        with at("spec"), Faults() as faults:
+            with faults.at("cidr"):
                 usable_span(self.cidr)
-            result = narrowed(self.cidr, spec.range_start, spec.range_end, ("rangeStart", "rangeEnd"))
-            result -= excluded(spec.exclude) | excluded(spec.reserved, "reserved")
+                cidr = self.cidr
+            with faults.at():
+                result = narrowed(cidr, spec.range_start, spec.range_end, ("rangeStart", "rangeEnd"))
+            for field, blocks in (("exclude", spec.exclude), ("reserved", spec.reserved)):
+                if blocks:
+                    with faults.at():
+                        result -= excluded(blocks, field)
             if spec.gateway:
-                with at("gateway"):
+                with faults.at("gateway"):
                     gateway = parse_address(spec.gateway)
-                    if not self.cidr.reaches(gateway):
-                        raise ValueError(f"{spec.gateway} is outside {self.cidr}")
-                result.discard(gateway, gateway)
+                    if cidr and not cidr.reaches(gateway):
+                        raise ValueError(f"{spec.gateway} is outside {cidr}")
+                    result.discard(gateway, gateway)
         return result
 
     def reaches_cluster(self, cluster: str) -> bool:

@@ -1,12 +1,14 @@
 """Reads the `ipam` section of a CNI config whose type is `whereabouts`."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from moorline_model.addresses import AddressSet, Cidr, parse_address, parse_cidr
 from moorline_model.codec import Json
-from moorline_model.problems import FieldError, at, suggestion
+from moorline_model.problems import Faults, FieldError, FieldPath
 from moorline_model.subnets import excluded, inside, narrowed, usable_span
 
+T = TypeVar("T")
 _RANGE_KEYS = {"range", "range_start", "range_end", "exclude"}
 _KEYS = {*_RANGE_KEYS, "type", "ipRanges", "gateway", "routes", "dns", "addresses", "network_name"}
 OPERATIONAL_KEYS = {
@@ -40,35 +42,30 @@ class Ipam(NamedTuple):
 
 
 def parse(section: Json) -> Ipam:
-    _refuse_unknown(section, _KEYS | OPERATIONAL_KEYS)
-    ranges = [_range(section)] if "range" in section else []
-    if not ranges and (stray := sorted(_RANGE_KEYS & section.keys())):
-        raise FieldError((stray[0],), "applies only to a `range` beside it; put it in the ipRanges entry")
-    for index, entry in enumerate(typed(section, "ipRanges", list) or []):
-        with at("ipRanges", index):
-            _refuse_unknown(entry, _RANGE_KEYS)
-            ranges.append(_range(entry))
-    static = []
-    for index, entry in enumerate(typed(section, "addresses", list) or []):
-        with at("addresses", index):
-            _refuse_unknown(entry, {"address", "gateway"})
-            text = typed(entry, "address", str) or ""
-            with at("address"):
-                prefix = parse_cidr(text).prefix
-            static.append(StaticAddress(parse_address(text.partition("/")[0]), prefix, _gateway(entry)))
-    for index, route in enumerate(typed(section, "routes", list) or []):
-        with at("routes", index):
-            _refuse_unknown(route, {"dst", "gw", "mtu", "advmss", "priority", "table", "scope"})
-            destination, via = typed(route, "dst", str), typed(route, "gw", str)
-            with at("dst"):
-                parse_cidr(destination or "")
-            with at("gw"):
-                parse_address(via or "::")
-    with at("dns"):
-        _refuse_unknown(section.get("dns") or {}, {"nameservers", "domain", "search", "options"})
-    network = typed(section, "network_name", str) or ""
-    ignored = tuple(sorted(OPERATIONAL_KEYS & section.keys()))
-    return Ipam(tuple(ranges), network, _gateway(section), tuple(static), ignored)
+    with Faults() as faults:
+        _refuse_unknown(faults, section, _KEYS | OPERATIONAL_KEYS)
+        ranges = []
+        if "range" in section:
+            with faults.at():
+                ranges.append(_range({key: section[key] for key in _RANGE_KEYS & section.keys()}))
+        elif not any(error.problem.endswith("'range'?") for error in faults.found):
+            for key in sorted(_RANGE_KEYS & section.keys()):
+                faults.add((key,), "applies only to a `range` beside it; put it in the ipRanges entry")
+        ranges += _entries(faults, section, "ipRanges", _range)
+        static = _entries(faults, section, "addresses", _static)
+        _entries(faults, section, "routes", _route)
+        with faults.at("dns"), Faults() as in_dns:
+            _refuse_unknown(in_dns, section.get("dns") or {}, {"nameservers", "domain", "search", "options"})
+        with faults.at():
+            network = typed(section, "network_name", str) or ""
+        gateway = _address(faults, section, "gateway")
+    return Ipam(tuple(ranges), network, gateway, tuple(static), tuple(sorted(OPERATIONAL_KEYS & section.keys())))
+
+
+def range_paths(section: Json) -> list[FieldPath]:
+    """Where each of a sound section's ranges is written."""
+    listed: list[FieldPath] = [("ipRanges", index, "range") for index in range(len(section.get("ipRanges") or ()))]
+    return [("range",), *listed] if "range" in section else listed
 
 
 def typed(section: Json, key: str, kind: type) -> Any:
@@ -80,31 +77,72 @@ def typed(section: Json, key: str, kind: type) -> Any:
     return value
 
 
-def _refuse_unknown(section: object, known: set[str]) -> None:
+def _refuse_unknown(faults: Faults, section: object, known: set[str]) -> None:
     if not isinstance(section, dict):
         raise ValueError(f"expected a mapping, got {section!r}")
-    for key in section:
-        if key not in known:
-            raise FieldError((key,), f"not a whereabouts key{suggestion(key, known)}")
+    faults.unknown(section, known, "not a whereabouts key")
 
 
-def _gateway(section: Json) -> int | None:
-    text = typed(section, "gateway", str)
-    with at("gateway"):
-        return parse_address(text) if text else None
+def _value(faults: Faults, section: Json, key: str, kind: type) -> Any:
+    try:
+        return typed(section, key, kind)
+    except FieldError as error:
+        faults.found.append(error)
+        return None
+
+
+def _entries(faults: Faults, section: Json, key: str, read: Callable[[Json], T]) -> list[T]:
+    found = []
+    for index, entry in enumerate(_value(faults, section, key, list) or []):
+        with faults.at(key, index):
+            found.append(read(entry))
+    return found
+
+
+def _address(faults: Faults, section: Json, key: str) -> int | None:
+    if text := _value(faults, section, key, str):
+        with faults.at(key):
+            return parse_address(text)
+    return None
+
+
+def _static(entry: Json) -> StaticAddress:
+    with Faults() as faults:
+        _refuse_unknown(faults, entry, {"address", "gateway"})
+        gateway, text = _address(faults, entry, "gateway"), typed(entry, "address", str) or ""
+        with faults.at("address"):
+            prefix = parse_cidr(text).prefix
+    return StaticAddress(parse_address(text.partition("/")[0]), prefix, gateway)
+
+
+def _route(route: Json) -> None:
+    with Faults() as faults:
+        _refuse_unknown(faults, route, {"dst", "gw", "mtu", "advmss", "priority", "table", "scope"})
+        _address(faults, route, "gw")
+        destination = typed(route, "dst", str)
+        with faults.at("dst"):
+            parse_cidr(destination or "")
 
 
 def _range(entry: Json) -> Range:
-    text, start, end = (typed(entry, key, str) for key in ("range", "range_start", "range_end"))
-    fields = ("range_start", "range_end")
-    with at("range"):
-        if not text:
-            raise ValueError("is required")
-        first, dash, block = text.rpartition("-")
-        cidr = parse_cidr(block)
-        usable_span(cidr)
-        if dash:
-            start, end, fields = first, block.partition("/")[0], ("range", "range")
-            inside(cidr, start)
-    blocks = [str(block) for block in typed(entry, "exclude", list) or []]
-    return Range(cidr, narrowed(cidr, start, end, fields) - excluded(blocks))
+    cidr, fields = None, ("range_start", "range_end")
+    with Faults() as faults:
+        _refuse_unknown(faults, entry, _RANGE_KEYS)
+        misspelt = bool(faults.found)
+        text, start, end = (_value(faults, entry, key, str) for key in ("range", *fields))
+        if text:
+            with faults.at("range"):
+                first, dash, block = text.rpartition("-")
+                usable_span(parse_cidr(block))
+                cidr = parse_cidr(block)
+                if dash:
+                    inside(cidr, first)
+                    start, end, fields = first, block.partition("/")[0], ("range", "range")
+        elif entry.get("range") in (None, "") and not misspelt:
+            faults.add(("range",), "is required")
+        with faults.at():
+            allowed = narrowed(cidr, start, end, fields)
+        with faults.at():
+            withheld = excluded(str(block) for block in typed(entry, "exclude", list) or [])
+    assert cidr
+    return Range(cidr, allowed - withheld)

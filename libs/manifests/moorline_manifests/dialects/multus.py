@@ -3,24 +3,24 @@
 import copy
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from moorline_manifests.conforming import conform
-from moorline_manifests.dialects.beta import dig
-from moorline_manifests.documents import Document
+from moorline_manifests.documents import Document, dig
 from moorline_model import cni, kinds, names
 from moorline_model.addresses import AddressSet, format_address, parse_cidr
 from moorline_model.codec import Json, digest
 from moorline_model.meta import Api, Key, Object, ObjectMeta, Open
-from moorline_model.problems import FieldError, Unsupported, at
+from moorline_model.problems import Faults, FieldError, FieldPath, Unsupported, at
 from moorline_model.subnets import Subnet, SubnetSpec, implied_subnet, usable_span
-from moorline_model.whereabouts import Ipam, typed
+from moorline_model.whereabouts import Ipam, range_paths, typed
 
 DEFINITION = "k8s.cni.cncf.io", "NetworkAttachmentDefinition"
 POOL = "whereabouts.cni.cncf.io", "IPPool"
+_CONFIG = ("spec", "spec", "devices", "config", 0, "opaque", "parameters", "config")
 _SHORT_FORM = re.compile(r"(?:(?P<namespace>[^/@\s]+)/)?(?P<name>[^/@\s]+)(?:@(?P<interface>[^/@\s]+))?")
 
 
@@ -44,49 +44,66 @@ class _Pool(Object, frozen=True, kw_only=True):
 class Networks:
     """A definition becomes a claim template of the same name. Its methods raise FieldError."""
 
-    def __init__(self, notice: Callable[[Document, str], None]) -> None:
-        self._notice = notice
+    def __init__(self) -> None:
         self._configs: dict[Key, Json] = {}
+        self._faulty: set[Key] = set()
 
-    def define(self, document: Document) -> tuple[Document, list[Subnet]]:
+    def define(self, document: Document) -> tuple[Document, list[tuple[Subnet, Document]]]:
+        """The template, and each Subnet with the range that implies it. The template's own check finds its errors."""
         definition, ipam = conform(document, _Definition), None
         dropped = [f"annotation {key}" for key in definition.metadata.annotations if key.startswith("k8s.v1.cni")]
+        key = definition.namespace or "default", definition.name
+        self._faulty.add(key)
         with at("spec", "config"):
             config = {"name": definition.name} | copy.deepcopy(cni.as_mapping(definition.spec.config))
         try:
-            with at("spec"):
-                ipam = cni.parse_parameters({"config": config}).ipam
+            ipam = cni.parse_parameters({"config": config}).ipam
+            self._faulty.remove(key)
         except Unsupported as error:
-            self._notice(document, f"pods cannot use this network: {error}")
+            self._faulty -= {key} if all(isinstance(each, Unsupported) for each in error.each()) else set()
+            document.report("notice", ("spec", *error.path), f"pods cannot use this network: {error.problem}")
+        except FieldError:
+            pass
         for setting in ipam.ignored if ipam else ():
             del cni.plugins_of(config)[0]["ipam"][setting]
             dropped.append(f"ipam.{setting}")
         if dropped:
-            self._notice(document, f"not carried over: {', '.join(dropped)}")
-        key = definition.namespace or "default", definition.name
+            document.warn((), f"not carried over: {', '.join(dropped)}")
         self._configs[key] = config
-        return document.part(_template(key, config, None)), list(_subnets(ipam)) if ipam else []
+        template = document.made(_template(key, config, None), {_CONFIG: ("spec", "config")})
+        if not ipam:
+            return template, []
+        section = ("spec", "config", *(("plugins", 0) if config.get("plugins") else ()), "ipam")
+        paths = range_paths(cni.plugins_of(config)[0]["ipam"])
+        return template, [(s, document.part({}, *section, *p)) for s, p in zip(_subnets(ipam), paths, strict=True)]
 
-    def translate(self, document: Document, pod: Json) -> Iterator[Document]:
-        """Gives an unbound pod or pod template claims in place of the annotation. Yields any further templates."""
-        annotations, spec = dig(pod, "metadata", "annotations"), pod.get("spec")
+    def translate(self, document: Document, path: tuple[str, ...]) -> Iterator[Document]:
+        """Gives the unbound pod or pod template at `path` claims in place of the annotation. Yields more templates."""
+        annotations, spec = dig(document.data, *path, "metadata", "annotations"), dig(document.data, *path, "spec")
         if dig(annotations, names.MULTUS_NETWORKS) is None or not isinstance(spec, dict) or spec.get("nodeName"):
             return
         home = str(dig(document.data, "metadata", "namespace") or "default")
+        listed, field = annotations.pop(names.MULTUS_NETWORKS), ("metadata", "annotations", names.MULTUS_NETWORKS)
         with at("spec"):
             claims = spec["resourceClaims"] = typed(spec, "resourceClaims", list) or []
-        with at("metadata", "annotations", names.MULTUS_NETWORKS):
-            selections = _selections(annotations.pop(names.MULTUS_NETWORKS))
+        with at(*field), Faults() as faults:
+            selections, source = _selections(listed), (*path, *field)
             # Moorline numbers unnamed interfaces as Multus does, unless some have names.
             plain = not claims and not any(each.get("interface") for each in selections)
             for number, selection in enumerate(selections, start=1):
                 key = selection.pop("namespace", None) or home, selection.pop("name")
                 interface, name = selection.pop("interface", None) or f"net{number}", key[1]
-                if selection or key[0] != home or not plain:
-                    config = self._customised(document, key, selection)
-                    name = f"{name[:200]}-{digest((key, interface, selection))[:6]}"
-                    yield document.part(_template((home, name), config, interface))
-                claims.append({"name": f"multus-{number}", "resourceClaimTemplateName": name})
+                if key in self._faulty:
+                    continue  # its errors are reported once, where it is defined
+                with faults.at():
+                    if selection or key[0] != home or not plain:
+                        config = self._customised(document, key, selection)
+                        name = f"{name[:200]}-{digest((key, interface, selection))[:6]}"
+                        moves: dict[FieldPath, FieldPath] = {(): source, _CONFIG[:-1]: source}
+                        yield document.made(_template((home, name), config, interface), moves)
+                    entry: FieldPath = (*path, "spec", "resourceClaims", len(claims))
+                    document.blame({entry: source, (*entry, "resourceClaimTemplateName"): source})
+                    claims.append({"name": f"multus-{number}", "resourceClaimTemplateName": name})
         spec["schedulerName"] = names.SCHEDULER
 
     def _customised(self, document: Document, key: Key, selection: Json) -> Json:
@@ -100,14 +117,14 @@ class Networks:
                 takes_mac[-1]["mac"] = value
             elif name == "ips" and dig(plugins[0], "ipam", "type") in ("static", "whereabouts"):
                 ipam, fixed = plugins[0]["ipam"], [{"address": address} for address in typed(selection, "ips", list)]
-                ipam["addresses"] = fixed if ipam["type"] == "static" else [*ipam.get("addresses", ()), *fixed]
+                ipam["addresses"] = fixed if ipam["type"] == "static" else [*(ipam.get("addresses") or ()), *fixed]
             elif name == "cni-args":
                 for plugin in plugins:
                     plugin["args"] = {"cni": (dig(plugin, "args", "cni") or {}) | typed(selection, name, dict)}
             else:
                 dropped.append(name)
         if dropped:
-            self._notice(document, f"not carried over from the networks annotation for {key[1]}: {', '.join(dropped)}")
+            document.warn((), f"not carried over from the networks annotation for {key[1]}: {', '.join(dropped)}")
         return config
 
 
@@ -121,7 +138,8 @@ def _selections(text: object) -> list[Json]:
             raise ValueError(f"{text!r} is not a list of [NAMESPACE/]NAME[@INTERFACE]")
         return [each.groupdict() for each in found if each]
     try:
-        listed = json.loads(text)
+        listed = json.loads(text, object_pairs_hook=cni.unique_keys)
+        digest(listed)  # half a surrogate pair is no text
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not JSON: {error}") from None
     if not isinstance(listed, list) or not all(isinstance(dig(each, "name"), str) for each in listed):
@@ -161,9 +179,10 @@ def reservation(document: Document, declared: list[Subnet]) -> Subnet:
     pool = conform(document, _Pool)
     with at("spec", "range"):
         cidr = parse_cidr(pool.spec.range)
-    for offset in pool.spec.allocations:
-        if not (offset.isascii() and offset.isdigit() and cidr.covers(cidr.first + int(offset))):
-            raise FieldError(("spec", "allocations", offset), f"not an offset into {cidr}")
+    with Faults() as faults:
+        for offset in pool.spec.allocations:
+            if not (re.fullmatch(r"\d{1,39}", offset, re.ASCII) and cidr.covers(cidr.first + int(offset))):
+                faults.add(("spec", "allocations", offset), f"not an offset into {cidr}")
     taken = AddressSet((cidr.first + int(offset),) * 2 for offset in pool.spec.allocations)
     # A pool is named [NETWORK-][NODE-]RANGE. Only the Subnets around it can tell a network's name from a node's.
     prefix = pool.name.rpartition(re.sub(r"[:/]", "-", pool.spec.range).lower())[0]

@@ -1,18 +1,17 @@
 """The syntax proposed for the CNI DRA driver: `capabilities` and `capacities` on devices, `consumption` in requests."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
-from moorline_manifests.dialects.beta import dig, mappings
+from moorline_manifests.documents import Document, dig, mappings
 from moorline_model import names
 from moorline_model.addresses import AddressSet, format_address
 from moorline_model.cni import PARENT_KEYS, vlan_id
 from moorline_model.codec import Json, plain
 from moorline_model.network_devices import nic, supports
-from moorline_model.problems import FieldError, at, suggestion
+from moorline_model.problems import Faults, FieldError, FieldPath, at
 from moorline_model.subnets import Subnet, implied_subnet, usable_span
 from moorline_model.whereabouts import typed
 
@@ -20,21 +19,27 @@ _HAS = re.compile(r"""\.capabilities\s*\.\s*has\(\s*["']([\w-]+)["']\s*\)""")
 _OURS = f'device.attributes["{names.DRIVER}"]'
 
 
-def translate_slice(data: Json) -> list[Subnet]:
-    """Rewrites the slice's NICs in place, takes its subnet devices out, and returns them as Subnets."""
-    spec, subnets, kept = data["spec"], [], []
-    for index, device in mappings(spec.get("devices")):
-        with at("spec", "devices", index):
+def translate_slice(document: Document) -> list[tuple[Subnet, Document]]:
+    """Rewrites the slice's NICs in place, and takes its subnet devices out, each as a Subnet with its source."""
+    data, subnets, kept = document.data, [], list[Any]()
+    spec, moves = data["spec"], dict[FieldPath, FieldPath]()
+    listed = spec["devices"] if isinstance(spec.get("devices"), list) else []
+    for index, device in enumerate(listed):
+        path = "spec", "devices", index
+        with document.checking(*path):
             cidr = dig(device, "attributes", "subnet", "string")
             cidr = cidr or dig(device, "attributes", f"{names.WHEREABOUTS_DOMAIN}/subnet", "string")
             if cidr:
-                subnets.append(_subnet(str(cidr), device, data))
-            elif "capacities" in device or dig(device, "attributes", "capabilities"):
-                kept.append(_nic(device))
-            else:
-                kept.append(device)
-    if subnets or kept:
+                subnets.append((_subnet(str(cidr), device, data), document.part({}, *path, "attributes", "subnet")))
+                continue
+            proposed = isinstance(device, dict) and (
+                "capacities" in device or dig(device, "attributes", "capabilities")
+            )
+            kept.append(_nic(device) if proposed else device)
+            moves["spec", "devices", len(kept) - 1] = path
+    if listed:
         spec["devices"] = kept
+        document.blame(moves)
     spec.setdefault("pool", {"name": dig(data, "metadata", "name") or "", "generation": 1, "resourceSliceCount": 1})
     return subnets
 
@@ -84,62 +89,75 @@ def _subnet(cidr: str, device: Json, data: Json) -> Subnet:
     return replace(subnet, spec=replace(subnet.spec, range_end=end, nodes=nodes, clusters=clusters))
 
 
-def translate_requests(devices: Any) -> None:
+def translate_requests(document: Document, path: tuple[str, ...]) -> None:
     """One request with `consumption` becomes a request for the interface and one for each subnet."""
-    extra: list[Json] = []
-    for index, request in mappings(dig(devices, "requests")):
-        with at("requests", index):
-            exactly = request.get("exactly")
-            if isinstance(exactly, dict) and "consumption" in exactly:
-                extra += _consumption(str(request.get("name")), exactly)
-            if dig(exactly, "deviceClassName") == names.DEVICE_CLASS:
-                for _, selector in mappings(dig(exactly, "selectors")):
-                    if isinstance(expression := dig(selector, "cel", "expression"), str):
-                        selector["cel"]["expression"] = _HAS.sub(_support_test, expression)
-    if extra:
-        devices["requests"] += extra
+    requests = dig(document.data, *path, "requests")
+    for index, request in mappings(requests):  # it goes on to those that are added
+        exactly = request.get("exactly")
+        if isinstance(exactly, dict) and "consumption" in exactly:
+            _consumption(document, (*path, "requests"), requests, index)
+        if dig(exactly, "deviceClassName") == names.DEVICE_CLASS:
+            for _, selector in mappings(dig(exactly, "selectors")):
+                if isinstance(expression := dig(selector, "cel", "expression"), str):
+                    selector["cel"]["expression"] = _HAS.sub(_support_test, expression)
 
 
 def _support_test(call: re.Match[str]) -> str:
     return f".{supports(call[1])}" if call[1] in PARENT_KEYS else f".?{supports(call[1])}.orValue(false)"
 
 
-def _consumption(name: str, exactly: Json) -> Iterator[Json]:
-    entries, subnets = typed(exactly, "consumption", list), 0
-    del exactly["consumption"]
-    for index, entry in enumerate(entries):
-        with at("consumption", index):
+def _consumption(document: Document, path: FieldPath, requests: list[Json], index: int) -> None:
+    name, exactly, own = str(requests[index].get("name")), requests[index]["exactly"], (*path, index, "exactly")
+    entries, subnets = exactly.pop("consumption"), 0
+    if not isinstance(entries, list):
+        document.error((*path, index, "consumption"), "expected a list")
+    for number, entry in enumerate(entries if isinstance(entries, list) else []):
+        source = (*path, index, "consumption", number)
+        with document.checking(*source):
             selectors, capacity = _entry(entry)
-            if "ips" in capacity or any(".subnet" in str(selector) for selector in selectors):
-                asked = {"deviceClassName": exactly.get("deviceClassName"), "selectors": selectors}
-                asked["count"] = int(capacity.get("ips", 1))  # a capacity would be stripped where its gate is off
-                yield {"name": f"{name[:55]}-ips-{subnets}", "exactly": asked}
+            target, place = exactly, own
+            if "ips" in capacity or any(".subnet" in str(selector) for selector in selectors.values()):
+                # A count, since a capacity would be stripped where its gate is off.
+                target = {"deviceClassName": exactly.get("deviceClassName"), "count": int(capacity.get("ips", (1,))[0])}
+                place = (*path, len(requests), "exactly")
+                document.blame(
+                    {place[:-1]: source, place: source, (*place, "deviceClassName"): (*own, "deviceClassName")}
+                )
+                requests.append({"name": f"{name[:55]}-ips-{subnets}", "exactly": target})
                 subnets += 1
-                continue
-            if "vlan" in capacity:
-                with at("selector", 0, "capacity", "vlan"):
-                    test = f'{_OURS}.kind == "vlan" && {_OURS}.vlanId == {vlan_id(capacity["vlan"])}'
-                selectors.append({"cel": {"expression": test}})
-            exactly["selectors"] = [*(typed(exactly, "selectors", list) or []), *selectors]
+            elif "vlan" in capacity:
+                test = f'{_OURS}.kind == "vlan" && {_OURS}.vlanId == {vlan_id(capacity["vlan"][0])}'
+                selectors[capacity["vlan"][1]] = {"cel": {"expression": test}}
+            listed = target["selectors"] = typed(target, "selectors", list) or []
+            for field, selector in selectors.items():
+                moved, written = (*place, "selectors", len(listed)), (*source, *field)
+                document.blame({moved: written} | ({(*moved, "cel", "expression"): written} if "vlan" in field else {}))
+                listed.append(selector)
 
 
-def _entry(entry: object) -> tuple[list[Json], Json]:
-    """`capacity` may stand beside `selector` or inside one of its items."""
+def _entry(entry: object) -> tuple[dict[FieldPath, Json], dict[str, tuple[Any, FieldPath]]]:
+    """Selectors and capacities, with their paths. `capacity` may stand beside `selector` or inside one of its items."""
     if not isinstance(entry, dict):
         raise ValueError("expected a mapping with `selector` and `capacity`")
-    known = ("selector", "selectors", "capacity")
-    for key in entry.keys() - set(known):
-        raise FieldError((key,), f"unknown field{suggestion(key, known)}")
-    capacity, selectors = dict(typed(entry, "capacity", dict) or {}), []
-    for key in known[:2]:
-        for index, item in enumerate(typed(entry, key, list) or []):
-            with at(key, index):
+    selectors, capacity = dict[FieldPath, Json](), dict[str, tuple[Any, FieldPath]]()
+    with Faults() as faults:
+        faults.unknown(entry, ("selector", "selectors", "capacity"))
+        holders: list[tuple[FieldPath, Any]] = [((), {"capacity": entry.get("capacity")})]
+        for key in ("selector", "selectors"):
+            holders += [((key, index), item) for index, item in enumerate(typed(entry, key, list) or [])]
+        for path, item in holders:
+            with faults.at(*path):
                 if not isinstance(item, dict) or item.keys() - {"cel", "capacity"}:
                     raise ValueError("expected a mapping with `cel` and `capacity`")
-                capacity |= typed(item, "capacity", dict) or {}
-                selectors += [{"cel": item["cel"]}] if "cel" in item else []
-    for key in capacity.keys() - {"vlan", "ips"}:
-        raise FieldError(("selector", 0, "capacity", key), "unknown capacity; use vlan or ips")
-    if not re.fullmatch(r"[1-9]\d{0,3}", str(capacity.get("ips", 1))):
-        raise FieldError(("selector", 0, "capacity", "ips"), "expected a number of addresses, from 1 up")
+                amounts = typed(item, "capacity", dict) or {}
+                capacity |= {key: (amount, (*path, "capacity", key)) for key, amount in amounts.items()}
+                selectors |= {path: {"cel": item["cel"]}} if "cel" in item else {}
+        for key, (amount, path) in capacity.items():
+            with faults.at(*path):
+                if key == "vlan":
+                    vlan_id(amount)
+                elif key != "ips":
+                    raise ValueError("unknown capacity; use vlan or ips")
+                elif not re.fullmatch(r"[1-9]\d{0,3}", str(amount), re.ASCII):
+                    raise ValueError("expected a number of addresses, from 1 up")
     return selectors, capacity

@@ -1,0 +1,42 @@
+"""What the reader makes of a set of files."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from moorline_manifests.documents import Document
+from moorline_manifests.scaling import Scaling
+from moorline_model import names
+from moorline_model.codec import Json
+from moorline_model.kinds import Kind
+from moorline_model.meta import Object
+
+
+class Item(NamedTuple):
+    kind: Kind[Any]
+    value: Any
+    document: Document
+
+    @property
+    def cluster(self) -> str | None:
+        label: str | None = self.value.metadata.labels.get(names.CLUSTER_LABEL)
+        return label
+
+    @property
+    def body(self) -> Json:
+        return self.document.data
+
+
+@dataclass
+class Manifests:
+    items: list[Item] = field(default_factory=list)
+    """In file order, with Subnets that are only implied last."""
+    policies: list[Object] = field(default_factory=list)
+    scaling: Scaling = field(default_factory=Scaling)
+    plain: list[Json] = field(default_factory=list)
+    """Everything as kubectl takes it: translated, not expanded, and with the kinds that are otherwise skipped."""
+    notices: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Notices of unknown kinds."""
+
+    def of(self, kind: Kind[Any]) -> list[Item]:
+        return [item for item in self.items if item.kind is kind]
