@@ -15,21 +15,30 @@ from moorline_common.endpoint import Endpoint
 from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
 from moorline_manifests.admission import admit
+from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.fleets import is_local
-from moorline_manifests.reader import Item, Manifests
 from moorline_model import kinds
 from moorline_model.codec import Json
 from moorline_model.meta import Key
 
 Q = TypeVar("Q")
 R = TypeVar("R")
-_SUBMITTED_KINDS = (kinds.NAMESPACE, kinds.CLASS, kinds.TEMPLATE, kinds.CLAIM, kinds.SUBNET, kinds.POD)
+SUBMITTED_KINDS = (kinds.NAMESPACE, kinds.CLASS, kinds.TEMPLATE, kinds.CLAIM, kinds.SUBNET, kinds.POD)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _STARTING_SECONDS = 2.5
 _POLL_SECONDS = 0.1
 
 
 def submittable(item: Item) -> bool:
-    return item.kind in _SUBMITTED_KINDS and not is_local(item)
+    return item.kind in SUBMITTED_KINDS and not is_local(item)
+
+
+def submission(item: Item) -> Json:
+    """Without the bulk that `kubectl get` adds, which the hub would drop."""
+    metadata = {key: value for key, value in item.body.get("metadata", {}).items() if key != "managedFields"}
+    if _LAST_APPLIED in metadata.get("annotations", ()):
+        metadata["annotations"] = {key: text for key, text in metadata["annotations"].items() if key != _LAST_APPLIED}
+    return {key: value for key, value in item.body.items() if key != "status"} | {"metadata": metadata}
 
 
 def reference(item: Item) -> m.Reference:
@@ -60,7 +69,7 @@ class Hub:
 
         def body(item: Item) -> Json:
             priority = admit(item.value, manifests.policies).spec.priority if item.kind is kinds.POD else 0
-            return item.body | {"spec": item.body["spec"] | {"priority": priority}} if priority else item.body
+            return submission(item) | ({"spec": item.body["spec"] | {"priority": priority}} if priority else {})
 
         receipts: list[m.Receipt] = []
         declared = [item.value for item in manifests.of(kinds.SUBNET)]
@@ -88,11 +97,18 @@ class Hub:
                 entries += page.pods
         return entries
 
-    async def wait(self, pods: Sequence[Key], done: Callable[[m.PodEntry], bool], seconds: float) -> list[m.PodEntry]:
+    async def wait(
+        self,
+        pods: Sequence[Key],
+        done: Callable[[m.PodEntry], bool],
+        seconds: float,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> list[m.PodEntry]:
         """Until each pod is done or gone, or the time is up. Returns those that exist, in the order given."""
         deadline, waiting = time.monotonic() + seconds, list(pods)
         while waiting and time.monotonic() < deadline:
             waiting = [(e.report.namespace, e.report.name) for e in await self.pods(waiting) if not done(e)]
+            advance(len(pods) - len(waiting))
             await asyncio.sleep(min(1, _POLL_SECONDS + len(waiting) / 2000) if waiting else 0)
         found = {(entry.report.namespace, entry.report.name): entry for entry in await self.pods(pods)}
         return [found[key] for key in pods if key in found]
@@ -120,6 +136,9 @@ class Hub:
 
     async def clusters(self) -> tuple[m.ClusterReport, ...]:
         return (await self.call(subjects.LIST_CLUSTERS, m.Empty())).clusters
+
+    async def subnet_labels(self) -> dict[str, dict[str, str]]:
+        return {each.name: each.metadata.labels for each in (await self.call(subjects.BOOKS, m.Empty())).subnets}
 
     async def subnets(self) -> tuple[m.SubnetReport, ...]:
         return (await self.call(subjects.LIST_SUBNETS, m.Empty())).subnets

@@ -6,12 +6,29 @@ from typing import Annotated, Any
 
 import typer
 
+from moorline_cli import completing
+
 DEFAULT_NATS = "nats://127.0.0.1:4222"
 
 
 def flag(name: str, description: str, *aliases: str, **settings: Any) -> Any:
     variable = "MOORLINE_" + name.upper().replace("-", "_")
     return typer.Option(f"--{name}", *aliases, envvar=variable, help=description, **settings)
+
+
+def _namespace(name: str | None) -> str | None:
+    if name is None:
+        return None
+    from moorline_model.meta import check_name
+
+    try:
+        return check_name(name, dots=False)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def namespace(description: str) -> Any:
+    return flag("namespace", description, "-n", metavar="NAME", callback=_namespace)
 
 
 class Output(StrEnum):
@@ -26,9 +43,17 @@ class Sampling(StrEnum):
     ROUND_ROBIN = "round-robin"
 
 
-_FILES = flag("filename", "A file, a folder, or - for standard input. Repeatable.", "-f", metavar="FILE")
+_FILES = flag(
+    "filename",
+    "A file, a folder, or - for standard input. Repeatable.",
+    "-f",
+    metavar="FILE",
+    autocompletion=completing.files,
+)
 Files = Annotated[list[str], _FILES]
 OptionalFiles = Annotated[list[str] | None, _FILES]
+DefaultNamespace = Annotated[str | None, namespace("For the objects that name none.")]
+Selector = Annotated[str, flag("selector", "Only what has these labels: app=upf,tier!=core.", "-l", metavar="LABELS")]
 Nats = Annotated[str, flag("nats", "The NATS server.", metavar="URL")]
 Credentials = Annotated[
     Path | None, flag("credentials", "A folder from `moorline credentials`, for a closed bus.", metavar="FOLDER")

@@ -3,23 +3,35 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from moorline_cli.hub import submittable
-from moorline_cli.terminal import complain, say
+from moorline_cli.hub import submission, submittable
+from moorline_cli.terminal import Failure, complain, say, usage
+from moorline_common.bus import MAX_BATCH_BYTES
 from moorline_common.messages import Receipt
 from moorline_manifests.admission import PriorityClass
-from moorline_manifests.reader import Manifests, read
+from moorline_manifests.contents import Item, Manifests
+from moorline_manifests.documents import dig
+from moorline_manifests.reader import read
 from moorline_model import kinds
+from moorline_model.bundles import MAX_OBJECT_BYTES
+from moorline_model.codec import encode
+from moorline_model.meta import parse_selector
 
 
-def load(files: Iterable[str]) -> Manifests:
-    manifests = read(files)
+def load(files: Iterable[str], namespace: str | None = None) -> Manifests:
+    manifests = read(files, namespace)
     for notice in (*manifests.notices, *manifests.skipped):
         complain(notice)
     return manifests
 
 
-def load_for_hub(files: Iterable[str]) -> Manifests:
-    manifests = load(files)
+def load_for_hub(files: Iterable[str], namespace: str | None = None, selector: str = "") -> Manifests:
+    with usage():
+        labels = parse_selector(selector)
+    manifests = load(files, namespace)
+    if selector:
+        manifests.items = [item for item in manifests.items if labels.matches(_written_labels(item))]
+        if not manifests.items:
+            raise Failure(f"no object in the files has the labels {selector}")
     skipped = Counter(
         "bound Pod" if i.kind is kinds.POD else i.kind.name for i in manifests.items if not submittable(i)
     )
@@ -28,6 +40,20 @@ def load_for_hub(files: Iterable[str]) -> Manifests:
     for kind, count in skipped.items():
         complain(f"skipping {count} {kind} object{'s' * (count > 1)}: only a cluster can provide that")
     return manifests
+
+
+def _written_labels(item: Item) -> dict[str, str]:
+    """As for kubectl, a Deployment is chosen by its own labels, and not by those of its pods."""
+    labels = dig(item.document.origin.data, "metadata", "labels")
+    return labels if isinstance(labels, dict) else {}
+
+
+def check_sizes(manifests: Manifests) -> None:
+    """Before anything is sent, since one object that fits no message would end the submission half way."""
+    for item in filter(submittable, manifests.items):
+        most = MAX_BATCH_BYTES if item.kind is kinds.SUBNET else MAX_OBJECT_BYTES
+        if (size := len(encode(submission(item)))) > most:
+            item.document.error((), f"it has {-(-size // 1024):,} KiB as JSON, and the hub takes {most >> 10} KiB")
 
 
 def show_receipts(receipts: Iterable[Receipt], *, quiet: bool = False) -> bool:

@@ -1,11 +1,16 @@
 """Writing to the terminal. Whatever users wrote is printed as text, never as markup or control codes."""
 
 import contextlib
+import os
 import re
+import select
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import typer
+
+CONTROLS = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+"""Beyond ASCII's first 32: what a terminal would obey, or that reorders the text around it."""
 
 
 class Failure(Exception):
@@ -26,7 +31,7 @@ def usage() -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text)
+    return CONTROLS.sub(" ", re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", text))
 
 
 def say(text: str = "", *, bold: bool = False) -> None:
@@ -39,7 +44,41 @@ def complain(text: str) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Aligned columns, never wrapped or cut, so that a row stays one line for grep and awk."""
-    cells = [list(header), *(["-" if cell in (None, "") else str(cell) for cell in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    for number, row in enumerate(cells):
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(), bold=number == 0)
+    GrowingTable(header).add(rows)
+
+
+class GrowingTable:
+    """Rows may be added later. A column widens when one needs it to."""
+
+    def __init__(self, header: Sequence[str]) -> None:
+        self._unprinted, self._widths = [list(header)], [0] * len(header)
+
+    def add(self, rows: Iterable[Sequence[object]]) -> None:
+        header, self._unprinted = self._unprinted, []
+        cells = [*header, *(["-" if cell in (None, "") else str(cell) for cell in row] for row in rows)]
+        self._widths = [max([width, *(len(row[n]) for row in cells)]) for n, width in enumerate(self._widths)]
+        for number, row in enumerate(cells):
+            line = "  ".join(cell.ljust(width) for cell, width in zip(row, self._widths, strict=True))
+            say(line.rstrip(), bold=number < len(header))
+
+
+def has_reader() -> bool:
+    """False once the pipe on stdout is closed, without a write to find out."""
+    poller = select.poll()
+    poller.register(sys.stdout, 0)
+    return not any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+
+
+@contextlib.contextmanager
+def progress(verb: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar of pods that vanishes at the end, and only on a terminal. What it yields takes the number done."""
+    if not (total and sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
+        yield lambda _: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = bars.BarColumn(), bars.MofNCompleteColumn(), bars.TextColumn(f"pods {verb}"), bars.TimeElapsedColumn()
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda done: bar.update(task, completed=done)

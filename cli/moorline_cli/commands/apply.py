@@ -5,16 +5,18 @@ import asyncio
 from moorline_cli import showing
 from moorline_cli.hub import Hub
 from moorline_cli.options import Output
-from moorline_cli.reading import load_for_hub, show_receipts
-from moorline_cli.terminal import say
+from moorline_cli.reading import check_sizes, load_for_hub, show_receipts
+from moorline_cli.terminal import progress, say
 from moorline_common.endpoint import Endpoint
 from moorline_common.messages import PodEntry
-from moorline_manifests.reader import Manifests
+from moorline_manifests.contents import Manifests
 from moorline_model import kinds
 
 
-def run(nats: Endpoint, files: list[str], wait: float, output: Output) -> int:
-    return asyncio.run(_apply(nats, load_for_hub(files), wait, output))
+def run(nats: Endpoint, files: list[str], namespace: str | None, selector: str, wait: float, output: Output) -> int:
+    manifests = load_for_hub(files, namespace, selector)
+    check_sizes(manifests)
+    return asyncio.run(_apply(nats, manifests, wait, output))
 
 
 def _decided(entry: PodEntry) -> bool:
@@ -26,9 +28,9 @@ async def _apply(nats: Endpoint, manifests: Manifests, wait: float, output: Outp
         receipts = await hub.apply(manifests)
         accepted = show_receipts(receipts, quiet=output in (Output.JSON, Output.YAML))
         pods = [r.object for r in receipts if r.object.kind == kinds.POD.name and r.result != "refused"]
-        reports = [
-            entry.report for entry in await hub.wait([(pod.namespace, pod.name) for pod in pods], _decided, wait)
-        ]
+        with progress("decided", len(pods) if wait else 0) as advance:
+            entries = await hub.wait([(pod.namespace, pod.name) for pod in pods], _decided, wait, advance)
+    reports = [entry.report for entry in entries]
     if not showing.as_data(output, {"objects": receipts, "pods": reports}) and wait and reports:
         say()
         showing.pods(reports, wide=output is Output.WIDE)

@@ -1,9 +1,5 @@
 """`moorline convert`."""
 
-import sys
-
-import yaml
-
 from moorline_cli import showing
 from moorline_cli.options import Output
 from moorline_cli.terminal import complain
@@ -20,8 +16,8 @@ def _turn(body: Json) -> int:
     return 2 if body["kind"] == kinds.NAMESPACE.name else 3
 
 
-def run(files: list[str], output: Output) -> None:
-    manifests = read(files)
+def run(files: list[str], namespace: str | None, output: Output) -> None:
+    manifests = read(files, namespace)
     for notice in manifests.notices:
         complain(notice)
     for item in manifests.of(kinds.SUBNET):  # printed, an implied Subnet is spelled out
@@ -33,4 +29,4 @@ def run(files: list[str], output: Output) -> None:
     if output is Output.JSON:
         showing.as_data(output, {"apiVersion": "v1", "kind": "List", "items": objects})
     else:
-        yaml.safe_dump_all(objects, sys.stdout, sort_keys=False)
+        showing.as_yaml(objects)

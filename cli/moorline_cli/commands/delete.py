@@ -1,54 +1,86 @@
 """`moorline delete`."""
 
 import asyncio
+from dataclasses import dataclass
 
-from moorline_cli.hub import Hub, reference, submittable
+from moorline_cli import showing
+from moorline_cli.hub import SUBMITTED_KINDS, Hub, reference, submittable
+from moorline_cli.listing import Query, listed
+from moorline_cli.naming import DELETED, targets
+from moorline_cli.options import Output
 from moorline_cli.reading import load_for_hub, show_receipts
-from moorline_cli.terminal import Failure, complain
+from moorline_cli.terminal import Failure, complain, progress, usage
 from moorline_common.endpoint import Endpoint
 from moorline_common.messages import Reference
 from moorline_model import kinds
+from moorline_model.meta import parse_selector
 
-_KINDS = {
-    word: kind
-    for kind in (kinds.POD, kinds.SUBNET, kinds.CLAIM, kinds.TEMPLATE, kinds.CLASS, kinds.NAMESPACE)
-    for word in (kind.name.lower(), kind.plural)
-}
+_KINDS = {kind.plural: kind for kind in SUBMITTED_KINDS}
 
 
-def run(nats: Endpoint, words: list[str], files: list[str], namespace: str, wait: float) -> int:
-    if bool(words) == bool(files):
-        raise Failure("say what to delete: [KIND] NAME..., or -f FILE", 2)
-    if words:
-        return asyncio.run(_delete(nats, _named(words, namespace), wait, must_exist=True))
-    # A Subnet that a file only implies may serve other files too, so it goes only by name.
-    items = [
-        i for i in load_for_hub(files).items if submittable(i) and not (i.kind is kinds.SUBNET and i.value.implied)
-    ]
-    return asyncio.run(_delete(nats, [reference(item) for item in items], wait, must_exist=False))
+@dataclass(frozen=True)
+class Choice:
+    """What the command line says is to go."""
+
+    words: list[str]
+    files: list[str]
+    namespace: str | None
+    selector: str
+    everything: bool
+    all_namespaces: bool
 
 
-def _named(words: list[str], namespace: str) -> list[Reference]:
-    """`NAME`, `KIND/NAME` or `NAMESPACE/NAME`, after an optional KIND."""
-    kind, names = (_KINDS[words[0].lower()], words[1:]) if words[0].lower() in _KINDS else (kinds.POD, words)
-    if not names:
-        raise Failure(f"say which {kind.plural} to delete", 2)
-    references = []
-    for prefix, _, name in (word.rpartition("/") for word in names):
-        own = _KINDS.get(prefix.lower(), kind)
-        home = namespace if not prefix or prefix.lower() in _KINDS else prefix
-        references.append(Reference(own.name, home if own.namespaced else "", name))
-    return references
+def run(nats: Endpoint, choice: Choice, wait: float, output: Output, *, ignore_missing: bool) -> int:
+    references, queries = _chosen(choice)
+    return asyncio.run(
+        _delete(nats, references, queries, wait, output, must_exist=not (choice.files or queries or ignore_missing))
+    )
 
 
-async def _delete(nats: Endpoint, references: list[Reference], wait: float, *, must_exist: bool) -> int:
+def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
+    """What is named, and what has to be looked up."""
+    matching, namespace = bool(choice.selector.strip() or choice.everything), choice.namespace or "default"
+    words = choice.words or ([kinds.POD.plural] if matching and not choice.files else [])
+    if bool(words) == bool(choice.files) or (choice.files and choice.everything):
+        raise Failure("say what to delete: [KIND] NAME..., [KIND] -l LABELS, [KIND] --all, or -f FILE", 2)
+    if choice.all_namespaces and (choice.files or not matching):
+        raise Failure("-A goes with -l or --all, and not with -f", 2)
+    if choice.files:
+        items = filter(submittable, load_for_hub(choice.files, choice.namespace, choice.selector).items)
+        # A Subnet that a file only implies may serve other files too, so it goes only by name.
+        return [reference(item) for item in items if not (item.kind is kinds.SUBNET and item.value.implied)], []
+    found = targets(words, DELETED, usual=kinds.POD.plural)
+    if any(found.values()) == matching:
+        raise Failure("give names, or -l or --all, not both" if matching else f"say which {min(found)} to delete", 2)
+    if not matching:
+        return [
+            Reference(kind.name, (home or namespace) if kind.namespaced else "", name)
+            for kind in map(_KINDS.__getitem__, found)
+            for home, name in found[kind.plural]
+        ], []
+    if others := found.keys() - {kinds.POD.plural, kinds.SUBNET.plural}:
+        raise Failure(f"-l and --all find pods and subnets; delete {min(others)} by name or by file", 2)
+    with usage():
+        labels = parse_selector(choice.selector)
+    return [], [Query(plural, (), None if choice.all_namespaces else namespace, labels) for plural in found]
+
+
+async def _delete(
+    nats: Endpoint, references: list[Reference], queries: list[Query], wait: float, output: Output, *, must_exist: bool
+) -> int:
     """Pods go first, since a Subnet cannot be deleted under their leases."""
-    pods = [each for each in references if each.kind == kinds.POD.name]
     async with Hub.at(nats) as hub:
-        receipts = await hub.delete(pods)
-        left = await hub.wait([(pod.namespace, pod.name) for pod in pods], lambda _: False, wait) if wait else []
+        for query in queries:
+            references += [Reference(_KINDS[query.plural].name, *key[1:]) for key in await listed(hub, query)]
+        pods = [each for each in references if each.kind == kinds.POD.name]
+        receipts, left = await hub.delete(pods), []
+        if wait:
+            with progress("deleted", len(pods)) as advance:
+                left = await hub.wait([(pod.namespace, pod.name) for pod in pods], lambda _: False, wait, advance)
         receipts += await hub.delete([each for each in references if each.kind != kinds.POD.name])
-    accepted = show_receipts(receipts)
+    if not references:
+        complain("nothing matches")
+    accepted = show_receipts(receipts, quiet=showing.as_data(output, {"objects": receipts}))
     for report in (entry.report for entry in left):
         complain(f"pod/{report.name} is still being deleted after {wait:g} s: {report.reason or 'no answer yet'}")
     missing = must_exist and any(receipt.result == "absent" for receipt in receipts)

@@ -6,7 +6,7 @@ from moorline_cli import showing
 from moorline_cli.options import Output
 from moorline_cli.reading import load
 from moorline_cli.terminal import complain, say, table, usage
-from moorline_manifests.fleets import fleet_of
+from moorline_manifests.fleets import Fleet, fleet_of
 from moorline_manifests.reader import Manifests
 from moorline_model.node_templates import Unusable
 from moorline_model.reports import PodReport, ScaleUp
@@ -15,6 +15,15 @@ from moorline_placement.network.book import AddressBook
 from moorline_placement.planning import plan
 from moorline_placement.scores import DEFAULT_WEIGHTS, parse_weights
 from moorline_placement.state import ClusterState
+
+
+def states_of(fleet: Fleet) -> list[ClusterState]:
+    book = AddressBook.owning(fleet.subnets)
+    states = [ClusterState(name, contents.labels, book) for name, contents in fleet.clusters.items()]
+    for state in states:
+        for _, value in fleet.clusters[state.name].objects:
+            state.put(value)
+    return states
 
 
 def planned(
@@ -31,24 +40,21 @@ def planned_with_growth(
     notice: Callable[[str], None] = lambda _: None,
 ) -> tuple[list[PodReport], list[ScaleUp]]:
     fleet, scaling = fleet_of(manifests), manifests.scaling
-    book, clusters = AddressBook.owning(fleet.subnets), []
-    for name, contents in fleet.clusters.items():
-        state = ClusterState(name, contents.labels, book)
-        for _, value in contents.objects:
-            state.put(value)
-        groups = scaling.groups(name, [value for _, value in contents.objects])
+    clusters = []
+    for state in states_of(fleet):
+        groups = scaling.groups(state.name, [value for _, value in fleet.clusters[state.name].objects])
         for group in groups:
             if isinstance(group, Unusable):
                 notice(f"{group.group} cannot grow: {group.reason}")
-        clusters.append(Growth(state, groups, scaling.daemons(name)))
+        clusters.append(Growth(state, groups, scaling.daemons(state.name)))
     reports = list(plan(clusters, fleet.pods, feasible=feasible, weights=weights))
     return reports, [each for cluster in clusters for each in cluster.scale_ups()]
 
 
-def run(files: list[str], output: Output, weights: list[str], *, feasible: bool) -> int:
+def run(files: list[str], namespace: str | None, output: Output, weights: list[str], *, feasible: bool) -> int:
     with usage():
         scoring = parse_weights(weights)
-    manifests = load(files)
+    manifests = load(files, namespace)
     reports, scale_ups = planned_with_growth(manifests, scoring, feasible=feasible, notice=complain)
     if not showing.as_data(output, {"pods": reports, "scaleUps": scale_ups}):
         showing.pods(reports, wide=output is Output.WIDE)

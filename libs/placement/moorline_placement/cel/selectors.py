@@ -14,6 +14,8 @@ from moorline_placement.cel import cost, library
 _EXTENSIONS = ("bindings", "optional", "strings", "lists", "sets", "two-var-comprehensions")
 _STRING = r"""[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'"""
 _RENAMED_CALL = re.compile(rf"{_STRING}|(?<=\.)({'|'.join(library.RENAMED)})(?=\s*\()")
+_DEVICE_FIELD = re.compile(rf"{_STRING}|//.*|(?<![\w.])(?<!has\()device\s*\.\s*(\w+)\b(?!\s*\()")
+_REBOUND = re.compile(r"\(\s*device\s*,")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 _MIXED_ORDERING = re.compile(r"overload for '_[<>]=?_' applied to '\((int|uint|double), (int|uint|double)\)'")
 _MOST_UNKNOWN_DOMAINS = 16
@@ -58,6 +60,23 @@ def compiled(expression: str) -> cel.Expression | Failure:
     if all(_MIXED_ORDERING.search(problem) for problem in problems):  # Kubernetes allows `1 < 2.5`
         return _environment().compile(source, disable_check=True)
     return Failure(f"does not compile: {problems[0]}")
+
+
+def flaw(expression: str) -> Failure | None:
+    """What is wrong with a selector whatever the device: more than `compiled` finds, since `device` is only a map."""
+    if isinstance(program := compiled(expression), Failure):
+        return program
+    nothing = Description.of("", Device(""))
+    fields = _variable(nothing)
+    for name in _DEVICE_FIELD.findall(expression):
+        if name and name not in fields and not _REBOUND.search(expression):
+            return Failure(f"reads device.{name}, which no device has{suggestion(name, fields)}")
+    outcome = _evaluate(expression, nothing)
+    if isinstance(outcome, Failure) and re.match(r"gives a value|fails: .*budget", outcome.problem):
+        return outcome
+    if (kind := program.return_type()) not in (cel.Type.BOOL, cel.Type.DYN):
+        return Failure(f"gives a value of type {kind.name().lower()}, not true or false")
+    return None
 
 
 def _by_domain(driver: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]:

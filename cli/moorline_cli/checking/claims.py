@@ -1,0 +1,214 @@
+"""Claims, templates and classes, whether or not a pod uses them. The engine's own claim reader judges them."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorline_cli.checking import selectors
+from moorline_cli.checking.configs import Configs
+from moorline_manifests.contents import Item, Manifests
+from moorline_manifests.documents import Document
+from moorline_model import kinds, names
+from moorline_model.addresses import Cidr, parse_cidr
+from moorline_model.claims import Cel, ClaimSpec, DeviceClass, Exactly, Request, ResourceClaim, Selector
+from moorline_model.groups import DeviceTemplate
+from moorline_model.meta import ObjectMeta
+from moorline_model.pods import Container, Pod, PodSpec
+from moorline_model.problems import FieldError, FieldPath, suggestion
+from moorline_model.shortages import Invalid
+from moorline_model.subnets import Subnet, implied_subnet
+from moorline_placement.asks import Ask, AskedClaim
+from moorline_placement.cel.selectors import Description
+from moorline_placement.devices.demand import BUILT_IN_CLASS, ClaimReader, Way
+from moorline_placement.engine import evaluate
+from moorline_placement.network.book import AddressBook
+from moorline_placement.network.needs import is_about_subnets
+from moorline_placement.state import ClusterState
+from moorline_placement.verdicts import Refusal
+
+BARE_POD = PodSpec((Container("main"),))
+_ANY_DEVICE, _ANY_SUBNET = Selector(Cel("true")), Selector(Cel("'subnet' != ''"))
+_NEEDS_THE_SUBNET = re.compile(r"subnetName|labels\.moorline\.dev")
+_CIDR = re.compile(r"""["']([0-9a-fA-F.:]+/\d{1,3})["']""")
+
+
+class Interfaces(NamedTuple):
+    """What a claim gives its pod."""
+
+    number: int
+    names: frozenset[str]
+
+
+class Claims:
+    """Checks the classes when it is made."""
+
+    def __init__(self, manifests: Manifests, states: list[ClusterState]) -> None:
+        declared = [item.value for item in manifests.of(kinds.SUBNET)]
+        self.states, self.configs = states, Configs(declared)
+        self.subnets = [replace(s, spec=replace(s.spec, clusters=(), namespaces=())) for s in declared]
+        self.anywhere = ClusterState("", book=AddressBook.owning(self.subnets))
+        offers = [offer for state in states for pool in state.inventory.pools.values() for offer in pool.offers]
+        self.nics = list({(o.id.name, o.description): o for o in offers if o.id.driver == names.DRIVER}.values())
+        self.devices = {offer.description for offer in offers if offer.id.driver != names.DRIVER}
+        for template in (each for each in manifests.scaling.objects if isinstance(each, DeviceTemplate)):
+            self.devices |= {Description.of(s.driver, d) for s in template.spec.slices for d in s.devices}
+        self.classes, self.faulty_classes = {BUILT_IN_CLASS.name: BUILT_IN_CLASS}, set[str]()
+        self.class_ranges: dict[str, list[tuple[str, Cidr]]] = {}
+        for item in manifests.of(kinds.CLASS):
+            self._check_class(item)
+
+    def check(self, item: Item) -> Interfaces:
+        return _Claim(self, item).check()
+
+    def _check_class(self, item: Item) -> None:
+        own: DeviceClass = item.value
+        sound = _sound(item.document, ("spec",), own.spec.selectors)
+        expressions = [each.cel.expression for each in sound if each.cel]
+        for expression, problem in selectors.failures(expressions, self.devices):
+            item.document.error(("spec", "selectors", expressions.index(expression), "cel", "expression"), problem)
+            self.faulty_classes.add(own.name)
+        if sound != own.spec.selectors or item.document.is_spoiled("spec"):
+            self.faulty_classes.add(own.name)
+        self.class_ranges[own.name] = self.configs.check(item)
+        self.classes[own.name] = replace(own, spec=replace(own.spec, selectors=sound))
+
+
+def _sound(document: Document, path: FieldPath, listed: tuple[Selector, ...]) -> tuple[Selector, ...]:
+    """Reports the broken selectors, and puts ones that accept anything in their places."""
+    result = list(listed)
+    for index, selector in enumerate(listed):
+        if problem := selectors.fault_of(selector):
+            if not document.is_spoiled(*path, "selectors", index):
+                document.error((*path, "selectors", index, *(("cel", "expression") if selector.cel else ())), problem)
+            result[index] = _ANY_SUBNET if selector.cel and is_about_subnets(selector.cel.expression) else _ANY_DEVICE
+    return tuple(result)
+
+
+class _Claim(ClaimReader):
+    def __init__(self, world: Claims, item: Item) -> None:
+        self._world, self._document = world, item.document
+        self._claim: ResourceClaim = item.value if item.kind is kinds.CLAIM else item.value.instance(item.value.name)
+        self._path: FieldPath = ("spec", "devices") if item.kind is kinds.CLAIM else ("spec", "spec", "devices")
+        self._places: dict[str, tuple[FieldPath, Exactly]] = {}
+        spec, self._pod = self._claim.spec, Pod(ObjectMeta("pod", item.value.namespace, "pod"), spec=BARE_POD)
+        self._faulty = bool(spec.class_names & world.faulty_classes) or self._document.is_spoiled("spec")
+        self._config_is_wrong = self._document.is_spoiled(*self._path, "config")
+        self._undeclared = world.configs.check(item)
+        self._undeclared += [each for name in spec.class_names for each in world.class_ranges.get(name, ())]
+        requests = tuple(self._request(index, each) for index, each in enumerate(spec.devices.requests))
+        asked = AskedClaim("", "", replace(self._claim, spec=ClaimSpec(replace(spec.devices, requests=requests))))
+        unknown = {name: DeviceClass(ObjectMeta(name)) for name in spec.class_names}
+        super().__init__(self._with_stand_ins(), Ask(self._pod), asked, unknown | world.classes)
+
+    def check(self) -> Interfaces:
+        requests: list[tuple[Way, ...]] = []
+        try:
+            requests = self.requests()
+        except Refusal as refusal:
+            self._refused_whole(refusal)
+        named: set[str] = set()
+        for ways in requests:
+            for way in ways:
+                self._try_selectors(way)
+            for name, way in {w.interface.name: w for w in ways if w.interface and w.interface.name}.items():
+                if name in named:
+                    self._error(self._places[way.name][0], f"interface name {name!r} is used twice in this claim")
+                named.add(name)
+        if not self._faulty and not named & {"eth0", "lo"}:
+            self._try_on_nodes()
+        return Interfaces(sum(any(way.interface for way in ways) for ways in requests), frozenset(named))
+
+    def refuse(self, reason: str, request: str, *field: str | int) -> None:
+        self._faulty = True
+        if field == ("config",):  # its own check has said what is wrong with it
+            self._config_is_wrong = True
+            return
+        path = (*self._places[request][0], *field) if request else (*self._path, *field)
+        if request and field[:1] == ("selectors",):
+            path = self._selector_path(request, str(field[1]))
+        if not self._document.is_spoiled(*path) and not (self._config_is_wrong and request and not field):
+            self._error(path, reason)
+
+    def _error(self, path: FieldPath, problem: str) -> None:
+        self._faulty = True
+        self._document.error(path, problem)
+
+    def _request(self, index: int, request: Request) -> Request:
+        """Notes where each of its ways is written, and returns it with selectors that the engine can run."""
+        ways, own = [], (*self._path, "requests", index)
+        for number, (name, way) in enumerate(request.alternatives):
+            path = (*own, "exactly") if request.exactly else (*own, "firstAvailable", number)
+            self._places.setdefault(name, (path, way))
+            if way.device_class_name not in self._world.classes:
+                hint = suggestion(way.device_class_name, self._world.classes, 0.8)
+                problem = f"DeviceClass {way.device_class_name} is not in the files, so it must be in the fleet{hint}"
+                self._document.warn((*path, "deviceClassName"), problem)
+            sound = _sound(self._document, path, way.selectors)
+            self._faulty |= sound != way.selectors
+            if self._undeclared:  # only the real Subnet could answer these
+                sound = tuple(_ANY_SUBNET if s.cel and _NEEDS_THE_SUBNET.search(s.cel.expression) else s for s in sound)
+            ways.append(replace(way, selectors=sound))
+        return replace(request, exactly=ways[0]) if request.exactly else replace(request, first_available=tuple(ways))
+
+    def _with_stand_ins(self) -> ClusterState:
+        """For a range that the files do not declare, the fleet may have its CIDR, or one that a selector names."""
+        if not self._undeclared:
+            return self._world.anywhere
+        stand_ins: list[Subnet] = []
+        for network, cidr in self._undeclared:
+            for block in {cidr, *(each for each in self._named_blocks() if each.overlaps(cidr))}:
+                with contextlib.suppress(FieldError):
+                    (subnet := implied_subnet(str(block), network)).usable()
+                    stand_ins.append(replace(subnet, metadata=ObjectMeta(f"any-{subnet.name}")))
+        return ClusterState("", book=AddressBook.owning([*self._world.subnets, *stand_ins]))
+
+    def _named_blocks(self) -> Iterator[Cidr]:
+        for expression in (s.cel.expression for _, way in self._places.values() for s in way.selectors if s.cel):
+            for text in _CIDR.findall(expression):
+                with contextlib.suppress(ValueError):
+                    yield parse_cidr(text)
+
+    def _selector_path(self, request: str, expression: str) -> FieldPath:
+        """One that the request does not have is its class's."""
+        path, way = self._places[request]
+        own = (n for n, selector in enumerate(way.selectors) if selector.cel and selector.cel.expression == expression)
+        return next(((*path, "selectors", n, "cel", "expression") for n in own), (*path, "deviceClassName"))
+
+    def _refused_whole(self, refusal: Refusal) -> None:
+        """The engine's address book gave up on the claim."""
+        verdict, known = refusal.verdict, self._faulty
+        text = verdict.reason if isinstance(verdict, Invalid) else verdict.summary
+        path = (*self._path, "config")
+        for name, (_, way) in self._places.items():
+            about = (s.cel.expression for s in way.selectors if s.cel and is_about_subnets(s.cel.expression))
+            if f"request {name!r}" in text:
+                path = self._selector_path(name, next(about, ""))
+        if not isinstance(verdict, Invalid):
+            self._document.warn(path, f"{text} in the files; its pods wait unless the fleet has one")
+        elif not (known and "takes more addresses" in text) and not self._document.is_spoiled(*self._path):
+            self._error(path, text)
+
+    def _try_selectors(self, way: Way) -> None:
+        world, certain = self._world, True
+        if way.interface:
+            devices = selectors.links_of(world.nics, way.interface)
+            if not (certain := bool(devices)):
+                devices = selectors.links_of([selectors.usual_nic(way.interface.parent or "eth0")], way.interface)
+        elif way.device_class.name in world.classes.keys() - world.faulty_classes:
+            devices = world.devices
+        else:
+            return
+        for expression, problem in selectors.failures(way.selectors, devices):
+            self._faulty = True
+            self._document.report("error" if certain else "warning", self._selector_path(way.name, expression), problem)
+
+    def _try_on_nodes(self) -> None:
+        """Some refusals come only with the search for devices."""
+        ask = Ask(self._pod, (AskedClaim("claim", "it", self._claim),))
+        for state in self._world.states:
+            if isinstance(verdict := evaluate(state, ask), Invalid):
+                self._error((*self._path, "requests"), verdict.reason.removeprefix("it: ").removeprefix("it, "))
+                return

@@ -1,0 +1,71 @@
+"""What `get` shows: one kind's reports from a running fleet, narrowed by name, namespace and labels."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from moorline_cli.hub import Hub
+from moorline_cli.naming import Name
+from moorline_cli.terminal import complain
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.errors import Unavailable
+from moorline_model.meta import LabelSelector
+from moorline_model.reports import GroupReport
+
+Identity = tuple[str, str, str]
+"""Cluster, namespace and name, as far as a kind has them."""
+
+
+@dataclass(frozen=True)
+class Query:
+    plural: str
+    names: Sequence[Name]
+    namespace: str | None
+    labels: LabelSelector
+
+    def takes(self, namespace: str | None, name: str, labels: dict[str, str], kind: str = "") -> bool:
+        """A name's own namespace wins over -n. A group's may have its kind in front, as `get groups` prints it."""
+        homes = (None, namespace, f"{kind}/{namespace}")
+        return self.labels.matches(labels) and any(
+            wanted.name in ("", name) and (namespace is None or (wanted.namespace or self.namespace) in homes)
+            for wanted in self.names or [Name(None, "")]
+        )
+
+
+async def listed(hub: Hub, query: Query, notice: Callable[[str], None] = complain) -> dict[Identity, Any]:
+    if query.plural == "pods":
+        keys = [(home, each.name) for each in query.names if (home := each.namespace or query.namespace)]
+        entries = await hub.pods(keys if keys and len(keys) == len(query.names) else None)
+        pods = (e.report for e in entries if query.takes(e.report.namespace, e.report.name, e.labels))
+        return {("", pod.namespace, pod.name): pod for pod in pods}
+    if query.plural == "clusters":
+        return {("", "", c.name): c for c in await hub.clusters() if query.takes(None, c.name, c.labels)}
+    if query.plural == "subnets":
+        labels = await hub.subnet_labels() if query.labels.match_expressions else {}
+        return {("", "", s.name): s for s in await hub.subnets() if query.takes(None, s.name, labels.get(s.name, {}))}
+    groups = ((group, group.group.split("/")) for group in await groups_of(hub, notice))
+    return {
+        (group.cluster, f"{kind}/{namespace}", name): group
+        for group, (kind, namespace, name) in groups
+        if query.takes(namespace, name, group.labels, kind)
+    }
+
+
+async def groups_of(hub: Hub, notice: Callable[[str], None] = complain) -> list[GroupReport]:
+    async def of(cluster: str) -> m.Groups:
+        try:
+            return await hub.bus.call(subjects.GROUPS, m.Empty(), cluster)
+        except Unavailable:
+            notice(silence_of(cluster))
+            return m.Groups(scaling=True)
+
+    answers = await asyncio.gather(*map(of, await hub.cluster_names()))
+    if answers and not any(answer.scaling for answer in answers):
+        notice("no agent runs with --scaling")
+    return [group for answer in answers for group in answer.groups]
+
+
+def silence_of(cluster: str) -> str:
+    return f"cluster {cluster} does not answer, so its groups are missing"
