@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from moorline_common import messages as m
+from moorline_common import subjects
 from moorline_model import kinds, names
 from tests.services.test_fleet import NET, held_in, placed
 from tests.support import objects as o
@@ -129,6 +131,31 @@ async def test_a_hub_that_forgot_grants_nothing_until_every_cluster_has_reported
         assert len(leases) == len({lease.attachments[0].addresses for lease in leases}) == 30
 
 
+async def test_a_hub_that_was_rolled_back_does_not_place_a_running_pod_again(fleet_of):
+    async with fleet_of(o.node("a1", pods=1, cluster="a"), o.node("b1", pods=1, cluster="b")) as fleet:
+        store, backup = fleet.stack.folder / "nats", fleet.stack.folder / "backup"
+        await fleet.apply([o.pod(f"in-{name}", annotations={names.CLUSTERS: name}) for name in "ab"])
+        await fleet.running_pods(2)
+        await fleet.apply(o.pod("waiting"))
+        await fleet.when(lambda pods: codes(pods["waiting"]))
+        fleet.pause("nats")
+        shutil.copytree(store, backup)
+        fleet.resume("nats")
+        await fleet.delete("in-b")
+        await fleet.when(lambda pods: pods["waiting"].node == "b1")
+        await fleet.delete("in-a")
+        await fleet.when(lambda pods: "in-a" not in pods)
+
+        fleet.kill("nats")
+        fleet.kill("scheduler-1")
+        shutil.rmtree(store)
+        backup.rename(store)
+        fleet.child("nats").start()
+        fleet.child("scheduler-1").start()
+        pods = await fleet.when(lambda pods: pods["waiting"].node and pods["in-a"].state == "failed")
+        assert pods["waiting"].node == "b1" and not (await fleet.cluster("a").list(kinds.POD)).objects
+
+
 async def test_a_retired_cluster_gives_up_its_addresses_and_pods(fleet_of):
     async with fleet_of(o.host("a1", "a"), o.host("b1", "b"), o.subnet("net", NET, rangeEnd="10.1.0.1")) as fleet:
         await fleet.apply(TEMPLATE, o.pod("there", "net", annotations={names.CLUSTERS: "a"}))
@@ -169,3 +196,19 @@ async def test_two_ipam_processes_grant_nothing_twice(fleet_of):
         )
         assert all(fleet.metrics(name)["moorline_ipam_phase_seconds_count", "publish"] for name in ("ipam", "ipam-2"))
         assert (await fleet.command("audit")).returncode == 0
+
+
+async def test_a_service_that_is_told_to_stop_first_answers_the_request_in_hand(fleet_of):
+    async with fleet_of(o.host("n1")) as fleet:
+        await fleet.apply(o.pod("big", requests={"cpu": "99"}))
+        await fleet.when(lambda pods: pods["big"].shortages)
+        scheduler, overheard = fleet.child("scheduler-1"), await fleet.bus.client.subscribe(subjects.DIAGNOSE.pattern)
+        await fleet.bus.client.flush()
+        fleet.pause("agent-default")
+        asking = asyncio.create_task(fleet.bus.call(subjects.EXPLAIN, m.Explain(("default", "big"))))
+        await overheard.next_msg(60)
+        scheduler.process.terminate()
+        await eventually(lambda: "stopping" in scheduler.log.read_text())
+        fleet.resume("agent-default")
+        assert [each.cluster for each in (await asking).clusters] == ["default"]
+        assert scheduler.process.wait(60) == 0

@@ -194,7 +194,8 @@ class Bus:
         return len(self._answering)
 
     async def _close(self) -> None:
-        with contextlib.suppress(OSError, nats.errors.Error):
+        """A client that is closed in the middle of reconnecting raises the cancellation of its own task."""
+        with keeping_cancellation(), contextlib.suppress(OSError, nats.errors.Error, asyncio.CancelledError):
             if self.client.is_connected:
                 await self.client.flush(1)
             if self.client.is_connected or self.client.is_reconnecting:
@@ -208,6 +209,10 @@ class Bus:
     def server(self) -> str:
         """An id that is new each time the NATS server starts."""
         return str(self.client._server_info["server_id"])
+
+    @property
+    def server_version(self) -> str:
+        return str(self.client._server_info["version"])
 
     async def up(self) -> asyncio.Event:
         """Waits for the link. The event is set when it next breaks."""

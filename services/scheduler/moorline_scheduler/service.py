@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import secrets
 import time
 import uuid
@@ -20,13 +19,14 @@ from moorline_placement.sampling import Sampler, Strategy
 from moorline_scheduler import expiring, metrics
 from moorline_scheduler.books import BUCKET, Books
 from moorline_scheduler.desk import Desk
-from moorline_scheduler.explaining import explain
+from moorline_scheduler.explaining import Explaining
 from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.following import Following
 from moorline_scheduler.front import Front
 from moorline_scheduler.growing import Growing
 from moorline_scheduler.peers import Peers
 from moorline_scheduler.placing import Placing
+from moorline_scheduler.recovering import Recovering
 from moorline_scheduler.sampling import Sampling
 from moorline_scheduler.workloads import Stored
 
@@ -84,6 +84,7 @@ class _Scheduler:
                 await subscriptions.enter_async_context(listening)
             await bus.publish(subjects.ROLL_CALL, m.Empty())
             await asyncio.sleep(_ROLL_CALL_SECONDS)  # so as not to call a cluster silent, or take a peer's pods
+            tasks.create_task(Recovering(bus, desk).run())
             desk.follow_up, desk.books.on_workload = self._following.add, desk.route
             desk.books.on_definition = self._open
             self._regrouped = True
@@ -99,7 +100,7 @@ class _Scheduler:
                 bus.serving(subjects.RETIRE_PODS, front.retire, shared=True),
                 bus.serving(subjects.LIST_PODS, front.pods, shared=True),
                 bus.serving(subjects.LIST_CLUSTERS, front.clusters, shared=True),
-                bus.serving(subjects.EXPLAIN, functools.partial(explain, bus, desk), shared=True),
+                bus.serving(subjects.EXPLAIN, Explaining(bus, desk).explain, shared=True),
             ):
                 await subscriptions.enter_async_context(serving)
             health.ready = True
