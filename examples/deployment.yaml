@@ -1,4 +1,7 @@
 # Two gateways, each alone on VLAN 310 of its node. For kubectl, on a cluster that takes Subnets, or `moorline apply`.
+#   moorline apply -f examples/deployment.yaml --wait 30
+#   moorline get pods -l app=n6-gateway -o wide
+#   moorline delete -f examples/deployment.yaml
 apiVersion: moorline.dev/v1alpha1
 kind: Subnet
 metadata: {name: n6}

@@ -1,4 +1,6 @@
-# Two small clusters, for `moorline plan -f` or `moorline up -f`.
+# Two small clusters, to plan on or to run. The other examples' `apply` and `get` commands need them running.
+#   moorline up -f examples/fleet.yaml
+#   moorline get clusters    # in a second terminal
 apiVersion: moorline.dev/v1alpha1
 kind: Cluster
 metadata: {name: east, labels: {tier: edge}}

@@ -1,5 +1,6 @@
-# A Multus and whereabouts set-up, as it is today. `moorline convert -f` prints what it becomes;
-# `plan` and `apply` take it as it is.
+# A Multus and whereabouts set-up, as it is today. `convert` prints what it becomes; `plan` and `apply` take it as it is.
+#   moorline check -f examples/multus.yaml
+#   moorline convert -f examples/multus.yaml
 #   moorline plan -f examples/fleet.yaml -f examples/multus.yaml
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition

@@ -1,5 +1,5 @@
 # An empty Cluster API group whose nodes will have eth0 and two GPUs.
-#   moorline plan -f examples/node-group.yaml -f examples/vlan-pod.yaml
+#   moorline plan -f examples/node-group.yaml -f examples/vlan-pod.yaml    # exits 1: the pod needs a new node
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:

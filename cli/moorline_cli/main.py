@@ -83,6 +83,11 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy is used for columns only, and its threads cost memory
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the locale
+    run()
+
+
+def run() -> None:
+    """Ends in SystemExit."""
     try:
         app(as_kubectl_reads(sys.argv[1:]), prog_name="moorline")
     except (InputError, SettingsError, Failure, Unavailable, Rejected) as error:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from moorline_cli.commands.check import findings_in
 from moorline_cli.commands.plan import planned
 from moorline_manifests.files import InputError
 from moorline_manifests.parsing import parse
@@ -45,10 +46,13 @@ def spoiled(data, value):
 
 
 def planned_or_refused(text):
+    """And `check` finds an error in whatever `plan` refuses."""
+    sources = [("fleet", EXAMPLES["fleet.yaml"]), ("f", text)]
+    errors = [str(each) for each in findings_in(sources) if each.severity in ("error", "unreadable")]
     try:
-        planned(read_texts([("fleet", EXAMPLES["fleet.yaml"]), ("f", text)]))
+        assert errors or "invalid" not in [report.state for report in planned(read_texts(sources))]
     except InputError as error:
-        assert str(error).startswith(("f:", "fleet:"))
+        assert str(error).startswith(("f:", "fleet:")) and str(error) in errors
 
 
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "fleet.yaml"])

@@ -25,12 +25,14 @@ from moorline_placement.cel.selectors import Description
 from moorline_placement.devices.demand import BUILT_IN_CLASS, ClaimReader, Way
 from moorline_placement.engine import evaluate
 from moorline_placement.network.book import AddressBook
+from moorline_placement.network.links import contradicts
 from moorline_placement.network.needs import is_about_subnets
 from moorline_placement.state import ClusterState
 from moorline_placement.verdicts import Refusal
 
 BARE_POD = PodSpec((Container("main"),))
 _ANY_DEVICE, _ANY_SUBNET = Selector(Cel("true")), Selector(Cel("'subnet' != ''"))
+_NO_CLASS = ""
 _NEEDS_THE_SUBNET = re.compile(r"subnetName|labels\.moorline\.dev")
 _CIDR = re.compile(r"""["']([0-9a-fA-F.:]+/\d{1,3})["']""")
 
@@ -100,7 +102,7 @@ class _Claim(ClaimReader):
         self._undeclared += [each for name in spec.class_names for each in world.class_ranges.get(name, ())]
         requests = tuple(self._request(index, each) for index, each in enumerate(spec.devices.requests))
         asked = AskedClaim("", "", replace(self._claim, spec=ClaimSpec(replace(spec.devices, requests=requests))))
-        unknown = {name: DeviceClass(ObjectMeta(name)) for name in spec.class_names}
+        unknown = {name: DeviceClass(ObjectMeta(name)) for name in (*spec.class_names, _NO_CLASS)}
         super().__init__(self._with_stand_ins(), Ask(self._pod), asked, unknown | world.classes)
 
     def check(self) -> Interfaces:
@@ -139,10 +141,13 @@ class _Claim(ClaimReader):
     def _request(self, index: int, request: Request) -> Request:
         """Notes where each of its ways is written, and returns it with selectors that the engine can run."""
         ways, own = [], (*self._path, "requests", index)
+        if not request.alternatives:
+            self._error(own, f"request {request.name!r} needs exactly or firstAvailable")
+            request = replace(request, exactly=Exactly(_NO_CLASS))
         for number, (name, way) in enumerate(request.alternatives):
             path = (*own, "exactly") if request.exactly else (*own, "firstAvailable", number)
             self._places.setdefault(name, (path, way))
-            if way.device_class_name not in self._world.classes:
+            if way.device_class_name not in (*self._world.classes, _NO_CLASS):
                 hint = suggestion(way.device_class_name, self._world.classes, 0.8)
                 problem = f"DeviceClass {way.device_class_name} is not in the files, so it must be in the fleet{hint}"
                 self._document.warn((*path, "deviceClassName"), problem)
@@ -192,8 +197,9 @@ class _Claim(ClaimReader):
             self._error(path, text)
 
     def _try_selectors(self, way: Way) -> None:
-        world, certain = self._world, True
+        world, certain, expressions = self._world, True, way.selectors
         if way.interface:
+            expressions = tuple(each for each in expressions if not contradicts((each,), way.interface))
             devices = selectors.links_of(world.nics, way.interface)
             if not (certain := bool(devices)):
                 devices = selectors.links_of([selectors.usual_nic(way.interface.parent or "eth0")], way.interface)
@@ -201,7 +207,7 @@ class _Claim(ClaimReader):
             devices = world.devices
         else:
             return
-        for expression, problem in selectors.failures(way.selectors, devices):
+        for expression, problem in selectors.failures(expressions, devices):
             self._faulty = True
             self._document.report("error" if certain else "warning", self._selector_path(way.name, expression), problem)
 

@@ -32,9 +32,7 @@ def _check_annotations(document: Document, group: NodeGroup) -> bool:
     low, high = (group.own_key(key.partition("/")[2]) for key in (MIN_SIZE, MAX_SIZE))
     misspelt = set()
     for key in (key for key in annotations if key not in known):
-        prefix, _, name = key.rpartition("/")
-        meant = nearest(name, (each.rpartition("/")[2] for each in known - annotations.keys()), 0.85)
-        meant = next((each for each in known if each.endswith(f"/{meant}") and nearest(prefix, [each], 0.5)), None)
+        meant = _meant(key, known - annotations.keys())
         if meant or key.startswith((CAPACITY, "moorline.dev/")):
             hint = f"; did you mean {meant!r}?" if meant else ""
             document.report("error" if meant else "warning", (*_ANNOTATIONS, key), f"it has no effect{hint}")
@@ -49,6 +47,13 @@ def _check_annotations(document: Document, group: NodeGroup) -> bool:
     if annotations.get(count, "0").strip() != "0" and not users & (annotations.keys() | misspelt):
         document.warn((*_ANNOTATIONS, count), "it has no effect without gpu-type or dra-driver")
     return not faults and not misspelt - {None}
+
+
+def _meant(key: str, known: set[str]) -> str | None:
+    """Prefix and name are compared apart, since a long prefix would make all names look alike."""
+    prefix, _, name = key.rpartition("/")
+    near = {each.rpartition("/")[2]: each for each in known if nearest(prefix, [each.rpartition("/")[0]], 0.8)}
+    return near.get(nearest(name, near, 0.8) or "")
 
 
 def _check_interfaces(document: Document, template: DeviceTemplate) -> None:

@@ -40,7 +40,7 @@ class Origin:
 
     @property
     def subject(self) -> str:
-        return f"{self.data.get('kind', '')} {dig(self.data, 'metadata', 'name') or ''}".strip()
+        return f"{self.data.get('kind') or ''} {dig(self.data, 'metadata', 'name') or ''}".strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +130,7 @@ def documents(name: str, text: str, report: Report) -> Iterator[Document]:
 
     found = parsed(source, noting)
     if not broken and not any(each.value for each in found):
-        report(Finding("notice", name, None, "has no objects"))
+        report(Finding("warning", name, None, "has no objects"))
     for value, span in found:
         if value is not None:
             yield from _objects(Origin(source, span, report), value)

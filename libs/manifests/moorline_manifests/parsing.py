@@ -23,6 +23,7 @@ MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 2_000_000
 MAX_ALIASED_BYTES = 64 << 20
 _MOST_BROKEN_DOCUMENTS = 100
+_TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
 _USUAL_CAUSES = {
     "\t": "there is a tab; indent with spaces",
     "\xa0": "there is a no-break space here or on the line above; use a plain one",
@@ -136,6 +137,8 @@ class _Builder:
             problem = f"not valid YAML: {str(error).splitlines()[0]}"
             return InputError(source.name, source.line(stray.start()) if stray else None, problem)
         self._reached = index = min(self._offset + error.problem_mark.index, len(text.rstrip()))
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may come to its own limit first
+            return _LimitError(source.name, source.line(index), _TOO_DEEP)
         above = text.rfind("\n", 0, max(0, text.rfind("\n", 0, index))) + 1
         near, problem = text[above:index] + text[index:].partition("\n")[0], f"not valid YAML: {error.problem}"
         if causes := [cause for mark, cause in _USUAL_CAUSES.items() if mark in near]:
@@ -156,7 +159,7 @@ class _Builder:
     def _value(self, event: Any, depth: int) -> Any:
         kind, value = type(event), None
         if depth > MAX_DEPTH:
-            raise self._fail(event, f"nested deeper than {MAX_DEPTH} levels", _LimitError)
+            raise self._fail(event, _TOO_DEEP, _LimitError)
         if kind is yaml.ScalarEvent:
             typed = event.implicit[0] or (event.tag or "").endswith((":int", ":float", ":bool", ":null"))
             value = _scalar(event.value) if typed else event.value

@@ -8,7 +8,7 @@ from typing import Any
 from moorline_manifests import admission, files, workloads
 from moorline_manifests.conforming import conform
 from moorline_manifests.contents import Item, Manifests
-from moorline_manifests.dialects import beta, multus, proposal
+from moorline_manifests.dialects import beta, multus, proposal, spellings
 from moorline_manifests.documents import Document, dig, documents
 from moorline_manifests.findings import Finding, Report, stop_at_errors
 from moorline_manifests.scaling import type_for
@@ -52,7 +52,7 @@ def read_texts(
 
     def keep(finding: Finding) -> None:
         stop_at_errors(finding)
-        unknown = finding.severity == "skipped" or finding.field == "kind"
+        unknown = finding.severity == "skipped" or finding.field in ("kind", "apiVersion")
         line = str(finding) if finding.field and not unknown else f"{finding.where}: {finding.message}"
         (result.skipped if unknown else result.notices).append(line)
 
@@ -179,7 +179,7 @@ class _Reader:
             return True
         if differs := earlier.data != document.data:
             document.error(("metadata", "name"), f"is also defined, differently, at {earlier.where()}")
-        return differs and value.__class__ is not Subnet
+        return differs and not isinstance(value, Subnet)  # Subnets are told apart by name alone
 
     def _translate(self, kind: Kind[Any], document: Document) -> None:
         data = document.data
@@ -199,6 +199,9 @@ class _Reader:
             path = ("spec", "devices") if kind is kinds.CLAIM else ("spec", "spec", "devices")
             beta.nest_requests(dig(data, *path))
             proposal.translate_requests(document, path)
+            spellings.respell_claim(dig(data, *path))
+        elif kind is kinds.CLASS:
+            spellings.respell_claim(data.get("spec"))
 
     def _imply(self, subnet: Subnet, source: Document) -> None:
         """One CIDR on several nodes is one subnet, which reaches them all."""
@@ -225,10 +228,13 @@ def _skip(document: Document) -> None:
         document.error(("kind",), f"did you mean {meant!r}?")
         return
     hint = suggestion(kind, neighbours, 0.8)
-    if homes := [home or "v1" for home, name in _KNOWN if name == kind and kind not in ("Cluster", "IPPool")]:
-        hint = f"; Moorline reads the {kind} of {homes[0]}"
-    text = f"skipping unknown kind {kind} of {document.data['apiVersion']}{hint}"
+    homes = [home or "v1" for home, name in _KNOWN if name == kind and kind not in ("Cluster", "IPPool")]
+    text = f"skipping unknown kind {kind} of {document.data['apiVersion']}"
     if group == _OUR_GROUP:
         document.error(("kind",), f"{group} has no such kind{hint}")
+    elif homes:
+        document.warn(("apiVersion",), f"{text}; Moorline reads the {kind} of {homes[0]}")
+    elif hint:
+        document.warn(("kind",), text + hint)
     else:
-        document.report("warning" if hint else "skipped", ("kind",) if hint else (), text)
+        document.report("skipped", (), text)

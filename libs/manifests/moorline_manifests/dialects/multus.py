@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorline_manifests.conforming import conform
+from moorline_manifests.dialects.spellings import respell_config
 from moorline_manifests.documents import Document, dig
 from moorline_model import cni, kinds, names
 from moorline_model.addresses import AddressSet, format_address, parse_cidr
@@ -56,6 +57,7 @@ class Networks:
         self._faulty.add(key)
         with at("spec", "config"):
             config = {"name": definition.name} | copy.deepcopy(cni.as_mapping(definition.spec.config))
+        respell_config(config)
         try:
             ipam = cni.parse_parameters({"config": config}).ipam
             self._faulty.remove(key)
