@@ -7,6 +7,7 @@ import pytest
 from moorline_cli.commands.plan import planned
 from moorline_manifests.reader import read, read_texts
 from tests.support import objects as o
+from tests.support.commands import run
 from tests.support.fleet import moorline
 from tests.support.planning import addresses
 from tests.support.programs import ROOT
@@ -25,6 +26,10 @@ def plan_public(name, *objects):
 def test_feasible_nodes_match_kube_scheduler(case):
     (report,) = planned(read([str(SHARED / f"conformance/cases/{case}.yaml")]), feasible=True)
     assert list(report.feasible_nodes) == [f"default/{node}" for node in EXPECTED[case]]
+
+
+def test_the_proposal_passes_check():
+    assert run("check", "-f", SHARED / "sources/network-claims.yaml")[:2] == (0, "No problems found.\n")
 
 
 def test_the_proposal_unedited():

@@ -16,13 +16,17 @@ def _turn(body: Json) -> int:
     return 2 if body["kind"] == kinds.NAMESPACE.name else 3
 
 
+def _headed(body: Json) -> Json:
+    return {key: body[key] for key in ("apiVersion", "kind", "metadata") if key in body} | body
+
+
 def run(files: list[str], namespace: str | None, output: Output) -> None:
     manifests = read(files, namespace)
     for notice in manifests.notices:
         complain(notice)
     for item in manifests.of(kinds.SUBNET):  # printed, an implied Subnet is spelled out
         item.body["metadata"].get("annotations", {}).pop(names.IMPLIED, None)
-    objects = plain(sorted(manifests.plain, key=_turn))
+    objects = plain([_headed(body) for body in sorted(manifests.plain, key=_turn)])
     for metadata in (body.get("metadata") for body in objects):
         if isinstance(metadata, dict) and metadata.get("annotations") == {}:
             del metadata["annotations"]
