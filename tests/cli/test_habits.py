@@ -165,6 +165,21 @@ def test_a_watch_shows_changes_across_a_restart_of_the_scheduler(up):
     assert all(line.endswith("still watching") for line in (table.err + stream.err).splitlines())
 
 
+def test_a_watch_outlasts_nats(up):
+    require("pgrep", install="apt-get install procps")
+    with Running([*MOORLINE, "get", "subnets", "-w", "-o", "yaml"]) as watch:
+        watch.shows("name: b")
+        os.kill(int(subprocess.check_output(["pgrep", "-P", str(up.process.pid), "nats-server"])), signal.SIGKILL)
+        watch.shows("still watching")
+        until(lambda: run("apply", "-f", "-", text=o.as_yaml(o.subnet("c", "10.3.0.0/24"))).status == 0)
+        watch.shows("name: c")
+        until(lambda: run("delete", "sn/c").status == 0)
+        watch.shows("DELETED")
+        assert watch.interrupted() == 130
+    events = [(each["type"], each["object"]["name"]) for each in yaml.safe_load_all(watch.out)]
+    assert [each for each in events if each[0] != "MODIFIED"] == [*(("ADDED", n) for n in "abc"), ("DELETED", "c")]
+
+
 def test_a_watch_ends_quietly_when_its_pipe_closes_though_nothing_changes(up):
     with subprocess.Popen([*MOORLINE, "get", "sn", "-w"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as watch:
         assert [watch.stdout.readline().split()[0] for _ in range(3)] == [b"EVENT", b"ADDED", b"ADDED"]

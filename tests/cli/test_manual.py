@@ -33,11 +33,13 @@ COMMANDS = {path.name: commands_in(path) for path in (ROOT / "README.md", *sorte
 
 
 @pytest.fixture(scope="module")
-def settings():
+def settings(tmp_path_factory):
     require("nats-server", install="make nats")
     (up,) = {shlex.join(words(each)) for listed in COMMANDS.values() for each in listed if words(each)[1] == "up"}
     (port,) = free_ports(1)
     variables = environment(MOORLINE_NATS_PORT=str(port), MOORLINE_NATS=f"nats://127.0.0.1:{port}")
+    home = tmp_path_factory.mktemp("home")  # so that no command finds the tester's own cluster
+    variables |= {"HOME": str(home), "KUBECONFIG": ""}
     with Running(words(up), cwd=ROOT, env=variables) as fleet:
         fleet.shows(READY["up"])
         yield {"cwd": ROOT, "env": variables | {"MOORLINE_LISTEN": "127.0.0.1:0"}}

@@ -14,6 +14,7 @@ from moorline_manifests.documents import Document
 from moorline_model import kinds, names
 from moorline_model.addresses import Cidr, parse_cidr
 from moorline_model.claims import Cel, ClaimSpec, DeviceClass, Exactly, Request, ResourceClaim, Selector
+from moorline_model.cni import Interface
 from moorline_model.groups import DeviceTemplate
 from moorline_model.meta import ObjectMeta
 from moorline_model.pods import Container, Pod, PodSpec
@@ -25,8 +26,8 @@ from moorline_placement.cel.selectors import Description
 from moorline_placement.devices.demand import BUILT_IN_CLASS, ClaimReader, Way
 from moorline_placement.engine import evaluate
 from moorline_placement.network.book import AddressBook
-from moorline_placement.network.links import contradicts
-from moorline_placement.network.needs import is_about_subnets
+from moorline_placement.network.links import contradicts, wanted
+from moorline_placement.network.needs import SubnetAsk, is_about_subnets
 from moorline_placement.state import ClusterState
 from moorline_placement.verdicts import Refusal
 
@@ -41,7 +42,8 @@ class Interfaces(NamedTuple):
     """What a claim gives its pod."""
 
     number: int
-    names: frozenset[str]
+    taken: frozenset[str]
+    """The interface names and VLAN ids, in words, that nothing else in the pod can have too."""
 
 
 class Claims:
@@ -89,7 +91,21 @@ def _sound(document: Document, path: FieldPath, listed: tuple[Selector, ...]) ->
     return tuple(result)
 
 
+def _text(refusal: Refusal) -> str:
+    return refusal.verdict.reason if isinstance(refusal.verdict, Invalid) else refusal.verdict.summary
+
+
+def _exclusive(way: Way, *, sure: bool) -> Iterator[str]:
+    """An alternative's VLAN id is not sure to be taken, since another may do."""
+    if way.interface and way.interface.name:
+        yield f"interface name {way.interface.name!r}"
+    if way.interface and way.interface.vlan and way.interface.parent and sure:
+        yield wanted(way.interface)
+
+
 class _Claim(ClaimReader):
+    """The engine's reader, made to note each refusal on its field and read on."""
+
     def __init__(self, world: Claims, item: Item) -> None:
         self._world, self._document = world, item.document
         self._claim: ResourceClaim = item.value if item.kind is kinds.CLAIM else item.value.instance(item.value.name)
@@ -97,7 +113,9 @@ class _Claim(ClaimReader):
         self._places: dict[str, tuple[FieldPath, Exactly]] = {}
         spec, self._pod = self._claim.spec, Pod(ObjectMeta("pod", item.value.namespace, "pod"), spec=BARE_POD)
         self._faulty = bool(spec.class_names & world.faulty_classes) or self._document.is_spoiled("spec")
-        self._config_is_wrong = self._document.is_spoiled(*self._path, "config")
+        self._ways: dict[str, list[Way]] = {}
+        self._lost_addresses = False
+        """Some interface's ranges could not be read, so a request for a subnet cannot be judged."""
         self._undeclared = world.configs.check(item)
         self._undeclared += [each for name in spec.class_names for each in world.class_ranges.get(name, ())]
         requests = tuple(self._request(index, each) for index, each in enumerate(spec.devices.requests))
@@ -106,33 +124,47 @@ class _Claim(ClaimReader):
         super().__init__(self._with_stand_ins(), Ask(self._pod), asked, unknown | world.classes)
 
     def check(self) -> Interfaces:
-        requests: list[tuple[Way, ...]] = []
         try:
-            requests = self.requests()
+            self.requests()
         except Refusal as refusal:
-            self._refused_whole(refusal)
-        named: set[str] = set()
-        for ways in requests:
+            self._refused_addresses(refusal)
+        taken: set[str] = set()
+        for ways in self._ways.values():
             for way in ways:
                 self._try_selectors(way)
-            for name, way in {w.interface.name: w for w in ways if w.interface and w.interface.name}.items():
-                if name in named:
-                    self._error(self._places[way.name][0], f"interface name {name!r} is used twice in this claim")
-                named.add(name)
-        if not self._faulty and not named & {"eth0", "lo"}:
+            for what, way in {what: way for way in ways for what in _exclusive(way, sure=len(ways) == 1)}.items():
+                if what in taken:
+                    self._error(self._places[way.name][0], f"{what} is used twice in this claim")
+                taken.add(what)
+        if not self._faulty and not taken & {"interface name 'eth0'", "interface name 'lo'"}:
             self._try_on_nodes()
-        return Interfaces(sum(any(way.interface for way in ways) for ways in requests), frozenset(named))
+        return Interfaces(sum(any(way.interface for way in ways) for ways in self._ways.values()), frozenset(taken))
 
     def refuse(self, reason: str, request: str, *field: str | int) -> None:
         self._faulty = True
         if field == ("config",):  # its own check has said what is wrong with it
-            self._config_is_wrong = True
+            self._lost_addresses = True
             return
         path = (*self._places[request][0], *field) if request else (*self._path, *field)
         if request and field[:1] == ("selectors",):
             path = self._selector_path(request, str(field[1]))
-        if not self._document.is_spoiled(*path) and not (self._config_is_wrong and request and not field):
+        for_subnet = request.partition("/")[0] not in self._ways and self._lost_addresses and "contradicts" in reason
+        against_config = request and not field and (for_subnet or self._document.is_spoiled(*self._path, "config"))
+        if not against_config and not self._document.is_spoiled(*path):
             self._error(path, reason)
+
+    def _way(self, name: str, spec: Exactly) -> Way:
+        ways = self._ways.setdefault(name.partition("/")[0], [])
+        ways.append(way := super()._way(name, spec))
+        return way
+
+    def _address(self, name: str, interface: Interface, ask: SubnetAsk) -> None:
+        try:
+            super()._address(name, interface, ask)
+        except Refusal as refusal:
+            self._report(refusal, name)
+            self._addressing.pop(name, None)
+            self._lost_addresses = True
 
     def _error(self, path: FieldPath, problem: str) -> None:
         self._faulty = True
@@ -182,19 +214,29 @@ class _Claim(ClaimReader):
         own = (n for n, selector in enumerate(way.selectors) if selector.cel and selector.cel.expression == expression)
         return next(((*path, "selectors", n, "cel", "expression") for n in own), (*path, "deviceClassName"))
 
-    def _refused_whole(self, refusal: Refusal) -> None:
-        """The engine's address book gave up on the claim."""
-        verdict, known = refusal.verdict, self._faulty
-        text = verdict.reason if isinstance(verdict, Invalid) else verdict.summary
-        path = (*self._path, "config")
-        for name, (_, way) in self._places.items():
-            about = (s.cel.expression for s in way.selectors if s.cel and is_about_subnets(s.cel.expression))
-            if f"request {name!r}" in text:
-                path = self._selector_path(name, next(about, ""))
-        if not isinstance(verdict, Invalid):
-            self._document.warn(path, f"{text} in the files; its pods wait unless the fleet has one")
-        elif not (known and "takes more addresses" in text) and not self._document.is_spoiled(*self._path):
-            self._error(path, text)
+    def _refused_addresses(self, first: Refusal) -> None:
+        """It is about a request for a subnet, or else the first of the interfaces whose addresses do not add up."""
+        text = _text(first)
+        if request := next((name for name in self._places if f"request {name!r}" in text), None):
+            return self._report(first, request)
+        follows = self._faulty or self._document.is_spoiled(*self._path)
+        for name, addressing in self._addressing.items():
+            try:
+                addressing.needs()
+            except Refusal as refusal:
+                if not (follows and "takes more addresses" in _text(refusal)):
+                    self._report(refusal, name)
+        self._faulty = True
+
+    def _report(self, refusal: Refusal, request: str) -> None:
+        path, way = self._places[request]
+        for selector in (s.cel.expression for s in way.selectors if s.cel and is_about_subnets(s.cel.expression)):
+            path = self._selector_path(request, selector)
+            break
+        if isinstance(refusal.verdict, Invalid):
+            self._error(path, re.sub(r"^request \S+, device \S+: a selector", "the selector", _text(refusal)))
+        else:
+            self._document.warn(path, f"{_text(refusal)} in the files; its pods wait unless the fleet has one")
 
     def _try_selectors(self, way: Way) -> None:
         world, certain, expressions = self._world, True, way.selectors

@@ -65,7 +65,7 @@ class Pods:
                 document.error(("metadata", "labels", key), problem)
 
     def _check_claims(self, document: Document, pod: Pod) -> None:
-        entries, interfaces, count = set[str](), dict[str, str](), 0
+        entries, takers, count = set[str](), dict[str, str](), 0
         for index, entry in enumerate(pod.spec.resource_claims):
             path: FieldPath = ("spec", "resourceClaims", index)
             if document.is_spoiled(*path):
@@ -87,9 +87,9 @@ class Pods:
             user = self._users.get(source)
             if kind == kinds.CLAIM.name and given.number and self._users.setdefault(source, pod.name) != pod.name:
                 document.warn(path, f"a claim with an interface serves one pod, and {user} names it: use a template")
-            for interface in sorted(given.names if user != pod.name else ()):
-                if interfaces.setdefault(interface, entry.name) != entry.name:
-                    document.error(path, f"interface name {interface!r} is already used by {interfaces[interface]!r}")
+            for what in sorted(given.taken if user != pod.name else ()):
+                if takers.setdefault(what, entry.name) != entry.name:
+                    document.error(path, f"{what} is already used by {takers[what]!r}")
         if count and pod.spec.host_network:
             document.error(("spec", "hostNetwork"), "a hostNetwork pod cannot have interfaces of its own")
 

@@ -11,9 +11,12 @@ from moorline_model.kinds import Cluster
 from moorline_model.leases import read_lease
 from moorline_model.meta import Object, check_name
 from moorline_model.network_devices import parse_vlans
+from moorline_model.nodes import Node
 from moorline_model.problems import FieldError, FieldPath, Unsupported
 from moorline_model.slices import ResourceSlice
 from moorline_model.subnets import Subnet, SubnetSpec
+
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def configs_of(value: Object) -> list[tuple[FieldPath, Config]]:
@@ -53,7 +56,14 @@ def validated(document: Document, value: Object) -> Object | None:
             return _slice(document, value)
         case ResourceClaim():
             return _claim(document, value)
+        case Node():
+            for index, taint in enumerate(value.spec.taints):
+                if taint.effect not in _EFFECTS:
+                    problem = f"{taint.effect!r} is not one of {', '.join(_EFFECTS)}"
+                    document.error(("spec", "taints", index, "effect"), problem)
         case DeviceTemplate():
+            if (version := document.data["apiVersion"]) != names.API_VERSION:
+                document.error(("apiVersion",), f"{version} is not supported: use {names.API_VERSION}")
             for index, interface in enumerate(value.spec.interfaces):
                 with document.checking("spec", "interfaces", index, "vlans"):
                     parse_vlans(interface.vlans)

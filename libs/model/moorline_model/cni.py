@@ -70,9 +70,9 @@ def as_mapping(config: object) -> Json:
     """A CNI config, whether it was written as YAML or as JSON text."""
     if isinstance(config, str):
         try:
-            text, config = config, msgspec.json.decode(config)
-            json.loads(text, object_pairs_hook=unique_keys)
-        except (msgspec.DecodeError, RecursionError) as error:
+            json.loads(config, object_pairs_hook=unique_keys)  # it names the line of an error; msgspec is stricter
+            config = msgspec.json.decode(config)
+        except (json.JSONDecodeError, msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"is not JSON: {error}") from None
     if not isinstance(config, dict):
         raise ValueError("expected a CNI config")

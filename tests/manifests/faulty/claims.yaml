@@ -151,3 +151,26 @@ spec:
                 - rnage: 10.10.0.0/24  # error: did you mean 'range'
                 routes: [{dst: default}]  # error: not a CIDR
             - type: macvlan  # error: only the first plugin
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: addresses}
+spec:
+  devices:
+    requests:
+    - name: a
+      exactly:
+        deviceClassName: cni.networking.x-k8s.io
+        selectors:
+        - cel: {expression: 'device.attributes["whereabouts.k8s.cni.cncf.io"].subnt == ""'}  # error: did you mean 'subnet'
+    - {name: b, exactly: {deviceClassName: cni.networking.x-k8s.io}}  # error: has no range
+    - {name: c, exactly: {deviceClassName: cni.networking.x-k8s.io}}  # error: has no range
+    - {name: d, exactly: {deviceClassName: cni.networking.x-k8s.io}}  # error: VLAN 5 on eth0 is used twice
+    - {name: e, exactly: {deviceClassName: cni.networking.x-k8s.io}}  # error: needs one CNI config
+    config:
+    - requests: [a, d]
+      opaque:
+        driver: cni.dra.networking.x-k8s.io
+        parameters: {config: {type: vlan, master: eth0, vlanId: 5, ipam: {type: whereabouts, range: 10.10.0.0/24}}}
+    - requests: [b, c]
+      opaque: {driver: cni.dra.networking.x-k8s.io, parameters: {config: {type: macvlan, ipam: {type: whereabouts}}}}

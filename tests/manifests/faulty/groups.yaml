@@ -46,3 +46,12 @@ spec:
     vlans: 1-5000  # error: not a VLAN id
   - name: eth1
     vlans: 9-2  # error: lower to a higher
+---
+apiVersion: moorline.dev/v1  # error: use moorline.dev/v1alpha1
+kind: DeviceTemplate
+metadata: {name: fixed}
+---
+apiVersion: v1
+kind: Node
+metadata: {name: n1}
+spec: {taints: [{key: a, effect: NoShedule}]}  # error: not one of NoSchedule
