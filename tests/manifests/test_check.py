@@ -76,8 +76,12 @@ def test_problems_across_files_and_the_formats(tmp_path):
     assert data == yaml.safe_load(run("check", "-f", tmp_path, "-o", "yaml").out)
     assert (data["errors"], data["warnings"]) == (1, 1)
     assert data["problems"][1] | {"message": ""} == {
-        "severity": "error", "file": f"{tmp_path}/b.json", "line": 8,
-        "object": "Subnet b", "field": "spec.cidr", "message": "",
+        "severity": "error",
+        "file": f"{tmp_path}/b.json",
+        "line": 8,
+        "object": "Subnet b",
+        "field": "spec.cidr",
+        "message": "",
     }
     assert run("check", "-f", tmp_path / "a.yaml").status == 0
 

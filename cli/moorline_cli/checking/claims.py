@@ -218,7 +218,8 @@ class _Claim(ClaimReader):
         """It is about a request for a subnet, or else the first of the interfaces whose addresses do not add up."""
         text = _text(first)
         if request := next((name for name in self._places if f"request {name!r}" in text), None):
-            return self._report(first, request)
+            self._report(first, request)
+            return
         follows = self._faulty or self._document.is_spoiled(*self._path)
         for name, addressing in self._addressing.items():
             try:
@@ -230,9 +231,8 @@ class _Claim(ClaimReader):
 
     def _report(self, refusal: Refusal, request: str) -> None:
         path, way = self._places[request]
-        for selector in (s.cel.expression for s in way.selectors if s.cel and is_about_subnets(s.cel.expression)):
-            path = self._selector_path(request, selector)
-            break
+        about = [s.cel.expression for s in way.selectors if s.cel and is_about_subnets(s.cel.expression)]
+        path = self._selector_path(request, about[0]) if about else path
         if isinstance(refusal.verdict, Invalid):
             self._error(path, re.sub(r"^request \S+, device \S+: a selector", "the selector", _text(refusal)))
         else:
