@@ -132,7 +132,7 @@ class _Claim(ClaimReader):
         for ways in self._ways.values():
             for way in ways:
                 self._try_selectors(way)
-            for what, way in {what: way for way in ways for what in _exclusive(way, sure=len(ways) == 1)}.items():
+            for what, way in {own: each for each in ways for own in _exclusive(each, sure=len(ways) == 1)}.items():
                 if what in taken:
                     self._error(self._places[way.name][0], f"{what} is used twice in this claim")
                 taken.add(what)
