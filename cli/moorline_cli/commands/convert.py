@@ -1,13 +1,9 @@
 """`moorline convert`."""
 
-import sys
-
-import yaml
-
 from moorline_cli import showing
 from moorline_cli.options import Output
 from moorline_cli.terminal import complain
-from moorline_manifests.dialects.beta import dig
+from moorline_manifests.documents import dig
 from moorline_manifests.reader import read
 from moorline_model import kinds, names
 from moorline_model.codec import Json, plain
@@ -20,17 +16,21 @@ def _turn(body: Json) -> int:
     return 2 if body["kind"] == kinds.NAMESPACE.name else 3
 
 
-def run(files: list[str], output: Output) -> None:
-    manifests = read(files)
+def _headed(body: Json) -> Json:
+    return {key: body[key] for key in ("apiVersion", "kind", "metadata") if key in body} | body
+
+
+def run(files: list[str], namespace: str | None, output: Output) -> None:
+    manifests = read(files, namespace)
     for notice in manifests.notices:
         complain(notice)
     for item in manifests.of(kinds.SUBNET):  # printed, an implied Subnet is spelled out
         item.body["metadata"].get("annotations", {}).pop(names.IMPLIED, None)
-    objects = plain(sorted(manifests.plain, key=_turn))
+    objects = plain([_headed(body) for body in sorted(manifests.plain, key=_turn)])
     for metadata in (body.get("metadata") for body in objects):
         if isinstance(metadata, dict) and metadata.get("annotations") == {}:
             del metadata["annotations"]
     if output is Output.JSON:
         showing.as_data(output, {"apiVersion": "v1", "kind": "List", "items": objects})
     else:
-        yaml.safe_dump_all(objects, sys.stdout, sort_keys=False)
+        showing.as_yaml(objects)
