@@ -214,6 +214,11 @@ class Bus:
     def server_version(self) -> str:
         return str(self.client._server_info["version"])
 
+    @property
+    def has_jetstream(self) -> bool:
+        """This server itself. A leaf has none, and may still reach its hub's."""
+        return bool(self.client._server_info.get("jetstream"))
+
     async def up(self) -> asyncio.Event:
         """Waits for the link. The event is set when it next breaks."""
         await self._connected.wait()

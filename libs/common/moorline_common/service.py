@@ -38,6 +38,8 @@ class Shell:
     listen: str
     address_file: Path | None = None
     """Where to write the HTTP address once it is bound, for a port that the system chose."""
+    extend: Callable[[web.Application], None] = lambda _: None
+    """Adds what else the service serves over HTTP."""
 
 
 Main: TypeAlias = Callable[[Bus, Health], Coroutine[Any, Any, None]]
@@ -94,6 +96,7 @@ async def _serve(shell: Shell, main: Main) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     runner = web.AppRunner(_application(health), access_log=None, shutdown_timeout=1)
+    shell.extend(runner.app)
     await runner.setup()
     try:
         host, _, port = shell.listen.rpartition(":")

@@ -192,6 +192,10 @@ class KubernetesCluster:
             if error.status != NOT_FOUND:
                 raise
 
+    async def read(self, path: str) -> bytes:
+        """What the server says of itself, as at `/version`. This is no part of the port."""
+        return await self._send("GET", path)
+
     def _all(self, kind: Kind[Any]) -> str:
         return _path(kind, self._namespace if kind.namespaced else "")
 
