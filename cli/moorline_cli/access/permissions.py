@@ -27,6 +27,13 @@ _VIEWER = (
     s.HOLDERS,
     s.SURVEY,
     s.NODE_HOLDINGS,
+    s.HUB_OVERVIEW,
+    s.CLUSTER_OVERVIEW,
+    s.ABOUT_SCHEDULER,
+    s.ABOUT_IPAM,
+    s.ABOUT_AGENT,
+    s.LIST_NODES,
+    s.DRIVER_HEALTH,
 )
 _SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS)
 _OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RETIRE_PODS, s.RETIRE_GRANTS)
@@ -68,7 +75,7 @@ def hub_settings(roster: Roster) -> str:
 def leaf_settings(cluster: str) -> str:
     name = s.token(cluster)
     from_nodes = [each.subject(cluster) for each in (s.ATTACHED, s.RELEASED)]
-    to_nodes = [each.subject(cluster) for each in (s.RELEASE, s.NODE_HOLDINGS)]
+    to_nodes = [each.subject(cluster) for each in (s.RELEASE, s.NODE_HOLDINGS, s.DRIVER_HEALTH)]
     agent = _user(
         AGENT,
         [f"moorline.site.{name}.*", s.RELEASE.subject(cluster)],

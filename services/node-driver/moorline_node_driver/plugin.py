@@ -69,8 +69,11 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
 
 
 @contextlib.asynccontextmanager
-async def registered(socket: Path, endpoint: Path) -> AsyncIterator[None]:
-    """The kubelet calls a socket when it appears in its registry folder, and again whenever the kubelet starts."""
+async def registered(socket: Path, endpoint: Path, on_verdict: Callable[[str], None]) -> AsyncIterator[None]:
+    """The kubelet calls a socket when it appears in its registry folder, and again whenever the kubelet starts.
+
+    `on_verdict` gets the kubelet's objection each time, which is empty if it took the plugin.
+    """
 
     async def info(_request: registration.InfoRequest, _context: Any) -> registration.PluginInfo:
         versions = ["v1.DRAPlugin"]
@@ -81,6 +84,7 @@ async def registered(socket: Path, endpoint: Path) -> AsyncIterator[None]:
     async def status(
         request: registration.RegistrationStatus, _context: Any
     ) -> registration.RegistrationStatusResponse:
+        on_verdict("" if request.plugin_registered else f"the kubelet refused the plugin: {request.error}")
         if request.plugin_registered:
             log.info("registered with the kubelet")
         else:

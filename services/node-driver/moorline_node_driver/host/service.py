@@ -10,7 +10,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.about import about
 from moorline_common.bus import Bus
 from moorline_common.errors import SettingsError
 from moorline_common.service import Health
@@ -60,7 +62,7 @@ async def serve(bus: Bus, health: Health, settings: Settings, port: ClusterPort)
     state_dir = settings.paths.state_dir
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        host = _Host(settings, port, health)
+        host = _Host(settings, port, health, about(bus))
     except OSError as error:
         raise SettingsError(f"the node driver must run as root on its node: {error}") from None
     with (state_dir / "lock").open("w") as lock:
@@ -76,6 +78,7 @@ async def serve(bus: Bus, health: Health, settings: Settings, port: ClusterPort)
             async with (
                 bus.serving(subjects.RELEASE, driver.release, settings.cluster, settings.node),
                 bus.serving(subjects.NODE_HOLDINGS, driver.holdings, settings.cluster, settings.node),
+                bus.serving(subjects.DRIVER_HEALTH, host.condition, settings.cluster, settings.node),
             ):
                 await asyncio.Future()
 
@@ -86,7 +89,7 @@ async def serve(bus: Bus, health: Health, settings: Settings, port: ClusterPort)
             async with (
                 serving.serving(state_dir, driver),
                 plugin.serving(socket, lambda _: driver),
-                plugin.registered(registry, socket),
+                plugin.registered(registry, socket, host.kubelet_said),
             ):
                 await host.publish()
 
@@ -94,14 +97,26 @@ async def serve(bus: Bus, health: Health, settings: Settings, port: ClusterPort)
 
 
 class _Host:
-    def __init__(self, settings: Settings, port: ClusterPort, health: Health) -> None:
+    def __init__(self, settings: Settings, port: ClusterPort, health: Health, own: m.About) -> None:
         self._settings, self._port, self._health = settings, port, health
+        self._condition = m.DriverHealth(
+            own,
+            registration_fault=f"no kubelet has called at {settings.kubelet_dir / 'plugins_registry'}",
+            chain_fault="the driver sets it up once it has reached the API server",
+            slice_fault="the driver has yet to list its ResourceSlices",
+        )
         self._kernel, self._binary = links.kernel_support(), plugin_binary(settings.cni_plugin)
         self._links: list[HostLink] = []
         self._changed, self.discovered = asyncio.Event(), asyncio.Event()
         self.cache = Cache(port, [kinds.SLICE])
         self.cache.listen(kinds.SLICE, lambda _old, _new: self._changed.set())
         settings.paths.install(self._binary)
+
+    async def condition(self, _: m.Empty) -> m.DriverHealth:
+        return self._condition
+
+    def kubelet_said(self, objection: str) -> None:
+        self._condition = replace(self._condition, registration_fault=objection)
 
     def objections(self, record: Prepared) -> Iterator[str]:
         if problem := self._settings.paths.ensure(self._binary):
@@ -126,11 +141,16 @@ class _Host:
         await self.cache.filled()
         told = None
         while True:
+            chain_fault = slice_fault = ""
             try:
-                problem = self._settings.paths.ensure(self._binary)
-                await self._write_slice([] if problem else self._offers())
-            except (OSError, *FAILURES) as error:
-                problem = str(error)
+                chain_fault = self._settings.paths.ensure(self._binary) or ""
+                await self._write_slice([] if chain_fault else self._offers())
+            except OSError as error:
+                chain_fault = str(error)
+            except FAILURES as error:
+                slice_fault = str(error)
+            self._condition = replace(self._condition, chain_fault=chain_fault, slice_fault=slice_fault)
+            problem = slice_fault or chain_fault
             if problem and problem != told:
                 log.warning("offering no NICs: %s", problem)
             told, self._health.ready = problem, not problem

@@ -12,6 +12,7 @@ import grpc
 
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.about import about
 from moorline_common.bus import Bus
 from moorline_common.service import Health
 from moorline_common.tasks import owned
@@ -60,6 +61,10 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
             driver = nodes.driver(node)
             return await driver.holdings(request) if driver else None
 
+        async def condition(_: m.Empty, name: str) -> m.DriverHealth | None:
+            node = cache.of(kinds.NODE).get(("", name))
+            return m.DriverHealth(about(bus), simulated=True) if node and covers(node) else None
+
         socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorline-"))) / "dra.sock"
         await stack.enter_async_context(plugin.serving(socket, driver_for))
         channel = await stack.enter_async_context(grpc.aio.insecure_channel(f"unix:{socket}"))
@@ -73,5 +78,6 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
         tasks.create_task(reporting.run())
         await stack.enter_async_context(bus.serving(subjects.RELEASE, release, settings.cluster))
         await stack.enter_async_context(bus.serving(subjects.NODE_HOLDINGS, holdings, settings.cluster))
+        await stack.enter_async_context(bus.serving(subjects.DRIVER_HEALTH, condition, settings.cluster))
         health.ready = True
         await asyncio.Future()

@@ -1,0 +1,24 @@
+"""Sums up the submitted pods that wait, so that the ui need not page through them all."""
+
+import time
+
+from moorline_common import messages as m
+from moorline_common.summaries import Crowds, backlog
+from moorline_model.codec import encode
+from moorline_scheduler.desk import Desk
+from moorline_scheduler.workloads import report
+
+
+async def overview(desk: Desk, _: m.Empty) -> m.HubOverview:
+    await desk.books.catch_up()
+    live, crowds = desk.fleet.live(time.monotonic()), Crowds()
+    worded: dict[bytes, tuple[str, str]] = {}  # wording a reason is the costly part, and many pods share one
+    for key, workload in desk.books.workloads.items():
+        if workload.placement or workload.deleting:
+            continue
+        plight = encode((workload.stage, workload.cluster, workload.verdict, workload.outlook))
+        if plight not in worded:
+            shown = report(workload, silent=workload.cluster is not None and workload.cluster not in live)
+            worded[plight] = shown.state, shown.reason or ""
+        crowds.setdefault(worded[plight], {})[key] = workload.pod["metadata"].get("labels", {})
+    return m.HubOverview(len(desk.books.workloads), backlog(crowds))
