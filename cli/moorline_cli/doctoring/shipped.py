@@ -1,0 +1,64 @@
+"""What `deploy/` installs in a cluster. A test keeps this in step with it."""
+
+from typing import NamedTuple
+
+from moorline_model import kinds, names
+
+AGENT, NODE_DRIVER = "moorline-agent", "moorline-node-driver"
+"""Each names a ServiceAccount and a workload. The first names the agents' Lease too."""
+POLICIES = ("moorline-leases", "moorline-slices", "moorline-submitted-pods")
+DEFINITIONS = tuple(f"{kind.plural}.moorline.dev" for kind in (kinds.SUBNET, kinds.DEVICE_TEMPLATE))
+CLASS_SELECTOR = f'device.driver == "{names.DRIVER}"'
+
+
+class Right(NamedTuple):
+    account: str
+    verb: str
+    group: str
+    resource: str
+    name: str = ""
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.verb, self.resource, self.name)))
+
+
+def _rights(account: str, group: str, resources: str, verbs: str, name: str = "", namespace: str = "") -> list[Right]:
+    return [Right(account, verb, group, each, name, namespace) for each in resources.split() for verb in verbs.split()]
+
+
+_DRA, _CAPI, _LEASES = "resource.k8s.io", "cluster.x-k8s.io", "coordination.k8s.io"
+RIGHTS = (
+    *_rights(AGENT, "", "nodes persistentvolumes persistentvolumeclaims", "list watch"),
+    *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes", "list watch"),
+    *_rights(AGENT, _DRA, "deviceclasses resourceclaimtemplates", "list watch"),
+    *_rights(AGENT, "", "namespaces", "get list watch create"),
+    *_rights(AGENT, "", "pods", "get list watch create patch delete"),
+    *_rights(AGENT, "", "pods/status", "patch"),
+    *_rights(AGENT, "", "pods/binding events", "create"),
+    *_rights(AGENT, _DRA, "resourceclaims", "get list watch create patch delete"),
+    *_rights(AGENT, _DRA, "resourceclaims/status", "patch"),
+    *_rights(AGENT, _DRA, "resourceslices", "list watch create patch delete"),
+    *_rights(AGENT, "moorline.dev", "leases", "allocate"),
+    *_rights(AGENT, _LEASES, "leases", "create", namespace=names.NAMESPACE),
+    *_rights(AGENT, _LEASES, "leases", "get patch", AGENT, names.NAMESPACE),
+    *_rights(AGENT, "", "configmaps", "create", namespace=names.NAMESPACE),
+    *_rights(AGENT, "", "configmaps", "get patch", "moorline-addresses", names.NAMESPACE),
+    *_rights(NODE_DRIVER, "", "nodes pods", "get"),
+    *_rights(NODE_DRIVER, _DRA, "resourceclaims", "get"),
+    *_rights(NODE_DRIVER, _DRA, "resourceslices", "list watch create patch delete"),
+)
+RIGHTS_FROM_1_36 = (
+    *_rights(AGENT, _DRA, "resourceclaims/binding", "patch"),
+    *_rights(AGENT, _DRA, "resourceclaims/driver", "arbitrary-node:patch", names.DRIVER),
+)
+SCALING_RIGHTS = (
+    *_rights(AGENT, _CAPI, "machinedeployments machinesets machinepools", "get list watch"),
+    *_rights(AGENT, _CAPI, "machines", "get list watch patch"),
+    *_rights(AGENT, _CAPI, "machinedeployments/scale machinesets/scale machinepools/scale", "get patch"),
+    *_rights(AGENT, f"infrastructure.{_CAPI}", "*", "get"),
+    *_rights(AGENT, "apps", "daemonsets", "list watch"),
+    *_rights(AGENT, "moorline.dev", "devicetemplates", "list watch"),
+    *_rights(AGENT, "", "nodes", "get patch"),
+    *_rights(AGENT, "", "configmaps", "get create patch delete", namespace=names.NAMESPACE),
+)

@@ -1,0 +1,44 @@
+"""A subnet as a bar: for each cluster, the addresses that it uses and the rest of its grant. Pure."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from moorline_common.messages import Share, SubnetReport
+
+_MOST_SHARES = 8
+_THINNEST = 0.6
+"""Percent of the bar. One address of a /64 must still show."""
+_ZOOM_BELOW = 50
+"""With less than one part in this many granted, the bar shows only what is granted."""
+
+
+class Piece(NamedTuple):
+    share: Share
+    colour: str
+    start: float
+    used: float
+    width: float
+
+
+class Bar(NamedTuple):
+    subnet: SubnetReport
+    pieces: list[Piece]
+    zoomed: bool
+
+
+def bar(subnet: SubnetReport, colours: Mapping[str, str]) -> Bar:
+    shares = list(subnet.clusters)
+    if len(shares) > _MOST_SHARES:
+        shares.sort(key=lambda share: (-share.used, share.cluster))
+        shares, rest = shares[: _MOST_SHARES - 1], shares[_MOST_SHARES - 1 :]
+        shares.append(Share(f"{len(rest)} others", sum(s.granted for s in rest), sum(s.used for s in rest)))
+    zoomed = 0 < subnet.granted * _ZOOM_BELOW < subnet.total
+    whole = subnet.granted if zoomed else max(subnet.total, subnet.granted)
+    counts = [count for share in shares for count in (share.used, share.granted - share.used)]
+    widths = [max(_THINNEST, 100 * count / whole) if count else 0 for count in (*counts, whole - subnet.granted)]
+    scale, start, pieces = 100 / (sum(widths) or 1), 0.0, []
+    for number, share in enumerate(shares):
+        used, spare = widths[2 * number] * scale, widths[2 * number + 1] * scale
+        pieces.append(Piece(share, colours.get(share.cluster, "other"), start, used, used + spare))
+        start += used + spare
+    return Bar(subnet, pieces, zoomed)
