@@ -44,6 +44,7 @@ tools: $(INSTALLED) nats
 	@scripts/install-kubernetes
 	@scripts/install-node
 	@scripts/install-docker
+	@scripts/install-chromium
 	@scripts/pack-base-images
 
 nats:

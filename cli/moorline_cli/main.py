@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from moorline_cli import options, services
+from moorline_cli import looking, options, services
 from moorline_cli.options import DEFAULT_NATS, Output, flag
 from moorline_cli.terminal import Failure, complain
 from moorline_common.collecting import collect_rarely
@@ -240,6 +240,8 @@ def make_credentials(
 
 for _service in (services.scheduler, services.agent, services.ipam, services.node_driver):
     app.command()(_service)
+app.command()(looking.ui)
+app.command()(looking.doctor)
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from moorline_agent.fencing import Fence
 from moorline_agent.heartbeats import Heartbeats
 from moorline_agent.leading import Leadership
 from moorline_agent.local import LocalScheduler
+from moorline_agent.overview import Overview
 from moorline_agent.releasing import Releasing
 from moorline_agent.sampling import Sampling
 from moorline_agent.scaling.scaler import Scaler
@@ -26,6 +27,7 @@ from moorline_agent.settings import Settings, Simulation
 from moorline_agent.tracking import Tracking
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.about import telling
 from moorline_common.bus import Bus
 from moorline_common.errors import Rejected, SettingsError, Unavailable
 from moorline_common.service import Health
@@ -162,6 +164,8 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
             bus.serving(subjects.SURVEY, functools.partial(holders.survey, cluster), name),
             bus.serving(subjects.RELEASE_NODE, releasing.release_node, name),
+            Overview(cluster).serving(bus),
+            bus.serving(subjects.ABOUT_AGENT, telling(bus), name),
             *_scaling_subscriptions(bus, name, scaler),
             bus.listening(subjects.CAPACITY, addressing.capacity_changed),
             bus.listening(subjects.ROLL_CALL, heartbeats.roll_call),

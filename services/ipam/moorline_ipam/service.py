@@ -7,6 +7,7 @@ from pathlib import Path
 
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.about import telling
 from moorline_common.bus import Bus
 from moorline_common.errors import Unavailable
 from moorline_common.registry import Registry
@@ -38,6 +39,7 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
             bus.serving(subjects.REPORT, ipam.report, shared=True),
             bus.serving(subjects.APPLY_SUBNETS, ipam.apply, shared=True),
             bus.serving(subjects.DELETE_SUBNETS, ipam.delete, shared=True),
+            bus.serving(subjects.ABOUT_IPAM, telling(bus), shared=True),
             bus.serving(subjects.LIST_SUBNETS, ipam.subnets, shared=True),
             bus.serving(subjects.BOOKS, ipam.books, shared=True),
             bus.serving(subjects.RETIRE_GRANTS, ipam.retire, shared=True),

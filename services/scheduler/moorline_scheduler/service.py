@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import secrets
 import time
 import uuid
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_common.about import telling
 from moorline_common.bus import Bus
 from moorline_common.errors import Unavailable
 from moorline_common.registry import Registry
@@ -24,6 +26,7 @@ from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.following import Following
 from moorline_scheduler.front import Front
 from moorline_scheduler.growing import Growing
+from moorline_scheduler.overview import overview
 from moorline_scheduler.peers import Peers
 from moorline_scheduler.placing import Placing
 from moorline_scheduler.recovering import Recovering
@@ -98,6 +101,8 @@ class _Scheduler:
                 bus.serving(subjects.SUBMIT, front.submit, shared=True),
                 bus.serving(subjects.DELETE, front.delete, shared=True),
                 bus.serving(subjects.RETIRE_PODS, front.retire, shared=True),
+                bus.serving(subjects.ABOUT_SCHEDULER, telling(bus), shared=True),
+                bus.serving(subjects.HUB_OVERVIEW, functools.partial(overview, desk), shared=True),
                 bus.serving(subjects.LIST_PODS, front.pods, shared=True),
                 bus.serving(subjects.LIST_CLUSTERS, front.clusters, shared=True),
                 bus.serving(subjects.EXPLAIN, Explaining(bus, desk).explain, shared=True),
