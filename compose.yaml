@@ -103,6 +103,13 @@ services:
     depends_on:
       agent-edge-b: {condition: service_healthy}
 
+  ui:
+    <<: *service
+    command: [ui]
+    ports: ["127.0.0.1:${UI_PORT:-9465}:9460"]
+    depends_on:
+      scheduler: {condition: service_healthy}
+
   prometheus:
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
     entrypoint: [prometheus]

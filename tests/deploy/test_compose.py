@@ -53,9 +53,9 @@ def services(fleet):
 def test_it_comes_up_healthy_unprivileged_and_on_loopback(fleet):
     assert "up --build --wait" in UP
     running = services(fleet)
-    assert len(running) == 10 and {each.health for each in running.values()} == {"healthy"}
+    assert len(running) == 11 and {each.health for each in running.values()} == {"healthy"}
     published = [binding for each in running.values() for bindings in each.ports.values() for binding in bindings or ()]
-    assert [binding["HostIp"] for binding in published] == ["127.0.0.1"] * 2
+    assert [binding["HostIp"] for binding in published] == ["127.0.0.1"] * 3
     assert running["scheduler"].exec_run("id -u").output == b"65532\n"
     assert running["scheduler"].exec_run("sh -c 'command -v cc gcc'").exit_code
     until(lambda: [each["state"] for each in get("clusters")] == ["ready"] * 3)
@@ -65,6 +65,11 @@ def test_the_readme_s_apply_places_pods(fleet):
     assert re.search(r"(?m)^upf +placed .* 300 +203\.0\.113\.\d+/24$", fleet.shell(APPLY))
     assert moorline("apply", "-f", ROOT / "examples/deployment.yaml", "--wait", 60).returncode == 0
     until(lambda: [pod["phase"] for pod in get("pods")] == ["Running"] * 3)
+
+
+def test_the_page_shows_them_and_the_doctor_is_content(fleet):
+    assert 'title="default/upf">300<' in web.read("http://127.0.0.1:9465/")
+    assert "Healthy" in fleet.shell("docker compose exec -T scheduler moorline doctor")
 
 
 @pytest.mark.parametrize(("job", "metric"), TIMINGS.items())

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from moorline_cli.commands.doctor import examine_bus
+from moorline_common.endpoint import Endpoint
 from moorline_model import names
 from tests.services.test_leases import address, phase
 from tests.services.test_real_clusters import NET, leases
@@ -27,6 +29,17 @@ def pod(name, *templates, **spec):
 
 def events(plane, name):
     return " ".join(each["message"] for each in plane.get("events", f"--field-selector=involvedObject.name={name}"))
+
+
+async def doctor_finds(fleet, expected):
+    """Until the doctor's checks of the node have these outcomes. Returns what each says."""
+
+    async def look():
+        checks = {each.check: each for each in await examine_bus(Endpoint(fleet.stack.url), named=True)}
+        assert {name: checks[name].status for name in expected} == expected, checks
+        return {name: each.message for name, each in checks.items()}
+
+    return await eventually(look)
 
 
 @pytest.fixture
@@ -95,6 +108,7 @@ async def test_a_deployments_pods_reach_each_other_through_restarts_and_leave_no
     node.stop("kubelet")
     node.start_kubelet()
     await eventually(lambda: node.registrations > registrations)
+    await doctor_finds(fleet, dict.fromkeys(("node-drivers", "kubelet-plugin", "cni-chain", "nics"), "ok"))
     await eventually(
         lambda: [s for s in plane.get("resourceslices") if s["spec"].get("nodeName") and s["metadata"]["uid"] != wiped]
     )
@@ -103,6 +117,17 @@ async def test_a_deployments_pods_reach_each_other_through_restarts_and_leave_no
     await eventually(lambda: not plane.get("resourceclaims") and ip("-brief link show up") == before)
     await fleet.used("net", 0)
     assert not list(node.folder.glob("state/[ps]*/*")) and (await fleet.command("audit")).returncode == 0
+
+    (node.configs / "0-early.conf").write_text("{}")
+    said = await doctor_finds(fleet, {"kubelet-plugin": "ok", "cni-chain": "failed", "nics": "failed"})
+    assert said["cni-chain"].startswith(f"site/{NAME}: ") and "0-early.conf sorts before" in said["cni-chain"]
+    (node.configs / "0-early.conf").unlink()
+    node.stop("kubelet")
+    node.stop("driver")
+    await doctor_finds(fleet, {"node-drivers": "failed"})
+    node.start_driver(fleet.stack.url, registering=False)
+    said = await doctor_finds(fleet, {"node-drivers": "ok", "kubelet-plugin": "failed", "cni-chain": "ok"})
+    assert "no kubelet has called" in said["kubelet-plugin"]
 
 
 async def test_with_the_driver_down_only_ordinary_pods_start(site):

@@ -130,13 +130,13 @@ class Node:
         identity = ["--kubeconfig", self.plane.kubeconfig, "--hostname-override", NAME, "--node-ip", "198.19.0.1"]
         self.start("kubelet", "kubelet", *places, *identity, "--feature-gates", self.plane.gates)
 
-    def start_driver(self, nats):
+    def start_driver(self, nats, registering=True):
         places = ["--kubelet-dir", self.folder / "kubelet", "--state-dir", self.folder / "state"]
         places += ["--cni-bin-dir", self.binaries, "--cni-conf-dir", self.configs]
         identity = ["--cluster", "site", "--node-name", NAME, "--kubeconfig", self.plane.kubeconfig, "--nats", nats]
         before = self.registrations
         self.start("driver", *MOORLINE, "node-driver", *identity, *places, "--parent", "eth*")
-        until(lambda: self.registrations > before)
+        until(lambda: not registering or self.registrations > before)
 
     @property
     def registrations(self):

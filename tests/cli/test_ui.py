@@ -1,0 +1,142 @@
+"""`moorline ui` in a real browser. The tests share one fleet and one page that is never reloaded, and run in order."""
+
+import asyncio
+import json
+import os
+
+import aiohttp
+import pytest
+import pytest_asyncio
+
+from moorline_model import kinds, names
+from tests.deploy.closed_bus import overhearing
+from tests.support import objects as o
+from tests.support.browser import Browser
+from tests.support.fleet import Fleet, moorline
+from tests.support.waiting import eventually
+
+pytestmark = [pytest.mark.xdist_group("ui"), pytest.mark.asyncio(loop_scope="module")]
+MARKUP = '"><img src=x onerror="window.broken=1"><script>window.broken=1</script>'
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def fleet(tmp_path_factory):
+    sizes = {"min-size": "0", "max-size": "4"}
+    notes = {f"cluster.x-k8s.io/cluster-api-autoscaler-node-group-{key}": size for key, size in sizes.items()}
+    notes |= {"capacity.cluster-autoscaler.kubernetes.io/cpu": "16"}
+    notes |= {"capacity.cluster-autoscaler.kubernetes.io/memory": "64Gi"}
+    group = o.make(
+        kinds.MACHINE.api_version, "MachineDeployment", "spare", o.in_cluster("west"), notes, spec={"replicas": 0}
+    )
+    hosts = o.host("east-1", "east"), o.host("west-1", "west")
+    subnets = o.subnet("tiny", "10.1.0.0/30"), o.subnet("v6", "fd00::/64")
+    async with Fleet.running(tmp_path_factory.mktemp("ui"), *hosts, *subnets, group) as running:
+        running.stack.start("ui", "ui")
+        await running.stack.ready()
+        yield running
+
+
+@pytest.fixture(scope="module")
+def url(fleet):
+    return f"http://{fleet.stack.address('ui')}/"
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def page(url, tmp_path_factory):
+    async with Browser.running(tmp_path_factory.mktemp("browser") / "profile") as browser:
+        await browser.open(url)
+        await browser.value("window.loadedOnce = true")
+        yield browser
+
+
+async def test_viewers_share_one_snapshot(fleet, url):
+    async with overhearing(fleet.bus, "moorline.hub.overview") as heard, aiohttp.ClientSession() as session:
+        responses = await asyncio.gather(*(session.get(url) for _ in range(30)))
+        assert all(["west" in await each.text() for each in responses])
+        await fleet.bus.client.flush()
+        assert 1 <= len(heard) <= 3
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "host", "status"),
+    [
+        ("GET", "", "localhost:80", 200),
+        ("HEAD", "", "[::1]:9465", 200),
+        ("GET", "", "rebound.example", 421),
+        ("GET", "metrics", "127.0.0.1.rebound.example:9465", 421),
+        ("POST", "", "localhost", 405),
+        ("GET", "page.html", "localhost", 404),
+    ],
+)
+async def test_it_only_reads_and_only_under_its_own_names(url, method, path, host, status):
+    async with aiohttp.ClientSession() as session, session.request(method, url + path, headers={"Host": host}) as reply:
+        assert reply.status == status and "default-src 'none'" in reply.headers["Content-Security-Policy"]
+
+
+async def test_the_doctor_passes_a_fleet_of_up(fleet, tmp_path):
+    settings = {key: value for key, value in os.environ.items() if key != "KUBECONFIG"} | {"HOME": str(tmp_path)}
+    result = await asyncio.to_thread(moorline, "doctor", "--nats", fleet.stack.url, "-o", "json", env=settings)
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["healthy"]) == (0, True), report
+    assert [each["status"] for each in report["cluster"]] == ["skipped"]
+    assert {each["status"] for each in report["bus"]} == {"ok", "skipped"}
+
+
+async def test_it_follows_the_fleet_without_a_reload(fleet, page):
+    await page.shows("#clusters", "east ready 1 0", "west ready 1 0")
+    await page.shows("#groups", "default/spare west ready 0 of 0 0 to 4", "memory 64Gi")
+    await page.shows("#pending", "No pod waits")
+    template = o.template("net", o.network(o.vlan(300, "10.1.0.0/30", "fd00::/64")))
+    await fleet.apply(template, o.pods(3, "net", labels={"app": "upf"}))
+    await page.shows("#vlans", "east east-1 eth0 300", "west west-1 eth0 300")
+    await page.shows("#subnets", "full 2 of 2 used east 1/1 west 1/1", "2 of 1.8e19 used")
+    await page.shows("#pending", "1 pod pending", "10.1.0.0/30", "app=upf")
+    await page.shows("#phases", "create binding", " ms")
+    widths = await page.value("[...document.querySelectorAll('rect.used')].map(e => e.getBoundingClientRect().width)")
+    assert len(widths) == 4 and widths[0] == widths[1] > 100 and min(widths) >= 2
+    assert await page.value("window.loadedOnce")
+
+
+async def test_markup_is_shown_as_text_and_nothing_comes_from_outside(fleet, page, url):
+    """A cluster's own pod, which the hub does not know. Its missing claim's name is quoted in the reason."""
+    labels = {"note": MARKUP, "<b>": "x" * 500}
+    pod = o.pod("marked", claims=[MARKUP], labels=labels, namespace="default", schedulerName=names.SCHEDULER)
+    await fleet.cluster("east").create(kinds.POD, pod)
+    await page.shows("#pending", "made in east", f"note={MARKUP}", "<b>=xxx")
+    await eventually(lambda: page.value(f"[...document.querySelectorAll('.reason')].some(e => {_has(MARKUP)})"))
+    assert await page.value("[window.broken, document.querySelectorAll('main :is(img, script, b)').length]") == [
+        None,
+        0,
+    ]
+    assert not page.heard("Log.entryAdded") and not page.heard("Runtime.exceptionThrown")
+    fetched = {each["request"]["url"] for each in page.heard("Network.requestWillBeSent")}
+    assert fetched == {url + each for each in ("", "page.css", "page.js", "icon.svg")}
+
+
+def _has(text):
+    return f"e.textContent.includes({json.dumps(text)})"
+
+
+async def test_it_fits_a_phone_and_has_a_dark_side(page):
+    backgrounds = set()
+    for width, scheme in ((380, "dark"), (1280, "light")):
+        await page.look(width, scheme)
+        assert await page.value("document.documentElement.scrollWidth") == width
+        backgrounds.add(await page.value("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+
+
+async def test_it_says_what_is_down_keeps_what_it_knew_and_recovers(fleet, page):
+    fleet.kill("ipam")
+    fleet.kill("agent-west")
+    await page.shows("#notices", "No answer from the ipam service", "Cluster west is silent")
+    await page.shows("#subnets.stale", "2 of 2 used")
+    await page.shows("#vlans .stale", "west-1")
+    fleet.kill("nats")
+    await page.shows("#notices", "NATS cannot be reached")
+    for name in ("nats", "ipam", "agent-west"):
+        fleet.child(name).start()
+    await eventually(lambda: page.value("!document.querySelector('#notices .notice, .stale')"))
+    assert await page.value("window.loadedOnce && document.getElementById('lost').hidden")
+    fleet.kill("ui")
+    await eventually(lambda: page.value("!document.getElementById('lost').hidden"))
