@@ -8,11 +8,9 @@ from typing import Annotated
 
 import typer
 
-from moorline_cli import completing, operating, options, services, verbs
-from moorline_cli.options import DEFAULT_NATS, Output, flag
+from moorline_cli import completing, looking, operating, services, verbs
 from moorline_cli.terminal import Failure, complain
 from moorline_common.collecting import collect_rarely
-from moorline_common.endpoint import Endpoint
 from moorline_common.errors import Rejected, SettingsError, Unavailable
 from moorline_manifests.findings import InputError
 
@@ -42,31 +40,11 @@ def moorline(
 
 for _command in (
     *(operating.demo, operating.up, verbs.plan, verbs.check, verbs.convert, verbs.apply, verbs.delete, verbs.get),
-    *(operating.who, operating.audit, operating.release, operating.retire, operating.credentials),
-    completing.completion,
+    *(looking.explain, looking.who, looking.audit, looking.ui, looking.doctor),
+    *(operating.release, operating.retire, operating.credentials, completing.completion),
+    *(services.scheduler, services.agent, services.ipam, services.node_driver),
 ):
     app.command()(_command)
-
-
-@app.command()
-def explain(
-    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD")],
-    namespace: Annotated[str, flag("namespace", "Of the pod.", "-n")] = "default",
-    cluster: Annotated[
-        str | None, flag("cluster", "For a pod that was made in a cluster, if several have one.")
-    ] = None,
-    output: options.Format = Output.TABLE,
-    nats: options.Nats = DEFAULT_NATS,
-    credentials: options.Credentials = None,
-) -> None:
-    """Say where a pod is, or why it waits and what to do. Exits 1 unless it is placed."""
-    from moorline_cli.commands import explain
-
-    raise typer.Exit(explain.run(Endpoint(nats, credentials), pod, namespace, output, cluster))
-
-
-for _service in (services.scheduler, services.agent, services.ipam, services.node_driver):
-    app.command()(_service)
 
 
 def as_kubectl_reads(arguments: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from moorline_cli import options
-from moorline_cli.options import DEFAULT_NATS, Output, flag
+from moorline_cli.options import DEFAULT_NATS, flag
 from moorline_cli.terminal import Failure
 from moorline_common.endpoint import Endpoint
 
@@ -43,31 +43,6 @@ def up(
         simulate_nodes=not real_nodes_only,
         scaling=scaling,
     )
-
-
-def who(
-    address: Annotated[str | None, typer.Argument(help="An address, a range or a CIDR.")] = None,
-    vlan: Annotated[int | None, flag("vlan", "A VLAN id.", min=1, max=4094)] = None,
-    network: Annotated[str | None, flag("network", "Only in this address space.")] = None,
-    output: options.Format = Output.TABLE,
-    nats: options.Nats = DEFAULT_NATS,
-    credentials: options.Credentials = None,
-) -> None:
-    """Show which pod holds an address or a VLAN id. Exits 1 if none does."""
-    from moorline_cli.commands import who
-
-    raise typer.Exit(who.run(Endpoint(nats, credentials), address, vlan, network, output))
-
-
-def audit(
-    output: options.Format = Output.TABLE,
-    nats: options.Nats = DEFAULT_NATS,
-    credentials: options.Credentials = None,
-) -> None:
-    """Compare grants, leases and what nodes hold. Exits 1 on a duplicate, an orphan or a silent cluster."""
-    from moorline_cli.commands import audit
-
-    raise typer.Exit(audit.run(Endpoint(nats, credentials), output))
 
 
 def release(
