@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -14,6 +13,7 @@ from pathlib import Path
 from moorline_cli.children import Child, stop
 from moorline_cli.hub import Hub
 from moorline_cli.terminal import Failure
+from moorline_common import folders
 
 
 def nats_server() -> str:
@@ -39,9 +39,7 @@ class Stack:
             home = (folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="moorline-")))).absolute()
             try:
                 (home / "logs").mkdir(parents=True, exist_ok=True)
-                fcntl.flock(cleanup.enter_context((home / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Failure(f"another `moorline up` is using {home}") from None
+                cleanup.enter_context(folders.held(home, Failure(f"another `moorline up` is using {home}")))
             except OSError as error:
                 raise Failure(f"cannot use {home}: {error.strerror}") from None
             stack = Stack(home)

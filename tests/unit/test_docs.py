@@ -30,3 +30,10 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(errors="replace"), re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_tests_that_hold_the_promises_exist():
+    cited = re.findall(r"`(\w+/test_\w+)(?:::(\w+))?`", (ROOT / "docs/reliability.md").read_text())
+    assert len(cited) > 8
+    for file, name in cited:
+        assert f"def test_{name}" in (ROOT / f"tests/{file}.py").read_text(), name

@@ -1,11 +1,11 @@
 """The file in which a simulated cluster outlives its agent: one line for each write."""
 
 import contextlib
-import fcntl
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from moorline_common import folders
 from moorline_common.errors import SettingsError
 from moorline_model.codec import Json, decode, encode
 
@@ -21,11 +21,8 @@ class Journal:
     @contextlib.contextmanager
     def open(folder: Path) -> Iterator["Journal"]:
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("w") as lock, contextlib.ExitStack() as files:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SettingsError(f"another agent is running the simulated cluster in {folder}") from None
+        taken = SettingsError(f"another agent is running the simulated cluster in {folder}")
+        with folders.held(folder, taken), contextlib.ExitStack() as files:
             yield Journal(folder / "cluster.v1.jsonl", files)
 
     def read(self) -> Iterator[tuple[Json, bool]]:

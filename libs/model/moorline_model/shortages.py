@@ -74,9 +74,11 @@ class NoFit(Record, frozen=True, tag="no-fit"):
     def reason_with(self, outlook: Outlook | None) -> str:
         if outlook and outlook.cluster:
             return f"{self.summary}. It fits a node that is to be added to {outlook.group}."
-        verdicts = outlook.verdicts if outlook and self.more_nodes_help else ()
-        several = len({each.cluster for each in verdicts}) > 1
-        return self.reason + "".join(f" {v.group}{f' in {v.cluster}' * several}: {v.reason}." for v in verdicts)
+        if not (outlook and outlook.verdicts and self.more_nodes_help):
+            return self.reason
+        several = len({each.cluster for each in outlook.verdicts}) > 1
+        groups = "".join(f" {v.group}{f' in {v.cluster}' * several}: {v.reason}." for v in outlook.verdicts)
+        return f"{self.summary}. More nodes would help, but no group can add a suitable one.{groups}"
 
     def report(self, namespace: str, name: str, outlook: Outlook | None = None) -> PodReport:
         cluster = outlook.cluster if outlook else None

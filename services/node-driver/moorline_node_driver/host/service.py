@@ -1,7 +1,6 @@
 """Puts the driver together for the node that it runs on."""
 
 import asyncio
-import fcntl
 import logging
 import os
 from collections.abc import Iterator
@@ -10,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from moorline_common import folders, subjects
 from moorline_common import messages as m
-from moorline_common import subjects
 from moorline_common.about import about
 from moorline_common.bus import Bus
 from moorline_common.errors import SettingsError
@@ -65,11 +64,7 @@ async def serve(bus: Bus, health: Health, settings: Settings, port: ClusterPort)
         host = _Host(settings, port, health, about(bus))
     except OSError as error:
         raise SettingsError(f"the node driver must run as root on its node: {error}") from None
-    with (state_dir / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise SettingsError(f"another node driver is using {state_dir}") from None
+    with folders.held(state_dir, SettingsError(f"another node driver is using {state_dir}")):
         reporting = Reporting(bus, settings.cluster)
         machine = Machine(settings.node, host.execute, host.objections)
         driver = Driver(machine, port, Records(state_dir), reporting)
