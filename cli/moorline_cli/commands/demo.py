@@ -8,9 +8,9 @@ import typer
 
 from moorline_cli import showing
 from moorline_cli.children import run_until_signalled
-from moorline_cli.commands.get import groups_of
 from moorline_cli.commands.up import bring_up, demo_file
 from moorline_cli.hub import Hub
+from moorline_cli.listing import groups_of
 from moorline_cli.stack import Stack, nats_server
 from moorline_cli.terminal import Failure, say, table
 from moorline_common.messages import PodEntry, Reference

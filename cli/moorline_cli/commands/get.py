@@ -6,15 +6,13 @@ from typing import Any
 
 from moorline_cli import showing
 from moorline_cli.hub import Hub
-from moorline_cli.listing import Identity, Query, groups_of, listed
+from moorline_cli.listing import Identity, Query, listed
 from moorline_cli.naming import LISTED, targets
 from moorline_cli.options import Output
 from moorline_cli.terminal import Failure, complain, say, usage
 from moorline_cli.watching import watch
 from moorline_common.endpoint import Endpoint
 from moorline_model.meta import parse_selector
-
-__all__ = ["groups_of", "run", "run_watch"]
 
 
 def run(nats: Endpoint, words: list[str], namespace: str | None, selector: str, output: Output) -> int:
