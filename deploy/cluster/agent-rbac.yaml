@@ -9,7 +9,7 @@ rules:
 # What placement reads.
 - {apiGroups: [""], resources: [nodes, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaimtemplates], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, devicetaintrules, resourceclaimtemplates], verbs: [list, watch]}
 # Making, binding and removing pods.
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}

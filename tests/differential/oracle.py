@@ -5,6 +5,7 @@ is ever bound, and all pods are judged against the same cluster.
 """
 
 import contextlib
+import dataclasses
 import json
 
 from aiohttp import web
@@ -15,6 +16,8 @@ from moorline_model import kinds
 from tests.support.waiting import eventually
 
 GATES = "DRAConsumableCapacity=true,DRAPartitionableDevices=true,DRADeviceTaints=true"
+_RULE = dataclasses.replace(kinds.TAINT_RULE, api_version="resource.k8s.io/v1alpha3")
+KINDS = {kind.name: kind for kind in (_RULE, *kinds.PLACEMENT_INPUTS)}
 
 
 class Oracle:
@@ -53,9 +56,7 @@ class Oracle:
     async def feasible(self, objects, probes):
         """By pod name: the nodes, and the scheduler's own words."""
         self._shown = {}
-        for body in sorted(
-            [*objects, *probes], key=lambda body: kinds.PLACEMENT_INPUTS.index(kinds.BY_NAME[body["kind"]])
-        ):
+        for body in sorted([*objects, *probes], key=lambda body: list(KINDS).index(body["kind"])):
             await self._create(body)
         # Started only now, so that it has listed everything before it looks at a pod.
         self._plane.spawn(
@@ -83,7 +84,7 @@ class Oracle:
         }
 
     async def _create(self, body):
-        kind, metadata = kinds.BY_NAME[body["kind"]], body["metadata"]
+        kind, metadata = KINDS[body["kind"]], body["metadata"]
         if kind is kinds.NAMESPACE:
             await self._port.update(kind, ("", metadata["name"]), {"metadata": metadata})
             return
@@ -94,7 +95,7 @@ class Oracle:
             await self._port.update(kind, created.key, {"status": body["status"]}, status=True)
 
     async def _clear(self):
-        for kind in set(kinds.PLACEMENT_INPUTS) - {kinds.NAMESPACE}:
+        for kind in set(KINDS.values()) - {kinds.NAMESPACE}:
             for each in (await self._port.list(kind)).objects:
                 try:
                     await self._port.delete(kind, each, force=True)

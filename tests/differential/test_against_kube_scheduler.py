@@ -65,3 +65,28 @@ async def test_the_documented_differences_are_real(tmp_path):
                 probe = o.pod("probe", claims=["c"], namespace="default")
                 theirs = (await oracle.feasible(world, [probe]))["probe"][0]
                 assert (bool(one(world, probe).node), bool(theirs)) == (fits, not fits), devices
+
+
+async def test_taint_rules_select_the_same_devices(tmp_path):
+    def cel(name):
+        return [{"cel": {"expression": f'device.attributes["{o.GPU}"].{name} == 1'}}]
+
+    nodes = [[o.node(f"n{n}"), o.devices(f"n{n}", o.device(f"d{n % 2}", {"numa": n // 2}))] for n in range(4)]
+    tolerant = {"requests": [o.want(tolerations=[{"key": "example.com/broken", "operator": "Exists"}])]}
+    claims = [o.claim("plain", {"requests": [o.want()]}, "default"), o.claim("tolerant", tolerant, "default")]
+    probes = [o.pod(name, claims=[name], namespace="default") for name in ("plain", "tolerant")]
+    device_class = o.device_class()
+    with ControlPlane.running(tmp_path / "plane", GATES) as plane:
+        async with Oracle.on(plane, []) as oracle:
+            for selectors, left in [
+                ([{"driver": "other.example.com"}, {"pool": "n0"}, {"deviceClassName": "absent"}], "n1 n2 n3"),
+                ([{"driver": o.GPU, "device": "d1"}, {"selectors": cel("misspelt")}], "n0 n2"),
+                ([{"deviceClassName": device_class["metadata"]["name"], "selectors": cel("numa")}], "n0 n1"),
+                ([{}], ""),
+            ]:
+                rules = [o.taint_rule(f"r{n}", **selector) for n, selector in enumerate(selectors)]
+                world = o.flat([nodes, device_class, claims, rules])
+                theirs = await oracle.feasible(world, probes)
+                for probe, expected in zip(probes, (left.split(), ["n0", "n1", "n2", "n3"]), strict=True):
+                    ours = [node.partition("/")[2] for node in one(world, probe).feasible_nodes]
+                    assert ours == theirs[probe["metadata"]["name"]][0] == expected, selectors

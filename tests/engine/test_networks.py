@@ -282,3 +282,10 @@ def test_an_allocation_in_the_files_counts():
     result = {"request": "net1", "driver": names.DRIVER, "pool": "n1/nics", "device": "eth0-vlan-300"}
     taken = o.claim("taken", o.network(o.vlan(300)), status={"allocation": {"devices": {"results": [result]}}})
     assert fits(o.host("n1"), o.host("n2"), taken, asking(o.vlan(300))) == ["n2"]
+
+
+@pytest.mark.parametrize(("device", "free"), [("eth0", []), ("eth0-vlan-300", [301]), ("eth1", [300, 301])])
+def test_a_taint_rule_names_a_nic_or_one_vlan_on_it(device, free):
+    templates = [o.template(f"v{vlan}", o.network(o.vlan(vlan))) for vlan in (300, 301)]
+    reports = plan(o.host("n1"), o.taint_rule(device=device), templates, o.pod("a", "v300"), o.pod("b", "v301"))
+    assert [each.vlan for report in reports for each in report.attachments] == free

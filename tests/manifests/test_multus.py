@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from moorline_cli.commands.plan import planned
-from moorline_manifests.files import InputError
+from moorline_manifests.findings import InputError
 from moorline_manifests.reader import read_texts
 from moorline_model import kinds, names
 from tests.support import objects as o

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from moorline_cli.commands.plan import planned
-from moorline_manifests.files import InputError
+from moorline_manifests.findings import InputError
 from moorline_manifests.fleets import fleet_of
 from moorline_manifests.reader import read, read_texts
 from moorline_model import kinds

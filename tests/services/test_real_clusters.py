@@ -201,3 +201,18 @@ async def test_plan_reads_what_kubectl_prints(plane, fleet_of):
     taken, free = json.loads(result.stdout)["pods"]
     assert [each["code"] for each in taken["shortages"]] == ["vlan-taken"]
     assert free["attachments"][0]["addresses"] == ["192.0.2.3/26"]
+
+
+async def test_a_taint_rule_holds_pods_off_a_device_until_it_is_deleted(tmp_path, fleet_of):
+    with ControlPlane.running(tmp_path / "plane", "DRADeviceTaints=true") as plane:
+        gpus = o.devices("n1", o.device("d0"), o.device("d1"))
+        plane.apply(o.node("n1"), gpus, o.device_class(), o.template("gpu", {"requests": [o.want()]}))
+        plane.apply(o.taint_rule(device="d0"))
+        async with fleet_of(real={"site": plane.kubeconfig}):
+            first, second = o.pods(2, "gpu", schedulerName="moorline")
+            plane.apply(first)
+            await eventually(lambda: bound(plane))
+            plane.apply(second)
+            await eventually(lambda: "too few devices" in reason(plane, "p1"))
+            plane.kubectl("delete", "devicetaintrule", "rule")
+            await eventually(lambda: len(bound(plane)) == 2)

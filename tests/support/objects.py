@@ -155,3 +155,13 @@ def as_yaml(*objects):
 class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data):
         return True
+
+
+def taint_rule(name="rule", effect="NoSchedule", **selector):
+    spec = {"deviceSelector": selector, "taint": {"key": "example.com/broken", "effect": effect}}
+    return {
+        "apiVersion": "resource.k8s.io/v1alpha3",
+        "kind": "DeviceTaintRule",
+        "metadata": {"name": name},
+        "spec": spec,
+    }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from moorline_cli.commands.check import findings_in
 from moorline_cli.commands.plan import planned
-from moorline_manifests.files import InputError
+from moorline_manifests.findings import InputError
 from moorline_manifests.parsing import parse
 from moorline_manifests.reader import read_texts
 from moorline_model import cni, quantity

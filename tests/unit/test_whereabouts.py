@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorline_manifests.files import InputError
+from moorline_manifests.findings import InputError
 from moorline_model import whereabouts
 from moorline_model.addresses import parse_cidr
 from moorline_model.problems import FieldError

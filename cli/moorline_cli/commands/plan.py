@@ -6,8 +6,8 @@ from moorline_cli import showing
 from moorline_cli.options import Output
 from moorline_cli.reading import load
 from moorline_cli.terminal import complain, say, table, usage
+from moorline_manifests.contents import Manifests
 from moorline_manifests.fleets import Fleet, fleet_of
-from moorline_manifests.reader import Manifests
 from moorline_model.node_templates import Unusable
 from moorline_model.reports import PodReport, ScaleUp
 from moorline_placement.growing import Growth

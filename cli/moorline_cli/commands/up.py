@@ -15,10 +15,12 @@ from moorline_cli.hub import Hub
 from moorline_cli.reading import show_receipts
 from moorline_cli.stack import Stack, nats_server
 from moorline_cli.terminal import Failure, complain, say, table, usage
+from moorline_manifests.contents import Manifests
 from moorline_manifests.documents import dig, mappings
-from moorline_manifests.files import InputError, texts
+from moorline_manifests.files import texts
+from moorline_manifests.findings import InputError
 from moorline_manifests.fleets import fleet_of
-from moorline_manifests.reader import Manifests, read_texts
+from moorline_manifests.reader import read_texts
 from moorline_model import kinds
 from moorline_model.meta import check_name
 

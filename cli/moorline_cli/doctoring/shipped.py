@@ -31,7 +31,7 @@ _DRA, _CAPI, _LEASES = "resource.k8s.io", "cluster.x-k8s.io", "coordination.k8s.
 RIGHTS = (
     *_rights(AGENT, "", "nodes persistentvolumes persistentvolumeclaims", "list watch"),
     *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes", "list watch"),
-    *_rights(AGENT, _DRA, "deviceclasses resourceclaimtemplates", "list watch"),
+    *_rights(AGENT, _DRA, "deviceclasses devicetaintrules resourceclaimtemplates", "list watch"),
     *_rights(AGENT, "", "namespaces", "get list watch create"),
     *_rights(AGENT, "", "pods", "get list watch create patch delete"),
     *_rights(AGENT, "", "pods/status", "patch"),

@@ -18,7 +18,6 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _TOO_LARGE = f"is larger than {MAX_BYTES >> 20} MiB"
-__all__ = ["MAX_BYTES", "InputError", "texts"]
 
 
 def texts(arguments: Iterable[str], report: Report = stop_at_errors) -> Iterator[tuple[str, str]]:

@@ -19,6 +19,7 @@ from moorline_model.slices import ResourceSlice
 from moorline_model.subnets import Subnet
 
 _UNLIMITED = dict.fromkeys(("cpu", "memory", "pods"), Quantity.of(2**62))
+_SHARED = {*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE} - {kinds.POD}
 
 
 @dataclass
@@ -56,7 +57,7 @@ def fleet_of(manifests: Manifests) -> Fleet:
     homes = _claim_homes(clusters)
     labelled = {(item.cluster, item.kind, item.value.key) for item in manifests.items if item.cluster}
     for item in manifests.items:
-        if not is_local(item) and item.kind in kinds.PLACEMENT_INPUTS and item.kind is not kinds.POD:
+        if not is_local(item) and item.kind in _SHARED:
             for name, contents in clusters.items():
                 if item.cluster != name and (name, item.kind, item.value.key) in labelled:
                     continue  # the cluster has its own of that name

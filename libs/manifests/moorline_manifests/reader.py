@@ -20,10 +20,9 @@ from moorline_model.meta import Object
 from moorline_model.problems import suggestion
 from moorline_model.subnets import Subnet, merged
 
-__all__ = ["Item", "Manifests", "read", "read_texts"]
 _READ = {
     (kind.api_version.rpartition("/")[0], kind.name): kind
-    for kind in (*kinds.PLACEMENT_INPUTS, kinds.SUBNET, kinds.CLUSTER)
+    for kind in (*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE, kinds.SUBNET, kinds.CLUSTER)
 }
 _OUR_GROUP = names.API_VERSION.partition("/")[0]
 _KNOWN = (
@@ -116,6 +115,7 @@ class _Reader:
         key, data = _type_of(document), document.data
         if kind := _READ.get(key):
             allowed = _DRA_VERSIONS if kind.api_version == kinds.DRA else [kind.api_version]
+            allowed = [*allowed, "resource.k8s.io/v1alpha3"] if kind is kinds.TAINT_RULE else allowed
             if data["apiVersion"] not in allowed:
                 document.error(("apiVersion",), f"{data['apiVersion']} is not supported: use {' or '.join(allowed)}")
             if kind is kinds.POD:

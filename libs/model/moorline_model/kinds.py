@@ -13,6 +13,7 @@ from moorline_model.pods import DaemonSet, Pod
 from moorline_model.slices import ResourceSlice
 from moorline_model.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorline_model.subnets import Subnet
+from moorline_model.taint_rules import DeviceTaintRule
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 
@@ -75,6 +76,8 @@ SLICE = Kind("ResourceSlice", DRA, "resourceslices", False, ResourceSlice)
 CLASS = Kind("DeviceClass", DRA, "deviceclasses", False, DeviceClass)
 CLAIM = Kind("ResourceClaim", DRA, "resourceclaims", True, ResourceClaim)
 TEMPLATE = Kind("ResourceClaimTemplate", DRA, "resourceclaimtemplates", True, ResourceClaimTemplate)
+TAINT_RULE = Kind("DeviceTaintRule", DRA, "devicetaintrules", False, DeviceTaintRule)
+"""A cluster may serve it in another version, or not at all: ask its port."""
 SUBNET = Kind("Subnet", names.API_VERSION, "subnets", False, Subnet)
 CLUSTER = Kind("Cluster", names.API_VERSION, "clusters", False, Cluster)
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", True, DaemonSet)
@@ -89,5 +92,5 @@ PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
 )
 """What the engine knows of a cluster, in an order in which a cluster can be filled."""
 BY_NAME: dict[str, Kind[Any]] = {
-    kind.name: kind for kind in (*PLACEMENT_INPUTS, EVENT, CONFIG_MAP, LEADER_LEASE, SUBNET, CLUSTER)
+    kind.name: kind for kind in (*PLACEMENT_INPUTS, TAINT_RULE, EVENT, CONFIG_MAP, LEADER_LEASE, SUBNET, CLUSTER)
 }

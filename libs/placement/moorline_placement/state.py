@@ -5,7 +5,7 @@ once, in whichever order they come.
 """
 
 import contextlib
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Container, Hashable, Iterator
 from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +19,7 @@ from moorline_model.nodes import Node
 from moorline_model.pods import Pod
 from moorline_model.shortages import Invalid, NoFit
 from moorline_model.slices import ResourceSlice
+from moorline_model.taint_rules import DeviceTaintRule
 from moorline_placement.asks import Ask, resolve
 from moorline_placement.devices.inventory import Inventory
 from moorline_placement.devices.usage import Usage, takes_of
@@ -56,13 +57,13 @@ class ClusterState:
         """Counts the changes to device classes."""
         self.shapes: OrderedDict[Hashable, Any] = OrderedDict()
         self.demands: OrderedDict[Hashable, Any] = OrderedDict()
-        self._objects: dict[type[Object], dict[Key, Any]] = {}
+        self._objects: dict[type[Object], dict[Key, Any]] = defaultdict(dict)
         self._observed: dict[Key, ResourceClaim] = {}
         self._queued: dict[Key, list[ResourceClaim]] = {}
 
     def objects(self, kind: type[T]) -> dict[Key, T]:
         """Classes, templates, volumes, namespaces, and claims as they will be once reservations are written."""
-        return self._objects.setdefault(kind, {})
+        return self._objects[kind]
 
     def resolve(self, pod: Pod) -> Ask | NoFit | Invalid:
         return resolve(pod, self.objects(ResourceClaim), self.objects(ResourceClaimTemplate))
@@ -83,8 +84,7 @@ class ClusterState:
                 self._recount(new.key)
             case _:
                 self.objects(type(new))[new.key] = new
-                self.rules += isinstance(new, DeviceClass)
-                self.openings += 1
+                self._redefined(new)
 
     def remove(self, old: Object) -> None:
         match old:
@@ -100,8 +100,7 @@ class ClusterState:
                 self._recount(old.key)
             case _:
                 self.objects(type(old)).pop(old.key, None)
-                self.rules += isinstance(old, DeviceClass)
-                self.openings += 1
+                self._redefined(old)
 
     def view(self, name: str) -> NodeView | None:
         row = self.table.rows.get(name)
@@ -122,7 +121,7 @@ class ClusterState:
         subnets = (subnet for space in self.book.spaces.values() for subnet in space.subnets.values())
         empty = ClusterState(self.name, self.labels, AddressBook.owning(subnets))
         empty.inventory = self.inventory
-        empty._objects = {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
+        empty._objects |= {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
         for node in self.table:
             empty.table.put(node)
         for resident in (each for each in self.residents.by_uid.values() if each.uid in staying):
@@ -195,6 +194,12 @@ class ClusterState:
         if old := self.residents.pop(uid):
             self.table.charge(old.node, old.requests, -1)
             self.openings += 1
+
+    def _redefined(self, value: Object) -> None:
+        self.openings += 1
+        self.rules += isinstance(value, DeviceClass)
+        if isinstance(value, DeviceTaintRule) or (isinstance(value, DeviceClass) and self.objects(DeviceTaintRule)):
+            self.table.touch(None)
 
     def _put_slice(self, name: str, new: ResourceSlice | None) -> None:
         for place in self.inventory.put(name, new):

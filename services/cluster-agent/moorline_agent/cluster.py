@@ -61,9 +61,14 @@ def _served_pods(claim: ResourceClaim) -> list[Key]:
 
 
 class Cluster:
-    def __init__(self, port: ClusterPort, settings: Settings, check_lead: Callable[[], None]) -> None:
+    def __init__(
+        self, port: ClusterPort, settings: Settings, check_lead: Callable[[], None], taint_rules: Kind[Any] | None
+    ) -> None:
         self.port, self.settings, self.check_lead = port, settings, check_lead
-        self.cache = Cache(port, kinds.PLACEMENT_INPUTS)
+        self.taint_rules = taint_rules
+        """Their kind, as the cluster served it when the term began."""
+        inputs = (*kinds.PLACEMENT_INPUTS, *filter(None, [taint_rules]))
+        self.cache = Cache(port, inputs)
         self.state = ClusterState(settings.cluster, settings.labels)
         self.users = Index(_used_claims)
         """From a claim to the unfinished pods that name it."""
@@ -73,7 +78,7 @@ class Cluster:
         self._turns: dict[Key, tuple[asyncio.Lock, list[None]]] = {}
         self.cache.listen(kinds.POD, self.users.update)
         self.cache.listen(kinds.CLAIM, self.belongings.update)
-        for kind in kinds.PLACEMENT_INPUTS:
+        for kind in inputs:
             self.cache.listen(kind, self._changed)
 
     def watcher(self) -> asyncio.Event:

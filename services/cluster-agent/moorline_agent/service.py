@@ -66,13 +66,17 @@ async def lead(
     management: ClusterPort | None = None,
 ) -> None:
     leadership = Leadership(port, settings.namespace, identity, settings.lease_seconds)
+
+    async def term(uid: str) -> None:
+        cluster = Cluster(port, settings, leadership.check, await port.served(kinds.TAINT_RULE))
+        await first(_term(bus, health, cluster, management or port, uid), _outdated(cluster))
+
     try:
         while True:
             try:
                 uid = await _prepare(port, settings.namespace)
                 await leadership.win()
-                term = _term(bus, health, Cluster(port, settings, leadership.check), management or port, uid)
-                await first(leadership.keep(), term)
+                await first(leadership.keep(), term(uid))
             except FAILURES as error:
                 log.warning("cannot work with the cluster: %s", error)
                 await asyncio.sleep(1)
@@ -109,6 +113,17 @@ async def _prepare(port: ClusterPort, namespace: str) -> str:
     if system is None:
         raise Unavailable("the cluster has no kube-system namespace yet")
     return system.uid
+
+
+async def _outdated(cluster: Cluster) -> None:
+    """Returns once an upgrade or a feature gate has changed how DeviceTaintRules are served."""
+    while True:
+        await asyncio.sleep(_REJOIN_SECONDS)
+        with contextlib.suppress(*FAILURES):
+            now, then = await cluster.port.served(kinds.TAINT_RULE), cluster.taint_rules
+            if (now and now.api_version) != (then and then.api_version):
+                log.info("the cluster's DeviceTaintRule API has changed")
+                return
 
 
 async def _fence_claims(port: ClusterPort) -> None:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from moorline_model import names
 from moorline_model.cni import Interface
 from moorline_model.network_devices import BANDWIDTH, vlan_device_name
-from moorline_model.nodes import Node, untolerated
+from moorline_model.nodes import Node
 from moorline_placement.cel.selectors import Failure, selects
 from moorline_placement.devices.demand import Way
 from moorline_placement.devices.inventory import Offer
+from moorline_placement.devices.tainting import is_tainted
 from moorline_placement.devices.usage import Take, consumption, link_takes
 from moorline_placement.network.links import Link, links
 from moorline_placement.state import ClusterState
@@ -52,13 +53,13 @@ def candidates(state: ClusterState, way: Way, row: int) -> Candidates:
         offers = state.inventory.offers(node)
         if interface := way.interface:
             any_id = interface.plugin == "vlan" and interface.vlan is None
-            return Candidates(_links(way, interface, node.name, offers), lazy=any_id)
-        return Candidates(_devices(way, offers), lazy=True)
+            return Candidates(_links(state, way, interface, node.name, offers), lazy=any_id)
+        return Candidates(_devices(state, way, offers), lazy=True)
 
     return state.table.cell(way.key, row, find)
 
 
-def _devices(way: Way, offers: list[Offer]) -> Iterator[Candidate]:
+def _devices(state: ClusterState, way: Way, offers: list[Offer]) -> Iterator[Candidate]:
     for offer in offers:
         device = offer.device
         if offer.id.driver == names.DRIVER or (outcome := selects(way.selectors, offer.description)) is False:
@@ -69,10 +70,10 @@ def _devices(way: Way, offers: list[Offer]) -> Iterator[Candidate]:
             yield Candidate(offer, (Take(offer.id, whole),), Failure(f"a selector {outcome.problem}"))
         elif amounts is not None:
             take = Take(offer.id, False, amounts) if device.allow_multiple_allocations else Take(offer.id, True)
-            yield Candidate(offer, (take,), tainted=bool(untolerated(device.taints, way.spec.tolerations)))
+            yield Candidate(offer, (take,), tainted=is_tainted(state, way, offer))
 
 
-def _links(way: Way, interface: Interface, node: str, offers: list[Offer]) -> Iterator[Candidate]:
+def _links(state: ClusterState, way: Way, interface: Interface, node: str, offers: list[Offer]) -> Iterator[Candidate]:
     bandwidth = way.bandwidth
     for link in links(offers, interface):
         room = link.offer.device.capacity.get(BANDWIDTH)
@@ -84,5 +85,5 @@ def _links(way: Way, interface: Interface, node: str, offers: list[Offer]) -> It
                 node, name, whole=interface.plugin == "host-device", bandwidth=bandwidth, regime=interface.regime
             )
             failure = Failure(f"a selector {outcome.problem}") if isinstance(outcome, Failure) else None
-            tainted = bool((taints := link.offer.device.taints) and untolerated(taints, way.spec.tolerations))
+            tainted = is_tainted(state, way, link.offer, vlan_on=link.parent if link.vlan else None)
             yield Candidate(link.offer, takes, failure, tainted, link)
