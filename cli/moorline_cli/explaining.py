@@ -58,7 +58,9 @@ def conclude(told: Explanation, subnets: Sequence[SubnetReport], fleet: Sequence
     if hopeful:
         obstacles = [obstacle for each in hopeful for obstacle in each.obstacles]
         passing = [each for each in obstacles if each.passing] or obstacles
-        return finding("full", "has no room for now", tally(each.shortage for each in passing))
+        lonely = all(each.shortage.code == "pod-affinity" for each in passing)
+        words = "waits for the pods that it must be near" if lonely and passing else "has no room for now"
+        return finding("full", words, tally(each.shortage for each in passing))
     lasting = tally(s for each in misses for s in each.lasting)
     if undeclared := tuple(each for each in lasting if each.code in _UNDECLARED):
         return finding("claim-wrong", "asks for something that is not declared", undeclared)

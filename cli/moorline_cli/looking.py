@@ -17,7 +17,7 @@ class Part(StrEnum):
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD")],
+    words: Annotated[list[str], typer.Argument(metavar="[NAMESPACE/]POD")],
     namespace: Annotated[str, flag("namespace", "Of the pod.", "-n")] = "default",
     cluster: Annotated[
         str | None, flag("cluster", "For a pod that was made in a cluster, if several have one.")
@@ -29,7 +29,7 @@ def explain(
     """Say where a pod is, or why it waits and what to do. Exits 1 unless it is placed."""
     from moorline_cli.commands import explain
 
-    raise typer.Exit(explain.run(Endpoint(nats, credentials), pod, namespace, output, cluster))
+    raise typer.Exit(explain.run(Endpoint(nats, credentials), words, namespace, output, cluster))
 
 
 def who(

@@ -21,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 _LEADING_FLAGS = ("-n", "--namespace", "--nats", "--credentials")
+_WAITING = {"--wait=false": "--wait=0", "--wait=true": "--wait=60"}
 
 
 def _print_version(wanted: bool) -> None:
@@ -48,8 +49,9 @@ for _command in (
 
 
 def as_kubectl_reads(arguments: list[str]) -> list[str]:
-    """kubectl also takes `-o=json`, and `-n NAME` before the command."""
+    """kubectl also takes `-o=json`, `--wait=false`, and `-n NAME` before the command."""
     words = [part for word in arguments for part in (word.split("=", 1) if re.match(r"-[fnlo]=", word) else [word])]
+    words = [_WAITING.get(word, word) for word in words]
     command = 0
     while command < len(words) and words[command].partition("=")[0] in _LEADING_FLAGS:
         command += 1 if "=" in words[command] else 2

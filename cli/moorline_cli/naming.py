@@ -43,7 +43,7 @@ def targets(words: Sequence[str], spellings: Spellings, usual: str | None = None
         own = plural_of(prefix, spellings) if slash else None
         if not (own or plurals or usual):
             kind = next((each for each in prefix.split(",") if not plural_of(each, spellings)), prefix)
-            raise Failure(f"cannot list {kind!r}: use {', '.join(spellings)}{suggestion(kind, spellings)}", 2)
+            raise Failure(f"cannot list {kind!r}: use {', '.join(spellings)}{suggestion(kind, spellings, 0.7)}", 2)
         home, _, name = (name if own else word).rpartition("/")
         if not name:
             raise Failure(f"{word!r} lacks a name", 2)

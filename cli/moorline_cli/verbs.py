@@ -98,7 +98,7 @@ def get(
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
-    """List the fleet's pods, clusters, subnets or node groups."""
+    """List the submitted pods, or the fleet's clusters, subnets or node groups."""
     from moorline_cli.commands import get
 
     where, namespace = Endpoint(nats, credentials), None if all_namespaces else namespace

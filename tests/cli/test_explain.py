@@ -29,7 +29,7 @@ def asker(fleet, capsys):
 
         async def told():
             capsys.readouterr()
-            await asyncio.to_thread(command.run, fleet.stack.url, pod, "default", Output.TABLE, cluster)
+            await asyncio.to_thread(command.run, fleet.stack.url, [pod], "default", Output.TABLE, cluster)
             text = capsys.readouterr().out
             assert text.startswith(f"Pod default/{pod} {starting}"), text
             return text

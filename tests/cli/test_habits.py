@@ -110,6 +110,16 @@ def test_what_is_not_there_or_not_meant(up, command, status, message):
     assert len(names("get", "pods")) == 3
 
 
+@pytest.mark.parametrize("flags", [(), ("--ignore-not-found",)])
+def test_a_kind_that_is_not_ours_deletes_no_pod_of_that_name(up, flags):
+    apply(stuck("x"), stuck("y"), flags=())
+    refused = run("delete", "service", "x", *flags)
+    assert refused.status == 2 and "'service' is neither a pod" in refused.err
+    assert run("explain", "pod", "x").out.startswith("Pod default/x ")
+    assert "namespace default has one" in run("explain", "lab/x").err
+    assert run("delete", "x", "y", "--wait=false").out == "pod/x deleted\npod/y deleted\n"
+
+
 def test_delete_by_label_keeps_to_its_namespace_without_a(up):
     apply([stuck("x", labels={"old": "1"}, namespace=each) for each in ("default", "cnf", "lab")], flags=())
     assert run("delete", "pods", "-l", "old").out == "pod/x deleted\n"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from moorline_cli import showing
 from moorline_cli.hub import SUBMITTED_KINDS, Hub, reference, submittable
 from moorline_cli.listing import Query, listed
-from moorline_cli.naming import DELETED, targets
+from moorline_cli.naming import DELETED, plural_of, targets
 from moorline_cli.options import Output
 from moorline_cli.reading import load_for_hub, show_receipts
 from moorline_cli.terminal import Failure, complain, progress, usage
@@ -32,9 +32,22 @@ class Choice:
 
 def run(nats: Endpoint, choice: Choice, wait: float, output: Output, *, ignore_missing: bool) -> int:
     references, queries = _chosen(choice)
+    if len(choice.words) > 1 and references[0].name == choice.words[0] and not plural_of(choice.words[0], DELETED):
+        asyncio.run(_require_pod(nats, references[0]))
     return asyncio.run(
         _delete(nats, references, queries, wait, output, must_exist=not (choice.files or queries or ignore_missing))
     )
+
+
+async def _require_pod(nats: Endpoint, first: Reference) -> None:
+    """So that `delete service upf` does not delete the pod upf."""
+    async with Hub.at(nats) as hub:
+        if not await hub.pods([(first.namespace, first.name)]):
+            raise Failure(
+                f"{first.name!r} is neither a pod nor one of {', '.join(DELETED)}, so nothing was deleted. "
+                "The pods of a Deployment, StatefulSet or Job go with -f or -l",
+                2,
+            )
 
 
 def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:

@@ -8,15 +8,19 @@ from moorline_cli import showing
 from moorline_cli.advising import next_steps
 from moorline_cli.explaining import Finding, cluster_lines, conclude, scarcity_lines
 from moorline_cli.hub import Hub
+from moorline_cli.naming import LISTED, plural_of
 from moorline_cli.options import Output
-from moorline_cli.terminal import say
+from moorline_cli.terminal import Failure, say
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.endpoint import Endpoint
 from moorline_common.errors import Unavailable
 
 
-def run(nats: Endpoint, pod: str, namespace: str, output: Output, cluster: str | None = None) -> int:
+def run(nats: Endpoint, words: list[str], namespace: str, output: Output, cluster: str | None = None) -> int:
+    *kind, pod = words
+    if kind and not (len(kind) == 1 and plural_of(kind[0], LISTED) == "pods"):
+        raise Failure("explain takes one pod", 2)
     prefix, _, name = pod.rpartition("/")
     request = m.Explain((namespace if prefix in ("", "po", "pod", "pods") else prefix, name), cluster)
     told, finding = asyncio.run(_ask(nats, request))
