@@ -131,6 +131,16 @@ async def test_a_hub_that_forgot_grants_nothing_until_every_cluster_has_reported
         assert len(leases) == len({lease.attachments[0].addresses for lease in leases}) == 30
 
 
+def lose_store(fleet, backup=None):
+    fleet.kill("nats")
+    fleet.kill("scheduler-1")
+    shutil.rmtree(fleet.stack.folder / "nats")
+    if backup:
+        backup.rename(fleet.stack.folder / "nats")
+    fleet.child("nats").start()
+    fleet.child("scheduler-1").start()
+
+
 async def test_a_hub_that_was_rolled_back_does_not_place_a_running_pod_again(fleet_of):
     async with fleet_of(o.node("a1", pods=1, cluster="a"), o.node("b1", pods=1, cluster="b")) as fleet:
         store, backup = fleet.stack.folder / "nats", fleet.stack.folder / "backup"
@@ -146,12 +156,7 @@ async def test_a_hub_that_was_rolled_back_does_not_place_a_running_pod_again(fle
         await fleet.delete("in-a")
         await fleet.when(lambda pods: "in-a" not in pods)
 
-        fleet.kill("nats")
-        fleet.kill("scheduler-1")
-        shutil.rmtree(store)
-        backup.rename(store)
-        fleet.child("nats").start()
-        fleet.child("scheduler-1").start()
+        lose_store(fleet, backup)
         pods = await fleet.when(lambda pods: pods["waiting"].node and pods["in-a"].state == "failed")
         assert pods["waiting"].node == "b1" and not (await fleet.cluster("a").list(kinds.POD)).objects
 
@@ -160,17 +165,60 @@ async def test_a_hub_that_lost_its_store_finds_its_pods_and_runs_none_twice(flee
     async with fleet_of(o.node("a1", cluster="a"), o.node("b1", cluster="b")) as fleet:
         await fleet.apply(o.pods(4))
         before = await fleet.running_pods(4)
-        fleet.kill("nats")
-        fleet.kill("scheduler-1")
-        shutil.rmtree(fleet.stack.folder / "nats")
-        fleet.child("nats").start()
-        fleet.child("scheduler-1").start()
+        lose_store(fleet)
         await fleet.when(lambda pods: pods == before)
         receipts = await fleet.apply(o.pods(3), o.pod("p3", requests={"cpu": "1"}))
         assert [each.result for each in receipts] == ["unchanged"] * 3 + ["refused"]
         await fleet.delete("p0", "p3")
         await fleet.when(lambda pods: list(pods) == ["p1", "p2"])
         assert sorted(pod.name for pod in (await held_in(fleet, "a", "b"))[0]) == ["p1", "p2"]
+
+
+async def test_a_restored_hub_finds_the_pods_that_were_made_anew_since(fleet_of):
+    def pinned(name, cluster):
+        return o.pod(name, annotations={names.CLUSTERS: cluster})
+
+    async with fleet_of(o.node("a1", cluster="a"), o.node("b1", cluster="b")) as fleet:
+        store, backup = fleet.stack.folder / "nats", fleet.stack.folder / "backup"
+        await fleet.apply([pinned(name, "a") for name in ("moved", "stayed", "deleted")])
+        await fleet.apply(pinned("pending", "nowhere"), pinned("edited", "nowhere"))
+        await fleet.running_pods(3)
+        await fleet.delete("deleted")
+        await fleet.when(lambda pods: "deleted" not in pods)
+        fleet.pause("nats")
+        shutil.copytree(store, backup)
+        fleet.resume("nats")
+        await fleet.delete("moved", "stayed", "pending")
+        await fleet.when(lambda pods: list(pods) == ["edited"])
+        anew = [pinned("stayed", "a"), [pinned(name, "b") for name in ("moved", "deleted", "pending", "edited")]]
+        await fleet.apply(anew)
+        before = await fleet.running_pods(5)
+
+        lose_store(fleet, backup)
+        await fleet.when(lambda pods: pods == before)
+        assert {each.result for each in await fleet.apply(anew)} == {"unchanged"}
+        await fleet.delete(*before)
+        await fleet.when(lambda pods: not pods)
+        assert not (await held_in(fleet, "a", "b"))[0]
+
+
+async def test_a_second_copy_of_a_pod_is_listed_once_the_first_is_deleted(fleet_of):
+    async with fleet_of(o.node("a1", cluster="a"), o.node("b1", cluster="b")) as fleet:
+        await fleet.apply(o.pod("twin", annotations={names.CLUSTERS: "a"}))
+        await fleet.running_pods(1)
+        fleet.kill("agent-a")
+        lose_store(fleet)
+        await fleet.when(lambda pods: not pods)
+        await fleet.apply(o.pod("twin"))
+        await fleet.when(lambda pods: pods["twin"].node == "b1")
+        fleet.child("agent-a").start()
+        await eventually(lambda: "default/twin that is not the recorded" in fleet.child("scheduler-1").log.read_text())
+        assert (await fleet.pods())["twin"].node == "b1"
+        await fleet.delete("twin")
+        await fleet.when(lambda pods: pods["twin"].node == "a1")
+        await fleet.delete("twin")
+        await fleet.when(lambda pods: not pods)
+        assert not (await held_in(fleet, "a", "b"))[0]
 
 
 async def test_a_retired_cluster_gives_up_its_addresses_and_pods(fleet_of):

@@ -30,12 +30,25 @@ class Desk:
         self.stuck: dict[Key, tuple[tuple[int, float], str]] = {}
         """Our pending pods that fitted nowhere when last tried, each with its place in the queue and its shape."""
         self.stuck_changed = asyncio.Event()
+        self._strays: dict[str, set[Key]] = {}
+
+    def set_strays(self, cluster: str, keys: set[Key]) -> None:
+        """The names under which the cluster runs pods that have no record yet. Nothing is placed under them."""
+        before = self._strays.pop(cluster, set())
+        if keys:
+            self._strays[cluster] = keys
+        for key in before ^ keys:
+            self.route(key)
+
+    def _is_ours_to_place(self, workload: Workload) -> bool:
+        contested = self._strays and any(workload.key in keys for keys in self._strays.values())
+        return workload.stage == "pending" and self.peers.owns(workload) and not contested
 
     def route(self, key: Key) -> None:
         if key in self.busy:
             return
         workload, revision, now = self.books.workloads.get(key), self.books.revision(key), time.monotonic()
-        if workload is None or workload.stage != "pending" or not self.peers.owns(workload):
+        if workload is None or not self._is_ours_to_place(workload):
             self.waiting.forget(key, now)
             if self.stuck.pop(key, None):
                 self.stuck_changed.set()
@@ -47,7 +60,7 @@ class Desk:
     def enqueue(self, key: Key) -> None:
         """Queues a pending pod afresh, even if it is parked."""
         workload, now = self.books.workloads.get(key), time.monotonic()
-        if workload and workload.stage == "pending" and key not in self.busy and self.peers.owns(workload):
+        if workload and key not in self.busy and self._is_ours_to_place(workload):
             pod = convert(workload.pod, Pod)
             shape = shape_of(pod, self.objections.standing(workload.id, now))
             self.waiting.add(Waiter(-pod.spec.priority, workload.submitted, key, self.books.revision(key), shape, now))

@@ -68,7 +68,10 @@ class Explaining:
             if request.cluster
             else f"no pod {name} was submitted or is in a cluster"
         )
-        raise Rejected(f"{where}{f', as far as is known: no answer from {silent}' * bool(silent)}")
+        where += f", as far as is known: no answer from {silent}" * bool(silent)
+        others = sorted(home for home, own in self._desk.books.workloads if own == request.pod[1])
+        hint = next((f"; namespace {home} has one" for home in others if home != request.pod[0]), "")
+        raise Rejected(where + hint)
 
     def _verdict(self, workload: Workload, cluster: str, answer: m.Diagnosed | None) -> m.ClusterVerdict:
         """What was found when all waiting pods were weighed together comes before a group's answer for this alone."""

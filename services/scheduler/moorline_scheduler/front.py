@@ -134,7 +134,7 @@ class Front:
                 return replace(old, pod=body, recovered=False), "unchanged"
             if old.stage != "pending":
                 raise Rejected(f"it is already in cluster {old.cluster} and cannot be changed: delete it first")
-            return replace(old, pod=body, verdict=None), "configured"
+            return replace(old, id=identity(old.id, body), pod=body, verdict=None), "configured"
 
         return await self._change(reference, edit)
 

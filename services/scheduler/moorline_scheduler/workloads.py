@@ -23,7 +23,7 @@ class Definition(Record, frozen=True, tag="definition"):
 
 class Workload(Record, frozen=True, tag="workload"):
     id: str
-    """Random, and then a digest of the pod as it was first submitted."""
+    """Random, and then a digest of the pod. So it changes when a pending pod does."""
     pod: Json
     submitted: float
     stage: Literal["pending", "committing", "placed", "ended"] = "pending"
@@ -64,14 +64,16 @@ def identity(nonce: str, pod: Json) -> str:
     return nonce[:16] + digest(pod)[:16]
 
 
-def stand_in(tenant: m.Tenant, now: float) -> Workload:
-    metadata = {"namespace": tenant.key[0], "name": tenant.key[1], "labels": tenant.labels}
-    return Workload(tenant.workload, {"metadata": metadata, "spec": {}}, now, recovered=True)
+def is_of(record: Workload | None, tenant: m.Tenant, cluster: str) -> bool:
+    return record is not None and (record.id, record.cluster) == (tenant.workload, cluster)
 
 
-def found_in(workload: Workload, cluster: str) -> Workload:
-    """From there, it is settled like any commit whose answer was lost."""
-    return replace(workload, stage="committing", cluster=cluster)
+def found_in(record: Workload | None, tenant: m.Tenant, cluster: str, now: float) -> Workload:
+    """The record for a pod that turned up in a cluster. It is then settled like any commit whose answer was lost."""
+    if record is None or record.id != tenant.workload:
+        metadata = {"namespace": tenant.key[0], "name": tenant.key[1], "labels": tenant.labels}
+        record = Workload(tenant.workload, {"metadata": metadata, "spec": {}}, now, recovered=True)
+    return replace(record, stage="committing", cluster=cluster, placement=None, over_since=None)
 
 
 def targeted(workload: Workload, cluster: str) -> Workload:
