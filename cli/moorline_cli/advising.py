@@ -46,6 +46,8 @@ LASTING = {
     "insufficient-devices": "Check the count and selectors of {what} against `kubectl get resourceslices -o yaml`, "
     "or add nodes that have such devices.",
     "device-conflict": "Loosen the constraints of {what}, or add nodes whose devices meet them.",
+    "device-taint": "Give the claim's request a toleration for {what}, or take the taint off the device; "
+    "`kubectl get devicetaintrules` may show who put it there.",
     "search-budget": "Narrow {what} with selectors, so that there are fewer combinations to try.",
     "pool-incomplete": "See why the driver of pool {what} has not published all its slices.",
     "class-missing": "Apply DeviceClass {what}, or correct the claim's deviceClassName.",

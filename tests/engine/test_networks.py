@@ -289,3 +289,10 @@ def test_a_taint_rule_names_a_nic_or_one_vlan_on_it(device, free):
     templates = [o.template(f"v{vlan}", o.network(o.vlan(vlan))) for vlan in (300, 301)]
     reports = plan(o.host("n1"), o.taint_rule(device=device), templates, o.pod("a", "v300"), o.pod("b", "v301"))
     assert [each.vlan for report in reports for each in report.attachments] == free
+    assert [each.code for report in reports for each in report.shortages] == ["device-taint"] * (2 - len(free))
+
+
+def test_a_taint_rule_with_a_cluster_label_holds_there_alone():
+    rule = o.taint_rule(device="eth0")
+    rule["metadata"]["labels"] = {"moorline.dev/cluster": "a"}
+    assert fits(o.host("a1", "a"), o.host("b1", "b"), rule, asking(o.vlan(300))) == ["b1"]

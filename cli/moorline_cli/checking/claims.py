@@ -47,7 +47,7 @@ class Interfaces(NamedTuple):
 
 
 class Claims:
-    """Checks the classes when it is made."""
+    """Checks the classes and taint rules when it is made."""
 
     def __init__(self, manifests: Manifests, states: list[ClusterState]) -> None:
         declared = [item.value for item in manifests.of(kinds.SUBNET)]
@@ -63,6 +63,9 @@ class Claims:
         self.class_ranges: dict[str, list[tuple[str, Cidr]]] = {}
         for item in manifests.of(kinds.CLASS):
             self._check_class(item)
+        for item in manifests.of(kinds.TAINT_RULE):
+            if selector := item.value.spec.device_selector:
+                _sound(item.document, ("spec", "deviceSelector"), selector.selectors)
 
     def check(self, item: Item) -> Interfaces:
         return _Claim(self, item).check()

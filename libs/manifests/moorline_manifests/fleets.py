@@ -61,6 +61,8 @@ def fleet_of(manifests: Manifests) -> Fleet:
             for name, contents in clusters.items():
                 if item.cluster != name and (name, item.kind, item.value.key) in labelled:
                     continue  # the cluster has its own of that name
+                if item.kind is kinds.TAINT_RULE and item.cluster not in (None, name):
+                    continue
                 value = item.value
                 if isinstance(value, ResourceClaim) and value.status.allocation and _home(item, homes, name) != name:
                     value = replace(value, status=ClaimState())

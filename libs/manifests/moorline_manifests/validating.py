@@ -11,12 +11,14 @@ from moorline_model.kinds import Cluster
 from moorline_model.leases import read_lease
 from moorline_model.meta import Object, check_name
 from moorline_model.network_devices import parse_vlans
-from moorline_model.nodes import Node
+from moorline_model.nodes import Node, Taint
 from moorline_model.problems import FieldError, FieldPath, Unsupported
 from moorline_model.slices import ResourceSlice
 from moorline_model.subnets import Subnet, SubnetSpec
+from moorline_model.taint_rules import DeviceTaintRule
 
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_NODE_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_DEVICE_EFFECTS = ("NoSchedule", "NoExecute", "None")
 
 
 def configs_of(value: Object) -> list[tuple[FieldPath, Config]]:
@@ -58,9 +60,9 @@ def validated(document: Document, value: Object) -> Object | None:
             return _claim(document, value)
         case Node():
             for index, taint in enumerate(value.spec.taints):
-                if taint.effect not in _EFFECTS:
-                    problem = f"{taint.effect!r} is not one of {', '.join(_EFFECTS)}"
-                    document.error(("spec", "taints", index, "effect"), problem)
+                _check_effect(document, ("spec", "taints", index), taint, _NODE_EFFECTS)
+        case DeviceTaintRule():
+            _check_effect(document, ("spec", "taint"), value.spec.taint, _DEVICE_EFFECTS)
         case DeviceTemplate():
             if (version := document.data["apiVersion"]) != names.API_VERSION:
                 document.error(("apiVersion",), f"{version} is not supported: use {names.API_VERSION}")
@@ -68,6 +70,11 @@ def validated(document: Document, value: Object) -> Object | None:
                 with document.checking("spec", "interfaces", index, "vlans"):
                     parse_vlans(interface.vlans)
     return value
+
+
+def _check_effect(document: Document, path: FieldPath, taint: Taint, effects: tuple[str, ...]) -> None:
+    if taint.effect not in effects and not document.is_spoiled(*path):
+        document.error((*path, "effect"), f"{taint.effect!r} is not one of {', '.join(effects)}")
 
 
 def _subnet(document: Document, subnet: Subnet) -> Subnet | None:

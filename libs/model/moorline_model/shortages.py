@@ -23,6 +23,7 @@ TEXTS = {
     "insufficient-resource": "too little {what}",
     "too-many-pods": "no pod slot is left",
     "insufficient-devices": "too few devices for {what}",
+    "device-taint": "device taint {what} is not tolerated",
     "device-conflict": "no combination of devices meets {what}",
     "search-budget": "the search for {what} ran out of steps, so a fit may exist",
     "pool-incomplete": "device pool {what} is incomplete or invalid",

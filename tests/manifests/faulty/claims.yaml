@@ -174,3 +174,12 @@ spec:
         parameters: {config: {type: vlan, master: eth0, vlanId: 5, ipam: {type: whereabouts, range: 10.10.0.0/24}}}
     - requests: [b, c]
       opaque: {driver: cni.dra.networking.x-k8s.io, parameters: {config: {type: macvlan, ipam: {type: whereabouts}}}}
+---
+apiVersion: resource.k8s.io/v1alpha3
+kind: DeviceTaintRule
+metadata: {name: rule}
+spec:
+  deviceSelector:
+    selectors:
+    - cel: {expression: "device.driver =="}  # error: the selector
+  taint: {key: example.com/broken, effect: NoSchedul}  # error: is not one of NoSchedule, NoExecute, None

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from moorline_model import names
 from moorline_model.cni import Interface
 from moorline_model.network_devices import BANDWIDTH, vlan_device_name
-from moorline_model.nodes import Node
+from moorline_model.nodes import Node, Taint
 from moorline_placement.cel.selectors import Failure, selects
 from moorline_placement.devices.demand import Way
 from moorline_placement.devices.inventory import Offer
-from moorline_placement.devices.tainting import is_tainted
+from moorline_placement.devices.tainting import taint_on
 from moorline_placement.devices.usage import Take, consumption, link_takes
 from moorline_placement.network.links import Link, links
 from moorline_placement.state import ClusterState
@@ -21,7 +21,7 @@ class Candidate(NamedTuple):
     takes: tuple[Take, ...]
     failure: Failure | None = None
     """Why the device can be neither used nor passed over. It counts only if the search gets this far."""
-    tainted: bool = False
+    taint: Taint | None = None
     link: Link | None = None
 
 
@@ -70,7 +70,7 @@ def _devices(state: ClusterState, way: Way, offers: list[Offer]) -> Iterator[Can
             yield Candidate(offer, (Take(offer.id, whole),), Failure(f"a selector {outcome.problem}"))
         elif amounts is not None:
             take = Take(offer.id, False, amounts) if device.allow_multiple_allocations else Take(offer.id, True)
-            yield Candidate(offer, (take,), tainted=is_tainted(state, way, offer))
+            yield Candidate(offer, (take,), taint=taint_on(state, way, offer))
 
 
 def _links(state: ClusterState, way: Way, interface: Interface, node: str, offers: list[Offer]) -> Iterator[Candidate]:
@@ -85,5 +85,5 @@ def _links(state: ClusterState, way: Way, interface: Interface, node: str, offer
                 node, name, whole=interface.plugin == "host-device", bandwidth=bandwidth, regime=interface.regime
             )
             failure = Failure(f"a selector {outcome.problem}") if isinstance(outcome, Failure) else None
-            tainted = is_tainted(state, way, link.offer, vlan_on=link.parent if link.vlan else None)
-            yield Candidate(link.offer, takes, failure, tainted, link)
+            taint = taint_on(state, way, link.offer, vlan_on=link.parent if link.vlan else None)
+            yield Candidate(link.offer, takes, failure, taint, link)

@@ -114,16 +114,20 @@ class Search:
             everything += 1
             if candidate.failure and way.spec.allocation_mode == "All":
                 raise self._refusal(way, candidate.offer, candidate.failure.problem)
-            if self._free(way, candidate) and (candidate.failure or not candidate.tainted):
+            if self._free(way, candidate) and (candidate.failure or not candidate.taint):
                 free.append(candidate)
                 if way.interface and len(free) > len(self._requests):
                     break
         return free, everything
 
     def _miss(self, way: Way, needed: int, free: int) -> Miss:
-        matching = [c for c in candidates(self._state, way, self._row) if not (way.interface and c.tainted)]
+        everything = list(candidates(self._state, way, self._row))
+        matching = [c for c in everything if not c.taint]
+        curable = not everything or any(candidate.offer.node for candidate in everything)
+        if (everything and not matching) or (not way.interface and len(matching) < needed <= len(everything)):
+            taint = next(c.taint for c in everything if c.taint)
+            return Miss(Shortage("device-taint", 1, needed, free, str(taint)), curable)
         if not way.interface:
-            curable = not matching or any(candidate.offer.node for candidate in matching)
             return Miss(Shortage("insufficient-devices", 1, needed, free, way.label), curable)
         if not matching:
             what = wanted(way.interface) + (f" with {way.bandwidth} bit/s" if way.bandwidth else "")
@@ -192,7 +196,7 @@ class Search:
             pool = self._state.inventory.pools[offer.id.driver, offer.id.pool]
             if not self._state.usage.counters_allow(offer, pool):
                 return False
-        return not candidate.tainted
+        return not candidate.taint
 
     def _agrees(self, way: Way, offer: Offer) -> bool:
         for number, constraint in way.constraints:

@@ -31,7 +31,7 @@ def first_free(state: ClusterState, demand: Demand, row: int) -> tuple[Pick, ...
                     continue
                 if candidate.failure or device.consumes_counters or device.binding_conditions:
                     return Undecided.SEARCH
-                if not candidate.tainted:
+                if not candidate.taint:
                     picks.append(Pick(way, candidate))
                     break
             else:

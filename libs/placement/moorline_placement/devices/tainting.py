@@ -2,7 +2,7 @@
 
 from moorline_model.claims import DeviceClass
 from moorline_model.network_devices import device_name
-from moorline_model.nodes import untolerated
+from moorline_model.nodes import Taint, untolerated
 from moorline_model.taint_rules import DeviceTaintRule, TaintSelector
 from moorline_placement.cel.selectors import selects
 from moorline_placement.devices.demand import BUILT_IN_CLASS, Way
@@ -10,13 +10,13 @@ from moorline_placement.devices.inventory import Offer
 from moorline_placement.state import ClusterState
 
 
-def is_tainted(state: ClusterState, way: Way, offer: Offer, vlan_on: str | None = None) -> bool:
-    """A rule that names a NIC holds for its VLANs too."""
+def taint_on(state: ClusterState, way: Way, offer: Offer, vlan_on: str | None = None) -> Taint | None:
+    """The first that is not tolerated. A rule that names a NIC holds for its VLANs too."""
     taints = offer.device.taints
     for rule in state.objects(DeviceTaintRule).values():
         if rule.spec.device_selector and _selected(state, rule.spec.device_selector, offer, vlan_on):
             taints += (rule.spec.taint,)
-    return bool(taints and untolerated(taints, way.spec.tolerations))
+    return next(iter(untolerated(taints, way.spec.tolerations)), None) if taints else None
 
 
 def _selected(state: ClusterState, selector: TaintSelector, offer: Offer, vlan_on: str | None) -> bool:
