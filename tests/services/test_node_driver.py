@@ -1,6 +1,9 @@
 """The driver through its gRPC socket, as a kubelet calls it, on simulated links."""
 
+import asyncio
+import gc
 import tempfile
+import weakref
 from pathlib import Path
 
 import grpc
@@ -20,6 +23,7 @@ from moorline_node_driver.reporting import Reporting
 from moorline_node_driver.simulation.links import SimulatedLinks
 from tests.support import objects as o
 from tests.support.host import call_driver
+from tests.support.waiting import eventually
 
 
 class Node:
@@ -107,3 +111,29 @@ async def test_claims_that_are_refused(node, settings, words):
     await node.call("Prepare", await node.allocate("p"))
     claim = await node.allocate("q", **{"vlan": 301, "address": "10.1.0.2/24"} | settings)
     assert words in (await node.call("Prepare", claim)).error and await node.gone(claim)
+
+
+async def test_a_refusal_that_nobody_waits_for_any_longer_is_not_an_error(node, caplog):
+    claim, read = await node.allocate("p", leased=False), node.port.get
+    reading, may_go_on, working = asyncio.Event(), asyncio.Event(), weakref.WeakSet()
+
+    async def slow_read(*what):
+        working.add(asyncio.current_task())
+        reading.set()
+        await may_go_on.wait()
+        return await read(*what)
+
+    async def is_over():
+        gc.collect()  # asyncio reports an error that was never fetched when it collects the task
+        return not working
+
+    node.port.get = slow_read
+    with tempfile.TemporaryDirectory() as short:
+        path = Path(short) / "dra.sock"
+        async with grpc.aio.insecure_channel(f"unix:{path}") as channel, plugin.serving(path, lambda _: node.driver):
+            asking = asyncio.create_task(call_driver(channel, "Prepare", claim))
+            await reading.wait()
+            asking.cancel()
+    may_go_on.set()
+    await eventually(is_over)
+    assert [each.getMessage() for each in caplog.records if each.levelname == "ERROR"] == []

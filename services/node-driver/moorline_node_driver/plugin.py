@@ -29,30 +29,10 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
     """
 
     async def prepare(request: dra.NodePrepareResourcesRequest, context: Any) -> dra.NodePrepareResourcesResponse:
-        driver, response = driver_for(dict(context.invocation_metadata())), dra.NodePrepareResourcesResponse()
-        for claim in request.claims:
-            answer = response.claims[claim.uid]
-            try:
-                for result in await asyncio.shield(driver.prepare((claim.namespace, claim.name), claim.uid)):
-                    answer.devices.add(
-                        request_names=[result.request.partition("/")[0]],
-                        pool_name=result.pool,
-                        device_name=result.device,
-                        share_id=result.share_id,
-                    )
-            except (NotPrepared, OSError) as error:
-                answer.error = f"ResourceClaim {claim.name}: {error}"
-        return response
+        return await asyncio.shield(_prepare(driver_for(dict(context.invocation_metadata())), request))
 
     async def unprepare(request: dra.NodeUnprepareResourcesRequest, context: Any) -> dra.NodeUnprepareResourcesResponse:
-        driver, response = driver_for(dict(context.invocation_metadata())), dra.NodeUnprepareResourcesResponse()
-        for claim in request.claims:
-            answer = response.claims[claim.uid]
-            try:
-                await asyncio.shield(driver.unprepare(claim.uid))
-            except (CniError, OSError) as error:
-                answer.error = f"ResourceClaim {claim.name}: {error}"
-        return response
+        return await asyncio.shield(_unprepare(driver_for(dict(context.invocation_metadata())), request))
 
     methods: dict[str, Any] = {
         "NodePrepareResources": grpc.unary_unary_rpc_method_handler(
@@ -66,6 +46,34 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
     }
     async with _server(socket, SERVICE, methods):
         yield
+
+
+async def _prepare(driver: Driver, request: dra.NodePrepareResourcesRequest) -> dra.NodePrepareResourcesResponse:
+    response = dra.NodePrepareResourcesResponse()
+    for claim in request.claims:
+        answer = response.claims[claim.uid]
+        try:
+            for result in await driver.prepare((claim.namespace, claim.name), claim.uid):
+                answer.devices.add(
+                    request_names=[result.request.partition("/")[0]],
+                    pool_name=result.pool,
+                    device_name=result.device,
+                    share_id=result.share_id,
+                )
+        except (NotPrepared, OSError) as error:
+            answer.error = f"ResourceClaim {claim.name}: {error}"
+    return response
+
+
+async def _unprepare(driver: Driver, request: dra.NodeUnprepareResourcesRequest) -> dra.NodeUnprepareResourcesResponse:
+    response = dra.NodeUnprepareResourcesResponse()
+    for claim in request.claims:
+        answer = response.claims[claim.uid]
+        try:
+            await driver.unprepare(claim.uid)
+        except (CniError, OSError) as error:
+            answer.error = f"ResourceClaim {claim.name}: {error}"
+    return response
 
 
 @contextlib.asynccontextmanager
