@@ -103,7 +103,7 @@ class Store(Generic[T]):
 
     async def put(self, key: str, value: T, revision: int) -> Entry[T]:
         """Raises Conflict unless `revision` is the key's latest, or 0 for a key that was never written."""
-        return Entry(key, value, await self._write(key, seal(value), self._expecting(revision)))
+        return Entry(key, value, await self._write(key, seal(value), self._expecting(key, revision)))
 
     async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
         """As `put` for each, in order, without waiting for one answer before it sends the next."""
@@ -124,7 +124,7 @@ class Store(Generic[T]):
             subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
             try:
                 for number, (key, value, revision) in enumerate(writes):
-                    data, expected = seal(value), self._expecting(revision)
+                    data, expected = seal(value), self._expecting(key, revision)
                     if self._echoes is not None:
                         self._echoes[key] = data, value
                     await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
@@ -137,7 +137,7 @@ class Store(Generic[T]):
         return results
 
     async def delete(self, key: str, revision: int) -> None:
-        await self._write(key, b"", self._expecting(revision) | {"KV-Operation": "DEL"})
+        await self._write(key, b"", self._expecting(key, revision) | {"KV-Operation": "DEL"})
 
     async def purge_mark(self, key: str, revision: int) -> None:
         """Removes what a deletion left behind, if that is still the key's latest entry."""
@@ -191,10 +191,10 @@ class Store(Generic[T]):
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
-    def _expecting(self, revision: int) -> dict[str, str]:
+    def _expecting(self, key: str, revision: int) -> dict[str, str]:
         """Every server drops a repeated message id after agreeing on the order, and checks a revision of 0 then too."""
         headers = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
-        return headers | {"Nats-Msg-Id": str(revision)} if self._guarded and revision else headers
+        return headers | {"Nats-Msg-Id": f"{revision}.{key}"} if self._guarded and revision else headers
 
     async def _write(self, key: str, data: bytes, headers: dict[str, str]) -> int:
         with _translated():

@@ -40,6 +40,8 @@ class Books:
         self._claim_users: dict[Key, set[Key]] = {}
         self._typed: dict[str, Any] = {}
         self._marks: deque[tuple[float, str, int]] = deque()
+        self._overtaken: dict[str, int] = {}
+        """Revisions that a write of ours has shown not to be their keys' latest."""
         self._followed = 0
         self._advanced = asyncio.Event()
 
@@ -64,6 +66,18 @@ class Books:
             except TimeoutError:
                 raise Unavailable("JetStream is not delivering the workload records") from None
 
+    async def verify(self) -> None:
+        """Raises Unavailable if the mirror has kept a revision that our writes found to be gone.
+
+        The mirror may come from any replica, and one that was killed can miss records or number them differently.
+        """
+        overtaken, self._overtaken = self._overtaken, {}
+        for key, revision in overtaken.items():
+            if revision and self.entry(key).revision == revision:
+                await self.catch_up()
+                if self.entry(key).revision == revision != (await self.store.get(key)).revision:
+                    raise Unavailable(f"JetStream's replicas disagree about record {key}")
+
     async def purge_marks(self, before: float) -> None:
         """The bucket's last message always stays, since `catch_up` waits for it."""
         while self._marks and self._marks[0][0] < before and self._marks[0][2] < self._followed:
@@ -79,10 +93,15 @@ class Books:
     async def write(self, key: Key, workload: Workload | None, revision: int) -> int:
         """Raises Conflict or Unavailable. None removes the record."""
         name = record_key(kinds.POD.name, key)
-        if workload is None:
-            await self.store.delete(name, revision)
-            return revision
-        entry = await self.store.put(name, workload, revision)
+        try:
+            if workload is None:
+                await self.store.delete(name, revision)
+                self._overtaken[name] = revision
+                return revision
+            entry = await self.store.put(name, workload, revision)
+        except Conflict:
+            self._overtaken[name] = revision
+            raise
         self.note(entry)
         return entry.revision
 
@@ -90,8 +109,10 @@ class Books:
         """Gives each write's new revision, or its failure."""
         records = [(record_key(kinds.POD.name, workload.key), workload, revision) for workload, revision in writes]
         results = await self.store.put_all(records)
-        for result in results:
-            if not isinstance(result, Exception):
+        for (name, _, revision), result in zip(records, results, strict=True):
+            if isinstance(result, Conflict):
+                self._overtaken[name] = revision
+            elif not isinstance(result, Exception):
                 self.note(result)
         return [result if isinstance(result, Exception) else result.revision for result in results]
 

@@ -35,6 +35,7 @@ from moorline_scheduler.workloads import Stored
 
 _ROLL_CALL_SECONDS = 0.3
 _WAKE_PAUSE_SECONDS = 0.05
+_VERIFY_SECONDS = 1
 _SWEEP_SECONDS = 15
 
 
@@ -96,6 +97,7 @@ class _Scheduler:
             tasks.create_task(self._following.run())
             tasks.create_task(Growing(bus, desk).run())
             tasks.create_task(expiring.run(desk, settings.keep_seconds))
+            tasks.create_task(self._verify())
             tasks.create_task(self._sweep())
             for serving in (
                 bus.serving(subjects.SUBMIT, front.submit, shared=True),
@@ -159,6 +161,11 @@ class _Scheduler:
                 await self._bus.publish(subjects.PRESENCE, m.Presence(desk.peers.own))
             await asyncio.sleep(_WAKE_PAUSE_SECONDS)
             await nudged(self._stirred, 0.5)
+
+    async def _verify(self) -> None:
+        while True:
+            await asyncio.sleep(_VERIFY_SECONDS)
+            await self._desk.books.verify()
 
     async def _sweep(self) -> None:
         """Keeps the numbers in parked pods' reasons fresh, and notices a stalled mirror."""

@@ -1,0 +1,66 @@
+"""A scheduler whose mirror comes from a replica that disagrees with the stream's leader."""
+
+import asyncio
+import contextlib
+import itertools
+
+import pytest
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.errors import Unavailable
+from moorline_common.service import Health
+from moorline_common.store import Conflict, Store
+from moorline_common.tasks import owned
+from moorline_scheduler import service
+from moorline_scheduler.books import BUCKET, Books
+from moorline_scheduler.workloads import Stored, Workload
+from tests.support import objects as o
+from tests.support.waiting import eventually
+
+POD = o.pod("p", namespace="default")
+
+
+async def test_a_scheduler_leaves_a_replica_that_numbers_records_differently(bus, monkeypatch, caplog):
+    follow, shifts = Store.follow, itertools.chain([1000], itertools.repeat(0))
+
+    async def renumbered(store):
+        shift = next(shifts)
+        async for entry in follow(store):
+            yield entry._replace(revision=entry.revision + shift)
+
+    async def considered():
+        with contextlib.suppress(Unavailable):
+            return [each for each in (await bus.call(subjects.LIST_PODS, m.ListPods())).pods if each.considered]
+
+    monkeypatch.setattr(Store, "follow", renumbered)
+    await Books(await Store.open(bus, BUCKET, Stored, 1)).write(("default", "p"), Workload("id", POD, 0), 0)
+    async with owned() as tasks:
+        tasks.create_task(service.main(bus, Health(), settings=service.Settings()))
+        await eventually(considered)
+    assert "disagree about record Pod.default.p" in caplog.text
+
+
+@pytest.mark.parametrize("delivered", [True, False])
+async def test_a_deletion_that_never_arrives_is_told_from_one_that_is_late(bus, delivered):
+    store, flowing = await Store.open(bus, BUCKET, Stored, 1), asyncio.Event()
+    follow, books = store.follow, Books(store)
+
+    async def held_back():
+        await flowing.wait()
+        async for entry in follow():
+            if entry.value or delivered:
+                yield entry
+
+    store.follow = held_back
+    revision = await books.write(("default", "p"), Workload("id", POD, 0), 0)
+    await books.write(("default", "p"), None, revision)
+    with pytest.raises(Conflict):
+        await books.write(("default", "p"), Workload("other", POD, 0), revision)
+    await books.write(("default", "q"), Workload("id", o.pod("q", namespace="default"), 0), 0)
+    async with owned() as tasks:
+        tasks.create_task(books.run())
+        asyncio.get_running_loop().call_soon(flowing.set)
+        with contextlib.nullcontext() if delivered else pytest.raises(Unavailable, match="disagree about"):
+            await books.verify()
+    assert (("default", "p") in books.workloads) != delivered
