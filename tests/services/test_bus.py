@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+import uvloop
 
 from moorline_common import messages as m
 from moorline_common import subjects
@@ -123,3 +124,24 @@ async def test_a_batch_of_writes_is_judged_one_by_one_and_only_a_deletions_mark_
     assert await store.keys() == ["a", "b"]
     await store.purge_mark("a", 3)
     assert await store.keys() == ["b"]
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_write_to_a_socket_that_has_just_closed_raises_nothing(nats, turns):
+    async def publish(bus):
+        for _ in range(20):  # in every turn of the loop, until the client has noticed
+            await bus.publish(subjects.ROLL_CALL, m.Empty())
+            await asyncio.sleep(0)
+
+    async def service():
+        async with Bus.persistent(nats.url) as bus:
+            broken = await bus.up()
+            publishing = asyncio.gather(*(publish(bus) for _ in range(3)))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            bus.client._transport._io_writer.transport.abort()
+            await publishing
+            await broken.wait()
+        return bus.client.is_closed
+
+    assert uvloop.run(asyncio.wait_for(service(), PATIENCE))

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 import msgspec
 import nats.errors
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
+from moorline_common.client import Client
 from moorline_common.credentials import Credentials, inbox_of
 from moorline_common.endpoint import Endpoint
 from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
