@@ -29,20 +29,39 @@ async def test_a_short_storm_breaks_no_promise(tmp_path):
         assert await trial.verdict() == [] and len(trial.checker.runs) > 200
 
 
+async def replicated(bus):
+    async def opened():
+        with contextlib.suppress(Unavailable):
+            return await Store.open(bus, "race", int, 3)
+
+    await bus.up()
+    return await eventually(opened)
+
+
 async def test_of_writers_that_race_on_a_replicated_key_only_one_wins(tmp_path):
     async with Servers.running(tmp_path) as servers, Bus.persistent(servers.url) as bus:
-
-        async def opened():
-            with contextlib.suppress(Unavailable):
-                return await Store.open(bus, "race", int, 3)
-
-        await bus.up()
-        store = await eventually(opened)
+        store = await replicated(bus)
         for key in map(str, range(20)):
             revision = (await store.put(key, 0, 0)).revision
             racing = [store.delete(key, revision), *(store.put(key, n, revision) for n in range(3))]
             results = await asyncio.gather(store.put_all([(key, 9, revision)]), *racing, return_exceptions=True)
             assert sum(isinstance(each, Conflict) for each in (*results[0], *results[1:])) == 4
+
+
+async def test_a_bucket_is_followed_on_its_leader(tmp_path):
+    async with Servers.running(tmp_path) as servers, Bus.persistent(servers.url) as bus:
+        store, context = await replicated(bus), bus.client.jetstream()
+        entry = await store.put("key", 1, 0)
+        async with contextlib.AsyncExitStack() as following:
+            for _ in range(8):
+                assert await anext(await following.enter_async_context(contextlib.aclosing(store.follow()))) == entry
+            leader = (await context.stream_info("KV_race")).cluster.leader
+
+            async def all_on_the_leader():
+                consumers = await context.consumers_info("KV_race")
+                return [each.cluster.leader for each in consumers if each.push_bound] == [leader] * 8
+
+            await eventually(all_on_the_leader)
 
 
 async def test_the_checker_finds_planted_faults(tmp_path):

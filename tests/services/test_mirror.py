@@ -9,11 +9,14 @@ import pytest
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
+from moorline_common.registry import Registry
 from moorline_common.service import Health
 from moorline_common.store import Conflict, Store
 from moorline_common.tasks import owned
 from moorline_scheduler import service
 from moorline_scheduler.books import BUCKET, Books
+from moorline_scheduler.fleet import Fleet
+from moorline_scheduler.front import Front
 from moorline_scheduler.workloads import Stored, Workload
 from tests.support import objects as o
 from tests.support.waiting import eventually
@@ -64,3 +67,19 @@ async def test_a_deletion_that_never_arrives_is_told_from_one_that_is_late(bus, 
         with contextlib.nullcontext() if delivered else pytest.raises(Unavailable, match="disagree about"):
             await books.verify()
     assert (("default", "p") in books.workloads) != delivered
+
+
+async def test_a_pod_that_the_mirror_lacks_is_deleted_all_the_same(bus):
+    store, pod = await Store.open(bus, BUCKET, Stored, 1), m.Reference("Pod", "default", "p")
+    await Books(store).write(("default", "p"), Workload("id", POD, 0), 0)
+    follow, books = store.follow, Books(store)
+
+    async def forgetful():
+        async for entry in follow():
+            yield entry._replace(value=None)
+
+    store.follow, front = forgetful, Front(books, Fleet(), await Registry.open(bus, 1), 10)
+    async with owned() as tasks:
+        tasks.create_task(books.run())
+        results = [(await front.delete(m.Delete((pod,)))).receipts[0].result for _ in range(2)]
+    assert results == ["deleted", "absent"] and await store.entries() == []

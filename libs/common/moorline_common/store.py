@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import re
-from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,12 +13,12 @@ import nats.errors
 import nats.js.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js.api import DeliverPolicy
 from nats.js.kv import KeyValue
 from prometheus_client import Counter
 
 from moorline_common.bus import Bus, seal, unseal
 from moorline_common.errors import Unavailable
+from moorline_common.feed import Feed
 from moorline_common.messages import Problem
 from moorline_common.subjects import token
 from moorline_common.tasks import keeping_cancellation, nudged
@@ -29,6 +29,8 @@ _CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and
 _WRONG_REVISION = (10071, 10164)
 _SOUND_SINCE = (2, 9, 21)
 """Older servers check a replicated write's revision only before they agree on it, so two writers can both win."""
+_DURABLE_SINCE = (2, 10)
+"""An older server that is killed forgets how many writes it refused, and may then skip some that were acknowledged."""
 _ACK_SECONDS = 5
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,11 @@ class Entry(NamedTuple, Generic[T]):
 
 def key_of(*names: str) -> str:
     return ".".join(map(token, names))
+
+
+@functools.cache
+def _warn_of(version: str) -> None:
+    log.warning("NATS %s can lose replicated writes when its servers are killed: use 2.10 or later", version)
 
 
 @contextlib.contextmanager
@@ -91,6 +98,8 @@ class Store(Generic[T]):
                 bucket = await stream.create_key_value(bucket=name, history=1, replicas=replicas)
             replicated = ((await stream.stream_info(f"KV_{name}")).config.num_replicas or 1) > 1
         version = tuple(map(int, re.findall(r"\d+", bus.server_version)[:3]))
+        if replicated and version < _DURABLE_SINCE:
+            _warn_of(bus.server_version)
         return Store(bus.client, bucket, name, kind, guarded=replicated and version < _SOUND_SINCE)
 
     async def get(self, key: str) -> Entry[T]:
@@ -160,23 +169,13 @@ class Store(Generic[T]):
 
     async def follow(self) -> AsyncIterator[Entry[T]]:
         """The latest entry of each key, then every change, in order of revision."""
-        received, arrived, prefix = deque[Msg](), asyncio.Event(), f"$KV.{self._name}."
-
-        async def deliver(message: Msg) -> None:
-            received.append(message)
-            arrived.set()
-
+        prefix = f"$KV.{self._name}."
         with _translated():
-            options: dict[str, Any] = {"deliver_policy": DeliverPolicy.LAST_PER_SUBJECT, "inactive_threshold": 60}
-            subscription = await self._stream.subscribe(
-                f"{prefix}>", stream=f"KV_{self._name}", cb=deliver, ordered_consumer=True, **options
-            )
+            feed = await Feed.open(self._stream, f"KV_{self._name}", f"{prefix}>")
         self._echoes = echoes = dict[str, tuple[bytes, T]]()
         try:
-            while await arrived.wait():
-                arrived.clear()
-                while received:
-                    message = received.popleft()
+            while messages := await feed.more():
+                for message in messages:
                     key, revision = message.subject.removeprefix(prefix), message.metadata.sequence.stream
                     if (echo := echoes.pop(key, None)) and echo[0] == message.data:
                         yield Entry(key, echo[1], revision)
@@ -188,8 +187,7 @@ class Store(Generic[T]):
                         yield Entry(key, None, revision)
         finally:
             self._echoes = None
-            with contextlib.suppress(nats.errors.Error):
-                await subscription.unsubscribe()
+            await feed.close()
 
     def _expecting(self, key: str, revision: int) -> dict[str, str]:
         """Every server drops a repeated message id after agreeing on the order, and checks a revision of 0 then too."""

@@ -69,7 +69,7 @@ class Books:
     async def verify(self) -> None:
         """Raises Unavailable if the mirror has kept a revision that our writes found to be gone.
 
-        The mirror may come from any replica, and one that was killed can miss records or number them differently.
+        The mirror's server may since have lost the lead, to one that numbers the records differently.
         """
         overtaken, self._overtaken = self._overtaken, {}
         for key, revision in overtaken.items():

@@ -152,9 +152,12 @@ class Front:
     async def _change(self, reference: m.Reference, edit: _Edit) -> m.Receipt:
         store, key = self._books.store, record_key(reference.kind, (reference.namespace, reference.name))
         entry = self._books.entry(key)
-        for _ in range(_TRIES):
+        for turn in range(_TRIES):
             try:
                 new, result = edit(entry.value)
+                if result == "absent" and not turn:  # no write would show that the mirror is wrong
+                    entry = await store.get(key)
+                    new, result = edit(entry.value)
                 if new is None and entry.value:
                     await store.delete(key, entry.revision)
                 elif new and new != entry.value:
