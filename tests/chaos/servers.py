@@ -1,12 +1,19 @@
 """Three clustered NATS servers with JetStream, and a leaf whose link to them can be broken."""
 
+import asyncio
 import contextlib
+import shutil
 from typing import NamedTuple
 
 from moorline_cli.children import Child, stop
 from moorline_cli.stack import nats_server
+from moorline_common.bus import Bus
+from moorline_common.errors import Unavailable
+from moorline_common.store import Store
 from tests.chaos.links import Link
 from tests.support.programs import free_ports, require
+
+_FORMING_SECONDS = 25
 
 
 class Servers(NamedTuple):
@@ -41,6 +48,23 @@ class Servers(NamedTuple):
                     file = folder / f"{name}.conf"
                     file.write_text(f'server_name: {name}\nlisten: "127.0.0.1:{port}"\n{text}\n')
                     processes[name] = Child(name, [nats_server(), "-c", str(file)], folder / "logs" / f"{name}.log")
-                yield Servers(processes, clients[:3], clients[3], uplink)
+                servers = Servers(processes, clients[:3], clients[3], uplink)
+                await servers._form(folder)
+                yield servers
             finally:
                 stop(processes.values())
+
+    async def _form(self, folder):
+        """New servers that start at the same instant may, rarely, never find all three fit to hold a replica."""
+        for _ in range(3):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_FORMING_SECONDS), Bus.persistent(self.url) as bus:
+                    while await bus.up():
+                        with contextlib.suppress(Unavailable):
+                            return await Store.open(bus, "formed", int, 3)
+                        await asyncio.sleep(0.1)
+            stop(self.processes.values())
+            for name, child in self.processes.items():
+                shutil.rmtree(folder / name, ignore_errors=True)
+                child.start()
+        raise TimeoutError("the NATS servers do not form a cluster")
