@@ -55,7 +55,7 @@ class Servers(NamedTuple):
                 stop(processes.values())
 
     async def _form(self, folder):
-        """New servers that start at the same instant may, rarely, never find all three fit to hold a replica."""
+        """New servers that start at the same instant sometimes never find all three fit to hold a replica."""
         for _ in range(3):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_FORMING_SECONDS), Bus.persistent(self.url) as bus:
