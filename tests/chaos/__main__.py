@@ -3,6 +3,7 @@
 import argparse
 import logging
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import uvloop
 
+from moorline_cli.stack import nats_server
 from tests.chaos import measuring
 from tests.chaos.trial import Trial
 
@@ -37,6 +39,8 @@ def main():
     given, passed = parser.parse_args(), True
     logging.disable(logging.WARNING)  # this process's own link to NATS breaks too
     sys.stdout.reconfigure(line_buffering=True)
+    version = subprocess.check_output([nats_server(), "--version"], text=True).strip()
+    print(f"{version}; before 2.11, NATS itself can lose acknowledged writes in these runs")
     for seed in [0] if given.recovery or given.churn else range(*map(int, given.seeds.split(":"))):
         folder = Path(tempfile.mkdtemp(prefix=f"moorline-chaos-{seed}-"))
         if given.recovery or given.churn:

@@ -1,6 +1,6 @@
 """A stream's messages, from the server that leads it.
 
-NATS puts a consumer on any replica. One that was killed may lag for good, or, before 2.10, number messages differently.
+NATS puts a consumer on any replica. Before 2.11, one that restarted may miss messages, or number them differently.
 """
 
 import asyncio

@@ -29,8 +29,8 @@ _CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and
 _WRONG_REVISION = (10071, 10164)
 _SOUND_SINCE = (2, 9, 21)
 """Older servers check a replicated write's revision only before they agree on it, so two writers can both win."""
-_DURABLE_SINCE = (2, 10)
-"""An older server that is killed forgets how many writes it refused, and may then skip some that were acknowledged."""
+_DURABLE_SINCE = (2, 11)
+"""Older replicas each judge a write's revision, so one that differs after a restart drops acknowledged writes."""
 _ACK_SECONDS = 5
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def key_of(*names: str) -> str:
 
 @functools.cache
 def _warn_of(version: str) -> None:
-    log.warning("NATS %s can lose replicated writes when its servers are killed: use 2.10 or later", version)
+    log.warning("NATS %s can lose replicated writes when its servers restart: use 2.11 or later", version)
 
 
 @contextlib.contextmanager
