@@ -37,7 +37,7 @@ x-agent: &agent
 
 services:
   nats:
-    image: ${NATS_IMAGE:-nats:2.10.29-alpine}
+    image: ${NATS_IMAGE:-nats:2.14.5-alpine}
     entrypoint: [nats-server]
     command: [--jetstream, --store_dir, /data, --http_port, "8222"]
     restart: unless-stopped

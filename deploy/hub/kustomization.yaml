@@ -15,4 +15,4 @@ labels:
   includeTemplates: true
 images:
 - {name: moorline, newTag: 0.1.0}
-- {name: nats, newTag: 2.10.29-alpine}
+- {name: nats, newTag: 2.14.5-alpine}

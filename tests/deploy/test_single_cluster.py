@@ -273,7 +273,7 @@ def test_the_overlay_s_image_is_everywhere(site):
         for pod in site.plane.get("pods", "-A", "-l", "app.kubernetes.io/part-of=moorline")
         for container in pod["spec"]["containers"]
     }
-    assert images == {"your-repository/moorline:0.1.0", "nats:2.10.29-alpine"}
+    assert images == {"your-repository/moorline:0.1.0", "nats:2.14.5-alpine"}
 
 
 def test_applying_again_keeps_the_credentials(site):
