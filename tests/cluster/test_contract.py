@@ -1,6 +1,7 @@
 """One contract for the cluster port, held by the Kubernetes adapter and by the simulated one, near and far."""
 
 import contextlib
+import types
 import uuid
 
 import pytest
@@ -223,6 +224,23 @@ async def test_a_simulated_cluster_outlives_its_process(tmp_path):
         assert (await port.get(kinds.NAMESPACE, identity.key)).uid == identity.uid
         with refused(EXPIRED):
             await anext(port.watch(kinds.POD, before.version))
+
+
+async def test_a_simulated_cluster_forgets_old_writes_and_old_events(monkeypatch):
+    clock = types.SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr("moorline_kube.simulated_api.time", clock)
+    port = SimulatedCluster(SimulatedApi())
+    start, written = (await port.list(kinds.POD)).version, []
+    for second in (0, 60, 100):
+        clock.monotonic = lambda second=second: second
+        written.append(await port.create(kinds.POD, new_pod()))
+    with refused(EXPIRED):
+        await anext(port.watch(kinds.POD, start))
+    assert (await anext(port.watch(kinds.POD, written[0].metadata.resource_version))).object == written[1]
+
+    for number in range(1010):
+        await port.create(kinds.EVENT, {"metadata": {"namespace": "default", "name": f"e{number}"}})
+    assert {event.name for event in (await port.list(kinds.EVENT)).objects} == {f"e{n}" for n in range(10, 1010)}
 
 
 async def test_scaling_has_a_precondition_and_can_reach_zero(opened):

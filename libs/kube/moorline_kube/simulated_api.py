@@ -7,6 +7,7 @@ from it. Stored objects are never changed in place.
 import asyncio
 import heapq
 import itertools
+import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -22,17 +23,22 @@ from moorline_model.codec import Json, convert, plain
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
 
-_HISTORY = 20_000
+_HISTORY, _HISTORY_SECONDS = 20_000, 75.0
+"""How far behind a watcher may fall before it must list again."""
+_MOST_EVENTS = 1000
 _PAGE = 500
 _BEHIND = 16
 _LONGEST_WAIT = 2.0
+
+_Write = tuple[int, Json, bool, float]
+"""Version, object, whether that deleted it, and when."""
 
 
 class SimulatedApi:
     def __init__(self, journal: Journal | None = None, contents: Iterable[Json] = ()) -> None:
         """`contents` fills a cluster that the journal does not hold yet, statuses included."""
         self._objects: dict[str, dict[Key, Json]] = defaultdict(dict)
-        self._history: dict[str, deque[tuple[int, Json, bool]]] = defaultdict(deque)
+        self._history: dict[str, deque[_Write]] = defaultdict(deque)
         self._waiting: dict[str, set[asyncio.Event]] = defaultdict(set)
         self._version = 0
         self._journal = None
@@ -94,6 +100,8 @@ class SimulatedApi:
         value = body | {"metadata": body["metadata"] | {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}}
         if kind != kinds.NODE.name:
             value["status"] = {"phase": "Pending"} if kind == kinds.POD.name else {}
+        if kind == kinds.EVENT.name and len(self._objects[kind]) >= _MOST_EVENTS:
+            self._store(next(iter(self._objects[kind].values())), deleted=True)
         return self._store(value)
 
     def _act(self, call: ApiCall) -> Json:
@@ -145,8 +153,8 @@ class SimulatedApi:
         objects[key] = value
         if deleted:
             del objects[key]
-        history.append((self._version, value, deleted))
-        if len(history) > _HISTORY:
+        history.append((self._version, value, deleted, now := time.monotonic()))
+        while len(history) > _HISTORY or now - history[0][3] > _HISTORY_SECONDS:
             self._oldest[kind] = history.popleft()[0]
         for changed in self._waiting[kind]:
             changed.set()
@@ -168,9 +176,9 @@ class SimulatedApi:
                 self._replace(claim, _merged(claim, patch))
 
 
-def _latest(news: list[tuple[int, Json, bool]]) -> Iterator[tuple[int, Json, bool]]:
+def _latest(news: list[_Write]) -> Iterator[_Write]:
     """A watcher that has fallen behind is spared the versions that later ones replace."""
-    last = {value["metadata"]["uid"]: version for version, value, _ in news} if len(news) > _BEHIND else {}
+    last = {value["metadata"]["uid"]: version for version, value, _, _ in news} if len(news) > _BEHIND else {}
     return (event for event in news if last.get(event[1]["metadata"]["uid"], event[0]) == event[0])
 
 
