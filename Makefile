@@ -20,7 +20,8 @@ test-deploy: $(INSTALLED) tools
 	$(BIN)/pytest tests/deploy $(ARGS)
 
 chaos: $(INSTALLED) nats
-	$(BIN)/python -m tests.chaos $(ARGS)
+	@scripts/install-newer-nats || echo "Going on with the older one."
+	PATH="$(CURDIR)/.tools/newer-nats:$$PATH" $(BIN)/python -m tests.chaos $(ARGS)
 
 image:
 	docker build --tag $(IMAGE) .
