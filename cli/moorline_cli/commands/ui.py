@@ -11,14 +11,13 @@ from moorline_common.endpoint import Endpoint
 
 
 def run(nats: Endpoint, listen: str, address_file: Path | None, hosts: list[str]) -> int:
-    host, _, port = listen.rpartition(":")
+    host = listen.rpartition(":")[0]
     site = Site([*hosts, host])
 
     async def main(bus: Bus, health: service.Health) -> None:
         site.show(bus)
         health.ready = True  # also while the fleet is down, since the page is there to say so
-        if int(port):
-            say(f"The page is at http://{host or 'localhost'}:{port}/. Stop with Ctrl-C.")
+        say(f"The page is at http://{host or 'localhost'}:{health.port}/. Stop with Ctrl-C.")
         await asyncio.Future()
 
     return service.run("ui", service.Shell(nats, listen, address_file, site.add_to), main)

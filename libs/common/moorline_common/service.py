@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 class Health:
     ready: bool = False
     stopping: bool = False
+    port: int = 0
+    """Where HTTP is served, also when the system chose it."""
 
     @property
     def serving(self) -> bool:
@@ -104,8 +106,9 @@ async def _serve(shell: Shell, main: Main) -> None:
             await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
         except (OSError, ValueError, OverflowError) as error:
             raise SettingsError(f"cannot listen on {shell.listen} (HOST:PORT): {error}") from None
+        health.port = runner.addresses[0][1]
         if shell.address_file:
-            shell.address_file.write_text(f"{host}:{runner.addresses[0][1]}\n")
+            shell.address_file.write_text(f"{host}:{health.port}\n")
         async with Bus.persistent(shell.nats) as bus:
             _measure(bus, health)
             await first(main(bus, health), _stop_gently(bus, health, stop))
