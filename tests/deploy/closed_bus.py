@@ -49,7 +49,8 @@ class ClosedBus:
         if open_to_all:
             settings = re.sub(r'(?ms)^tls \{.*?^\}|^include "[^\n]*', "", settings)
         mounts = {"server": home / "leaf", "uplink": home / "uplink"}
-        self._start(name or cluster, settings, mounts, "JetStream Not Extended")  # as it says once it has joined
+        joined = "JetStream Not Extended|JetStream using domains"  # as older and newer servers put it
+        self._start(name or cluster, settings, mounts, joined)
 
     def _start(self, name, settings, mounts, ready):
         home = self.folder / "servers" / name
@@ -64,7 +65,7 @@ class ClosedBus:
         )
         (home / "log").unlink(missing_ok=True)
         server = self.servers[name] = Child(name, [nats_server(), "-c", str(home / "config/nats.conf")], home / "log")
-        until(lambda: server.process.poll() is not None or ready in server.log.read_text())
+        until(lambda: server.process.poll() is not None or re.search(ready, server.log.read_text()))
         assert server.process.returncode is None, server.log.read_text()
 
     def at(self, server, holder=None):

@@ -109,7 +109,10 @@ async def test_cluster_a_can_neither_hear_nor_answer_for_cluster_b(connect, from
         await a.publish(subjects.HEARTBEAT, m.Heartbeat("forged", 1, leaving=True), B)
         await flushed(from_a)
         await request.respond(seal(m.Outcomes(())))
-        assert (await replies.next_msg(60)).data == seal(m.Outcomes(()))
+        reply = await replies.next_msg(60)
+        while (reply.headers or {}).get("Status") == "503":  # to a try before B's subscription had crossed the leaf
+            reply = await replies.next_msg(60)
+        assert reply.data == seal(m.Outcomes(()))
         await flushed(from_a)
     assert subjects.HEARTBEAT.subject(B) not in beats
     assert not [subject for subject in overheard if subject == subjects.COMMIT.subject(B)]
