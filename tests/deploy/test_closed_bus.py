@@ -142,6 +142,16 @@ async def test_cluster_a_cannot_write_cluster_b_s_grants(connect, from_a):
     assert await ledgers.get("_") == before
 
 
+async def test_a_scheduler_may_purge_marks_and_mend_its_bucket(connect):
+    store = await Store.open(await connect("hub", "hub/scheduler"), "moorline-workloads", int, 1)
+    await store.delete("gone", (await store.put("gone", 1, 0)).revision)
+    await store.purge_mark(purged := await store.latest_revision())
+    await store.mend_end()
+    assert await store.latest_revision() == purged + 1
+    await store.purge_mark(purged + 1)
+    assert await store.keys() == []
+
+
 async def test_only_submitters_can_submit(connect, from_a):
     scheduler, submitted = await connect("hub", "hub/scheduler"), []
 

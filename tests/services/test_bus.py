@@ -120,9 +120,9 @@ async def test_a_batch_of_writes_is_judged_one_by_one_and_only_a_deletions_mark_
     first, clash, second = await store.put_all([("a", 1, 0), ("a", 2, 0), ("b", 3, 0)])
     assert (first, type(clash), second) == (("a", 1, 1), Conflict, ("b", 3, 2))
     await store.delete("a", first.revision)
-    await store.purge_mark("b", second.revision)
+    await store.purge_mark(second.revision)
     assert await store.keys() == ["a", "b"]
-    await store.purge_mark("a", 3)
+    await store.purge_mark(3)
     assert await store.keys() == ["b"]
 
 

@@ -13,6 +13,7 @@ import nats.errors
 import nats.js.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.js.api import RawStreamMsg
 from nats.js.kv import KeyValue
 from prometheus_client import Counter
 
@@ -32,6 +33,9 @@ _SOUND_SINCE = (2, 9, 21)
 _DURABLE_SINCE = (2, 11)
 """Older replicas each judge a write's revision, so one that differs after a restart drops acknowledged writes."""
 _ACK_SECONDS = 5
+_DELETION = {"KV-Operation": "DEL"}
+_END = "="
+"""A key that `key_of` never gives."""
 log = logging.getLogger(__name__)
 
 
@@ -146,13 +150,18 @@ class Store(Generic[T]):
         return results
 
     async def delete(self, key: str, revision: int) -> None:
-        await self._write(key, b"", self._expecting(key, revision) | {"KV-Operation": "DEL"})
+        await self._write(key, b"", self._expecting(key, revision) | _DELETION)
 
-    async def purge_mark(self, key: str, revision: int) -> None:
-        """Removes what a deletion left behind, if that is still the key's latest entry."""
-        with _translated(), contextlib.suppress(nats.js.errors.NotFoundError):
-            if not (await self._stream.get_msg(f"KV_{self._name}", revision)).data:
-                await self._stream.purge_stream(f"KV_{self._name}", revision + 1, f"$KV.{self._name}.{key}")
+    async def purge_mark(self, revision: int) -> None:
+        """Removes what a deletion left behind, if that is what the leader has at this revision."""
+        if (found := await self._message(revision)) and found.subject and not found.data:
+            with _translated():
+                await self._stream.purge_stream(f"KV_{self._name}", revision + 1, found.subject)
+
+    async def mend_end(self) -> None:
+        """Makes sure that `follow` reaches `latest_revision`, whose message `nats kv compact` may have removed."""
+        if (latest := await self.latest_revision()) and not await self._message(latest):
+            await self._write(_END, b"", _DELETION)
 
     async def latest_revision(self) -> int:
         with _translated():
@@ -193,6 +202,11 @@ class Store(Generic[T]):
         """Every server drops a repeated message id after agreeing on the order, and checks a revision of 0 then too."""
         headers = {"Nats-Expected-Last-Subject-Sequence": str(revision)}
         return headers | {"Nats-Msg-Id": f"{revision}.{key}"} if self._guarded and revision else headers
+
+    async def _message(self, revision: int) -> RawStreamMsg | None:
+        with _translated(), contextlib.suppress(nats.js.errors.NotFoundError):
+            return await self._stream.get_msg(f"KV_{self._name}", revision)
+        return None
 
     async def _write(self, key: str, data: bytes, headers: dict[str, str]) -> int:
         with _translated():

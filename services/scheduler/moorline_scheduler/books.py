@@ -4,8 +4,6 @@ They share one bucket, so a scheduler always sees a definition before the pods t
 """
 
 import asyncio
-import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +15,7 @@ from moorline_model.claims import ClaimSpec
 from moorline_model.codec import Json, convert
 from moorline_model.kinds import Kind
 from moorline_model.meta import Key, Object
+from moorline_scheduler.marks import Marks
 from moorline_scheduler.workloads import Definition, Stored, Workload
 
 T = TypeVar("T", bound=Object)
@@ -31,7 +30,7 @@ def record_key(kind: str, key: Key) -> str:
 
 class Books:
     def __init__(self, store: Store[Stored]) -> None:
-        self.store = store
+        self.store, self.marks = store, Marks(store)
         self.workloads: dict[Key, Workload] = {}
         self.on_workload: Callable[[Key], None] = lambda _: None
         self.on_definition: Callable[[], None] = lambda: None
@@ -39,20 +38,21 @@ class Books:
         self._revisions: dict[Key, int] = {}
         self._claim_users: dict[Key, set[Key]] = {}
         self._typed: dict[str, Any] = {}
-        self._marks: deque[tuple[float, str, int]] = deque()
         self._overtaken: dict[str, int] = {}
         """Revisions that a write of ours has shown not to be their keys' latest."""
         self._followed = 0
         self._advanced = asyncio.Event()
 
     async def run(self) -> None:
+        await self.store.mend_end()
+        after_mark = False
         async for entry in self.store.follow():
             self.note(entry)
             if entry.value is None and self._entries.get(entry.key) == entry:
                 del self._entries[entry.key]  # from here on, `_followed` keeps older entries out
-            if entry.value is None:
-                self._marks.append((time.monotonic(), entry.key, entry.revision))
-            self._followed = entry.revision
+            if after_mark:  # only now, because the bucket's last message must stay: `catch_up` waits for it
+                self.marks.add(self._followed)
+            self._followed, after_mark = entry.revision, entry.value is None
             self._advanced.set()
 
     async def catch_up(self) -> None:
@@ -77,12 +77,6 @@ class Books:
                 await self.catch_up()
                 if self.entry(key).revision == revision != (await self.store.get(key)).revision:
                     raise Unavailable(f"JetStream's replicas disagree about record {key}")
-
-    async def purge_marks(self, before: float) -> None:
-        """The bucket's last message always stays, since `catch_up` waits for it."""
-        while self._marks and self._marks[0][0] < before and self._marks[0][2] < self._followed:
-            await self.store.purge_mark(*self._marks[0][1:])
-            self._marks.popleft()
 
     def entry(self, key: str) -> Entry[Stored]:
         return self._entries.get(key) or Entry(key, None, 0)

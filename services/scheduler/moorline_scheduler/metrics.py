@@ -10,5 +10,6 @@ END_TO_END = timing("scheduler_end_to_end", "From a pod's submission to its comm
 COMMITS = Counter("moorline_scheduler_commits", "Commits by outcome.", ["outcome"])
 WAITING = Gauge("moorline_scheduler_waiting_pods", "This scheduler's pods that are queued or parked.", ["state"])
 CLUSTERS = Gauge("moorline_scheduler_clusters", "The fleet's clusters, ready or silent.", ["state"])
+MARKS = Gauge("moorline_scheduler_deletion_marks", "Marks of deleted records that have yet to be purged.")
 for _outcome in ("done", "refused", "unknown"):
     COMMITS.labels(_outcome)

@@ -97,6 +97,7 @@ class _Scheduler:
             tasks.create_task(self._following.run())
             tasks.create_task(Growing(bus, desk).run())
             tasks.create_task(expiring.run(desk, settings.keep_seconds))
+            tasks.create_task(desk.books.marks.run())
             tasks.create_task(self._verify())
             tasks.create_task(self._sweep())
             for serving in (

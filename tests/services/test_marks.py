@@ -1,0 +1,116 @@
+"""The marks that deleted records leave in the bucket, on a real NATS server."""
+
+import asyncio
+import contextlib
+import types
+
+import pytest
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.errors import Unavailable
+from moorline_common.service import Health
+from moorline_common.store import Store
+from moorline_common.tasks import owned
+from moorline_scheduler import marks, service
+from moorline_scheduler.books import BUCKET, Books
+from moorline_scheduler.workloads import Definition, Stored
+from tests.support.waiting import eventually
+
+KEPT = Definition({"kept": True})
+
+
+@pytest.fixture
+async def store(bus, monkeypatch):
+    monkeypatch.setattr(marks, "KEEP_SECONDS", 0.5)
+    return await Store.open(bus, BUCKET, Stored, 1)
+
+
+async def make_marks(store, keys):
+    for entry in await store.put_all([(key, KEPT, 0) for key in keys]):
+        await store.delete(entry.key, entry.revision)
+
+
+async def until_only(store, *keys):
+    async def left():
+        return await store.keys() == list(keys)
+
+    await eventually(left)
+
+
+@contextlib.asynccontextmanager
+async def purging(store):
+    books = Books(store)
+    async with owned() as tasks:
+        tasks.create_task(books.run())
+        tasks.create_task(books.marks.run())
+        await books.catch_up()
+        yield books
+
+
+async def test_schedulers_purge_every_mark_but_the_last_message_and_no_record(bus, store):
+    await store.put("live", KEPT, 0)
+    await bus.client.request(f"$KV.{BUCKET}.newer", b'{"v": 99}')
+    await make_marks(store, ["again", *(f"before{number}" for number in range(300))])
+    async with owned() as tasks:
+        for _ in range(2):
+            tasks.create_task(service.main(bus, health := Health(), settings=service.Settings()))
+        await eventually(lambda: health.ready)
+        again = await store.put("again", KEPT, (await store.get("again")).revision)
+        await make_marks(store, [*(f"after{number}" for number in range(300)), "last"])
+        await until_only(store, "again", "last", "live", "newer")
+    assert await store.get("again") == again
+
+
+async def test_marks_are_purged_many_at_a_time_and_then_forgotten(store):
+    await make_marks(store, [f"gone{number}" for number in range(101)])
+    purge, together = store.purge_mark, asyncio.Barrier(100)
+
+    async def in_company(revision):
+        await together.wait()
+        await purge(revision)
+
+    store.purge_mark = in_company
+    async with purging(store) as books:
+        await until_only(store, "gone100")
+        await eventually(lambda: len(books.marks) == 0)
+
+
+async def test_a_young_mark_outlasts_the_purge_of_an_old_one(store, monkeypatch):
+    monkeypatch.setattr(marks, "time", clock := types.SimpleNamespace(monotonic=lambda: 0))
+    await make_marks(store, ["old", "young"])
+    async with purging(store) as books:
+        await eventually(lambda: books.marks._rounds and books.marks._rounds[-1][1])
+        clock.monotonic = lambda: 0.4
+        await store.put("live", KEPT, 0)
+        await eventually(lambda: len(books.marks) == 2 and books.marks._rounds[-1][1] == 4)
+        assert await store.keys() == ["live", "old", "young"]
+        clock.monotonic = lambda: 0.6
+        await eventually(lambda: len(books.marks) < 2)
+        assert await store.keys() == ["live", "young"]
+
+
+async def test_a_purge_that_fails_is_tried_again_without_a_restart(store, caplog):
+    await make_marks(store, ["gone", "last"])
+    purge = store.purge_mark
+
+    async def fail_once(_):
+        store.purge_mark = purge
+        raise Unavailable("JetStream: no answer")
+
+    store.purge_mark = fail_once
+    async with purging(store):
+        await until_only(store, "last")
+    assert "cannot purge the marks of deleted records: JetStream: no answer" in caplog.text
+
+
+@pytest.mark.parametrize("live", [[], ["live"]])
+async def test_a_scheduler_starts_on_a_bucket_whose_last_message_an_operator_has_purged(bus, store, live):
+    await store.put_all([(key, KEPT, 0) for key in live])
+    await make_marks(store, ["gone"])
+    await bus.client.jetstream().purge_stream(f"KV_{BUCKET}", subject=f"$KV.{BUCKET}.gone")
+    async with owned() as tasks:
+        tasks.create_task(service.main(bus, health := Health(), settings=service.Settings()))
+        await eventually(lambda: health.ready)
+        assert (await bus.call(subjects.LIST_PODS, m.ListPods())).pods == ()
+    assert [entry.key for entry in await store.entries()] == live
