@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import os
 import tempfile
+import time
 import weakref
 from pathlib import Path
 
@@ -94,6 +96,19 @@ async def test_gone_means_refused_from_then_on(node):
     assert "has been released" in (await node.call("Prepare", claim)).error
     with pytest.raises(CniError, match="no claim is prepared"):
         await node.driver.attach(Sandbox("first", claim.status.reserved_for[0].uid))
+
+
+@pytest.mark.parametrize("restarted", [True, False])
+async def test_a_refusal_is_dropped_after_a_week(node, monkeypatch, restarted):
+    for pod, days in (("old", 7.1), ("young", 6.9)):
+        await node.driver.records.refuse(pod)
+        os.utime(node.folder / f"{pod}.refused", (time.time() - days * 86400,) * 2)
+    if restarted:
+        node.restart()
+    else:
+        monkeypatch.setattr("moorline_node_driver.records._TIDY_SECONDS", 0)
+    await node.driver.records.refuse("new")
+    assert [node.driver.records.refuses(pod) for pod in ("old", "young", "new")] == [False, True, True]
 
 
 @pytest.mark.parametrize(

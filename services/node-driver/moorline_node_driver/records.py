@@ -18,6 +18,7 @@ from moorline_node_driver.files import write
 
 _REFUSAL_SECONDS = 7 * 24 * 3600
 """A refusal has to outlast only the lease itself: once that is cleared, preparing fails for want of one."""
+_TIDY_SECONDS = 3600
 
 
 class Prepared(Record, frozen=True, omit_defaults=False):
@@ -48,9 +49,7 @@ class Records:
                 self.sandboxes[path.name] = decode(content, Attaching)
             else:
                 path.unlink()
-        for path in folder.glob("*.refused"):
-            if time.time() - path.stat().st_mtime > _REFUSAL_SECONDS:
-                path.unlink()
+        self._drop_old_refusals()
 
     def of_pod(self, pod_uid: str) -> list[Prepared]:
         return [record for record in self.prepared.values() if record.lease.pod_uid == pod_uid]
@@ -77,9 +76,17 @@ class Records:
     async def refuse(self, pod_uid: str) -> None:
         if not self.refuses(pod_uid):
             await self._sync(f"{token(pod_uid)}.refused", b"")
+        if time.monotonic() - self._tidied > _TIDY_SECONDS:
+            await asyncio.to_thread(self._drop_old_refusals)
 
     def refuses(self, pod_uid: str) -> bool:
         return (self._folder / f"{token(pod_uid)}.refused").exists()
+
+    def _drop_old_refusals(self) -> None:
+        self._tidied = time.monotonic()
+        for path in self._folder.glob("*.refused"):
+            if time.time() - path.stat().st_mtime > _REFUSAL_SECONDS:
+                path.unlink()
 
     async def _sync(self, name: str, content: bytes | None) -> None:
         await asyncio.to_thread(write, self._folder / name, content, sync=True)
