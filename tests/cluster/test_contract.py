@@ -226,6 +226,21 @@ async def test_a_simulated_cluster_outlives_its_process(tmp_path):
             await anext(port.watch(kinds.POD, before.version))
 
 
+async def test_a_simulated_cluster_s_journal_is_compacted_while_it_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("moorline_kube.journal._LEAST_BYTES", 10_000)
+    with Journal.open(tmp_path) as journal:
+        port, kept = SimulatedCluster(SimulatedApi(journal)), []
+        for number in range(200):
+            kept.append(await port.create(kinds.POD, new_pod()))
+            if number % 50:
+                await port.delete(kinds.POD, kept.pop())
+            assert (tmp_path / "cluster.v1.jsonl").stat().st_size < 12_000
+        version = (await port.list(kinds.POD)).version
+    with Journal.open(tmp_path) as journal:
+        after = await SimulatedCluster(SimulatedApi(journal)).list(kinds.POD)
+    assert after.objects == sorted(kept, key=lambda pod: pod.key) and int(after.version) > int(version)
+
+
 async def test_a_simulated_cluster_forgets_old_writes_and_old_events(monkeypatch):
     clock = types.SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr("moorline_kube.simulated_api.time", clock)

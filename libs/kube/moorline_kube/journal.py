@@ -9,6 +9,8 @@ from moorline_common import folders
 from moorline_common.errors import SettingsError
 from moorline_model.codec import Json, decode, encode
 
+_LEAST_BYTES = 64 << 20
+
 
 class Journal:
     """It survives the process being killed, but is not synced, so not a loss of power."""
@@ -16,6 +18,7 @@ class Journal:
     def __init__(self, path: Path, files: contextlib.ExitStack) -> None:
         self._path, self._files = path, files
         self._file: BinaryIO | None = None
+        self._rewritten_bytes = 0
 
     @staticmethod
     @contextlib.contextmanager
@@ -36,7 +39,13 @@ class Journal:
         with draft.open("wb") as file:
             file.writelines(encode((value, False)) + b"\n" for value in objects)
         draft.replace(self._path)
+        self._files.close()
         self._file = self._files.enter_context(self._path.open("ab"))
+        self._rewritten_bytes = self._file.tell()
+
+    @property
+    def is_overgrown(self) -> bool:
+        return self._file is not None and self._file.tell() > max(_LEAST_BYTES, 4 * self._rewritten_bytes)
 
     def append(self, value: Json, *, deleted: bool) -> None:
         assert self._file, "rewrite comes first"

@@ -53,14 +53,14 @@ class SimulatedApi:
             for value in (kinds.NAMESPACE.body({"metadata": {"name": "kube-system"}}), *contents):
                 self._store(value | {"metadata": {"uid": str(uuid.uuid4())} | value["metadata"]})
         if journal:
-            # Rewritten with the newest version, so that versions go on rising after the journal is compacted.
-            self._store(self._objects[kinds.NAMESPACE.name]["", "kube-system"])
-            journal.rewrite(value for objects in self._objects.values() for value in objects.values())
+            self._compact(journal)
         self._journal = journal
 
     async def __call__(self, call: ApiCall, *, paged: bool = True) -> ApiResult:
         """`paged` keeps each result small enough for the bus."""
         await asyncio.sleep(0)  # like a real server, it lets others run between two calls
+        if self._journal and self._journal.is_overgrown:
+            self._compact(self._journal)
         try:
             if call.verb == "watch":
                 return await self._watch(call.kind, int(call.body["after"]), paged)
@@ -69,6 +69,11 @@ class SimulatedApi:
             return ApiResult(objects=(self._create(call.body) if call.verb == "create" else self._act(call),))
         except ApiError as error:
             return ApiResult(error.status, str(error))
+
+    def _compact(self, journal: Journal) -> None:
+        """One object takes the newest version first, so that versions go on rising after a restart."""
+        self._store(self._objects[kinds.NAMESPACE.name]["", "kube-system"])
+        journal.rewrite(value for objects in self._objects.values() for value in objects.values())
 
     def _list(self, kind: str, after: Key, node: str, paged: bool) -> ApiResult:
         objects = self._objects[kind]
