@@ -2,20 +2,28 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import statistics
 import time
 from pathlib import Path
 
 from moorline_common.errors import Unavailable
+from moorline_common.store import Store
 from moorline_model import names
+from moorline_scheduler import marks
+from moorline_scheduler.books import BUCKET
+from moorline_scheduler.workloads import Stored
+from tests.chaos.arena import ROOM
 from tests.chaos.trial import Trial
 from tests.support import objects as o
 from tests.support.planning import read
 
 _LIMITS = {"scheduler-1": 10, "ipam-1": 10, "agent-a": 20}
 _REST_SECONDS = 8
-_MOST_GROWTH = 1.05
+_MOST_GROWTH = 1.01
+_PURGE_SECONDS = 60
+"""How long after it is due a mark may still be there."""
 
 
 async def recovery(folder, real):
@@ -58,20 +66,27 @@ def _megabytes(child):
 
 
 async def churn(folder, minutes):
-    """Caches fill during the first half. Flat means that the last quarter is within 5% of the third."""
+    """Caches fill during the first half. Flat means that the last quarter is within 1% of the third."""
+    os.environ["MOORLINE_KEEP_SECONDS"] = "30"
     async with Trial.running(folder, 0) as trial:
+        traffic, store = trial.traffic, await Store.open(trial.arena.hub.bus, BUCKET, Stored, 3)
         end, samples = time.monotonic() + 60 * minutes, {name: [] for name in trial.arena.processes}
-        flowing = asyncio.create_task(trial.traffic.run(lambda _: time.monotonic() < end))
+        traffic.deletes_evicted, finished_long_ago = False, 0
+        flowing = asyncio.create_task(traffic.run(lambda _: time.monotonic() < end))
         while time.monotonic() < end:
-            await asyncio.sleep(minutes * 60 / 80)
+            if time.monotonic() < end - marks.KEEP_SECONDS - _PURGE_SECONDS:
+                finished_long_ago = traffic.finished
+            await asyncio.sleep(minutes * 60 / 160)
             for name, own in samples.items():
                 own.append(_megabytes(trial.arena.processes[name]))
         await flowing
-        print(f"{trial.traffic.accepted} pods in {minutes:g} minutes. Median MB in each quarter:")
-        found = await trial.verdict()
+        keys, recent = len(await store.keys()), traffic.finished - finished_long_ago
+        print(f"{traffic.accepted} pods in {minutes:g} minutes. The bucket has {keys} keys; {recent} pods are recent.")
+        found = await trial.verdict() + [("growth", "the bucket")] * (keys > recent + ROOM)
+    print("Median MB in each quarter:")
     for name, own in samples.items():
         quarters = [statistics.median(own[len(own) * n // 4 : len(own) * (n + 1) // 4]) for n in range(4)]
-        print(f"  {name:14}", *(f"{each:6.0f}" for each in quarters))
+        print(f"  {name:14}", *(f"{each:6.1f}" for each in quarters))
         found += [("growth", name)] * (name in trial.arena.stack.services and quarters[3] > _MOST_GROWTH * quarters[2])
     for kind, text in found[:20]:
         print(f"  {kind}: {text}")

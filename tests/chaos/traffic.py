@@ -19,6 +19,8 @@ class Traffic:
         self.accepted, self.finished, self.owed, self.sent_again = 0, 0, set(), set()
         self.deadline = float("inf")
         """After this, nobody waits any longer for a pod to run."""
+        self.deletes_evicted = True
+        """Or else leaves their records to expire."""
         self._arena, self._checker, self._dice = arena, checker, random.Random(seed)
 
     async def run(self, more, prefix="p"):
@@ -50,10 +52,12 @@ class Traffic:
         if fate > 0.15:  # the others are deleted wherever they have got to, some in the middle of their commit
             await self.until_bound(name)
         await asyncio.sleep(seconds if fate > 0.07 else seconds / 10)
+        evicted = False
         if fate > 0.85 and name in self._checker.runs:
-            await self._evict(name, force=fate > 0.92)
+            evicted = await self._evict(name, force=fate > 0.92)
             await asyncio.sleep(seconds)
-        await self.delete(name)
+        if self.deletes_evicted or not evicted:
+            await self.delete(name)
         self.finished += 1
 
     async def _evict(self, name, force):
@@ -61,6 +65,8 @@ class Traffic:
         with contextlib.suppress(*FAILURES):
             if pod := await port.get(kinds.POD, ("default", name)):
                 await port.delete(kinds.POD, pod, force=force)
+                return True
+        return False
 
     async def _insist(self, call, request, name=None):
         while True:

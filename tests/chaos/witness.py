@@ -46,15 +46,16 @@ class Witness:
     async def _nodes(self, cluster):
         while True:
             began, leases = time.monotonic(), []
-            for path in (self._arena.stack.folder / "nodes" / cluster).glob("*/*.json"):
-                with contextlib.suppress(FileNotFoundError):
-                    leases.append(json.loads(path.read_bytes())["lease"])
+            for node in (self._arena.stack.folder / "nodes" / cluster).glob("*/"):
+                for name in [each for each in os.listdir(node) if each.endswith(".json")]:  # `glob` is far slower
+                    with contextlib.suppress(FileNotFoundError):
+                        leases.append(json.loads((node / name).read_bytes())["lease"])
             self.present[f"node record in {cluster}"] = [lease["pod"] for lease in leases]
             self._checker.held(f"nodes of {cluster}", cluster, leases, began, time.monotonic(), False)
             await asyncio.sleep(2 * _LOOK_SECONDS)
 
     async def _journal(self, cluster):
-        """It sees every write. A starting agent replaces the file, so the old one is read to its end first."""
+        """It sees every write. An agent replaces the file to compact it, so the old one is read to its end first."""
         path = self._arena.stack.folder / "clusters" / cluster / "cluster.v1.jsonl"
         while True:
             objects, rest, whole = {"Pod": {}, "ResourceClaim": {}}, b"", False
