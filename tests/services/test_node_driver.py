@@ -99,16 +99,16 @@ async def test_gone_means_refused_from_then_on(node):
 
 
 @pytest.mark.parametrize("restarted", [True, False])
-async def test_a_refusal_is_dropped_after_a_week(node, monkeypatch, restarted):
-    for pod, days in (("old", 7.1), ("young", 6.9)):
+async def test_a_refusal_is_dropped_a_week_after_it_was_last_asked_for(node, monkeypatch, restarted):
+    for pod, days in (("old", 7.1), ("young", 6.9), ("again", 7.1)):
         await node.driver.records.refuse(pod)
         os.utime(node.folder / f"{pod}.refused", (time.time() - days * 86400,) * 2)
     if restarted:
         node.restart()
     else:
         monkeypatch.setattr("moorline_node_driver.records._TIDY_SECONDS", 0)
-    await node.driver.records.refuse("new")
-    assert [node.driver.records.refuses(pod) for pod in ("old", "young", "new")] == [False, True, True]
+    await node.driver.records.refuse("again")
+    assert [node.driver.records.refuses(pod) for pod in ("old", "young", "again")] == [False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,9 @@ class Records:
         del self.sandboxes[sandbox]
 
     async def refuse(self, pod_uid: str) -> None:
-        if not self.refuses(pod_uid):
+        if self.refuses(pod_uid):  # its lease is still there, so its week starts again
+            (self._folder / f"{token(pod_uid)}.refused").touch()
+        else:
             await self._sync(f"{token(pod_uid)}.refused", b"")
         if time.monotonic() - self._tidied > _TIDY_SECONDS:
             await asyncio.to_thread(self._drop_old_refusals)
