@@ -18,6 +18,8 @@ _LULL_SECONDS, _LATEST_SECONDS = 0.5, 30.0
 _CONDITION = "PodScheduled"
 _REST_SECONDS = 1.0
 """A pod's reason is rewritten at most this often."""
+_MOST_EVENTS = 20_000
+"""Of those that wait. If the API server takes them more slowly than pods are bound, the oldest are dropped."""
 
 
 def written_reason(pod: Pod) -> str | None:
@@ -30,7 +32,7 @@ class Reasons:
         self._unwritten: dict[Key, tuple[Pod, str]] = {}
         self._resting: dict[Key, float] = {}
         self._queue = WorkQueue(self._write, workers=4)
-        self._placed: deque[tuple[Pod, str, str, float]] = deque()
+        self._placed: deque[tuple[Pod, str, str, float]] = deque(maxlen=_MOST_EVENTS)
 
     async def run(self) -> None:
         await first(self._queue.run(), self._announce())
