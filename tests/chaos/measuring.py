@@ -82,6 +82,8 @@ async def churn(folder, minutes):
         await flowing
         keys, recent = len(await store.keys()), traffic.finished - finished_long_ago
         print(f"{traffic.accepted} pods in {minutes:g} minutes. The bucket has {keys} keys; {recent} pods are recent.")
+        if not finished_long_ago:
+            print("No mark has fallen due in so short a run, so it says nothing about purging.")
         found = await trial.verdict() + [("growth", "the bucket")] * (keys > recent + ROOM)
     print("Median MB in each quarter:")
     for name, own in samples.items():

@@ -1,4 +1,4 @@
-"""The marks that deleted records leave in the bucket, on a real NATS server."""
+"""Clearing ended pods, and the marks that deleted records leave, out of the bucket, on a real NATS server."""
 
 import asyncio
 import contextlib
@@ -12,9 +12,13 @@ from moorline_common.errors import Unavailable
 from moorline_common.service import Health
 from moorline_common.store import Store
 from moorline_common.tasks import owned
-from moorline_scheduler import marks, service
+from moorline_scheduler import expiring, marks, service
 from moorline_scheduler.books import BUCKET, Books
-from moorline_scheduler.workloads import Definition, Stored
+from moorline_scheduler.desk import Desk
+from moorline_scheduler.fleet import Fleet
+from moorline_scheduler.peers import Peers
+from moorline_scheduler.workloads import Definition, Stored, Workload
+from tests.support import objects as o
 from tests.support.waiting import eventually
 
 KEPT = Definition({"kept": True})
@@ -43,23 +47,46 @@ async def purging(store):
     books = Books(store)
     async with owned() as tasks:
         tasks.create_task(books.run())
-        tasks.create_task(books.marks.run())
         await books.catch_up()
+        tasks.create_task(books.marks.run())
         yield books
 
 
 async def test_schedulers_purge_every_mark_but_the_last_message_and_no_record(bus, store):
     await store.put("live", KEPT, 0)
     await bus.client.request(f"$KV.{BUCKET}.newer", b'{"v": 99}')
-    await make_marks(store, ["again", *(f"before{number}" for number in range(300))])
+    await make_marks(store, [f"before{number}" for number in range(300)])
     async with owned() as tasks:
         for _ in range(2):
             tasks.create_task(service.main(bus, health := Health(), settings=service.Settings()))
         await eventually(lambda: health.ready)
-        again = await store.put("again", KEPT, (await store.get("again")).revision)
         await make_marks(store, [*(f"after{number}" for number in range(300)), "last"])
-        await until_only(store, "again", "last", "live", "newer")
-    assert await store.get("again") == again
+        await until_only(store, "last", "live", "newer")
+
+
+async def test_a_key_that_is_written_between_the_look_and_the_purge_keeps_its_record(store):
+    await make_marks(store, ["again"])
+    look = store._message
+
+    async def overtaken(revision):
+        found = await look(revision)
+        await store.put("again", KEPT, revision)
+        return found
+
+    store._message = overtaken
+    await store.purge_mark(await store.latest_revision())
+    assert (await store.get("again")).value == KEPT
+
+
+async def test_a_purge_moves_no_reader_past_what_it_has_yet_to_read(bus, store):
+    reader = await bus.client.jetstream().pull_subscribe(f"$KV.{BUCKET}.>", "slow", stream=f"KV_{BUCKET}")
+    await store.put("before", KEPT, 0)
+    await make_marks(store, ["gone"])
+    after = await store.put("after", KEPT, 0)
+    await store.purge_mark(after.revision - 1)
+    await store.put("last", KEPT, 0)
+    assert await store.keys() == ["after", "before", "last"]
+    assert (await reader.fetch(1))[0].subject == f"$KV.{BUCKET}.before"
 
 
 async def test_marks_are_purged_many_at_a_time_and_then_forgotten(store):
@@ -74,6 +101,22 @@ async def test_marks_are_purged_many_at_a_time_and_then_forgotten(store):
     async with purging(store) as books:
         await until_only(store, "gone100")
         await eventually(lambda: len(books.marks) == 0)
+
+
+async def test_ended_pods_expire_many_at_a_time(store):
+    books, together = Books(store), asyncio.Barrier(100)
+    await books.write_all([(Workload("id", pod, 0, "ended"), 0) for pod in o.pods(100, namespace="default")])
+    write = books.write
+
+    async def in_company(*what):
+        await together.wait()
+        return await write(*what)
+
+    books.write = in_company
+    async with owned() as tasks:
+        tasks.create_task(books.run())
+        tasks.create_task(expiring.run(Desk(books, Fleet(), Peers("alone")), 0.1))
+        await eventually(lambda: not books.workloads)
 
 
 async def test_a_young_mark_outlasts_the_purge_of_an_old_one(store, monkeypatch):

@@ -30,6 +30,8 @@ _CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and
 _WRONG_REVISION = (10071, 10164)
 _SOUND_SINCE = (2, 9, 21)
 """Older servers check a replicated write's revision only before they agree on it, so two writers can both win."""
+_PURGES_ALONE_SINCE = (2, 9, 12)
+"""Older servers move each consumer whose filter covers a purged subject to the stream's end, past unread messages."""
 _DURABLE_SINCE = (2, 11)
 """Older replicas each judge a write's revision, so one that differs after a restart drops acknowledged writes."""
 _ACK_SECONDS = 5
@@ -84,10 +86,11 @@ def _translated() -> Iterator[None]:
 class Store(Generic[T]):
     """Every method can raise Unavailable. After a write, that means it may have happened."""
 
-    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any, *, guarded: bool) -> None:
+    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any, *, guarded: bool, veiled: bool) -> None:
         self._client, self._stream = client, client.jetstream()
         self._bucket, self._name, self._kind = bucket, name, kind
-        self._guarded = guarded
+        self._guarded, self._veiled = guarded, veiled
+        self._purging = asyncio.Lock()
         self._echoes: dict[str, tuple[bytes, T]] | None = None
         """Our own writes that `follow` has yet to see, and then need not decode."""
         self._conflicts = _CONFLICTS.labels(name)
@@ -104,7 +107,8 @@ class Store(Generic[T]):
         version = tuple(map(int, re.findall(r"\d+", bus.server_version)[:3]))
         if replicated and version < _DURABLE_SINCE:
             _warn_of(bus.server_version)
-        return Store(bus.client, bucket, name, kind, guarded=replicated and version < _SOUND_SINCE)
+        guarded, veiled = replicated and version < _SOUND_SINCE, version < _PURGES_ALONE_SINCE
+        return Store(bus.client, bucket, name, kind, guarded=guarded, veiled=veiled)
 
     async def get(self, key: str) -> Entry[T]:
         with _translated():
@@ -155,8 +159,12 @@ class Store(Generic[T]):
     async def purge_mark(self, revision: int) -> None:
         """Removes what a deletion left behind, if that is what the leader has at this revision."""
         if (found := await self._message(revision)) and found.subject and not found.data:
-            with _translated():
-                await self._stream.purge_stream(f"KV_{self._name}", revision + 1, found.subject)
+            # With a wildcard for `$KV` it still matches this key alone, but no consumer's filter covers it. The server
+            # then looks at every key, and at nothing else from this connection, so such purges go one at a time.
+            subject = f"*{found.subject.removeprefix('$KV')}" if self._veiled else found.subject
+            async with self._purging if self._veiled else contextlib.nullcontext():
+                with _translated():
+                    await self._stream.purge_stream(f"KV_{self._name}", revision + 1, subject)
 
     async def mend_end(self) -> None:
         """Makes sure that `follow` reaches `latest_revision`, whose message `nats kv compact` may have removed."""
