@@ -209,6 +209,18 @@ async def test_the_cache_never_steps_back(opened):
         assert old.key not in cache.of(kinds.CLAIM)
 
 
+async def test_the_cache_forgets_a_deletion_after_five_minutes(monkeypatch):
+    clock, port = types.SimpleNamespace(), SimulatedCluster(SimulatedApi())
+    monkeypatch.setattr("moorline_kube.cache.time", clock)
+    cache, pods = Cache(port, [kinds.POD]), [await port.create(kinds.POD, new_pod()) for _ in range(3)]
+    for pod, second in zip(pods, (0, 2, 301), strict=True):
+        clock.monotonic = lambda second=second: second
+        cache.drop(kinds.POD, pod)
+    for pod in pods:
+        cache.put(kinds.POD, pod)
+    assert list(cache.of(kinds.POD).values()) == pods[:1]
+
+
 async def test_a_simulated_cluster_outlives_its_process(tmp_path):
     with Journal.open(tmp_path) as journal:
         port = SimulatedCluster(SimulatedApi(journal, [o.node("n1")]))

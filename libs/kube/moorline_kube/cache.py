@@ -4,6 +4,7 @@ The two feeds race, so an object only ever moves to a higher `resourceVersion`, 
 """
 
 import asyncio
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
@@ -16,7 +17,8 @@ from moorline_model.meta import Key, Object
 T = TypeVar("T", bound=Object)
 Listener: TypeAlias = Callable[[Any, Any], object]
 """Gets an object before and after a change. It is None before its creation and after its deletion."""
-_REMEMBERED_DELETIONS = 10_000
+_REMEMBERED_DELETIONS, _REMEMBERED_SECONDS = 10_000, 300.0
+"""A deletion has to be remembered only while a reply or event from before it may still be on its way."""
 
 
 def _version(value: Object) -> int:
@@ -29,7 +31,7 @@ class Cache:
         self._objects: dict[Kind[Any], dict[Key, Any]] = {kind: {} for kind in kinds}
         self._listed = {kind: asyncio.Event() for kind in self._objects}
         self._listeners: dict[Kind[Any], list[Listener]] = {kind: [] for kind in self._objects}
-        self._deleted: OrderedDict[str, None] = OrderedDict()
+        self._deleted: OrderedDict[str, float] = OrderedDict()
 
     def listen(self, kind: Kind[Any], listener: Listener) -> None:
         self._listeners[kind].append(listener)
@@ -59,9 +61,10 @@ class Cache:
         return new
 
     def drop(self, kind: Kind[T], gone: T) -> None:
-        self._deleted[gone.uid] = None
-        if len(self._deleted) > _REMEMBERED_DELETIONS:
-            self._deleted.popitem(last=False)
+        deleted, now = self._deleted, time.monotonic()
+        deleted[gone.uid] = now
+        while len(deleted) > _REMEMBERED_DELETIONS or now - next(iter(deleted.values())) > _REMEMBERED_SECONDS:
+            deleted.popitem(last=False)
         old = self._objects[kind].get(gone.key)
         if old and old.uid == gone.uid:
             del self._objects[kind][gone.key]
