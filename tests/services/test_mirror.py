@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
+import weakref
 
 import pytest
 
@@ -42,6 +44,39 @@ async def test_a_scheduler_leaves_a_replica_that_numbers_records_differently(bus
         tasks.create_task(service.main(bus, Health(), settings=service.Settings()))
         await eventually(considered)
     assert "disagree about record Pod.default.p" in caplog.text
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+async def test_a_scheduler_that_starts_afresh_frees_its_old_mirror(bus, monkeypatch, no_collector):
+    mirrors = []
+
+    async def verify(books):
+        mirrors.append(weakref.ref(books))
+        if len(mirrors) == 1:
+            raise Unavailable("the replicas disagree")
+
+    monkeypatch.setattr(Books, "verify", verify)
+    monkeypatch.setattr("moorline_common.service.log.disabled", True)  # pytest would keep the error, and its frames
+    async with owned() as tasks:
+        tasks.create_task(service.main(bus, Health(), settings=service.Settings()))
+        await eventually(lambda: len(mirrors) > 1)
+        assert mirrors[0]() is None and mirrors[1]() is not None
+
+
+async def test_a_conflict_leaves_nothing_for_the_collector(bus, no_collector):
+    store = await Store.open(bus, BUCKET, Stored, 1)
+    await store.put("p", Workload("id", POD, 0), 0)
+    try:
+        await store.put("p", Workload("other", POD, 0), 0)
+    except Conflict as error:
+        lost = weakref.ref(error)
+    assert lost() is None
 
 
 @pytest.mark.parametrize("delivered", [True, False])

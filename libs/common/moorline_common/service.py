@@ -1,6 +1,7 @@
 """The shell around each service: logs, signals, and `/metrics`, `/healthz` and `/readyz`."""
 
 import asyncio
+import gc
 import json
 import logging
 import signal
@@ -79,6 +80,7 @@ async def while_connected(bus: Bus, health: Health, work: Callable[[], Coroutine
             await asyncio.sleep(1)
         finally:
             health.ready = False
+        gc.collect()  # what the work held, such as a mirror of the store, has cycles, and the collector seldom runs
 
 
 def report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

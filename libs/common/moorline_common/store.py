@@ -220,7 +220,7 @@ class Store(Generic[T]):
         with _translated():
             reply = await self._client.request(f"$KV.{self._name}.{key}", data, _ACK_SECONDS, headers=headers)
         if isinstance(result := self._outcome(reply), Exception):
-            raise result
+            raise type(result)(*result.args)  # `result` itself would make a cycle with this frame, and linger
         return result
 
     def _outcome(self, reply: Msg) -> int | Conflict | Unavailable:
