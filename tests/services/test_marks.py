@@ -90,8 +90,8 @@ async def test_a_purge_moves_no_reader_past_what_it_has_yet_to_read(bus, store):
 
 
 async def test_marks_are_purged_many_at_a_time_and_then_forgotten(store):
-    await make_marks(store, [f"gone{number}" for number in range(101)])
-    purge, together = store.purge_mark, asyncio.Barrier(100)
+    await make_marks(store, [f"gone{number}" for number in range(65)])
+    purge, together = store.purge_mark, asyncio.Barrier(32)
 
     async def in_company(revision):
         await together.wait()
@@ -99,7 +99,7 @@ async def test_marks_are_purged_many_at_a_time_and_then_forgotten(store):
 
     store.purge_mark = in_company
     async with purging(store) as books:
-        await until_only(store, "gone100")
+        await until_only(store, "gone64")
         await eventually(lambda: len(books.marks) == 0)
 
 

@@ -19,7 +19,7 @@ KEEP_SECONDS = 600.0
 """A mark tells other schedulers of a deletion. One that has not heard by then lost its link, and starts afresh."""
 _ROUNDS = 120
 """In each `KEEP_SECONDS`, on average."""
-_AT_ONCE = 128
+_AT_ONCE = 32
 """A purge takes two round trips. Singly, over a slow link, they would fall behind the deletions."""
 log = logging.getLogger(__name__)
 
