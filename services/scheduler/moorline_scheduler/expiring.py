@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from moorline_common.bus import batches
 from moorline_model.meta import Key
 from moorline_scheduler.desk import Desk
 
@@ -22,8 +23,8 @@ async def run(desk: Desk, keep_seconds: float) -> None:
             if each.is_over and (each.over_since is None or now - each.over_since > keep_seconds)
             if desk.peers.owns(each)
         ]
-        for first in range(0, len(due), _AT_ONCE):
-            await asyncio.gather(*(_advance(desk, key, now, keep_seconds) for key in due[first : first + _AT_ONCE]))
+        for keys in batches(due, _AT_ONCE):
+            await asyncio.gather(*(_advance(desk, key, now, keep_seconds) for key in keys))
 
 
 async def _advance(desk: Desk, key: Key, now: float, keep_seconds: float) -> None:
