@@ -3,7 +3,7 @@ WORKERS ?= 3
 IMAGE ?= moorline:0.1.0
 BIN := .venv/bin
 INSTALLED := .venv/installed
-export PATH := $(PATH):$(CURDIR)/.tools/bin:$(CURDIR)/.tools/kubernetes/bin
+export PATH := $(CURDIR)/.tools/bin:$(PATH):$(CURDIR)/.tools/kubernetes/bin
 
 .PHONY: demo test test-node test-deploy image cni chaos bench bench-quick bench-node lint tools nats protos constraints
 
@@ -20,8 +20,7 @@ test-deploy: $(INSTALLED) tools
 	$(BIN)/pytest tests/deploy $(ARGS)
 
 chaos: $(INSTALLED) nats
-	@scripts/install-newer-nats || echo "Going on with the older one."
-	PATH="$(CURDIR)/.tools/newer-nats:$$PATH" $(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 image:
 	docker build --tag $(IMAGE) .
@@ -58,6 +57,7 @@ cni:
 protos: $(INSTALLED)
 	cd services/node-driver && ../../$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \
 		moorline_node_driver/protos/*.proto
+	cd libs/kube && ../../$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. moorline_kube/protos/*.proto
 
 constraints: $(INSTALLED)
 	$(BIN)/pip freeze --exclude-editable >constraints.txt

@@ -39,10 +39,10 @@ services:
   nats:
     image: ${NATS_IMAGE:-nats:2.14.5-alpine}
     entrypoint: [nats-server]
-    command: [--jetstream, --store_dir, /data, --http_port, "8222"]
+    command: [--config, /etc/moorline/nats.conf]
     restart: unless-stopped
     ports: ["127.0.0.1:${NATS_PORT:-4222}:4222"]
-    volumes: ["nats:/data"]
+    volumes: ["./deploy/compose:/etc/moorline:ro", "nats:/data"]
     healthcheck: {<<: *health, test: [CMD, wget, -qO-, "http://127.0.0.1:8222/healthz"]}
 
   scheduler:

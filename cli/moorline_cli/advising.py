@@ -12,6 +12,7 @@ _LOOK = "`moorline get subnets` lists those that there are"
 PASSING = {
     "subnet-exhausted": "Widen subnet {what} and apply it again, or delete a pod that has one of its addresses.",
     "address-taken": "Delete the pod that has {what}, or give this one another address.",
+    "mac-taken": "Delete the pod that has {what}, or give this one another MAC address.",
     "vlan-taken": f"A NIC carries a VLAN id once. Delete a pod that has {{what}}, use another vlanId, {_NODES}.",
     "parent-taken": f"Delete the pods that use NIC {{what}} in a way that rules this out, name another NIC, {_NODES}.",
     "insufficient-bandwidth": f"Claim less bandwidth, delete a pod that has some of {{what}}'s, {_NODES}.",
@@ -35,6 +36,9 @@ LASTING = {
     "subnet-exhausted": "Subnet {what} is too small for even this one pod: widen it and apply it again.",
     "subnet-undeclared": f"Apply a Subnet whose cidr is {{what}}, or correct the range in the claim; {_LOOK}.",
     "subnet-unreachable": "Widen the clusters, nodeSelector or namespaces of Subnet {what}, or use another.",
+    "address-reserved": "Give the pod another address, or change the Subnet or config that sets this one aside.",
+    "work-budget": "Ask for fewer devices or use simpler selectors, so that the pod takes less work to fit.",
+    "unreadable": "Correct or delete {what}. The agent's log says what is wrong with it.",
     "grant-pending": "That takes a moment. If it lasts, see whether the ipam service runs: `moorline doctor`.",
     "vlan-taken": "The nodes use {what} themselves, or the pod asks for it twice: use another vlanId.",
     "no-parent": "Check the config's master and vlanId against the node driver's --parent, --vlans and --plugin, "

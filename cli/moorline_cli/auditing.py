@@ -2,13 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from moorline_common.messages import Books, Holder, NodeHoldings
-from moorline_model.addresses import AddressSet, describe
+from moorline_model.addresses import AddressSet, describe, parse_address
 from moorline_model.leases import Lease
 from moorline_model.reports import Report
+from moorline_model.segments import FixedUse
 from moorline_model.subnets import excluded
 
 
@@ -28,11 +29,14 @@ class Site(NamedTuple):
     nodes: dict[str, NodeHoldings | None]
 
 
-def findings(books: Books, sites: dict[str, Site | None]) -> list[Finding]:
+def findings(books: Books, sites: dict[str, Site | None], copies: Mapping[str, Sequence[str]]) -> list[Finding]:
+    """`copies` has the clusters of each pod that the hub knows to run more than once."""
     found = [Finding("silent-cluster", f"cluster {name} does not answer") for name, site in sites.items() if not site]
     answering = {name: site for name, site in sites.items() if site}
     found += _overlapping_grants(books, answering)
+    found += (Finding("duplicate", f"pod {pod} runs in {' and '.join(homes)}") for pod, homes in copies.items())
     found += _duplicates(books, answering)
+    found += _fixed_twice(books, answering)
     for name, site in answering.items():
         found += _orphans(books, name, site)
     return found
@@ -58,13 +62,43 @@ def _duplicates(books: Books, sites: dict[str, Site]) -> Iterator[Finding]:
             who = f"{cluster}/{lease.pod_uid}"
             for parent, vlan in lease.vlans:
                 holders[f"VLAN {vlan} on {parent} of {cluster}/{lease.node}"][who] = _pod(cluster, lease)
-            for network, address in lease.addresses:
+            for network, address in _pooled(books, lease):
                 holders[describe(network, address)][who] = _pod(cluster, lease)
                 for subnet in (s for s, addresses in reserved if s.spec.network == network and address in addresses):
                     holders[describe(network, address)][subnet.name] = f"Subnet {subnet.name}'s reservation"
     for thing, named in holders.items():
         if len(named) > 1:
             yield Finding("duplicate", f"{thing} is held by {' and '.join(sorted(named.values()))}")
+
+
+def _in_subnet(books: Books, network: str, address: int) -> bool:
+    return any(each.spec.network == network and each.cidr.covers(address) for each in books.subnets)
+
+
+def _pooled(books: Books, lease: Lease) -> Iterator[tuple[str, int]]:
+    """The addresses that lie in a Subnet. Each must be unique in the whole fleet."""
+    for each in lease.attachments:
+        for given in each.addresses:
+            if given.subnet or _in_subnet(books, each.network, given.number):
+                yield each.network, given.number
+
+
+def _fixed_twice(books: Books, sites: dict[str, Site]) -> Iterator[Finding]:
+    """MACs, and addresses outside every Subnet, are unique on a segment: in a cluster, and among submitted pods."""
+    users: dict[str, list[tuple[str, Holder, FixedUse]]] = defaultdict(list)
+    for cluster, site in sites.items():
+        for holder in site.holders:
+            for use in holder.fixed:
+                if use.kind == "mac" or not _in_subnet(books, use.network, parse_address(use.value)):
+                    users[use.label].append((cluster, holder, use))
+    for label, found in users.items():
+        named: set[str] = set()
+        for (here, one, ours), (there, other, theirs) in itertools.combinations(found, 2):
+            together = here == there or (one.submitted and other.submitted)
+            if together and one.lease.pod_uid != other.lease.pod_uid and ours.clashes(theirs):
+                named |= {_pod(here, one.lease), _pod(there, other.lease)}
+        if named:
+            yield Finding("duplicate", f"{label} is held by {' and '.join(sorted(named))}")
 
 
 def _orphans(books: Books, cluster: str, site: Site) -> Iterator[Finding]:

@@ -1,10 +1,12 @@
 """Tells which situation a pod is in, and puts the hub's explanation into words. Pure."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from moorline_common.messages import ClusterReport, ClusterVerdict, Explanation, SubnetReport
+from moorline_model.addresses import parse_block, parse_cidr
 from moorline_model.obstacles import Obstacle, Occupant, Scarcity
 from moorline_model.reports import Shortage
 from moorline_model.shortages import SHORT_OF_ADDRESSES, NoFit, tally
@@ -15,6 +17,7 @@ Situation: TypeAlias = Literal[
 
 _SETTLED = {"placed": "is placed on", "succeeded": "succeeded on", "failed": "failed on", "deleting": "is leaving"}
 _UNDECLARED = {"claim-missing", "class-missing", "subnet-undeclared"}
+
 _HELD_BACK = {"gated", "cluster-refused", "volume-unbound"}
 
 
@@ -39,10 +42,14 @@ def conclude(told: Explanation, subnets: Sequence[SubnetReport], fleet: Sequence
     if pod.state in _SETTLED:
         where = "/".join(filter(None, (pod.cluster, pod.node))) or "the fleet"
         return finding("settled", f"{_SETTLED[pod.state]} {where}{f': {reason}' * bool(reason)}")
+
     if fitting := [each for each in told.clusters if each.verdict == "fits"]:
         return finding("placing", f"fits on {fitting[0].cluster}/{fitting[0].nodes[0]}, and is about to be placed")
     for each in (each for each in told.clusters if each.verdict == "invalid"):
         return finding("claim-wrong", f"cannot be placed as it is written: {(each.reason or '').removesuffix('.')}")
+    if awaited := tuple(each.what for each in short if each.code == "hub-recovering"):
+        words = f"waits while the hub is recovering, for {_clusters(awaited)}"
+        return finding("cluster-silent", words)._replace(silent=awaited)
     growing = [group for each in misses for group in each.groups if group.helps]
     if pod.state == "scaling" or growing:
         cluster = pod.cluster or growing[0].cluster
@@ -87,12 +94,28 @@ def _withholding(
     short = {(s.code, s.what) for each in hopeful for s in each.shortages}
     found: set[str] = set()
     for subnet in subnets:
-        codes = {code for code, what in short if {subnet.name, subnet.cidr} & set(re.split(r"[ ,]+", what))}
+        codes = {code for code, what in short if _concerns(what, subnet)}
         if "grant-pending" in codes:
             found |= set(subnet.waiting_for)
         if codes & SHORT_OF_ADDRESSES:
             found |= {share.cluster for share in subnet.clusters if share.granted > share.used} & set(silent)
     return tuple(sorted(found))
+
+
+def _concerns(what: str, subnet: SubnetReport) -> bool:
+    """Says whether a shortage names the Subnet, or a range or address that overlaps it."""
+    places, _, network = what.partition(" in network ")
+    if network != (repr(subnet.network) if subnet.network else ""):
+        return False
+    cidr = parse_cidr(subnet.cidr)
+    for word in re.split(r"[ ,]+", places):
+        if word == subnet.name:
+            return True
+        with contextlib.suppress(ValueError):
+            first, last = parse_block(word)
+            if first <= cidr.last and cidr.first <= last:
+                return True
+    return False
 
 
 def _clusters(names: Sequence[str]) -> str:

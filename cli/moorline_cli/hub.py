@@ -77,15 +77,18 @@ class Hub:
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
         items = [item for item in manifests.items if submittable(item) and item.kind is not kinds.SUBNET]
         for objects in batches(map(body, sorted(items, key=lambda item: item.kind is kinds.POD)), 500):
-            receipts += (await self.call(subjects.SUBMIT, m.Submit(objects))).receipts
+            receipts += (await self.call(subjects.SUBMIT, m.Submit(objects, await self.stamp()))).receipts
         return receipts
 
     async def delete(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
         receipts: list[m.Receipt] = []
         for call, most, subnets in ((subjects.DELETE, 500, False), (subjects.DELETE_SUBNETS, 20, True)):
             for batch in batches((each for each in references if (each.kind == kinds.SUBNET.name) == subnets), most):
-                receipts += (await self.call(call, m.Delete(batch))).receipts
+                receipts += (await self.call(call, m.Delete(batch, None if subnets else await self.stamp()))).receipts
         return receipts
+
+    async def stamp(self) -> m.Stamp | None:
+        return (await self.call(subjects.LIST_PODS, m.ListPods(only=()))).stamp
 
     async def pods(self, only: Iterable[Key] | None = None) -> list[m.PodEntry]:
         entries: list[m.PodEntry] = []
@@ -107,7 +110,7 @@ class Hub:
         """Until each pod is done or gone, or the time is up. Returns those that exist, in the order given."""
         deadline, waiting = time.monotonic() + seconds, list(pods)
         while waiting and time.monotonic() < deadline:
-            waiting = [(e.report.namespace, e.report.name) for e in await self.pods(waiting) if not done(e)]
+            waiting = list({(e.report.namespace, e.report.name) for e in await self.pods(waiting) if not done(e)})
             advance(len(pods) - len(waiting))
             await asyncio.sleep(min(1, _POLL_SECONDS + len(waiting) / 2000) if waiting else 0)
         found = {(entry.report.namespace, entry.report.name): entry for entry in await self.pods(pods)}

@@ -15,7 +15,7 @@ from moorline_model.meta import LabelSelector
 from moorline_model.reports import GroupReport
 
 Identity = tuple[str, str, str]
-"""Cluster, namespace and name, as far as a kind has them."""
+"""Cluster, namespace and name, as far as a kind has them. A pod has a cluster only if it is a second copy."""
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,16 @@ async def listed(hub: Hub, query: Query, notice: Callable[[str], None] = complai
         keys = [(home, each.name) for each in query.names if (home := each.namespace or query.namespace)]
         entries = await hub.pods(keys if keys and len(keys) == len(query.names) else None)
         pods = (e.report for e in entries if query.takes(e.report.namespace, e.report.name, e.labels))
-        return {("", pod.namespace, pod.name): pod for pod in pods}
+        found: dict[Identity, Any] = {}
+        for pod in pods:
+            is_copy = ("", pod.namespace, pod.name) in found
+            found[(pod.cluster or "") if is_copy else "", pod.namespace, pod.name] = pod
+        return found
     if query.plural == "clusters":
-        return {("", "", c.name): c for c in await hub.clusters() if query.takes(None, c.name, c.labels)}
+        fleet = await hub.call(subjects.LIST_CLUSTERS, m.Empty())
+        if fleet.awaited:
+            notice(f"the hub is recovering, and waits to hear what these hold: {', '.join(fleet.awaited)}")
+        return {("", "", c.name): c for c in fleet.clusters if query.takes(None, c.name, c.labels)}
     if query.plural == "subnets":
         labels = await hub.subnet_labels() if query.labels.match_expressions else {}
         return {("", "", s.name): s for s in await hub.subnets() if query.takes(None, s.name, labels.get(s.name, {}))}

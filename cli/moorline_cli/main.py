@@ -42,7 +42,7 @@ def moorline(
 for _command in (
     *(operating.demo, operating.up, verbs.plan, verbs.check, verbs.convert, verbs.apply, verbs.delete, verbs.get),
     *(looking.explain, looking.who, looking.audit, looking.ui, looking.doctor),
-    *(operating.release, operating.retire, operating.credentials, completing.completion),
+    *(operating.release, operating.retire, operating.readmit, operating.credentials, completing.completion),
     *(services.scheduler, services.agent, services.ipam, services.node_driver),
 ):
     app.command()(_command)

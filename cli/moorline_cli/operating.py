@@ -10,6 +10,8 @@ from moorline_cli.options import DEFAULT_NATS, flag
 from moorline_cli.terminal import Failure
 from moorline_common.endpoint import Endpoint
 
+DryRun = Annotated[bool, flag("dry-run", "Only show what would be freed.")]
+
 
 def demo() -> None:
     """Start a simulated fleet, place some pods, show what happened, and stop."""
@@ -48,24 +50,39 @@ def up(
 def release(
     node: Annotated[str, flag("node", "A node that is dead, or runs none of its deleted pods.")],
     cluster: Annotated[str | None, flag("cluster", "Needed if several clusters have a node of that name.")] = None,
+    force: Annotated[bool, flag("force", "Go on although the node has given a recent sign of life.")] = False,
+    dry_run: DryRun = False,
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
     """Free the leases of deleted pods on a node that cannot confirm it."""
     from moorline_cli.commands import release
 
-    raise typer.Exit(release.node(Endpoint(nats, credentials), node, cluster))
+    raise typer.Exit(release.run(Endpoint(nats, credentials), node, cluster, force=force, dry_run=dry_run))
 
 
 def retire(
     cluster: Annotated[str, typer.Argument(help="A cluster that is gone for good.")],
+    force: Annotated[bool, flag("force", "Go on although the cluster has given a recent sign of life.")] = False,
+    dry_run: DryRun = False,
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
     """Give up on a cluster: its addresses go to the others, and its pods are reported failed."""
-    from moorline_cli.commands import release
+    from moorline_cli.commands import retire
 
-    release.cluster(Endpoint(nats, credentials), cluster)
+    retire.retire(Endpoint(nats, credentials), cluster, force=force, dry_run=dry_run)
+
+
+def readmit(
+    cluster: Annotated[str, typer.Argument(help="A cluster that was retired.")],
+    nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
+) -> None:
+    """Let a retired cluster have pods and addresses again. Run `moorline audit` first."""
+    from moorline_cli.commands import retire
+
+    retire.readmit(Endpoint(nats, credentials), cluster)
 
 
 def credentials(

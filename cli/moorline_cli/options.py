@@ -63,5 +63,8 @@ Weights = Annotated[list[str] | None, flag("score", "A score's weight. Repeatabl
 Listen = Annotated[str, flag("listen", "Where to serve /metrics, /healthz and /readyz.", metavar="HOST:PORT")]
 AddressFile = Annotated[Path | None, flag("address-file", "Write the bound HTTP address here; for port 0.")]
 Replicas = Annotated[int, flag("replicas", "Copies of a JetStream bucket that has to be created.", min=1, max=5)]
+Restored = Annotated[
+    str, flag("restored", "After a restore of the store, a text not given before, such as the date.", metavar="TEXT")
+]
 Cluster = Annotated[str, flag("cluster", "The cluster's name in the fleet.")]
 Strategy = Annotated[Sampling, flag("sampling", "How the share to look at first is chosen.")]

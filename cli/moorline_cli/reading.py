@@ -64,6 +64,8 @@ def show_receipts(receipts: Iterable[Receipt], *, quiet: bool = False) -> bool:
         if receipt.result == "refused":
             complain(f"{name} refused: {receipt.message}")
             accepted = False
+        elif receipt.result == "kept":
+            complain(f"{name} kept: {receipt.message}")
         elif not quiet:
             say(f"{name} {'not found' if receipt.result == 'absent' else receipt.result}")
     return accepted

@@ -19,6 +19,7 @@ def scheduler(
     keep: Annotated[float, flag("keep-seconds", "How long a pod that has ended stays listed.", min=1)] = 86400,
     most_pods: Annotated[int, flag("max-pods", "Refuse new pods while the hub holds this many.", min=1)] = 500_000,
     replicas: options.Replicas = 1,
+    restored: options.Restored = "",
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9461",
@@ -29,7 +30,7 @@ def scheduler(
     from moorline_placement.sampling import Strategy
     from moorline_scheduler.service import Settings, main
 
-    settings = Settings(Strategy(sampling), cluster_share, replicas, keep, most_pods)
+    settings = Settings(Strategy(sampling), cluster_share, replicas, keep, most_pods, restored)
     raise typer.Exit(
         run(
             "scheduler",
@@ -121,6 +122,7 @@ def ipam(
     kubeconfig: Annotated[Path | None, flag("kubeconfig", "Follow the Subnet objects of this cluster.")] = None,
     in_cluster: Annotated[bool, flag("in-cluster", "Follow those of the cluster that this runs in.")] = False,
     replicas: options.Replicas = 1,
+    restored: options.Restored = "",
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9463",
@@ -130,7 +132,7 @@ def ipam(
     from moorline_common.service import Shell, run
     from moorline_ipam.service import Settings, main
 
-    settings = Settings(replicas, follow=in_cluster or kubeconfig is not None, kubeconfig=kubeconfig)
+    settings = Settings(replicas, follow=in_cluster or kubeconfig is not None, kubeconfig=kubeconfig, restore=restored)
     raise typer.Exit(
         run(
             "ipam", Shell(Endpoint(nats, credentials), listen, address_file), functools.partial(main, settings=settings)

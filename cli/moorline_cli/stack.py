@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,19 +15,28 @@ from moorline_cli.children import Child, stop
 from moorline_cli.hub import Hub
 from moorline_cli.terminal import Failure
 from moorline_common import folders
+from moorline_common.nats_versions import how_to_install, too_old
+
+_CHECKOUT_TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+"""Where `make nats` puts the server."""
 
 
 def nats_server() -> str:
-    """Debian puts it in /usr/sbin, which is not on an ordinary user's PATH."""
-    if found := shutil.which("nats-server", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin"):
-        return found
-    command = "brew install nats-server" if sys.platform == "darwin" else "sudo apt-get install nats-server"
-    raise Failure(f"nats-server is not installed. Install it with: {command}")
+    """Finds a server that is recent enough. Debian puts it in /usr/sbin, which is not on an ordinary user's PATH."""
+    problem = f"nats-server is not installed. {how_to_install()}"
+    for folder in (*os.get_exec_path(), "/usr/sbin", str(_CHECKOUT_TOOLS)):
+        if found := shutil.which("nats-server", path=folder):
+            version = subprocess.run([found, "--version"], capture_output=True, text=True).stdout.rpartition(" v")[2]
+            if not (objection := too_old(version.strip())):
+                return found
+            problem = f"{found}: {objection}"
+    raise Failure(problem)
 
 
 class Stack:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, lasting: bool) -> None:
         self.folder, self.url = folder, ""
+        self._lasting = lasting
         self.nats: Child | None = None
         self.services: dict[str, Child] = {}
         self.clusters: list[str] = []
@@ -42,7 +52,7 @@ class Stack:
                 cleanup.enter_context(folders.held(home, Failure(f"another `moorline up` is using {home}")))
             except OSError as error:
                 raise Failure(f"cannot use {home}: {error.strerror}") from None
-            stack = Stack(home)
+            stack = Stack(home, lasting=folder is not None)
             try:
                 yield stack
             finally:
@@ -55,6 +65,10 @@ class Stack:
         ports.mkdir()
         store = ["--jetstream", "--store_dir", str(self.folder / "nats"), "--ports_file_dir", str(ports)]
         command = [nats_server(), "--addr", "127.0.0.1", "--port", str(port or -1), *store]
+        if self._lasting:
+            settings = self.folder / "nats.conf"
+            settings.write_text("jetstream { sync_interval: always }\n")
+            command += ["--config", str(settings)]
         self.nats = Child("nats-server", command, self.folder / "logs" / "nats-server.log")
 
         async def listening() -> str | None:

@@ -16,11 +16,11 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
 # Allocating, and publishing subnets.
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch, delete]}
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, patch, delete]}
 # Kubernetes 1.36 also asks for these: for an allocation or a reservation, and for the lease in status.devices.
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [update, patch]}
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/driver]
   resourceNames: [cni.dra.networking.x-k8s.io]
@@ -44,8 +44,7 @@ metadata: {name: moorline-agent, namespace: moorline-system}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorline-agent], verbs: [get, patch]}
-- {apiGroups: [""], resources: [configmaps], verbs: [create]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [moorline-addresses], verbs: [get, patch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

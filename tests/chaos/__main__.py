@@ -39,8 +39,7 @@ def main():
     given, passed = parser.parse_args(), True
     logging.disable(logging.WARNING)  # this process's own link to NATS breaks too
     sys.stdout.reconfigure(line_buffering=True)
-    version = subprocess.check_output([nats_server(), "--version"], text=True).strip()
-    print(f"{version}; before 2.11, NATS itself can lose acknowledged writes in these runs")
+    print(subprocess.check_output([nats_server(), "--version"], text=True).strip())
     for seed in [0] if given.recovery or given.churn else range(*map(int, given.seeds.split(":"))):
         folder = Path(tempfile.mkdtemp(prefix=f"moorline-chaos-{seed}-"))
         if given.recovery or given.churn:

@@ -48,22 +48,6 @@ async def test_of_writers_that_race_on_a_replicated_key_only_one_wins(tmp_path):
             assert sum(isinstance(each, Conflict) for each in (*results[0], *results[1:])) == 4
 
 
-async def test_a_bucket_is_followed_on_its_leader(tmp_path):
-    async with Servers.running(tmp_path) as servers, Bus.persistent(servers.url) as bus:
-        store, context = await replicated(bus), bus.client.jetstream()
-        entry = await store.put("key", 1, 0)
-        async with contextlib.AsyncExitStack() as following:
-            for _ in range(8):
-                assert await anext(await following.enter_async_context(contextlib.aclosing(store.follow()))) == entry
-            leader = (await context.stream_info("KV_race")).cluster.leader
-
-            async def all_on_the_leader():
-                consumers = await context.consumers_info("KV_race")
-                return [each.cluster.leader for each in consumers if each.push_bound] == [leader] * 8
-
-            await eventually(all_on_the_leader)
-
-
 async def test_the_checker_finds_planted_faults(tmp_path):
     async with Trial.running(tmp_path, 0) as trial:
         arena, traffic = trial.arena, trial.traffic

@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from moorline_cli.children import stop
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.bus import Bus, seal
+from moorline_common.bus import Bus
 from moorline_common.credentials import inbox_of
+from moorline_common.envelope import seal
 from moorline_common.errors import Rejected, Unavailable
 from moorline_common.store import Store
 from tests.deploy.closed_bus import ClosedBus, overhearing

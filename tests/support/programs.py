@@ -12,9 +12,10 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 _GIVEN = deque(maxlen=500)
-_OWN = ("bin", "deb/usr/bin", "deb/bin", "deb/usr/sbin", "compose/bin")
+_OWN = ("deb/usr/bin", "deb/bin", "deb/usr/sbin", "compose/bin")
 os.environ["PATH"] = os.pathsep.join(
     [
+        str(ROOT / ".tools/bin"),
         str(ROOT / ".tools/kubernetes/bin"),
         os.environ["PATH"],
         "/usr/sbin",

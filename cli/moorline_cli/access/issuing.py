@@ -14,7 +14,7 @@ import msgspec
 from moorline_cli.access import certificates, permissions
 from moorline_cli.access.certificates import CLIENT, SERVER, Pair, Request, client, host
 from moorline_cli.access.roster import HUB_SERVICE, PEOPLE, Roster
-from moorline_common.credentials import AUTHORITY, CERTIFICATE, KEY
+from moorline_common.credentials import AUTHORITY, CERTIFICATE, KEY, SITES
 from moorline_model import names
 from moorline_model.codec import Json, decode, encode
 
@@ -75,6 +75,7 @@ def issue(old: Files, roster: Roster, now: datetime.datetime, life: datetime.tim
     signed("hub/routes", routes, Request("routes", [host(_ROUTES)], [SERVER, CLIENT]))
     signed("hub/scheduler", hub, client("scheduler", permissions.SCHEDULER))
     signed("hub/ipam", hub, client("ipam", permissions.IPAM))
+    new[f"hub/scheduler/{SITES}"] = new[f"hub/ipam/{SITES}"] = "".join(f"{name}\n" for name in roster.named("cluster"))
     for role in PEOPLE:
         for name in roster.named(role):
             signed(f"{role}s/{name}", hub, client(role, roster.identity(role, name)))

@@ -6,6 +6,7 @@ an account of its own on the hub, and only what the hub's account exports to tha
 
 import json
 from collections.abc import Iterable
+from typing import Any
 
 from moorline_cli.access.roster import PEOPLE, Roster
 from moorline_common import subjects as s
@@ -15,8 +16,8 @@ from moorline_model.codec import Json
 SCHEDULER, IPAM, AGENT, NODE_DRIVER = (f"moorline://{each}" for each in ("scheduler", "ipam", "agent", "node-driver"))
 _HUB = "hub"
 _FLEET = "moorline.fleet.*"
-_PURGE = "$JS.API.STREAM.PURGE.KV_moorline-workloads"
-"""For the marks that deleted records leave."""
+_PURGE = "$JS.API.STREAM.PURGE.KV_moorline-{}"
+"""For the marks that deleted records leave, and the parts of replaced ones."""
 _VIEWER = (
     s.LIST_PODS,
     s.LIST_CLUSTERS,
@@ -36,24 +37,33 @@ _VIEWER = (
     s.DRIVER_HEALTH,
 )
 _SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS)
-_OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RETIRE_PODS, s.RETIRE_GRANTS)
-_ASKS = {
-    role: [call.pattern for call in calls] for role, calls in zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True)
-}
+_OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT)
+_ASKS = dict(zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True))
 
 
 def hub_settings(roster: Roster) -> str:
     scheduler = _user(
         SCHEDULER,
-        ["moorline.cluster.*.*", s.PRESENCE.pattern, s.ROLL_CALL.pattern, _PURGE, *_buckets("workloads", "clusters")],
-        ["moorline.hub.*", s.JOIN.pattern, s.HEARTBEAT.pattern, s.ROLL_CALL.pattern],
+        [
+            "moorline.cluster.*.*",
+            *_subjects([s.PRESENCE, s.ROLL_CALL, s.CHECKPOINT]),
+            _PURGE.format("workloads"),
+            *_buckets("workloads", "clusters"),
+        ],
+        ["moorline.hub.*", *_subjects([s.JOIN, s.HEARTBEAT, s.ROLL_CALL])],
     )
     ipam = _user(
         IPAM,
-        [s.HOLDERS.pattern, s.CAPACITY.pattern, *_buckets("addresses", "clusters")],
-        ["moorline.ipam.*", s.JOIN.pattern, s.REPORT.pattern],
+        [
+            *_subjects([s.HOLDERS, s.CAPACITY, s.CHECKPOINT]),
+            _PURGE.format("addresses"),
+            *_buckets("addresses", "clusters"),
+        ],
+        ["moorline.ipam.*", *_subjects([s.JOIN, s.REPORT])],
     )
-    people = [_user(roster.identity(role, name), _ASKS[role]) for role in PEOPLE for name in roster.named(role)]
+    people = [
+        _user(roster.identity(role, name), _subjects(_ASKS[role])) for role in PEOPLE for name in roster.named(role)
+    ]
     hub: Json = {"jetstream": "enabled", "users": [scheduler, ipam, *people], "exports": [{"stream": _FLEET}]}
     accounts = {_HUB: hub}
     for cluster in roster.named("cluster"):
@@ -74,19 +84,29 @@ def hub_settings(roster: Roster) -> str:
 
 def leaf_settings(cluster: str) -> str:
     name = s.token(cluster)
-    from_nodes = [each.subject(cluster) for each in (s.ATTACHED, s.RELEASED)]
-    to_nodes = [each.subject(cluster) for each in (s.RELEASE, s.NODE_HOLDINGS, s.DRIVER_HEALTH)]
+    from_nodes = _subjects([s.ATTACHED, s.RELEASED], cluster)
+    to_nodes = _subjects([s.RELEASE, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
     agent = _user(
         AGENT,
         [f"moorline.site.{name}.*", s.RELEASE.subject(cluster)],
         [f"moorline.cluster.{name}.*", _FLEET, *from_nodes],
     )
-    driver = _user(NODE_DRIVER, [*from_nodes, s.SIMULATED_API.subject(cluster)], to_nodes)
+    driver = _user(NODE_DRIVER, [*from_nodes, *_subjects([s.SIMULATED_API], cluster)], to_nodes)
     return _settings(authorization={"users": [agent, driver]})
 
 
 def uplink_settings(roster: Roster) -> str:
     return _settings(url=roster.leaf_url)
+
+
+def _subjects(topics: Iterable[s.Topic[Any]], *names: str) -> list[str]:
+    """The subjects of the topics, and those on which the parts of large requests and replies travel."""
+    found: dict[str, None] = {}
+    for topic in topics:
+        found[topic.subject(*names)] = None
+        if isinstance(topic, s.Call):
+            found[s.part_subject(topic.subject(*names))] = None
+    return list(found)
 
 
 def _user(identity: str, publish: list[str], subscribe: Iterable[str] = ()) -> Json:
@@ -97,7 +117,7 @@ def _user(identity: str, publish: list[str], subscribe: Iterable[str] = ()) -> J
 
 
 def _buckets(*names: str) -> list[str]:
-    """Reading, writing and creating them, but not purging or deleting."""
+    """Reading, writing and creating them, but not deleting."""
     subjects = ["$JS.API.INFO"]
     for name in names:
         stream = f"KV_moorline-{name}"

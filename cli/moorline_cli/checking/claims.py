@@ -238,6 +238,8 @@ class _Claim(ClaimReader):
         path = self._selector_path(request, about[0]) if about else path
         if isinstance(refusal.verdict, Invalid):
             self._error(path, re.sub(r"^request \S+, device \S+: a selector", "the selector", _text(refusal)))
+        elif refusal.verdict.shortages[0].code == "address-reserved":
+            self._error(path, _text(refusal))
         else:
             self._document.warn(path, f"{_text(refusal)} in the files; its pods wait unless the fleet has one")
 

@@ -6,8 +6,9 @@ from moorline_manifests.contents import Item
 from moorline_manifests.documents import Document
 from moorline_manifests.validating import configs_of, plugin_path
 from moorline_model import cni
-from moorline_model.addresses import Cidr, describe, union
+from moorline_model.addresses import Cidr, describe, format_address, union
 from moorline_model.problems import FieldError, FieldPath, Unsupported
+from moorline_model.segments import ANY_SEGMENT, FixedUse, Segment
 from moorline_model.subnets import Subnet
 from moorline_model.whereabouts import Ipam, range_paths
 from moorline_placement.network.book import AddressBook
@@ -16,7 +17,7 @@ from moorline_placement.network.book import AddressBook
 class Configs:
     def __init__(self, subnets: list[Subnet]) -> None:
         self._book = AddressBook.owning(subnets)
-        self._fixed: dict[tuple[str, int], tuple[Document, FieldPath]] = {}
+        self._fixed: dict[str, list[tuple[FixedUse, Document, FieldPath]]] = {}
 
     def check(self, item: Item) -> list[tuple[str, Cidr]]:
         """Returns the ranges that no Subnet in the files declares, each with its network."""
@@ -36,19 +37,19 @@ class Configs:
                 section = (*path, *plugin_path(interface), "ipam")
                 paths = range_paths(cni.plugins_of(interface.config)[0]["ipam"])
                 undeclared += self._ranges(document, interface.ipam, [(*section, *each) for each in paths])
-                self._addresses(document, interface.ipam, section)
+                self._addresses(document, interface.ipam, interface.segment, section)
         return undeclared
 
     def _ranges(self, document: Document, ipam: Ipam, paths: list[FieldPath]) -> Iterator[tuple[str, Cidr]]:
         space = self._book.space(ipam.network)
         for path, (cidr, allowed) in zip(paths, ipam.ranges, strict=True):
-            meeting = [name for name, s in space.subnets.items() if not s.only_reserves and s.cidr.overlaps(cidr)]
+            meeting = [name for name, s in space.plan.subnets.items() if not s.only_reserves and s.cidr.overlaps(cidr)]
             named = f"{cidr} in network {ipam.network!r}" if ipam.network else str(cidr)
             if not allowed:
                 document.error(path, f"its start, end and exclusions leave no address of {cidr}")
             elif not meeting:
                 document.warn(path, f"no Subnet in the files declares {named}; its pods wait unless the fleet has one")
-            elif not allowed & union(space.usable[name] for name in meeting):
+            elif not allowed & union(space.plan.usable[name] for name in meeting):
                 document.warn(path, f"none of its addresses is handed out by Subnet {', '.join(meeting)}")
             if not meeting:
                 yield ipam.network, cidr
@@ -57,11 +58,19 @@ class Configs:
             section = paths[0][: paths[0].index("ipam") + 1]
             document.warn((*section, "gateway"), f"{describe('', gateway)} is in none of the ranges, so it is not used")
 
-    def _addresses(self, document: Document, ipam: Ipam, section: FieldPath) -> None:
+    def _addresses(self, document: Document, ipam: Ipam, segment: Segment, section: FieldPath) -> None:
+        plan = self._book.space(ipam.network).plan
         for index, static in enumerate(ipam.static):
-            path = (*section, "addresses", index)
-            holder, place = self._fixed.setdefault((ipam.network, static.address), (document, path))
-            if (holder, place) != (document, path):
+            path, named = (*section, "addresses", index), describe(ipam.network, static.address)
+            owners = plan.owners(static.address)
+            use = FixedUse("address", format_address(static.address), ANY_SEGMENT if owners else segment, ipam.network)
+            earlier = self._fixed.setdefault(use.value, [])
+            rival = next(((holder, place) for other, holder, place in earlier if other.clashes(use)), None)
+            earlier.append((use, document, path))
+            if rival and rival != (document, path):
+                holder, place = rival
                 twice = holder is document and place[:-1] == path[:-1]
-                problem = f"{describe(ipam.network, static.address)} is also asked for at {holder.where(place)}"
-                document.report("error" if twice else "warning", path, f"{problem}, and can be held only once")
+                problem = f"{named} is also asked for at {holder.where(place)}, and can be held only once"
+                document.report("error" if twice else "warning", path, problem)
+            elif static.address in plan.reserved:
+                document.warn(path, f"{named} is reserved for something else, so its pods wait")

@@ -12,7 +12,7 @@ from moorline_model.quantity import Quantity
 from moorline_model.slices import Attribute, Capacity, Device
 from moorline_placement.cel.selectors import Description, Failure, flaw, selects
 from moorline_placement.devices.inventory import DeviceId, Offer
-from moorline_placement.network.links import links
+from moorline_placement.network.links import links, vlans_on
 
 
 def fault_of(selector: Selector) -> str | None:
@@ -34,7 +34,11 @@ def failures(expressions: Sequence[str], devices: Iterable[Description]) -> Iter
 
 def links_of(nics: Iterable[Offer], interface: Interface) -> set[Description]:
     """One link of each NIC that could carry the interface."""
-    return {link.offer.description for each in nics for link in itertools.islice(links([each], interface), 1)}
+    found = (link for each in nics for link in itertools.islice(links([each], interface), 1))
+    firsts = (
+        next(vlans_on(each.offer, (), ()), None) if interface.picks_vlan and not each.vlan else each for each in found
+    )
+    return {link.offer.description for link in firsts if link}
 
 
 @functools.cache

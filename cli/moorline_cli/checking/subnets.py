@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from moorline_manifests.contents import Item
 from moorline_model.addresses import AddressSet, format_address, parse_address, parse_block
-from moorline_model.subnets import Subnet, usable_in
+from moorline_model.subnets import Subnet
 
 _MOST_OVERLAPS = 5
 """That are reported for one Subnet."""
@@ -21,7 +21,7 @@ def check(items: list[Item]) -> None:
             _check_alone(item)
         networks.setdefault(item.value.spec.network, []).append(item)
     for members in networks.values():
-        usable = usable_in(item.value for item in members)
+        usable = {item.value.name: item.value.usable() for item in members}
         told: Counter[str] = Counter()
         for earlier, later in _meeting([item for item in members if not item.value.only_reserves]):
             if told[later.value.name] < _MOST_OVERLAPS:
@@ -60,7 +60,8 @@ def _check_pair(earlier: Item, later: Item, usable: dict[str, AddressSet]) -> bo
     gateways = {parse_address(subnet.spec.gateway) for subnet in (one, other) if subnet.spec.gateway}
     certain = not earlier.document.is_spoiled("spec") and not later.document.is_spoiled("spec")
     if edges:
-        harm = f"{wide.cidr} would hand out {' and '.join(edges)}, which no host of {narrow.cidr} may have"
+        taken = " and ".join(edges)
+        harm = f"a host of {wide.cidr} takes {taken} for a neighbour's, which no host of {narrow.cidr} may have"
     elif shared and len(gateways) > 1:
         harm = f"the same addresses get two gateways, {' and '.join(map(format_address, sorted(gateways)))}"
     elif shared:

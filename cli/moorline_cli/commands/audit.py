@@ -64,4 +64,5 @@ async def _look(hub: Hub) -> tuple[list[Finding], list[Site]]:
     sites = await asyncio.gather(
         *(of_cluster(*pair) for pair in (await hub.holders(m.FindHolders(), clusters)).items())
     )
-    return findings(books, dict(zip(clusters, sites, strict=True))), [site for site in sites if site]
+    copies = (await hub.call(subjects.HUB_OVERVIEW, m.Empty())).duplicates
+    return findings(books, dict(zip(clusters, sites, strict=True)), copies), [site for site in sites if site]

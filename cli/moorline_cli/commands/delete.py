@@ -34,9 +34,9 @@ def run(nats: Endpoint, choice: Choice, wait: float, output: Output, *, ignore_m
     references, queries = _chosen(choice)
     if len(choice.words) > 1 and references[0].name == choice.words[0] and not plural_of(choice.words[0], DELETED):
         asyncio.run(_require_pod(nats, references[0]))
-    return asyncio.run(
-        _delete(nats, references, queries, wait, output, must_exist=not (choice.files or queries or ignore_missing))
-    )
+    by_name = not (choice.files or queries)
+    must_exist = by_name and not ignore_missing
+    return asyncio.run(_delete(nats, references, queries, wait, output, by_name=by_name, must_exist=must_exist))
 
 
 async def _require_pod(nats: Endpoint, first: Reference) -> None:
@@ -59,7 +59,14 @@ def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
     if choice.all_namespaces and (choice.files or not matching):
         raise Failure("-A goes with -l or --all, and not with -f", 2)
     if choice.files:
-        items = filter(submittable, load_for_hub(choice.files, choice.namespace, choice.selector).items)
+        items = list(filter(submittable, load_for_hub(choice.files, choice.namespace, choice.selector).items))
+        for item in items if choice.namespace else ():
+            if item.kind.namespaced and item.value.namespace != choice.namespace:
+                raise Failure(
+                    f"{item.document.where()}: {item.kind.name} {item.value.name} is in namespace "
+                    f"{item.value.namespace}, but -n says {choice.namespace}, so nothing was deleted",
+                    2,
+                )
         # A Subnet that a file only implies may serve other files too, so it goes only by name.
         return [reference(item) for item in items if not (item.kind is kinds.SUBNET and item.value.implied)], []
     found = targets(words, DELETED, usual=kinds.POD.plural)
@@ -73,28 +80,40 @@ def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
         ], []
     if others := found.keys() - {kinds.POD.plural, kinds.SUBNET.plural}:
         raise Failure(f"-l and --all find pods and subnets; delete {min(others)} by name or by file", 2)
+    if kinds.SUBNET.plural in found and choice.namespace:
+        raise Failure("Subnets are in no namespace, so nothing was deleted: delete them separately, without -n", 2)
     with usage():
         labels = parse_selector(choice.selector)
     return [], [Query(plural, (), None if choice.all_namespaces else namespace, labels) for plural in found]
 
 
 async def _delete(
-    nats: Endpoint, references: list[Reference], queries: list[Query], wait: float, output: Output, *, must_exist: bool
+    nats: Endpoint,
+    references: list[Reference],
+    queries: list[Query],
+    wait: float,
+    output: Output,
+    *,
+    by_name: bool,
+    must_exist: bool,
 ) -> int:
     """Pods go first, since a Subnet cannot be deleted under their leases."""
     async with Hub.at(nats) as hub:
         for query in queries:
-            references += [Reference(_KINDS[query.plural].name, *key[1:]) for key in await listed(hub, query)]
+            keys = dict.fromkeys(identity[1:] for identity in await listed(hub, query))
+            references += [Reference(_KINDS[query.plural].name, *key) for key in keys]
         pods = [each for each in references if each.kind == kinds.POD.name]
         receipts, left = await hub.delete(pods), []
         if wait:
             with progress("deleted", len(pods)) as advance:
                 left = await hub.wait([(pod.namespace, pod.name) for pod in pods], lambda _: False, wait, advance)
-        receipts += await hub.delete([each for each in references if each.kind != kinds.POD.name])
+        others = (each for each in references if each.kind != kinds.POD.name)
+        receipts += await hub.delete(sorted(others, key=lambda each: each.kind == kinds.NAMESPACE.name))
     if not references:
         complain("nothing matches")
     accepted = show_receipts(receipts, quiet=showing.as_data(output, {"objects": receipts}))
     for report in (entry.report for entry in left):
         complain(f"pod/{report.name} is still being deleted after {wait:g} s: {report.reason or 'no answer yet'}")
     missing = must_exist and any(receipt.result == "absent" for receipt in receipts)
-    return 0 if accepted and not left and not missing else 1
+    kept = by_name and any(receipt.result == "kept" for receipt in receipts)
+    return 0 if accepted and not (left or missing or kept) else 1

@@ -1,5 +1,6 @@
 """`moorline plan`."""
 
+import time
 from collections.abc import Callable, Mapping
 
 from moorline_cli import showing
@@ -10,16 +11,21 @@ from moorline_manifests.contents import Manifests
 from moorline_manifests.fleets import Fleet, fleet_of
 from moorline_model.node_templates import Unusable
 from moorline_model.reports import PodReport, ScaleUp
+from moorline_placement.budget import Budget
 from moorline_placement.growing import Growth
 from moorline_placement.network.book import AddressBook
 from moorline_placement.planning import plan
 from moorline_placement.scores import DEFAULT_WEIGHTS, parse_weights
 from moorline_placement.state import ClusterState
 
+_POD_SECONDS = 10.0
+"""Of CPU, to fit one pod in one cluster."""
+
 
 def states_of(fleet: Fleet) -> list[ClusterState]:
     book = AddressBook.owning(fleet.subnets)
-    states = [ClusterState(name, contents.labels, book) for name, contents in fleet.clusters.items()]
+    budget = Budget(time.thread_time, _POD_SECONDS)
+    states = [ClusterState(name, contents.labels, book, budget) for name, contents in fleet.clusters.items()]
     for state in states:
         for _, value in fleet.clusters[state.name].objects:
             state.put(value)

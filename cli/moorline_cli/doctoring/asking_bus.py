@@ -29,7 +29,9 @@ async def gather(hub: Hub) -> BusFacts:
     services = (("scheduler", subjects.ABOUT_SCHEDULER, clusters), ("ipam", subjects.ABOUT_IPAM, subnets))
     replicas = {name: await _replicas(bus, call) for name, call, answer in services if not isinstance(answer, Unread)}
     sites = dict(zip(ready, await asyncio.gather(*(_site(bus, name, turns) for name in ready)), strict=True))
-    return BusFacts(bus.shown_url, time.time(), about(bus), bus.has_jetstream, clusters, subnets, replicas, sites)
+    overview = clusters if isinstance(clusters, Unread) else await _tried(bus.call(subjects.HUB_OVERVIEW, m.Empty()))
+    own, now = about(bus), time.time()
+    return BusFacts(bus.shown_url, now, own, bus.has_jetstream, clusters, subnets, replicas, sites, overview)
 
 
 async def _tried(request: Awaitable[T]) -> T | Unread:

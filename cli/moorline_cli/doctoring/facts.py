@@ -59,4 +59,5 @@ class BusFacts:
     hub: dict[str, set[m.About] | Unread]
     """By service: what its replicas said."""
     sites: dict[str, SiteFacts]
-    """Of the clusters that are not silent."""
+    """Of the clusters that are ready."""
+    overview: m.HubOverview | Unread

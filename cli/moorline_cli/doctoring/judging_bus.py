@@ -26,6 +26,7 @@ def judge(facts: BusFacts) -> Iterator[Check]:
             yield Check(service, "ok", "it answers")
     yield _grants(facts.subnets)
     yield _clusters(facts.clusters)
+    yield _pods(facts.overview)
     for name, site in facts.sites.items():
         if isinstance(site.nodes, Unread):
             remedy = _RIGHTS if site.nodes.refused else "Read that agent's log. If it is an older version, upgrade it."
@@ -61,12 +62,27 @@ def _grants(subnets: m.Subnets | Unread) -> Check:
 def _clusters(clusters: m.Clusters | Unread) -> Check:
     if isinstance(clusters, Unread):
         return Check("clusters", "skipped", "only the scheduler could tell")
+    if clusters.awaited:
+        message = f"the hub is recovering, and waits to hear what these hold: {listed(clusters.awaited)}"
+        return Check("clusters", "failed", message, f"Bring each one's agent back on the bus. {_RETIRE}")
+    if returned := [each.name for each in clusters.clusters if each.state == "retired"]:
+        remedy = "Run `moorline audit`, and delete what is there twice. Then run `moorline readmit NAME`."
+        return Check("clusters", "failed", f"retired, but answering again: {listed(returned)}", remedy)
     if silent := [each.name for each in clusters.clusters if each.state == "silent"]:
         remedy = f"Run `moorline doctor --kubeconfig FILE` on each, and see that its leaf reaches the hub. {_RETIRE}"
         return Check("clusters", "failed", f"silent: {listed(silent)}", remedy)
     if not clusters.clusters:
         return Check("clusters", "failed", "none has joined", "Start an agent, and see that it reaches this bus.")
     return Check("clusters", "ok", f"{len(clusters.clusters)} ready: {listed(c.name for c in clusters.clusters)}")
+
+
+def _pods(overview: m.HubOverview | Unread) -> Check:
+    if isinstance(overview, Unread):
+        return Check("pods", "skipped", "only the scheduler could tell")
+    if copies := [f"{pod} in {' and '.join(homes)}" for pod, homes in overview.duplicates.items()]:
+        remedy = "`moorline delete pod NAME` deletes every copy, and `kubectl delete pod` in a cluster deletes one."
+        return Check("pods", "failed", f"running more than once: {listed(copies)}", remedy)
+    return Check("pods", "ok", f"{overview.submitted} submitted; none runs twice")
 
 
 def _told(facts: BusFacts) -> Iterator[tuple[str, m.About | Unread]]:

@@ -36,20 +36,19 @@ RIGHTS = (
     *_rights(AGENT, "", "pods", "get list watch create patch delete"),
     *_rights(AGENT, "", "pods/status", "patch"),
     *_rights(AGENT, "", "pods/binding events", "create"),
-    *_rights(AGENT, _DRA, "resourceclaims", "get list watch create patch delete"),
-    *_rights(AGENT, _DRA, "resourceclaims/status", "patch"),
+    *_rights(AGENT, _DRA, "resourceclaims", "get list watch create update patch delete"),
+    *_rights(AGENT, _DRA, "resourceclaims/status", "update patch"),
     *_rights(AGENT, _DRA, "resourceslices", "list watch create patch delete"),
     *_rights(AGENT, "moorline.dev", "leases", "allocate"),
     *_rights(AGENT, _LEASES, "leases", "create", namespace=names.NAMESPACE),
     *_rights(AGENT, _LEASES, "leases", "get patch", AGENT, names.NAMESPACE),
-    *_rights(AGENT, "", "configmaps", "create", namespace=names.NAMESPACE),
-    *_rights(AGENT, "", "configmaps", "get patch", "moorline-addresses", names.NAMESPACE),
+    *_rights(AGENT, "", "configmaps", "get create patch delete", namespace=names.NAMESPACE),
     *_rights(NODE_DRIVER, "", "nodes pods", "get"),
     *_rights(NODE_DRIVER, _DRA, "resourceclaims", "get"),
     *_rights(NODE_DRIVER, _DRA, "resourceslices", "list watch create patch delete"),
 )
 RIGHTS_FROM_1_36 = (
-    *_rights(AGENT, _DRA, "resourceclaims/binding", "patch"),
+    *_rights(AGENT, _DRA, "resourceclaims/binding", "update patch"),
     *_rights(AGENT, _DRA, "resourceclaims/driver", "arbitrary-node:patch", names.DRIVER),
 )
 SCALING_RIGHTS = (
@@ -60,5 +59,4 @@ SCALING_RIGHTS = (
     *_rights(AGENT, "apps", "daemonsets", "list watch"),
     *_rights(AGENT, "moorline.dev", "devicetemplates", "list watch"),
     *_rights(AGENT, "", "nodes", "get patch"),
-    *_rights(AGENT, "", "configmaps", "get create patch delete", namespace=names.NAMESPACE),
 )

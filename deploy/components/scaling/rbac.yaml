@@ -17,15 +17,4 @@ kind: ClusterRoleBinding
 metadata: {name: moorline-agent-scaling}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline-agent-scaling}
 subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: moorline-agent-scaling, namespace: moorline-system}
-rules:
-- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: moorline-agent-scaling, namespace: moorline-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-agent-scaling}
-subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
+

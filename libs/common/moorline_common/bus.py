@@ -1,8 +1,4 @@
-"""Typed requests and publications over NATS.
-
-Each message travels in an envelope with a version. Keys that a reader does not know are ignored, so the version goes up
-only for a change that an older reader would get wrong; such a message is refused.
-"""
+"""Typed requests and publications over NATS. A request or reply that is too large for NATS travels in parts."""
 
 import asyncio
 import contextlib
@@ -13,7 +9,6 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -21,15 +16,19 @@ from nats.aio.subscription import Subscription
 from moorline_common.client import Client
 from moorline_common.credentials import Credentials, inbox_of
 from moorline_common.endpoint import Endpoint
+from moorline_common.envelope import seal, stand_in, unseal
 from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
-from moorline_common.messages import Problem
-from moorline_common.subjects import Call, Topic
+from moorline_common.messages import Parcel, Part, Problem
+from moorline_common.parts import parcel_for, split
+from moorline_common.responder import Responder
+from moorline_common.stalls import StallDetector
+from moorline_common.subjects import Call, Topic, part_subject
 from moorline_common.tasks import first, keeping_cancellation, owned
-from moorline_model.codec import decode, encode
+from moorline_model.codec import encode
 
 Q = TypeVar("Q")
 R = TypeVar("R")
-VERSION = 1
+T = TypeVar("T")
 MAX_BATCH_BYTES = 768 << 10
 """Leaves room under NATS's default limit of 1 MiB."""
 _CONNECT_SECONDS = 2.5
@@ -38,30 +37,6 @@ _NO_INBOXES = ("moorline.", "$")
 log = logging.getLogger(__name__)
 # nats-py starts TLS on an open stream, and asyncio then warns, needlessly, each time that the server closes one.
 logging.getLogger("asyncio").addFilter(lambda record: "returning true from eof_received()" not in str(record.msg))
-
-
-class _Envelope(msgspec.Struct, omit_defaults=True):
-    v: int
-    body: msgspec.Raw = msgspec.Raw()
-    error: Problem | None = None
-
-
-def seal(message: object) -> bytes:
-    if isinstance(message, Problem):
-        return encode(_Envelope(VERSION, error=message))
-    return encode(_Envelope(VERSION, msgspec.Raw(encode(message))))
-
-
-def unseal(data: bytes, kind: type[R]) -> R | Problem:
-    try:
-        envelope = decode(data, _Envelope)
-        if envelope.v > VERSION:
-            return Problem(
-                "newer-version", f"got version {envelope.v} and understand up to {VERSION}: upgrade Moorline"
-            )
-        return envelope.error or decode(envelope.body, kind)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        return Problem("bad-request", f"cannot decode {getattr(kind, '__name__', 'the record')}: {error}")
 
 
 def batches(items: Iterable[Q], most: int) -> Iterator[tuple[Q, ...]]:
@@ -77,6 +52,14 @@ def batches(items: Iterable[Q], most: int) -> Iterator[tuple[Q, ...]]:
         size += length
     if batch:
         yield tuple(batch)
+
+
+def _accepted(result: T | Problem, who: str) -> T:
+    if not isinstance(result, Problem):
+        return result
+    if result.code == "refused":
+        raise Rejected(result.message)
+    raise (NoResponder if result.untouched else Unavailable)(f"{who}: {result.message}")
 
 
 class Bus:
@@ -95,6 +78,7 @@ class Bus:
         self._asking: dict[asyncio.Timeout, str] = {}
         self._served: set[Subscription] = set()
         self._answering: set[asyncio.Task[None]] = set()
+        self._stalls: StallDetector | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -126,9 +110,16 @@ class Bus:
             await bus._closed.wait()  # after some errors, as when its user is removed, the client never tries again
             raise Unavailable(f"NATS at {bus.shown_url} ended the connection: {bus.client.last_error}")
 
+        async def watch(stalls: StallDetector) -> None:
+            while True:
+                broken = await bus.up()
+                await first(stalls.watch(bus.client), broken.wait())
+
+        bus._stalls = StallDetector()
         try:
             async with owned() as tasks:
                 tasks.create_task(keep())
+                tasks.create_task(watch(bus._stalls))
                 yield bus
         finally:
             await bus._close()
@@ -227,38 +218,60 @@ class Bus:
     async def call(self, call: Call[Q, R], request: Q, *names: str) -> R:
         """Raises Unavailable or Rejected."""
         who = f"{call.responder} for {'/'.join(names)}" if names else call.responder
+        subject, data = call.subject(*names), seal(request)
+
+        async def exchange(target: str, payload: bytes, kind: type[T]) -> T | Problem:
+            return unseal(await self._request(target, payload, call.deadline, who), kind)
+
+        async def part(parcel: Parcel, number: int, content: bytes = b"") -> Part:
+            return _accepted(await exchange(part_subject(subject), seal(Part(parcel.id, number, content)), Part), who)
+
+        if len(data) <= self.client.max_payload:
+            result = await exchange(subject, data, call.reply)
+        else:
+            *leading, last = pieces = split(data)
+            parcel = parcel_for(pieces)
+            _accepted(await exchange(subject, stand_in(parcel), Part), who)
+            for number, piece in enumerate(leading):
+                await part(parcel, number, piece)
+            result = await exchange(part_subject(subject), seal(Part(parcel.id, len(leading), last)), call.reply)
+        if isinstance(result, Problem) and result.parcel:
+            try:
+                pieces = [(await part(result.parcel, number)).data for number in range(result.parcel.count)]
+            except NoResponder as error:  # the request itself was carried out
+                raise Unavailable(str(error)) from None
+            result = unseal(b"".join(pieces), call.reply)
+        return _accepted(result, who)
+
+    async def _request(self, subject: str, data: bytes, seconds: float, who: str) -> bytes:
         if not self.is_up:
             raise Unavailable(f"not connected to NATS at {self.shown_url}")
         denial = asyncio.timeout(None)  # the server's refusal comes as an error of the connection, not as a reply
         try:
             async with denial:
-                self._asking[denial] = subject = call.subject(*names)
+                self._asking[denial] = subject
                 with keeping_cancellation():
-                    reply = await self.client.request(subject, seal(request), timeout=call.deadline)
+                    return (await self.client.request(subject, data, timeout=seconds)).data
         except nats.errors.NoRespondersError:
             raise NoResponder(f"no {who} is connected to {self.shown_url}") from None
         except TimeoutError:
             if denial.expired():
                 raise Rejected(f"these credentials do not allow {subject}") from None
-            raise Unavailable(f"the {who} did not answer within {call.deadline:g} s") from None
+            raise Unavailable(f"the {who} did not answer within {seconds:g} s") from None
         except nats.errors.Error as error:
             raise Unavailable(f"cannot ask the {who}: {error}") from None
         finally:
             self._asking.pop(denial, None)
-        result = unseal(reply.data, call.reply)
-        if isinstance(result, Problem):
-            raise Rejected(result.message) if result.code == "refused" else Unavailable(f"{who}: {result.message}")
-        return result
 
     async def publish(self, topic: Topic[Q], message: Q, *names: str) -> None:
         """At most once: nothing may rely on its arrival."""
-        await self._send(topic.subject(*names), message)
-
-    async def _send(self, subject: str, message: object) -> None:
         data = seal(message)
         if len(data) > self.client.max_payload:
-            log.error("a %s of %d bytes is too large for NATS", type(message).__name__, len(data))
-            data = seal(Problem("internal", f"the message, of {len(data)} bytes, is too large for NATS"))
+            log.error("not publishing a %s of %d bytes: it is too large for NATS", type(message).__name__, len(data))
+        else:
+            await self._send(topic.subject(*names), data)
+
+    async def _send(self, subject: str, data: bytes) -> None:
         with keeping_cancellation(), contextlib.suppress(nats.errors.Error):
             if self.is_up:
                 await self.client.publish(subject, data)
@@ -291,19 +304,10 @@ class Bus:
         What is not `drained` is served to the last, and `drain` does not wait for it.
         """
 
+        responder = Responder(call, handler, len(names), self.client, self._stalls)
+
         async def answer(received: Msg) -> None:
-            request = unseal(received.data, call.message)
-            reply: object = request
-            try:
-                if not isinstance(request, Problem):
-                    reply = await handler(request, *call.names(received.subject)[len(names) :])
-            except Rejected as error:
-                reply = Problem("refused", str(error))
-            except Unavailable as error:
-                reply = Problem("unavailable", str(error))
-            except Exception as error:
-                log.exception("a request on %s failed", received.subject)
-                reply = Problem("internal", f"{type(error).__name__}: {error}")
+            reply = await responder.reply_to(received.subject, received.data)
             if reply is not None and received.reply:
                 await self._send(received.reply, reply)
 
@@ -316,7 +320,12 @@ class Bus:
                 self._answering.add(task)
                 task.add_done_callback(self._answering.discard)
 
-        async with owned() as tasks, self._subscribed(call.subject(*names), "moorline" * shared, take) as subscription:
+        subject = call.subject(*names)
+        async with (
+            owned() as tasks,
+            self._subscribed(part_subject(subject), "", take),
+            self._subscribed(subject, "moorline" * shared, take) as subscription,
+        ):
             if drained:
                 self._served.add(subscription)
             try:

@@ -11,6 +11,8 @@ from pathlib import Path
 from moorline_common.errors import SettingsError
 
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"
+SITES = "sites"
+"""In the folders of the hub's services: the fleet's sites, one name on each line."""
 
 
 def inbox_of(identity: str) -> str:
@@ -23,6 +25,7 @@ class Credentials:
     identity: str
     expires: float
     tls: ssl.SSLContext
+    sites: tuple[str, ...] = ()
 
     @staticmethod
     def load(folder: Path) -> "Credentials":
@@ -41,4 +44,5 @@ class Credentials:
             ) from None
         except OSError as error:
             raise SettingsError(f"cannot read the credentials: {folder / name}: {error.strerror}") from None
-        return Credentials(identity, certificate.not_valid_after_utc.timestamp(), tls)
+        sites = (folder / SITES).read_text().split() if (folder / SITES).exists() else ()
+        return Credentials(identity, certificate.not_valid_after_utc.timestamp(), tls, tuple(sites))

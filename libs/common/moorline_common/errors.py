@@ -6,7 +6,11 @@ class Unavailable(Exception):
 
 
 class NoResponder(Unavailable):
-    """Nobody was listening, so the request had no effect."""
+    """Nobody was listening, or nobody took the request, so it had no effect."""
+
+
+class Unreadable(Unavailable):
+    """A stored record is damaged, or of a later version."""
 
 
 class Rejected(Exception):

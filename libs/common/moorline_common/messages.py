@@ -10,6 +10,7 @@ from moorline_model.leases import Attachment, Lease
 from moorline_model.meta import Key
 from moorline_model.obstacles import Obstacle, Scarcity
 from moorline_model.reports import GroupReport, GroupVerdict, Holdings, PodReport, Report, Shortage, Timings
+from moorline_model.segments import FixedUse
 from moorline_model.shortages import Invalid, NoFit
 from moorline_model.subnets import Subnet
 
@@ -18,11 +19,28 @@ class Empty(Record, frozen=True):
     pass
 
 
+class Parcel(Record, frozen=True):
+    """Names the parts of a message or record that is too large for NATS."""
+
+    id: str
+    count: int
+
+
+class Part(Record, frozen=True):
+    parcel: str
+    number: int
+    data: bytes = b""
+
+
 class Problem(Record, frozen=True):
     """The one error reply. The request may or may not have had an effect, unless the code says otherwise."""
 
     code: Literal["bad-request", "newer-version", "refused", "unavailable", "internal"]
     message: str
+    parcel: Parcel | None = None
+    """Set if the real message comes in parts."""
+    untouched: bool = False
+    """The request had no effect, and can be sent again at once."""
 
 
 # Users and the hub
@@ -36,7 +54,7 @@ class Reference(Record, frozen=True):
 
 class Receipt(Record, frozen=True):
     object: Reference
-    result: Literal["created", "configured", "unchanged", "deleted", "absent", "refused"]
+    result: Literal["created", "configured", "unchanged", "deleted", "absent", "refused", "kept"]
     message: str = ""
 
 
@@ -44,12 +62,25 @@ class Receipts(Record, frozen=True):
     receipts: tuple[Receipt, ...]
 
 
+class Stamp(Record, frozen=True):
+    """Where the hub's store and clock stood. A request that carries one cannot undo what was done later."""
+
+    revision: int
+    time: float
+
+
 class Submit(Record, frozen=True):
     objects: tuple[Json, ...]
+    stamp: Stamp | None = None
 
 
 class Delete(Record, frozen=True):
     objects: tuple[Reference, ...]
+    stamp: Stamp | None = None
+
+
+class Found(Record, frozen=True):
+    exists: bool
 
 
 class ListPods(Record, frozen=True):
@@ -68,6 +99,7 @@ class PodEntry(Record, frozen=True):
 class PodPage(Record, frozen=True):
     pods: tuple[PodEntry, ...]
     more: bool = False
+    stamp: Stamp | None = None
 
 
 class Explain(Record, frozen=True):
@@ -102,7 +134,7 @@ class Explanation(Record, frozen=True):
 
 class ClusterReport(Report, frozen=True):
     name: str
-    state: Literal["ready", "silent"]
+    state: Literal["ready", "silent", "retired"]
     nodes: int | None
     pods: int | None
     labels: dict[str, str]
@@ -110,6 +142,8 @@ class ClusterReport(Report, frozen=True):
 
 class Clusters(Record, frozen=True):
     clusters: tuple[ClusterReport, ...]
+    awaited: tuple[str, ...] = ()
+    """While the hub is recovering, the clusters that have yet to say what they hold."""
 
 
 class ApplySubnets(Record, frozen=True):
@@ -164,6 +198,9 @@ class Holder(Record, frozen=True):
     lease: Lease
     ended: bool
     """The pod is gone or finished, and the node has yet to confirm it."""
+    fixed: tuple[FixedUse, ...] = ()
+    submitted: bool = False
+    """The pod came through the hub."""
 
 
 class Holders(Record, frozen=True):
@@ -172,6 +209,11 @@ class Holders(Record, frozen=True):
 
 
 class Retire(Record, frozen=True):
+    cluster: str
+    force: bool = False
+
+
+class Readmit(Record, frozen=True):
     cluster: str
 
 
@@ -197,6 +239,7 @@ class NodeHoldings(Record, frozen=True):
 
 class ReleaseNode(Record, frozen=True):
     node: str
+    force: bool = False
 
 
 # Schedulers among themselves
@@ -210,9 +253,22 @@ class Presence(Record, frozen=True):
 # An agent and the hub
 
 
+class Checkpoint(Record, frozen=True):
+    """How far the hub's store had come. Sites remember the last that they heard, which exposes an older store."""
+
+    era: str
+    counter: int
+    sites: tuple[str, ...] = ()
+
+
 class Join(Record, frozen=True):
     uid: str
     """Of the cluster's kube-system namespace."""
+    heard: Checkpoint | None = None
+
+
+class Joined(Record, frozen=True):
+    checkpoint: Checkpoint | None = None
 
 
 class Heartbeat(Record, frozen=True):
@@ -229,6 +285,8 @@ class Heartbeat(Record, frozen=True):
     leaving: bool = False
     groups: int = 0
     """The node groups that the agent scales."""
+    era: str | None = None
+    """The hub's era in which the agent last joined."""
 
 
 class Shape(Record, frozen=True):
@@ -255,6 +313,8 @@ class Candidate(Record, frozen=True):
 class Candidates(Record, frozen=True, tag="candidates"):
     nodes: tuple[Candidate, ...]
     tier: int = 0
+    fixed: tuple[FixedUse, ...] = ()
+    """What the pod would hold there, and no submitted pod may hold in another cluster."""
 
 
 Answer: TypeAlias = Candidates | NoFit | Invalid
@@ -270,6 +330,7 @@ class Ticket(Record, frozen=True):
 class Sampled(Record, frozen=True):
     ticket: Ticket
     answers: tuple[Answer, ...]
+    """For the first shapes. Those that the agent had no time for are to be asked about again."""
 
 
 class Attempt(Record, frozen=True):
@@ -300,6 +361,7 @@ class Done(Record, frozen=True, tag="done"):
     """The pod's, or `Deleted` while what it held is being released."""
     note: str = ""
     """Why the pod failed, or what its release waits for."""
+    fixed: tuple[FixedUse, ...] = ()
 
 
 class Refused(Record, frozen=True, tag="refused"):
@@ -330,6 +392,7 @@ class Outcomes(Record, frozen=True):
 
 class ListTenants(Record, frozen=True):
     after: Key | None = None
+    with_history: bool = False
 
 
 class Tenant(Record, frozen=True):
@@ -338,11 +401,26 @@ class Tenant(Record, frozen=True):
     key: Key
     workload: str
     labels: dict[str, str] = {}
+    claims: tuple[str, ...] = ()
+    fixed: tuple[FixedUse, ...] = ()
+    deleting: bool = False
+    created: float = 0
+
+
+class RunHistory(Record, frozen=True):
+    """The workloads that were bound in a cluster, whether or not they are still there."""
+
+    nonces: tuple[str, ...] = ()
+    """The random halves of their ids."""
+    since: float = 0
+    """Those that were bound before this time are forgotten."""
 
 
 class Tenants(Record, frozen=True):
     pods: tuple[Tenant, ...]
     more: bool = False
+    history: RunHistory = RunHistory()
+    """On the last page, if it was asked for."""
 
 
 class Diagnose(Record, frozen=True):
@@ -357,6 +435,7 @@ class Diagnosed(Record, frozen=True):
     """For each shortage of addresses, how to find their holders."""
     pod: PodReport | None = None
     """The cluster's own, if it has one."""
+    fixed: tuple[FixedUse, ...] = ()
 
 
 class Demand(Record, frozen=True):
@@ -397,6 +476,8 @@ class Standings(Record, frozen=True):
     """By address space."""
 
     spaces: dict[str, Standing]
+    era: str | None = None
+    """The hub's era in which the agent last joined."""
 
 
 class Orders(Record, frozen=True):
@@ -481,6 +562,8 @@ class Backlog(Record, frozen=True):
 class HubOverview(Record, frozen=True):
     submitted: int
     backlog: Backlog
+    duplicates: dict[str, tuple[str, ...]] = {}
+    """By `NAMESPACE/NAME`, the clusters of each pod that runs more than once."""
 
 
 class VlanUse(Record, frozen=True, order=True):

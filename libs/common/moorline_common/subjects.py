@@ -45,31 +45,40 @@ class Call(Topic[Q], Generic[Q, R]):
     reply: type[R]
     responder: str
     deadline: float = 5.0
+    perishable: bool = False
+    """It carries out a person's wish, which may have changed since. So it is refused if it was held up."""
 
 
-SUBMIT = Call("moorline.hub.submit", m.Submit, m.Receipts, "scheduler", 20)
-DELETE = Call("moorline.hub.delete", m.Delete, m.Receipts, "scheduler", 20)
+def part_subject(subject: str) -> str:
+    """Where the parts of a large request or reply on `subject` travel."""
+    return f"{subject.rpartition('.')[0]}.part"
+
+
+SUBMIT = Call("moorline.hub.submit", m.Submit, m.Receipts, "scheduler", 20, perishable=True)
+DELETE = Call("moorline.hub.delete", m.Delete, m.Receipts, "scheduler", 20, perishable=True)
 LIST_PODS = Call("moorline.hub.pods", m.ListPods, m.PodPage, "scheduler")
 LIST_CLUSTERS = Call("moorline.hub.clusters", m.Empty, m.Clusters, "scheduler")
 EXPLAIN = Call("moorline.hub.explain", m.Explain, m.Explanation, "scheduler", 10)
-RETIRE_PODS = Call("moorline.hub.retire", m.Retire, m.Receipts, "scheduler", 60)
+RETIRE_PODS = Call("moorline.hub.retire", m.Retire, m.Receipts, "scheduler", 60, perishable=True)
+READMIT = Call("moorline.hub.readmit", m.Readmit, m.Receipts, "scheduler", perishable=True)
 HUB_OVERVIEW = Call("moorline.hub.overview", m.Empty, m.HubOverview, "scheduler")
 ABOUT_SCHEDULER = Call("moorline.hub.about", m.Empty, m.About, "scheduler")
 PRESENCE = Topic("moorline.hub.presence", m.Presence)
 
-APPLY_SUBNETS = Call("moorline.ipam.apply", m.ApplySubnets, m.Receipts, "ipam service", 20)
-DELETE_SUBNETS = Call("moorline.ipam.delete", m.Delete, m.Receipts, "ipam service", 20)
+APPLY_SUBNETS = Call("moorline.ipam.apply", m.ApplySubnets, m.Receipts, "ipam service", 20, perishable=True)
+DELETE_SUBNETS = Call("moorline.ipam.delete", m.Delete, m.Receipts, "ipam service", 20, perishable=True)
 LIST_SUBNETS = Call("moorline.ipam.subnets", m.Empty, m.Subnets, "ipam service")
-RETIRE_GRANTS = Call("moorline.ipam.retire", m.Retire, m.Empty, "ipam service", 20)
+RETIRE_GRANTS = Call("moorline.ipam.retire", m.Retire, m.Empty, "ipam service", 20, perishable=True)
 BOOKS = Call("moorline.ipam.books", m.Empty, m.Books, "ipam service")
 ABOUT_IPAM = Call("moorline.ipam.about", m.Empty, m.About, "ipam service")
 
 ROLL_CALL = Topic("moorline.fleet.roll-call", m.Empty)
+CHECKPOINT = Topic("moorline.fleet.checkpoint", m.Checkpoint)
 CAPACITY = Topic("moorline.fleet.capacity", m.Capacity)
 
-JOIN = Call("moorline.site.*.join", m.Join, m.Empty, "scheduler or ipam service")
+JOIN = Call("moorline.site.*.join", m.Join, m.Joined, "scheduler or ipam service")
 HEARTBEAT = Topic("moorline.site.*.heartbeat", m.Heartbeat)
-REPORT = Call("moorline.site.*.report", m.Standings, m.Orders, "ipam service", 3)
+REPORT = Call("moorline.site.*.report", m.Standings, m.Orders, "ipam service", 5)
 
 SAMPLE = Call("moorline.cluster.*.sample", m.Sample, m.Sampled, "agent", 2)
 COMMIT = Call("moorline.cluster.*.commit", m.Commit, m.Outcomes, "agent", 15)
@@ -87,7 +96,8 @@ SURVEY = Call("moorline.cluster.*.survey", m.Empty, m.Survey, "agent")
 CLUSTER_OVERVIEW = Call("moorline.cluster.*.overview", m.Empty, m.ClusterOverview, "agent")
 LIST_NODES = Call("moorline.cluster.*.nodes", m.ListNodes, m.NodePage, "agent")
 ABOUT_AGENT = Call("moorline.cluster.*.about", m.Empty, m.About, "agent")
-RELEASE_NODE = Call("moorline.cluster.*.release-node", m.ReleaseNode, m.Receipts, "agent", 60)
+RELEASE_NODE = Call("moorline.cluster.*.release-node", m.ReleaseNode, m.Receipts, "agent", 60, perishable=True)
+HAS_NAMESPACE = Call("moorline.cluster.*.namespace", m.Reference, m.Found, "agent", 2)
 
 ATTACHED = Call("moorline.cluster.*.node.*.attached", m.Attached, m.Empty, "agent")
 RELEASED = Topic("moorline.cluster.*.node.*.released", m.ClaimOnNode)

@@ -11,6 +11,7 @@ from moorline_model.meta import Key
 from moorline_model.network_devices import subnet_cidr
 from moorline_model.nodes import Node
 from moorline_model.slices import ResourceSlice
+from moorline_model.texts import cut
 
 _MOST_REASONS, _MOST_EXAMPLES, _MOST_LABELS = 20, 3, 4
 _LONGEST_REASON, _LONGEST_LABEL = 1000, 80
@@ -22,13 +23,13 @@ Crowds = dict[tuple[str, str], dict[Key, Mapping[str, str]]]
 def backlog(crowds: Crowds) -> m.Backlog:
     def example(key: Key, labels: Mapping[str, str]) -> m.WaitingPod:
         first = itertools.islice(labels.items(), _MOST_LABELS)
-        shown = {_cut(name, _LONGEST_LABEL): _cut(value, _LONGEST_LABEL) for name, value in first}
+        shown = {cut(name, _LONGEST_LABEL): cut(value, _LONGEST_LABEL) for name, value in first}
         return m.WaitingPod(key, shown, len(labels) - len(shown))
 
     reasons = []
     for (state, reason), pods in heapq.nsmallest(_MOST_REASONS, crowds.items(), key=lambda e: (-len(e[1]), e[0])):
         examples = tuple(example(key, pods[key]) for key in heapq.nsmallest(_MOST_EXAMPLES, pods))
-        reasons.append(m.Waiting(state, _cut(reason, _LONGEST_REASON), len(pods), examples))
+        reasons.append(m.Waiting(state, cut(reason, _LONGEST_REASON), len(pods), examples))
     return m.Backlog(sum(map(len, crowds.values())), tuple(reasons))
 
 
@@ -46,7 +47,3 @@ def node_entries(nodes: Iterable[Node], slices: Iterable[ResourceSlice]) -> list
 
     linux = (node for node in nodes if node.metadata.labels.get("kubernetes.io/os", "linux") == "linux")
     return sorted(map(entry, linux), key=lambda each: each.name)
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"

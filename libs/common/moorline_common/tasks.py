@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
+_ERROR_SECONDS = 10
+log = logging.getLogger(__name__)
 
 
 class _Finished(Exception):
@@ -62,7 +65,7 @@ class WorkQueue(Generic[K]):
     """Keys that need attention. One key is worked on once at a time, and again if it is added meanwhile."""
 
     def __init__(self, work: Callable[[K], Awaitable[float | None]], workers: int) -> None:
-        """`work` returns the seconds after which to try the key again, or None."""
+        """`work` returns the seconds after which to try the key again, or None. An error in it fails that key alone."""
         self._work, self._workers = work, workers
         self._ready: asyncio.Queue[K] = asyncio.Queue()
         self._wanted: set[K] = set()
@@ -90,7 +93,11 @@ class WorkQueue(Generic[K]):
             key = await self._ready.get()
             self._wanted.remove(key)
             self._busy.add(key)
-            delay = await self._work(key)
+            try:
+                delay = await self._work(key)
+            except Exception:
+                log.exception("work on %s failed; trying again in %d s", key, _ERROR_SECONDS)
+                delay = _ERROR_SECONDS
             self._busy.remove(key)
             if key in self._wanted:
                 self._ready.put_nowait(key)

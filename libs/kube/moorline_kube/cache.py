@@ -4,6 +4,7 @@ The two feeds race, so an object only ever moves to a higher `resourceVersion`, 
 """
 
 import asyncio
+import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -19,6 +20,7 @@ Listener: TypeAlias = Callable[[Any, Any], object]
 """Gets an object before and after a change. It is None before its creation and after its deletion."""
 _REMEMBERED_DELETIONS, _REMEMBERED_SECONDS = 10_000, 300.0
 """A deletion has to be remembered only while a reply or event from before it may still be on its way."""
+log = logging.getLogger(__name__)
 
 
 def _version(value: Object) -> int:
@@ -56,8 +58,7 @@ class Cache:
                 self.drop(kind, old)
                 old = None
             objects[key] = new
-            for listener in self._listeners[kind]:
-                listener(old, new)
+            self._tell(kind, key, old, new)
         return new
 
     def drop(self, kind: Kind[T], gone: T) -> None:
@@ -68,8 +69,15 @@ class Cache:
         old = self._objects[kind].get(gone.key)
         if old and old.uid == gone.uid:
             del self._objects[kind][gone.key]
-            for listener in self._listeners[kind]:
-                listener(old, None)
+            self._tell(kind, gone.key, old, None)
+
+    def _tell(self, kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:
+        """An error in a listener concerns that object, and ends neither the watch nor the other listeners' work."""
+        for listener in self._listeners[kind]:
+            try:
+                listener(old, new)
+            except Exception:
+                log.exception("cannot take in %s %s", kind.name, "/".join(key))
 
     async def _follow(self, kind: Kind[T]) -> None:
         async for news in follow(self._port, kind):

@@ -1,6 +1,8 @@
 """The file in which a simulated cluster outlives its agent: one line for each write."""
 
+import asyncio
 import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -13,12 +15,13 @@ _LEAST_BYTES = 64 << 20
 
 
 class Journal:
-    """It survives the process being killed, but is not synced, so not a loss of power."""
+    """A write survives the process being killed at once, and a loss of power once `sync` has returned."""
 
     def __init__(self, path: Path, files: contextlib.ExitStack) -> None:
         self._path, self._files = path, files
         self._file: BinaryIO | None = None
         self._rewritten_bytes = 0
+        self._unsynced = False
 
     @staticmethod
     @contextlib.contextmanager
@@ -38,7 +41,12 @@ class Journal:
         draft = self._path.with_suffix(".new")
         with draft.open("wb") as file:
             file.writelines(encode((value, False)) + b"\n" for value in objects)
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(self._path)
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
         self._files.close()
         self._file = self._files.enter_context(self._path.open("ab"))
         self._rewritten_bytes = self._file.tell()
@@ -51,3 +59,12 @@ class Journal:
         assert self._file, "rewrite comes first"
         self._file.write(encode((value, deleted)) + b"\n")
         self._file.flush()
+        self._unsynced = True
+
+    async def sync(self) -> None:
+        """Lets the other writers of this turn of the event loop append first, so that one sync serves them all."""
+        if self._unsynced:
+            await asyncio.sleep(0)
+        if self._unsynced and self._file:
+            self._unsynced = False
+            os.fdatasync(self._file.fileno())

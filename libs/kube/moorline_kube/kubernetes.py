@@ -20,7 +20,9 @@ import yaml
 
 from moorline_common.errors import SettingsError, Unavailable
 from moorline_common.tasks import owned
-from moorline_kube.port import NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
+from moorline_kube import claim_edits
+from moorline_kube.port import INVALID, NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
+from moorline_kube.salvage import UNDECODABLE, decode_object, parsable
 from moorline_model import kinds
 from moorline_model.codec import Json, canonical, decode
 from moorline_model.kinds import Kind
@@ -28,12 +30,14 @@ from moorline_model.meta import Key, Object
 from moorline_model.pods import Pod
 
 T = TypeVar("T", bound=Object)
+W = TypeVar("W", "_Page", "_Event")
+_JSON = "application/json"
 _REQUEST = aiohttp.ClientTimeout(total=10)
 _LIST = aiohttp.ClientTimeout(total=60)
 _WATCH_SECONDS = 240
 _WATCH = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
 _THROTTLED_TRIES = 3
-_LONGEST_LINE = 2 << 20
+_BUFFER_BYTES = 2 << 20
 log = logging.getLogger(__name__)
 
 
@@ -103,7 +107,7 @@ class KubernetesCluster:
         connector = api.rest_client.pool_manager.connector
         async with (
             api,
-            aiohttp.ClientSession(connector=connector, connector_owner=False, read_bufsize=_LONGEST_LINE) as session,
+            aiohttp.ClientSession(connector=connector, connector_owner=False, read_bufsize=_BUFFER_BYTES) as session,
         ):
             yield KubernetesCluster(api, session, kubeconfig, slices_of, namespace)
 
@@ -124,14 +128,14 @@ class KubernetesCluster:
 
         async def fetch(resume: str) -> _Page:
             query = {"limit": "1000"} | self._scope(kind, node) | ({"continue": resume} if resume else {})
-            return decode(await self._send("GET", self._all(kind), query=query, timeout=_LIST), _Page)
+            return _wrapper(await self._send("GET", self._all(kind), query=query, timeout=_LIST), _Page)
 
         objects, page = [], await fetch("")
         async with owned() as tasks:
             while True:
                 following = tasks.create_task(fetch(page.metadata.resume)) if page.metadata.resume else None
                 for number, item in enumerate(page.items or ()):
-                    if value := _readable(kind, item):
+                    if value := decode_object(kind, item):
                         objects.append(value)
                     if following and number % 50 == 0:
                         await asyncio.sleep(0)
@@ -148,20 +152,18 @@ class KubernetesCluster:
             "timeoutSeconds": str(_WATCH_SECONDS),
         }
         async with self._response("GET", self._all(kind), None, query | self._scope(kind), _WATCH) as response:
-            async for line in response.content:
-                if not line.endswith(b"\n"):
-                    return
-                event = decode(line, _Event)
+            async for line in _lines(response.content):
+                event = _wrapper(line, _Event)
                 if event.type == "ERROR":
                     status = decode(event.object, _Status)
                     raise ApiError(status.code, status.message)
-                value = None if event.type == "BOOKMARK" else _readable(kind, event.object)
+                value = None if event.type == "BOOKMARK" else decode_object(kind, event.object)
                 version = (value or decode(event.object, Object)).metadata.resource_version
                 yield Change(value, event.type == "DELETED", version)
 
     async def get(self, kind: Kind[T], key: Key) -> T | None:
         try:
-            return decode(await self._send("GET", _path(kind, *key)), kind.type)
+            return _object(kind, await self._send("GET", _path(kind, *key)))
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise
@@ -169,10 +171,17 @@ class KubernetesCluster:
 
     async def create(self, kind: Kind[T], body: Json) -> T:
         path = _path(kind, body["metadata"].get("namespace", ""))
-        return decode(await self._send("POST", path, kind.body(body), {"fieldValidation": "Strict"}), kind.type)
+        return _object(kind, await self._send("POST", path, kind.body(body), {"fieldValidation": "Strict"}))
 
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
-        return decode(await self._send("PATCH", _path(kind, *key) + "/status" * status, patch), kind.type)
+        path = _path(kind, *key) + "/status" * status
+        try:
+            return _object(kind, await self._send("PATCH", path, patch))
+        except ApiError as error:
+            if not (kind is kinds.CLAIM and error.status == INVALID and claim_edits.can_apply(patch)):
+                raise
+        stored = await self._send("GET", _path(kind, *key), accept=claim_edits.MEDIA_TYPE)
+        return _object(kind, await self._send("PUT", path, claim_edits.applied(stored, patch)))
 
     async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
         patch = guarded(target, {"spec": {"replicas": replicas}})
@@ -207,13 +216,14 @@ class KubernetesCluster:
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Json | bytes | None = None,
         query: dict[str, str] | None = None,
         timeout: aiohttp.ClientTimeout = _REQUEST,
+        accept: str = _JSON,
     ) -> bytes:
         for tries in range(1, _THROTTLED_TRIES + 1):
             try:
-                async with self._response(method, path, body, query, timeout) as response:
+                async with self._response(method, path, body, query, timeout, accept) as response:
                     return await response.read()
             except ApiError as error:
                 if error.status != 429 or tries == _THROTTLED_TRIES:
@@ -223,18 +233,26 @@ class KubernetesCluster:
 
     @contextlib.asynccontextmanager
     async def _response(
-        self, method: str, path: str, body: Json | None, query: dict[str, str] | None, timeout: aiohttp.ClientTimeout
+        self,
+        method: str,
+        path: str,
+        body: Json | bytes | None,
+        query: dict[str, str] | None,
+        timeout: aiohttp.ClientTimeout,
+        accept: str = _JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A body that is given as bytes is protobuf."""
         settings, transport = self._api.configuration, self._api.rest_client
-        headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
-        headers |= {"User-Agent": "moorline", "Accept": "application/json", "Accept-Encoding": "identity"}
+        content = "application/merge-patch+json" if method == "PATCH" else _JSON
+        headers = {"Content-Type": claim_edits.MEDIA_TYPE if isinstance(body, bytes) else content}
+        headers |= {"User-Agent": "moorline", "Accept": accept, "Accept-Encoding": "identity"}
         headers |= {each["key"]: each["value"] for each in (await settings.auth_settings()).values() if each["value"]}
         try:
             async with self._session.request(
                 method,
                 settings.host + path,
                 params=query,
-                data=None if body is None else canonical(body),
+                data=canonical(body) if isinstance(body, dict) else body,
                 headers=headers,
                 timeout=timeout,
                 proxy=self._proxy,
@@ -281,10 +299,26 @@ def _path(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
     return "/".join([root, *(urllib.parse.quote(part, safe="") for part in parts)])
 
 
-def _readable(kind: Kind[T], data: msgspec.Raw) -> T | None:
-    """One object that this version cannot read must not stop the whole cluster's scheduling."""
+async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """Whole lines, however long: the API server writes some characters as six bytes."""
+    begun: list[bytes] = []
+    async for chunk in stream.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*begun, end])
+            begun = []
+        begun.append(rest)
+
+
+def _wrapper(data: bytes, kind: type[W]) -> W:
+    """Decodes a page or an event, whatever is in its objects."""
     try:
-        return decode(data, kind.type)
-    except (msgspec.ValidationError, RecursionError) as error:
-        log.error("ignoring %s %s: %s", kind.name, "/".join(decode(data, Object).key), error)
-        return None
+        return decode(data, kind)
+    except UNDECODABLE:
+        return decode(parsable(data), kind)
+
+
+def _object(kind: Kind[T], data: bytes) -> T:
+    if (value := decode_object(kind, data)) is None:
+        raise Unavailable(f"the API server's {kind.name} cannot be read")
+    return value

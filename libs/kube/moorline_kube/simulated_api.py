@@ -66,9 +66,12 @@ class SimulatedApi:
                 return await self._watch(call.kind, int(call.body["after"]), paged)
             if call.verb == "list":
                 return self._list(call.kind, call.key, call.body.get("node", ""), paged)
-            return ApiResult(objects=(self._create(call.body) if call.verb == "create" else self._act(call),))
+            result = ApiResult(objects=(self._create(call.body) if call.verb == "create" else self._act(call),))
         except ApiError as error:
             return ApiResult(error.status, str(error))
+        if self._journal:
+            await self._journal.sync()
+        return result
 
     def _compact(self, journal: Journal) -> None:
         """One object takes the newest version first, so that versions go on rising after a restart."""

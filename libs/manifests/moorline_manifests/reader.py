@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +15,7 @@ from moorline_manifests.findings import Finding, Report, stop_at_errors
 from moorline_manifests.scaling import type_for
 from moorline_manifests.validating import validated
 from moorline_model import groups, kinds, names
-from moorline_model.codec import decode
+from moorline_model.codec import decode, digest
 from moorline_model.kinds import Kind
 from moorline_model.meta import Object
 from moorline_model.problems import suggestion
@@ -32,6 +33,8 @@ _KNOWN = (
     *((groups.API_GROUP, kind) for kind in groups.GROUP_KINDS),
     *(multus.DEFINITION, multus.POOL, (_OUR_GROUP, kinds.DEVICE_TEMPLATE.name)),
 )
+_LONGEST_PREFIX = 58
+"""Of a `generateName`, as the API server cuts it."""
 _DRA_VERSIONS = [f"resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1")]
 
 
@@ -79,6 +82,7 @@ class _Reader:
         self._seen: dict[tuple[str | None, ...], Document] = {}
         self._implied: dict[str, tuple[Subnet, Document]] = {}
         self._networks = multus.Networks()
+        self._generated: Counter[str] = Counter()
 
     def read(self) -> None:
         workloads.check_total(each for each in self._everything if _type_of(each) in workloads.KINDS)
@@ -89,7 +93,7 @@ class _Reader:
         self._declare_implied_subnets()
         for item in self._result.of(kinds.POD):
             if item.value.spec.node_name and item.value.metadata.annotations.get(names.MULTUS_NETWORKS):
-                problem = "what Multus gave to bound pods is not counted, but for the addresses in IPPools"
+                problem = "of what Multus gave to bound pods, only the addresses and MACs that they show are counted"
                 item.document.report("notice", (), problem)
                 break
         for document in self._of(multus.POOL):
@@ -113,6 +117,8 @@ class _Reader:
 
     def _take(self, document: Document) -> None:
         key, data = _type_of(document), document.data
+        if (key in workloads.KINDS or key == ("", "Pod")) and not dig(data, "metadata", "name"):
+            document = self._named(document)
         if kind := _READ.get(key):
             allowed = _DRA_VERSIONS if kind.api_version == kinds.DRA else [kind.api_version]
             allowed = [*allowed, "resource.k8s.io/v1alpha3"] if kind is kinds.TAINT_RULE else allowed
@@ -120,7 +126,8 @@ class _Reader:
                 document.error(("apiVersion",), f"{data['apiVersion']} is not supported: use {' or '.join(allowed)}")
             if kind is kinds.POD:
                 self._translate_networks(document, ())
-            self._add(kind, document)
+            if self._object(kind, document):
+                self._result.plain.append(data)
             return
         if key in workloads.KINDS:
             self._translate_networks(document, ("spec", "template"))
@@ -138,6 +145,15 @@ class _Reader:
         else:
             _skip(document)
         self._result.plain.append(data)
+
+    def _named(self, document: Document) -> Document:
+        """With a name made from `generateName`. The same files give the same names, so `delete -f` finds them."""
+        if not isinstance(prefix := dig(document.data, "metadata", "generateName"), str):
+            return document
+        content = digest(document.data)
+        self._generated[content] += 1
+        name = prefix[:_LONGEST_PREFIX] + digest((content, self._generated[content]))[:5]
+        return document.part(document.data | {"metadata": document.data["metadata"] | {"name": name}})
 
     def _translate_networks(self, document: Document, pod: tuple[str, ...]) -> None:
         with document.checking(*pod):

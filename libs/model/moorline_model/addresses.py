@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _V6 = 1 << 128
+_FEW_EDGES = 64
 _ZEROS = re.compile(r":0(?::0)+:")
 _QUAD = re.compile(r"(\d{1,3})\.(\d{1,3})\.(\d{1,3})\.(\d{1,3})", re.ASCII)
 _SHORTENED = re.compile(r"((?:[0-9a-f]{1,4}:)*[0-9a-f]{1,4})::((?:[0-9a-f]{1,4}:)*[0-9a-f]{1,4})")
@@ -117,8 +118,18 @@ class AddressSet:
 
     def __init__(self, blocks: Iterable[tuple[int, int]] = ()) -> None:
         self._edges: list[int] = []  # ascending; even places open an interval, odd places are one past its end
+        edges = self._edges
         for first, last in sorted(blocks):
-            self.add(first, last)
+            if first > last:
+                continue
+            if edges and first <= edges[-1]:
+                edges[-1] = max(edges[-1], last + 1)
+            else:
+                edges += first, last + 1
+
+    @staticmethod
+    def of(addresses: Iterable[int]) -> "AddressSet":
+        return AddressSet((address, address) for address in addresses)
 
     @staticmethod
     def everything() -> "AddressSet":
@@ -177,19 +188,27 @@ class AddressSet:
         return result
 
     def __or__(self, other: "AddressSet") -> "AddressSet":
-        result = self.copy()
-        for block in other.blocks():
+        small, large = sorted((self, other), key=lambda each: len(each._edges))
+        if len(small._edges) > _FEW_EDGES:
+            return union((small, large))
+        result = large.copy()
+        for block in small.blocks():
             result.add(*block)
         return result
 
     def __sub__(self, other: "AddressSet") -> "AddressSet":
-        result = self.copy()
-        for block in other.blocks():
-            result.discard(*block)
-        return result
+        complement = AddressSet()
+        complement._edges = [-1, *(self & other)._edges, 4 * _V6]
+        return self & complement
 
     def __and__(self, other: "AddressSet") -> "AddressSet":
-        return self - (self - other)
+        """Each block of the smaller set cuts its piece out of the larger."""
+        small, large = sorted((self._edges, other._edges), key=len)
+        result = AddressSet()
+        for start, end in zip(small[::2], small[1::2], strict=True):
+            low, high = bisect.bisect_right(large, start), bisect.bisect_left(large, end)
+            result._edges += [start] * (low % 2) + large[low:high] + [end] * (high % 2)
+        return result
 
     def __contains__(self, address: int) -> bool:
         return bisect.bisect_right(self._edges, address) % 2 == 1

@@ -2,6 +2,7 @@
 
 from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import Json, Record
+from moorline_model.mentions import Mention
 
 MAX_OBJECT_BYTES = 256 << 10
 """Of one submitted object, as JSON."""
@@ -13,3 +14,5 @@ class Bundle(Record, frozen=True):
     templates: tuple[ResourceClaimTemplate, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
     namespace: Json | None = None
+    mentions: tuple[Mention, ...] = ()
+    """What other submitted objects name by number, and the pod must therefore not be given."""

@@ -1,22 +1,29 @@
 """Reads what an interface needs from its CNI config: plugin type, parent, VLAN id and addresses."""
 
+import functools
 import itertools
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 
 from moorline_model import whereabouts
-from moorline_model.codec import Json
+from moorline_model.addresses import format_address, parse_address
+from moorline_model.codec import Json, decode, encode
 from moorline_model.problems import Faults, FieldError, Unsupported, at, nearest
+from moorline_model.segments import UNTAGGED, FixedUse, Segment, parse_mac
 from moorline_model.whereabouts import typed
 
 API_VERSION = "cni.networking.x-k8s.io/v1alpha1"
 PARENT_KEYS = {"vlan": "master", "macvlan": "master", "ipvlan": "master", "bridge": "bridge", "host-device": "device"}
 """The plugin types that make an interface, and the key with which each names its parent."""
 MAX_VLAN = 4094
+DEFAULT_ROUTE = "default-route"
+"""A key of the config that no plugin reads: the gateways that a Multus annotation named."""
+_LIKE_VLAN_ID = r"v(lan)?[-_]?(id)?"
 _MAX_DEPTH = 32
 
 
@@ -30,6 +37,40 @@ class Interface(NamedTuple):
     config: Json
     regime: str = ""
     """Interfaces that share a NIC must agree on this, if they have one: the kernel gives a NIC one such handler."""
+    mac: str | None = None
+    """Set if the config fixes it."""
+    tag: int = UNTAGGED
+    """The VLAN of a bridge's port."""
+    bridge_routes: bool = False
+    """The bridge itself takes the gateway's address, which is the block's first unless another is named."""
+    gateways: frozenset[int] = frozenset()
+    """Every router that the config names."""
+
+    @property
+    def picks_vlan(self) -> bool:
+        """Any free VLAN id will do."""
+        return self.plugin == "vlan" and self.vlan is None
+
+    @property
+    def segment(self) -> Segment:
+        """As far as the config alone says."""
+        return Segment.on(self.parent, self.vlan if self.plugin == "vlan" else self.tag)
+
+    def fixed_uses(self, segment: Segment) -> list[FixedUse]:
+        uses = [FixedUse("mac", self.mac, segment)] if self.mac else []
+        if ipam := self.ipam:
+            uses += [FixedUse("address", format_address(each.address), segment, ipam.network) for each in ipam.static]
+        return uses
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(parameters: bytes) -> Interface:
+    return parse_parameters(decode(parameters, Json))
+
+
+def interface_of(parameters: Json) -> Interface:
+    """As `parse_parameters`, and parses equal parameters only once."""
+    return _parsed(encode(parameters))
 
 
 def parse_parameters(parameters: Json) -> Interface:
@@ -105,29 +146,72 @@ def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
         for key in ("linkInContainer", "hwaddr", "kernelpath", "pciBusID"):
             if plugin.get(key):
                 faults.add((key,), f"is not supported: name a NIC of the node with `{parent_key}`", Unsupported)
-        for key, meant in itertools.product(plugin, (parent_key, "ipam")):  # either may be absent, so a slip would pass
-            if key != meant and nearest(key, [meant], 0.8):
-                faults.add((key,), f"not a key of the {kind} plugin; did you mean {meant!r}?")
+        for key, meant in misspelt_keys(plugin):
+            faults.add((key,), f"not a key of the {kind} plugin; did you mean {meant!r}?")
         with faults.at():
             parent = typed(plugin, parent_key, str) or ("cni0" if kind == "bridge" else None)
-        if kind == "vlan":
-            for key in plugin:  # an absent vlanId means any free id, so a misspelt one must not pass for absent
-                if key != "vlanId" and re.fullmatch(r"v(lan)?[-_]?(id)?", key.lower()):
-                    faults.add((key,), "not a key of the vlan plugin; did you mean 'vlanId'?")
-            if plugin.get("vlanId") is not None:
-                with faults.at("vlanId"):
-                    vlan = vlan_id(plugin["vlanId"])
+        if kind == "vlan" and plugin.get("vlanId") is not None:
+            with faults.at("vlanId"):
+                vlan = vlan_id(plugin["vlanId"])
         section = typed(plugin, "ipam", dict) or {}
+        with faults.at():
+            mac = _fixed_mac(config)
+        with faults.at():
+            default_gateways = [parse_address(str(each)) for each in typed(config, DEFAULT_ROUTE, list) or ()]
         with at("ipam"):
             ipam = _ipam(section)
     regime = {"macvlan": "macvlan", "ipvlan": f"ipvlan-{plugin.get('mode') or 'l2'}"}.get(kind, "")
-    return Interface(name, kind, parent, vlan, ipam, config, regime)
+    is_bridge = kind == "bridge"
+    tag = plugin["vlan"] if is_bridge and type(plugin.get("vlan")) is int else UNTAGGED
+    bridge_routes = is_bridge and any(_any_case(plugin, key) for key in ("isGateway", "isDefaultGateway"))
+    gateways = frozenset((*default_gateways, *_gateways(ipam, bridge_routes))) if ipam else frozenset()
+    return Interface(name, kind, parent, vlan, ipam, config, regime, mac, tag, bridge_routes, gateways)
+
+
+def misspelt_keys(plugin: Json) -> list[tuple[str, str]]:
+    """Each with the key that it resembles. Those keys may be absent, and a slip must not pass for that."""
+    pairs = itertools.product(plugin, (PARENT_KEYS[plugin["type"]], "ipam"))
+    found = [(key, meant) for key, meant in pairs if key != meant and nearest(key, [meant], 0.8)]
+    if plugin["type"] == "vlan":
+        found += [(key, "vlanId") for key in plugin if key != "vlanId" and re.fullmatch(_LIKE_VLAN_ID, key.lower())]
+    return found
+
+
+def _any_case(section: object, key: str) -> object:
+    """The value under `key` as Go finds it: in any case, and the last if there are several."""
+    pairs = section.items() if isinstance(section, dict) else ()
+    return {name.casefold(): value for name, value in pairs}.get(key.casefold())
+
+
+def _fixed_mac(config: Json) -> str | None:
+    """The MAC that the last of the plugins to set one leaves on the interface."""
+    for plugin in reversed(plugins_of(config)):
+        if plugin.get("type") in ("macvlan", "tuning", "bridge"):
+            arguments = _any_case(_any_case(plugin, "args"), "cni")
+            from_arguments, own = _any_case(arguments, "mac"), _any_case(plugin, "mac")
+            if text := (own or from_arguments) if plugin["type"] == "macvlan" else (from_arguments or own):
+                return parse_mac(text)
+    return None
+
+
+def _gateways(ipam: whereabouts.Ipam, bridge_routes: bool) -> Iterator[int]:
+    yield from ipam.next_hops
+    if ipam.gateway is not None:
+        yield ipam.gateway
+    for cidr, _ in ipam.ranges:
+        if bridge_routes and not (ipam.gateway is not None and cidr.reaches(ipam.gateway)):
+            yield cidr.first + 1
+    for static in ipam.static:
+        if static.gateway is not None:
+            yield static.gateway
+        elif bridge_routes:
+            yield static.cidr.first + 1
 
 
 def _ipam(section: Json) -> whereabouts.Ipam | None:
     kind = typed(section, "type", str) or ""
     if kind == "static":
-        known = ("type", "addresses", "routes", "dns")
+        known = whereabouts.STATIC_KEYS
         with Faults() as faults:
             faults.unknown(section, known, "not a key of the static IPAM")
             own = {key: section[key] for key in known if key in section}

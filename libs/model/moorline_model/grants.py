@@ -37,6 +37,8 @@ class Standing(Record, frozen=True):
     """The census named in the last order. Echoing it proves that this report is newer than the census."""
     stranded: AddressSet = field(default_factory=AddressSet)
     """The part of `used` that waits for a silent node."""
+    gateways: AddressSet = field(default_factory=AddressSet)
+    """The routers inside the Subnets that the cluster's claims and templates name."""
 
 
 class Order(Record, frozen=True):
@@ -49,3 +51,5 @@ class Order(Record, frozen=True):
     unobtainable: AddressSet = field(default_factory=AddressSet)
     """In use in other clusters, or held by silent ones."""
     census: str = ""
+    gateways: AddressSet = field(default_factory=AddressSet)
+    """The routers that other clusters have reported."""

@@ -4,6 +4,7 @@ It lives on the claim, in `status.devices[].data` of the claim's first network r
 the allocation.
 """
 
+import contextlib
 from typing import Literal
 
 from moorline_model.addresses import parse_address
@@ -88,12 +89,9 @@ def _noted(data: Json, lease: Lease) -> Lease:
 
 
 def lease_of(claim: ResourceClaim) -> Lease | None:
-    """A malformed lease counts as none. One of a later version is an error: its addresses must not look free."""
+    """None also for a lease that is malformed or of a later version. What such a claim holds still counts as taken."""
     for status in claim.status.devices:
-        try:
+        with contextlib.suppress(ValueError):
             if lease := read_lease(status):
                 return lease
-        except ValueError:
-            if status.data and isinstance(version := status.data.get("version"), int) and version > 1:
-                raise
     return None

@@ -10,6 +10,7 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 
 import msgspec
 
+from moorline_model import names
 from moorline_model.codec import Record
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -83,6 +84,11 @@ class Object(Api, frozen=True):
     @property
     def key(self) -> Key:
         return self.metadata.namespace, self.metadata.name
+
+    @property
+    def unreadable(self) -> str | None:
+        """Why the object could not be decoded, if this is only what could be saved of it."""
+        return self.metadata.annotations.get(names.UNREADABLE)
 
 
 class Condition(Open, frozen=True):

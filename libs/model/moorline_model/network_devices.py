@@ -25,6 +25,8 @@ BRIDGES = "bridges"
 _VLAN_IDS = "vlanIds"
 _TAKEN_IDS = "takenVlanIds"
 _ATTRIBUTE_BYTES = 64
+_ANNOTATION_BYTES = 250 << 10
+"""The API server takes 256 KiB of annotations."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -146,10 +148,11 @@ def subnet_slice(subnet: Subnet, addresses: int) -> ResourceSlice:
     """Never with `nodeName`: a kubelet wipes those, and an autoscaler would count the subnet once for each node."""
     labels = tuple(NodeRequirement(key, "In", (value,)) for key, value in sorted(subnet.spec.node_selector.items()))
     selector = NodeSelector((NodeSelectorTerm(labels),)) if labels else None
+    declared = canonical(subnet).decode()
     metadata = ObjectMeta(
         f"moorline-subnet-{device_name(subnet.name)}",
         labels={names.PUBLISHER_LABEL: "agent"},
-        annotations={names.SUBNET_SPEC: canonical(subnet).decode()},
+        annotations={names.SUBNET_SPEC: declared} if len(declared) <= _ANNOTATION_BYTES else {},
     )
     spec = SliceSpec(
         names.DRIVER,

@@ -101,6 +101,8 @@ class NodeSpec(Api, frozen=True):
 class NodeCondition(Open, frozen=True):
     type: str = ""
     status: str = ""
+    last_heartbeat_time: str | None = None
+    last_transition_time: str | None = None
 
 
 class NodeInfo(Open, frozen=True):

@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from moorline_model.claims import ResourceClaim
 from moorline_model.codec import Record
 from moorline_model.leases import lease_of
+from moorline_model.texts import cut
 
 State: TypeAlias = Literal["pending", "placed", "scaling", "invalid", "succeeded", "failed", "deleting"]
+_LONGEST_GROUP_REASON = 1000
 
 
 class Report(Record, frozen=True, omit_defaults=False):
@@ -88,6 +91,9 @@ class GroupVerdict(Report, frozen=True):
     cluster: str
     reason: str
     helps: bool = False
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "reason", cut(self.reason, _LONGEST_GROUP_REASON))
 
 
 class Outlook(Record, frozen=True):

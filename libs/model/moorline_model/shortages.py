@@ -1,12 +1,14 @@
 """The shortage codes, and the sentence that tells a pending pod's owner what is short."""
 
+from collections import Counter
 from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from moorline_model.codec import Record
 from moorline_model.grants import Want
 from moorline_model.reports import Outlook, PodReport, Shortage
+from moorline_model.texts import cut
 
 TEXTS = {
     "subnet-exhausted": "subnet {what} is exhausted",
@@ -14,6 +16,8 @@ TEXTS = {
     "subnet-unreachable": "subnet {what} is out of reach",
     "grant-pending": "addresses of {what} are still to be granted to the cluster",
     "address-taken": "address {what} is taken",
+    "address-reserved": "address {what}, and is never given",
+    "mac-taken": "MAC address {what} is taken",
     "vlan-taken": "{what} is taken",
     "no-parent": "no NIC offers {what}",
     "parent-taken": "NIC {what} is in use",
@@ -26,6 +30,8 @@ TEXTS = {
     "device-taint": "device taint {what} is not tolerated",
     "device-conflict": "no combination of devices meets {what}",
     "search-budget": "the search for {what} ran out of steps, so a fit may exist",
+    "work-budget": "fitting the pod ran out of CPU time, so a fit may exist",
+    "unreadable": "the node holds {what}, which cannot be read",
     "pool-incomplete": "device pool {what} is incomplete or invalid",
     "class-missing": "DeviceClass {what} does not exist",
     "claim-missing": "{what} does not exist",
@@ -50,12 +56,16 @@ TEXTS = {
     "cluster-excluded": "the pod does not allow cluster {what}",
     "cluster-silent": "cluster {what} does not answer",
     "cluster-refused": "{what}",
+    "hub-recovering": "the hub is recovering, and cluster {what} has yet to say whether it runs the pod",
+    "other": "other reasons",
 }
 WAITS_FOR_PODS = {"pod-affinity", "topology-spread"}
 """Shortages that another pod's arrival can end. All others need something to be freed or changed."""
 SHORT_OF_ADDRESSES = {"subnet-exhausted", "address-taken"}
 _INCURABLE = {*SHORT_OF_ADDRESSES, "subnet-undeclared"}
 """Shortages that are the same in every cluster, so no node anywhere cures them."""
+_MOST_OF_A_CODE = 5
+_LONGEST_SUBJECT, _LONGEST_SUMMARY, _LONGEST_REASON = 200, 1000, 2000
 
 
 class NoFit(Record, frozen=True, tag="no-fit"):
@@ -66,7 +76,7 @@ class NoFit(Record, frozen=True, tag="no-fit"):
 
     @property
     def summary(self) -> str:
-        return "; ".join(map(_describe, self.shortages))
+        return cut("; ".join(map(_describe, self.shortages)), _LONGEST_SUMMARY)
 
     @property
     def reason(self) -> str:
@@ -79,7 +89,8 @@ class NoFit(Record, frozen=True, tag="no-fit"):
             return self.reason
         several = len({each.cluster for each in outlook.verdicts}) > 1
         groups = "".join(f" {v.group}{f' in {v.cluster}' * several}: {v.reason}." for v in outlook.verdicts)
-        return f"{self.summary}. More nodes would help, but no group can add a suitable one.{groups}"
+        reason = f"{self.summary}. More nodes would help, but no group can add a suitable one.{groups}"
+        return cut(reason, _LONGEST_REASON)
 
     def report(self, namespace: str, name: str, outlook: Outlook | None = None) -> PodReport:
         cluster = outlook.cluster if outlook else None
@@ -99,24 +110,37 @@ class Invalid(Record, frozen=True, tag="invalid"):
 
     reason: str
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "reason", cut(self.reason, _LONGEST_REASON))
+
     def report(self, namespace: str, name: str) -> PodReport:
         return PodReport(namespace, name, "invalid", reason=self.reason, more_nodes_help=False)
 
 
 def blocked(code: str, what: str = "", nodes: int = 0) -> NoFit:
     """A verdict that does not depend on the nodes."""
-    return NoFit((Shortage(code, nodes, what=what),), more_nodes_help=False)
+    return NoFit((Shortage(code, nodes, what=cut(what, _LONGEST_SUMMARY)),), more_nodes_help=False)
 
 
 def tally(shortages: Iterable[Shortage]) -> tuple[Shortage, ...]:
-    """Adds up the nodes that are short of the same thing, and puts the commonest first."""
+    """Adds up the nodes that are short of the same thing, and puts the commonest first. Rare ones count as `other`."""
     merged: dict[tuple[str, str], Shortage] = {}
     for shortage in shortages:
         key = shortage.code, shortage.what
         if seen := merged.get(key):
             shortage = replace(max(seen, shortage, key=lambda s: s.free or 0), nodes=seen.nodes + shortage.nodes)
         merged[key] = shortage
-    return tuple(sorted(merged.values(), key=lambda s: (s.code not in _INCURABLE, -s.nodes, s.code, s.what)))
+    others = merged.pop(("other", ""), None)
+    kept: list[Shortage] = []
+    listed: Counter[str] = Counter()
+    for shortage in sorted(merged.values(), key=lambda s: (s.code not in _INCURABLE, -s.nodes, s.code, s.what)):
+        listed[shortage.code] += 1
+        if listed[shortage.code] > _MOST_OF_A_CODE:
+            others = Shortage("other", shortage.nodes + (others.nodes if others else 0))
+        else:
+            longest = _LONGEST_SUMMARY if TEXTS.get(shortage.code) == "{what}" else _LONGEST_SUBJECT
+            kept.append(replace(shortage, what=cut(shortage.what, longest)))
+    return (*kept, others) if others else tuple(kept)
 
 
 def combine(verdicts: Iterable[NoFit | Invalid]) -> NoFit | Invalid:

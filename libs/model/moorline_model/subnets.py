@@ -96,6 +96,16 @@ class Subnet(Object, frozen=True, kw_only=True):
         """Whether it declares no range, as one imported from a whereabouts IPPool does not."""
         return self.spec.exclude == (self.spec.cidr,)
 
+    @property
+    def governs(self) -> bool:
+        """Whether the addresses of its block are its own, and not those of a wider Subnet."""
+        spec = self.spec
+        has_rules = spec.namespaces or spec.clusters or spec.nodes or spec.node_selector or spec.gateway
+        return not self.implied and (bool(has_rules) or not self.only_reserves)
+
+    def admits(self, namespace: str) -> bool:
+        return not self.spec.namespaces or namespace in self.spec.namespaces
+
     def overrides(self, implied: "Subnet") -> bool:
         """A Subnet that was spelled out has the say over its block, so no range that meets it declares another."""
         if self.implied or not implied.implied or self.only_reserves or implied.only_reserves:
@@ -155,10 +165,3 @@ def merged(earlier: Subnet, later: Subnet) -> Subnet:
     nodes = tuple(sorted({*old.nodes, *new.nodes})) if old.nodes and new.nodes else ()
     clusters = tuple(sorted({*old.clusters, *new.clusters})) if old.clusters and new.clusters else ()
     return replace(later, spec=replace(new, nodes=nodes, clusters=clusters))
-
-
-def usable_in(subnets: Iterable[Subnet]) -> dict[str, AddressSet]:
-    """What each Subnet of one address space may hand out. None gives another's gateway or reservation."""
-    subnets = list(subnets)
-    withheld = excluded(block for each in subnets for block in (each.spec.gateway, *each.spec.reserved) if block)
-    return {subnet.name: subnet.usable() - withheld for subnet in subnets}

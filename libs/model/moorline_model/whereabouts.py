@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from moorline_model.addresses import AddressSet, Cidr, parse_address, parse_cidr
+from moorline_model.addresses import AddressSet, Cidr, format_address, parse_address, parse_cidr
 from moorline_model.codec import Json
-from moorline_model.problems import Faults, FieldError, FieldPath
+from moorline_model.problems import Faults, FieldError, FieldPath, Unsupported
 from moorline_model.subnets import excluded, inside, narrowed, usable_span
 
 T = TypeVar("T")
-_RANGE_KEYS = {"range", "range_start", "range_end", "exclude"}
-_KEYS = {*_RANGE_KEYS, "type", "ipRanges", "gateway", "routes", "dns", "addresses", "network_name"}
+MAX_ADDRESSES = 16
+"""Of one interface. A claim's status can show no more."""
+RANGE_KEYS = {"range", "range_start", "range_end", "exclude"}
+STATIC_KEYS = {"type", "addresses", "routes", "dns", "network_name"}
+KEYS = {*RANGE_KEYS, *STATIC_KEYS, "ipRanges", "gateway"}
+ADDRESS_KEYS = {"address", "gateway"}
+ROUTE_KEYS = {"dst", "gw", "mtu", "advmss", "priority", "table", "scope"}
+DNS_KEYS = {"nameservers", "domain", "search", "options"}
 OPERATIONAL_KEYS = {
     *("log_file", "log_level", "kubernetes", "configuration_path", "reconciler_cron_expression", "sleep_for_race"),
     *("leader_lease_duration", "leader_renew_deadline", "leader_retry_period"),
@@ -32,6 +38,10 @@ class StaticAddress(NamedTuple):
     prefix: int
     gateway: int | None
 
+    @property
+    def cidr(self) -> Cidr:
+        return parse_cidr(f"{format_address(self.address)}/{self.prefix}")
+
 
 class Ipam(NamedTuple):
     ranges: tuple[Range, ...]
@@ -39,27 +49,34 @@ class Ipam(NamedTuple):
     gateway: int | None
     static: tuple[StaticAddress, ...]
     ignored: tuple[str, ...]
+    next_hops: tuple[int, ...] = ()
+    """Those that its routes name."""
 
 
 def parse(section: Json) -> Ipam:
     with Faults() as faults:
-        _refuse_unknown(faults, section, _KEYS | OPERATIONAL_KEYS)
+        _refuse_unknown(faults, section, KEYS | OPERATIONAL_KEYS)
+        listed = (section.get(key) for key in ("ipRanges", "addresses"))
+        count = ("range" in section) + sum(len(each) for each in listed if isinstance(each, list))
+        if count > MAX_ADDRESSES:
+            raise Unsupported((), f"it asks for {count} addresses, and an interface can have {MAX_ADDRESSES}")
         ranges = []
         if "range" in section:
             with faults.at():
-                ranges.append(_range({key: section[key] for key in _RANGE_KEYS & section.keys()}))
+                ranges.append(_range({key: section[key] for key in RANGE_KEYS & section.keys()}))
         elif not any(error.problem.endswith("'range'?") for error in faults.found):
-            for key in sorted(_RANGE_KEYS & section.keys()):
+            for key in sorted(RANGE_KEYS & section.keys()):
                 faults.add((key,), "applies only to a `range` beside it; put it in the ipRanges entry")
         ranges += _entries(faults, section, "ipRanges", _range)
         static = _entries(faults, section, "addresses", _static)
-        _entries(faults, section, "routes", _route)
+        next_hops = tuple(hop for hop in _entries(faults, section, "routes", _next_hop) if hop is not None)
         with faults.at("dns"), Faults() as in_dns:
-            _refuse_unknown(in_dns, section.get("dns") or {}, {"nameservers", "domain", "search", "options"})
+            _refuse_unknown(in_dns, section.get("dns") or {}, DNS_KEYS)
         with faults.at():
             network = typed(section, "network_name", str) or ""
         gateway = _address(faults, section, "gateway")
-    return Ipam(tuple(ranges), network, gateway, tuple(static), tuple(sorted(OPERATIONAL_KEYS & section.keys())))
+    ignored = tuple(sorted(OPERATIONAL_KEYS & section.keys()))
+    return Ipam(tuple(ranges), network, gateway, tuple(static), ignored, next_hops)
 
 
 def range_paths(section: Json) -> list[FieldPath]:
@@ -108,26 +125,27 @@ def _address(faults: Faults, section: Json, key: str) -> int | None:
 
 def _static(entry: Json) -> StaticAddress:
     with Faults() as faults:
-        _refuse_unknown(faults, entry, {"address", "gateway"})
+        _refuse_unknown(faults, entry, ADDRESS_KEYS)
         gateway, text = _address(faults, entry, "gateway"), typed(entry, "address", str) or ""
         with faults.at("address"):
             prefix = parse_cidr(text).prefix
     return StaticAddress(parse_address(text.partition("/")[0]), prefix, gateway)
 
 
-def _route(route: Json) -> None:
+def _next_hop(route: Json) -> int | None:
     with Faults() as faults:
-        _refuse_unknown(faults, route, {"dst", "gw", "mtu", "advmss", "priority", "table", "scope"})
-        _address(faults, route, "gw")
+        _refuse_unknown(faults, route, ROUTE_KEYS)
+        next_hop = _address(faults, route, "gw")
         destination = typed(route, "dst", str)
         with faults.at("dst"):
             parse_cidr(destination or "")
+    return next_hop
 
 
 def _range(entry: Json) -> Range:
     cidr, fields = None, ("range_start", "range_end")
     with Faults() as faults:
-        _refuse_unknown(faults, entry, _RANGE_KEYS)
+        _refuse_unknown(faults, entry, RANGE_KEYS)
         misspelt = bool(faults.found)
         text, start, end = (_value(faults, entry, key, str) for key in ("range", *fields))
         if text:

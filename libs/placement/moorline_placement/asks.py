@@ -8,11 +8,14 @@ from msgspec.structs import replace
 from moorline_model import names
 from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import digest
+from moorline_model.mentions import Mention
 from moorline_model.meta import Key, Object
 from moorline_model.pods import Pod, Volume
 from moorline_model.shortages import Invalid, NoFit, blocked
 
 T = TypeVar("T", bound=Object)
+MAX_REQUESTS = 128
+"""The claims that one pod can have, and the requests in them all."""
 
 
 class AskedClaim(NamedTuple):
@@ -28,6 +31,8 @@ class Ask(NamedTuple):
     claims: tuple[AskedClaim, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
     """Classes that travel with the pod. The cluster's own win over them."""
+    mentions: tuple[Mention, ...] = ()
+    """What objects that the cluster does not have name by number."""
 
 
 def shape_of(pod: Pod, claims: object = None) -> str:
@@ -53,6 +58,8 @@ def resolve(
     suffix: str = "",
 ) -> Ask | NoFit | Invalid:
     """Finds the pod's claims. One that a template is still to make gets the name `POD-ENTRY` and the suffix."""
+    if len(pod.spec.resource_claims) > MAX_REQUESTS:
+        return Invalid(f"the pod has {len(pod.spec.resource_claims)} claims, and can have {MAX_REQUESTS}")
     made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
     found: dict[str, AskedClaim] = {}
     for entry in pod.spec.resource_claims:

@@ -1,5 +1,6 @@
 """A closer look at a pod that does not fit: which nodes fail why, who is in the way, and whether that can pass."""
 
+import itertools
 from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
@@ -20,8 +21,10 @@ from moorline_placement.growing import Growth, Option
 from moorline_placement.residents import Resident
 from moorline_placement.shapes import shape_for
 from moorline_placement.state import ClusterState
+from moorline_placement.verdicts import Refusal
 
 _NODES_SHOWN, _OCCUPANTS_SHOWN = 3, 6
+_MOST_LINKS = 256
 _RESOURCES = ("insufficient-cpu", "insufficient-memory", "insufficient-resource", "too-many-pods")
 _LINKS = ("vlan-taken", "parent-taken", "insufficient-bandwidth")
 _DEVICES = ("insufficient-devices", "device-conflict")
@@ -45,6 +48,8 @@ def diagnose(
     verdict = evaluate(state, ask, limit=_NODES_SHOWN, blame=blame)
     if not isinstance(verdict, NoFit):
         return verdict
+    if verdict.shortages[0].code == "work-budget":
+        return Diagnosis(verdict, tuple(map(Obstacle, verdict.shortages)), verdict.shortages, {})
     empty, alone, obstacles = state.emptied(fixtures), _unattached(ask), []
     for shortage in verdict.shortages:
         nodes = sorted(state.table.node(row).name for row in blame.get((shortage.code, shortage.what), ()))
@@ -57,7 +62,8 @@ def diagnose(
         return without
     possible = isinstance(without, Fits) or any(isinstance(each, Option) for each in growth(empty).options(alone))
     lasting = without.shortages if isinstance(without, NoFit) and not possible else ()
-    groups = tuple(map(_group_verdict, growth(state).options(ask)))
+    with state.book.bookmarked():
+        groups = tuple(map(_group_verdict, growth(state.twin()).options(ask))) if growth(state).has_groups else ()
     return Diagnosis(verdict, tuple(obstacles), lasting, _addresses(state, ask, verdict), groups)
 
 
@@ -72,7 +78,7 @@ def _unattached(ask: Ask) -> Ask:
     spec = ask.pod.spec
     affinity = replace(spec.affinity, pod_affinity=replace(spec.affinity.pod_affinity, required=()))
     claims = tuple(each._replace(claim=replace(each.claim, status=ClaimState())) for each in ask.claims)
-    return Ask(replace(ask.pod, spec=replace(spec, affinity=affinity)), claims, ask.classes)
+    return ask._replace(pod=replace(ask.pod, spec=replace(spec, affinity=affinity)), claims=claims)
 
 
 def _addresses(state: ClusterState, ask: Ask, verdict: NoFit) -> dict[str, tuple[str, AddressSet]]:
@@ -99,9 +105,18 @@ def _occupants(
             yield from (pod(each, _amount(what, each.requests[what])) for each in largest[:2])
         elif code == "host-port":
             yield from (pod(r, f"port {what}") for r in here if any(f"{p.port}/{p.protocol}" == what for p in r.ports))
-        elif code in _LINKS or code in _DEVICES:
+        elif (code in _LINKS or code in _DEVICES) and _has_demand(state, ask):
             ways = [way for ways in shape_for(state, ask).demand.requests for way in ways]
             yield from (_on_links if code in _LINKS else _on_devices)(state, ways, node)
+
+
+def _has_demand(state: ClusterState, ask: Ask) -> bool:
+    """A pod that is refused before any node is looked at has none."""
+    try:
+        shape_for(state, ask)
+    except Refusal:
+        return False
+    return True
 
 
 def _amount(resource: str, amount: int) -> str:
@@ -113,7 +128,8 @@ def _amount(resource: str, amount: int) -> str:
 def _on_links(state: ClusterState, ways: list[Way], node: str) -> Iterator[Occupant]:
     """Whoever has one of the VLAN ids, and where none is taken, whoever else uses one of the NICs."""
     row = state.table.rows[node]
-    links = {(c.link.parent, c.link.vlan) for way in ways for c in candidates(state, way, row) if c.link}
+    found = (c for way in ways for c in itertools.islice(candidates(state, way, row), _MOST_LINKS))
+    links = {(each.link.parent, each.link.vlan) for each in found if each.link}
     attached = [
         (claim.namespace, lease, each)
         for claim in state.objects(ResourceClaim).values()

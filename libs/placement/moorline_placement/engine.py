@@ -1,6 +1,8 @@
 """The way in: `evaluate` says where a pod fits in one cluster or why it does not, and `reserve` takes one fit."""
 
 import functools
+import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -11,14 +13,15 @@ from msgspec.structs import replace
 from moorline_model.addresses import AddressSet
 from moorline_model.pods import Pod
 from moorline_model.reports import Shortage
-from moorline_model.shortages import SHORT_OF_ADDRESSES, Invalid, NoFit, tally
+from moorline_model.segments import FixedUse
+from moorline_model.shortages import SHORT_OF_ADDRESSES, Invalid, NoFit, blocked, tally
 from moorline_placement import scores
 from moorline_placement.asks import Ask
+from moorline_placement.budget import OverBudget
 from moorline_placement.cel.selectors import Failure, selects
 from moorline_placement.devices import shortcuts
 from moorline_placement.devices.allocating import allocated_claims, handed_over
 from moorline_placement.devices.demand import Demand, Way
-from moorline_placement.devices.inventory import Inventory
 from moorline_placement.devices.search import STEP_BUDGET, Miss, Search, Solution
 from moorline_placement.devices.shortcuts import Undecided
 from moorline_placement.filters import host_ports, pod_affinity, resources, spread, subnets
@@ -33,6 +36,7 @@ from moorline_placement.verdicts import Refusal
 NO_ROOM: tuple[Filter, ...] = (resources.check, host_ports.check, spread.check, pod_affinity.check)
 Blame: TypeAlias = dict[tuple[str, str], list[int]]
 """From a shortage's code and subject to the rows of its nodes."""
+log = logging.getLogger(__name__)
 
 
 class Fit(NamedTuple):
@@ -47,6 +51,7 @@ class Fits(NamedTuple):
     fits: tuple[Fit, ...]
     tier: int
     """How much the pod likes this cluster; lower is better."""
+    fixed: tuple[FixedUse, ...] = ()
 
 
 @dataclass
@@ -73,24 +78,37 @@ def evaluate(
     The nodes in `last` are taken as if they scored one point less. If no node fits, `blame` says which lacks what.
     """
     try:
-        shape = shape_for(state, ask)
-        if among and len(among) == 1 and not weights and (fit := _plain_fit(state, shape, among[0])):
-            return Fits((fit,), shape.tier)
-        question = Question(state, ask, shape.newcomer)
-        evaluation = _Evaluation(question, shape, _nodes(state, among), weights, effort or Effort(), last)
-        outcome = evaluation.run(limit, _free)
-        if isinstance(outcome, NoFit) and evaluation.short_of_addresses:
-            outcome = evaluation.with_more_grants()
+        with state.budget.at_most(state.budget.seconds):
+            shape = shape_for(state, ask)
+            _refuse_taken_macs(state, shape.demand)
+            if among and len(among) == 1 and not weights and (fit := _plain_fit(state, shape, among[0])):
+                return Fits((fit,), shape.tier, shape.demand.fixed)
+            question = Question(state, ask, shape.newcomer)
+            evaluation = _Evaluation(question, shape, _nodes(state, among), weights, effort or Effort(), last)
+            outcome = evaluation.run(limit, _free)
+            if isinstance(outcome, NoFit) and evaluation.short_of_addresses:
+                outcome = evaluation.with_more_grants()
         if blame is not None:
             for shortage, rows in evaluation.blamed:
                 blame.setdefault((shortage.code, shortage.what), []).extend(np.atleast_1d(rows).tolist())
+    except OverBudget:
+        return blocked("work-budget")
     except Refusal as refusal:
         verdict = refusal.verdict
         if isinstance(verdict, NoFit):
             count = int(_nodes(state, among).sum())
             return replace(verdict, shortages=tuple(replace(s, nodes=count) for s in verdict.shortages))
         return verdict
-    return outcome if isinstance(outcome, NoFit) else Fits(outcome, shape.tier)
+    except Exception as error:  # whatever one pod provokes, it fails alone
+        log.exception("cannot evaluate pod %s", "/".join(ask.pod.key))
+        return Invalid(f"Moorline failed on this pod: {type(error).__name__}: {error}")
+    return outcome if isinstance(outcome, NoFit) else Fits(outcome, shape.tier, shape.demand.fixed)
+
+
+def _refuse_taken_macs(state: ClusterState, demand: Demand) -> None:
+    for use in demand.fixed:
+        if use.kind == "mac" and state.book.macs.is_taken(use.value, use.segment):
+            raise Refusal.pending("mac-taken", use.value)
 
 
 def reserve(state: ClusterState, ask: Ask, fit: Fit, now: float) -> Reservation:
@@ -161,29 +179,42 @@ class _Evaluation:
         fits: list[Fit] = []
         misses: dict[int, Miss] = {}
         # A selector that fails on any node makes the pod invalid, so then every node has to be looked at.
-        enough = None if _may_fail(state.inventory, demand.requests) else limit
+        enough = None if _may_fail(state, demand.requests) else limit
         promising = open_nodes & ~shortcuts.barren(state, demand) if demand.requests else open_nodes
-        for row, score in self._best_first(promising, enough):
-            picks = shortcuts.first_free(state, demand, row) if addresses is not None else Undecided.SEARCH
-            if picks is Undecided.NONE_FREE:
-                shortcuts.note_barren(state, demand, row)
-                continue
-            outcome = self._search(row, pools) if isinstance(picks, Undecided) else Solution(picks, addresses or ())
-            if isinstance(outcome, Solution):
-                fits.append(Fit(state.table.node(row).name, score, outcome))
-                if len(fits) == enough:
-                    break
-            elif outcome.lasting:
-                shortcuts.note_barren(state, demand, row)
-                demand.misses[row] = state.table.moves, outcome
-            else:
-                misses[row] = outcome
+        try:
+            for row, score in self._best_first(promising, enough):
+                if solution := self._solve(row, pools, addresses, misses):
+                    fits.append(Fit(state.table.node(row).name, score, solution))
+                    if len(fits) == enough:
+                        break
+        except OverBudget:
+            if not fits:
+                raise
         if fits:
             return tuple(fits[:limit])
         for row in np.flatnonzero(open_nodes & shortcuts.barren(state, demand)).tolist() if demand.requests else ():
             if miss := shortcuts.miss_on(state, demand, row, functools.partial(self._search, row, pools)):
                 misses[row] = miss
         return self._explain(dry, misses)
+
+    def _solve(
+        self, row: int, pools: Pools, addresses: tuple[tuple[Way, Picked], ...] | None, misses: dict[int, Miss]
+    ) -> Solution | None:
+        """Finds the devices and addresses on one node, or notes that there are none."""
+        state, demand = self._question.state, self._demand
+        picks = shortcuts.first_free(state, demand, row) if addresses is not None else Undecided.SEARCH
+        if picks is Undecided.NONE_FREE:
+            shortcuts.note_barren(state, demand, row)
+            return None
+        outcome = self._search(row, pools) if isinstance(picks, Undecided) else Solution(picks, addresses or ())
+        if isinstance(outcome, Solution):
+            return outcome
+        if outcome.lasting:
+            shortcuts.note_barren(state, demand, row)
+            demand.misses[row] = state.table.moves, outcome
+        else:
+            misses[row] = outcome
+        return None
 
     def with_more_grants(self) -> NoFit:
         """Tells addresses that the fleet lacks from those that only this cluster lacks."""
@@ -249,11 +280,14 @@ def _blame(rejection: Rejection, nodes: Mask) -> list[tuple[Shortage, Integers]]
     return [(each, np.flatnonzero(blamed)) for each in rejection.explain(blamed)] if blamed.any() else []
 
 
-def _may_fail(inventory: Inventory, requests: list[tuple[Way, ...]]) -> bool:
+def _may_fail(state: ClusterState, requests: list[tuple[Way, ...]]) -> bool:
+    """Looks for a failure with half the budget. One that is not found then still counts if the search reaches it."""
+    inventory, budget = state.inventory, state.budget
     for selectors in (way.selectors for ways in requests for way in ways if not way.interface):
         if selectors not in inventory.failing:
-            failures = (isinstance(selects(selectors, each), Failure) for each in inventory.descriptions)
-            inventory.failing[selectors] = any(failures)
+            with budget.at_most(budget.seconds / 2 / len(requests)):
+                in_time = itertools.takewhile(lambda _: not budget.is_spent, inventory.descriptions)
+                inventory.failing[selectors] = any(isinstance(selects(selectors, each), Failure) for each in in_time)
         if inventory.failing[selectors]:
             return True
     return False

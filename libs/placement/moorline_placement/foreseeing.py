@@ -14,6 +14,8 @@ from moorline_placement.state import ClusterState
 
 MOST_PODS = 1000
 """Bounds the time that one look takes. The pods behind them get their nodes once these have theirs."""
+_MOST_SECONDS = 3.0
+"""Of CPU, for one look at pods that are costly to fit."""
 
 
 class Wish(NamedTuple):
@@ -43,7 +45,7 @@ def foresee(
 ) -> Forecast:
     """The pods may have every address that the cluster could be granted, apart from those `earmarked` by others."""
     spaces = growth.state.book.spaces
-    with _rehearsal(growth.state, earmarked), growth.undo:
+    with _rehearsal(growth.state, earmarked), growth.undo, growth.state.budget.at_most(_MOST_SECONDS):
         before = {network: space.taken.copy() for network, space in spaces.items()}
         for template in arriving:
             growth.expect(template)
@@ -77,7 +79,7 @@ def _answer(growth: Growth, wish: Wish) -> Answer:
     state, groups, rank = growth.state, list[str](), tuple[float, ...]()
     room = True
     for number, asker in enumerate(wish.askers, start=1):
-        if not isinstance(ask := asker(), Ask):
+        if state.budget.is_spent or not isinstance(ask := asker(), Ask):
             break
         found = evaluate(state, ask, among=growth.existing(), weights={}) if room else None
         room = isinstance(found, Fits)
@@ -89,7 +91,8 @@ def _answer(growth: Growth, wish: Wish) -> Answer:
                 return Answer(groups, rank, tuple(each for each in answers if isinstance(each, GroupVerdict)))
             rank = rank or (1, best.tier, best.urgency, best.waste)
             found = growth.fit(ask, [growth.add(best.group)])
-        assert found
+        if not found:  # the budget ran out
+            break
         growth.undo.enter_context(reserve(state, ask, found.fits[0], 0))
         groups.append(growth.coming.get(found.fits[0].node, ""))
         rank = rank or (0, found.tier)

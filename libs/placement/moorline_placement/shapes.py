@@ -6,13 +6,20 @@ from moorline_model.codec import encode
 from moorline_placement import fleet
 from moorline_placement.asks import Ask, shape_of
 from moorline_placement.devices.demand import Demand, demand_of
-from moorline_placement.filters import claims, edge, node_affinity, taints, unsupported, volumes
+from moorline_placement.filters import claims, edge, node_affinity, taints, unreadable, unsupported, volumes
 from moorline_placement.filters.base import Filter, Question, Rejection
 from moorline_placement.residents import SCORED_CPU, SCORED_MEMORY, Resident
 from moorline_placement.state import ClusterState
 from moorline_placement.table import Mask, remember
 
-WRONG_NODE: tuple[Filter, ...] = (taints.check, node_affinity.check, edge.check, volumes.check, claims.check)
+WRONG_NODE: tuple[Filter, ...] = (
+    unreadable.check,
+    taints.check,
+    node_affinity.check,
+    edge.check,
+    volumes.check,
+    claims.check,
+)
 _MOST_SHAPES, _MOST_DEMANDS = 2048, 256
 
 
@@ -33,9 +40,10 @@ def shape_for(state: ClusterState, ask: Ask) -> Shape:
     """Raises Refusal."""
     spec, as_of = ask.pod.spec, (state.table.clock, state.rules)
     unallocated = [(each.entry, each.label, each.claim.spec) for each in ask.claims if not each.claim.status.allocation]
-    asked = encode((unallocated, ask.classes, ask.pod.namespace, spec.host_network))
+    asked = encode((unallocated, ask.classes, ask.mentions, ask.pod.namespace, spec.host_network))
     key = shape_of(ask.pod), asked
-    lasting = len(unallocated) == len(ask.claims) and not any(c.claim.metadata.deletion_timestamp for c in ask.claims)
+    unusual = any(each.claim.metadata.deletion_timestamp or each.claim.unreadable for each in ask.claims)
+    lasting = len(unallocated) == len(ask.claims) and not unusual
     shape: Shape | None = state.shapes.get(key) if lasting else None
     if shape and shape.as_of == as_of and shape.demand.holds(state):
         return shape

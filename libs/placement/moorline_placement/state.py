@@ -5,25 +5,31 @@ once, in whichever order they come.
 """
 
 import contextlib
+import copy
 from collections import OrderedDict, defaultdict
 from collections.abc import Container, Hashable, Iterator
 from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
 from moorline_model import names
-from moorline_model.addresses import parse_address
 from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.holdings import addresses_without_lease, shown_by, wiring_of
 from moorline_model.leases import lease_of
+from moorline_model.mentions import Mentions, mentions_in
 from moorline_model.meta import Key, Object
 from moorline_model.nodes import Node
 from moorline_model.pods import Pod
+from moorline_model.segments import ANY_SEGMENT
 from moorline_model.shortages import Invalid, NoFit
 from moorline_model.slices import ResourceSlice
 from moorline_model.taint_rules import DeviceTaintRule
 from moorline_placement.asks import Ask, resolve
+from moorline_placement.budget import Budget
 from moorline_placement.devices.inventory import Inventory
 from moorline_placement.devices.usage import Usage, takes_of
 from moorline_placement.network.book import AddressBook
+from moorline_placement.network.shown import ShownAddresses
+from moorline_placement.network.vlans import picked_in
 from moorline_placement.residents import SCORED_CPU, SCORED_MEMORY, Resident, Residents
 from moorline_placement.table import NodeTable
 
@@ -42,19 +48,30 @@ class NodeView(NamedTuple):
 
 
 class ClusterState:
-    def __init__(self, name: str, labels: dict[str, str] | None = None, book: AddressBook | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        labels: dict[str, str] | None = None,
+        book: AddressBook | None = None,
+        budget: Budget | None = None,
+    ) -> None:
         self.name, self.labels = name, labels or {}
-        self.table = NodeTable()
+        self.budget = budget or Budget()
+        self.table = NodeTable(self.budget)
         self.residents = Residents()
         self.inventory = Inventory()
         self.usage = Usage()
         self.book = book or AddressBook()
+        self.mentions = Mentions()
+        self.unreadable: dict[Hashable, tuple[str, str]] = {}
+        """For each pod or claim that holds something and cannot be decoded: its node, and what it is."""
+        self._shown = ShownAddresses(self.book)
         self.openings = 0
         """Counts the changes after which a pod that did not fit might."""
         self.arrivals = 0
         """Counts pods that came to a node, which matters only to pods that need company."""
         self.rules = 0
-        """Counts the changes to device classes."""
+        """Counts the changes to device classes, and to what is unreadable."""
         self.shapes: OrderedDict[Hashable, Any] = OrderedDict()
         self.demands: OrderedDict[Hashable, Any] = OrderedDict()
         self._objects: dict[type[Object], dict[Key, Any]] = defaultdict(dict)
@@ -73,18 +90,22 @@ class ClusterState:
             case Node():
                 self.openings += self.table.put(new)
             case Pod() if new.finished:
-                self._evict(new.uid)
+                self.remove(new)
             case Pod():
                 if new.spec.node_name:  # an older, unbound version of a pod never unbinds it
+                    self.note_unreadable(new, new.spec.node_name if new.unreadable else None)
                     self._house(Resident.of(new, new.spec.node_name))
+                    self.openings += self._shown.put(new.uid, shown_by(new))
             case ResourceSlice():
                 self._put_slice(new.name, new)
             case ResourceClaim():
+                held = new.status.allocation
+                reach = held.node_selector if new.unreadable and held and not held.devices.results else None
+                self.note_unreadable(new, reach.only_node if reach else None)
                 self._observed[new.key] = new
                 self._recount(new.key)
             case _:
-                self.objects(type(new))[new.key] = new
-                self._redefined(new)
+                self._redefine(new, None if new.unreadable else new)
 
     def remove(self, old: Object) -> None:
         match old:
@@ -92,15 +113,17 @@ class ClusterState:
                 self.table.remove(old.name)
                 self.openings += 1
             case Pod():
+                self.note_unreadable(old, None)
                 self._evict(old.uid)
+                self._shown.put(old.uid, ())
             case ResourceSlice():
                 self._put_slice(old.name, None)
             case ResourceClaim():
+                self.note_unreadable(old, None)
                 self._observed.pop(old.key, None)
                 self._recount(old.key)
             case _:
-                self.objects(type(old)).pop(old.key, None)
-                self._redefined(old)
+                self._redefine(old, None)
 
     def view(self, name: str) -> NodeView | None:
         row = self.table.rows.get(name)
@@ -118,8 +141,8 @@ class ClusterState:
 
         It shares the devices with this state, so whatever is put into it has to be removed again at once.
         """
-        subnets = (subnet for space in self.book.spaces.values() for subnet in space.subnets.values())
-        empty = ClusterState(self.name, self.labels, AddressBook.owning(subnets))
+        subnets = (subnet for space in self.book.spaces.values() for subnet in space.plan.subnets.values())
+        empty = ClusterState(self.name, self.labels, AddressBook.owning(subnets), self.budget)
         empty.inventory = self.inventory
         empty._objects |= {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
         for node in self.table:
@@ -127,6 +150,17 @@ class ClusterState:
         for resident in (each for each in self.residents.by_uid.values() if each.uid in staying):
             empty._house(resident)
         return empty
+
+    def twin(self) -> "ClusterState":
+        """A copy on which to try new nodes, so that this state's counters and remembered answers stay as they are.
+
+        It shares the devices and addresses with this state, so whatever is put into it has to be removed again at once.
+        """
+        twin = self.emptied(self.residents.by_uid)
+        twin.book, twin.usage, twin.mentions = self.book, self.usage, copy.deepcopy(self.mentions)
+        twin._objects[ResourceClaim] = dict(self.objects(ResourceClaim))
+        twin._observed = dict(self.objects(ResourceClaim))
+        return twin
 
     def is_reserved(self, claim: Key) -> bool:
         return claim in self._queued
@@ -195,7 +229,28 @@ class ClusterState:
             self.table.charge(old.node, old.requests, -1)
             self.openings += 1
 
-    def _redefined(self, value: Object) -> None:
+    def note_unreadable(self, value: Object, node: str | None) -> None:
+        """Closes the node for as long as the object holds an unknown amount of it. None opens it again."""
+        key = type(value), value.key
+        entry = (node, f"{type(value).__name__} {'/'.join(value.key)}") if node else None
+        if self.unreadable.get(key) != entry:
+            self.unreadable.pop(key, None)
+            self.unreadable |= {key: entry} if entry else {}
+            self.rules += 1
+            self.openings += 1
+
+    def _mention(self, old: Object | None, new: Object | None) -> None:
+        self.mentions.count(mentions_in(new) if new else (), +1)
+        self.mentions.count(mentions_in(old) if old else (), -1)
+
+    def _redefine(self, value: Object, new: Object | None) -> None:
+        """Replaces or removes the object that has `value`'s kind and name."""
+        objects = self.objects(type(value))
+        self._mention(objects.pop(value.key, None), new)
+        if new:
+            objects[value.key] = new
+        if isinstance(value, ResourceClaimTemplate):
+            self._shown.define(value.key, new)
         self.openings += 1
         self.rules += isinstance(value, DeviceClass)
         if isinstance(value, DeviceTaintRule) or (isinstance(value, DeviceClass) and self.objects(DeviceTaintRule)):
@@ -213,6 +268,8 @@ class ClusterState:
             new = self._queued[key][-1]
         if new:
             claims[key] = new
+        if not (old and new and (old.spec is new.spec or old.spec == new.spec)):
+            self._mention(old, new)
         if not (old and new and _hold_the_same(old, new)):
             if new:
                 self._count(new, +1)
@@ -231,8 +288,15 @@ class ClusterState:
             known = self.inventory.pools.get((driver, pool))
             for place in (pool,) if driver == names.DRIVER else known.places if known else ():
                 self.table.stir(place or None, freed=sign < 0)
-        for network, address in _addresses(claim):
-            self.book.space(network).hold(address, sign)
+        for wired in (wiring := wiring_of(claim)):
+            attachment, segment = wired.attachment, wired.segment
+            for leased in attachment.addresses:
+                self.book.hold(attachment.network, leased.number, segment, sign)
+            if wired.interface and wired.interface.mac:
+                self.book.hold(None, wired.interface.mac, segment, sign)
+        self.mentions.count(picked_in(claim, wiring), sign)
+        for address in () if wiring else addresses_without_lease(claim):
+            self.book.hold(None, address, ANY_SEGMENT, sign)
 
 
 def _hold_the_same(old: ResourceClaim, new: ResourceClaim) -> bool:
@@ -244,22 +308,13 @@ def _hold_the_same(old: ResourceClaim, new: ResourceClaim) -> bool:
     if not (first and second):
         return before == after and old.status.devices == new.status.devices
     foreign = [[result for result in each.devices.results if result.driver != names.DRIVER] for each in (before, after)]
-    return (first.node, first.attachments, foreign[0]) == (second.node, second.attachments, foreign[1])
-
-
-def _addresses(claim: ResourceClaim) -> Iterator[tuple[str, int]]:
-    if lease := lease_of(claim):
-        yield from lease.addresses
-        return
-    for status in claim.status.devices:  # allocated by something else: what its interface reports is taken
-        for text in status.network_data.ips if status.driver == names.DRIVER and status.network_data else ():
-            with contextlib.suppress(ValueError):
-                yield "", parse_address(text.partition("/")[0])
+    same_lease = (first.node, first.attachments, foreign[0]) == (second.node, second.attachments, foreign[1])
+    return same_lease and before.devices.config == after.devices.config and old.spec == new.spec
 
 
 def _by_network(claims: tuple[ResourceClaim, ...]) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
-    for network, address in (pair for claim in claims for pair in _addresses(claim)):
+    for network, address in (pair for lease in map(lease_of, claims) if lease for pair in lease.addresses):
         found.setdefault(network, []).append(address)
     return found
 

@@ -7,7 +7,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from moorline_model import names
 from moorline_model.nodes import Node
+from moorline_placement.budget import Budget
 from moorline_placement.requests import amount
 
 T = TypeVar("T")
@@ -20,7 +22,8 @@ _MOST_REMEMBERED = 512
 class NodeTable:
     """A row can exist without a node, since a pod's event may come before its node's or after it is gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self.nodes: list[Node | None] = []
         self.rows: dict[str, int] = {}
         self.live: Mask = np.zeros(0, np.bool_)
@@ -55,11 +58,7 @@ class NodeTable:
         """Says whether anything changed that bears on placement."""
         row = self._row(node.name)
         old, self.nodes[row] = self.nodes[row], node
-        if old and (old.metadata.labels, old.spec, old.allocatable) == (
-            node.metadata.labels,
-            node.spec,
-            node.allocatable,
-        ):
+        if old and _bearing(old) == _bearing(node):
             return False
         self.live[row] = True
         for column in self._total.values():
@@ -125,10 +124,12 @@ class NodeTable:
 
     def column(self, key: Hashable, rule: Callable[[Node], object], dtype: type[np.generic]) -> NDArray[Any]:
         """`rule` for every node. Callers that give equal keys share it, and only changed nodes are asked again."""
-        seen, values = self._columns.pop(key, None) or (-1, np.zeros(len(self), dtype))
+        seen, values = self._columns.get(key) or (-1, np.zeros(len(self), dtype))
         if seen != self.clock:
             for row in np.flatnonzero((self._changed > seen) & self.live).tolist():
+                self._budget.check()
                 values[row] = rule(self.node(row))
+        self._columns.pop(key, None)
         remember(self._columns, key, (self.clock, values))
         return values
 
@@ -189,6 +190,12 @@ class NodeTable:
             columns.update({resource: np.pad(column, (0, more)) for resource, column in columns.items()})
         self._columns.clear()
         self._domains.clear()
+
+
+def _bearing(node: Node) -> object:
+    """All of a node that a rule may read."""
+    location = node.metadata.annotations.get(names.GEO_LOCATION)
+    return node.metadata.labels, location, node.spec, node.allocatable
 
 
 def remember(memory: OrderedDict[Hashable, T], key: Hashable, value: T, most: int = _MOST_REMEMBERED) -> None:

@@ -8,28 +8,26 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable, Mapping
-from typing import Literal
 
-from moorline_agent.cluster import Cluster, fence
+from moorline_agent.cluster import Cluster
+from moorline_agent.grant_record import GrantRecord, Grants
 from moorline_agent.grants import obey
+from moorline_agent.membership import Membership
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import Bus
 from moorline_common.errors import Rejected, Unavailable
 from moorline_common.tasks import nudged
 from moorline_kube import slices
-from moorline_kube.port import CONFLICT, FAILURES, ApiError, guarded
+from moorline_kube.port import CONFLICT, FAILURES, ApiError
 from moorline_model import kinds, names
 from moorline_model.addresses import AddressSet
-from moorline_model.codec import Record, decode, encode
+from moorline_model.codec import encode
 from moorline_model.grants import Grant, Standing, Want
-from moorline_model.kinds import ConfigMap
 from moorline_model.leases import Lease
 from moorline_model.meta import Key
 from moorline_model.network_devices import subnet_slice
 
-RECORD_NAME = "moorline-addresses"
-_FILE = "grants.json"
 _REPORT_SECONDS = 2.0
 _PAUSE_SECONDS = 0.05
 _WANT_SECONDS = 5.0
@@ -39,16 +37,11 @@ _BURST, _BUSY_SECONDS = 10.0, 1.0
 log = logging.getLogger(__name__)
 
 
-class Grants(Record, frozen=True, omit_defaults=False):
-    spaces: dict[str, Grant] = {}
-    version: Literal[1] = 1
-
-
 class Addressing:
-    def __init__(self, cluster: Cluster, bus: Bus, stranded: Mapping[Key, Lease]) -> None:
+    def __init__(self, cluster: Cluster, bus: Bus, membership: Membership, stranded: Mapping[Key, Lease]) -> None:
         self._cluster, self._bus, self._stranded = cluster, bus, stranded
-        self._key = cluster.settings.namespace, RECORD_NAME
-        self._stored = ConfigMap()
+        self._membership = membership
+        self._record = GrantRecord(cluster)
         self._grants: dict[str, Grant] = {}
         self._census: dict[str, str] = {}
         self._wants: dict[bytes, tuple[Want, float]] = {}
@@ -57,14 +50,14 @@ class Addressing:
         cluster.cache.listen(kinds.SLICE, lambda _old, _new: self._publish_now.set())
 
     async def load(self) -> None:
-        """Needs no hub. Rewriting the record makes a late write by an earlier leader fail."""
-        port = self._cluster.port
-        if stored := await port.get(kinds.CONFIG_MAP, self._key):
-            self._adopt(await port.update(kinds.CONFIG_MAP, self._key, guarded(stored, fence())))
-        else:
-            self._adopt(
-                await port.create(kinds.CONFIG_MAP, {"metadata": {"namespace": self._key[0], "name": RECORD_NAME}})
-            )
+        """Needs no hub."""
+        self._adopt(await self._record.load())
+
+    def rejoined(self) -> None:
+        """A recovering hub waits for a report."""
+        self._news = True
+        self._urgent.set()
+        self._report_now.set()
 
     def want(self, wants: Iterable[Want]) -> None:
         for want in wants:
@@ -105,9 +98,9 @@ class Addressing:
             await self._publish_now.wait()
             self._publish_now.clear()
             wanted = [
-                subnet_slice(subnet, (space.usable[name] & space.granted).size)
+                subnet_slice(subnet, (space.plan.usable[name] & space.granted).size)
                 for space in cluster.state.book.spaces.values()
-                for name, subnet in space.subnets.items()
+                for name, subnet in space.plan.subnets.items()
                 if subnet.reaches_cluster(cluster.state.name)
             ]
             published = cluster.cache.of(kinds.SLICE).values()
@@ -128,9 +121,21 @@ class Addressing:
         for network, grant in self._grants.items():
             wants = tuple(want for want, _ in self._wants.values() if want.network == network)
             held = (a for lease in self._stranded.values() for space, a in lease.addresses if space == network)
-            used, stranded = book.space(network).taken.copy(), AddressSet((address, address) for address in held)
-            spaces[network] = Standing(grant, used, wants, self._census.get(network, ""), stranded)
-        return m.Standings(spaces)
+            space, census = book.space(network), self._census.get(network, "")
+            used = space.taken & space.plan.covered
+            spaces[network] = Standing(grant, used, wants, census, AddressSet.of(held), self._gateways(network))
+        return m.Standings(spaces, self._membership.era)
+
+    def _gateways(self, network: str) -> AddressSet:
+        """The routers that the cluster's objects name in Subnets which their namespaces may use."""
+        state = self._cluster.state
+        plan = state.book.space(network).plan
+        named = (each for each in state.mentions.addresses if (each.kind, each.network) == ("gateway", network))
+        return AddressSet.of(
+            each.number
+            for each in named
+            if any(owner.reaches_cluster(state.name) and each.counts_in(owner) for owner in plan.owners(each.number))
+        )
 
     async def _obey(self, orders: m.Orders) -> None:
         cluster, grants = self._cluster, dict(self._grants)
@@ -138,6 +143,9 @@ class Addressing:
             space = cluster.state.book.space(network)
             grants[network] = obey(grants.get(network, Grant()), order, space.taken)
             space.grant(space.granted & grants[network].held)
+            if space.gateways != order.gateways:
+                space.gateways = order.gateways
+                cluster.state.openings += 1
             if (space.unobtainable, self._census.get(network)) != (order.unobtainable, order.census):
                 # Addresses that others merely use up change a pod's reason only once this cluster has none either.
                 freed = bool(space.unobtainable - order.unobtainable)
@@ -150,11 +158,10 @@ class Addressing:
 
     async def _store(self, grants: Grants) -> None:
         """Repeats the same write until its fate is known, and then takes whatever the record holds."""
-        port, patch = self._cluster.port, {"data": {_FILE: encode(grants).decode()}}
         while True:
             try:
-                self._cluster.check_lead()
-                return self._adopt(await port.update(kinds.CONFIG_MAP, self._key, guarded(self._stored, patch)))
+                await self._record.store(grants)
+                return self._adopt(grants)
             except FAILURES as error:
                 log.warning("cannot store the cluster's grants: %s", error)
                 if isinstance(error, ApiError) and error.status in (CONFLICT, 404):
@@ -162,9 +169,8 @@ class Addressing:
                         return await self.load()
             await asyncio.sleep(1)
 
-    def _adopt(self, stored: ConfigMap) -> None:
-        self._stored, state = stored, self._cluster.state
-        self._grants = decode(stored.data.get(_FILE, "{}"), Grants).spaces
+    def _adopt(self, grants: Grants) -> None:
+        self._grants, state = grants.spaces, self._cluster.state
         for network in {*self._grants, *state.book.spaces}:
             grant = self._grants.get(network, Grant())
             state.book.space(network).declare(grant.subnets)

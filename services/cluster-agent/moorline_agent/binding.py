@@ -7,7 +7,7 @@ after that, no write of the failed attempt can still land.
 import asyncio
 import itertools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from moorline_agent.cluster import Cluster, fence
 from moorline_agent.metrics import Stopwatch
@@ -22,20 +22,30 @@ from moorline_placement.devices.allocating import reserved_for
 from moorline_placement.state import Reservation
 
 _TRIES = 5
+_UNDO_TRIES = 4
 FINALIZERS = {names.LEASE_FINALIZER, names.KUBERNETES_FINALIZER}
 log = logging.getLogger(__name__)
 
 
-async def bind(cluster: Cluster, reservation: Reservation, watch: Stopwatch) -> Exception | None:
-    """Commits the reservation, or undoes it and returns the cause. It keeps the reservation until it knows which."""
+async def bind(
+    cluster: Cluster, reservation: Reservation, watch: Stopwatch, on_failure: Callable[[Exception], None]
+) -> Exception | None:
+    """Commits the reservation, or undoes it and returns the cause. It keeps the reservation until it knows which.
+
+    `on_failure` is called before the undoing, which can take long.
+    """
     pod = reservation.pod
     try:
         for claim in reservation.claims:
             await _write_claim(cluster, pod, claim)
         with watch.phase("create_binding"):
             await _bind_pod(cluster, reservation)
-    except FAILURES as error:
-        bound = await undo_until_known(cluster, pod, [claim.key for claim in reservation.claims])
+    except Exception as error:
+        if not isinstance(error, FAILURES):
+            log.exception("the commit of pod %s failed", "/".join(pod.key))
+        on_failure(error)
+        claims = [claim.key for claim in reservation.claims]
+        bound = await roll_back(cluster, pod, claims, in_doubt=not isinstance(error, ApiError))
         if not bound or bound.spec.node_name != reservation.node:
             reservation.release()
             cluster.notify()
@@ -104,14 +114,20 @@ async def _bind_pod(cluster: Cluster, reservation: Reservation) -> None:
     raise AssertionError
 
 
-async def undo_until_known(cluster: Cluster, pod: Pod, claims: Iterable[Key]) -> Pod | None:
-    for tries in itertools.count():
+async def roll_back(cluster: Cluster, pod: Pod, claims: Iterable[Key], *, in_doubt: bool) -> Pod | None:
+    """As `undo`, with retries. While a write is `in_doubt` and may yet land, it tries for as long as that takes.
+
+    Otherwise it gives up soon. The cache then shows all that was written, and the releasing controller takes that back.
+    """
+    for tries in itertools.count(1):
         try:
             return await undo(cluster, pod, claims)
         except FAILURES as error:
-            if tries == 3:
+            if tries == _UNDO_TRIES:
                 log.warning("cannot yet undo the commit of pod %s: %s", "/".join(pod.key), error)
-            await asyncio.sleep(min(0.01 * 2 ** min(tries, 8), 2))
+                if not in_doubt:
+                    return None
+            await asyncio.sleep(min(0.005 * 2 ** min(tries, 9), 2))
     raise AssertionError
 
 

@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
+from moorline_agent.evaluating import POD_SECONDS, Evaluator
+from moorline_agent.pipelines import Pipelines
 from moorline_agent.settings import Settings
+from moorline_common.errors import Unavailable
 from moorline_kube.cache import Cache
 from moorline_kube.port import ClusterPort, guarded
 from moorline_model import kinds, names
@@ -16,9 +20,12 @@ from moorline_model.kinds import Kind
 from moorline_model.leases import lease_of
 from moorline_model.meta import Key, Object
 from moorline_model.pods import Pod
+from moorline_placement.budget import Budget
 from moorline_placement.state import ClusterState
 
 T = TypeVar("T", bound=Object)
+TURN_SECONDS = 3.0
+"""How long work that others are queued behind waits for a pod's turn."""
 
 
 def fence() -> Json:
@@ -69,7 +76,9 @@ class Cluster:
         """Their kind, as the cluster served it when the term began."""
         inputs = (*kinds.PLACEMENT_INPUTS, *filter(None, [taint_rules]))
         self.cache = Cache(port, inputs)
-        self.state = ClusterState(settings.cluster, settings.labels)
+        self.state = ClusterState(settings.cluster, settings.labels, budget=Budget(time.thread_time, POD_SECONDS))
+        self.evaluator = Evaluator(self.state)
+        self.pipelines = Pipelines(settings.pipelines)
         self.users = Index(_used_claims)
         """From a claim to the unfinished pods that name it."""
         self.belongings = Index(_served_pods)
@@ -91,13 +100,23 @@ class Cluster:
             event.set()
 
     @contextlib.asynccontextmanager
-    async def turn(self, pod: Key) -> AsyncIterator[None]:
-        """Committing, settling, undoing and removing a pod of one name take turns."""
+    async def turn(self, pod: Key, patience: float | None = None) -> AsyncIterator[None]:
+        """Committing, settling, undoing and removing a pod of one name take turns.
+
+        Raises Unavailable if the turn does not come within `patience` seconds.
+        """
         lock, waiting = self._turns.setdefault(pod, (asyncio.Lock(), []))
         waiting.append(None)
         try:
-            async with lock:
+            try:
+                async with asyncio.timeout(patience):
+                    await lock.acquire()
+            except TimeoutError:
+                raise Unavailable("an earlier commit of the pod is still being written or undone") from None
+            try:
                 yield
+            finally:
+                lock.release()
         finally:
             waiting.pop()
             if not waiting:
@@ -130,13 +149,17 @@ class Cluster:
         self.check_lead()
         return self.cache.put(kind, await self.port.update(kind, target.key, guarded(target, patch), status=status))
 
-    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False) -> None:
+    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         self.check_lead()
-        await self.port.delete(kind, target, unchanged=unchanged)
+        await self.port.delete(kind, target, unchanged=unchanged, force=force)
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         if new:
-            self.state.put(new)
+            try:
+                self.state.put(new)
+            except Exception:
+                self.state.note_unreadable(new, new.spec.node_name if isinstance(new, Pod) else None)
+                raise
         elif old:
             self.state.remove(old)
         if not old and isinstance(new, ResourceClaim) and not (new.metadata.owner_references or _served_pods(new)):

@@ -2,29 +2,33 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections import Counter
 
 from msgspec.structs import replace
 
 from moorline_agent import binding, metrics
-from moorline_agent.cluster import Cluster
+from moorline_agent.cluster import TURN_SECONDS, Cluster
 from moorline_agent.fencing import Fence
 from moorline_agent.metrics import Stopwatch
+from moorline_agent.pipelines import Pipeline
 from moorline_agent.unpacking import ask_for, pod_body
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
 from moorline_kube.port import CONFLICT, FAILURES, ApiError
 from moorline_model import kinds, names
+from moorline_model.holdings import fixed_uses_of
 from moorline_model.pods import Pod
 from moorline_model.reports import Holdings
 from moorline_model.shortages import NoFit
 from moorline_placement.asks import Ask
-from moorline_placement.engine import Fits, evaluate, hand_over, reserve
+from moorline_placement.engine import Fits, hand_over, reserve
 from moorline_placement.state import Reservation
 
 _PATIENCE = subjects.COMMIT.deadline - 3
+log = logging.getLogger(__name__)
 
 
 def _bearing(pod: Pod) -> object:
@@ -37,7 +41,6 @@ def _bearing(pod: Pod) -> object:
 class Committing:
     def __init__(self, cluster: Cluster, fence: Fence, tasks: asyncio.TaskGroup) -> None:
         self._cluster, self._fence, self._tasks = cluster, fence, tasks
-        self._pipelines = asyncio.Semaphore(cluster.settings.pipelines)
 
     async def commit(self, request: m.Commit) -> m.Outcomes:
         """A commit that outlasts the request goes on, and is reported unknown."""
@@ -50,14 +53,21 @@ class Committing:
         return m.Outcomes(outcomes)
 
     async def _one(self, ticket: m.Ticket, decision: m.Decision) -> m.Outcome:
-        watch = Stopwatch()
-        async with self._pipelines:
-            watch.lap("queue_time")
-            async with self._cluster.turn(decision.attempt.pod):
-                watch.lap("node_lock_time")
-                return await self._in_turn(ticket, decision, watch)
+        cluster, watch = self._cluster, Stopwatch()
+        try:
+            with await cluster.pipelines.take() as pipeline:
+                watch.lap("queue_time")
+                async with cluster.turn(decision.attempt.pod, TURN_SECONDS):
+                    watch.lap("node_lock_time")
+                    await cluster.evaluator.breathe()
+                    return await self._in_turn(ticket, decision, watch, pipeline)
+        except Unavailable as error:
+            return m.Unknown(str(error))
+        except Exception as error:  # settling finds out what became of the pod
+            log.exception("the commit of pod %s failed", "/".join(decision.attempt.pod))
+            return m.Unknown(f"{type(error).__name__}: {error}")
 
-    async def _in_turn(self, ticket: m.Ticket, decision: m.Decision, watch: Stopwatch) -> m.Outcome:
+    async def _in_turn(self, ticket: m.Ticket, decision: m.Decision, watch: Stopwatch, pipeline: Pipeline) -> m.Outcome:
         if not self._fence.admit(ticket, decision.attempt, time.monotonic()):
             return m.Unknown("the attempt came late, or twice")
         with watch.phase("fetch_node_info"):
@@ -69,25 +79,26 @@ class Committing:
             return m.Refused()
         try:
             with reservation, watch.phase("commit_decision"):
-                outcome = await self._write(decision, ask, reservation, watch)
+                outcome = await self._write(decision, ask, reservation, watch, pipeline)
         finally:
             self._cluster.notify()
         if not isinstance(outcome, Reservation):
             return outcome
-        return m.Done(outcome.node, Holdings.of(outcome.claims), watch.finish())
+        return m.Done(outcome.node, Holdings.of(outcome.claims), watch.finish(), fixed=fixed_uses_of(outcome.claims))
 
     def _reserve(self, ask: Ask, nodes: list[str], *, anywhere: bool) -> Reservation | None:
         """On the first of the nodes where the pod fits."""
         state = self._cluster.state
+        evaluate = self._cluster.evaluator.evaluate
         for node in nodes:
-            if isinstance(outcome := evaluate(state, ask, among=[node], weights={}), Fits):
+            if isinstance(outcome := evaluate(ask, among=[node], weights={}), Fits):
                 return reserve(state, ask, outcome.fits[0], time.time())
-        if anywhere and isinstance(outcome := evaluate(state, ask, weights=self._cluster.settings.weights), Fits):
+        if anywhere and isinstance(outcome := evaluate(ask, weights=self._cluster.settings.weights), Fits):
             return reserve(state, ask, outcome.fits[0], time.time())
         return None
 
     async def _write(
-        self, decision: m.Decision, ask: Ask, first: Reservation, watch: Stopwatch
+        self, decision: m.Decision, ask: Ask, first: Reservation, watch: Stopwatch, pipeline: Pipeline
     ) -> Reservation | m.Outcome:
         cluster = self._cluster
         try:
@@ -107,10 +118,10 @@ class Committing:
         with watch.phase("binding_pipeline"):
             second = self._refit(decision, ask, pod, first)
         if isinstance(second, m.Refused):
-            await binding.undo_until_known(cluster, pod, ())
+            await binding.roll_back(cluster, pod, (), in_doubt=False)
             return second
         with second:
-            failure = await binding.bind(cluster, second, watch)
+            failure = await binding.bind(cluster, second, watch, lambda _: pipeline.give_up())
         if failure is None:
             return second
         if isinstance(failure, Unavailable):
@@ -133,9 +144,9 @@ class Committing:
             made = {entry.name for entry in ask.pod.spec.resource_claims if entry.resource_claim_template_name}
             kept = {each.entry: each for each in ask.claims if each.entry in made}
             admitted = again._replace(pod=pod, claims=tuple(kept.get(each.entry, each) for each in again.claims))
-            outcome = evaluate(state, admitted, among=[first.node], weights={})
+            outcome = self._cluster.evaluator.evaluate(admitted, among=[first.node], weights={})
             if not isinstance(outcome, Fits):
-                outcome = evaluate(state, admitted, weights=self._cluster.settings.weights)
+                outcome = self._cluster.evaluator.evaluate(admitted, weights=self._cluster.settings.weights)
             if isinstance(outcome, Fits):
                 return reserve(state, admitted, outcome.fits[0], time.time())
         why = outcome.summary if isinstance(outcome, NoFit) else outcome.reason

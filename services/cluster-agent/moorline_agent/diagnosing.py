@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from moorline_agent.cluster import Cluster
+from moorline_agent.evaluating import OVER_BUDGET
 from moorline_agent.local import LocalScheduler
 from moorline_agent.reasons import written_reason
 from moorline_agent.unpacking import ask_for
@@ -15,12 +16,15 @@ from moorline_model.pods import Pod
 from moorline_model.reports import Holdings, PodReport, State
 from moorline_model.shortages import Invalid, NoFit
 from moorline_placement.asks import Ask
+from moorline_placement.budget import OverBudget
 from moorline_placement.diagnosing import Diagnosis, diagnose
 from moorline_placement.engine import Fits
 from moorline_placement.growing import Growth
 from moorline_placement.state import ClusterState
 
 _ENDED: dict[str, State] = {"Succeeded": "succeeded", "Failed": "failed"}
+_MOST_SECONDS = 4.0
+"""Of CPU, for all the evaluations that one answer takes."""
 
 
 class Diagnosing:
@@ -60,9 +64,15 @@ class Diagnosing:
     def _look(self, ask: Ask | NoFit | Invalid) -> m.Diagnosed:
         state, name = self._cluster.state, self._cluster.state.name
         fixtures = {pod.uid for pod in self._cluster.cache.of(kinds.POD).values() if pod.comes_with_node}
-        found = diagnose(state, ask, fixtures, self._growth) if isinstance(ask, Ask) else ask
+        try:
+            with state.budget.at_most(_MOST_SECONDS):
+                found = diagnose(state, ask, fixtures, self._growth) if isinstance(ask, Ask) else ask
+        except OverBudget:
+            found = OVER_BUDGET
         if isinstance(found, Fits):
-            return m.Diagnosed(m.ClusterVerdict(name, "fits", nodes=tuple(fit.node for fit in found.fits)))
+            return m.Diagnosed(
+                m.ClusterVerdict(name, "fits", nodes=tuple(fit.node for fit in found.fits)), fixed=found.fixed
+            )
         if isinstance(found, Invalid):
             return m.Diagnosed(m.ClusterVerdict(name, "invalid", found.reason))
         if isinstance(found, NoFit):

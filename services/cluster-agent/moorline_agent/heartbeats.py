@@ -8,6 +8,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from moorline_agent.cluster import Cluster
+from moorline_agent.membership import Membership
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import Bus
@@ -28,7 +29,10 @@ def _outline(pod: Pod | None) -> object:
 
 
 class Heartbeats:
-    def __init__(self, cluster: Cluster, bus: Bus, term: str, groups: Callable[[], int] = int) -> None:
+    def __init__(
+        self, cluster: Cluster, bus: Bus, term: str, membership: Membership, groups: Callable[[], int] = int
+    ) -> None:
+        self._membership = membership
         self._cluster, self._bus, self._term, self._groups = cluster, bus, term, groups
         self._changed: dict[Key, None] | None = None
         self._wake = cluster.watcher()
@@ -36,7 +40,7 @@ class Heartbeats:
         cluster.cache.listen(kinds.POD, self._pod_changed)
         cluster.cache.listen(kinds.CLAIM, self._claim_changed)
 
-    def roll_call(self, _: m.Empty) -> None:
+    def beat_now(self) -> None:
         self._due = 0
         self._wake.set()
 
@@ -64,6 +68,7 @@ class Heartbeats:
                         state.arrivals,
                         changed,
                         groups=self._groups(),
+                        era=self._membership.era,
                     )
                     await self._bus.publish(subjects.HEARTBEAT, beat, state.name)
                 await asyncio.sleep(_PAUSE_SECONDS)

@@ -5,6 +5,7 @@ from moorline_agent.releasing import holds
 from moorline_common import messages as m
 from moorline_common.bus import batches
 from moorline_model import kinds, names
+from moorline_model.holdings import fixed_uses_of
 from moorline_model.leases import lease_of
 
 _PAGE = 1000
@@ -16,8 +17,10 @@ async def find(cluster: Cluster, query: m.FindHolders) -> m.Holders:
     for key, claim in sorted(cluster.state.objects(kinds.CLAIM.type).items()):
         lease = lease_of(claim) if query.after is None or key > query.after else None
         if lease and query.node in (None, lease.node) and any(map(query.matches, lease.attachments)):
-            live = cluster.state.is_reserved(key) or holds(cluster.cache.of(kinds.POD).get((key[0], lease.pod)), lease)
-            found.append(m.Holder(key, claim.uid, lease, ended=not live))
+            pod = cluster.cache.of(kinds.POD).get((key[0], lease.pod))
+            live = cluster.state.is_reserved(key) or holds(pod, lease)
+            submitted = names.MADE_FOR in claim.metadata.annotations
+            found.append(m.Holder(key, claim.uid, lease, not live, fixed_uses_of([claim]), submitted))
             if len(found) > _PAGE:
                 break
     page = next(batches(found, _PAGE), ())
@@ -30,3 +33,7 @@ async def survey(cluster: Cluster, _: m.Empty) -> m.Survey:
     return m.Survey(
         {network: space.granted for network, space in cluster.state.book.spaces.items()}, tuple(sorted(nodes))
     )
+
+
+async def has_namespace(cluster: Cluster, namespace: m.Reference) -> m.Found:
+    return m.Found(("", namespace.name) in cluster.cache.of(kinds.NAMESPACE))

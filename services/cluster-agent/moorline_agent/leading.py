@@ -25,6 +25,8 @@ class Leadership:
         self._port, self._key, self._identity, self._seconds = port, (namespace, _NAME), identity, seconds
         self._lease: LeaderLease | None = None
         self._valid_until = 0.0
+        self.annotations: dict[str, str] = {}
+        """The Lease's. What the leader sets here is stored with its next renewal, for its successors."""
 
     def check(self) -> None:
         """Call it after reading the version that a write carries, and before the write."""
@@ -41,6 +43,7 @@ class Leadership:
                 seen, since = lease, time.monotonic()
             vacant = not lease or lease.spec.holder_identity in ("", self._identity)
             expired = lease and time.monotonic() - since > lease.spec.lease_duration_seconds
+            self.annotations = dict(lease.metadata.annotations) if lease else {}
             if (vacant or expired) and await self._write(lease):
                 return
             await asyncio.sleep(self._seconds / 24)
@@ -64,19 +67,22 @@ class Leadership:
                 lease = await self._port.get(kinds.LEADER_LEASE, self._key)
                 if lease and lease.spec.holder_identity == self._identity:
                     await self._port.update(
-                        kinds.LEADER_LEASE, self._key, guarded(lease, {"spec": {"holderIdentity": ""}})
+                        kinds.LEADER_LEASE,
+                        self._key,
+                        guarded(lease, {"metadata": {"annotations": self.annotations}, "spec": {"holderIdentity": ""}}),
                     )
 
     async def _write(self, lease: LeaderLease | None) -> bool:
         started, now = time.monotonic(), datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         body: Json = {
-            "spec": {"holderIdentity": self._identity, "leaseDurationSeconds": self._seconds, "renewTime": now}
+            "metadata": {"annotations": dict(self.annotations)},
+            "spec": {"holderIdentity": self._identity, "leaseDurationSeconds": self._seconds, "renewTime": now},
         }
         try:
             if lease:
                 self._lease = await self._port.update(kinds.LEADER_LEASE, self._key, guarded(lease, body))
             else:
-                body["metadata"] = {"namespace": self._key[0], "name": _NAME}
+                body["metadata"] |= {"namespace": self._key[0], "name": _NAME}
                 self._lease = await self._port.create(kinds.LEADER_LEASE, body)
         except ApiError as error:
             if error.status != CONFLICT:

@@ -3,14 +3,17 @@
 import asyncio
 import functools
 import heapq
+import logging
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from moorline_agent import binding, metrics
 from moorline_agent.addressing import Addressing
-from moorline_agent.cluster import Cluster
+from moorline_agent.cluster import TURN_SECONDS, Cluster
+from moorline_agent.evaluating import OVER_BUDGET
 from moorline_agent.metrics import Stopwatch
+from moorline_agent.pipelines import Pipeline
 from moorline_agent.reasons import Reasons
 from moorline_common.tasks import first, nudged
 from moorline_kube.port import CONFLICT, FAILURES, ApiError
@@ -21,11 +24,12 @@ from moorline_model.pods import Pod
 from moorline_model.reports import Outlook
 from moorline_model.shortages import WAITS_FOR_PODS, Invalid, NoFit
 from moorline_placement.asks import Ask, shape_of
-from moorline_placement.engine import Fits, evaluate, reserve
+from moorline_placement.engine import Fits, reserve
 
 _WAKE_PAUSE_SECONDS = 0.1
 _SWEEP_SECONDS = 15
 _LONGEST_BACKOFF_SECONDS = 120
+log = logging.getLogger(__name__)
 
 
 class _Turn(NamedTuple):
@@ -126,26 +130,35 @@ class LocalScheduler:
             await asyncio.sleep(_WAKE_PAUSE_SECONDS)
 
     async def _schedule(self) -> None:
-        pipelines = asyncio.Semaphore(self._cluster.settings.pipelines)
+
         async with asyncio.TaskGroup() as tasks:
             while True:
                 while not self._heap:
                     self._work_waits.clear()
                     await self._work_waits.wait()
                 watch = Stopwatch()
-                await pipelines.acquire()
+                pipeline = await self._cluster.pipelines.take()
                 watch.lap("queue_time")
                 key = heapq.heappop(self._heap).key
                 self._queued.discard(key)
                 self._busy.add(key)
-                tasks.create_task(self._attend(key, watch)).add_done_callback(lambda _: pipelines.release())
+                tasks.create_task(self._attend(key, watch, pipeline))
                 await asyncio.sleep(0)
 
-    async def _attend(self, key: Key, watch: Stopwatch) -> None:
-        async with self._cluster.turn(key):
-            watch.lap("node_lock_time")
-            pod = self._cluster.cache.of(kinds.POD).get(key)
-            failure = await self._place(pod, watch) if pod and _is_ours(pod) else None
+    async def _attend(self, key: Key, watch: Stopwatch, pipeline: Pipeline) -> None:
+        cluster, failure = self._cluster, None
+        try:
+            with pipeline:
+                async with cluster.turn(key, TURN_SECONDS):
+                    watch.lap("node_lock_time")
+                    await cluster.evaluator.breathe()
+                    if (pod := cluster.cache.of(kinds.POD).get(key)) and _is_ours(pod):
+                        failure = await self._place(pod, watch, pipeline)
+        except Exception as error:
+            if not isinstance(error, FAILURES):
+                log.exception("cannot schedule pod %s", "/".join(key))
+            failure = error
+        pod = cluster.cache.of(kinds.POD).get(key)
         self._busy.discard(key)
         if pod and failure and key in self._turns:
             self._back_off(pod, failure)
@@ -153,7 +166,11 @@ class LocalScheduler:
             self._queue(key)
         self._missed.discard(key)
 
-    async def _place(self, pod: Pod, watch: Stopwatch) -> Exception | None:
+    async def _place(self, pod: Pod, watch: Stopwatch, pipeline: Pipeline) -> Exception | None:
+        def failed(failure: Exception) -> None:
+            pipeline.give_up()
+            self._tell_failure(pod, failure)
+
         cluster, state = self._cluster, self._cluster.state
         if pod.uid in state.residents.by_uid:  # bound, and the watch has yet to show it
             return None
@@ -171,7 +188,7 @@ class LocalScheduler:
             return await self._park(pod, outcome)
         self._stuck.pop(pod.key, None)
         with reservation, watch.phase("commit_decision"):
-            failure = await binding.bind(cluster, reservation, watch)
+            failure = await binding.bind(cluster, reservation, watch, failed)
         metrics.COMMITS.labels("refused" if failure else "done").inc()
         if failure is None:
             watch.finish()
@@ -185,12 +202,14 @@ class LocalScheduler:
         if self._misses_as_of != (state.openings, state.arrivals):
             self._misses_as_of, self._known_misses = (state.openings, state.arrivals), {}
         claims = [asked.claim for asked in ask.claims]
-        plain = not any(claim.status.allocation or claim.metadata.deletion_timestamp for claim in claims)
+        plain = not any(
+            claim.status.allocation or claim.metadata.deletion_timestamp or claim.unreadable for claim in claims
+        )
         shape = functools.partial(shape_of, ask.pod, [claim.spec for claim in claims])
         if plain and self._known_misses and (known := self._known_misses.get(shape())):
             return known
-        outcome = evaluate(state, ask, weights=self._cluster.settings.weights)
-        if plain and not isinstance(outcome, Fits):
+        outcome = self._cluster.evaluator.evaluate(ask, weights=self._cluster.settings.weights)
+        if plain and not isinstance(outcome, Fits) and outcome != OVER_BUDGET:
             self._known_misses[shape()] = outcome
         return outcome
 
@@ -215,7 +234,7 @@ class LocalScheduler:
 
     def _note_stuck(self, pod: Pod, verdict: NoFit | Invalid) -> None:
         earlier = self._stuck.pop(pod.key, None)
-        if isinstance(verdict, Invalid):
+        if isinstance(verdict, Invalid) or verdict == OVER_BUDGET:  # a new node would make no difference
             return self._reasons.unschedulable(pod, verdict.reason)
         outlook = earlier[2] if earlier else None
         self._stuck[pod.key] = shape_of(pod), verdict, outlook
@@ -224,12 +243,20 @@ class LocalScheduler:
 
     def _back_off(self, pod: Pod, failure: Exception) -> None:
         count = self._failures.get(pod.key, (0, 0))[0] + 1
-        race = isinstance(failure, ApiError) and failure.status == CONFLICT
-        seconds = min((0.02 if race else 0.5) * 2 ** min(count, 16), _LONGEST_BACKOFF_SECONDS)
+        seconds = min((0.02 if _is_race(failure) else 0.5) * 2 ** min(count, 16), _LONGEST_BACKOFF_SECONDS)
         self._failures[pod.key] = count, time.monotonic() + seconds
-        if not race:
-            self._reasons.unschedulable(pod, f"the cluster refused the pod's claims or binding: {failure}")
+        self._tell_failure(pod, failure)
         asyncio.get_running_loop().call_later(seconds + 0.01, self._queue, pod.key)
+
+    def _tell_failure(self, pod: Pod, failure: Exception) -> None:
+        if not isinstance(failure, FAILURES):
+            self._reasons.unschedulable(pod, f"Moorline failed on this pod: {type(failure).__name__}: {failure}")
+        elif not _is_race(failure):
+            self._reasons.unschedulable(pod, f"the cluster refused the pod's claims or binding: {failure}")
+
+
+def _is_race(failure: Exception) -> bool:
+    return isinstance(failure, ApiError) and failure.status == CONFLICT
 
 
 def _is_ours(pod: Pod) -> bool:

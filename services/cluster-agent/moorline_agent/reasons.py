@@ -13,8 +13,10 @@ from moorline_model import kinds, names
 from moorline_model.codec import plain
 from moorline_model.meta import Condition, Key
 from moorline_model.pods import Pod
+from moorline_model.texts import cut
 
 _LULL_SECONDS, _LATEST_SECONDS = 0.5, 30.0
+_LONGEST_REASON = 2000
 _CONDITION = "PodScheduled"
 _REST_SECONDS = 1.0
 """A pod's reason is rewritten at most this often."""
@@ -38,7 +40,7 @@ class Reasons:
         await first(self._queue.run(), self._announce())
 
     def unschedulable(self, pod: Pod, reason: str) -> None:
-        self._unwritten[pod.key] = pod, reason
+        self._unwritten[pod.key] = pod, cut(reason, _LONGEST_REASON)
         self._queue.add(pod.key)
 
     def scheduled(self, pod: Pod, node: str) -> None:
@@ -79,7 +81,8 @@ class Reasons:
     async def _set_condition(self, subject: Pod, message: str) -> bool:
         """Says whether that was news."""
         pod = self._cluster.cache.of(kinds.POD).get(subject.key)
-        if not pod or pod.uid != subject.uid or pod.spec.node_name or pod.uid in self._cluster.state.residents.by_uid:
+        resident = self._cluster.state.residents.by_uid.get(subject.uid)
+        if not pod or pod.uid != subject.uid or pod.spec.node_name or (resident and not resident.queued):
             return False
         old = next((each for each in pod.status.conditions if each.type == _CONDITION), None)
         if old and old.message == message:

@@ -5,11 +5,12 @@ It looks at every claim and pod when the agent starts and again on each change, 
 
 import asyncio
 import contextlib
+import datetime
 import logging
 import time
 
 from moorline_agent import binding
-from moorline_agent.cluster import Cluster
+from moorline_agent.cluster import TURN_SECONDS, Cluster
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import Bus
@@ -27,6 +28,8 @@ _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 _RETRY_SECONDS = 2.0
 _SWEEP_SECONDS = 0.2
 _DESTROYED_SECONDS = 3600
+_LIFE_SECONDS = 360
+"""A kubelet writes its node's status at least every five minutes."""
 log = logging.getLogger(__name__)
 
 
@@ -36,6 +39,20 @@ def holds(pod: Pod | None, lease: Lease) -> bool:
 
 def _out_of_service(node: Node | None) -> bool:
     return node is not None and any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints)
+
+
+def sign_of_life(node: Node | None, now: float) -> str | None:
+    """Says why the node may still be running its pods."""
+    for condition in node.status.conditions if node and not _out_of_service(node) else ():
+        if condition.type != "Ready":
+            continue
+        if condition.status == "True":
+            return "it is Ready"
+        times = condition.last_heartbeat_time, condition.last_transition_time
+        silent = now - max((datetime.datetime.fromisoformat(each).timestamp() for each in times if each), default=0)
+        if silent < _LIFE_SECONDS:
+            return f"its kubelet was heard from {max(0, silent):.0f} s ago"
+    return None
 
 
 class Releasing:
@@ -70,6 +87,12 @@ class Releasing:
         """The operator's word that a node runs nothing any more. A node that answers is believed instead."""
         claims = self._cluster.cache.of(kinds.CLAIM).values()
         leases = [(claim.key, lease) for claim in claims if (lease := lease_of(claim)) and lease.node == request.node]
+        node = self._cluster.cache.of(kinds.NODE).get(("", request.node))
+        if leases and not request.force and (sign := sign_of_life(node, time.time())):
+            raise Rejected(
+                f"node {request.node} may still have these interfaces, since {sign}. "
+                "Its driver frees them when it answers. Only if the node is dead, give --force"
+            )
         return m.Receipts(tuple(await asyncio.gather(*(self._force(key, lease) for key, lease in leases))))
 
     async def _force(self, key: Key, lease: Lease) -> m.Receipt:
@@ -84,7 +107,7 @@ class Releasing:
                         reference, "refused", f"node {lease.node} answers that it still has the interfaces"
                     )
             if pod and holds(pod, lease):
-                await cluster.port.delete(kinds.POD, pod, force=True)
+                await cluster.delete(kinds.POD, pod, force=True)
             for last_try in (False, False, False, True):  # Kubernetes changes the claim too, once the pod is gone
                 try:
                     if (claim := await cluster.refresh(kinds.CLAIM, key)) and lease_of(claim) == lease:
@@ -139,6 +162,8 @@ class Releasing:
     async def _attend_pod(self, key: Key) -> float | None:
         """A fleet pod that is unbound while no commit has its turn never will be bound."""
         cluster = self._cluster
+        if cluster.is_busy(key):
+            return _RETRY_SECONDS
         async with cluster.turn(key):
             pod = cluster.cache.of(kinds.POD).get(key)
             if (
@@ -178,7 +203,7 @@ class Releasing:
         cluster, key = self._cluster, (claim.namespace, lease.pod)
         if not self._is_suspect(claim):
             return None
-        async with cluster.turn(key):
+        async with cluster.turn(key, TURN_SECONDS):
             pod = await cluster.refresh(kinds.POD, key)
             if pod and holds(pod, lease):
                 if not pod.spec.node_name:

@@ -1,6 +1,7 @@
 """Answers a sample: for each pod shape, a few good nodes, or why there are none."""
 
 import asyncio
+import logging
 import secrets
 import time
 
@@ -12,14 +13,16 @@ from moorline_agent.cluster import Cluster
 from moorline_agent.fencing import Fence
 from moorline_agent.unpacking import ask_for
 from moorline_common import messages as m
-from moorline_model.shortages import NoFit
+from moorline_model.shortages import Invalid, NoFit
 from moorline_placement.asks import Ask
-from moorline_placement.engine import Fits, evaluate
+from moorline_placement.engine import Fits
 from moorline_placement.sampling import Sampler
 from moorline_placement.table import Mask
 
 _LONGEST_TURN_SECONDS = 0.02
+_LONGEST_SAMPLE_SECONDS = 0.4
 _OFFER_SECONDS = 1.0
+log = logging.getLogger(__name__)
 
 
 class Sampling:
@@ -29,34 +32,49 @@ class Sampling:
         self._offered = np.zeros(0)
 
     async def sample(self, request: m.Sample) -> m.Sampled:
-        answers, rested = [], time.monotonic()
+        """Answers for as many of the shapes as it can well within the request's deadline."""
+        answers: list[m.Answer] = []
+        started = rested = time.monotonic()
         with metrics.SAMPLE.time():
             for shape in request.shapes:
-                answers.append(self._answer(shape, request))
+                await self._cluster.evaluator.breathe()
+                answers.append(self._answer_or_fail(shape, request))
+                if time.monotonic() - started > _LONGEST_SAMPLE_SECONDS:
+                    break
                 if time.monotonic() - rested > _LONGEST_TURN_SECONDS:
                     await asyncio.sleep(0)
                     rested = time.monotonic()
         return m.Sampled(self._fence.ticket(time.monotonic()), tuple(answers))
+
+    def _answer_or_fail(self, shape: m.Shape, request: m.Sample) -> m.Answer:
+        try:
+            return self._answer(shape, request)
+        except Exception as error:
+            log.exception("cannot sample a pod")
+            return Invalid(f"Moorline failed on this pod: {type(error).__name__}: {error}")
 
     def _answer(self, shape: m.Shape, request: m.Sample) -> m.Answer:
         state, settings, exhaustive = self._cluster.state, self._cluster.settings, request.exhaustive
         ask = ask_for(state, shape.bundle, "sample")
         if not isinstance(ask, Ask):
             return ask
+        evaluate = self._cluster.evaluator.evaluate
         outcome, last = None, self._just_offered() if shape.hurried else None
         if settings.node_share < 100 and not exhaustive:
             nodes = list(state.table)
             among = [nodes[place].name for place in self._sampler.take(len(nodes))]
-            outcome = evaluate(state, ask, limit=shape.limit, among=among, weights=settings.weights, last=last)
+            outcome = evaluate(ask, limit=shape.limit, among=among, weights=settings.weights, last=last)
         if not isinstance(outcome, Fits):  # a share of the nodes is a shortcut, never a verdict
-            outcome = evaluate(state, ask, limit=shape.limit, weights=settings.weights, last=last)
+            outcome = evaluate(ask, limit=shape.limit, weights=settings.weights, last=last)
         if isinstance(outcome, Fits):
             rows = [state.table.rows[fit.node] for fit in outcome.fits]
             added = state.table.last_added[rows].tolist()
             if shape.hurried:
                 self._offered[rows] = time.monotonic()
             return m.Candidates(
-                tuple(m.Candidate(f.node, f.score, t) for f, t in zip(outcome.fits, added, strict=True)), outcome.tier
+                tuple(m.Candidate(f.node, f.score, t) for f, t in zip(outcome.fits, added, strict=True)),
+                outcome.tier,
+                outcome.fixed,
             )
         if isinstance(outcome, NoFit):
             self._addressing.want(outcome.wants if exhaustive else ())

@@ -19,8 +19,10 @@ from moorline_agent.fencing import Fence
 from moorline_agent.heartbeats import Heartbeats
 from moorline_agent.leading import Leadership
 from moorline_agent.local import LocalScheduler
+from moorline_agent.membership import Membership
 from moorline_agent.overview import Overview
 from moorline_agent.releasing import Releasing
+from moorline_agent.run_history import RunHistory
 from moorline_agent.sampling import Sampling
 from moorline_agent.scaling.scaler import Scaler
 from moorline_agent.settings import Settings, Simulation
@@ -29,7 +31,7 @@ from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.about import telling
 from moorline_common.bus import Bus
-from moorline_common.errors import Rejected, SettingsError, Unavailable
+from moorline_common.errors import SettingsError, Unavailable
 from moorline_common.service import Health
 from moorline_common.tasks import first, owned
 from moorline_kube.journal import Journal
@@ -40,7 +42,7 @@ from moorline_kube.simulated_api import SimulatedApi
 from moorline_kube.simulated_machines import SimulatedMachines
 from moorline_model import kinds
 
-_REJOIN_SECONDS = 30
+_DISCOVERY_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
@@ -69,7 +71,8 @@ async def lead(
 
     async def term(uid: str) -> None:
         cluster = Cluster(port, settings, leadership.check, await port.served(kinds.TAINT_RULE))
-        await first(_term(bus, health, cluster, management or port, uid), _outdated(cluster))
+        membership = Membership(bus, settings.cluster, uid, leadership.annotations)
+        await first(_term(bus, health, cluster, management or port, membership), _outdated(cluster))
 
     try:
         while True:
@@ -118,7 +121,7 @@ async def _prepare(port: ClusterPort, namespace: str) -> str:
 async def _outdated(cluster: Cluster) -> None:
     """Returns once an upgrade or a feature gate has changed how DeviceTaintRules are served."""
     while True:
-        await asyncio.sleep(_REJOIN_SECONDS)
+        await asyncio.sleep(_DISCOVERY_SECONDS)
         with contextlib.suppress(*FAILURES):
             now, then = await cluster.port.served(kinds.TAINT_RULE), cluster.taint_rules
             if (now and now.api_version) != (then and then.api_version):
@@ -139,19 +142,21 @@ async def _fence_claims(port: ClusterPort) -> None:
             try:
                 await port.update(kinds.CLAIM, claim.key, fence())
             except ApiError as error:
-                if error.status not in (NOT_FOUND, CONFLICT):
-                    raise
+                if error.status not in (NOT_FOUND, CONFLICT):  # a claim that nobody can change must not stop the rest
+                    log.warning("cannot fence ResourceClaim %s: %s", "/".join(claim.key), error)
 
 
-async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterPort, uid: str) -> None:
+async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterPort, membership: Membership) -> None:
     name, attempts = cluster.settings.cluster, Fence()
     releasing = Releasing(cluster, bus)
-    addressing = Addressing(cluster, bus, releasing.stranded)
+    addressing = Addressing(cluster, bus, membership, releasing.stranded)
+    history = RunHistory(cluster)
     local, scaling = LocalScheduler(cluster, addressing), cluster.settings.scaling
     scaler = Scaler(cluster, management, local, releasing, scaling) if scaling else None
-    heartbeats = Heartbeats(cluster, bus, attempts.term, scaler.count if scaler else int)
+    heartbeats = Heartbeats(cluster, bus, attempts.term, membership, scaler.count if scaler else int)
     await _fence_claims(cluster.port)
     await addressing.load()
+    await history.load()
     async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
         tasks.create_task(cluster.cache.run())
         await cluster.cache.filled()
@@ -164,8 +169,8 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
         await subscriptions.enter_async_context(bus.listening(subjects.RELEASED, releasing.released, name))
         record = functools.partial(attachments.record, cluster)
         await subscriptions.enter_async_context(bus.serving(subjects.ATTACHED, record, name))
-        await _join(bus, name, uid)
-        tracking = Tracking(cluster, attempts)
+        await membership.join()
+        tracking = Tracking(cluster, attempts, history)
         diagnosing = Diagnosing(cluster, local, scaler.growing.growth if scaler else None)
         for subscription in (
             bus.serving(subjects.SAMPLE, Sampling(cluster, attempts, addressing).sample, name),
@@ -178,19 +183,19 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
             bus.serving(subjects.DIAGNOSE, diagnosing.answer, name),
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
             bus.serving(subjects.SURVEY, functools.partial(holders.survey, cluster), name),
+            bus.serving(subjects.HAS_NAMESPACE, functools.partial(holders.has_namespace, cluster), name),
             bus.serving(subjects.RELEASE_NODE, releasing.release_node, name),
             Overview(cluster).serving(bus),
             bus.serving(subjects.ABOUT_AGENT, telling(bus), name),
             *_scaling_subscriptions(bus, name, scaler),
             bus.listening(subjects.CAPACITY, addressing.capacity_changed),
-            bus.listening(subjects.ROLL_CALL, heartbeats.roll_call),
+            bus.listening(subjects.ROLL_CALL, lambda _: heartbeats.beat_now()),
+            bus.listening(subjects.CHECKPOINT, membership.announced),
         ):
             await subscriptions.enter_async_context(subscription)
         tasks.create_task(addressing.report())
         tasks.create_task(heartbeats.run())
-        while True:  # the hub may have lost its list of clusters
-            await asyncio.sleep(_REJOIN_SECONDS)
-            await _join(bus, name, uid)
+        await membership.run(heartbeats.beat_now, addressing.rejoined)
 
 
 def _scaling_subscriptions(
@@ -206,14 +211,3 @@ def _scaling_subscriptions(
         bus.serving(subjects.OFFER, scaler.growing.offer, name),
         bus.serving(subjects.GROW, scaler.growing.grow, name),
     ]
-
-
-async def _join(bus: Bus, name: str, uid: str) -> None:
-    while True:
-        try:
-            await bus.call(subjects.JOIN, m.Join(uid), name)
-            return
-        except Rejected as error:
-            raise SettingsError(str(error)) from None
-        except Unavailable:
-            await asyncio.sleep(0.25)

@@ -36,7 +36,7 @@ def ask_for(state: ClusterState, bundle: Bundle, workload: str) -> Ask | NoFit |
     own, sent = state.objects(ResourceClaimTemplate), by_key(map(_shared, bundle.templates))
     claims = ChainMap(present, by_key(bundle.claims)) if bundle.claims else present
     ask = resolve(pod, claims, ChainMap(sent, own) if own else sent, f"-{workload[:5]}")
-    return Ask(ask.pod, ask.claims, bundle.classes) if isinstance(ask, Ask) else ask
+    return Ask(ask.pod, ask.claims, bundle.classes, bundle.mentions) if isinstance(ask, Ask) else ask
 
 
 def pod_body(bundle: Bundle, ask: Ask, workload: str) -> Json:

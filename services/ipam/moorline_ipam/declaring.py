@@ -1,12 +1,20 @@
 """How applying or deleting a Subnet changes a ledger. Pure."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
-from moorline_ipam.ledger import Ledger
+from moorline_ipam.ledger import Account, Ledger
 from moorline_model import names
 from moorline_model.addresses import AddressSet, union
 from moorline_model.meta import ObjectMeta
-from moorline_model.subnets import Subnet, merged, usable_in
+from moorline_model.ownership import AddressPlan
+from moorline_model.subnets import Subnet, merged
+
+
+def enrolled(ledger: Ledger, clusters: Iterable[str]) -> Ledger:
+    """With an account for each of the clusters."""
+    return replace(ledger, accounts=dict.fromkeys(clusters, Account()) | ledger.accounts)
 
 
 def declare(ledger: Ledger, subnet: Subnet) -> Ledger:
@@ -32,17 +40,28 @@ def restore(ledger: Ledger, earlier: Ledger) -> Ledger:
 def lost(before: Ledger, after: Ledger, cluster: str) -> AddressSet:
     """The addresses that the cluster may be using, and that the change would put outside every Subnet it reaches."""
 
-    def reached(ledger: Ledger) -> AddressSet:
-        usable = usable_in(ledger.subnets)
-        return union(usable[subnet.name] for subnet in ledger.subnets if subnet.reaches_cluster(cluster))
+    return _gained(after.plan, before.plan, cluster) & before.accounts[cluster].owned
 
-    return (reached(before) - reached(after)) & before.accounts[cluster].owned
+
+def with_subnets(ledger: Ledger, subnets: Iterable[Subnet], version: int) -> Ledger:
+    """Each cluster has to report on the addresses that come within its reach."""
+    changed = replace(ledger, subnets=tuple(sorted(subnets, key=lambda each: each.name)), subnets_version=version)
+    before, after, accounts = ledger.plan, changed.plan, {}
+    for name, account in ledger.accounts.items():
+        unsurveyed = (account.unsurveyed | _gained(before, after, name)) & after.reached_by(name, askable=True)
+        accounts[name] = replace(account, unsurveyed=unsurveyed)
+    return replace(changed, accounts=accounts)
+
+
+def _gained(before: AddressPlan, after: AddressPlan, cluster: str) -> AddressSet:
+    """What the cluster can hand out, or can be asked for, only afterwards."""
+    return union(
+        after.reached_by(cluster, askable=askable) - before.reached_by(cluster, askable=askable)
+        for askable in (False, True)
+    )
 
 
 def _with(ledger: Ledger, subnets: dict[str, Subnet]) -> Ledger:
-    ordered = tuple(subnets[name] for name in sorted(subnets))
-    return (
-        ledger
-        if ordered == ledger.subnets
-        else replace(ledger, subnets=ordered, subnets_version=ledger.subnets_version + 1)
-    )
+    if subnets == {each.name: each for each in ledger.subnets}:
+        return ledger
+    return with_subnets(ledger, subnets.values(), ledger.subnets_version + 1)

@@ -61,7 +61,7 @@ class Following:
         """Says whether the object's wish was met."""
         others = [each for each in subnet.metadata.finalizers if each != names.SUBNET_FINALIZER]
         if subnet.metadata.deletion_timestamp:
-            (receipt,) = (await self._ipam.delete(m.Delete((m.Reference(kinds.SUBNET.name, *subnet.key),)))).receipts
+            receipt = await self._ipam.withdraw(m.Reference(kinds.SUBNET.name, *subnet.key))
             if receipt.result != "refused":
                 await self._write(subnet, {"metadata": {"finalizers": others}})
                 return True

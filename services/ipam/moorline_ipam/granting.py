@@ -6,48 +6,71 @@ without it. Those two rules keep grants disjoint under any delay, loss or repeti
 
 from msgspec.structs import replace
 
+from moorline_ipam import declaring
 from moorline_ipam.ledger import Account, Ledger
 from moorline_model.addresses import AddressSet, union
 from moorline_model.grants import Grant, Order, Standing, Want
-from moorline_model.subnets import usable_in
 
 SILENT_AFTER = 10.0
 _SEEN_STEP = 3.0
 _LARGEST_STEP = 1024
-_REMEMBERED_SERVERS = 16
 
 
 def answer(
-    ledger: Ledger, cluster: str, standing: Standing, now: float, server: str, nonce: str
+    ledger: Ledger,
+    cluster: str,
+    standing: Standing,
+    now: float,
+    nonce: str,
+    *,
+    paused: bool = False,
+    barred: bool = False,
 ) -> tuple[Ledger, Order]:
-    """`server` identifies this run of the NATS server; `nonce` names the census, if one has to start."""
+    """`nonce` names the census, if one has to start.
+
+    Nothing is granted while the hub is `paused`. A `barred` cluster was retired: it keeps only what its pods still use.
+    """
     grant = standing.grant
-    if server not in ledger.servers:
-        ledger = replace(_new_census(ledger, nonce), servers=(*ledger.servers, server)[-_REMEMBERED_SERVERS:])
-    if cluster in ledger.retired:
+    if cluster in ledger.retired or barred:
         if grant.held:  # what it held may be someone else's by now
             return ledger, Order(_grant(ledger, grant.number + 1, AddressSet()), unobtainable=AddressSet.everything())
         ledger = replace(ledger, retired=tuple(name for name in ledger.retired if name != cluster))
         ledger = _with(ledger, cluster, Account(grant.number))
     account = ledger.accounts.get(cluster, Account())
     if grant.number < account.number:  # a delayed report, whose answer nobody reads, or a cluster that lost its record
-        held = AddressSet() if ledger.awaited else account.held
+        held = AddressSet() if ledger.awaited or paused else account.held
         return ledger, Order(_grant(ledger, account.number + 1, held), census=ledger.census)
     if _knows_more(grant, account, ledger):
         ledger = _new_census(_learn(ledger, cluster, grant), nonce)
+        account = ledger.accounts[cluster]
     offered = account.offered if grant.number == account.number else AddressSet()
     seen = now if abs(now - account.seen) >= _SEEN_STEP else account.seen
-    reported = standing.used, standing.wants, seen, standing.stranded, grant.subnets_version
-    ledger = _with(ledger, cluster, Account(grant.number, grant.held, offered, *reported))
+    surveyed = AddressSet((subnet.cidr.first, subnet.cidr.last) for subnet in grant.subnets)
+    account = Account(
+        number=grant.number,
+        held=grant.held,
+        offered=offered,
+        used=standing.used,
+        wants=() if barred else standing.wants,
+        seen=seen,
+        stranded=standing.stranded,
+        subnets_version=grant.subnets_version,
+        gateways=standing.gateways,
+        unsurveyed=account.unsurveyed - surveyed,
+    )
+    ledger = _with(ledger, cluster, account)
     if standing.census == ledger.census:
         ledger = replace(ledger, awaited=tuple(name for name in ledger.awaited if name != cluster))
+
     live = {name for name, each in ledger.accounts.items() if now - each.seen < SILENT_AFTER}
     held, give_back = grant.held, AddressSet()
-    if not ledger.awaited:
+    if not (ledger.awaited or paused or barred):
         ledger = _offer(ledger, cluster, live)
         held, give_back = held | ledger.accounts[cluster].offered, _reclaim(ledger, cluster, live)
-    others = (each.used if name in live else each.owned for name, each in ledger.accounts.items() if name != cluster)
-    return ledger, Order(_grant(ledger, grant.number + 1, held), give_back, union(others), ledger.census)
+    others = {name: each for name, each in ledger.accounts.items() if name != cluster}
+    unobtainable = union(each.used if name in live else each.owned for name, each in others.items())
+    gateways = union(each.gateways for each in others.values())
+    return ledger, Order(_grant(ledger, grant.number + 1, held), give_back, unobtainable, ledger.census, gateways)
 
 
 def retire(ledger: Ledger, cluster: str) -> Ledger:
@@ -79,29 +102,19 @@ def _knows_more(grant: Grant, account: Account, ledger: Ledger) -> bool:
 
 
 def _learn(ledger: Ledger, cluster: str, grant: Grant) -> Ledger:
-    strangers = {name: Account() for name in (cluster, *grant.roster) if name not in ledger.retired}
     ours, theirs = ({subnet.name: subnet for subnet in side.subnets} for side in (ledger, grant))
     subnets = ours | theirs if grant.subnets_version > ledger.subnets_version else theirs | ours
-    return replace(
-        ledger,
-        accounts=strangers | ledger.accounts,
-        subnets=tuple(subnets[name] for name in sorted(subnets)),
-        subnets_version=max(ledger.subnets_version, grant.subnets_version),
-    )
+    ledger = declaring.enrolled(ledger, (name for name in (cluster, *grant.roster) if name not in ledger.retired))
+    return declaring.with_subnets(ledger, subnets.values(), max(ledger.subnets_version, grant.subnets_version))
 
 
 def _new_census(ledger: Ledger, nonce: str) -> Ledger:
     return replace(ledger, census=nonce, awaited=tuple(sorted(ledger.accounts)))
 
 
-def _reachable(ledger: Ledger, cluster: str) -> list[AddressSet]:
-    usable = usable_in(ledger.subnets)
-    return [usable[subnet.name] for subnet in ledger.subnets if subnet.reaches_cluster(cluster)]
-
-
 def _unmet(ledger: Ledger, live: set[str]) -> list[tuple[str, Want, int]]:
     """The wants that the fleet could meet and has not yet, each with its cluster and the number still missing."""
-    obtainable = union([ledger.unowned, *(ledger.accounts[name].free for name in live)])
+    obtainable = union([ledger.grantable, *(ledger.accounts[name].free for name in live)])
     return [
         (name, want, missing)
         for name in sorted(live)
@@ -113,16 +126,17 @@ def _unmet(ledger: Ledger, live: set[str]) -> list[tuple[str, Want, int]]:
 
 def _offer(ledger: Ledger, cluster: str, live: set[str]) -> Ledger:
     """What the cluster wants, then a step ahead of need. Where clusters contend, the first by name is served."""
-    account, unowned, unmet = ledger.accounts[cluster], ledger.unowned, _unmet(ledger, live)
-    reachable, more = _reachable(ledger, cluster), AddressSet()
-    unowned &= union(reachable)
+    account, plan, unmet = ledger.accounts[cluster], ledger.plan, _unmet(ledger, live)
+    reachable = [plan.usable[name] for name, subnet in plan.subnets.items() if subnet.reaches_cluster(cluster)]
+    unowned, more = ledger.grantable & plan.reached_by(cluster, askable=True), AddressSet()
     for name, want, missing in unmet:
         if name == cluster:
             more |= (unowned & want.window).lowest(max(missing, _step(want.window & unowned, len(live))))
         unowned -= more if name == cluster else want.window
+    free = account.free
     for usable in reachable:
-        if ((account.free | more) & usable).size * 2 < _step(usable, len(live)):
-            spare = (unowned - more) & usable
+        if ((free & usable) | (more & usable)).size * 2 < _step(usable, len(live)):
+            spare = (unowned & usable) - more
             more |= spare.lowest(min(_step(usable, len(live)), -(-spare.size // len(live))))
     return _with(ledger, cluster, replace(account, offered=account.offered | more))
 
@@ -133,12 +147,12 @@ def _step(addresses: AddressSet, clusters: int) -> int:
 
 def _reclaim(ledger: Ledger, cluster: str, live: set[str]) -> AddressSet:
     account = ledger.accounts[cluster]
-    give_back = account.free - union(_reachable(ledger, cluster))
+    give_back = account.free - ledger.plan.reached_by(cluster, askable=True)
     for name, other in ledger.accounts.items():  # grants can overlap only after a lost store, and then one side yields
         if name != cluster:
             give_back |= account.free & (other.owned if name < cluster or name not in live else other.used)
     for name, want, missing in _unmet(ledger, live):
-        if name != cluster and (short := missing - (ledger.unowned & want.window).size) > 0:
+        if name != cluster and (short := missing - (ledger.grantable & want.window).size) > 0:
             kept = union((account.free & own.window).lowest(own.count) for own in account.wants if cluster < name)
             spare = (account.free - kept) & want.window
             give_back |= spare - spare.lowest(min(spare.size - short, spare.size // 2))

@@ -1,12 +1,15 @@
 """The hub's record of one address space."""
 
+from collections.abc import Iterable
+
 from msgspec import field
 
 from moorline_common.messages import Share, SubnetReport
 from moorline_model.addresses import AddressSet, union
 from moorline_model.codec import Record
 from moorline_model.grants import Want
-from moorline_model.subnets import Subnet, usable_in
+from moorline_model.ownership import AddressPlan, plan_of
+from moorline_model.subnets import Subnet
 
 
 class Account(Record, frozen=True):
@@ -21,6 +24,9 @@ class Account(Record, frozen=True):
     seen: float = 0
     stranded: AddressSet = field(default_factory=AddressSet)
     subnets_version: int = 0
+    gateways: AddressSet = field(default_factory=AddressSet)
+    unsurveyed: AddressSet = field(default_factory=AddressSet)
+    """Newly within the cluster's reach. Nobody is granted these until it has reported what it holds among them."""
 
     @property
     def owned(self) -> AddressSet:
@@ -39,26 +45,34 @@ class Ledger(Record, frozen=True):
     census: str = ""
     awaited: tuple[str, ...] = ()
     """While any cluster has yet to answer the census, nothing is granted."""
-    servers: tuple[str, ...] = ()
-    """The NATS server runs since whose start a census was taken. Any other may have come up on an older store."""
+
     retired: tuple[str, ...] = ()
+    """The clusters whose own records still have grants that were taken from them."""
 
     @property
-    def unowned(self) -> AddressSet:
-        return union(usable_in(self.subnets).values()) - union(account.owned for account in self.accounts.values())
+    def plan(self) -> AddressPlan:
+        return plan_of(self.subnets)
 
-    def reports(self) -> list[SubnetReport]:
-        reports = []
-        for subnet, usable in zip(self.subnets, usable_in(self.subnets).values(), strict=True):
+    @property
+    def grantable(self) -> AddressSet:
+        """The addresses that no cluster owns, or might turn out to."""
+        return self.plan.all_askable - union(each.owned | each.unsurveyed for each in self.accounts.values())
+
+    def reports(self, awaited: Iterable[str] = ()) -> list[SubnetReport]:
+        """`awaited` are the clusters that the whole hub waits for."""
+        accounts = [(name, account, account.owned) for name, account in sorted(self.accounts.items())]
+        plan, awaited, reports = self.plan, {*awaited, *self.awaited}, []
+        for name, subnet in plan.subnets.items():
+            usable = plan.usable[name]
             shares = tuple(
                 Share(cluster, granted, (account.used & usable).size)
-                for cluster, account in sorted(self.accounts.items())
-                if (granted := (account.owned & usable).size)
+                for cluster, account, owned in accounts
+                if (granted := (owned & usable).size)
             )
             granted, used = sum(share.granted for share in shares), sum(share.used for share in shares)
-            held = sum((account.stranded & usable).size for account in self.accounts.values())
-            identity = subnet.name, str(subnet.cidr), self.network
-            reports.append(
-                SubnetReport(*identity, usable.size, granted, used, usable.size - used, held, shares, self.awaited)
-            )
+            held = sum((account.stranded & usable).size for _, account, _ in accounts)
+            unheard = (cluster for cluster, account, _ in accounts if account.unsurveyed & plan.askable[name])
+            counts = usable.size, granted, used, usable.size - used, held
+            waiting_for = tuple(sorted(awaited.union(unheard)))
+            reports.append(SubnetReport(name, str(subnet.cidr), self.network, *counts, shares, waiting_for))
         return reports

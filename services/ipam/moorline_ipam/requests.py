@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import logging
 import time
 import uuid
 from collections import defaultdict
@@ -13,12 +14,18 @@ from msgspec.structs import replace
 
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.bus import Bus
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.store import Conflict, Store, key_of
+from moorline_common.bus import Bus, batches
+from moorline_common.continuity import HubState
+from moorline_common.errors import Rejected, Unavailable, Unreadable
+from moorline_common.large_store import LargeStore
+from moorline_common.registry import Registry
+from moorline_common.store import Conflict, key_of
 from moorline_ipam import declaring, granting, metrics
 from moorline_ipam.ledger import Ledger
+from moorline_kube.port import ApiError, ClusterPort
+from moorline_model import kinds
 from moorline_model.addresses import format_address
+from moorline_model.codec import encode
 from moorline_model.grants import Order, Standing
 from moorline_model.meta import check_name
 from moorline_model.problems import FieldError
@@ -27,36 +34,75 @@ from moorline_model.subnets import Subnet
 T = TypeVar("T")
 _TRIES = 20
 _HEARING_SECONDS = 8
+_MAX_DECLARED_BYTES = 4 << 20
+"""Of one network's Subnets. They travel in every report."""
+log = logging.getLogger(__name__)
 
 
 class Ipam:
-    def __init__(self, bus: Bus, store: Store[Ledger]) -> None:
-        self._bus, self._store = bus, store
+    def __init__(self, bus: Bus, store: LargeStore[Ledger], registry: Registry, port: ClusterPort | None) -> None:
+        """`port` is the cluster whose Subnet objects are followed, if there is one."""
+        self._bus, self._store, self._registry, self._port = bus, store, registry, port
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def report(self, request: m.Standings, cluster: str) -> m.Orders:
-        async def answer(ledger: Ledger) -> tuple[Ledger, Order]:
-            standing = request.spaces.get(ledger.network, Standing())
-            return granting.answer(ledger, cluster, standing, time.time(), self._bus.server, uuid.uuid4().hex)
+        """A ledger that cannot be read or written holds up its own network, and no other."""
+        hub = await self._registry.read()
+        if request.era not in (None, hub.era):
+            raise Unavailable("the hub's store has restarted, and the cluster has yet to join again")
+        networks = sorted({*map(subjects.untoken, await self._store.keys()), *request.spaces})
+        standings = {network: request.spaces.get(network, Standing()) for network in networks}
+        orders = await asyncio.gather(*(self._order(cluster, hub, *each) for each in standings.items()))
+        answered = {network: order for network, order in zip(networks, orders, strict=True) if isinstance(order, Order)}
+        if all(isinstance(order, Order | Unreadable) for order in orders):
+            await self._registry.reported(cluster, "addresses", hub.era)
+        return m.Orders(answered)
 
-        orders = {}
-        for network in sorted({*map(subjects.untoken, await self._store.keys()), *request.spaces}):
-            started = time.perf_counter()
-            orders[network] = order = await self._change(network, answer)
-            if order.grant.held != request.spaces.get(network, Standing()).grant.held:
-                metrics.GRANT.observe(time.perf_counter() - started)
-            if order.give_back:
-                metrics.RECLAIM.observe(time.perf_counter() - started)
-        return m.Orders(orders)
+    async def _order(self, cluster: str, hub: HubState, network: str, standing: Standing) -> Order | Unavailable:
+        async def answer(ledger: Ledger) -> tuple[Ledger, Order]:
+            paused, barred = bool(hub.awaits("addresses")), cluster in hub.retired
+
+            return granting.answer(
+                ledger, cluster, standing, time.time(), uuid.uuid4().hex, paused=paused, barred=barred
+            )
+
+        started = time.perf_counter()
+        try:
+            order = await self._change(network, answer)
+        except Unavailable as error:
+            log.warning("cannot answer %s about network %r: %s", cluster, network, error)
+            return error
+        if order.grant.held != standing.grant.held:
+            self._registry.advance()
+            metrics.GRANT.observe(time.perf_counter() - started)
+        if order.give_back:
+            metrics.RECLAIM.observe(time.perf_counter() - started)
+        return order
 
     async def apply(self, request: m.ApplySubnets) -> m.Receipts:
         return m.Receipts(tuple([await self._apply(subnet) for subnet in request.subnets]))
 
     async def delete(self, request: m.Delete) -> m.Receipts:
-        return m.Receipts(tuple([await self._delete(reference) for reference in request.objects]))
+        """Refuses a Subnet that a custom resource declares, since that would declare it again."""
+        receipts = []
+        for reference in request.objects:
+            if await self._has_custom_resource(reference.name):
+                remedy = f"kubectl delete subnet {reference.name}"
+                receipts.append(m.Receipt(reference, "refused", f"a custom resource declares it: run `{remedy}`"))
+            else:
+                receipts.append(await self.withdraw(reference))
+        return m.Receipts(tuple(receipts))
+
+    async def _has_custom_resource(self, name: str) -> bool:
+        try:
+            resource = await self._port.get(kinds.SUBNET, ("", name)) if self._port else None
+        except ApiError as error:
+            raise Unavailable(f"cannot look for a custom resource of Subnet {name}: {error}") from None
+        return resource is not None and not resource.metadata.deletion_timestamp
 
     async def subnets(self, _: m.Empty) -> m.Subnets:
-        reports = sorted((r for ledger in await self._ledgers() for r in ledger.reports()), key=lambda r: r.name)
+        awaited = (await self._registry.read()).awaits("addresses")
+        reports = sorted((r for each in await self._ledgers() for r in each.reports(awaited)), key=lambda r: r.name)
         metrics.ADDRESSES.clear()
         _measure(reports)
         metrics.AWAITED.set(len({cluster for report in reports for cluster in report.waiting_for}))
@@ -68,15 +114,25 @@ class Ipam:
         return m.Books(grants, tuple(subnet for ledger in ledgers for subnet in ledger.subnets))
 
     async def retire(self, request: m.Retire) -> m.Empty:
+        """Takes back the grants of a cluster that a scheduler has retired."""
+
         async def without(ledger: Ledger) -> tuple[Ledger, None]:
             return granting.retire(ledger, request.cluster) if request.cluster in ledger.accounts else ledger, None
 
+        if request.cluster not in (await self._registry.read()).retired:
+            raise Rejected(f"cluster {request.cluster} has not been retired: run `moorline retire`")
         for ledger in await self._ledgers():
             await self._change(ledger.network, without)
         return m.Empty()
 
     async def _ledgers(self) -> list[Ledger]:
-        return [entry.value for entry in await self._store.entries() if entry.value]
+        ledgers = []
+        for key in await self._store.keys():
+            try:
+                ledgers.append((await self._store.get(key)).value)
+            except Unreadable as error:
+                log.error("leaving out a network's ledger: %s", error)
+        return [ledger for ledger in ledgers if ledger]
 
     async def _network_of(self, name: str) -> str | None:
         return next((each.network for each in await self._ledgers() for s in each.subnets if s.name == name), None)
@@ -90,11 +146,11 @@ class Ipam:
             if known not in (None, subnet.spec.network):
                 raise Rejected(f"it is in network {known!r}; delete it before moving it to another")
             changed = await self._redeclare(subnet.spec.network, functools.partial(declaring.declare, subnet=subnet))
-        except (ValueError, FieldError, Rejected) as error:
+        except (ValueError, FieldError, Rejected, Unreadable) as error:
             return m.Receipt(reference, "refused", str(error))
         return m.Receipt(reference, "unchanged" if not changed else "created" if known is None else "configured")
 
-    async def _delete(self, reference: m.Reference) -> m.Receipt:
+    async def withdraw(self, reference: m.Reference) -> m.Receipt:
         network = await self._network_of(reference.name)
         if network is None:
             return m.Receipt(reference, "absent")
@@ -108,7 +164,11 @@ class Ipam:
         """A cluster leases from the old Subnets until it hears of the new. So it is asked again once it has."""
 
         async def checked(ledger: Ledger) -> tuple[Ledger, tuple[Ledger, Ledger]]:
+            ledger = declaring.enrolled(ledger, (name for name in sites if name not in ledger.retired))
             edited = edit(ledger)
+            if (size := len(encode(edited.subnets))) > max(_MAX_DECLARED_BYTES, len(encode(ledger.subnets))):
+                limit = _MAX_DECLARED_BYTES >> 20
+                raise Rejected(f"the Subnets of its network would have {size:,} bytes, and can have {limit} MiB")
             for cluster in ledger.accounts:
                 await self._refuse_if_leased(ledger, edited, cluster)
             return edited, (ledger, edited)
@@ -116,6 +176,7 @@ class Ipam:
         async def undone(ledger: Ledger) -> tuple[Ledger, None]:
             return declaring.restore(ledger, before) if ledger.subnets == after.subnets else ledger, None
 
+        sites = (await self._registry.read()).sites
         before, after = await self._change(network, checked)
         try:
             for cluster in (name for name in before.accounts if declaring.lost(before, after, name)):
@@ -124,7 +185,7 @@ class Ipam:
         except Rejected:
             await self._change(network, undone)
             raise
-        return after != before
+        return after.subnets != before.subnets
 
     async def _until_heard(self, changed: Ledger, cluster: str) -> None:
         deadline = time.monotonic() + _HEARING_SECONDS
@@ -167,8 +228,9 @@ class Ipam:
 
         if timeless(before) != timeless(after):
             with metrics.PUBLISH.time():
-                _measure(reports := after.reports())
-                await self._bus.publish(subjects.CAPACITY, m.Capacity(after.network, tuple(reports)))
+                _measure(reports := after.reports(self._registry.state.awaits("addresses")))
+                for subnets in batches(reports, len(reports)) if reports else [()]:
+                    await self._bus.publish(subjects.CAPACITY, m.Capacity(after.network, subnets))
 
 
 def _measure(reports: list[m.SubnetReport]) -> None:

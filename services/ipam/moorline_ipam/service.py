@@ -1,4 +1,4 @@
-"""Puts the ipam service together. It keeps nothing in memory, so any number can run."""
+"""Puts the ipam service together. All its state is in the store, so any number can run."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from moorline_common import subjects
 from moorline_common.about import telling
 from moorline_common.bus import Bus
 from moorline_common.errors import Unavailable
+from moorline_common.large_store import LargeStore
 from moorline_common.registry import Registry
 from moorline_common.service import Health, while_connected
 from moorline_common.store import Store
@@ -28,12 +29,14 @@ class Settings:
     follow: bool = False
     """Whether to take Subnets from a cluster too: the one in `kubeconfig`, or else the one that this runs in."""
     kubeconfig: Path | None = None
+    restore: str = ""
 
 
 async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
     async def serve() -> None:
-        ipam = Ipam(bus, await Store.open(bus, "moorline-addresses", Ledger, settings.replicas))
-        registry = await Registry.open(bus, settings.replicas)
+        registry = await Registry.open(bus, settings.replicas, settings.restore)
+        ledgers = LargeStore(await Store.open(bus, "moorline-addresses", Ledger, settings.replicas), Ledger)
+        ipam = Ipam(bus, ledgers, registry, port)
         async with (
             bus.serving(subjects.JOIN, registry.join, shared=True),
             bus.serving(subjects.REPORT, ipam.report, shared=True),
@@ -45,6 +48,7 @@ async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
             bus.serving(subjects.RETIRE_GRANTS, ipam.retire, shared=True),
             owned() as tasks,
         ):
+            tasks.create_task(registry.run())
             if port:
                 tasks.create_task(Following(port, ipam).run())
             health.ready = True

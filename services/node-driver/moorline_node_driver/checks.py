@@ -1,11 +1,13 @@
 """Whether a claim may be prepared on this node. Pure."""
 
+import contextlib
 from collections.abc import Iterable
 
 from moorline_model import cni, names
 from moorline_model.addresses import describe
 from moorline_model.claims import Allocation, ResourceClaim, applies
 from moorline_model.codec import Json
+from moorline_model.holdings import Wired
 from moorline_model.leases import Attachment, Lease, lease_of
 from moorline_model.pods import Pod
 from moorline_model.problems import FieldError
@@ -34,16 +36,29 @@ def record_for(
         raise NotPrepared(f"the claim's lease is for pod {lease.pod}, which is not on this node")
     if pod.spec.host_network:
         raise NotPrepared("a hostNetwork pod cannot have interfaces of its own")
-    for other in others:
-        if other.claim_uid != uid and (shared := _exclusive(lease) & _exclusive(other.lease)):
-            raise NotPrepared(f"{min(shared)} is still held by another pod on this node")
     configs = {each.interface: _config(claim.status.allocation, each) for each in lease.attachments}
+    for other in others:
+        if other.claim_uid != uid and (shared := _exclusive(lease, configs) & _exclusive(other.lease, other.configs)):
+            raise NotPrepared(f"{min(shared)} is still held by another pod on this node")
+
     return Prepared(claim.key, uid, lease, configs)
 
 
-def _exclusive(lease: Lease) -> set[str]:
-    vlans = {f"VLAN {vlan} on {parent}" for parent, vlan in lease.vlans}
-    return vlans | {f"address {describe(network, address)}" for network, address in lease.addresses}
+def _exclusive(lease: Lease, configs: dict[str, Json]) -> set[str]:
+    """An address outside every Subnet, like a MAC, has to be unique on its segment only."""
+    held = {f"VLAN {vlan} on {parent}" for parent, vlan in lease.vlans}
+    for attachment in lease.attachments:
+        interface = None
+        with contextlib.suppress(FieldError):
+            interface = cni.interface_of({"config": configs[attachment.interface]})
+        segment = Wired(attachment, interface).segment
+        wire = f"VLAN {segment.vlan} of {segment.parent}" if segment.vlan else segment.parent
+        for leased in attachment.addresses:
+            address = f"address {describe(attachment.network, leased.number)}"
+            held |= {address, f"{address} on {wire}"} if leased.subnet else {f"{address} on {wire}"}
+        if interface and interface.mac:
+            held.add(f"MAC address {interface.mac} on {wire}")
+    return held
 
 
 def _config(allocation: Allocation, attachment: Attachment) -> Json:

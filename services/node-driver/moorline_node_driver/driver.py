@@ -68,6 +68,8 @@ class Driver:
 
     async def attach(self, sandbox: Sandbox, expected: Iterable[str] = ()) -> None:
         """Gives the sandbox all of the pod's interfaces, or none. Raises CniError."""
+        if self.records.damaged:
+            await self._repair(sandbox)
         async with self._pod_turn(sandbox.pod_uid):
             chains = [
                 Chain(each.interface, render(config, each, sandbox.pod_uid), checked=not config.get("disableCheck"))
@@ -89,6 +91,19 @@ class Driver:
             self.records.note_sandbox(attaching := Attaching(sandbox, tuple(chains)))
             self._report(attaching)
 
+    async def _repair(self, sandbox: Sandbox) -> None:
+        """Prepares again those of the pod's claims whose records cannot be read. The kubelet would not."""
+        given = dict(pair.partition("=")[::2] for pair in sandbox.args.split(";"))
+        namespace, name = given.get("K8S_POD_NAMESPACE"), given.get("K8S_POD_NAME")
+        if not (namespace and name):
+            return
+        with contextlib.suppress(NotPrepared, *FAILURES):
+            pod = await self._port.get(kinds.POD, (namespace, name))
+            for claim_name in pod.claim_names if pod else ():
+                claim = await self._port.get(kinds.CLAIM, (namespace, claim_name))
+                if claim and claim.uid in self.records.damaged:
+                    await self.prepare(claim.key, claim.uid)
+
     async def detach(self, sandbox: str) -> None:
         """Touches only that sandbox, so a late call for an old one is harmless. Raises CniError."""
         if attaching := self.records.sandboxes.get(sandbox):
@@ -103,6 +118,9 @@ class Driver:
 
     async def unprepare(self, uid: str) -> None:
         """Idempotent, and needs nothing but the node's own records. Raises CniError."""
+        if uid in self.records.damaged:
+            async with self._turn:
+                await self.records.remove_damaged(uid)
         if (record := self.records.prepared.get(uid)) is None:
             return
         with metrics.UNPREPARE.time():
@@ -114,11 +132,24 @@ class Driver:
         await self._reporting.released(self._machine.name, _subject(record))
 
     async def release(self, question: m.ClaimOnNode) -> m.ReleaseAnswer:
+        if question.claim_uid in self.records.damaged:
+            return await self._release_damaged(question)
         async with self._turn:
             record = self.records.prepared.get(question.claim_uid)
             if record and record.lease.pod_uid == question.pod_uid:
                 return m.ReleaseAnswer(gone=False)
             await self.records.refuse(question.pod_uid)
+            return m.ReleaseAnswer(gone=True)
+
+    async def _release_damaged(self, question: m.ClaimOnNode) -> m.ReleaseAnswer:
+        """The pod has ended, and its claim's record cannot be read. Its sandboxes' records are enough to clear up."""
+        async with self._pod_turn(question.pod_uid), self._turn:
+            try:
+                await self._detach_pod(question.pod_uid)
+            except CniError:
+                return m.ReleaseAnswer(gone=False)
+            await self.records.refuse(question.pod_uid)
+            await self.records.remove_damaged(question.claim_uid)
             return m.ReleaseAnswer(gone=True)
 
     async def holdings(self, _: m.Empty) -> m.NodeHoldings:

@@ -5,11 +5,12 @@ chained plugin looks in: `pods`, with a marker for each pod that has a prepared 
 """
 
 import asyncio
+import logging
 import time
 from pathlib import Path
 from typing import Literal
 
-from moorline_common.subjects import token
+from moorline_common.subjects import token, untoken
 from moorline_model.codec import Json, Record, decode, encode
 from moorline_model.leases import Lease
 from moorline_model.meta import Key
@@ -19,6 +20,7 @@ from moorline_node_driver.files import write
 _REFUSAL_SECONDS = 7 * 24 * 3600
 """A refusal has to outlast only the lease itself: once that is cleared, preparing fails for want of one."""
 _TIDY_SECONDS = 3600
+log = logging.getLogger(__name__)
 
 
 class Prepared(Record, frozen=True, omit_defaults=False):
@@ -41,13 +43,23 @@ class Attaching(Record, frozen=True, omit_defaults=False):
 class Records:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.prepared = {r.claim_uid: r for path in folder.glob("*.json") if (r := decode(path.read_bytes(), Prepared))}
-        # A sandbox's file is not synced, since no sandbox survives a loss of power. That may leave it empty.
+        self.prepared: dict[str, Prepared] = {}
+        self.damaged: dict[str, str] = {}
+        """By claim UID, the files that cannot be read. Each goes when its claim is prepared again or released."""
+        for path in folder.glob("*.json"):
+            try:
+                record = decode(path.read_bytes(), Prepared)
+                _ = record.lease.addresses, [record.configs[each.interface] for each in record.lease.attachments]
+                self.prepared[record.claim_uid] = record
+            except (KeyError, ValueError, OSError) as error:
+                log.error("cannot read %s, so its pod keeps its lease until it ends: %s", path, error)
+                self.damaged[untoken(path.stem)] = str(path)
         self.sandboxes: dict[str, Attaching] = {}
         for path in folder.glob("sandboxes/[!.]*"):
-            if content := path.read_bytes().strip(b"\0"):
-                self.sandboxes[path.name] = decode(content, Attaching)
-            else:
+            try:
+                self.sandboxes[path.name] = decode(path.read_bytes(), Attaching)
+            except (ValueError, OSError) as error:  # it is not synced, since no sandbox survives a loss of power
+                log.warning("dropping %s, which cannot be read; its interfaces go with the sandbox: %s", path, error)
                 path.unlink()
         self._drop_old_refusals()
 
@@ -58,6 +70,15 @@ class Records:
         await self._sync(f"pods/{token(record.lease.pod_uid)}", b"")
         await self._sync(f"{token(record.claim_uid)}.json", encode(record))
         self.prepared[record.claim_uid] = record
+        self.damaged.pop(record.claim_uid, None)
+
+    async def remove_damaged(self, claim_uid: str) -> None:
+        """Also removes the markers of the pods that have no other record, once nothing is damaged."""
+        await self._sync(f"{token(claim_uid)}.json", None)
+        self.damaged.pop(claim_uid, None)
+        for marker in () if self.damaged else self._folder.glob("pods/*"):
+            if not self.of_pod(untoken(marker.name)):
+                marker.unlink()
 
     async def remove(self, record: Prepared) -> None:
         await self._sync(f"{token(record.claim_uid)}.json", None)

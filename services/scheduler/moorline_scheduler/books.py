@@ -4,9 +4,11 @@ They share one bucket, so a scheduler always sees a definition before the pods t
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from moorline_common import messages as m
 from moorline_common.errors import Unavailable
 from moorline_common.store import Conflict, Entry, Store, key_of
 from moorline_model import kinds
@@ -15,17 +17,29 @@ from moorline_model.claims import ClaimSpec
 from moorline_model.codec import Json, convert
 from moorline_model.kinds import Kind
 from moorline_model.meta import Key, Object
+from moorline_model.segments import FixedUse
 from moorline_scheduler.marks import Marks
+from moorline_scheduler.mentions import SubmittedMentions
 from moorline_scheduler.workloads import Definition, Stored, Workload
 
 T = TypeVar("T", bound=Object)
 BUCKET = "moorline-workloads"
 DEFINED_KINDS = {kind.name: kind for kind in (kinds.CLAIM, kinds.TEMPLATE, kinds.CLASS, kinds.NAMESPACE)}
 _CATCH_UP_SECONDS = 3
+_CATCH_UP_TRIES = 10
 
 
 def record_key(kind: str, key: Key) -> str:
     return key_of(kind, *key)
+
+
+def _held(workload: Workload) -> set[Hashable]:
+    return {*workload.named_claims, *(use.value for use in workload.fixed_held)} if workload.is_out else set()
+
+
+def _typed(body: Json) -> Object:
+    value: Object = convert(body, DEFINED_KINDS[body["kind"]].type)
+    return value
 
 
 class Books:
@@ -36,7 +50,13 @@ class Books:
         self.on_definition: Callable[[], None] = lambda: None
         self._entries: dict[str, Entry[Stored]] = {}
         self._revisions: dict[Key, int] = {}
-        self._claim_users: dict[Key, set[Key]] = {}
+        self.on_freed: Callable[[], None] = lambda: None
+        self.copies: dict[Key, set[Key]] = {}
+        """From a pod's name to the records of its second copies."""
+        self._holders: dict[Hashable, set[Key]] = {}
+        """From a claim, or a fixed address or MAC, to the workloads that may hold it in some cluster."""
+        self._mentions = SubmittedMentions()
+        self._skips = 0
         self._typed: dict[str, Any] = {}
         self._overtaken: dict[str, int] = {}
         """Revisions that a write of ours has shown not to be their keys' latest."""
@@ -52,6 +72,7 @@ class Books:
                 del self._entries[entry.key]  # from here on, `_followed` keeps older entries out
             if after_mark:  # only now, because the bucket's last message must stay: `catch_up` waits for it
                 self.marks.add(self._followed)
+            self._skips += entry.revision != self._followed + 1
             self._followed, after_mark = entry.revision, entry.value is None
             self._advanced.set()
 
@@ -66,17 +87,32 @@ class Books:
             except TimeoutError:
                 raise Unavailable("JetStream is not delivering the workload records") from None
 
+    async def catch_up_fully(self) -> None:
+        """As `catch_up`, also for a record that was replaced again before the mirror came to it.
+
+        The bucket keeps only each key's latest, so the mirror skips such a record, and has to wait for its successor.
+        """
+        for _ in range(_CATCH_UP_TRIES):
+            skips = self._skips
+            await self.catch_up()
+            if self._skips == skips:
+                return
+        raise Unavailable("the workload records change faster than this scheduler follows them")
+
+    def stamp(self) -> m.Stamp:
+        return m.Stamp(self._followed, time.time())
+
     async def verify(self) -> None:
         """Raises Unavailable if the mirror has kept a revision that our writes found to be gone.
 
-        The mirror's server may since have lost the lead, to one that numbers the records differently.
+        That happens if the bucket is restored from a backup while the server runs.
         """
         overtaken, self._overtaken = self._overtaken, {}
         for key, revision in overtaken.items():
             if revision and self.entry(key).revision == revision:
                 await self.catch_up()
                 if self.entry(key).revision == revision != (await self.store.get(key)).revision:
-                    raise Unavailable(f"JetStream's replicas disagree about record {key}")
+                    raise Unavailable(f"JetStream no longer agrees with the mirror about record {key}")
 
     def entry(self, key: str) -> Entry[Stored]:
         return self._entries.get(key) or Entry(key, None, 0)
@@ -119,25 +155,44 @@ class Books:
         before, now = old and old.value, entry.value
         if isinstance(before, Workload):
             del self.workloads[before.key], self._revisions[before.key]
-            for claim in set(before.named_claims):
-                self._claim_users[claim].discard(before.key)
-                if not self._claim_users[claim]:
-                    del self._claim_users[claim]
+            self._index(before, present=False)
         if isinstance(now, Workload):
             self.workloads[now.key], self._revisions[now.key] = now, entry.revision
-            for claim in now.named_claims:
-                self._claim_users.setdefault(claim, set()).add(now.key)
+            self._index(now, present=True)
+        if isinstance(before, Workload) and not all(map(self._holders.__contains__, _held(before))):
+            self.on_freed()
         match now or before:
             case Workload() as workload:
                 self.on_workload(workload.key)
             case Definition():
                 self._typed.pop(entry.key, None)
+                self._mentions.define(entry.key, _typed(now.body) if isinstance(now, Definition) else None)
                 self.on_definition()
+
+    def _index(self, workload: Workload, *, present: bool) -> None:
+        places: list[tuple[dict[Any, set[Key]], Hashable]] = [(self._holders, each) for each in _held(workload)]
+        if workload.is_copy:
+            places.append((self.copies, workload.pod_key))
+        for index, subject in places:
+            if present:
+                index.setdefault(subject, set()).add(workload.key)
+            else:
+                index[subject].remove(workload.key)
+                if not index[subject]:
+                    del index[subject]
 
     def users_of(self, claim: Key) -> list[Workload]:
         """The workloads that name the claim and may hold it in some cluster."""
-        users = (self.workloads[key] for key in sorted(self._claim_users.get(claim, ())))
-        return [user for user in users if user.stage in ("committing", "placed")]
+        return [self.workloads[key] for key in sorted(self._holders.get(claim, ()))]
+
+    def holders_of(self, use: FixedUse) -> list[Workload]:
+        """The workloads that may hold the address or MAC on the same segment, in some cluster."""
+        holders = (self.workloads[key] for key in self._holders.get(use.value, ()))
+        return [each for each in holders if any(map(use.clashes, each.fixed_held))]
+
+    def named(self, pod: Key) -> list[Workload]:
+        """The records of the pods of this name, copies last."""
+        return [self.workloads[key] for key in (pod, *sorted(self.copies.get(pod, ()))) if key in self.workloads]
 
     def bundle(self, workload: Workload) -> Bundle:
         namespace, entries = workload.key[0], workload.pod["spec"].get("resourceClaims", ())
@@ -147,7 +202,10 @@ class Books:
         )
         specs: list[ClaimSpec] = [claim.spec for claim in claims] + [template.spec.spec for template in templates]
         classes = self._defined(kinds.CLASS, {("", name) for spec in specs for name in spec.class_names})
-        return Bundle(workload.pod, claims, templates, classes, self._body(kinds.NAMESPACE.name, ("", namespace)))
+        complete = len(claims) + len(templates) >= len(entries)
+        mentions = self._mentions.bearing_on(namespace, (*claims, *templates, *classes), complete=complete)
+        home = self._body(kinds.NAMESPACE.name, ("", namespace))
+        return Bundle(workload.pod, claims, templates, classes, home, mentions)
 
     def _body(self, kind: str, key: Key) -> Json | None:
         value = self.entry(record_key(kind, key)).value

@@ -2,21 +2,27 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from moorline_common.errors import Unavailable
 from moorline_common.store import Conflict
 from moorline_model.codec import convert
-from moorline_model.meta import Key
+from moorline_model.meta import Key, Object
 from moorline_model.pods import Pod
-from moorline_model.shortages import Invalid, NoFit, blocked
+from moorline_model.reports import Shortage
+from moorline_model.segments import FixedUse
+from moorline_model.shortages import Invalid, NoFit, blocked, tally
 from moorline_placement.asks import shape_of
+from moorline_placement.fleet import allows
 from moorline_scheduler.books import Books
 from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.objections import Objections
 from moorline_scheduler.peers import Peers
 from moorline_scheduler.waiting import Waiter, Waiting
 from moorline_scheduler.workloads import Workload
+
+_NOT_FOR_NODES = {"hub-recovering", "work-budget", "address-taken", "mac-taken"}
+"""No cluster is asked to grow for a pod that waits for one of these."""
 
 
 class Desk:
@@ -45,6 +51,8 @@ class Desk:
         return workload.stage == "pending" and self.peers.owns(workload) and not contested
 
     def route(self, key: Key) -> None:
+        if "@" in key[1]:  # a copy came or went, which changes whether a pod of its name can be placed
+            self.enqueue((key[0], key[1].partition("@")[0]))
         if key in self.busy:
             return
         workload, revision, now = self.books.workloads.get(key), self.books.revision(key), time.monotonic()
@@ -62,12 +70,12 @@ class Desk:
         workload, now = self.books.workloads.get(key), time.monotonic()
         if workload and key not in self.busy and self._is_ours_to_place(workload):
             pod = convert(workload.pod, Pod)
-            shape = shape_of(pod, self.objections.standing(workload.id, now))
+            shape = shape_of(pod, (self.objections.standing(workload.id, now), self._copy_homes(key)))
             self.waiting.add(Waiter(-pod.spec.priority, workload.submitted, key, self.books.revision(key), shape, now))
 
     def park(self, waiter: Waiter, verdict: NoFit | Invalid) -> None:
         self.waiting.park(waiter, verdict, time.monotonic())
-        if isinstance(verdict, Invalid):
+        if isinstance(verdict, Invalid) or any(each.code in _NOT_FOR_NODES for each in verdict.shortages):
             self.stuck.pop(waiter.key, None)
         elif self.stuck.get(waiter.key) != (entry := ((waiter.urgency, waiter.submitted), waiter.shape)):
             self.stuck[waiter.key] = entry
@@ -75,12 +83,43 @@ class Desk:
 
     def barred(self, workload: Workload) -> dict[str, NoFit]:
         """The clusters that are not to be asked about the pod, and why."""
+        if refusal := self._fleet_wide_bar(workload):
+            return dict.fromkeys(self.fleet.known(), refusal)
         objections = self.objections.standing(workload.id, time.monotonic())
         barred = {name: blocked("cluster-refused", text) for name, text in objections.items()}
         for claim in workload.named_claims:
             for home in {user.cluster for user in self.books.users_of(claim)}:
                 barred |= {name: blocked("cluster-excluded", name) for name in self.fleet.known() if name != home}
         return barred
+
+    def _fleet_wide_bar(self, workload: Workload) -> NoFit | None:
+        """A pod is not placed while another of its name runs, or while an awaited cluster may have it."""
+        for home in self._copy_homes(workload.key):
+            return blocked("cluster-refused", f"another pod of this name runs in {home}: delete both, and apply again")
+        if awaited := self.fleet.hub.awaits("pods"):
+            metadata = convert(workload.pod, Object).metadata
+            if unheard := [name for name in awaited if workload.named_claims or allows(metadata, name, None)]:
+                return NoFit(tally(Shortage("hub-recovering", what=name) for name in unheard), more_nodes_help=False)
+        return None
+
+    def _copy_homes(self, key: Key) -> list[str | None]:
+        return [each.cluster for each in self.books.named(key) if each.is_copy]
+
+    def held_elsewhere(self, cluster: str, fixed: Iterable[FixedUse]) -> NoFit | None:
+        """Says which of the addresses and MACs a submitted pod has, or may have, in another cluster."""
+        for use in fixed:
+            if any(holder.cluster != cluster for holder in self.books.holders_of(use)):
+                return blocked(f"{use.kind}-taken", use.label)
+            for name in self.fleet.hub.awaits("pods"):
+                return blocked("hub-recovering", name)
+        return None
+
+    def has_rival(self, workload: Workload) -> bool:
+        """Says whether a claim, address or MAC of a pod that is about to be committed is in another cluster."""
+        users = (user for claim in workload.named_claims for user in self.books.users_of(claim))
+        if any(user.cluster != workload.cluster for user in users):
+            return True
+        return self.held_elsewhere(workload.cluster or "", workload.fixed) is not None
 
     def let_go(self, keys: list[Key]) -> None:
         for key in keys:

@@ -15,7 +15,7 @@ from moorline_common.errors import Rejected, Unavailable
 from moorline_common.subjects import Call
 from moorline_model.codec import convert
 from moorline_model.meta import Object
-from moorline_model.obstacles import Occupant, Scarcity
+from moorline_model.obstacles import Obstacle, Occupant, Scarcity
 from moorline_model.shortages import blocked
 from moorline_placement.fleet import allows
 from moorline_scheduler.desk import Desk
@@ -80,6 +80,8 @@ class Explaining:
             if allows(convert(workload.pod, Object).metadata, cluster, labels):
                 return m.ClusterVerdict(cluster, "silent")
             return m.ClusterVerdict.of(cluster, blocked("cluster-excluded", cluster))
+        if taken := self._desk.held_elsewhere(cluster, answer.fixed):
+            return replace(m.ClusterVerdict.of(cluster, taken), obstacles=tuple(map(Obstacle, taken.shortages)))
         weighed = {v.group: v for v in (workload.outlook.verdicts if workload.outlook else ()) if v.cluster == cluster}
         groups = (weighed.get(each.group, each) if each.helps else each for each in answer.verdict.groups)
         return replace(answer.verdict, groups=tuple(groups))

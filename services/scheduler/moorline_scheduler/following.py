@@ -37,6 +37,10 @@ class Following:
         self._due.setdefault(cluster, set()).add(key)
         self._clusters.add(cluster)
 
+    def changed(self, cluster: str, pod: Key) -> None:
+        for workload in self._desk.books.named(pod):
+            self.add(cluster, workload.key)
+
     def add_all(self, cluster: str | None = None) -> None:
         for key, workload in self._desk.books.workloads.items():
             if workload.cluster and workload.stage != "ended" and cluster in (None, workload.cluster):

@@ -1,8 +1,11 @@
 """What users ask of the hub: submit, delete and list. Any scheduler answers, whoever owns the pods."""
 
 import asyncio
+import contextlib
 import heapq
+import itertools
 import secrets
+import sys
 import time
 from collections.abc import Callable
 from typing import Literal, TypeAlias
@@ -11,9 +14,9 @@ import msgspec
 from msgspec.structs import replace
 
 from moorline_common import messages as m
-from moorline_common.bus import batches
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.registry import Registry
+from moorline_common import subjects
+from moorline_common.bus import Bus, batches
+from moorline_common.errors import Rejected, Unavailable, Unreadable
 from moorline_common.store import Conflict
 from moorline_model import kinds, names
 from moorline_model.bundles import MAX_OBJECT_BYTES
@@ -21,91 +24,97 @@ from moorline_model.codec import Json, convert, encode, without_nulls
 from moorline_model.meta import Object, check_name
 from moorline_scheduler.books import DEFINED_KINDS, Books, record_key
 from moorline_scheduler.fleet import Fleet
-from moorline_scheduler.workloads import Definition, Stored, Workload, after, identity, report
+from moorline_scheduler.workloads import Definition, Stored, Workload, identity, report
 
 _PAGE = 1000
 _TRIES = 10
-_Result: TypeAlias = Literal["created", "configured", "unchanged", "deleted", "absent"]
-_Edit: TypeAlias = Callable[[Stored | None], tuple[Stored | None, _Result]]
+_FRESH_SECONDS = subjects.SUBMIT.deadline - 2
+"""After this, whoever sent a request is about to give up on it."""
+Result: TypeAlias = Literal["created", "configured", "unchanged", "deleted", "absent"]
+_Edit: TypeAlias = Callable[[Stored | None], tuple[Stored | None, Result]]
 
 
 class Front:
-    def __init__(self, books: Books, fleet: Fleet, registry: Registry, most_pods: int) -> None:
-        self._books, self._fleet, self._registry, self._most_pods = books, fleet, registry, most_pods
+    def __init__(self, bus: Bus, books: Books, fleet: Fleet, most_pods: int) -> None:
+        self._bus, self._books, self._fleet, self._most_pods = bus, books, fleet, most_pods
 
     async def submit(self, request: m.Submit) -> m.Receipts:
         """An object is stored before its receipt is sent. Definitions go first, and pods keep their order."""
         now, receipts = time.time(), dict[int, m.Receipt]()
+        stamp = request.stamp or _unstamped()
         definitions, pods = dict[int, tuple[m.Reference, Json]](), dict[int, tuple[m.Reference, Json]]()
         for number, submitted in enumerate(request.objects):
             if isinstance(checked := _checked(submitted), m.Receipt):
                 receipts[number] = checked
             else:
                 (pods if checked[0].kind == kinds.POD.name else definitions)[number] = checked
-        receipts |= await self._submit_each(definitions, now)
+        receipts |= await self._submit_each(definitions, now, stamp)
         new = {n: each for n, each in pods.items() if (each[0].namespace, each[0].name) not in self._books.workloads}
         for number in list(new)[max(0, self._most_pods - len(self._books.workloads)) :]:
             problem = f"the hub holds {self._most_pods} pods, which is its --max-pods: delete some first"
             receipts[number] = m.Receipt(pods.pop(number)[0], "refused", problem)
             del new[number]
+        _refuse_if_late(stamp)
         writes = [(_new(body, now + n * 1e-6), 0) for n, (_, body) in new.items()]
         for number, result in zip(new, await self._books.write_all(writes), strict=True):
             if isinstance(result, Unavailable):
                 raise result
             if not isinstance(result, Conflict):
                 receipts[number] = m.Receipt(pods.pop(number)[0], "created")
-        receipts |= await self._submit_each(pods, now)
+        receipts |= await self._submit_each(pods, now, stamp)
         return m.Receipts(tuple(receipts[n] for n in sorted(receipts)))
 
     async def delete(self, request: m.Delete) -> m.Receipts:
-        def edit(old: Stored | None) -> tuple[Stored | None, _Result]:
-            if isinstance(old, Workload) and old.stage in ("committing", "placed"):
+        """Deleting a pod deletes every copy of it."""
+
+        def edit(old: Stored | None) -> tuple[Stored | None, Result]:
+            if isinstance(old, Workload) and old.is_out:
                 return replace(old, deleting=True), "deleted"
             return None, "deleted" if old else "absent"
 
-        await self._books.catch_up()
+        books, stamp = self._books, request.stamp or _unstamped()
+        await books.catch_up()
+        pods = {each: (each.namespace, each.name) for each in request.objects if each.kind == kinds.POD.name}
+        copies = {m.Reference(each.kind, *key): each for each in pods for key in books.copies.get(pods[each], ())}
         # Pods that wait go first, or they would take the room that the others leave.
-        waiting = [
-            r for r in request.objects if (w := self._books.workloads.get((r.namespace, r.name))) and not w.cluster
-        ]
+        waiting = {each for each, key in pods.items() if (record := books.workloads.get(key)) and not record.cluster}
+        namespaces = [each for each in request.objects if each.kind == kinds.NAMESPACE.name]
         receipts: dict[m.Reference, m.Receipt] = {}
-        for turn in (set(waiting), set(request.objects) - set(waiting)):
-            receipts |= {r.object: r for r in await asyncio.gather(*(self._change(each, edit) for each in turn))}
+        for turn in (set(copies), waiting, set(request.objects).difference(waiting, namespaces)):
+            receipts |= {r.object: r for r in await asyncio.gather(*(self.change(each, edit, stamp) for each in turn))}
+        receipts |= {pod: m.Receipt(pod, "deleted") for pod in copies.values()}
+        for namespace in namespaces:
+            receipts[namespace] = await self._delete_namespace(namespace, edit, stamp)
         return m.Receipts(tuple(receipts[reference] for reference in request.objects))
 
+    async def _delete_namespace(self, reference: m.Reference, edit: _Edit, stamp: m.Stamp) -> m.Receipt:
+        """Removes only the hub's copy. A cluster's namespace may hold anything, and is never deleted."""
+
+        async def may_have(cluster: str) -> bool:
+            with contextlib.suppress(Unavailable, Rejected):
+                return (await self._bus.call(subjects.HAS_NAMESPACE, reference, cluster)).exists
+            return True
+
+        await self._books.catch_up()
+        records = self._books.workloads.items()
+        if count := sum(key[0] == reference.name and not each.deleting for key, each in records):
+            remedy = f"moorline delete pods --all -n {reference.name}"
+            return m.Receipt(reference, "refused", f"{count} submitted pod(s) are in it: run `{remedy}` first")
+        receipt, clusters = await self.change(reference, edit, stamp), self._fleet.known()
+        if homes := list(itertools.compress(clusters, await asyncio.gather(*map(may_have, clusters)))):
+            problem = f"Moorline deletes no cluster's namespace, so it stays in {', '.join(homes)}: use kubectl there"
+            return m.Receipt(reference, "kept", problem)
+        return receipt
+
     async def pods(self, request: m.ListPods) -> m.PodPage:
-        await self._books.catch_up()
-        workloads = self._books.workloads
-        known = workloads if request.only is None else {key for key in request.only if key in workloads}
-        keys = heapq.nsmallest(_PAGE + 1, (key for key in known if request.after is None or key > request.after))
-        page = next(batches((self._entry(workloads[key]) for key in keys), _PAGE), ())
-        return m.PodPage(page, more=len(page) < len(keys))
-
-    async def clusters(self, _: m.Empty) -> m.Clusters:
-        self._fleet.know(await self._registry.names(), time.monotonic())
-        return m.Clusters(tuple(self._fleet.reports(time.monotonic())))
-
-    async def retire(self, request: m.Retire) -> m.Receipts:
-        """The operator's word that the cluster runs nothing any more, taken as its answer about each of its pods."""
-
-        def edit(old: Stored | None) -> tuple[Stored | None, _Result]:
-            if not isinstance(old, Workload) or old.cluster != request.cluster:
-                return old, "unchanged"
-            return after(old, m.Refused()), "configured"
-
-        if self._fleet.is_live(request.cluster, time.monotonic()):
-            raise Rejected(f"cluster {request.cluster} is still answering: stop its agent first")
-        await self._books.catch_up()
-        there = [
-            key
-            for key, each in self._books.workloads.items()
-            if each.cluster == request.cluster and each.stage != "ended"
-        ]
-        for keys in batches(there, 500):
-            await asyncio.gather(*(self._change(m.Reference(kinds.POD.name, *key), edit) for key in keys))
-        await self._registry.remove(request.cluster)
-        note = f"it had {len(there)} pod(s)"
-        return m.Receipts((m.Receipt(m.Reference(kinds.CLUSTER.name, "", request.cluster), "deleted", note),))
+        """The copies of one pod are on one page."""
+        books = self._books
+        await books.catch_up()
+        known = itertools.chain(books.workloads, books.copies) if request.only is None else request.only
+        later = {key for key in known if "@" not in key[1] and (request.after is None or key > request.after)}
+        keys = heapq.nsmallest(_PAGE + 1, (key for key in later if key in books.workloads or key in books.copies))
+        page = next(batches((list(map(self._entry, books.named(key))) for key in keys), _PAGE), ())
+        return m.PodPage(tuple(itertools.chain(*page)), len(page) < len(keys), books.stamp())
 
     def _entry(self, workload: Workload) -> m.PodEntry:
         silent = workload.cluster is not None and not self._fleet.is_live(workload.cluster, time.monotonic())
@@ -113,15 +122,19 @@ class Front:
         considered = bool(placement or (workload.verdict and workload.stage == "pending"))
         return m.PodEntry(report(workload, silent=silent), labels, placement.timings if placement else None, considered)
 
-    async def _submit_each(self, objects: dict[int, tuple[m.Reference, Json]], now: float) -> dict[int, m.Receipt]:
+    async def _submit_each(
+        self, objects: dict[int, tuple[m.Reference, Json]], now: float, stamp: m.Stamp
+    ) -> dict[int, m.Receipt]:
         if not objects:
             return {}
         await self._books.catch_up()
-        done = await asyncio.gather(*(self._submit(*each, now + number * 1e-6) for number, each in objects.items()))
+        done = await asyncio.gather(
+            *(self._submit(*each, now + number * 1e-6, stamp) for number, each in objects.items())
+        )
         return dict(zip(objects, done, strict=True))
 
-    async def _submit(self, reference: m.Reference, body: Json, now: float) -> m.Receipt:
-        def edit(old: Stored | None) -> tuple[Stored | None, _Result]:
+    async def _submit(self, reference: m.Reference, body: Json, now: float, stamp: m.Stamp) -> m.Receipt:
+        def edit(old: Stored | None) -> tuple[Stored | None, Result]:
             if reference.kind != kinds.POD.name:
                 return self._define(reference, body, old)
             if not isinstance(old, Workload):
@@ -131,14 +144,14 @@ class Front:
             if old.pod == body:
                 return old, "unchanged"
             if old.recovered and old.id == identity(old.id, body):
-                return replace(old, pod=body, recovered=False), "unchanged"
+                return replace(old, pod=body), "unchanged"
             if old.stage != "pending":
                 raise Rejected(f"it is already in cluster {old.cluster} and cannot be changed: delete it first")
             return replace(old, id=identity(old.id, body), pod=body, verdict=None), "configured"
 
-        return await self._change(reference, edit)
+        return await self.change(reference, edit, stamp)
 
-    def _define(self, reference: m.Reference, body: Json, old: Stored | None) -> tuple[Stored, _Result]:
+    def _define(self, reference: m.Reference, body: Json, old: Stored | None) -> tuple[Stored, Result]:
         new = Definition(body)
         if (
             isinstance(old, Definition)
@@ -149,25 +162,43 @@ class Front:
                 raise Rejected(f"pod {user.key[1]} holds it, so it cannot be changed: delete the pod first")
         return new, "created" if old is None else "unchanged" if old == new else "configured"
 
-    async def _change(self, reference: m.Reference, edit: _Edit) -> m.Receipt:
+    async def change(self, reference: m.Reference, edit: _Edit, stamp: m.Stamp | None = None) -> m.Receipt:
+        """Edits one record by compare-and-swap. With a stamp, it brings back nothing that was deleted since."""
         store, key = self._books.store, record_key(reference.kind, (reference.namespace, reference.name))
         entry = self._books.entry(key)
         for turn in range(_TRIES):
             try:
+                entry = await store.get(key) if turn else entry
                 new, result = edit(entry.value)
                 if result == "absent" and not turn:  # no write would show that the mirror is wrong
                     entry = await store.get(key)
                     new, result = edit(entry.value)
+                if stamp:
+                    _refuse_if_late(stamp)
+                    if new and entry.value is None and entry.revision > stamp.revision:
+                        raise Rejected(
+                            "it was deleted while this request was on its way: apply it again if you mean to"
+                        )
                 if new is None and entry.value:
                     await store.delete(key, entry.revision)
                 elif new and new != entry.value:
                     self._books.note(await store.put(key, new, entry.revision))
                 return m.Receipt(reference, result)
-            except Rejected as error:
+            except (Rejected, Unreadable) as error:
                 return m.Receipt(reference, "refused", str(error))
             except Conflict:
-                entry = await store.get(key)
+                continue
         raise Unavailable(f"{reference.kind} {reference.name} keeps changing")
+
+
+def _unstamped() -> m.Stamp:
+    """For a request of which only the time of its arrival is known."""
+    return m.Stamp(sys.maxsize, time.time())
+
+
+def _refuse_if_late(stamp: m.Stamp) -> None:
+    if (age := time.time() - stamp.time) > _FRESH_SECONDS:
+        raise Unavailable(f"the request is {age:.0f} s old by the hub's clocks, so the rest of it was dropped")
 
 
 def _new(pod: Json, now: float) -> Workload:

@@ -30,7 +30,7 @@ class Peers:
         return len(self._heard) < before
 
     def owns(self, workload: Workload) -> bool:
-        """Pods that name the same claim go to one scheduler, which keeps them in one cluster."""
+        """Pods that name the same claim mostly go to one scheduler, so that few of them lose a race for it."""
         if not self._heard:
             return True
         subject = min(workload.named_claims, default=workload.key)

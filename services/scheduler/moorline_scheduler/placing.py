@@ -2,8 +2,9 @@
 
 import asyncio
 import math
+import random
 import time
-from collections import Counter
+from collections import Counter, deque
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,21 +13,23 @@ from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus import MAX_BATCH_BYTES, Bus, batches
 from moorline_common.errors import Rejected, Unavailable
+from moorline_common.registry import Registry
 from moorline_model.codec import encode
 from moorline_model.meta import Key
 from moorline_model.shortages import Invalid, NoFit
 from moorline_scheduler import deciding, metrics, workloads
 from moorline_scheduler.desk import Desk
 from moorline_scheduler.sampling import Inquiry, Sampling
-from moorline_scheduler.waiting import Waiter
+from moorline_scheduler.waiting import LARGEST_ROUND, SMALLEST_ROUND, Waiter
 from moorline_scheduler.workloads import Workload
 
-_SMALLEST_ROUND, _LARGEST_ROUND = 16, 1024
 _CROWD = 64
 """Pods in a second."""
 _DECISIONS_PER_MESSAGE = 128
 _MOST_COMMITS_PER_CLUSTER = 256
 _HEAD_START_SECONDS = 0.05
+_RECOVERY_SECONDS = 3
+"""After a restart of the store, pods are told that the hub is recovering only if that lasts longer than this."""
 
 
 class _Aimed(NamedTuple):
@@ -37,34 +40,43 @@ class _Aimed(NamedTuple):
 
 
 class Placing:
-    def __init__(self, bus: Bus, desk: Desk, sampling: Sampling, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, bus: Bus, desk: Desk, sampling: Sampling, registry: Registry, tasks: asyncio.TaskGroup) -> None:
+        self._registry = registry
         self._bus, self._desk, self._sampling, self._tasks = bus, desk, sampling, tasks
         self._in_flight: Counter[str] = Counter()
         self._lately = 0.0, 0.0
 
     async def run(self) -> None:
-        desk, size = self._desk, _SMALLEST_ROUND
+        desk, size = self._desk, SMALLEST_ROUND
         while True:
             desk.work_waits.clear()
-            if not (batch := desk.waiting.take(size)):
+            if desk.fleet.hub.awaits("pods") and 0 <= time.time() - desk.fleet.hub.began < _RECOVERY_SECONDS:
+                await asyncio.sleep(_HEAD_START_SECONDS)
+            elif batch := desk.waiting.take(size, desk.fleet.live(time.monotonic()), self._busy()):
+                handled = await self._round(batch)
+                size = min(max(2 * handled, SMALLEST_ROUND), LARGEST_ROUND)
+                await asyncio.sleep(0 if handled else _HEAD_START_SECONDS)
+            elif desk.waiting.queued:
+                await asyncio.sleep(_HEAD_START_SECONDS)
+            else:
                 await desk.work_waits.wait()
-                continue
-            handled = await self._round(batch)
-            size = min(max(2 * handled, _SMALLEST_ROUND), _LARGEST_ROUND)
-            await asyncio.sleep(0 if handled else _HEAD_START_SECONDS)
+
+    def _busy(self) -> set[str]:
+        return {cluster for cluster, count in self._in_flight.items() if count >= _MOST_COMMITS_PER_CLUSTER}
 
     async def _round(self, batch: list[Waiter]) -> int:
-        """Returns how many of the pods were committed or parked. The others are back in the queue."""
+        """Returns how many of the pods were committed, parked or newly put into a backlog."""
         desk, wakings = self._desk, self._desk.waiting.wakings
         records = {waiter.key: desk.books.workloads[waiter.key] for waiter in batch}
         desk.busy.update(records)
         inquiries = self._inquiries(batch, records)
         with metrics.SAMPLE.time():
-            await self._sampling.answer(list(inquiries.values()), crowded=self._is_crowded(len(batch)))
+            await self._sampling.answer(
+                list(inquiries.values()), crowded=self._is_crowded(len(batch)), busy=self._busy()
+            )
         with metrics.DECIDE.time():
             targets, verdicts, deferred = self._decide(batch, records, inquiries)
-        for waiter in deferred:
-            desk.waiting.add(waiter)
+        backlogged = sum(desk.waiting.defer(waiter, clusters) for waiter, clusters in deferred.items())
         desk.let_go([waiter.key for waiter in deferred])
         now = time.monotonic()
         for waiter in (*targets, *verdicts):
@@ -75,7 +87,8 @@ class Placing:
         launching = self._tasks.create_task(self._launch(targets, records, inquiries))
         # Hurried pods are offered different nodes each time, so the next round need not see these reserved.
         independent = not deferred and all(
-            inquiries[w.shape].hurried and not records[w.key].named_claims for w in targets
+            inquiries[w.shape].hurried and not (records[w.key].named_claims or target.fixed)
+            for w, target in targets.items()
         )
         commits = [] if independent else await launching
         await asyncio.gather(
@@ -86,7 +99,7 @@ class Placing:
                 desk.waiting.wake_shape(shape, 1, now)
         if commits:  # lets the agents reserve, so that the next sample sees it; a slow one is not waited for
             await asyncio.wait(commits, timeout=_HEAD_START_SECONDS)
-        return len(targets) + len(verdicts)
+        return len(targets) + len(verdicts) + backlogged
 
     def _is_crowded(self, more: int) -> bool:
         (count, then), now = self._lately, time.monotonic()
@@ -107,31 +120,35 @@ class Placing:
 
     def _decide(
         self, batch: list[Waiter], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
-    ) -> tuple[dict[Waiter, deciding.Target], dict[Waiter, NoFit | Invalid], list[Waiter]]:
+    ) -> tuple[dict[Waiter, deciding.Target], dict[Waiter, NoFit | Invalid], dict[Waiter, frozenset[str]]]:
+        """Gives each pod a target, a verdict, or the clusters that it has to wait for."""
         targets: dict[Waiter, deciding.Target] = {}
         verdicts: dict[Waiter, NoFit | Invalid] = {}
-        deferred: list[Waiter] = []
-        choices, claims = deciding.Round(lambda name: _MOST_COMMITS_PER_CLUSTER - self._in_flight[name]), set[Key]()
+        deferred: dict[Waiter, frozenset[str]] = {}
+        choices = deciding.Round(lambda name: _MOST_COMMITS_PER_CLUSTER - self._in_flight[name])
+        contested: set[Key | str] = set()
+        heads = deque(self._desk.waiting.backlog_heads())
         known = self._desk.fleet.known()
         misses = {
             shape: deciding.verdict(i.answers, known) for shape, i in inquiries.items() if not deciding.fits(i.answers)
         }
+        fixed = {shape: deciding.fixed_in(inquiry.answers) for shape, inquiry in inquiries.items()}
+        liked = {shape: deciding.best_clusters(inquiry.answers) for shape, inquiry in inquiries.items()}
         for waiter in batch:
-            inquiry, named = inquiries[waiter.shape], records[waiter.key].named_claims
+            while heads and heads[0][0] < waiter:
+                choices.close(heads.popleft()[1])
+            inquiry = inquiries[waiter.shape]
+            exclusive: set[Key | str] = {*records[waiter.key].named_claims, *fixed[waiter.shape]}
             if waiter.shape in misses:
                 verdicts[waiter] = misses[waiter.shape]
-                continue
-            # Once one pod has to wait for the next round, so do all behind it, or they could take its room.
-            target = (
-                None
-                if deferred or not claims.isdisjoint(named)
-                else choices.target(waiter.shape, inquiry.answers, hurried=inquiry.hurried)
-            )
-            if target:
+            elif contested.isdisjoint(exclusive) and (
+                target := choices.target(waiter.shape, inquiry.answers, hurried=inquiry.hurried)
+            ):
                 targets[waiter] = target
-                claims.update(named)
+                contested.update(exclusive)
             else:
-                deferred.append(waiter)
+                deferred[waiter] = liked[waiter.shape]
+                choices.close(liked[waiter.shape])
         return targets, verdicts, deferred
 
     async def _park(self, waiter: Waiter, workload: Workload, verdict: NoFit | Invalid) -> None:
@@ -147,13 +164,40 @@ class Placing:
     async def _launch(
         self, targets: dict[Waiter, deciding.Target], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
     ) -> list[asyncio.Task[None]]:
-        return self._send(await self._aim(targets, records, inquiries))
+        return self._send(await self._unrivalled(await self._aim(targets, records, inquiries)))
+
+    async def _unrivalled(self, aimed: list[_Aimed]) -> list[_Aimed]:
+        """Takes back each target for a pod whose claim, address or MAC another scheduler has sent elsewhere.
+
+        Each scheduler first stores its target and then looks for the other's, so at least one of two sees its rival.
+        """
+        contesting = [each for each in aimed if each.workload.named_claims or each.workload.fixed]
+        if not contesting:
+            return aimed
+        try:
+            await self._desk.books.catch_up_fully()
+            losers = [each for each in contesting if self._desk.has_rival(each.workload)]
+        except Unavailable:
+            losers = contesting
+        if losers:
+            self._in_flight.subtract(each.workload.cluster or "" for each in losers)
+            pending = ((workloads.after(each.workload, m.Refused()), each.revision) for each in losers)
+            await self._desk.write_all([(workload, revision) for workload, revision in pending if workload])
+            await asyncio.sleep(random.uniform(0, _HEAD_START_SECONDS))  # both may have given way
+            self._desk.let_go([each.workload.key for each in losers])
+        lost = {each.workload.key for each in losers}
+        return [each for each in aimed if each.workload.key not in lost]
 
     async def _aim(
         self, targets: dict[Waiter, deciding.Target], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
     ) -> list[_Aimed]:
-        writes = [(workloads.targeted(records[w.key], target.cluster), w.revision) for w, target in targets.items()]
+        writes = [
+            (workloads.targeted(records[w.key], target.cluster, target.fixed), w.revision)
+            for w, target in targets.items()
+        ]
         revisions, aimed = await self._desk.write_all(writes), []
+        if writes:
+            self._registry.advance()
         for (waiter, target), (workload, _), revision in zip(targets.items(), writes, revisions, strict=True):
             if revision is None:
                 self._in_flight[target.cluster] -= 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from moorline_common import messages as m
@@ -15,7 +16,7 @@ from moorline_placement.fleet import has_preference
 from moorline_placement.sampling import Sampler
 from moorline_placement.scores import prefers_nodes
 from moorline_scheduler import deciding
-from moorline_scheduler.fleet import Fleet
+from moorline_scheduler.desk import Desk
 
 _SHAPES_PER_MESSAGE = 32
 _PODS_PER_CLUSTER = 4
@@ -36,12 +37,12 @@ class Inquiry:
 
 
 class Sampling:
-    def __init__(self, bus: Bus, fleet: Fleet, sampler: Sampler) -> None:
-        self._bus, self._fleet, self._sampler = bus, fleet, sampler
+    def __init__(self, bus: Bus, desk: Desk, sampler: Sampler) -> None:
+        self._bus, self._desk, self._fleet, self._sampler = bus, desk, desk.fleet, sampler
         self._turn = 0
 
-    async def answer(self, inquiries: list[Inquiry], *, crowded: bool) -> None:
-        """In a crowd, pods that have no preference are hurried."""
+    async def answer(self, inquiries: list[Inquiry], *, crowded: bool, busy: Container[str] = ()) -> None:
+        """In a crowd, pods that have no preference are hurried, to the clusters that are not `busy`."""
         live = self._fleet.live(time.monotonic())
         share = [live[place] for place in self._sampler.take(len(live))]
         askable = [(inquiry, set(live) - inquiry.answers.keys()) for inquiry in inquiries]
@@ -51,6 +52,7 @@ class Sampling:
             clusters = sorted(all_of) if has_preference(pod.metadata) else [name for name in share if name in all_of]
             inquiry.limit = max(inquiry.pods, company) + deciding.FALLBACKS
             if crowded and clusters and not has_preference(pod.metadata) and not prefers_nodes(pod):
+                clusters = [name for name in clusters if name not in busy] or clusters
                 count = min(
                     len(clusters), max(2 if len(inquiries) <= _MANY_SHAPES else 1, inquiry.pods // _PODS_PER_CLUSTER)
                 )
@@ -73,14 +75,16 @@ class Sampling:
                     tasks.create_task(self._ask_cluster(cluster, inquiries, exhaustive))
 
     async def _ask_cluster(self, cluster: str, inquiries: list[Inquiry], exhaustive: bool) -> None:
-        waiting = iter(inquiries)
-        for shapes in batches(
-            (m.Shape(each.bundle, each.limit, each.hurried) for each in inquiries), _SHAPES_PER_MESSAGE
-        ):
+        """An agent answers for as many shapes as it has time for, and is asked again about the others."""
+        while inquiries:
+            wanted = (m.Shape(each.bundle, each.limit, each.hurried) for each in inquiries)
+            shapes = next(batches(wanted, _SHAPES_PER_MESSAGE))
             try:
                 sampled = await self._bus.call(subjects.SAMPLE, m.Sample(shapes, exhaustive), cluster)
             except (Unavailable, Rejected):
                 return self._fleet.doubt(cluster)
-            for answer, inquiry in zip(sampled.answers, waiting, strict=False):
-                inquiry.answers[cluster], inquiry.tickets[cluster] = answer, sampled.ticket
+            for answer, inquiry in zip(sampled.answers, inquiries, strict=False):
+                taken = self._desk.held_elsewhere(cluster, answer.fixed) if isinstance(answer, m.Candidates) else None
+                inquiry.answers[cluster], inquiry.tickets[cluster] = taken or answer, sampled.ticket
+            inquiries = inquiries[max(1, len(sampled.answers)) :]
         return None

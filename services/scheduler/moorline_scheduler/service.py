@@ -26,6 +26,7 @@ from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.following import Following
 from moorline_scheduler.front import Front
 from moorline_scheduler.growing import Growing
+from moorline_scheduler.membership import Membership
 from moorline_scheduler.overview import overview
 from moorline_scheduler.peers import Peers
 from moorline_scheduler.placing import Placing
@@ -36,6 +37,7 @@ from moorline_scheduler.workloads import Stored
 _ROLL_CALL_SECONDS = 0.3
 _WAKE_PAUSE_SECONDS = 0.05
 _VERIFY_SECONDS = 1
+_HUB_SECONDS = 0.25
 _SWEEP_SECONDS = 15
 
 
@@ -46,15 +48,17 @@ class Settings:
     replicas: int = 1
     keep_seconds: float = 86400
     most_pods: int = 500_000
+    restore: str = ""
 
 
 async def main(bus: Bus, health: Health, *, settings: Settings) -> None:
     identity = uuid.uuid4().hex
 
     async def serve() -> None:
+        registry = await Registry.open(bus, settings.replicas, settings.restore)
         books = Books(await Store.open(bus, BUCKET, Stored, settings.replicas))
-        desk = Desk(books, Fleet(), Peers(identity))
-        await _Scheduler(bus, desk, await Registry.open(bus, settings.replicas)).run(health, settings)
+        desk = Desk(books, Fleet(lambda: registry.state), Peers(identity))
+        await _Scheduler(bus, desk, registry).run(health, settings)
 
     try:
         await while_connected(bus, health, serve)
@@ -70,15 +74,12 @@ class _Scheduler:
         self._stirred = asyncio.Event()
 
     async def run(self, health: Health, settings: Settings) -> None:
-        bus, desk, front = (
-            self._bus,
-            self._desk,
-            Front(self._desk.books, self._desk.fleet, self._registry, settings.most_pods),
-        )
+        bus, desk, registry = self._bus, self._desk, self._registry
+        front = Front(bus, desk.books, desk.fleet, settings.most_pods)
+        membership = Membership(desk.books, desk.fleet, registry, front)
         async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
             tasks.create_task(desk.books.run())
             await desk.books.catch_up()
-            desk.fleet.know(await self._registry.names(), time.monotonic())
             for listening in (
                 bus.listening(subjects.HEARTBEAT, self._heartbeat),
                 bus.listening(subjects.PRESENCE, self._presence),
@@ -86,28 +87,31 @@ class _Scheduler:
                 bus.serving(subjects.JOIN, self._registry.join, shared=True),
             ):
                 await subscriptions.enter_async_context(listening)
+            tasks.create_task(registry.run())
             await bus.publish(subjects.ROLL_CALL, m.Empty())
             await asyncio.sleep(_ROLL_CALL_SECONDS)  # so as not to call a cluster silent, or take a peer's pods
-            tasks.create_task(Recovering(bus, desk).run())
+            tasks.create_task(Recovering(bus, desk, registry).run())
             desk.follow_up, desk.books.on_workload = self._following.add, desk.route
-            desk.books.on_definition = self._open
+            desk.books.on_definition = desk.books.on_freed = self._open
             self._regrouped = True
             sampler = Sampler(settings.sampling, settings.cluster_share, secrets.randbits(64))
-            tasks.create_task(Placing(bus, desk, Sampling(bus, desk.fleet, sampler), tasks).run())
+            tasks.create_task(Placing(bus, desk, Sampling(bus, desk, sampler), registry, tasks).run())
             tasks.create_task(self._following.run())
             tasks.create_task(Growing(bus, desk).run())
             tasks.create_task(expiring.run(desk, settings.keep_seconds))
             tasks.create_task(desk.books.marks.run())
             tasks.create_task(self._verify())
+            tasks.create_task(self._follow_hub())
             tasks.create_task(self._sweep())
             for serving in (
                 bus.serving(subjects.SUBMIT, front.submit, shared=True),
                 bus.serving(subjects.DELETE, front.delete, shared=True),
-                bus.serving(subjects.RETIRE_PODS, front.retire, shared=True),
+                bus.serving(subjects.RETIRE_PODS, membership.retire, shared=True),
+                bus.serving(subjects.READMIT, membership.readmit, shared=True),
                 bus.serving(subjects.ABOUT_SCHEDULER, telling(bus), shared=True),
                 bus.serving(subjects.HUB_OVERVIEW, functools.partial(overview, desk), shared=True),
                 bus.serving(subjects.LIST_PODS, front.pods, shared=True),
-                bus.serving(subjects.LIST_CLUSTERS, front.clusters, shared=True),
+                bus.serving(subjects.LIST_CLUSTERS, membership.clusters, shared=True),
                 bus.serving(subjects.EXPLAIN, Explaining(bus, desk).explain, shared=True),
             ):
                 await subscriptions.enter_async_context(serving)
@@ -127,7 +131,7 @@ class _Scheduler:
         if news.gap:
             self._following.add_all(cluster)
         for key in beat.changed:
-            self._following.add(cluster, key)
+            self._following.changed(cluster, key)
         self._opened |= news.opened
         self._arrived |= news.arrived
         self._stirred.set()
@@ -158,10 +162,21 @@ class _Scheduler:
             if announce:
                 metrics.CLUSTERS.labels("ready").set(len(live))
                 metrics.CLUSTERS.labels("silent").set(len(set(desk.fleet.known()).difference(live)))
+                metrics.AWAITED.set(len({name for sites in desk.fleet.hub.awaited.values() for name in sites}))
                 announced = now
                 await self._bus.publish(subjects.PRESENCE, m.Presence(desk.peers.own))
             await asyncio.sleep(_WAKE_PAUSE_SECONDS)
             await nudged(self._stirred, 0.5)
+
+    async def _follow_hub(self) -> None:
+        """Other processes of the hub take in the sites' joins and reports too."""
+        seen = self._registry.state
+        while True:
+            await asyncio.sleep(_WAKE_PAUSE_SECONDS if seen.recovering else _HUB_SECONDS)
+            with contextlib.suppress(Unavailable):
+                before, seen = seen, await self._registry.read()
+                if (before.awaited, before.retired) != (seen.awaited, seen.retired):
+                    self._open()
 
     async def _verify(self) -> None:
         while True:
@@ -173,7 +188,6 @@ class _Scheduler:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             await self._desk.books.catch_up()
-            with contextlib.suppress(Unavailable):
-                self._desk.fleet.know(await self._registry.names(), time.monotonic())
+
             self._desk.objections.keep_only({w.id for w in self._desk.books.workloads.values() if not w.placement})
             self._open()

@@ -1,10 +1,13 @@
 """The pods that one scheduler has yet to place: a queue by priority and age, and the parked ones by shape. Pure.
 
 Waking a shape sends only its first pod back to the queue. The others follow if that one fits, or gets another answer.
+
+A pod that fits, but has to wait for a later round, joins the backlog of the clusters that it fits. Pods behind it keep
+out of those clusters, and go on to the others.
 """
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +15,7 @@ from moorline_model.meta import Key
 from moorline_model.shortages import WAITS_FOR_PODS, Invalid, NoFit
 
 _REWRITES_PER_SECOND = 200
+SMALLEST_ROUND, LARGEST_ROUND = 16, 1024
 
 
 class Waiter(NamedTuple):
@@ -31,11 +35,20 @@ class _Lot:
     pods: dict[Key, Waiter] = field(default_factory=dict)
 
 
+@dataclass
+class _Backlog:
+    heap: list[Waiter] = field(default_factory=list)
+    served: int = 0
+    """How many of those that were last taken from it did not come back."""
+
+
 class Waiting:
     def __init__(self, on_queued: Callable[[], None] = lambda: None) -> None:
         self.wakings = 0
         self._on_queued = on_queued
         self._heap: list[Waiter] = []
+        self._backlogs: dict[frozenset[str], _Backlog] = {}
+        self._taken_from: dict[Key, _Backlog] = {}
         self._queued: dict[Key, Waiter] = {}
         self._parked: dict[Key, Waiter] = {}
         self._lots: dict[str, _Lot] = {}
@@ -63,12 +76,52 @@ class Waiting:
         if waiter := self._queued.pop(key, None):
             self.wake_shape(waiter.shape, 1, now)  # it may have stood for its shape
 
-    def take(self, most: int) -> list[Waiter]:
+    def defer(self, waiter: Waiter, clusters: frozenset[str]) -> bool:
+        """Puts a pod that was taken into the backlog of the clusters that it fits. Says whether it is new to any."""
+        self._queued[waiter.key] = waiter
+        heapq.heappush(self._backlogs.setdefault(clusters, _Backlog()).heap, waiter)
+        if source := self._taken_from.pop(waiter.key, None):
+            source.served -= 1
+        return source is None
+
+    def take(self, most: int, live: Collection[str] = (), busy: Collection[str] = ()) -> list[Waiter]:
+        """The next round's pods, in order: some from each backlog, and up to `most` others.
+
+        `busy` are the clusters that can be sent no more commits for now.
+        """
         taken: list[Waiter] = []
-        while self._heap and len(taken) < most:
-            waiter = heapq.heappop(self._heap)
-            if self._queued.get(waiter.key) is waiter:
-                taken.append(self._queued.pop(waiter.key))
+        self._taken_from = {}
+        for clusters, backlog in list(self._backlogs.items()):
+            if self._head(backlog.heap) is None:
+                del self._backlogs[clusters]
+            elif not clusters.issubset(busy):
+                share = self._pop(backlog.heap, min(max(2 * backlog.served, SMALLEST_ROUND), LARGEST_ROUND))
+                self._taken_from |= dict.fromkeys((waiter.key for waiter in share), backlog)
+                backlog.served = len(share)
+                taken += share
+        open_clusters = set(live).difference(busy)
+        if live and not open_clusters:
+            return sorted(taken)
+        for head, clusters in self.backlog_heads():
+            open_clusters -= clusters
+            if not open_clusters:  # any pod behind this one would only join a backlog
+                return sorted(taken + self._pop(self._heap, most, before=head))
+        return sorted(taken + self._pop(self._heap, most))
+
+    def backlog_heads(self) -> list[tuple[Waiter, frozenset[str]]]:
+        """The first pod of each backlog with its clusters, in order."""
+        heads = ((self._head(backlog.heap), clusters) for clusters, backlog in self._backlogs.items())
+        return sorted(((head, clusters) for head, clusters in heads if head), key=lambda pair: pair[0])
+
+    def _head(self, heap: list[Waiter]) -> Waiter | None:
+        while heap and self._queued.get(heap[0].key) is not heap[0]:
+            heapq.heappop(heap)
+        return heap[0] if heap else None
+
+    def _pop(self, heap: list[Waiter], most: int, before: Waiter | None = None) -> list[Waiter]:
+        taken: list[Waiter] = []
+        while len(taken) < most and (head := self._head(heap)) and (before is None or head < before):
+            taken.append(self._queued.pop(heapq.heappop(heap).key))
         return taken
 
     def park(self, waiter: Waiter, verdict: NoFit | Invalid, now: float) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorline_manifests.conforming import conform
+from moorline_manifests.dialects import go_reading
 from moorline_manifests.dialects.spellings import respell_config
-from moorline_manifests.documents import Document, dig
+from moorline_manifests.documents import Document, dig, mappings
 from moorline_model import cni, kinds, names
 from moorline_model.addresses import AddressSet, format_address, parse_cidr
 from moorline_model.codec import Json, digest
@@ -22,6 +23,7 @@ from moorline_model.whereabouts import Ipam, range_paths, typed
 DEFINITION = "k8s.cni.cncf.io", "NetworkAttachmentDefinition"
 POOL = "whereabouts.cni.cncf.io", "IPPool"
 _CONFIG = ("spec", "spec", "devices", "config", 0, "opaque", "parameters", "config")
+_SELECTION_KEYS = {"name", "namespace", "interface", "interfaceRequest", "ips", "mac", "cni-args", "default-route"}
 _SHORT_FORM = re.compile(r"(?:(?P<namespace>[^/@\s]+)/)?(?P<name>[^/@\s]+)(?:@(?P<interface>[^/@\s]+))?")
 
 
@@ -48,6 +50,8 @@ class Networks:
     def __init__(self) -> None:
         self._configs: dict[Key, Json] = {}
         self._faulty: set[Key] = set()
+        self._unusable: set[Key] = set()
+        """Those whose pods are invalid, though the files are not."""
 
     def define(self, document: Document) -> tuple[Document, list[tuple[Subnet, Document]]]:
         """The template, and each Subnet with the range that implies it. The template's own check finds its errors."""
@@ -55,8 +59,15 @@ class Networks:
         dropped = [f"annotation {key}" for key in definition.metadata.annotations if key.startswith("k8s.v1.cni")]
         key = definition.namespace or "default", definition.name
         self._faulty.add(key)
+
+        def note(path: FieldPath, text: str) -> None:
+            document.warn(("spec", "config", *path), text)
+
         with at("spec", "config"):
-            config = {"name": definition.name} | copy.deepcopy(cni.as_mapping(definition.spec.config))
+            written = definition.spec.config
+            parsed = json.dumps(go_reading.loads(written, note)) if isinstance(written, str) else written
+            config = {"name": definition.name} | copy.deepcopy(cni.as_mapping(parsed))
+        unusable = go_reading.ConfigReading(config, note).unusable
         respell_config(config)
         try:
             ipam = cni.parse_parameters({"config": config}).ipam
@@ -64,8 +75,14 @@ class Networks:
         except Unsupported as error:
             self._faulty -= {key} if all(isinstance(each, Unsupported) for each in error.each()) else set()
             document.report("notice", ("spec", *error.path), f"pods cannot use this network: {error.problem}")
-        except FieldError:
-            pass
+        except FieldError as errors:
+            for path in unusable:
+                problem = next((each.problem for each in errors.each() if each.path[1:] == path), "it is misspelt")
+                note(path, f"pods cannot use this network: {problem}")
+            if unusable:
+                self._faulty.remove(key)
+                self._unusable.add(key)
+                document.spoil(("spec", "config"))
         for setting in ipam.ignored if ipam else ():
             del cni.plugins_of(config)[0]["ipam"][setting]
             dropped.append(f"ipam.{setting}")
@@ -89,7 +106,8 @@ class Networks:
         with at("spec"):
             claims = spec["resourceClaims"] = typed(spec, "resourceClaims", list) or []
         with at(*field), Faults() as faults:
-            selections, source = _selections(listed), (*path, *field)
+            source = (*path, *field)
+            selections = _selections(listed, lambda _, text: document.warn(source, text))
             # Moorline numbers unnamed interfaces as Multus does, unless some have names.
             plain = not claims and not any(each.get("interface") for each in selections)
             for number, selection in enumerate(selections, start=1):
@@ -102,6 +120,8 @@ class Networks:
                         config = self._customised(document, key, selection)
                         name = f"{name[:200]}-{digest((key, interface, selection))[:6]}"
                         moves: dict[FieldPath, FieldPath] = {(): source, _CONFIG[:-1]: source}
+                        if key in self._unusable:
+                            document.spoil(source)
                         yield document.made(_template((home, name), config, interface), moves)
                     entry: FieldPath = (*path, "spec", "resourceClaims", len(claims))
                     document.blame({entry: source, (*entry, "resourceClaimTemplateName"): source})
@@ -125,12 +145,14 @@ class Networks:
                     plugin["args"] = {"cni": (dig(plugin, "args", "cni") or {}) | typed(selection, name, dict)}
             else:
                 dropped.append(name)
+                if name == "default-route":  # the route is not made, but its gateway is no address for a pod
+                    config[cni.DEFAULT_ROUTE] = value
         if dropped:
             document.warn((), f"not carried over from the networks annotation for {key[1]}: {', '.join(dropped)}")
         return config
 
 
-def _selections(text: object) -> list[Json]:
+def _selections(text: object, note: go_reading.Note) -> list[Json]:
     """The annotation is a JSON list if it looks like JSON at all, and otherwise `[NAMESPACE/]NAME[@INTERFACE], ...`."""
     if not isinstance(text, str):
         raise ValueError("expected text; put a JSON list in quotes")
@@ -139,8 +161,13 @@ def _selections(text: object) -> list[Json]:
         if not all(found):
             raise ValueError(f"{text!r} is not a list of [NAMESPACE/]NAME[@INTERFACE]")
         return [each.groupdict() for each in found if each]
+    listed = go_reading.loads(text, note)
+    for _, each in mappings(listed):
+        go_reading.fold_case(each, _SELECTION_KEYS, (), lambda path, text: note((), f"{path[0]!r} is {text}"))
+        if "interfaceRequest" in each:
+            each["interface"] = each.get("interface") or each["interfaceRequest"]
+            del each["interfaceRequest"]
     try:
-        listed = json.loads(text, object_pairs_hook=cni.unique_keys)
         digest(listed)  # half a surrogate pair is no text
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not JSON: {error}") from None

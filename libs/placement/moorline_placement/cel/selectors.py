@@ -5,11 +5,13 @@ import re
 from typing import Any, NamedTuple
 
 from cel_expr_python import cel
+from msgspec import Raw
 
 from moorline_model.codec import decode, encode
 from moorline_model.problems import suggestion
 from moorline_model.slices import Attribute, Capacity, Device
 from moorline_placement.cel import cost, library
+from moorline_placement.cel.reading import names_read
 
 _EXTENSIONS = ("bindings", "optional", "strings", "lists", "sets", "two-var-comprehensions")
 _STRING = r"""[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'"""
@@ -18,6 +20,7 @@ _DEVICE_FIELD = re.compile(rf"{_STRING}|//.*|(?<![\w.])(?<!has\()device\s*\.\s*(
 _REBOUND = re.compile(r"\(\s*device\s*,")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 _MIXED_ORDERING = re.compile(r"overload for '_[<>]=?_' applied to '\((int|uint|double), (int|uint|double)\)'")
+_WORD = re.compile(r"\w+")
 _MOST_UNKNOWN_DOMAINS = 16
 
 
@@ -130,6 +133,21 @@ def _evaluate(expression: str, description: Description) -> bool | Failure:
 @functools.lru_cache(maxsize=1 << 16)
 def selects(expressions: tuple[str, ...], description: Description) -> bool | Failure:
     """Selectors run in order and stop at the first that is not true."""
+    outcome = _selects(expressions, as_seen_by(expressions, description))
+    return _selects(expressions, description) if isinstance(outcome, Failure) else outcome  # for the hint in it
+
+
+def as_seen_by(expressions: tuple[str, ...], description: Description) -> Description:
+    """The description without the attributes that the selectors cannot read, such as a serial number."""
+    if (words := names_read(expressions)) is None:
+        return description
+    attributes, *rest = decode(description.content, tuple[dict[str, Raw], Raw, Raw])
+    kept = {key: value for key, value in attributes.items() if words.issuperset(_WORD.findall(key.rpartition("/")[2]))}
+    return Description(description.driver, encode((kept, *rest)))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _selects(expressions: tuple[str, ...], description: Description) -> bool | Failure:
     for expression in expressions:
         outcome = _evaluate(expression, description)
         if outcome is not True:

@@ -1,6 +1,6 @@
 """Checks a pod's unallocated claims and puts their requests in the form that the search works on."""
 
-import functools
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,20 +19,24 @@ from moorline_model.claims import (
     Selector,
     applies,
 )
-from moorline_model.codec import Json, decode, encode
+from moorline_model.codec import encode
 from moorline_model.meta import ObjectMeta
 from moorline_model.network_devices import BANDWIDTH
 from moorline_model.problems import FieldError
-from moorline_placement.asks import Ask, AskedClaim
-from moorline_placement.cel.selectors import Failure, compiled
+from moorline_model.slices import Device
+from moorline_model.whereabouts import MAX_ADDRESSES
+from moorline_placement.asks import MAX_REQUESTS, Ask, AskedClaim
+from moorline_placement.cel.selectors import Description, Failure, compiled, selects
 from moorline_placement.network.links import contradicts, wanted
 from moorline_placement.network.needs import Addressing, Need, SubnetAsk, is_about_subnets
 from moorline_placement.network.picking import are_apart
+from moorline_placement.network.vlans import barred_ids
 from moorline_placement.state import ClusterState
 from moorline_placement.table import Integers
 from moorline_placement.verdicts import Refusal, concerning
 
 _OUR_DRIVER = f'device.driver == "{names.DRIVER}"'
+_MAX_DEVICES = 256
 BUILT_IN_CLASS = DeviceClass(ObjectMeta(names.DEVICE_CLASS), ClassSpec((Selector(Cel(_OUR_DRIVER)),)))
 
 
@@ -56,6 +60,7 @@ class Way(NamedTuple):
     needs: tuple[Need, ...]
     key: bytes
     """Equal for ways that match the same devices."""
+    barred_vlans: frozenset[int] = frozenset()
 
     @property
     def bandwidth(self) -> int:
@@ -86,10 +91,21 @@ class Demand:
         """One device for each request, whatever the others get, and the same addresses on any node."""
         self.misses: dict[int, tuple[int, object]] = {}
         self._missed_at = np.zeros(0, np.int64)
-        self._rules, self._spaces = state.rules, [(need.space, need.space.subnets) for need in self.needs]
+        interfaces = [way.interface for way in ways if way.interface]
+        self.fixed = tuple(use for interface in interfaces for use in interface.fixed_uses(interface.segment))
+        """The addresses and MACs that it asks for by number."""
+        self._has_vlans = any(interface.picks_vlan or interface.segment.vlan for interface in interfaces)
+        self._spaces = list({need.network: need.space for need in self.needs}.values())
+        self._as_of = self._inputs(state)
 
     def holds(self, state: ClusterState) -> bool:
-        return self._rules == state.rules and all(space.subnets is subnets for space, subnets in self._spaces)
+        """Says whether all that it was worked out from is unchanged."""
+        return self._as_of == self._inputs(state)
+
+    def _inputs(self, state: ClusterState) -> object:
+        vlans = self._has_vlans and state.mentions.vlans_version
+        addresses = self._spaces and state.mentions.addresses_version
+        return state.rules, vlans, addresses, [(space.plan, space.gateways) for space in self._spaces]
 
     def missed_at(self, rows: int) -> Integers:
         if len(self._missed_at) < rows:
@@ -105,6 +121,11 @@ def demand_of(state: ClusterState, ask: Ask) -> Demand:
         if not asked.claim.status.allocation:
             with concerning(asked.label):
                 requests += ClaimReader(state, ask, asked, classes).requests()
+        if len(requests) > MAX_REQUESTS:
+            raise Refusal.invalid(f"its claims have more than {MAX_REQUESTS} requests")
+    if (devices := sum(min(way.spec.count for way in ways) for ways in requests)) > _MAX_DEVICES:
+        raise Refusal.invalid(f"its claims ask for {devices} devices, and a pod can have {_MAX_DEVICES}")
+    _refuse_repeated_macs(requests)
     taken: dict[str, Way] = {}
     for ways in requests:
         for name, way in {w.interface.name: w for w in ways if w.interface and w.interface.name}.items():
@@ -117,9 +138,19 @@ def demand_of(state: ClusterState, ask: Ask) -> Demand:
     return Demand(state, requests)
 
 
-@functools.lru_cache(maxsize=1024)
-def _parsed(parameters: bytes) -> cni.Interface:
-    return cni.parse_parameters(decode(parameters, Json))
+def _refuse_repeated_macs(requests: list[tuple[Way, ...]]) -> None:
+    certain = [ways[0].interface for ways in requests if len(ways) == 1 and ways[0].interface and ways[0].interface.mac]
+    for one, other in itertools.combinations(certain, 2):
+        if one.mac == other.mac and one.segment.meets(other.segment):
+            raise Refusal.invalid(f"two of its interfaces would have MAC address {one.mac} on one network")
+
+
+def _selects_our_driver(expression: str) -> bool:
+    """It names our driver, and not in order to prefer the others' devices to ours."""
+    if names.DRIVER not in expression:
+        return False
+    ours, other = (selects((expression,), Description.of(driver, Device(""))) for driver in (names.DRIVER, "other"))
+    return ours is not False or other is False
 
 
 class ClaimReader:
@@ -177,6 +208,7 @@ class ClaimReader:
 
     def _selectors(self, name: str, spec: Exactly) -> Iterator[str]:
         for selector in (*self._class(spec).spec.selectors, *spec.selectors):
+            self._state.budget.check()
             if not selector.cel:
                 raise Refusal.invalid(f"request {name!r}: only CEL selectors are supported")
             if isinstance(program := compiled(selector.cel.expression), Failure):
@@ -197,7 +229,7 @@ class ClaimReader:
         selectors = self._class(spec).spec.selectors
         return (
             spec.device_class_name == names.DEVICE_CLASS
-            or any(s.cel and names.DRIVER in s.cel.expression and "!=" not in s.cel.expression for s in selectors)
+            or any(each.cel and _selects_our_driver(each.cel.expression) for each in selectors)
             or any(c.requests or c in self._class(spec).spec.config for c in self._configs(name, spec))
         )
 
@@ -214,9 +246,10 @@ class ClaimReader:
         if any(applies(constraint.requests, request.name) for constraint in self._devices.constraints):
             self.refuse(f"request {request.name!r}: a constraint on a subnet is not supported", "", "constraints")
         count = spec.count * (ips.units if ips else 1)
-        if not 1 <= count <= 16:
-            self.refuse(f"request {request.name!r} asks for {count} addresses; an interface has 1 to 16", request.name)
-        return SubnetAsk(request.name, selectors, min(count, 16))
+        if not 1 <= count <= MAX_ADDRESSES:
+            reason = f"request {request.name!r} asks for {count} addresses; an interface has 1 to {MAX_ADDRESSES}"
+            self.refuse(reason, request.name)
+        return SubnetAsk(request.name, selectors, min(count, MAX_ADDRESSES))
 
     def _refuse_extras(self, name: str, spec: Exactly, *allowed: str) -> None:
         extras = [f"capacity {key!r}" for key in spec.capacity.requests if key not in allowed]
@@ -230,6 +263,7 @@ class ClaimReader:
             reason = f"request {name!r}: allocationMode {spec.allocation_mode!r} is not supported"
             self.refuse(reason, name, "allocationMode")
         selectors, interface = tuple(self._selectors(name, spec)), None
+        barred: frozenset[int] = frozenset()
         if self._is_ours(name, spec) and (interface := self._interface(name, spec)):
             about_subnets = tuple(filter(is_about_subnets, selectors))
             selectors = tuple(s for s in selectors if s not in about_subnets and s != _OUR_DRIVER)
@@ -240,11 +274,19 @@ class ClaimReader:
                     *(name, "selectors", selector),
                 )
             ips = spec.capacity.requests.get("ips")
-            self._address(name, interface, SubnetAsk(name, about_subnets, min(ips.units, 17) if ips else None))
+            if ips and ips.units > MAX_ADDRESSES:
+                reason = f"request {name!r} asks for {ips.units} addresses; an interface has 1 to {MAX_ADDRESSES}"
+                self.refuse(reason, name, "capacity")
+            self._address(
+                name, interface, SubnetAsk(name, about_subnets, min(ips.units, MAX_ADDRESSES) if ips else None)
+            )
+            mentions = (*self._state.mentions.vlans, *(each for each in self._ask.mentions if each.is_vlan))
+            asking = (*self._class(spec).spec.selectors, *spec.selectors)
+            barred = barred_ids(interface, asking, self._ask.pod.namespace, mentions)
         constraints = tuple((n, c) for n, c in enumerate(self._devices.constraints) if applies(c.requests, name))
         link = interface and (interface.plugin, interface.parent, interface.vlan, interface.regime)
-        key = encode((selectors, spec.tolerations, spec.capacity, link))
-        return Way(self._origin, name, spec, self._class(spec), selectors, constraints, interface, (), key)
+        key = encode((selectors, spec.tolerations, spec.capacity, link, sorted(barred)))
+        return Way(self._origin, name, spec, self._class(spec), selectors, constraints, interface, (), key, barred)
 
     def _interface(self, name: str, spec: Exactly) -> cni.Interface | None:
         self._refuse_extras(name, spec, "ips", BANDWIDTH)
@@ -255,7 +297,7 @@ class ClaimReader:
             self.refuse(f"request {name!r} needs one CNI config for {names.DRIVER}, and has {len(configs)}", name)
             return None
         try:
-            return _parsed(encode(configs[0].opaque.parameters))
+            return cni.interface_of(configs[0].opaque.parameters)
         except FieldError as error:
             self.refuse(f"request {name!r}: {error}", "", "config")
             return None
@@ -264,6 +306,8 @@ class ClaimReader:
         asks = bool(ask.selectors) or ask.amount is not None
         if interface.ipam:
             space = self._state.book.space(interface.ipam.network)
-            self._addressing[name] = Addressing(name, interface.ipam, space, self._state.name, self._ask.pod.namespace)
+            mentions = (*self._state.mentions.addresses, *self._ask.mentions)
+            cluster, namespace = self._state.name, self._ask.pod.namespace
+            self._addressing[name] = Addressing(name, interface, space, cluster, namespace, mentions)
         if asks and not (interface.ipam and self._addressing[name].answer(ask)):
             self.refuse(f"request {name!r} contradicts its CNI config: the subnets or address counts differ", name)

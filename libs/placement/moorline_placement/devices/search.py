@@ -6,6 +6,7 @@ them out again.
 """
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -83,6 +84,7 @@ class Search:
         """What can be ruled out without searching. It stops at a failing selector, which only the search can judge."""
         exclusive: list[tuple[frozenset[Hashable], int]] = []
         for ways in self._requests:
+            self._state.budget.check()
             misses = []
             for way in ways:
                 free, everything = self._survey(way)
@@ -132,6 +134,8 @@ class Search:
         if not matching:
             what = wanted(way.interface) + (f" with {way.bandwidth} bit/s" if way.bandwidth else "")
             what += f" that request {way.name!r} selects" if way.selectors else ""
+            what += " and that no other namespace has" if way.selectors and len(way.barred_vlans) > 1 else ""
+            what += " that no other namespace has" if not way.selectors and len(way.barred_vlans) > 1 else ""
             return Miss(Shortage("no-parent", 1, needed, 0, what))
         usage, parents = self._state.usage, ", ".join(dict.fromkeys(c.link.parent for c in matching if c.link))
         sharable = [c for c in matching if usage.allows(c.takes[-1]._replace(amounts=()), c.offer.device)]
@@ -160,7 +164,7 @@ class Search:
         """Devices are tried in rising order only, so that no set is tried in each of its permutations."""
         if not missing:
             return self._request(index + 1)
-        for place, candidate in candidates(self._state, way, self._row).starting(start):
+        for place, candidate in itertools.islice(enumerate(candidates(self._state, way, self._row)), start, None):
             if self._usable(way, candidate) and self._agrees(way, candidate.offer):
                 with self._picked(way, candidate):
                     again = not candidate.takes[0].whole and not way.spec.admin_access
@@ -187,6 +191,7 @@ class Search:
         if not self._free(way, candidate):
             return False
         self.steps += 1
+        self._state.budget.check()
         if self.steps > self._budget:
             raise _OutOfSteps
         offer = candidate.offer

@@ -32,6 +32,7 @@ class Question(NamedTuple):
     def per_node(self, residents: Iterable[Resident]) -> Integers:
         """How many of the pods are on each node."""
         table = self.state.table
+        self.state.budget.check()
         rows = np.fromiter((table.rows[resident.node] for resident in residents), np.int64)
         return np.bincount(rows, minlength=len(table)) * table.live
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from moorline_model.names import POLARIS
+from moorline_model.names import GEO_LOCATION, POLARIS
 from moorline_model.nodes import Node
 from moorline_placement.filters.base import Question, Rejection, rejection
 from moorline_placement.table import Floats
@@ -52,7 +52,7 @@ def distances(question: Question) -> tuple[Floats, float] | None:
         raise Refusal.invalid(f"{POLARIS}geo-location.target-location is {text!r}, not LAT_LON as in 48.2_16.37")
 
     def distance(node: Node) -> float:
-        key = f"{POLARIS}geo-location"
+        key = GEO_LOCATION
         if (here := _location(node.metadata.labels.get(key, node.metadata.annotations.get(key, "")))) is None:
             return math.inf
         north, east = (math.sin((a - b) / 2) ** 2 for a, b in zip(here, target, strict=True))

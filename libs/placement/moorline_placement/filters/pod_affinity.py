@@ -27,11 +27,16 @@ def selects(state: ClusterState, term: PodAffinityTerm, owner: Resident, other: 
 
 def selected_by(question: Question, term: PodAffinityTerm) -> Iterator[Resident]:
     """The placed pods that one of the newcomer's terms is about."""
+    question.state.budget.check()
     residents = question.state.residents
     near: Iterable[Resident] = residents.by_uid.values()
     if term.namespace_selector is None:
         near = (r for name in set(term.namespaces or [question.pod.namespace]) for r in residents.in_namespace(name))
-    return (other for other in near if selects(question.state, term, question.newcomer, other))
+    for other in near:
+        if term.label_selector and term.label_selector.match_expressions:  # there is no limit to how many
+            question.state.budget.check()
+        if selects(question.state, term, question.newcomer, other):
+            yield other
 
 
 def check(question: Question) -> Iterator[Rejection]:

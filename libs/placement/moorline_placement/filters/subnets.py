@@ -29,6 +29,7 @@ def check(question: Question, requests: list[tuple[Way, ...]], pools: Pools) -> 
     ]
     patterns, groups = np.unique(np.transpose(reach), axis=0, return_inverse=True)
     for group, pattern in enumerate(patterns):  # nodes that reach the same subnets share one answer
+        state.budget.check()
         reached = {name for name, reaches in zip(subnets, pattern, strict=True) if reaches}
         outcome = pick(needs, pools, lambda subnet, reached=reached: subnet.name in reached)  # type: ignore[misc]
         if isinstance(outcome, Shortage):

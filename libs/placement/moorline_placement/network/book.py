@@ -2,30 +2,61 @@
 
 import contextlib
 from collections.abc import Container, Iterable, Iterator
+from typing import Generic, TypeVar
 
 from moorline_model.addresses import AddressSet
-from moorline_model.subnets import Subnet, usable_in
+from moorline_model.ownership import plan_of
+from moorline_model.segments import ANY_SEGMENT, Segment
+from moorline_model.subnets import Subnet
+
+T = TypeVar("T", int, str)
+
+
+class Wires(Generic[T]):
+    """The segments on which each address or MAC is in use."""
+
+    def __init__(self) -> None:
+        self._segments: dict[T, list[Segment]] = {}
+
+    def __contains__(self, value: T) -> bool:
+        return value in self._segments
+
+    def __iter__(self) -> Iterator[tuple[T, Segment]]:
+        return ((value, segment) for value, segments in self._segments.items() for segment in segments)
+
+    def count(self, value: T, segment: Segment, sign: int) -> None:
+        segments = self._segments.setdefault(value, [])
+        if sign > 0:
+            segments.append(segment)
+        else:
+            segments.remove(segment)
+        if not segments:
+            del self._segments[value]
+
+    def is_taken(self, value: T, segment: Segment) -> bool:
+        return any(segment.meets(each) for each in self._segments.get(value, ()))
 
 
 class Space:
     """One address space, as one cluster sees it. `plan` shares one among its clusters and grants it everything."""
 
     def __init__(self) -> None:
-        self.subnets: dict[str, Subnet] = {}
-        self.usable: dict[str, AddressSet] = {}
+        self.plan = plan_of(())
+        self.gateways = AddressSet()
+        """The routers that other clusters' claims and templates name."""
         self.granted = AddressSet()
         self.unobtainable = AddressSet()
         self.taken = AddressSet()
         self.free = AddressSet()
-        self._holders: dict[int, int] = {}
+        self.wires: Wires[int] = Wires()
         self._last_given: dict[tuple[int, int], int] = {}
         self._preferred: list[int] = []
 
     def declare(self, subnets: Iterable[Subnet]) -> None:
-        """`subnets` stays the same object for as long as they do not change."""
-        declared = {subnet.name: subnet for subnet in sorted(subnets, key=lambda subnet: subnet.name)}
-        if declared != self.subnets:
-            self.subnets, self.usable = declared, usable_in(declared.values())
+        """`plan` stays the same object for as long as they do not change."""
+        declared = {subnet.name: subnet for subnet in subnets}
+        if declared != self.plan.subnets:
+            self.plan = plan_of(declared.values())
 
     def grant(self, granted: AddressSet) -> None:
         self.granted, self.free = granted, granted - self.taken
@@ -34,13 +65,12 @@ class Space:
         """What the cluster could use if it asked for it."""
         return self.free | (AddressSet.everything() - self.unobtainable - self.taken)
 
-    def hold(self, address: int, sign: int) -> None:
-        self._holders[address] = holders = self._holders.get(address, 0) + sign
-        if holders:
+    def hold(self, address: int, sign: int, segment: Segment = ANY_SEGMENT) -> None:
+        self.wires.count(address, segment, sign)
+        if address in self.wires:
             self.taken.add(address, address)
             self.free.discard(address, address)
         else:
-            del self._holders[address]
             self.taken.discard(address, address)
             if address in self.granted:
                 self.free.add(address, address)
@@ -75,6 +105,19 @@ class Space:
 class AddressBook:
     def __init__(self) -> None:
         self.spaces: dict[str, Space] = {}
+        self.macs: Wires[str] = Wires()
+        self._everywhere: Wires[int] = Wires()
+
+    def hold(self, network: str | None, value: int | str, segment: Segment, sign: int) -> None:
+        """Counts a MAC or an address. An address whose network is not known is taken in all of them."""
+        if isinstance(value, str):
+            self.macs.count(value, segment, sign)
+        elif network is not None:
+            self.space(network).hold(value, sign, segment)
+        else:
+            self._everywhere.count(value, segment, sign)
+            for space in self.spaces.values():
+                space.hold(value, sign, segment)
 
     @staticmethod
     def owning(subnets: Iterable[Subnet]) -> "AddressBook":
@@ -98,4 +141,6 @@ class AddressBook:
     def space(self, network: str) -> Space:
         if network not in self.spaces:
             self.spaces[network] = Space()
+            for address, segment in self._everywhere:
+                self.spaces[network].hold(address, +1, segment)
         return self.spaces[network]

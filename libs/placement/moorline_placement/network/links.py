@@ -1,16 +1,17 @@
 """The devices on a node that could carry an interface: its NICs, and the VLAN ids that they offer."""
 
 import functools
+import itertools
 import re
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorline_model import names
-from moorline_model.cni import PARENT_KEYS, Interface
+from moorline_model.cni import MAX_VLAN, PARENT_KEYS, Interface
 from moorline_model.network_devices import (
     BRIDGES,
     attribute,
@@ -22,7 +23,8 @@ from moorline_model.network_devices import (
     vlan_device_name,
 )
 from moorline_model.slices import Attribute, Device
-from moorline_placement.cel.selectors import Description, selects
+from moorline_placement.cel.reading import names_read
+from moorline_placement.cel.selectors import Description, as_seen_by, selects
 from moorline_placement.devices.inventory import DeviceId, Offer
 from moorline_placement.devices.usage import VLAN_DEVICE
 from moorline_placement.table import remember
@@ -53,10 +55,15 @@ class _Port(NamedTuple):
 
 _PORTS: OrderedDict[Hashable, _Port | None] = OrderedDict()
 """Nodes often have equal NICs."""
+_UNREJECTED: OrderedDict[Hashable, dict[int, None]] = OrderedDict()
+"""For selectors and a kind of NIC, the VLAN ids that they have not been seen to reject."""
 
 
 def links(offers: list[Offer], interface: Interface) -> Iterator[Link]:
-    """Lazy, since "any VLAN id" stands for thousands. A bridge is made on demand, so any NIC that can will do."""
+    """The links of the interface's type. For "any VLAN id", a NIC stands for all its ids: see `vlans_on`.
+
+    A bridge is made on demand, so any NIC that can will do.
+    """
     own = [(offer, port) for offer in offers if offer.id.driver == names.DRIVER and (port := _port(offer))]
     listed = set()
     for offer, port in own:
@@ -80,11 +87,41 @@ def links(offers: list[Offer], interface: Interface) -> Iterator[Link]:
             continue
         elif interface.plugin != "vlan":
             yield Link(_as(offer, port, offer.device.name), parent, None)
-        elif parent not in listed:
-            for span in port.offered:
-                for vlan in span if interface.vlan is None else [interface.vlan] if interface.vlan in span else []:
-                    device = _as(offer, port, vlan_device_name(parent, vlan), vlan)
-                    yield Link(device, parent, vlan, bool(port.taken) and any(vlan in ids for ids in port.taken))
+        elif parent not in listed and interface.vlan is None:
+            yield Link(offer, parent, None)
+        elif parent not in listed and any(interface.vlan in span for span in port.offered):
+            yield _vlan_link(offer, port, interface.vlan or 0)
+
+
+def vlans_on(nic: Offer, selectors: tuple[str, ...], barred: Container[int]) -> Iterator[Link | None]:
+    """The NIC's VLANs that the selectors do not reject, with a None for each look at one that they do.
+
+    An answer is shared by all ids if the selectors cannot read the id, and by all NICs that look the same to them.
+    """
+    port = _port(nic)
+    assert port
+    words = names_read(selectors)
+    if words is not None and "vlanId" not in words:
+        ids = itertools.chain.from_iterable(port.offered)
+        if selectors and selects(selectors, _vlan_link(nic, port, MAX_VLAN).offer.description) is False:
+            return
+        yield from (_vlan_link(nic, port, vlan) for vlan in ids if vlan not in barred)
+        return
+    key = selectors, as_seen_by(selectors, _vlan_link(nic, port, MAX_VLAN).offer.description), *port.offered
+    if (unrejected := _UNREJECTED.get(key)) is None:
+        unrejected = dict.fromkeys(itertools.chain.from_iterable(port.offered))
+        remember(_UNREJECTED, key, unrejected, _MOST_PORTS)
+    for vlan in [vlan for vlan in unrejected if vlan not in barred]:
+        link = _vlan_link(nic, port, vlan) if vlan in unrejected else None
+        if link and selects(selectors, link.offer.description) is False:
+            del unrejected[vlan]
+            link = None
+        yield link
+
+
+def _vlan_link(nic: Offer, port: _Port, vlan: int) -> Link:
+    device = _as(nic, port, vlan_device_name(port.parent, vlan), vlan)
+    return Link(device, port.parent, vlan, bool(port.taken) and any(vlan in ids for ids in port.taken))
 
 
 def contradicts(selectors: tuple[str, ...], interface: Interface) -> str | None:
@@ -134,7 +171,11 @@ def _port(offer: Offer) -> _Port | None:
             parent = str(attribute(device, "name") or (named[1] if named else device.name))
             port = _Port(parent, vlan, plugins, [], [], {})
         else:
-            port = _Port(parent_name(device), None, plugins, offered_vlans(device), taken_vlans(device), {})
+            try:
+                offered, taken = offered_vlans(device), taken_vlans(device)
+            except ValueError:  # a NIC whose ids cannot be read offers none
+                offered, taken = [], []
+            port = _Port(parent_name(device), None, plugins, offered, taken, {})
         remember(_PORTS, key, None if subnet_cidr(device) else port, _MOST_PORTS)
     return _PORTS[key]
 

@@ -1,14 +1,17 @@
 """Turns an interface's ranges and subnet selectors into needs of one address each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from moorline_model import names
 from moorline_model.addresses import AddressSet, Cidr, format_address, parse_address
+from moorline_model.cni import Interface
+from moorline_model.mentions import Mention
 from moorline_model.network_devices import subnet_device
-from moorline_model.subnets import Subnet
-from moorline_model.whereabouts import Ipam, StaticAddress
+from moorline_model.segments import ANY_SEGMENT, Segment
+from moorline_model.subnets import Subnet, excluded
+from moorline_model.whereabouts import MAX_ADDRESSES, StaticAddress
 from moorline_placement.cel.selectors import Description, Failure, selects
 from moorline_placement.network.book import Space
 from moorline_placement.verdicts import Refusal
@@ -17,7 +20,7 @@ _ABOUT_SUBNETS = re.compile(rf"{re.escape(names.WHEREABOUTS_DOMAIN)}|labels\.moo
 
 
 class Source(NamedTuple):
-    """Where an address may come from. One with no Subnet is a fixed address that needs no grant."""
+    """Where an address may come from. One with no Subnet is a fixed address outside them all, which needs no grant."""
 
     subnet: Subnet | None
     window: AddressSet
@@ -32,6 +35,7 @@ class Need(NamedTuple):
     what: str
     sources: tuple[Source, ...]
     fixed: bool = False
+    segment: Segment = ANY_SEGMENT
 
 
 class SubnetAsk(NamedTuple):
@@ -49,8 +53,21 @@ def is_about_subnets(expression: str) -> bool:
 class Addressing:
     """The needs of one interface. Its methods raise Refusal."""
 
-    def __init__(self, request: str, ipam: Ipam, space: Space, cluster: str, namespace: str) -> None:
-        self._request, self._ipam, self._space = request, ipam, space
+    def __init__(
+        self,
+        request: str,
+        interface: Interface,
+        space: Space,
+        cluster: str,
+        namespace: str,
+        mentions: Iterable[Mention],
+    ) -> None:
+        assert interface.ipam
+        ipam = interface.ipam
+        self._request, self._interface, self._ipam, self._space = request, interface, ipam, space
+        self._plan = space.plan
+        self._mentions = [each for each in mentions if not each.is_vlan and each.network == ipam.network]
+        self._own_numbers = AddressSet.of((*interface.gateways, *(each.address for each in ipam.static)))
         self._cluster, self._namespace = cluster, namespace
         self._dynamic = [self._need(request, self._named(str(r.cidr)), r.cidr, r.allowed) for r in ipam.ranges]
         self._asked: set[int] = set()
@@ -85,36 +102,63 @@ class Addressing:
                 raise Refusal.invalid(f"its CNI config takes more addresses of {need.what} than its requests ask for")
         if not self._dynamic and not self._ipam.static:
             raise Refusal.invalid("its whereabouts config has no range, and no selector chooses a subnet")
+        if (count := len(self._dynamic) + len(self._ipam.static)) > MAX_ADDRESSES:
+            raise Refusal.invalid(f"it asks for {count} addresses, and an interface can have {MAX_ADDRESSES}")
         return tuple(self._permitted(need) for need in (*self._dynamic, *map(self._fixed, self._ipam.static)))
 
     def _named(self, what: str) -> str:
         return f"{what} in network {self._ipam.network!r}" if self._ipam.network else what
 
     def _need(self, request: str, what: str, cidr: Cidr | None, allowed: AddressSet) -> Need:
-        gateway, sources = self._ipam.gateway, []
-        withheld = AddressSet((a, a) for a in (gateway, *(s.address for s in self._ipam.static)) if a is not None)
-        for name, subnet in self._space.subnets.items():
+        sources = []
+        for name, subnet in self._plan.subnets.items():
             block = subnet.cidr
             if not subnet.only_reserves and (cidr is None or cidr.overlaps(block)):
                 link = block if cidr is None else max(cidr, block, key=lambda each: each.prefix)
-                window = (allowed & self._space.usable[name]) - withheld
-                sources.append(Source(subnet, window, link.prefix, _gateway(link, gateway, subnet)))
+                gateway = _gateway(link, self._ipam.gateway, subnet)
+                window = (allowed & self._plan.usable[name]) - self._own_numbers - self._space.gateways
+                window -= AddressSet.of(each.number for each in self._heeded(subnet))
+                if self._interface.bridge_routes and gateway is None:
+                    window.discard(link.first + 1, link.first + 1)
+                sources.append(Source(subnet, window, link.prefix, gateway))
         if not sources:
             raise Refusal.pending("subnet-undeclared", what)
         sources.sort(key=lambda source: source.subnet is None or source.subnet.cidr != cidr)
         return Need(request, self._space, self._ipam.network, what, tuple(sources))
 
+    def _heeded(self, subnet: Subnet) -> Iterator[Mention]:
+        return (each for each in self._mentions if each.counts_in(subnet))
+
     def _fixed(self, static: StaticAddress) -> Need:
-        """A fixed address that a Subnet could also hand out must be in the cluster's grant, like any other."""
-        window = AddressSet([(static.address, static.address)])
-        owners = [self._space.subnets[name] for name, usable in self._space.usable.items() if static.address in usable]
+        """A fixed address inside a Subnet must be in the cluster's grant, like any other."""
+        address, plan = static.address, self._plan
+        what = self._named(format_address(address))
+        owners = plan.owners(address)
+        if role := self._role(static, owners):
+            raise Refusal.pending("address-reserved", f"{what} is {role}")
+        window = AddressSet.of([address]) - plan.reserved
         sources = tuple(Source(owner, window, static.prefix, static.gateway) for owner in owners or (None,))
-        what = self._named(format_address(static.address))
-        return Need(self._request, self._space, self._ipam.network, what, sources, fixed=True)
+        return Need(self._request, self._space, self._ipam.network, what, sources, True, self._interface.segment)
+
+    def _role(self, static: StaticAddress, owners: list[Subnet]) -> str | None:
+        """What the address is, if it is one that no pod may have."""
+        address, block = static.address, static.cidr
+        if role := self._plan.role_of(address):
+            return role
+        if address in self._interface.gateways:
+            return "a gateway of its own interface"
+        if block.family == 4 and block.prefix < 31 and address in (block.first, block.last):
+            return f"the {'network' if address == block.first else 'broadcast'} address of {block}"
+        for owner in owners:
+            set_aside = not owner.implied and address in excluded(owner.spec.exclude)  # as for a pod that routes
+            named = any((each.kind, each.number) == ("gateway", address) for each in self._heeded(owner))
+            if (named or address in self._space.gateways) and not set_aside:
+                return f"the gateway of another config in Subnet {owner.name}"
+        return None
 
     def _selected(self, need: Need, ask: SubnetAsk) -> Need:
         def passes(subnet: Subnet) -> bool:
-            device = subnet_device(subnet, self._space.usable[subnet.name].size)
+            device = subnet_device(subnet, self._plan.usable[subnet.name].size)
             outcome = selects(ask.selectors, Description.of(names.DRIVER, device))
             if isinstance(outcome, Failure):
                 raise Refusal.invalid(f"request {ask.request!r}, device {device.name}: a selector {outcome.problem}")
@@ -124,9 +168,9 @@ class Addressing:
 
     def _permitted(self, need: Need) -> Need:
         def permits(subnet: Subnet) -> bool:
-            spec = subnet.spec
-            return subnet.reaches_cluster(self._cluster) and (not spec.namespaces or self._namespace in spec.namespaces)
+            return subnet.reaches_cluster(self._cluster) and subnet.admits(self._namespace)
 
+        need = need._replace(sources=tuple(source for source in need.sources if source.window) or need.sources)
         sources = tuple(source for source in need.sources if source.subnet is None or permits(source.subnet))
         if not sources:
             here = any(source.subnet and source.subnet.reaches_cluster(self._cluster) for source in need.sources)

@@ -28,9 +28,9 @@ def pick(needs: Sequence[Need], pools: Pools, reaches: Callable[[Subnet], bool])
 
     def assign(index: int, asked: set[int]) -> bool:
         need = needs[index]
-        rivals = {other: p.address for other, p in picks.items() if p.need.network == need.network}
+        rivals = {other: picked.address for other, picked in picks.items() if _competes(need, picked)}
         for source in sources[index]:
-            pool = pools(need.space) if source.subnet else source.window - need.space.taken - need.space.unobtainable
+            pool = pools(need.space) if source.subnet else _free_on_segment(need, source)
             if (address := need.space.next(source.window, pool, set(rivals.values()))) is not None:
                 picks[index] = Picked(need, source, address)
                 return True
@@ -56,6 +56,17 @@ def pick(needs: Sequence[Need], pools: Pools, reaches: Callable[[Subnet], bool])
     return tuple(picks[index] for index in range(len(needs)))
 
 
+def _competes(need: Need, other: Picked) -> bool:
+    """An address outside every Subnet has to be unique on its segment only."""
+    in_subnet = other.source.subnet is not None
+    return need.network == other.need.network and (in_subnet or need.segment.meets(other.need.segment))
+
+
+def _free_on_segment(need: Need, source: Source) -> AddressSet:
+    taken = source.window and need.space.wires.is_taken(source.window.first_block[0], need.segment)
+    return AddressSet() if taken else source.window
+
+
 def pick_apart(needs: Sequence[Need], pools: Pools) -> tuple[Picked, ...] | None:
     """As `pick`, for needs that `are_apart`. None leaves the rest to that."""
     picks, given = [], list[int]()
@@ -72,11 +83,8 @@ def are_apart(needs: Sequence[Need]) -> bool:
     """Whether each has one Subnet, the same on all nodes, and no need's pick can spoil a different one's."""
     if node_bound(needs) or not all(len(need.sources) == 1 and need.sources[0].subnet for need in needs):
         return False
-    return all(
-        (a.network, a.sources[0].window) == (b.network, b.sources[0].window)
-        or not a.sources[0].window & b.sources[0].window
-        for a, b in itertools.combinations(needs, 2)
-    )
+    distinct = {(need.network, *need.sources[0].window.blocks()): need.sources[0].window for need in needs}.values()
+    return sum(window.size for window in distinct) == union(distinct).size
 
 
 def wants_for(picks: Sequence[Picked]) -> tuple[Want, ...]:

@@ -71,7 +71,10 @@ class Growing:
             except FAILURES as error:
                 log.warning("cannot scale the node groups: %s", error)
                 await asyncio.sleep(_LOOK_SECONDS)
-            await asyncio.sleep(min(3 * (time.process_time() - busy), 5))  # placing pods comes first
+            except Exception:  # scheduling goes on
+                log.exception("cannot work out which nodes are needed")
+                await asyncio.sleep(_DEMAND_SECONDS)
+            await asyncio.sleep(min(3 * (time.process_time() - busy), 10))  # placing pods comes first
 
     async def offer(self, request: m.Demands) -> m.Prospects:
         """What the cluster could do for these pods, beside those it has promised nodes to. It changes nothing."""

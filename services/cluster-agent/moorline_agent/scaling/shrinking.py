@@ -37,6 +37,11 @@ def _keeps_its_node(pod: Pod) -> bool:
     return not pod.finished and (not pod.comes_with_node or pod.metadata.annotations.get(SAFE_TO_EVICT) == "false")
 
 
+def _is_pool(standing: Standing) -> bool:
+    """A MachinePool's provider chooses which instances go, whatever its Machines say, so all must be free to."""
+    return standing.group.kind == "MachinePool"
+
+
 class Shrinking:
     def __init__(self, cluster: Cluster, management: Management, surveying: Surveying, settings: Scaling) -> None:
         self._cluster, self._management, self._surveying, self._settings = cluster, management, surveying, settings
@@ -102,10 +107,9 @@ class Shrinking:
             spare = [m for m in spare if m in removing] if (removing := standing.removing) else spare
             # Replicas that never came go first, or Cluster API would see no Machine too many.
             missing = [Member(None, None)] * (template.replicas - len(standing.members))
-            spare = missing + spare[:_MOST_AT_ONCE] if spare else []
+            spare = missing + spare[: None if _is_pool(standing) else _MOST_AT_ONCE] if spare else []
         room = max(0, template.replicas - template.minimum)
-        if standing.group.kind == "MachinePool" and not all(member.machine for member in spare):
-            # The provider chooses which instances go, so all must be free to.
+        if _is_pool(standing):
             return spare if room and all(member in spare for member in standing.members) else []
         return spare[:room]
 
@@ -129,7 +133,7 @@ class Shrinking:
                 return
             chosen, removable = set(map(standing.identity, spare)), self._spare(standing)
             spare = [member for member in removable if standing.identity(member) in chosen]
-            if spare and (spare == removable or all(member.machine for member in spare)):
+            if spare and (spare == removable or (all(member.machine for member in spare) and not _is_pool(standing))):
                 await self._lower(standing, spare)
             if not (standing.rolling_out or len(standing.members) > (standing.group.spec.replicas or 0)):
                 kept = {standing.identity(member) for member in standing.overdue if member not in removable}

@@ -1,0 +1,59 @@
+"""Layer 2 segments, and the fixed addresses and MACs that must be unique on one."""
+
+import re
+from typing import Literal
+
+from moorline_model.codec import Record
+
+UNTAGGED = 0
+_SUBINTERFACE = re.compile(r"(.+)\.(\d{1,4})", re.ASCII)
+
+
+class Segment(Record, frozen=True):
+    """A parent NIC or bridge, and a VLAN on it. A part that is None is not known yet, and could be any."""
+
+    parent: str | None = None
+    vlan: int | None = None
+
+    @staticmethod
+    def on(parent: str | None, vlan: int | None) -> "Segment":
+        """A parent named as `eth0.100` is VLAN 100 on eth0."""
+        if vlan != UNTAGGED:
+            return Segment(parent, vlan)
+        if parent is None:
+            return Segment()
+        named = _SUBINTERFACE.fullmatch(parent)
+        return Segment(named[1], int(named[2])) if named else Segment(parent, UNTAGGED)
+
+    def meets(self, other: "Segment") -> bool:
+        """Says whether the two may be the same wire."""
+        pairs = (self.parent, other.parent), (self.vlan, other.vlan)
+        return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
+
+
+ANY_SEGMENT = Segment()
+
+
+class FixedUse(Record, frozen=True):
+    """An address or MAC that a config asks for by number."""
+
+    kind: Literal["address", "mac"]
+    value: str
+    segment: Segment
+    network: str = ""
+    """An address's address space. A MAC has none."""
+
+    def clashes(self, other: "FixedUse") -> bool:
+        return (self.value, self.network) == (other.value, other.network) and self.segment.meets(other.segment)
+
+    @property
+    def label(self) -> str:
+        return f"{self.value} in network {self.network!r}" if self.network else self.value
+
+
+def parse_mac(text: object) -> str:
+    """Reads the spellings that Go's `net.ParseMAC` does, and returns the one in lower case with colons."""
+    digits = re.sub(r"[-:.]", "", str(text).strip().lower())
+    if not isinstance(text, str) or not re.fullmatch(r"[0-9a-f]{12}", digits):
+        raise ValueError(f"{text!r} is not a MAC address")
+    return bytes.fromhex(digits).hex(":")

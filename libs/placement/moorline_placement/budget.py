@@ -1,0 +1,35 @@
+"""A limit on the CPU time that is spent on one pod. The caller supplies the clock."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+
+
+class OverBudget(Exception):
+    """Raised inside the engine only, and only where it can stop without harm to what it has remembered."""
+
+
+class Budget:
+    def __init__(self, clock: Callable[[], float] = float, seconds: float = math.inf) -> None:
+        """`seconds` is what one evaluation may take."""
+        self.seconds = seconds
+        self._clock = clock
+        self._deadline = math.inf
+
+    @property
+    def is_spent(self) -> bool:
+        return self._clock() > self._deadline
+
+    def check(self) -> None:
+        if self.is_spent:
+            raise OverBudget
+
+    @contextlib.contextmanager
+    def at_most(self, seconds: float) -> Iterator[None]:
+        """Limits the block. An outer limit that ends sooner still holds."""
+        outer = self._deadline
+        self._deadline = min(outer, self._clock() + seconds)
+        try:
+            yield
+        finally:
+            self._deadline = outer
