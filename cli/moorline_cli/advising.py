@@ -37,6 +37,7 @@ LASTING = {
     "subnet-undeclared": f"Apply a Subnet whose cidr is {{what}}, or correct the range in the claim; {_LOOK}.",
     "subnet-unreachable": "Widen the clusters, nodeSelector or namespaces of Subnet {what}, or use another.",
     "address-reserved": "Give the pod another address, or change the Subnet or config that sets this one aside.",
+    "hub-recovering": "Nothing is wrong with the pod. It goes on when cluster {what} answers, or is retired.",
     "work-budget": "Ask for fewer devices or use simpler selectors, so that the pod takes less work to fit.",
     "unreadable": "Correct or delete {what}. The agent's log says what is wrong with it.",
     "grant-pending": "That takes a moment. If it lasts, see whether the ipam service runs: `moorline doctor`.",

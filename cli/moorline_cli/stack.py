@@ -36,6 +36,7 @@ def nats_server() -> str:
 class Stack:
     def __init__(self, folder: Path, *, lasting: bool) -> None:
         self.folder, self.url = folder, ""
+        self.program = [sys.executable, "-P", "-m", "moorline_cli"]
         self._lasting = lasting
         self.nats: Child | None = None
         self.services: dict[str, Child] = {}
@@ -82,7 +83,7 @@ class Stack:
     def start(self, name: str, *arguments: str | Path) -> Child:
         (address := self._address_file(name)).unlink(missing_ok=True)
         common = ["--nats", self.url, "--listen", "127.0.0.1:0", "--address-file", str(address)]
-        command = [sys.executable, "-P", "-m", "moorline_cli", *map(str, arguments), *common]
+        command = [*self.program, *map(str, arguments), *common]
         self.services[name] = Child(name, command, self.folder / "logs" / f"{name}.log")
         return self.services[name]
 

@@ -1,6 +1,7 @@
-"""python -m tests.chaos [--seeds FIRST:END] [--pods N] [--faults N] [--real] | --recovery | --churn MINUTES"""
+"""python -m tests.chaos [--seeds FIRST:END] [--pods N] [--faults N] [OPTION]... | --recovery | --churn MINUTES"""
 
 import argparse
+import itertools
 import logging
 import shutil
 import subprocess
@@ -13,18 +14,24 @@ import uvloop
 
 from moorline_cli.stack import nats_server
 from tests.chaos import measuring
+from tests.chaos.lanes import Lanes
 from tests.chaos.trial import Trial
 
 
 async def one(folder, seed, given):
     started = time.monotonic()
     with (folder / "faults.log").open("w", buffering=1) as log:
-        async with Trial.running(folder, seed, given.real) as trial:
-            await trial.storm(seed, given.pods, given.faults, lambda text: print(time.strftime("%X"), text, file=log))
+        async with Trial.running(folder, seed, given.real, given.moorline) as trial:
+
+            def tell(text):
+                print(time.strftime("%X"), text, file=log)
+
+            await trial.storm(seed, given.pods, given.faults, tell, given.lanes, given.restores)
             sent, found = trial.traffic.accepted, await trial.verdict()
     print(f"seed {seed}: {sent} pods, {given.faults} faults, {time.monotonic() - started:.0f} s: {len(found)} findings")
-    for kind, text in found[:20]:
-        print(f"  {kind}: {text}")
+    for kind, alike in itertools.groupby(found, lambda finding: finding[0]):
+        texts = [text for _, text in alike]
+        print(f"  {len(texts)} {kind}:", *texts[:8], sep="\n    ")
     return not found
 
 
@@ -33,6 +40,9 @@ def main():
     parser.add_argument("--seeds", default="0:20", metavar="FIRST:END")
     parser.add_argument("--pods", type=int, default=2000, help="at least this many for each seed")
     parser.add_argument("--faults", type=int, default=30)
+    parser.add_argument("--restores", type=int, default=1, help="how often the hub is put back to a snapshot")
+    parser.add_argument("--lanes", nargs="*", choices=Lanes.NAMES, default=Lanes.NAMES, help="beside the steady mix")
+    parser.add_argument("--moorline", metavar="PROGRAM", help="run the services with this, such as another release's")
     parser.add_argument("--real", action="store_true", help="two real control planes, and not three simulated ones")
     parser.add_argument("--recovery", action="store_true", help="time how soon placement resumes after a death")
     parser.add_argument("--churn", type=float, metavar="MINUTES", help="watch memory under traffic with no faults")

@@ -42,13 +42,17 @@ class Arena:
     def __init__(self, stack, servers, undo):
         self.stack, self.processes, self.links = stack, dict(servers.processes), {"leaf": servers.uplink}
         self.hub, self.planes, self.ports = None, {}, {}
+        self.rollbacks = []
+        """For each restore of the hub, the times between which it has forgotten what it was told."""
         self._servers, self._undo = servers, undo
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def running(folder, real=False):
+    async def running(folder, real=False, program=None):
+        """`program` is a `moorline` command to run the services with, in place of this checkout's."""
         async with contextlib.AsyncExitStack() as undo:
             stack = undo.enter_context(Stack.inside(folder))
+            stack.program = [program] if program else stack.program
             arena = Arena(stack, await undo.enter_async_context(Servers.running(folder)), undo)
             try:
                 await arena._fill(real)

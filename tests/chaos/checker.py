@@ -7,26 +7,36 @@ from collections import defaultdict
 
 def things(cluster, lease):
     yield from (f"{device} in {cluster}" for device in lease.get("devices", ()))
+    yield from lease.get("fleetWide", ())
     for each in lease["attachments"]:
-        yield f"VLAN {each['vlan']} on {each['parent']} of {cluster}/{lease['node']}"
+        if each.get("vlan"):
+            yield f"VLAN {each['vlan']} on {each['parent']} of {cluster}/{lease['node']}"
         yield from (str(ipaddress.ip_interface(given["address"]).ip) for given in each.get("addresses", ()))
 
 
 def lease_in(claim):
-    """With the GPUs that the claim was given, and how many things it asks for."""
-    status = claim.get("status", {})
+    """With the claim's GPUs and MACs, and how many things it asks for. A shared claim is its own holder."""
+    if not (allocation := (status := claim.get("status", {})).get("allocation")):
+        return None
+    asked = claim["spec"]["devices"]
+    gpus = [f"{each['pool']}/{each['device']}" for each in allocation["devices"]["results"] if each["request"] == "gpu"]
+    configs = [each["opaque"]["parameters"]["config"] for each in asked.get("config", ())]
+    macs = [config["mac"] for config in configs if "mac" in config]
+    wanted = len(macs) + sum(each["name"] == "gpu" for each in asked.get("requests", ()))
+    for config in configs:
+        wanted += ("vlanId" in config) + sum(len(config["ipam"].get(key, ())) for key in ("ipRanges", "addresses"))
     for lease in (each["data"] for each in status.get("devices", ()) if "data" in each):
-        results = status["allocation"]["devices"]["results"]
-        gpus = [f"{each['pool']}/{each['device']}" for each in results if each["request"] == "gpu"]
-        return lease | {"devices": gpus, "requests": len(claim["spec"]["devices"].get("requests", ()))}
-    return None
+        return lease | {"devices": gpus, "fleetWide": macs, "wanted": wanted}
+    name = claim["metadata"]["name"]
+    holder = {"pod": f"its users in {gpus}", "podUid": claim["metadata"]["uid"], "node": None, "attachments": ()}
+    return holder | {"devices": gpus, "fleetWide": [f"ResourceClaim {name}"]}
 
 
 class Checker:
-    def __init__(self, addresses_each):
+    def __init__(self):
         self.runs = defaultdict(dict)
         """By pod name: from the UID of each pod that was bound under it to its cluster and workload."""
-        self._addresses_each, self._found = addresses_each, set()
+        self._found = set()
         self._spans = defaultdict(dict)
         self._open = defaultdict(dict)
 
@@ -50,18 +60,18 @@ class Checker:
             metadata.get("annotations", {}).get("moorline.dev/workload"),
         )
         own = lease and (lease["podUid"], lease["node"]) == (metadata["uid"], pod["spec"]["nodeName"])
-        if not own or len(set(things(cluster, lease))) != lease["requests"] + self._addresses_each:
+        if not own or len(set(things(cluster, lease))) != lease["wanted"]:
             self._found.add(("partial", f"{metadata['name']} is bound in {cluster} with {lease}"))
 
-    def findings(self, owed, sent_again, left):
-        """`owed` had to run. `sent_again` were submitted more than once, and a late copy is a new workload."""
+    def findings(self, owed, left):
+        """`owed` had to run, and `left` should be gone."""
         found = set(self._found)
         for thing, spans in self._spans.items():
             for (one, first), (other, second) in itertools.combinations(spans.values(), 2):
                 if one[2] != other[2] and max(first[0], second[0]) < min(first[1], second[1]):
                     found.add(("duplicate", f"{thing}: {' and '.join(sorted((one[1], other[1])))}"))
         for name, runs in self.runs.items():
-            if len(runs) > (len({workload for _, workload in runs.values()}) if name in sent_again else 1):
+            if len(runs) > 1:
                 found.add(("twice", f"{name} ran as {runs}"))
         found |= {("lost", name) for name in owed if name not in self.runs}
         return sorted(found | {("leak", each) for each in left})

@@ -16,12 +16,14 @@ from tests.support import objects as o
 
 class Traffic:
     def __init__(self, arena, checker, seed):
-        self.accepted, self.finished, self.owed, self.sent_again = 0, 0, set(), set()
+        self.accepted, self.finished, self.owed = 0, 0, set()
         self.deadline = float("inf")
         """After this, nobody waits any longer for a pod to run."""
         self.deletes_evicted = True
         """Or else leaves their records to expire."""
         self._arena, self._checker, self._dice = arena, checker, random.Random(seed)
+        self._submitted, self._deleted = {}, {}
+        """By pod, when the hub acknowledged that. The first also has what was sent."""
 
     async def run(self, more, prefix="p"):
         """Submits pods for as long as `more(how many so far)` says so, and returns when all have been deleted."""
@@ -34,18 +36,48 @@ class Traffic:
                 await asyncio.sleep(0.01)
 
     async def submit(self, name, vlan):
-        request = m.Submit((o.pod(name, f"vlan-{vlan}", namespace="default"),))
-        (receipt,) = await self._insist(subjects.SUBMIT, request, name)
-        assert receipt.result in ("created", "unchanged"), receipt
-        self.accepted += 1
+        await self.send(o.pod(name, f"vlan-{vlan}", namespace="default"))
+
+    async def send(self, *objects):
+        """Submits pods, with the claims and templates that they name, in one request."""
+        receipts = await self._insist(subjects.SUBMIT, m.Submit, objects)
+        assert all(receipt.result in ("created", "unchanged") for receipt in receipts), receipts
+        definitions = [each for each in objects if each["kind"] != "Pod"]
+        for pod in (each for each in objects if each["kind"] == "Pod"):
+            self.accepted += pod["metadata"]["name"] not in self._submitted
+            self._submitted[pod["metadata"]["name"]] = time.monotonic(), (*definitions, pod)
+
+    def is_waiting(self, name):
+        return name not in self._checker.runs and time.monotonic() < self.deadline
 
     async def until_bound(self, name):
+        """Applies the pod again if a restore has taken its submission back, as its owner would."""
         self.owed.add(name)
-        while name not in self._checker.runs and time.monotonic() < self.deadline:
+        while self.is_waiting(name):
+            if name in self._submitted and self._is_undone(self._submitted[name][0]):
+                await self.send(*self._submitted[name][1])
             await asyncio.sleep(0.1)
 
     async def delete(self, *names):
-        await self._insist(subjects.DELETE, m.Delete(tuple(m.Reference("Pod", "default", name) for name in names)))
+        """The hub refuses for as long as it cannot tell where a pod is."""
+        for name in names:
+            self._submitted.pop(name, None)
+        while names and time.monotonic() < self.deadline + 60:
+            references = tuple(m.Reference("Pod", "default", name) for name in names)
+            receipts = await self._insist(subjects.DELETE, m.Delete, references)
+            self._deleted |= {each.object.name: time.monotonic() for each in receipts if each.result != "refused"}
+            if names := [each.object.name for each in receipts if each.result == "refused"]:
+                await asyncio.sleep(0.3)
+
+    async def redo_deletes(self):
+        """Deletes again, and for ever, the pods whose deletion a restore has taken back."""
+        while True:
+            if undone := [name for name, at in self._deleted.items() if self._is_undone(at)]:
+                await self.delete(*undone)
+            await asyncio.sleep(0.5)
+
+    def _is_undone(self, acknowledged):
+        return any(snapshot <= acknowledged <= restored for snapshot, restored in self._arena.rollbacks)
 
     async def _life(self, name, vlan, fate, seconds):
         await self.submit(name, vlan)
@@ -68,11 +100,12 @@ class Traffic:
                 return True
         return False
 
-    async def _insist(self, call, request, name=None):
+    async def _insist(self, call, request_type, objects):
+        """Each try has a stamp of its own, as each run of the command does."""
+        hub = self._arena.hub
         while True:
             try:
-                return (await self._arena.hub.bus.call(call, request)).receipts
+                return (await hub.bus.call(call, request_type(objects, await hub.stamp()))).receipts
             except Unavailable:
-                self.sent_again.add(name)
                 assert time.monotonic() < self.deadline + 60, "the hub does not come back"
                 await asyncio.sleep(0.3)

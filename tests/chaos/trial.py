@@ -9,8 +9,9 @@ from typing import NamedTuple
 from moorline_common.errors import Unavailable
 from moorline_common.tasks import owned
 from tests.chaos import faults
-from tests.chaos.arena import NETS, ROOM, VLANS, Arena
+from tests.chaos.arena import ROOM, VLANS, Arena
 from tests.chaos.checker import Checker
+from tests.chaos.lanes import Lanes
 from tests.chaos.traffic import Traffic
 from tests.chaos.witness import Witness
 
@@ -25,22 +26,25 @@ class Trial(NamedTuple):
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def running(folder, seed, real=False):
-        async with Arena.running(folder, real) as arena, owned() as tasks:
-            checker = Checker(len(NETS))
-            witness = Witness(arena, checker)
+    async def running(folder, seed, real=False, program=None):
+        async with Arena.running(folder, real, program) as arena, owned() as tasks:
+            checker = Checker()
+            witness, traffic = Witness(arena, checker), Traffic(arena, checker, seed)
             tasks.create_task(witness.run())
-            yield Trial(arena, checker, witness, Traffic(arena, checker, seed))
+            tasks.create_task(traffic.redo_deletes())
+            yield Trial(arena, checker, witness, traffic)
 
-    async def storm(self, seed, pods, count, tell):
+    async def storm(self, seed, pods, count, tell, lanes=Lanes.NAMES, restores=1):
         """The pods are spread over the faults, so that none of those meets an idle fleet."""
-        planned = faults.schedule(seed, count, self.arena.processes, self.arena.links)
+        planned = faults.schedule(seed, count, self.arena.processes, self.arena.links, restores)
         async with asyncio.TaskGroup() as tasks:
             striking = tasks.create_task(faults.inflict(self.arena, planned, tell))
             flowing = tasks.create_task(self.traffic.run(lambda sent: sent < pods or not striking.done()))
+            side = Lanes(self.arena, self.traffic)
+            running = [flowing, *(tasks.create_task(side.run(name, lambda: not flowing.done())) for name in lanes)]
             await striking
             finished = -1
-            while not flowing.done():
+            while not all(task.done() for task in running):
                 if self.traffic.finished > finished:
                     finished, self.traffic.deadline = self.traffic.finished, time.monotonic() + PATIENCE
                 await asyncio.sleep(0.1)
@@ -56,7 +60,7 @@ class Trial(NamedTuple):
                     left = [f"only {placed} of {ROOM} pods fit the empty fleet"]
                     break
                 await asyncio.sleep(0.1)
-        found = self.checker.findings(self.traffic.owed, self.traffic.sent_again, left)
+        found = self.checker.findings(self.traffic.owed, left)
         dead = [name for name, child in self.arena.processes.items() if child.process.poll() is not None]
         return found + [("crash", name) for name in {*dead, *self.arena.crashes()}]
 
@@ -67,8 +71,7 @@ class Trial(NamedTuple):
             with contextlib.suppress(Unavailable):
                 reports = [entry.report for entry in await self.arena.hub.pods()]
                 known = [f"record of {report.name}: {report.state}, {report.reason}" for report in reports]
-                if late := [each.name for each in reports if each.name in self.traffic.sent_again]:
-                    await self.traffic.delete(*late)
+
             if not (left := known + self.witness.left()) or time.monotonic() > deadline:
                 return left
             await asyncio.sleep(0.2)

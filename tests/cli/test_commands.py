@@ -119,7 +119,9 @@ def test_without_nats_server_the_demo_says_how_to_install_it(monkeypatch, capsys
     with pytest.raises(SystemExit) as ended:
         main()
     assert ended.value.code == 1
-    assert re.fullmatch(r"moorline: .*: (sudo apt-get|brew) install nats-server\n", capsys.readouterr().err)
+    assert re.fullmatch(
+        r"moorline: nats-server is not installed. Get it with `(make|brew) .*\n", capsys.readouterr().err
+    )
 
 
 @pytest.mark.parametrize(("listening", "cause"), [(False, "connection refused"), (True, "no answer")])

@@ -13,14 +13,10 @@ from moorline_cli.commands.doctor import examine_bus, examine_cluster
 from moorline_cli.doctoring import shipped
 from moorline_cli.hub import Hub
 from moorline_cli.stack import Stack, nats_server
-from moorline_common import subjects
-from moorline_common.bus import Bus
 from moorline_common.endpoint import Endpoint
-from moorline_common.messages import Standings
 from moorline_model import names
 from tests.deploy import web
 from tests.deploy.closed_bus import ClosedBus
-from tests.deploy.test_closed_bus import answered
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import moorline
@@ -255,11 +251,9 @@ async def test_a_dead_agent_and_a_hub_that_waits_for_it(stack, closed, in_cluste
         child.process.kill()
         child.process.wait()
     closed.start_hub()
-    async with Bus.connected(closed.at("a", "clusters/a/agent")) as bus:
-        await answered(bus, subjects.REPORT, Standings({}), "a")  # any report makes a restarted hub take a census
     await asyncio.gather(
         in_cluster({"agent-lease": "has stopped renewing", "nics": "n2"}),
-        on_bus({"clusters": "failed: silent: a", "grants": "failed: no more addresses are granted until these"}),
+        on_bus({"clusters": "failed: the hub is recovering, and waits to hear what these hold: a"}),
     )
 
 

@@ -40,7 +40,7 @@ def asker(fleet, capsys):
 
 
 def test_every_shortage_has_a_remedy():
-    assert {*LASTING, *PASSING, "cluster-silent"} == set(TEXTS)
+    assert {*LASTING, *PASSING, "cluster-silent", "other"} == set(TEXTS)
 
 
 async def test_never_full_and_wrong(fleet_of, capsys):

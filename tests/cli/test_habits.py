@@ -128,13 +128,37 @@ def test_delete_by_label_keeps_to_its_namespace_without_a(up):
     assert [each["object"]["namespace"] for each in deleted] == ["cnf", "lab"] and len(names("get", "pods")) == 3
 
 
+def test_a_namespace_flag_deletes_no_subnet(up):
+    apply(stuck("x", namespace="blue"), flags=())
+    subnets = names("get", "subnets")
+    refused = run("delete", "pods,subnets", "--all", "-n", "blue")
+    assert (refused.status, refused.out) == (2, "") and "Subnets are in no namespace" in refused.err
+    assert subnets and names("get", "subnets") == subnets and names("get", "pods", "x") == ["blue/x"]
+    assert run("delete", "pods", "--all", "-n", "blue").out == "pod/x deleted\n"
+
+
+def test_a_namespace_that_stays_is_not_called_deleted(up):
+    apply(o.pod("x", namespace="green"))
+    in_use = run("delete", "namespace", "green")
+    assert (in_use.status, in_use.out) == (1, "") and "1 submitted pod(s) are in it" in in_use.err
+    assert run("delete", "green/x").status == 0
+    kept = run("delete", "namespace", "green")
+    assert (kept.status, kept.out) == (1, "") and "namespace/green kept: " in kept.err
+    apply(o.make("v1", "Namespace", "unused"), flags=())
+    assert run("delete", "namespace", "unused").out == "namespace/unused deleted\n"
+
+
 def test_n_is_the_namespace_of_what_names_none(up):
     network = o.make("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "d", spec={"config": '{"type": "macvlan"}'})
     attached = o.pod("m", annotations={"k8s.v1.cni.cncf.io/networks": "d@data"})
     objects = [o.template("t", o.network(o.macvlan())), o.workload("Job", "j", "t"), o.pod("own", namespace="cnf")]
     apply(objects, network, attached, flags=("-n", "lab", "--wait", 60))
     assert names("get", "pods", "j-0", "m", "own") == ["cnf/own", "lab/j-0", "lab/m"]
-    assert run("delete", "-n", "lab", "-f", "-", text=o.as_yaml(objects, network, attached)).status == 0
+    refused = run("delete", "-n", "lab", "-f", "-", text=o.as_yaml(objects, network, attached))
+    assert (refused.status, refused.out) == (2, "") and "Pod own is in namespace cnf, but -n says lab" in refused.err
+    assert len(names("get", "pods", "j-0", "m", "own")) == 3
+    assert run("delete", "-n", "lab", "-f", "-", text=o.as_yaml(objects[:2], network, attached)).status == 0
+    assert run("delete", "cnf/own").status == 0
     assert len(names("get", "pods")) == 3
 
 

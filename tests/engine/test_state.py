@@ -58,7 +58,7 @@ def test_a_reservation_that_is_not_committed_gives_everything_back(world):
         raise KeyError
     reservation.commit()
     assert state.view("n1").free == state.view("n1").total and not state.book.space("").taken
-    assert held(take(state, asks[1]))[0] == 1
+    assert held(take(state, asks[1]))[0] == 2
 
 
 @pytest.mark.parametrize("watch_first", [True, False])
@@ -95,7 +95,7 @@ def test_an_exchange_keeps_the_address_and_wakes_nobody(world):
     first, openings = take(state, asks[0]), state.openings
     with state.exchanging(first):
         assert held(take(state, asks[0])) == held(first)
-    assert state.openings == openings and held(take(state, asks[1])) == (2, "10.1.0.2/24")
+    assert state.openings == openings and held(take(state, asks[1])) == (3, "10.1.0.2/24")
 
 
 def test_remembered_answers_follow_changes_to_a_node(world):

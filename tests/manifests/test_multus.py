@@ -76,7 +76,7 @@ def test_what_is_not_carried_over_is_listed():
         "not carried over from the networks annotation for a: bandwidth, default-route",
     ]
     assert "02:00:00:00:00:01" in json.dumps(manifests.plain) and "log_file" not in json.dumps(manifests.plain)
-    assert addresses(planned(manifests)[0]) == ["10.1.0.1/24", "192.0.2.1/24"]
+    assert addresses(planned(manifests)[0]) == ["10.1.0.2/24", "192.0.2.1/24"]  # the first is the route's gateway
 
 
 def test_a_definition_that_is_not_in_the_files():
@@ -89,11 +89,7 @@ def test_a_definition_that_is_not_in_the_files():
         (using("absent@x"), "needs its NetworkAttachmentDefinition"),
         (using("a b"), "is not a list of"),
         (using("[{"), "is not JSON"),
-        (
-            definition("c", o.macvlan(NET, rnge="x")),
-            "spec.config.ipam.rnge: not a whereabouts key; did you mean 'range'",
-        ),
-        (definition("c", o.macvlan() | {"ipam": {"type": "static", "Addresses": []}}), "did you mean 'addresses'"),
+        (definition("c", o.macvlan("10.1.0.0/33")), "spec.config.ipam.ipRanges[0].range: "),
         (definition("c", {}) | {"spec": {"config": '{"a":' + "[" * 3000 + "]" * 3000 + "}"}}, "spec.config: is n"),
         (pool("x", NET, 256), "spec.allocations.256: not an offset"),
     ],
@@ -136,4 +132,72 @@ def test_a_declared_subnet_has_the_say_over_a_definitions_range_but_not_over_its
 def test_what_cannot_be_known_from_the_files_gets_a_notice():
     bare = o.make("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "on-disk")
     skipped, uncounted = read(bare, using("on-disk", nodeName="n1")).notices
-    assert "skipping this definition" in skipped and "is not counted" in uncounted
+    assert "skipping this definition" in skipped and "only the addresses and MACs that they show" in uncounted
+
+
+def written(ipam, plugin='"type": "macvlan", "master": "eth0"'):
+    return definition("c", {}) | {"spec": {"config": f'{{{plugin}, "ipam": {{{ipam}}}}}'}}
+
+
+RANGE = '"type": "whereabouts", "range": "10.2.0.0/24"'
+STATIC = '"type": "static", "addresses": [{"address": "10.2.0.7/24"'
+
+
+@pytest.mark.parametrize(
+    ("network", "address", "notice"),
+    [
+        (written(f'{RANGE}, "subnet": "10.3.0.0/24"'), 1, "whereabouts ignores this key; did you mean 'range'?"),
+        (written(f'{RANGE}, "gateway": "10.2.0.2", "gateway": "10.2.0.1"'), 2, "'gateway' is repeated"),
+        (written(f'{RANGE}, "Range_Start": "10.2.0.9", "exclude": null'), 9, "read as 'range_start'"),
+        (written(f'{RANGE}, "range_start": "10.9.0.9"'), 1, "10.9.0.9 is outside 10.2.0.0/24"),
+        (written(f'{RANGE}, "range_start": "10.2.0.9", "range_end": "10.2.0.3"'), 9, "below the start"),
+        (written(f'{RANGE}, "routes": [{{"dst": "0.0.0.0/0", "via": "x"}}], "dns": {{"a": 1}}'), 1, "routes[0].via"),
+        (
+            written('"type": "whereabouts", "ipRanges": [{"range": "10.2.0.0/24", "gateway": "10.2.0.1"}]'),
+            2,
+            "withholds",
+        ),
+        (
+            written('"type": "whereabouts", "range_end": "x", "ipRanges": [{"range": "10.2.0.0/24"}]'),
+            1,
+            "without a `range`",
+        ),
+        (written(f'{STATIC}, "note": 1}}], "gateway": "10.2.0.1"'), 7, "the static IPAM ignores this key"),
+        (written(RANGE, '"Type": "macvlan", "Master": "eth0", "masters": "eth9"'), 1, "the macvlan plugin ignores"),
+    ],
+)
+def test_a_definition_is_read_as_its_plugins_read_it(network, address, notice):
+    manifests = read(o.host("n1"), network, using("c"))
+    assert addresses(planned(manifests)[0]) == [f"10.2.0.{address}/24"]
+    assert any(notice in each for each in manifests.notices), manifests.notices
+
+
+@pytest.mark.parametrize("use", ["c", "c@data"])
+@pytest.mark.parametrize(
+    "network",
+    [written('"type": "whereabouts", "subnet": "10.2.0.0/24"'), written(RANGE, '"type": "vlan", "vlan_id": 7')],
+    ids=["range", "vlanId"],
+)
+def test_a_definition_that_gives_no_network_fails_only_its_own_pods(network, use):
+    manifests = read(WORLD, network, using(use), using("a", "other"))
+    assert [report.state for report in planned(manifests)] == ["invalid", "placed"]
+    assert "pods cannot use this network" in manifests.notices[0]
+
+
+def test_the_annotation_is_read_as_multus_reads_it():
+    report = one(WORLD, using('[{"Name": "a", "interfaceRequest": "x", "interfaceRequest": "n3"}]'))
+    assert [each.interface for each in report.attachments] == ["n3"]
+
+
+def test_a_claim_is_still_held_to_its_keys():
+    with pytest.raises(InputError, match="not a whereabouts key; did you mean 'range'"):
+        read(o.template("t", o.network(o.macvlan(NET, rnge="x"))))
+
+
+def test_generate_name_gives_each_object_a_name_and_is_passed_through():
+    job, pod = o.workload("Job", "x"), o.pod("x")
+    job["metadata"], pod["metadata"] = {"generateName": "job-"}, {"generateName": "pod-"}
+    manifests = read(o.node("n1"), job, pod, pod)
+    given = [report.name for report in planned(manifests) if report.node]
+    assert [name[:4] for name in given] == ["job-", "pod-", "pod-"] and len(set(given)) == 3
+    assert [each["metadata"] for each in manifests.plain[1:]] == [job["metadata"], pod["metadata"], pod["metadata"]]

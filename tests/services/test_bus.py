@@ -85,7 +85,7 @@ async def test_draining_answers_the_requests_in_hand_and_takes_no_more(nats, bus
         assert not draining.done() and await server.drain(0) == 1
         go.set()
         assert await draining == 0
-    assert await asking == m.Empty()
+    assert await asking == m.Joined()
 
 
 async def test_a_service_stops_when_its_client_gives_up_for_good(nats):

@@ -69,7 +69,17 @@ async def test_a_force_deleted_pod_on_a_silent_node_keeps_its_address_and_vlan(p
     if ending == "the node answers":
         site.child("node-driver-site").start()
     elif ending == "moorline release":
-        assert (await site.command("release", "--node", "n1")).stdout == "released the lease of pod default/old\n"
+        alive = {"type": "Ready", "status": "True", "lastHeartbeatTime": "2020-01-01T00:00:00Z"}
+        plane.kubectl(
+            "patch", "node", "n1", "--subresource=status", "-p", json.dumps({"status": {"conditions": [alive]}})
+        )
+        await eventually(lambda: plane.get("nodes")[0]["status"]["conditions"])
+        shown = await site.command("release", "--node", "n1", "--dry-run")
+        assert "pod default/old (ended): 10.1.0.1/24, VLAN 300 on eth0" in shown.stdout
+        refused = await site.command("release", "--node", "n1")
+        assert refused.returncode == 1 and "since it is Ready" in refused.stderr and "old" in leases(plane)
+        forced = await site.command("release", "--node", "n1", "--force")
+        assert forced.stdout == shown.stdout + "released the lease of pod default/old\n"
     else:
         plane.kubectl("taint", "node", "n1", "node.kubernetes.io/out-of-service=dead:NoSchedule")
     await eventually(lambda: list(leases(plane)) == ["new"] and len(plane.get("resourceclaims")) == 1)

@@ -21,7 +21,7 @@ from moorline_scheduler.workloads import Definition, Stored, Workload
 from tests.support import objects as o
 from tests.support.waiting import eventually
 
-KEPT = Definition({"kept": True})
+KEPT = Definition(o.make("v1", "Namespace", "kept"))
 
 
 @pytest.fixture

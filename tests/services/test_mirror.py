@@ -11,7 +11,6 @@ import pytest
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
-from moorline_common.registry import Registry
 from moorline_common.service import Health
 from moorline_common.store import Conflict, Store
 from moorline_common.tasks import owned
@@ -43,7 +42,7 @@ async def test_a_scheduler_leaves_a_replica_that_numbers_records_differently(bus
     async with owned() as tasks:
         tasks.create_task(service.main(bus, Health(), settings=service.Settings()))
         await eventually(considered)
-    assert "disagree about record Pod.default.p" in caplog.text
+    assert "no longer agrees with the mirror about record Pod.default.p" in caplog.text
 
 
 @pytest.fixture
@@ -99,7 +98,11 @@ async def test_a_deletion_that_never_arrives_is_told_from_one_that_is_late(bus, 
     async with owned() as tasks:
         tasks.create_task(books.run())
         asyncio.get_running_loop().call_soon(flowing.set)
-        with contextlib.nullcontext() if delivered else pytest.raises(Unavailable, match="disagree about"):
+        with (
+            contextlib.nullcontext()
+            if delivered
+            else pytest.raises(Unavailable, match="no longer agrees with the mirror about")
+        ):
             await books.verify()
     assert (("default", "p") in books.workloads) != delivered
 
@@ -113,7 +116,7 @@ async def test_a_pod_that_the_mirror_lacks_is_deleted_all_the_same(bus):
         async for entry in follow():
             yield entry._replace(value=None)
 
-    store.follow, front = forgetful, Front(books, Fleet(), await Registry.open(bus, 1), 10)
+    store.follow, front = forgetful, Front(bus, books, Fleet(), 10)
     async with owned() as tasks:
         tasks.create_task(books.run())
         results = [(await front.delete(m.Delete((pod,)))).receipts[0].result for _ in range(2)]

@@ -7,6 +7,7 @@ from moorline_common.messages import Books, Holder, NodeHoldings
 from moorline_model.addresses import AddressSet
 from moorline_model.codec import convert
 from moorline_model.leases import Attachment, Lease, LeasedAddress
+from moorline_model.segments import FixedUse, Segment
 from moorline_model.subnets import Subnet
 from tests.support import objects as o
 
@@ -47,4 +48,26 @@ def test_findings(a, expected):
     books = Books(
         {"": {"a": LOW, "b": HIGH}}, (convert(o.subnet("net", "10.0.0.0/24", reserved=["10.0.0.9"]), Subnet),)
     )
-    assert [each.kind for each in findings(books, {"a": a, "b": site(lease("z", 10, 5), grant=HIGH)})] == expected
+    assert [each.kind for each in findings(books, {"a": a, "b": site(lease("z", 10, 5), grant=HIGH)}, {})] == expected
+
+
+def fixed(pod, parent, kind="address", submitted=True):
+    use = FixedUse(kind, "192.0.2.1" if kind == "address" else "02:00:00:00:00:01", Segment(parent, 0))
+    leased = (LeasedAddress("192.0.2.1/24"),) if kind == "address" else ()
+    held = Lease(pod, pod, "n1", (Attachment("r", "net1", "macvlan", parent, "d", addresses=leased),))
+    return Holder(("default", pod), pod, held, False, (use,), submitted)
+
+
+@pytest.mark.parametrize(
+    ("in_a", "in_b", "count"),
+    [
+        ([fixed("p", "eth0"), fixed("q", "eth0")], [], 1),
+        ([fixed("p", "eth0"), fixed("q", "eth1")], [], 0),
+        ([fixed("p", "eth0")], [fixed("q", "eth0")], 1),
+        ([fixed("p", "eth0", submitted=False)], [fixed("q", "eth0", submitted=False)], 0),
+        ([fixed("p", "eth0", "mac")], [fixed("q", "eth0", "mac")], 1),
+    ],
+)
+def test_what_is_in_no_subnet_is_unique_on_its_segment(in_a, in_b, count):
+    sites = {"a": Site({}, in_a, {}), "b": Site({}, in_b, {})}
+    assert [each.kind for each in findings(Books({}, ()), sites, {})] == ["duplicate"] * count

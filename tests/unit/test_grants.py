@@ -18,7 +18,7 @@ from moorline_placement.network.book import Space
 from tests.support import objects as o
 
 SUBNETS = [convert(each, Subnet) for each in (o.subnet("wide", "10.0.0.0/28"), o.subnet("narrow", "10.0.0.0/29"))]
-EVERYTHING = SUBNETS[0].usable()
+EVERYTHING = SUBNETS[0].usable() - AddressSet.from_json(["10.0.0.7"])  # the narrow one's last address
 CLUSTERS = st.sampled_from("abc")
 
 
@@ -64,10 +64,14 @@ class Fleet:
         self.ledger = Ledger()
         for subnet in subnets:
             self.ledger = declaring.declare(self.ledger, subnet)
-        self.now, self.server, self.nonces = 100.0, 0, itertools.count()
+        self.now, self.nonces = 100.0, itertools.count()
+        self.awaited = set()
+        """The sites that have yet to report since the store restarted."""
 
     def answer(self, name, standing):
-        ledger, order = granting.answer(self.ledger, name, standing, self.now, str(self.server), str(next(self.nonces)))
+        self.awaited -= {name} if standing is self.sites[name].asking else set()
+        nonce, paused = str(next(self.nonces)), bool(self.awaited)
+        ledger, order = granting.answer(self.ledger, name, standing, self.now, nonce, paused=paused)
         self.ledger = decode(encode(ledger), Ledger)
         return order
 
@@ -130,7 +134,9 @@ class Protocol(RuleBasedStateMachine, Fleet):
 
     @rule(data=st.data())
     def restart_nats_on_an_old_store_or_none(self, data):
-        self.ledger, self.server = data.draw(st.sampled_from(self.backups)), self.server + 1
+        self.ledger, self.awaited = data.draw(st.sampled_from(self.backups)), set(self.sites)
+        for site in self.sites.values():  # a report counts only if it was made in the store's new era
+            site.asking = None
 
     @invariant()
     def nothing_is_held_twice(self):
@@ -148,7 +154,7 @@ class Protocol(RuleBasedStateMachine, Fleet):
             site.restart()
         self.now += 4
         self.settle()
-        assert [(each.used, each.free, each.waiting_for) for each in self.ledger.reports()] == [(0, 6, ()), (0, 14, ())]
+        assert [(each.used, each.free, each.waiting_for) for each in self.ledger.reports()] == [(0, 6, ()), (0, 13, ())]
         for _ in range(3 * EVERYTHING.size):
             if not self.sites["c"].lease(EVERYTHING):
                 self.settle(rounds=3)
@@ -164,14 +170,14 @@ def test_grants_come_ahead_of_need_and_follow_reach():
     fleet = Fleet([convert(o.subnet("s", "10.0.0.0/24", clusters=["a", "b"]), Subnet)])
     fleet.settle()
     assert [bool(site.grant.held) for site in fleet.sites.values()] == [True, True, False]
-    assert fleet.ledger.unowned.size > 100
+    assert fleet.ledger.grantable.size > 100
 
 
 def test_scattered_addresses_are_gathered_for_one_of_two_rivals():
     fleet = Fleet([convert(o.subnet("s", "10.0.0.0/29", rangeEnd="10.0.0.3"), Subnet)])
     fleet.settle()
     for name in "bc":
-        fleet.sites[name].wants = (Want("", EVERYTHING, 3),)
+        fleet.sites[name].wants = (Want("", fleet.ledger.subnets[0].usable(), 3),)
     fleet.settle("cba")
     assert [site.space.free.size for site in fleet.sites.values()] == [0, 3, 0]
 

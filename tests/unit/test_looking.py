@@ -83,7 +83,7 @@ def test_the_page_of_a_fleet_that_never_answered_claims_nothing():
 )
 def test_versions_and_credentials(agent, check, status, words):
     own = m.About("0.2.0", NOW + 365 * DAY)
-    facts = BusFacts("", NOW, own, True, m.Clusters(()), m.Subnets(()), {"scheduler": {own}}, {})
+    facts = BusFacts("", NOW, own, True, m.Clusters(()), m.Subnets(()), {"scheduler": {own}}, {}, Unread(""))
     judged = judging_bus.judge(replace(facts, sites={"a": SiteFacts(agent, [])}))
     (found,) = (each for each in judged if each.check == check)
     assert found.status == status and words in found.message

@@ -2,7 +2,8 @@
 
 The store's life is a series of eras. A new one begins when a NATS server has restarted, since it may have come up on
 older files. The hub advances a counter in the store and announces it, and each site remembers the last that it heard.
-A site that heard more than the store has proves a rollback. One that heard the last of an era proves a clean restart.
+A site that heard more than the store has proves a rollback. A site that heard the last of an era vouches for its end,
+and the restart counts as clean once half of the sites do.
 Until one of the two is known, and after a rollback, the hub is recovering: it awaits every site's account of itself.
 """
 
@@ -39,6 +40,7 @@ class HubState(Record, frozen=True):
     awaited: dict[Topic, tuple[str, ...]] = {}
     unproven: str | None = None
     """The era whose end a site could still vouch for, which would end the recovery. None after a rollback."""
+    vouchers: tuple[str, ...] = ()
 
     @property
     def recovering(self) -> bool:
@@ -78,7 +80,12 @@ def joined(
         vouches = heard.era == state.unproven and counters[heard.era] - heard.counter <= _SLACK_MILLISECONDS
     else:
         vouches = known and state.unproven == ""
-    return replace(state, awaited={}, unproven=None) if vouches else state
+    if not vouches:
+        return state
+    vouchers = tuple(sorted({*state.vouchers, site}))
+    if 2 * len(vouchers) < len(state.sites):
+        return replace(state, vouchers=vouchers)
+    return replace(state, awaited={}, unproven=None, vouchers=())
 
 
 def reported(state: HubState, site: str, topic: Topic, era: str) -> HubState:
@@ -106,6 +113,7 @@ def _new_era(state: HubState, era: str, now: float, others: Iterable[str], unpro
     past = dict([*state.past.items(), (state.era, state.counter)][-_REMEMBERED_ERAS:])
     awaited: dict[Topic, tuple[str, ...]] = {"pods": sites, "addresses": sites} if sites else {}
     unproven = unproven if unproven in past else None
+    state = replace(state, vouchers=())
     return ticked(replace(state, era=era, began=now, past=past, sites=sites, awaited=awaited, unproven=unproven), now)
 
 

@@ -62,7 +62,7 @@ def read_texts(
     for document in found if namespace else ():
         if _is_namespaced(_type_of(document)) and isinstance(metadata := document.data.get("metadata"), dict):
             metadata["namespace"] = metadata.get("namespace") or namespace
-    _Reader(result, found, most_replicas=2 if report else None).read()
+    _Reader(result, found, checking=report is not None).read()
     return result
 
 
@@ -77,11 +77,12 @@ def _is_namespaced(key: tuple[str, str]) -> bool:
 
 
 class _Reader:
-    def __init__(self, result: Manifests, everything: list[Document], most_replicas: int | None) -> None:
-        self._result, self._everything, self._most_replicas = result, everything, most_replicas
+    def __init__(self, result: Manifests, everything: list[Document], *, checking: bool) -> None:
+        self._result, self._everything = result, everything
+        self._most_replicas = 2 if checking else None
         self._seen: dict[tuple[str | None, ...], Document] = {}
         self._implied: dict[str, tuple[Subnet, Document]] = {}
-        self._networks = multus.Networks()
+        self._networks = multus.Networks(checking=checking)
         self._generated: Counter[str] = Counter()
 
     def read(self) -> None:

@@ -11,8 +11,9 @@ from moorline_model.subnets import Subnet, excluded, usable_span
 class AddressPlan:
     """The Subnets of one address space, taken together. It is shared, so its sets must not be changed.
 
-    An address belongs to the most specific Subnet around it. Subnets with the same CIDR are peers, and an implied one
-    takes nothing from a wider one. No Subnet gives another's gateway, reservation, or first or last address.
+    An address belongs to the most specific Subnet around it, so a wider one shares only what that hands out to anyone.
+    Subnets with the same CIDR are peers, and an implied one keeps nothing from a wider one. No Subnet gives another's
+    gateway, reservation, or first or last address.
     """
 
     def __init__(self, subnets: Iterable[Subnet]) -> None:
@@ -24,7 +25,7 @@ class AddressPlan:
         self._ranged = [each for each in members if each.governs or not each.only_reserves]
         ranged_blocks = AddressSet((each.cidr.first, each.cidr.last) for each in self._ranged)
         never = self.reserved | AddressSet.of(self._roles)
-        narrower = _narrower_blocks(members)
+        narrower = _kept_by_narrower(members)
         self.usable: dict[str, AddressSet] = {}
         """By Subnet, what it hands out."""
         self.askable: dict[str, AddressSet] = {}
@@ -71,16 +72,19 @@ def _roles(subnets: list[Subnet]) -> dict[int, str]:
     return roles
 
 
-def _narrower_blocks(subnets: list[Subnet]) -> dict[Cidr, AddressSet]:
-    """For each CIDR, the blocks of the governing Subnets strictly inside it. Two CIDRs are either apart or nested."""
-    governing = {each.cidr for each in subnets if each.governs}
-    inside: dict[Cidr, list[tuple[int, int]]] = {each.cidr: [] for each in subnets}
+def _kept_by_narrower(subnets: list[Subnet]) -> dict[Cidr, AddressSet]:
+    """For each CIDR, what the Subnets strictly inside it keep for themselves. Two CIDRs are either apart or nested."""
+    kept = {each.cidr: AddressSet([(each.cidr.first, each.cidr.last)]) for each in subnets if each.governs}
+    for subnet in subnets:
+        if subnet.governs and not subnet.is_restricted:
+            kept[subnet.cidr] -= subnet.usable()
+    inside: dict[Cidr, list[AddressSet]] = {each.cidr: [] for each in subnets}
     around: list[Cidr] = []
     for cidr in sorted(inside, key=lambda each: (each.first, each.prefix)):
         while around and around[-1].last < cidr.first:
             around.pop()
-        if cidr in governing:
+        if cidr in kept:
             for wider in around:
-                inside[wider].append((cidr.first, cidr.last))
+                inside[wider].append(kept[cidr])
         around.append(cidr)
-    return {cidr: AddressSet(blocks) for cidr, blocks in inside.items()}
+    return {cidr: union(sets) for cidr, sets in inside.items()}

@@ -99,9 +99,13 @@ class Subnet(Object, frozen=True, kw_only=True):
     @property
     def governs(self) -> bool:
         """Whether the addresses of its block are its own, and not those of a wider Subnet."""
+        return not self.implied and (self.is_restricted or bool(self.spec.gateway) or not self.only_reserves)
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether some namespaces, clusters or nodes are barred from it."""
         spec = self.spec
-        has_rules = spec.namespaces or spec.clusters or spec.nodes or spec.node_selector or spec.gateway
-        return not self.implied and (bool(has_rules) or not self.only_reserves)
+        return bool(spec.namespaces or spec.clusters or spec.nodes or spec.node_selector)
 
     def admits(self, namespace: str) -> bool:
         return not self.spec.namespaces or namespace in self.spec.namespaces

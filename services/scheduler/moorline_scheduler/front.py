@@ -7,7 +7,7 @@ import itertools
 import secrets
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -22,12 +22,15 @@ from moorline_model import kinds, names
 from moorline_model.bundles import MAX_OBJECT_BYTES
 from moorline_model.codec import Json, convert, encode, without_nulls
 from moorline_model.meta import Object, check_name
+from moorline_placement.fleet import allows
 from moorline_scheduler.books import DEFINED_KINDS, Books, record_key
 from moorline_scheduler.fleet import Fleet
 from moorline_scheduler.workloads import Definition, Stored, Workload, identity, report
 
 _PAGE = 1000
 _TRIES = 10
+_RESTART_SECONDS = 3
+"""The sites vouch for a clean restart of the store within this."""
 _FRESH_SECONDS = subjects.SUBMIT.deadline - 2
 """After this, whoever sent a request is about to give up on it."""
 Result: TypeAlias = Literal["created", "configured", "unchanged", "deleted", "absent"]
@@ -72,7 +75,20 @@ class Front:
                 return replace(old, deleting=True), "deleted"
             return None, "deleted" if old else "absent"
 
+        def edit_pod(old: Stored | None) -> tuple[Stored | None, Result]:
+            if unheard := self._may_run(old):
+                raise Rejected(
+                    f"the hub is recovering, and {', '.join(unheard)} has yet to say whether it runs the pod"
+                )
+            return edit(old)
+
+        def remove(reference: m.Reference) -> Awaitable[m.Receipt]:
+            return self.change(reference, edit_pod if reference in pods else edit, stamp)
+
         books, stamp = self._books, request.stamp or _unstamped()
+        patience = time.monotonic() + _RESTART_SECONDS
+        while self._fleet.hub.awaits("pods") and time.monotonic() < patience:
+            await asyncio.sleep(_RESTART_SECONDS / 30)
         await books.catch_up()
         pods = {each: (each.namespace, each.name) for each in request.objects if each.kind == kinds.POD.name}
         copies = {m.Reference(each.kind, *key): each for each in pods for key in books.copies.get(pods[each], ())}
@@ -81,11 +97,19 @@ class Front:
         namespaces = [each for each in request.objects if each.kind == kinds.NAMESPACE.name]
         receipts: dict[m.Reference, m.Receipt] = {}
         for turn in (set(copies), waiting, set(request.objects).difference(waiting, namespaces)):
-            receipts |= {r.object: r for r in await asyncio.gather(*(self.change(each, edit, stamp) for each in turn))}
+            receipts |= {r.object: r for r in await asyncio.gather(*map(remove, turn))}
         receipts |= {pod: m.Receipt(pod, "deleted") for pod in copies.values()}
         for namespace in namespaces:
             receipts[namespace] = await self._delete_namespace(namespace, edit, stamp)
         return m.Receipts(tuple(receipts[reference] for reference in request.objects))
+
+    def _may_run(self, record: Stored | None) -> list[str]:
+        """The awaited clusters that may have a pod which is recorded as waiting, or not at all."""
+        awaited = self._fleet.hub.awaits("pods")
+        if not (awaited and isinstance(record, Workload)):
+            return list(awaited)
+        metadata = convert(record.pod, Object).metadata
+        return [] if record.is_out else [name for name in awaited if allows(metadata, name, None)]
 
     async def _delete_namespace(self, reference: m.Reference, edit: _Edit, stamp: m.Stamp) -> m.Receipt:
         """Removes only the hub's copy. A cluster's namespace may hold anything, and is never deleted."""

@@ -20,7 +20,7 @@ apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata: {name: twice}
 spec:
-  config: '{"type": "vlan", "vlanId": 1, "vlanId": 2}'  # error: duplicate key 'vlanId'
+  config: '{"type": "vlan", "vlanId": 1, "vlanId": 2}'  # warning: 'vlanId' is repeated, and the last one counts
 ---
 apiVersion: apps/v1
 kind: Deployment

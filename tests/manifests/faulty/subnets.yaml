@@ -40,7 +40,7 @@ items:
 - <<: *subnet
   metadata: {name: inside-wide}
   spec:
-    cidr: 10.2.7.0/24  # error: would hand out 10.2.7.0 and 10.2.7.255
+    cidr: 10.2.7.0/24  # error: takes 10.2.7.0 and 10.2.7.255
 - {<<: *subnet, metadata: {name: other-network}, spec: {cidr: 10.2.0.0/16, network: red}}
 - {<<: *subnet, metadata: {name: low}, spec: {cidr: 10.3.0.0/24, rangeEnd: 10.3.0.99, gateway: 10.3.0.1}}
 - {<<: *subnet, metadata: {name: high}, spec: {cidr: 10.3.0.0/24, rangeStart: 10.3.0.100, rangeEnd: 10.3.0.199}}

@@ -47,7 +47,9 @@ class _Pool(Object, frozen=True, kw_only=True):
 class Networks:
     """A definition becomes a claim template of the same name. Its methods raise FieldError."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, checking: bool) -> None:
+        """`checking` makes an error of a definition that gives no network. Otherwise only its pods fail."""
+        self._checking = checking
         self._configs: dict[Key, Json] = {}
         self._faulty: set[Key] = set()
         self._unusable: set[Key] = set()
@@ -76,6 +78,7 @@ class Networks:
             self._faulty -= {key} if all(isinstance(each, Unsupported) for each in error.each()) else set()
             document.report("notice", ("spec", *error.path), f"pods cannot use this network: {error.problem}")
         except FieldError as errors:
+            unusable = [] if self._checking else unusable
             for path in unusable:
                 problem = next((each.problem for each in errors.each() if each.path[1:] == path), "it is misspelt")
                 note(path, f"pods cannot use this network: {problem}")

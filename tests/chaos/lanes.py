@@ -1,0 +1,117 @@
+"""Traffic beside the steady mix. Each lane repeats one round, which invites one kind of fault."""
+
+import asyncio
+import contextlib
+import itertools
+
+from moorline_common.errors import Rejected, Unavailable
+from moorline_kube.port import FAILURES
+from moorline_model import kinds, names
+from tests.support import objects as o
+from tests.support.planning import read
+
+_FIXED = ("10.9.0.1/24", "10.1.0.200/24")
+"""One is in no Subnet. The other is in a Subnet, past the end of its pool."""
+_MAC = "02:00:00:00:00:01"
+_SLOW_SELECTOR = "[0,1,2,3,4,5,6,7,8,9].all(a, [0,1,2,3,4,5,6,7,8,9].all(b, a + b >= 0))"
+
+
+def _static(address, **plugin):
+    return {
+        "type": "macvlan",
+        "master": "eth0",
+        "ipam": {"type": "static", "addresses": [{"address": address}]},
+    } | plugin
+
+
+def _template(name, config, selectors=()):
+    return o.template(name, o.network(config, selectors=selectors), "default")
+
+
+def _pod(name, template, cluster=None, **settings):
+    annotations = {names.CLUSTERS: cluster} if cluster else None
+    return o.pod(name, template, namespace="default", annotations=annotations, **settings)
+
+
+def _name(value):
+    return value["metadata"]["name"]
+
+
+class Lanes:
+    NAMES = ("fixed", "shared", "subnets", "poison")
+
+    def __init__(self, arena, traffic):
+        self._arena, self._traffic, self._clusters = arena, traffic, arena.stack.clusters
+
+    async def run(self, name, more):
+        for number in itertools.takewhile(lambda _: more(), itertools.count()):
+            await getattr(self, name)(number)
+
+    async def fixed(self, number):
+        """One pod for each cluster, all wanting the same address or the same MAC. They must take turns."""
+        if (turn := number % 3) < len(_FIXED):
+            configs = [_static(_FIXED[turn])] * len(self._clusters)
+        else:
+            configs = [_static(f"10.9.1.{n + 1}/24", mac=_MAC) for n in range(len(self._clusters))]
+        templates = [_template(f"fixed-{turn}-{n}", config) for n, config in enumerate(configs)]
+        pods = [_pod(f"fixed{number}{c}", _name(t), c) for c, t in zip(self._clusters, templates, strict=True)]
+        await self._traffic.send(*templates, *pods)
+        await asyncio.gather(*map(self._run_briefly, pods))
+
+    async def shared(self, number):
+        """Pods that share a claim arrive at once, so that both schedulers get some."""
+        claim = o.claim(f"shared-{number}", {"requests": [o.want("gpu")]}, "default")
+        template = _template("plain", o.macvlan("fd00:1::/120"))
+        pods = [_pod(f"shared{number}-{n}", "plain", claims=[_name(claim)]) for n in range(6)]
+        await self._traffic.send(claim, template, *pods)
+        await asyncio.gather(*map(self._run_briefly, pods))
+
+    async def subnets(self, number):
+        """A Subnet is declared over addresses that each cluster's pods hold, and is widened while pods wait for it."""
+        traffic, prefix, count = self._traffic, f"10.{20 + number // 256}.{number % 256}", len(self._clusters)
+        templates = [_template(f"early-{number}-{n}", _static(f"{prefix}.{n + 1}/24")) for n in range(count)]
+        early = [_pod(f"early{number}{c}", _name(t), c) for c, t in zip(self._clusters[::-1], templates, strict=True)]
+        await traffic.send(*templates, *early)
+        await asyncio.gather(*(traffic.until_bound(_name(pod)) for pod in early))
+        late = [_pod(f"late{number}-{n}", f"late-{number}", self._clusters[n % count]) for n in range(4 * count)]
+        await traffic.send(_template(f"late-{number}", o.macvlan(f"{prefix}.0/24")), *late)
+        binding = asyncio.gather(*(traffic.until_bound(_name(pod)) for pod in late))
+        for end in itertools.chain([2 * count, 3 * count], itertools.repeat(8 * count)):
+            with contextlib.suppress(Unavailable, Rejected):  # a restore can take it back, so it is applied anew
+                await self._arena.hub.apply(
+                    read(o.subnet(f"late-{number}", f"{prefix}.0/24", rangeEnd=f"{prefix}.{end}"))
+                )
+            if (await asyncio.wait([binding], timeout=1))[0]:
+                break
+        await binding
+        await asyncio.sleep(0.5)
+        await traffic.delete(*map(_name, (*early, *late)))
+
+    async def poison(self, number):
+        """Pods that cannot be placed, and are costly to find that out about. The other lanes must not notice."""
+        ranges = [f"10.{100 + n // 256}.{n % 256}.0/24" for n in range(1200)]
+        any_vlan = {"type": "vlan", "master": "eth0", "ipam": {}}
+        reading_the_id = f'{_SLOW_SELECTOR} && device.attributes["{names.DRIVER}"].vlanId > 5000'
+        templates = [
+            _template("many-ranges", o.macvlan(*["10.1.0.0/24"] * 1200)),
+            _template("long-reason", o.macvlan(*ranges)),
+            _template("slow-selector", any_vlan, [reading_the_id]),
+        ]
+        pods = [_pod(f"poison{number}-{n}", _name(template)) for n, template in enumerate(templates)]
+        await self._traffic.send(*templates, *pods)
+        if self._arena.planes:
+            await self._bulky(f"bulky{number}")
+        await asyncio.sleep(5)
+        await self._traffic.delete(*map(_name, pods))
+
+    async def _bulky(self, name):
+        """An API server writes each of these characters as six."""
+        pod, port = o.pod(name, namespace="default", schedulerName="nobody"), self._arena.ports["a"]
+        pod["spec"]["containers"][0]["args"] = ["<>" * 400_000]
+        with contextlib.suppress(*FAILURES):
+            await port.delete(kinds.POD, await port.create(kinds.POD, pod), force=True)
+
+    async def _run_briefly(self, pod):
+        await self._traffic.until_bound(_name(pod))
+        await asyncio.sleep(0.6)
+        await self._traffic.delete(_name(pod))
