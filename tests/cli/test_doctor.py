@@ -253,7 +253,7 @@ async def test_a_dead_agent_and_a_hub_that_waits_for_it(stack, closed, in_cluste
     closed.start_hub()
     await asyncio.gather(
         in_cluster({"agent-lease": "has stopped renewing", "nics": "n2"}),
-        on_bus({"clusters": "failed: the hub is recovering, and waits to hear what these hold: a"}),
+        on_bus({"clusters": "failed: the hub is recovering", "grants": "failed: no more addresses are granted until"}),
     )
 
 

@@ -138,7 +138,7 @@ def test_a_namespace_flag_deletes_no_subnet(up):
 
 
 def test_a_namespace_that_stays_is_not_called_deleted(up):
-    apply(o.pod("x", namespace="green"))
+    apply(o.make("v1", "Namespace", "green"), o.pod("x", namespace="green"))
     in_use = run("delete", "namespace", "green")
     assert (in_use.status, in_use.out) == (1, "") and "1 submitted pod(s) are in it" in in_use.err
     assert run("delete", "green/x").status == 0

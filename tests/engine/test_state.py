@@ -1,17 +1,26 @@
 """The nodes cache and reservations."""
 
+import itertools
+import json
+
 import pytest
 from msgspec.structs import replace
 
+from moorline_kube.salvage import decode_object
 from moorline_manifests.fleets import fleet_of
+from moorline_model import kinds, names
 from moorline_model.claims import ResourceClaimTemplate
 from moorline_model.codec import convert
 from moorline_model.nodes import Node
 from moorline_model.reports import Holdings
 from moorline_placement.asks import resolve
+from moorline_placement.budget import Budget
+from moorline_placement.diagnosing import diagnose
 from moorline_placement.engine import Fits, evaluate, reserve
+from moorline_placement.growing import Growth
 from moorline_placement.network.book import AddressBook
 from moorline_placement.state import ClusterState
+from tests.engine.test_growing import group
 from tests.support import objects as o
 from tests.support.planning import read
 
@@ -107,3 +116,67 @@ def test_remembered_answers_follow_changes_to_a_node(world):
     for number in range(20):
         state.put(convert(o.node(f"m{number}"), Node))
     assert [(each.code, each.nodes) for each in evaluate(state, asks[0]).shortages] == [("no-parent", 20)]
+
+
+def state_of(*objects, budget=None):
+    """With the ask of the last pod."""
+    fleet = fleet_of(read(*objects))
+    state = ClusterState("default", budget=budget)
+    for _, value in fleet.clusters["default"].objects:
+        state.put(value)
+    return state, resolve(fleet.pods[-1], {}, state.objects(ResourceClaimTemplate))
+
+
+def test_a_node_that_moves_is_no_longer_where_it_was():
+    def at(place):
+        node = o.node("n1")
+        node["metadata"]["annotations"] = {"polaris-slo-cloud.github.io/geo-location": place}
+        return node
+
+    target = {"polaris-slo-cloud.github.io/geo-location.target-location": "-33.87_151.21"}
+    state, ask = state_of(at("-33.87_151.21"), o.pod("p", annotations=target))
+    assert isinstance(evaluate(state, ask), Fits)
+    state.put(convert(at("48.20_16.37"), Node))
+    assert evaluate(state, ask).shortages[0].code == "too-far"
+
+
+def test_explaining_a_pod_wakes_nobody():
+    groups = read(group()).scaling.groups("default")
+    state, ask = state_of(o.node("n1", cpu=1), o.pod("p", requests={"cpu": 2}))
+    openings = state.openings
+    found = diagnose(state, ask, (), lambda tried: Growth(tried, groups, []))
+    assert [each.helps for each in found.groups] == [True]
+    assert state.openings == openings and state.table.rows.keys() == {"n1"}
+
+
+def test_a_costly_pod_stops_at_its_budget_and_goes_further_each_time():
+    selector = f'device.attributes["{names.DRIVER}"].vlanId > 4000'
+    wanted = [o.template("net", o.network(o.vlan(None), selectors=[selector])), o.pod("p", "net")]
+    state, ask = state_of(o.host("n1"), wanted, budget=Budget(itertools.count().__next__, 1000))
+    tries = [evaluate(state, ask) for _ in range(50)]
+    assert tries[0].shortages[0].code == "work-budget"
+    assert isinstance(tries[-1], Fits) and held_vlan(take(state, ask)) == 4001
+
+
+def held_vlan(reservation):
+    return Holdings.of(reservation.claims).attachments[0].vlan
+
+
+def test_a_bound_pod_that_cannot_be_decoded_closes_its_node():
+    state, ask = state_of(o.node("n1"), o.pod("p"))
+    broken = o.pod("future", namespace="default", nodeName="n1", priority="high")
+    broken["metadata"]["uid"] = "u"
+    state.put(remains := decode_object(kinds.POD, json.dumps(broken).encode()))
+    assert evaluate(state, ask).shortages[0].code == "unreadable"
+    state.remove(remains)
+    assert isinstance(evaluate(state, ask), Fits)
+
+
+def test_the_devices_of_a_claim_that_cannot_be_decoded_stay_taken():
+    gpus = [o.device_class(), o.devices("n1", o.device("gpu-0")), o.template("gpu", {"requests": [o.want()]})]
+    state, ask = state_of(o.node("n1"), gpus, o.pod("p", "gpu"))
+    assert isinstance(evaluate(state, ask), Fits)
+    result = {"request": "r", "driver": o.GPU, "pool": "n1", "device": "gpu-0", "adminAccess": "perhaps"}
+    broken = o.claim("future", {"requests": 7}, "default", status={"allocation": {"devices": {"results": [result]}}})
+    state.put(decode_object(kinds.CLAIM, json.dumps(broken).encode()))
+    assert not isinstance(evaluate(state, ask), Fits)

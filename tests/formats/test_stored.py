@@ -11,11 +11,15 @@ from pathlib import Path
 
 import pytest
 
+from moorline_agent import run_history
 from moorline_agent.scaling.standing import Memory
 from moorline_cli.access.issuing import ROSTER, roster_of
 from moorline_cli.stack import Stack
+from moorline_common import continuity
 from moorline_common.bus import Bus
-from moorline_model.codec import decode
+from moorline_common.continuity import HubState
+from moorline_common.messages import Checkpoint
+from moorline_model.codec import convert, decode
 from tests.support.fleet import Fleet
 from tests.support.planning import addresses, codes
 from tests.support.programs import require
@@ -51,3 +55,11 @@ def test_a_saved_group_record_loads():
 def test_a_saved_roster_loads():
     roster = roster_of({ROSTER: (Path(__file__).parent / "roster.v1.json").read_text()})
     assert (roster.named("cluster"), roster.leaf_url) == (["edge"], "tls://hub.example.com:7422")
+
+
+def test_the_saved_records_of_a_hubs_continuity_load():
+    saved = json.loads((Path(__file__).parent / "continuity.v1.json").read_text())
+    hub, heard = convert(saved["hub"], HubState), convert(saved["checkpoint"], Checkpoint)
+    assert (hub.awaits("pods"), hub.retired, heard.sites) == (("a",), ("b",), ("c",))
+    assert not continuity.joined(hub, "a", heard, (), "next", 0).recovering
+    assert convert(saved["runs"], run_history._Page).nonces == ("0123456789abcdef",)

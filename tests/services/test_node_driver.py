@@ -152,3 +152,15 @@ async def test_a_refusal_that_nobody_waits_for_any_longer_is_not_an_error(node, 
     may_go_on.set()
     await eventually(is_over)
     assert [each.getMessage() for each in caplog.records if each.levelname == "ERROR"] == []
+
+
+@pytest.mark.parametrize("content", [b"", b'{"claimUid": ', b"\xff"])
+async def test_a_damaged_record_stops_no_other_pod_and_is_released(node, content, caplog):
+    damaged, sound = await node.allocate("p"), await node.allocate("q", 301, "10.1.0.2/24")
+    for claim in (damaged, sound):
+        assert not (await node.call("Prepare", claim)).error
+    (file := node.folder / f"{damaged.uid}.json").write_bytes(content)
+    node.restart()
+    assert str(file) in caplog.text and node.driver.records.prepared.keys() == {sound.uid}
+    assert not (await node.call("Prepare", await node.allocate("r", 302, "10.1.0.3/24"))).error
+    assert await node.gone(damaged) and not file.exists()

@@ -237,10 +237,10 @@ async def test_both_copies_of_a_pod_are_shown_and_deleted(fleet_of):
         fleet.child("agent-a").start()
 
         async def both():
-            return sorted(entry.report.node for entry in await fleet.hub.pods()) == ["a1", "b1"]
+            return {entry.report.node for entry in await fleet.hub.pods()} == {"a1", "b1"}
 
         await eventually(both)
-        assert len((await fleet.command("get", "pods")).stdout.splitlines()) == 3
+        assert (await fleet.command("get", "pods")).stdout.count("twin  placed") == 2
         assert "pod default/twin runs in " in (await fleet.command("audit")).stdout
         assert "running more than once: default/twin" in (await fleet.command("doctor", "--only", "bus")).stdout
         assert (await fleet.command("delete", "twin")).stdout == "pod/twin deleted\n"

@@ -126,3 +126,24 @@ async def test_a_dead_nodes_lease_comes_back_when_its_machine_is_destroyed(fleet
         await fleet.used("net", 1)
         await cluster.update(DEPLOYMENT, ("default", "g"), {"spec": {"replicas": 0}})
         await fleet.used("net", 0)
+
+
+async def test_a_machine_pool_shrinks_only_when_all_its_nodes_can_go(fleet_of):
+    world = [group("pool", kind="MachinePool", replicas=2), group("clock", replicas=0)]
+    async with fleet_of(world) as fleet:
+        cluster, (pools,) = fleet.cluster("default"), (kind for kind in kinds.GROUPS if kind.name == "MachinePool")
+
+        async def replicas(kind, name):
+            return (await cluster.get(kind, ("default", name))).spec.replicas
+
+        async def gone(kind, name):
+            return await replicas(kind, name) == 0
+
+        await fleet.apply(o.pod("busy"))
+        await fleet.running_pods(1)
+        for _ in range(2):  # the other group's nodes come and go, which shows that the pool has been looked at
+            await cluster.update(DEPLOYMENT, ("default", "clock"), {"spec": {"replicas": 1}})
+            await eventually(lambda: gone(DEPLOYMENT, "clock"))
+        assert await replicas(pools, "pool") == 2
+        await fleet.delete("busy")
+        await eventually(lambda: gone(pools, "pool"))
