@@ -16,10 +16,12 @@ def things(cluster, lease):
 
 def lease_in(claim):
     """With the claim's GPUs and MACs, and how many things it asks for. A shared claim is its own holder."""
-    if not (allocation := (status := claim.get("status", {})).get("allocation")):
+    status = claim.get("status", {})
+    if not (allocation := status.get("allocation")):
         return None
-    asked = claim["spec"]["devices"]
-    gpus = [f"{each['pool']}/{each['device']}" for each in allocation["devices"]["results"] if each["request"] == "gpu"]
+    asked = claim.get("spec", {}).get("devices", {})
+    results = allocation.get("devices", {}).get("results", ())
+    gpus = [f"{each['pool']}/{each['device']}" for each in results if each["request"] == "gpu"]
     configs = [each["opaque"]["parameters"]["config"] for each in asked.get("config", ())]
     macs = [config["mac"] for config in configs if "mac" in config]
     wanted = len(macs) + sum(each["name"] == "gpu" for each in asked.get("requests", ()))

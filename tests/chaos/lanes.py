@@ -14,6 +14,8 @@ _FIXED = ("10.9.0.1/24", "10.1.0.200/24")
 """One is in no Subnet. The other is in a Subnet, past the end of its pool."""
 _MAC = "02:00:00:00:00:01"
 _SLOW_SELECTOR = "[0,1,2,3,4,5,6,7,8,9].all(a, [0,1,2,3,4,5,6,7,8,9].all(b, a + b >= 0))"
+_WIDE = o.subnet("wide", "10.100.0.0/22")
+"""It has almost an address for each range that one poisonous pod lists, so a search for them runs deep."""
 
 
 def _static(address, **plugin):
@@ -28,13 +30,16 @@ def _template(name, config, selectors=()):
     return o.template(name, o.network(config, selectors=selectors), "default")
 
 
-def _pod(name, template, cluster=None, **settings):
-    annotations = {names.CLUSTERS: cluster} if cluster else None
+def _pod(name, template, cluster=None, choice=names.CLUSTERS, **settings):
+    annotations = {choice: cluster} if cluster else None
     return o.pod(name, template, namespace="default", annotations=annotations, **settings)
 
 
 def _name(value):
     return value["metadata"]["name"]
+
+
+_PLAIN = _template("plain", o.macvlan("fd00:1::/120"))
 
 
 class Lanes:
@@ -59,28 +64,34 @@ class Lanes:
         await asyncio.gather(*map(self._run_briefly, pods))
 
     async def shared(self, number):
-        """Pods that share a claim arrive at once, so that both schedulers get some."""
-        claim = o.claim(f"shared-{number}", {"requests": [o.want("gpu")]}, "default")
-        template = _template("plain", o.macvlan("fd00:1::/120"))
-        pods = [_pod(f"shared{number}-{n}", "plain", claims=[_name(claim)]) for n in range(6)]
-        await self._traffic.send(claim, template, *pods)
+        """Pods that share a claim arrive at once and prefer different clusters. Most also have a claim of their own."""
+        shared = o.claim(f"shared-{number}", {"requests": [o.want("gpu")]}, "default")
+        own = [o.claim(f"own-{number}-{n}", {}, "default") for n in range(3)]
+        uses = zip(itertools.cycle(self._clusters), [[shared], *([claim, shared] for claim in own)])
+        pods = [
+            _pod(f"shared{number}-{n}", "plain", cluster, names.PREFERRED_CLUSTERS, claims=map(_name, claims))
+            for n, (cluster, claims) in enumerate(uses)
+        ]
+        await self._traffic.send(shared, *own, _PLAIN, *pods)
         await asyncio.gather(*map(self._run_briefly, pods))
 
     async def subnets(self, number):
         """A Subnet is declared over addresses that each cluster's pods hold, and is widened while pods wait for it."""
         traffic, prefix, count = self._traffic, f"10.{20 + number // 256}.{number % 256}", len(self._clusters)
-        templates = [_template(f"early-{number}-{n}", _static(f"{prefix}.{n + 1}/24")) for n in range(count)]
+        network = f"round-{number}"
+        configs = [
+            o.macvlan(addresses=[{"address": f"{prefix}.{n + 1}/24"}], network_name=network) for n in range(count)
+        ]
+        templates = [_template(f"early-{number}-{n}", config) for n, config in enumerate(configs)]
         early = [_pod(f"early{number}{c}", _name(t), c) for c, t in zip(self._clusters[::-1], templates, strict=True)]
         await traffic.send(*templates, *early)
         await asyncio.gather(*(traffic.until_bound(_name(pod)) for pod in early))
         late = [_pod(f"late{number}-{n}", f"late-{number}", self._clusters[n % count]) for n in range(4 * count)]
-        await traffic.send(_template(f"late-{number}", o.macvlan(f"{prefix}.0/24")), *late)
+        await traffic.send(_template(f"late-{number}", o.macvlan(f"{prefix}.0/24", network_name=network)), *late)
+        await asyncio.sleep(3)  # so that they are parked by then
         binding = asyncio.gather(*(traffic.until_bound(_name(pod)) for pod in late))
         for end in itertools.chain([2 * count, 3 * count], itertools.repeat(8 * count)):
-            with contextlib.suppress(Unavailable, Rejected):  # a restore can take it back, so it is applied anew
-                await self._arena.hub.apply(
-                    read(o.subnet(f"late-{number}", f"{prefix}.0/24", rangeEnd=f"{prefix}.{end}"))
-                )
+            await self._declare(o.subnet(network, f"{prefix}.0/24", rangeEnd=f"{prefix}.{end}", network=network))
             if (await asyncio.wait([binding], timeout=1))[0]:
                 break
         await binding
@@ -88,12 +99,13 @@ class Lanes:
         await traffic.delete(*map(_name, (*early, *late)))
 
     async def poison(self, number):
-        """Pods that cannot be placed, and are costly to find that out about. The other lanes must not notice."""
-        ranges = [f"10.{100 + n // 256}.{n % 256}.0/24" for n in range(1200)]
+        """Pods that cannot be placed, and are costly to find that out about. A plain one must run beside them."""
+        await self._declare(_WIDE)
+        ranges = [f"10.{110 + n // 256}.{n % 256}.0/24" for n in range(1200)]
         any_vlan = {"type": "vlan", "master": "eth0", "ipam": {}}
         reading_the_id = f'{_SLOW_SELECTOR} && device.attributes["{names.DRIVER}"].vlanId > 5000'
         templates = [
-            _template("many-ranges", o.macvlan(*["10.1.0.0/24"] * 1200)),
+            _template("many-ranges", o.macvlan(*[_WIDE["spec"]["cidr"]] * 1200)),
             _template("long-reason", o.macvlan(*ranges)),
             _template("slow-selector", any_vlan, [reading_the_id]),
         ]
@@ -102,7 +114,15 @@ class Lanes:
         if self._arena.planes:
             await self._bulky(f"bulky{number}")
         await asyncio.sleep(5)
+        innocent = _pod(f"innocent{number}", "plain")
+        await self._traffic.send(_PLAIN, innocent)
+        await self._run_briefly(innocent)
         await self._traffic.delete(*map(_name, pods))
+
+    async def _declare(self, subnet):
+        """A fault can refuse it, and a restore can take it back, so callers declare it again and again."""
+        with contextlib.suppress(Unavailable, Rejected):
+            await self._arena.hub.apply(read(subnet))
 
     async def _bulky(self, name):
         """An API server writes each of these characters as six."""

@@ -15,7 +15,7 @@ from moorline_common.service import Health
 from moorline_ipam import service as ipam
 from moorline_kube.simulated import SimulatedCluster
 from moorline_kube.simulated_api import SimulatedApi
-from moorline_model import kinds
+from moorline_model import kinds, names
 from moorline_model.bundles import Bundle
 from moorline_model.claims import ResourceClaimTemplate
 from moorline_model.codec import convert
@@ -42,9 +42,9 @@ class Site:
         fault = self.faults.pop((call.verb, call.kind), self.api)
         return await fault(call)
 
-    async def start(self):
+    async def start(self, **settings):
         self.agent = self.background(
-            lead(self.bus, Health(), Settings("c", None), SimulatedCluster(self._faulty), "agent")
+            lead(self.bus, Health(), Settings("c", None, **settings), SimulatedCluster(self._faulty), "agent")
         )
 
     async def crash(self):
@@ -256,3 +256,26 @@ async def test_a_pod_that_admission_changed_gets_the_claim_that_it_names(site):
     assert isinstance(await site.commit(commit), m.Done)
     (pod,), (claim,) = (await site.port.list(kinds.POD)).objects, (await site.port.list(kinds.CLAIM)).objects
     assert list(pod.claim_names) == [claim.name] == [f"{name}-0"] and lease_of(claim).pod_uid == pod.uid
+
+
+async def test_fleet_pods_and_the_clusters_own_share_the_pipelines(site, background):
+    binding, go_on = asyncio.Event(), asyncio.Event()
+
+    async def held_bind(call):
+        binding.set()
+        await go_on.wait()
+        return await site.api(call)
+
+    await site.crash()
+    await site.start(pipelines=1)
+    bundle = Bundle(o.pod("fleet", namespace="default"))
+    sampled = await site.ask(subjects.SAMPLE, m.Sample((m.Shape(bundle, 1),), exhaustive=True))
+    site.faults["bind", "Pod"] = held_bind
+    await site.port.create(kinds.POD, o.pod("own", namespace="default", schedulerName=names.SCHEDULER))
+    await binding.wait()
+    commit = m.Commit(sampled.ticket, (m.Decision(m.Attempt("id", 1, ("default", "fleet")), bundle, ("n1",)),))
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(committing := background(site.commit(commit))), 0.5)
+    assert (await site.contents())[0] == [("own", "")]
+    go_on.set()
+    assert (await committing).node == "n1"

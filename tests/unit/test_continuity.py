@@ -30,6 +30,15 @@ def test_a_restart_is_clean_once_half_of_the_sites_vouch_for_it():
     assert not join(one, "b", before).recovering
 
 
+def test_one_site_is_enough_once_the_others_have_had_time_to_contradict_it():
+    before = running("a", "b", "c", "d")
+    assert continuity.ticked(restarted(before), 9000).recovering
+    one = join(restarted(before), "a", before)
+    assert continuity.ticked(one, 1005).recovering and not continuity.ticked(one, 1012).recovering
+    contradicted = join(one, "b", continuity.ticked(before, 300))
+    assert continuity.ticked(contradicted, 9000).recovering
+
+
 def test_after_a_rollback_every_site_is_awaited_even_one_that_the_snapshot_lacks():
     snapshot = running("a")
     later = continuity.ticked(continuity.joined(snapshot, "b", None, (), "unused", 250), 300)

@@ -8,7 +8,7 @@ from moorline_common import subjects
 from moorline_model.shortages import TEXTS
 from tests.support.programs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_every_shortage_code_is_documented():

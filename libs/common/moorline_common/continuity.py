@@ -2,8 +2,8 @@
 
 The store's life is a series of eras. A new one begins when a NATS server has restarted, since it may have come up on
 older files. The hub advances a counter in the store and announces it, and each site remembers the last that it heard.
-A site that heard more than the store has proves a rollback. A site that heard the last of an era vouches for its end,
-and the restart counts as clean once half of the sites do.
+A site that heard more than the store has proves a rollback. A site that heard the last of an era vouches for its end.
+The restart counts as clean once half of the sites vouch, or one does and the others have had time to contradict it.
 Until one of the two is known, and after a rollback, the hub is recovering: it awaits every site's account of itself.
 """
 
@@ -19,6 +19,8 @@ Topic: TypeAlias = Literal["pods", "addresses"]
 TICK_SECONDS = 2.0
 _SLACK_MILLISECONDS = 3000 * TICK_SECONDS
 """A site may have missed the last announcement, and have stored the one before it."""
+_OBJECTION_SECONDS = 10
+"""A lone site that vouches may have been cut off since a snapshot. The others get this long to say so."""
 _REMEMBERED_ERAS = 128
 _REMEMBERED_SERVERS = 16
 
@@ -41,6 +43,8 @@ class HubState(Record, frozen=True):
     unproven: str | None = None
     """The era whose end a site could still vouch for, which would end the recovery. None after a rollback."""
     vouchers: tuple[str, ...] = ()
+    vouched: float = 0
+    """When the first of them vouched."""
 
     @property
     def recovering(self) -> bool:
@@ -84,8 +88,8 @@ def joined(
         return state
     vouchers = tuple(sorted({*state.vouchers, site}))
     if 2 * len(vouchers) < len(state.sites):
-        return replace(state, vouchers=vouchers)
-    return replace(state, awaited={}, unproven=None, vouchers=())
+        return replace(state, vouchers=vouchers, vouched=state.vouched if state.vouchers else now)
+    return _proven_clean(state)
 
 
 def reported(state: HubState, site: str, topic: Topic, era: str) -> HubState:
@@ -94,6 +98,8 @@ def reported(state: HubState, site: str, topic: Topic, era: str) -> HubState:
 
 
 def ticked(state: HubState, now: float) -> HubState:
+    if state.vouchers and now - state.vouched > _OBJECTION_SECONDS:
+        state = _proven_clean(state)
     return replace(state, counter=max(state.counter + 1, int(now * 1000)))
 
 
@@ -106,6 +112,10 @@ def retired(state: HubState, site: str) -> HubState:
 def readmitted(state: HubState, site: str) -> HubState:
     others = tuple(each for each in state.retired if each != site)
     return replace(state, sites=tuple(sorted({*state.sites, site})), retired=others)
+
+
+def _proven_clean(state: HubState) -> HubState:
+    return replace(state, awaited={}, unproven=None, vouchers=())
 
 
 def _new_era(state: HubState, era: str, now: float, others: Iterable[str], unproven: str | None) -> HubState:
