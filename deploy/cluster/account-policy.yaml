@@ -52,3 +52,26 @@ metadata: {name: moorline-slices}
 spec:
   policyName: moorline-slices
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: moorline-records}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [configmaps]}
+  matchConditions:
+  - name: the-agent
+    expression: "request.userInfo.username == 'system:serviceaccount:moorline-system:moorline-agent'"
+  validations:
+  # The other ConfigMaps there hold the settings of the NATS leaf and of the node driver, which runs as root.
+  - expression: "(object == null ? oldObject : object).metadata.name.matches('^moorline-(addresses|runs|group)(-|$)')"
+    message: the agent writes only the ConfigMaps that hold its own records
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: moorline-records}
+spec:
+  policyName: moorline-records
+  validationActions: [Deny]

@@ -24,7 +24,7 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/driver]
   resourceNames: [cni.dra.networking.x-k8s.io]
-  verbs: ["arbitrary-node:patch"]
+  verbs: ["arbitrary-node:update", "arbitrary-node:patch"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -44,6 +44,7 @@ metadata: {name: moorline-agent, namespace: moorline-system}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorline-agent], verbs: [get, patch]}
+# RBAC cannot match names by prefix, so the policy moorline-records keeps the agent to its own.
 - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

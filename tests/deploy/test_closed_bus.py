@@ -4,6 +4,7 @@ Messages between two clients keep their order. So once a permitted one has arriv
 before it never will.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import ssl
@@ -198,9 +199,13 @@ async def test_a_submitter_cannot_commit_retire_read_replies_or_redirect_one(con
     assert overheard == [] and await records.keys() == []
 
 
-def test_a_command_that_is_not_allowed_says_so_and_nothing_else(closed):
+async def test_a_command_that_is_not_allowed_says_so_and_nothing_else(closed, connect):
+    async def no_pods(_):
+        return m.PodPage(())
+
     url, folder = closed.at("hub", "viewers/vic")
-    result = moorline("delete", "p", "--nats", url, "--credentials", folder)
+    async with (await connect("hub", "hub/scheduler")).serving(subjects.LIST_PODS, no_pods):
+        result = await asyncio.to_thread(moorline, "delete", "p", "--nats", url, "--credentials", folder)
     assert (result.returncode, result.stderr) == (1, "moorline: these credentials do not allow moorline.hub.delete\n")
 
 

@@ -40,11 +40,13 @@ def test_the_files_are_private_and_no_key_is_shared(fleet):
 
 
 def test_running_it_again_changes_only_what_was_asked_for(fleet):
-    before = contents(fleet)
+    before, loaded = contents(fleet), Credentials.load(fleet / "hub/scheduler")
     assert moorline("credentials", "--folder", fleet, "--cluster", "a").stdout == "Nothing changed.\n"
     assert moorline("credentials", "--folder", fleet, "--cluster", "b").returncode == 0
     shared = {path for path in differing(before, contents(fleet)) if "clusters/b/" not in path}
-    assert shared == {"roster.json", "hub/nats/accounts.conf", "hub/secrets.yaml"}
+    sites = {"hub/scheduler/sites", "hub/ipam/sites"}
+    assert shared == {"roster.json", "hub/nats/accounts.conf", "hub/secrets.yaml", *sites}
+    assert loaded.sites() == ("a", "b")
     assert moorline("credentials", "--folder", fleet, "--revoke", "cluster/b").returncode == 0
     assert contents(fleet) == before and not (fleet / "clusters/b").exists()
 

@@ -79,7 +79,6 @@ def test_the_agent_has_what_kubernetes_1_36_asks_for(plane):
         (AGENT, "get", "secrets"),
         (AGENT, "patch", "nodes"),
         (AGENT, "create", "pods/exec"),
-        (AGENT, "patch", "configmaps"),
         (AGENT, "patch", "machinedeployments/scale@cluster.x-k8s.io"),
         (DRIVER, "get", "secrets"),
         (DRIVER, "list", "pods"),
@@ -89,6 +88,23 @@ def test_the_agent_has_what_kubernetes_1_36_asks_for(plane):
 )
 def test_what_the_roles_leave_out(plane, user, verb, resource):
     assert not allowed(plane, user, verb, resource, namespace="moorline-system")
+
+
+def test_the_agent_writes_no_config_map_but_its_own_records(plane):
+    def refusal(*command):
+        return plane.attempt("--as", AGENT, "-n", "moorline-system", *command).stderr
+
+    until(
+        lambda: "its own records" in refusal("create", "configmap", "moorline-node-driver-settings", "--dry-run=server")
+    )
+    (leaf,) = (each for each in plane.get("configmaps", "-n", "moorline-system") if "leaf.conf" in each["data"])
+    edit = "--patch", '{"data": {"key": "value"}}'
+    assert "its own records" in refusal("patch", "configmap", leaf["metadata"]["name"], *edit)
+    assert "its own records" in refusal("delete", "configmap", leaf["metadata"]["name"], "--wait=false")
+    assert not allowed(plane, AGENT, "patch", "configmaps", namespace="default")
+    for name in ("moorline-addresses", "moorline-addresses-0a1b", "moorline-runs-7", "moorline-group-0a1b"):
+        for verb, *more in (["create"], ["patch", *edit], ["delete", "--wait=false"]):
+            assert refusal(verb, "configmap", name, *more) == ""
 
 
 def test_a_node_driver_writes_only_its_own_node_s_slices(plane):

@@ -6,7 +6,7 @@ from moorline_model import kinds, names
 
 AGENT, NODE_DRIVER = "moorline-agent", "moorline-node-driver"
 """Each names a ServiceAccount and a workload. The first names the agents' Lease too."""
-POLICIES = ("moorline-leases", "moorline-slices", "moorline-submitted-pods")
+POLICIES = ("moorline-leases", "moorline-records", "moorline-slices", "moorline-submitted-pods")
 DEFINITIONS = tuple(f"{kind.plural}.moorline.dev" for kind in (kinds.SUBNET, kinds.DEVICE_TEMPLATE))
 CLASS_SELECTOR = f'device.driver == "{names.DRIVER}"'
 
@@ -49,7 +49,7 @@ RIGHTS = (
 )
 RIGHTS_FROM_1_36 = (
     *_rights(AGENT, _DRA, "resourceclaims/binding", "update patch"),
-    *_rights(AGENT, _DRA, "resourceclaims/driver", "arbitrary-node:patch", names.DRIVER),
+    *_rights(AGENT, _DRA, "resourceclaims/driver", "arbitrary-node:update arbitrary-node:patch", names.DRIVER),
 )
 SCALING_RIGHTS = (
     *_rights(AGENT, _CAPI, "machinedeployments machinesets machinepools", "get list watch"),

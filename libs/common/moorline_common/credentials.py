@@ -25,7 +25,12 @@ class Credentials:
     identity: str
     expires: float
     tls: ssl.SSLContext
-    sites: tuple[str, ...] = ()
+    folder: Path
+
+    def sites(self) -> tuple[str, ...]:
+        """Reads the fleet's sites afresh, since one can be added while a service runs."""
+        path = self.folder / SITES
+        return tuple(path.read_text().split()) if path.exists() else ()
 
     @staticmethod
     def load(folder: Path) -> "Credentials":
@@ -44,5 +49,4 @@ class Credentials:
             ) from None
         except OSError as error:
             raise SettingsError(f"cannot read the credentials: {folder / name}: {error.strerror}") from None
-        sites = (folder / SITES).read_text().split() if (folder / SITES).exists() else ()
-        return Credentials(identity, certificate.not_valid_after_utc.timestamp(), tls, tuple(sites))
+        return Credentials(identity, certificate.not_valid_after_utc.timestamp(), tls, folder)

@@ -46,7 +46,7 @@ class Registry:
         self._bus = bus
         self._members = members
         self._states = states
-        self._roster = bus.credentials.sites if bus.credentials else ()
+        self._roster = bus.credentials.sites() if bus.credentials else ()
         self._turn = asyncio.Lock()
         self._tick_soon = asyncio.Event()
 
