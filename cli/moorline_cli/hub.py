@@ -16,10 +16,12 @@ from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
 from moorline_manifests.admission import admit
 from moorline_manifests.contents import Item, Manifests
+from moorline_manifests.dialects.multus import POOL_PREFIX, network_of_pool
 from moorline_manifests.fleets import is_local
 from moorline_model import kinds
 from moorline_model.codec import Json
 from moorline_model.meta import Key
+from moorline_model.subnets import Subnet
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -72,13 +74,31 @@ class Hub:
             return submission(item) | ({"spec": item.body["spec"] | {"priority": priority}} if priority else {})
 
         receipts: list[m.Receipt] = []
-        declared = [item.value for item in manifests.of(kinds.SUBNET)]
+        declared = await self._with_node_slices_homed([item.value for item in manifests.of(kinds.SUBNET)])
         for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), 20):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
         items = [item for item in manifests.items if submittable(item) and item.kind is not kinds.SUBNET]
         for objects in batches(map(body, sorted(items, key=lambda item: item.kind is kinds.POD)), 500):
             receipts += (await self.call(subjects.SUBMIT, m.Submit(objects, await self.stamp()))).receipts
         return receipts
+
+    async def _with_node_slices_homed(self, subnets: list[Subnet]) -> list[Subnet]:
+        """Moves the pool of one node to the network that it is a slice of, if only the fleet can tell which that is."""
+
+        def may_be_slice(subnet: Subnet) -> bool:
+            return subnet.only_reserves and subnet.name.startswith(POOL_PREFIX) and bool(subnet.spec.network)
+
+        def homed(pool: Subnet) -> Subnet:
+            around = [each for each in known if not each.only_reserves and each.cidr.overlaps(pool.cidr)]
+            wider = (each for each in around if each.cidr.prefix < pool.cidr.prefix)
+            networks = {each.spec.network for each in around if each.spec.network == pool.spec.network}
+            network = network_of_pool(pool.spec.network, networks or {each.spec.network for each in wider})
+            return replace(pool, spec=replace(pool.spec, network=network))
+
+        if not any(map(may_be_slice, subnets)):
+            return subnets
+        known = [*subnets, *(await self.call(subjects.BOOKS, m.Empty())).subnets]
+        return [homed(subnet) if may_be_slice(subnet) else subnet for subnet in subnets]
 
     async def delete(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
         receipts: list[m.Receipt] = []

@@ -78,6 +78,56 @@ def test_a_router_is_handed_out_to_no_pod_of_its_network(config):
     assert [addresses(report) for report in reports] == [["10.1.0.2/24"], ["10.1.0.3/24"]]
 
 
+ROUTES = [{"dst": "0.0.0.0/0", "gw": "10.1.0.1"}]
+BRIDGE = {"type": "bridge", "bridge": "br0", "isGateway": True}
+ROUTED = json.dumps([{"name": "default/x", "interface": "net1", "gateway": ["10.1.0.1"]}])
+
+
+@pytest.mark.parametrize("network", ["", "lan"])
+@pytest.mark.parametrize(
+    "naming",
+    [
+        definition("x", o.macvlan() | {"ipam": {"type": "static", "routes": ROUTES}}),
+        definition("x", o.macvlan() | {"ipam": {"type": "dhcp", "routes": ROUTES}}),
+        definition("x", BRIDGE | {"ipam": {"type": "host-local", "subnet": NET}}),
+        definition("x", BRIDGE | {"ipam": {"type": "host-local", "ranges": [[{"gateway": "10.1.0.1"}]]}}),
+        [definition("x", o.macvlan()), using([{"name": "x", "default-route": ["10.1.0.1"]}], "later")],
+        o.pod("old", annotations={names.NETWORK_STATUS: ROUTED}, nodeName="n1"),
+        o.pod("old", annotations={names.OLDER_NETWORK_STATUS: ROUTED}, nodeName="n1"),
+    ],
+    ids=["static", "dhcp", "isGateway", "host-local", "default-route", "network-status", "networks-status"],
+)
+def test_a_router_is_kept_though_what_names_it_gets_no_address_from_moorline(naming, network):
+    pooled = asking(o.macvlan(NET, network_name=network))
+    first, *_ = plan(o.host("n1"), o.subnet("net", NET, network=network), pooled, naming)
+    assert addresses(first) == ["10.1.0.2/24"]
+
+
+def test_one_config_cannot_withhold_a_subnet_as_its_routers():
+    routes = [{"dst": "0.0.0.0/0", "gw": f"10.1.0.{host}"} for host in range(1, 255)]
+    greedy = o.template("greedy", o.network(o.macvlan(NET, routes=routes)), "other")
+    assert addresses(one(o.host("n1"), o.subnet("net", NET), greedy, asking(o.macvlan(NET)))) == ["10.1.0.17/24"]
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"), [(1, {"address-reserved"}), (2, {"address-taken"}), (3, {"address-taken"}), (4, set())]
+)
+def test_a_static_address_belongs_to_the_network_whose_subnet_has_it(host, expected):
+    lan = definition("lan", o.macvlan(NET, network_name="lan", gateway="10.1.0.1"))
+    status = json.dumps([{"name": "default/lan", "interface": "net1", "ips": ["10.1.0.3"]}])
+    running = o.pod("old", annotations={names.NETWORK_STATUS: status}, nodeName="n1")
+    world = [o.host("n1"), lan, pool("lan-10.1.0.0-24", NET, 2), running]
+    assert codes(one(world, asking(static(f"10.1.0.{host}/24")))) == expected
+
+
+def test_a_static_address_that_several_networks_have_must_name_one():
+    world = [o.host("n1"), *(o.subnet(name, NET, network=name) for name in ("red", "blue"))]
+    config = static("10.1.0.9/24")
+    assert "networks 'blue', 'red': name one" in one(world, asking(config)).reason
+    config["ipam"]["network_name"] = "red"
+    assert addresses(one(world, asking(config))) == ["10.1.0.9/24"]
+
+
 def test_a_pool_skips_an_address_that_a_template_asks_for_by_number():
     reports = plan(o.host("n1"), o.subnet("net", NET), asking(o.macvlan(NET)), asking(static("10.1.0.1/24"), name="r"))
     assert [addresses(report) for report in reports] == [["10.1.0.2/24"], ["10.1.0.1/24"]]
@@ -109,6 +159,36 @@ def test_a_picked_vlan_id_is_not_1_nor_one_that_another_namespace_holds_or_names
     wanted = [within(namespace, o.vlan(None)) for namespace in ("red", "blue")]
     reports = plan([o.host(f"n{number}") for number in range(2)], named, wanted, within("green", o.vlan(5)))
     assert [report.attachments[0].vlan for report in reports] == [3, 4, 5]
+
+
+def selecting(namespace, expression):
+    devices = o.network(o.vlan(None), selectors=[expression.replace("ID", f"{OURS}.vlanId")])
+    return [o.template("net", devices, namespace), o.pod("p", "net", namespace=namespace)]
+
+
+@pytest.mark.parametrize(
+    ("red", "blue", "expected"),
+    [
+        ("ID == 2", "ID == 2 || ID > 100", [2, 101]),
+        ("ID == 100 || ID == 101", "(ID == 100 || ID == 101) && true", [100, 101]),
+        ("ID > 0", "2 == ID", [3, 2]),
+        ("ID > 0", "!(ID == 2)", [2, 3]),
+        ("ID == 7", "(true || false) && (ID == 7)", [7, 7]),
+    ],
+)
+def test_a_selector_names_a_vlan_id_only_if_it_leaves_no_choice(red, blue, expected):
+    reports = plan(o.host("n1"), o.host("n2"), selecting("red", red), selecting("blue", blue))
+    assert [report.attachments[0].vlan for report in reports] == expected
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [(BRIDGE | {"vlanTrunk": [{"id": 2}, {"minID": 3, "maxID": 9}]}, 10), (o.vlan(50, parent="eth0.2"), 3)],
+    ids=["trunk", "outer id"],
+)
+def test_a_picked_vlan_id_is_none_that_another_namespaces_interface_is_also_on(config, expected):
+    report = one(o.host("n1"), o.template("t", o.network(config), "red"), within("blue", o.vlan(None)))
+    assert report.attachments[0].vlan == expected
 
 
 def test_an_interface_has_at_most_16_addresses():

@@ -175,13 +175,23 @@ def test_a_definition_is_read_as_its_plugins_read_it(network, address, notice):
 @pytest.mark.parametrize("use", ["c", "c@data"])
 @pytest.mark.parametrize(
     "network",
-    [written('"type": "whereabouts", "subnet": "10.2.0.0/24"'), written(RANGE, '"type": "vlan", "vlan_id": 7')],
-    ids=["range", "vlanId"],
+    [
+        written('"type": "whereabouts", "subnet": "10.2.0.0/24"'),
+        written(RANGE, '"type": "vlan", "vlan_id": 7'),
+        written(RANGE, '"type": "vlan", "vlanId": 0'),
+        written('"range": "10.2.0.0/24"'),
+    ],
+    ids=["range", "vlanId", "id 0", "type"],
 )
 def test_a_definition_that_gives_no_network_fails_only_its_own_pods(network, use):
     manifests = read(WORLD, network, using(use), using("a", "other"))
     assert [report.state for report in planned(manifests)] == ["invalid", "placed"]
     assert "pods cannot use this network" in manifests.notices[0]
+
+
+def test_an_ipam_without_a_type_gives_no_address_and_an_odd_interface_name_fails_only_its_pod():
+    plain, odd = plan(WORLD, written('"note": 1'), using("c"), using("a@n3~a", "odd"))
+    assert (plain.state, addresses(plain), odd.state) == ("placed", [], "invalid")
 
 
 def test_the_annotation_is_read_as_multus_reads_it():

@@ -2,12 +2,14 @@
 
 import pytest
 
+from moorline_common import messages as m
 from moorline_model import names
 from tests.engine.test_ownership import MAC, static
+from tests.manifests.test_multus import pool
 from tests.services.test_fleet import NET, placed
 from tests.services.test_recovery import TWO_CLUSTERS, only_in
 from tests.support import objects as o
-from tests.support.planning import addresses, codes
+from tests.support.planning import addresses, codes, read
 
 
 @pytest.mark.parametrize(
@@ -56,3 +58,25 @@ async def test_a_new_subnet_grants_nothing_until_each_cluster_has_said_what_it_h
         fleet.resume("agent-b")
         pods = await fleet.when(lambda pods: "subnet-exhausted" in codes(pods["p1"]) and pods["p0"].node)
         assert addresses(pods["p0"]) == ["10.1.0.2/24"]
+
+
+async def test_a_static_address_stays_taken_when_a_named_network_gets_a_subnet_for_it(fleet_of):
+    async with fleet_of(TWO_CLUSTERS) as fleet:
+        await fleet.apply(o.template("fixed", o.network(static("10.1.0.1/24"))), only_in("b", "early", "fixed"))
+        await fleet.running_pods(1)
+        await fleet.hub.delete([m.Reference("ResourceClaimTemplate", "default", "fixed")])
+        lan = o.template("lan", o.network(o.macvlan(NET, network_name="lan")))
+        await fleet.apply(o.subnet("lan", NET, network="lan"), lan, only_in("a", "late", "lan"))
+        assert addresses((await fleet.running_pods(2))["late"]) != ["10.1.0.1/24"]
+
+
+async def test_an_import_that_meets_a_lease_says_so_and_still_reserves_the_rest(fleet_of):
+    async with fleet_of(o.host("n1"), o.subnet("net", NET)) as fleet:
+        await fleet.apply(o.template("net", o.network(o.macvlan(NET))), o.pod("first", "net"))
+        await fleet.running_pods(1)
+        pools = pool("10.1.0.0-24", NET, 1, 2), pool("worker-1-10.1.0.0-28", "10.1.0.0/28", 3)
+        whole, of_node = await fleet.hub.apply(read(*pools))
+        assert whole.result == "refused" and "10.1.0.1 is leased to pod default/first" in whole.message
+        assert of_node.result == "created"
+        await fleet.apply(o.pod("second", "net"))
+        assert addresses((await fleet.running_pods(2))["second"]) == ["10.1.0.4/24"]

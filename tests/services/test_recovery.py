@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from moorline_cli.children import stop
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
@@ -245,3 +246,19 @@ async def test_both_copies_of_a_pod_are_shown_and_deleted(fleet_of):
         assert "running more than once: default/twin" in (await fleet.command("doctor", "--only", "bus")).stdout
         assert (await fleet.command("delete", "twin")).stdout == "pod/twin deleted\n"
         assert not await fleet.pods() and not (await held_in(fleet, "a", "b"))[0]
+
+
+async def test_a_retired_cluster_that_returns_leases_nothing_from_its_old_grant(plane, fleet_of):
+    plane.apply(o.node("n1"), TEMPLATE)
+    async with fleet_of(o.subnet("net", NET), real={"a": plane.kubeconfig}) as fleet:
+
+        async def granted():
+            return (await fleet.hub.subnets())[0].granted
+
+        await eventually(granted)
+        stop([fleet.child("agent-a")])
+        assert (await fleet.command("retire", "a", "--force")).returncode == 0
+        plane.apply(o.pod("own", "net", schedulerName=names.SCHEDULER))
+        fleet.child("agent-a").start()
+        (pod,) = await eventually(lambda: [each for each in plane.get("pods") if "conditions" in each["status"]])
+        assert "nodeName" not in pod["spec"]

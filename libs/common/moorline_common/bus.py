@@ -188,7 +188,8 @@ class Bus:
         """A client that is closed in the middle of reconnecting raises the cancellation of its own task."""
         with keeping_cancellation(), contextlib.suppress(OSError, nats.errors.Error, asyncio.CancelledError):
             if self.client.is_connected:
-                await self.client.flush(1)
+                with contextlib.suppress(OSError, nats.errors.Error):  # or it would go on reconnecting
+                    await self.client.flush(1)
             if self.client.is_connected or self.client.is_reconnecting:
                 await self.client.close()
 

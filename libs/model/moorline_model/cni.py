@@ -1,11 +1,11 @@
 """Reads what an interface needs from its CNI config: plugin type, parent, VLAN id and addresses."""
 
+import contextlib
 import functools
 import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +14,7 @@ from moorline_model import whereabouts
 from moorline_model.addresses import format_address, parse_address
 from moorline_model.codec import Json, decode, encode
 from moorline_model.problems import Faults, FieldError, Unsupported, at, nearest
+from moorline_model.routers import routers_in, routers_of
 from moorline_model.segments import UNTAGGED, FixedUse, Segment, parse_mac
 from moorline_model.whereabouts import typed
 
@@ -25,6 +26,7 @@ DEFAULT_ROUTE = "default-route"
 """A key of the config that no plugin reads: the gateways that a Multus annotation named."""
 _LIKE_VLAN_ID = r"v(lan)?[-_]?(id)?"
 _MAX_DEPTH = 32
+_WIDEST_TRUNK_RANGE = 1024
 
 
 class Interface(NamedTuple):
@@ -45,6 +47,8 @@ class Interface(NamedTuple):
     """The bridge itself takes the gateway's address, which is the block's first unless another is named."""
     gateways: frozenset[int] = frozenset()
     """Every router that the config names."""
+    other_vlans: frozenset[int] = frozenset()
+    """The VLANs that it is on besides its own."""
 
     @property
     def picks_vlan(self) -> bool:
@@ -83,7 +87,9 @@ def parse_parameters(parameters: Json) -> Interface:
         with faults.at():
             name = typed(parameters, "ifName", str)
         if name is not None and (not re.fullmatch(r"[\w.+@=-]{1,15}", name, re.ASCII) or name in (".", "..")):
-            faults.add(("ifName",), f"{name!r} is not an interface name: use 1 to 15 letters, digits or _.+@=-")
+            well_formed = name.isprintable() and re.fullmatch(r"[^\s/:,]{1,15}", name) and name not in (".", "..")
+            problem = f"{name!r} is not an interface name: use 1 to 15 letters, digits or _.+@=-"
+            faults.add(("ifName",), problem, Unsupported if well_formed else FieldError)
         with at("config"):
             return _chain(name, as_mapping(parameters.get("config")))
 
@@ -164,8 +170,13 @@ def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
     is_bridge = kind == "bridge"
     tag = plugin["vlan"] if is_bridge and type(plugin.get("vlan")) is int else UNTAGGED
     bridge_routes = is_bridge and any(_any_case(plugin, key) for key in ("isGateway", "isDefaultGateway"))
-    gateways = frozenset((*default_gateways, *_gateways(ipam, bridge_routes))) if ipam else frozenset()
-    return Interface(name, kind, parent, vlan, ipam, config, regime, mac, tag, bridge_routes, gateways)
+    routers = (
+        routers_of(ipam, bridge_routes=bridge_routes) if ipam else routers_in(section, bridge_routes=bridge_routes)
+    )
+    gateways = frozenset((*default_gateways, *routers))
+    return Interface(
+        name, kind, parent, vlan, ipam, config, regime, mac, tag, bridge_routes, gateways, _other_vlans(plugin)
+    )
 
 
 def misspelt_keys(plugin: Json) -> list[tuple[str, str]]:
@@ -194,18 +205,19 @@ def _fixed_mac(config: Json) -> str | None:
     return None
 
 
-def _gateways(ipam: whereabouts.Ipam, bridge_routes: bool) -> Iterator[int]:
-    yield from ipam.next_hops
-    if ipam.gateway is not None:
-        yield ipam.gateway
-    for cidr, _ in ipam.ranges:
-        if bridge_routes and not (ipam.gateway is not None and cidr.reaches(ipam.gateway)):
-            yield cidr.first + 1
-    for static in ipam.static:
-        if static.gateway is not None:
-            yield static.gateway
-        elif bridge_routes:
-            yield static.cidr.first + 1
+def _other_vlans(plugin: Json) -> frozenset[int]:
+    """The ids of a bridge port's trunk, or the outer id of a VLAN inside another. A wide range names no id."""
+    if plugin["type"] == "vlan":
+        return frozenset(filter(None, [Segment.on(str(plugin.get("master")), UNTAGGED).vlan]))
+    trunk = plugin.get("vlanTrunk") if plugin["type"] == "bridge" else None
+    ids: set[int] = set()
+    for entry in trunk if isinstance(trunk, list) else ():
+        with contextlib.suppress(ValueError):
+            ids.add(vlan_id(_any_case(entry, "id")))
+        with contextlib.suppress(ValueError):
+            span = range(vlan_id(_any_case(entry, "minID")), vlan_id(_any_case(entry, "maxID")) + 1)
+            ids.update(span if len(span) <= _WIDEST_TRUNK_RANGE else ())
+    return frozenset(ids)
 
 
 def _ipam(section: Json) -> whereabouts.Ipam | None:
@@ -215,7 +227,9 @@ def _ipam(section: Json) -> whereabouts.Ipam | None:
         with Faults() as faults:
             faults.unknown(section, known, "not a key of the static IPAM")
             own = {key: section[key] for key in known if key in section}
-            return whereabouts.parse(own) if own.get("addresses") else None
+            if not own.get("addresses"):
+                return None
+            return whereabouts.parse(own)._replace(any_network=not own.get("network_name"))
     if section and (not kind or nearest(kind, ["whereabouts"])):
         with Faults() as faults:
             if kind != "whereabouts":

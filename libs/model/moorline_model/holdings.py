@@ -13,7 +13,7 @@ from moorline_model.addresses import parse_address
 from moorline_model.claims import ResourceClaim, applies
 from moorline_model.codec import decode, encode
 from moorline_model.leases import Attachment, lease_of
-from moorline_model.mentions import interfaces_in
+from moorline_model.mentions import Mention, interfaces_in
 from moorline_model.meta import Key
 from moorline_model.pods import Pod
 from moorline_model.segments import UNTAGGED, FixedUse, Segment, parse_mac
@@ -62,26 +62,28 @@ class _StatusEntry(msgspec.Struct):
     name: str = ""
     interface: str = ""
     ips: list[str] | None = None
+    gateway: list[str] | None = None
     mac: str = ""
     default: bool = False
 
 
 class Shown(NamedTuple):
-    """One address or MAC in a pod's `network-status`."""
+    """One address, MAC or router in a pod's `network-status`."""
 
     definition: Key
     """The NetworkAttachmentDefinition that the entry names."""
-    value: int | str
+    value: int | str | Mention
 
 
 def shown_by(pod: Pod) -> tuple[Shown, ...]:
     """What a running pod has on secondary networks that Moorline did not lease."""
     annotations = pod.metadata.annotations
-    if names.NETWORK_STATUS not in annotations or not pod.spec.node_name or pod.finished:
+    status = annotations.get(names.NETWORK_STATUS) or annotations.get(names.OLDER_NETWORK_STATUS)
+    if not status or not pod.spec.node_name or pod.finished:
         return ()
     leased = annotations.get(names.INTERFACES, "").split(",") if pod.spec.resource_claims else []
     try:
-        entries = decode(annotations[names.NETWORK_STATUS], list[_StatusEntry])
+        entries = decode(status, list[_StatusEntry])
     except (msgspec.DecodeError, RecursionError):
         return ()
     secondary = (each for each in entries if not each.default and each.interface not in ("eth0", *filter(None, leased)))
@@ -92,6 +94,8 @@ def _shown(pod: Pod, entry: _StatusEntry) -> Iterator[Shown]:
     namespace, _, name = entry.name.rpartition("/")
     definition = namespace or pod.namespace, name
     yield from (Shown(definition, address) for address in _addresses(entry.ips or ()))
+    for router in _addresses(entry.gateway or ()):
+        yield Shown(definition, Mention("gateway", router, pod.namespace, None))
     with contextlib.suppress(ValueError):
         yield Shown(definition, parse_mac(entry.mac))
 

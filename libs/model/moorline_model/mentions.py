@@ -1,6 +1,7 @@
 """What claims, templates and classes name by number, and what Moorline therefore does not pick for others."""
 
 import contextlib
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,12 @@ from moorline_model.subnets import Subnet
 
 ANYONE = ""
 """The namespace of what a DeviceClass names."""
-_VLAN_TEST = re.compile(r"""vlanId["'\]]*\s*==\s*(\d{1,4})\b""")
+_VLAN_TEST = re.compile(r"""vlanId["'\]]*\s*==\s*(\d{1,4})\b|(?<![\w.])(\d{1,4})\s*==[^&=]{0,200}\bvlanId""")
+_INNERMOST_GROUP = re.compile(r"(!\s*)?\(([^()]*)\)")
+_ALTERNATIVE = re.compile(r"\|\||(?<![.\[])\?")
+_DEEPEST_GROUP = 16
+_MOST_ROUTERS = 16
+"""Of one config, that are kept from other configs' pods. So one object cannot withhold a whole Subnet."""
 
 
 class Mention(Record, frozen=True):
@@ -24,11 +30,15 @@ class Mention(Record, frozen=True):
     kind: Literal["vlan", "picked", "gateway", "address"]
     number: int
     namespace: str
-    network: str = ""
+    network: str | None = ""
+    """None stands for every network."""
 
     @property
     def is_vlan(self) -> bool:
         return self.kind in ("vlan", "picked")
+
+    def is_in(self, network: str) -> bool:
+        return self.network in (None, network)
 
     def counts_in(self, subnet: Subnet) -> bool:
         """A namespace that a Subnet bars has no say over its addresses."""
@@ -55,8 +65,25 @@ def interfaces_in(configs: Iterable[Config]) -> Iterator[cni.Interface]:
 
 
 def vlans_selected(selectors: Iterable[Selector]) -> set[int]:
-    """The ids that selectors name as `vlanId == 300`."""
-    return {int(found) for each in selectors if each.cel for found in _VLAN_TEST.findall(each.cel.expression)}
+    """The ids that selectors insist on, as `vlanId == 300` does. Among alternatives it is Moorline that picks."""
+    expressions = (each.cel.expression for each in selectors if each.cel and "vlanId" in each.cel.expression)
+    tests = (test for expression in expressions for test in _VLAN_TEST.findall(_required_part(expression)))
+    return {int(after or before) for after, before in tests}
+
+
+@functools.lru_cache(maxsize=1024)
+def _required_part(expression: str) -> str:
+    """The expression without the terms that are negated, or are one of several alternatives."""
+
+    def unwrapped(group: re.Match[str]) -> str:
+        return " " if group[1] or _ALTERNATIVE.search(group[2]) else f" {group[2]} "
+
+    expression = f"({expression})"
+    for _ in range(_DEEPEST_GROUP):
+        expression, groups = _INNERMOST_GROUP.subn(unwrapped, expression)
+        if not groups:
+            return expression
+    return ""
 
 
 def vlans_selected_in(value: Object) -> set[int]:
@@ -69,13 +96,16 @@ def vlans_selected_in(value: Object) -> set[int]:
 
 def mentions_in(value: Object) -> Iterator[Mention]:
     for interface in interfaces_in(configs_in(value)):
-        if vlan := interface.segment.vlan:
+        for vlan in filter(None, (interface.segment.vlan, *interface.other_vlans)):
             yield Mention("vlan", vlan, value.namespace)
         if interface.picks_vlan:
             yield from (Mention("vlan", each, value.namespace) for each in vlans_selected_in(value))
-        if ipam := interface.ipam:
-            yield from (Mention("gateway", each, value.namespace, ipam.network) for each in interface.gateways)
-            yield from (Mention("address", each.address, value.namespace, ipam.network) for each in ipam.static)
+        ipam = interface.ipam
+        network = ipam.network if ipam and not ipam.any_network else None
+        for gateway in sorted(interface.gateways)[:_MOST_ROUTERS]:
+            yield Mention("gateway", gateway, value.namespace, network)
+        if ipam:
+            yield from (Mention("address", each.address, value.namespace, network) for each in ipam.static)
 
 
 class Mentions:
@@ -108,7 +138,7 @@ class Mentions:
 
 def _may_take(interface: cni.Interface, mention: Mention) -> bool:
     ipam = interface.ipam
-    if ipam is None or ipam.network != mention.network or mention.number in interface.gateways:
+    if ipam is None or not (ipam.any_network or mention.is_in(ipam.network)) or mention.number in interface.gateways:
         return False
     if any(each.address == mention.number for each in ipam.static):
         return mention.kind == "gateway"

@@ -45,5 +45,7 @@ PREFERRED_CLUSTER_SELECTOR = "moorline.dev/preferred-cluster-selector"
 
 MULTUS_NETWORKS = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
+OLDER_NETWORK_STATUS = "k8s.v1.cni.cncf.io/networks-status"
+"""Multus 3 writes this too, and its first releases wrote nothing else."""
 POLARIS = "polaris-slo-cloud.github.io/"
 GEO_LOCATION = f"{POLARIS}geo-location"

@@ -51,6 +51,8 @@ class Ipam(NamedTuple):
     ignored: tuple[str, ...]
     next_hops: tuple[int, ...] = ()
     """Those that its routes name."""
+    any_network: bool = False
+    """It names no network and is not expected to, so its addresses belong to the network whose Subnet has them."""
 
 
 def parse(section: Json) -> Ipam:

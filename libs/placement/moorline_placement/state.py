@@ -65,7 +65,7 @@ class ClusterState:
         self.mentions = Mentions()
         self.unreadable: dict[Hashable, tuple[str, str]] = {}
         """For each pod or claim that holds something and cannot be decoded: its node, and what it is."""
-        self._shown = ShownAddresses(self.book)
+        self._shown = ShownAddresses(self.book, self.mentions)
         self.openings = 0
         """Counts the changes after which a pod that did not fit might."""
         self.arrivals = 0
@@ -290,8 +290,10 @@ class ClusterState:
                 self.table.stir(place or None, freed=sign < 0)
         for wired in (wiring := wiring_of(claim)):
             attachment, segment = wired.attachment, wired.segment
+            ipam = wired.interface.ipam if wired.interface else None
             for leased in attachment.addresses:
-                self.book.hold(attachment.network, leased.number, segment, sign)
+                homeless = ipam and ipam.any_network and not leased.subnet  # any network may yet get a Subnet for it
+                self.book.hold(None if homeless else attachment.network, leased.number, segment, sign)
             if wired.interface and wired.interface.mac:
                 self.book.hold(None, wired.interface.mac, segment, sign)
         self.mentions.count(picked_in(claim, wiring), sign)

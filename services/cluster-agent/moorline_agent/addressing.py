@@ -31,6 +31,7 @@ from moorline_model.network_devices import subnet_slice
 _REPORT_SECONDS = 2.0
 _PAUSE_SECONDS = 0.05
 _WANT_SECONDS = 5.0
+_CONFIRM_SECONDS = 3.0
 _SCARCE = 256
 _BURST, _BUSY_SECONDS = 10.0, 1.0
 """After that many reports in quick succession, only an urgent one comes sooner than this."""
@@ -46,12 +47,18 @@ class Addressing:
         self._census: dict[str, str] = {}
         self._wants: dict[bytes, tuple[Want, float]] = {}
         self._news, self._urgent = False, asyncio.Event()
+        self._ordered = asyncio.Event()
         self._report_now, self._publish_now = cluster.watcher(), asyncio.Event()
         cluster.cache.listen(kinds.SLICE, lambda _old, _new: self._publish_now.set())
 
     async def load(self) -> None:
         """Needs no hub."""
         self._adopt(await self._record.load())
+
+    async def confirmed(self) -> None:
+        """Waits briefly for the hub's first order, since the grants are void if the cluster has been retired."""
+        if any(grant.held for grant in self._grants.values()):
+            await nudged(self._ordered, _CONFIRM_SECONDS)
 
     def rejoined(self) -> None:
         """A recovering hub waits for a report."""
@@ -88,6 +95,7 @@ class Addressing:
                     orders = None
                 if orders:
                     await self._obey(orders)
+                    self._ordered.set()
             await asyncio.sleep(_PAUSE_SECONDS)
             await nudged(self._urgent, 0 if allowance >= 1 else _BUSY_SECONDS)
             await nudged(self._report_now, _REPORT_SECONDS / 2)
@@ -130,7 +138,7 @@ class Addressing:
         """The routers that the cluster's objects name in Subnets which their namespaces may use."""
         state = self._cluster.state
         plan = state.book.space(network).plan
-        named = (each for each in state.mentions.addresses if (each.kind, each.network) == ("gateway", network))
+        named = (each for each in state.mentions.addresses if each.kind == "gateway" and each.is_in(network))
         return AddressSet.of(
             each.number
             for each in named

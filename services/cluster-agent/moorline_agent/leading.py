@@ -11,6 +11,7 @@ import logging
 import time
 
 from moorline_common.errors import Unavailable
+from moorline_common.tasks import nudged
 from moorline_kube.port import CONFLICT, FAILURES, ApiError, ClusterPort, guarded
 from moorline_model import kinds
 from moorline_model.codec import Json
@@ -25,8 +26,13 @@ class Leadership:
         self._port, self._key, self._identity, self._seconds = port, (namespace, _NAME), identity, seconds
         self._lease: LeaderLease | None = None
         self._valid_until = 0.0
+        self._renewal_due = asyncio.Event()
         self.annotations: dict[str, str] = {}
         """The Lease's. What the leader sets here is stored with its next renewal, for its successors."""
+
+    def renew_now(self) -> None:
+        """Has the annotations stored without waiting for the next renewal."""
+        self._renewal_due.set()
 
     def check(self) -> None:
         """Call it after reading the version that a write carries, and before the write."""
@@ -53,7 +59,7 @@ class Leadership:
         while (left := self._valid_until - time.monotonic()) > 0:
             with contextlib.suppress(TimeoutError, *FAILURES):
                 async with asyncio.timeout(left):
-                    await asyncio.sleep(self._seconds / 6)
+                    await nudged(self._renewal_due, self._seconds / 6)
                     if not await self._write(self._lease):  # a rival, or a renewal whose reply was lost
                         self._lease = await self._port.get(kinds.LEADER_LEASE, self._key)
                         if not self._lease or self._lease.spec.holder_identity != self._identity:

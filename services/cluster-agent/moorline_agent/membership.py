@@ -23,12 +23,13 @@ _LATE_MILLISECONDS = 1000
 class Membership:
     """A checkpoint of another era is taken only from the answer to a join, in which the hub has seen the old one."""
 
-    def __init__(self, bus: Bus, cluster: str, uid: str, kept: dict[str, str]) -> None:
-        """`kept` outlives the agent."""
+    def __init__(self, bus: Bus, cluster: str, uid: str, kept: dict[str, str], store_now: Callable[[], None]) -> None:
+        """`kept` outlives the agent. It is stored every few seconds, and at once after `store_now`."""
         self._bus = bus
         self._cluster = cluster
         self._uid = uid
         self._kept = kept
+        self._store_now = store_now
         self._heard: m.Checkpoint | None = None
         with contextlib.suppress(KeyError, msgspec.DecodeError):
             self._heard = decode(kept[names.CHECKPOINT], m.Checkpoint)
@@ -63,6 +64,7 @@ class Membership:
                 self.announced(checkpoint)
             elif checkpoint:
                 self._remember(checkpoint)
+                self._store_now()  # an agent that crashed with the old era could not vouch for the new one
             return
 
     async def run(self, *on_new_era: Callable[[], None]) -> None:

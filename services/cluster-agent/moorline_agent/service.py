@@ -71,7 +71,7 @@ async def lead(
 
     async def term(uid: str) -> None:
         cluster = Cluster(port, settings, leadership.check, await port.served(kinds.TAINT_RULE))
-        membership = Membership(bus, settings.cluster, uid, leadership.annotations)
+        membership = Membership(bus, settings.cluster, uid, leadership.annotations, leadership.renew_now)
         await first(_term(bus, health, cluster, management or port, membership), _outdated(cluster))
 
     try:
@@ -154,14 +154,21 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
     local, scaling = LocalScheduler(cluster, addressing), cluster.settings.scaling
     scaler = Scaler(cluster, management, local, releasing, scaling) if scaling else None
     heartbeats = Heartbeats(cluster, bus, attempts.term, membership, scaler.count if scaler else int)
+
+    async def schedule_own_pods() -> None:
+        await addressing.confirmed()
+        await local.run()
+
     await _fence_claims(cluster.port)
     await addressing.load()
     await history.load()
     async with owned() as tasks, contextlib.AsyncExitStack() as subscriptions:
         tasks.create_task(cluster.cache.run())
         await cluster.cache.filled()
-        for activity in (local.run(), releasing.run(), addressing.publish(), *([scaler.run()] if scaler else [])):
+        for activity in (schedule_own_pods(), releasing.run(), addressing.publish()):
             tasks.create_task(activity)
+        if scaler:
+            tasks.create_task(scaler.run())
         subscriptions.enter_context(metrics.counting(local.waiting))
         health.ready = True
         log.info("leading cluster %s", name)

@@ -145,7 +145,9 @@ class Ipam:
             known = await self._network_of(subnet.name)
             if known not in (None, subnet.spec.network):
                 raise Rejected(f"it is in network {known!r}; delete it before moving it to another")
-            changed = await self._redeclare(subnet.spec.network, functools.partial(declaring.declare, subnet=subnet))
+            is_import = subnet.only_reserves and not subnet.governs
+            edit = functools.partial(declaring.declare, subnet=subnet)
+            changed = await self._redeclare(subnet.spec.network, edit, is_import=is_import)
         except (ValueError, FieldError, Rejected, Unreadable) as error:
             return m.Receipt(reference, "refused", str(error))
         return m.Receipt(reference, "unchanged" if not changed else "created" if known is None else "configured")
@@ -160,8 +162,11 @@ class Ipam:
             return m.Receipt(reference, "refused", str(error))
         return m.Receipt(reference, "deleted")
 
-    async def _redeclare(self, network: str, edit: Callable[[Ledger], Ledger]) -> bool:
-        """A cluster leases from the old Subnets until it hears of the new. So it is asked again once it has."""
+    async def _redeclare(self, network: str, edit: Callable[[Ledger], Ledger], *, is_import: bool = False) -> bool:
+        """A cluster leases from the old Subnets until it hears of the new. So it is asked again once it has.
+
+        An import lists addresses that are in use whatever the clusters say, so it stays even if it is refused.
+        """
 
         async def checked(ledger: Ledger) -> tuple[Ledger, tuple[Ledger, Ledger]]:
             ledger = declaring.enrolled(ledger, (name for name in sites if name not in ledger.retired))
@@ -169,22 +174,30 @@ class Ipam:
             if (size := len(encode(edited.subnets))) > max(_MAX_DECLARED_BYTES, len(encode(ledger.subnets))):
                 limit = _MAX_DECLARED_BYTES >> 20
                 raise Rejected(f"the Subnets of its network would have {size:,} bytes, and can have {limit} MiB")
-            for cluster in ledger.accounts:
-                await self._refuse_if_leased(ledger, edited, cluster)
+            if not is_import:
+                for cluster in ledger.accounts:
+                    await self._refuse_if_leased(ledger, edited, cluster)
             return edited, (ledger, edited)
 
         async def undone(ledger: Ledger) -> tuple[Ledger, None]:
             return declaring.restore(ledger, before) if ledger.subnets == after.subnets else ledger, None
 
-        sites = (await self._registry.read()).sites
-        before, after = await self._change(network, checked)
-        try:
-            for cluster in (name for name in before.accounts if declaring.lost(before, after, name)):
+        async def objection(cluster: str) -> str | None:
+            try:
                 await self._until_heard(after, cluster)
                 await self._refuse_if_leased(before, after, cluster)
-        except Rejected:
+            except Rejected as error:
+                return str(error)
+            return None
+
+        sites = (await self._registry.read()).sites
+        before, after = await self._change(network, checked)
+        losers = [name for name in before.accounts if declaring.lost(before, after, name)]
+        for problem in filter(None, await asyncio.gather(*map(objection, losers))):
+            if is_import:
+                raise Rejected(f"{problem}. Its addresses are reserved all the same: run `moorline audit`")
             await self._change(network, undone)
-            raise
+            raise Rejected(problem)
         return after.subnets != before.subnets
 
     async def _until_heard(self, changed: Ledger, cluster: str) -> None:

@@ -6,7 +6,7 @@ from moorline_model.mentions import Mention, Mentions, configs_in, interfaces_in
 from moorline_model.meta import Object
 
 _MOST_ADDRESSES = 1024
-"""That travel with one pod. Gateways come first."""
+"""Of the fixed addresses that travel with one pod. If it is given one of the others, that address's pod waits."""
 
 
 class SubmittedMentions:
@@ -30,6 +30,6 @@ class SubmittedMentions:
         if key not in self._answers:
             interfaces = [interface for each in definitions for interface in interfaces_in(configs_in(each))]
             found = list(self._all.bearing_on(namespace, interfaces if complete else None))
-            addresses = sorted((each for each in found if not each.is_vlan), key=lambda each: each.kind != "gateway")
-            self._answers[key] = (*(each for each in found if each.is_vlan), *addresses[:_MOST_ADDRESSES])
+            addresses = [each for each in found if each.kind == "address"]
+            self._answers[key] = (*(each for each in found if each.kind != "address"), *addresses[:_MOST_ADDRESSES])
         return self._answers[key]

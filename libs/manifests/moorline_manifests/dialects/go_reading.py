@@ -70,6 +70,8 @@ class ConfigReading:
                 self.unusable.append((*path, key))
             else:
                 self._drop(plugin, key, path, f"the {kind} plugin ignores this key; did you mean {meant!r}?")
+        if kind == "vlan" and plugin.get("vlanId") == 0:  # the plugin takes it for priority tagging, on no VLAN
+            self.unusable.append((*path, "vlanId"))
         if isinstance(ipam := plugin.get("ipam"), dict):
             self._ipam(ipam, (*path, "ipam"))
 
@@ -80,12 +82,22 @@ class ConfigReading:
         elif tool == "whereabouts":
             self._ranges(ipam, path)
         else:
+            if not tool:
+                self._without_type(ipam, path)
             return
         for key, known in (("addresses", whereabouts.ADDRESS_KEYS), ("routes", whereabouts.ROUTE_KEYS)):
             for index, entry in mappings(ipam.get(key)):
                 self._keep_known(entry, known, (*path, key, index), tool)
         if isinstance(ipam.get("dns"), dict):
             self._keep_known(ipam["dns"], whereabouts.DNS_KEYS, (*path, "dns"), tool)
+
+    def _without_type(self, ipam: Json, path: FieldPath) -> None:
+        """The plugin gives no address then. That cannot be meant if the section has an IPAM's keys."""
+        if ipam.keys() & {*whereabouts.KEYS, *_HOST_LOCAL_KEYS} - {"type"}:
+            self.unusable.append((*path, "type"))
+            return
+        for key in list(ipam):
+            self._drop(ipam, key, path, "without a `type`, the plugin ignores this section")
 
     def _ranges(self, ipam: Json, path: FieldPath) -> None:
         if ipam.get("range") == "":

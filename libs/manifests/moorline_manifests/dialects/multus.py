@@ -22,6 +22,8 @@ from moorline_model.whereabouts import Ipam, range_paths, typed
 
 DEFINITION = "k8s.cni.cncf.io", "NetworkAttachmentDefinition"
 POOL = "whereabouts.cni.cncf.io", "IPPool"
+POOL_PREFIX = "whereabouts-"
+"""Of the name of a Subnet that was made from a pool."""
 _CONFIG = ("spec", "spec", "devices", "config", 0, "opaque", "parameters", "config")
 _SELECTION_KEYS = {"name", "namespace", "interface", "interfaceRequest", "ips", "mac", "cni-args", "default-route"}
 _SHORT_FORM = re.compile(r"(?:(?P<namespace>[^/@\s]+)/)?(?P<name>[^/@\s]+)(?:@(?P<interface>[^/@\s]+))?")
@@ -206,6 +208,12 @@ def _subnets(ipam: Ipam) -> Iterator[Subnet]:
         yield Subnet(replace(subnet.metadata, name=name), spec=spec)
 
 
+def network_of_pool(prefix: str, around: set[str]) -> str:
+    """A pool is named `[NETWORK-][NODE-]RANGE`. Only the networks around it can tell a network's name from a node's."""
+    fitting = [network for network in around if not network or f"{prefix}-".startswith(f"{network.lower()}-")]
+    return max(fitting, key=len, default=prefix)
+
+
 def reservation(document: Document, declared: list[Subnet]) -> Subnet:
     """An IPPool's allocations, as a Subnet that hands out nothing and withholds them from the others."""
     pool = conform(document, _Pool)
@@ -216,10 +224,7 @@ def reservation(document: Document, declared: list[Subnet]) -> Subnet:
             if not (re.fullmatch(r"\d{1,39}", offset, re.ASCII) and cidr.covers(cidr.first + int(offset))):
                 faults.add(("spec", "allocations", offset), f"not an offset into {cidr}")
     taken = AddressSet((cidr.first + int(offset),) * 2 for offset in pool.spec.allocations)
-    # A pool is named [NETWORK-][NODE-]RANGE. Only the Subnets around it can tell a network's name from a node's.
-    prefix = pool.name.rpartition(re.sub(r"[:/]", "-", pool.spec.range).lower())[0]
-    around = {each.spec.network for each in declared if each.cidr.overlaps(cidr)}
-    fitting = [network for network in around if not network or prefix.startswith(f"{network.lower()}-")]
-    network = max(fitting, key=len, default=prefix.removesuffix("-"))
+    prefix = pool.name.rpartition(re.sub(r"[:/]", "-", pool.spec.range).lower())[0].removesuffix("-")
+    network = network_of_pool(prefix, {each.spec.network for each in declared if each.cidr.overlaps(cidr)})
     spec = SubnetSpec(str(cidr), exclude=(str(cidr),), reserved=tuple(taken.to_json()), network=network)
-    return Subnet(ObjectMeta(f"whereabouts-{re.sub(r'[^a-z0-9]+', '-', pool.name).strip('-')}"[:253]), spec=spec)
+    return Subnet(ObjectMeta(f"{POOL_PREFIX}{re.sub(r'[^a-z0-9]+', '-', pool.name).strip('-')}"[:253]), spec=spec)

@@ -112,7 +112,7 @@ def _attachment(pick: Pick, name: str, addresses: list[Picked]) -> Attachment:
         )
         for _, source, address in addresses
     )
-    network = interface.ipam.network if interface.ipam else ""
+    network = addresses[0].need.network if addresses else ""
     return Attachment(
         pick.way.name,
         name,

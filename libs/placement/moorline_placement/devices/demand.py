@@ -28,7 +28,7 @@ from moorline_model.whereabouts import MAX_ADDRESSES
 from moorline_placement.asks import MAX_REQUESTS, Ask, AskedClaim
 from moorline_placement.cel.selectors import Description, Failure, compiled, selects
 from moorline_placement.network.links import contradicts, wanted
-from moorline_placement.network.needs import Addressing, Need, SubnetAsk, is_about_subnets
+from moorline_placement.network.needs import Addressing, Need, SubnetAsk, is_about_subnets, network_of
 from moorline_placement.network.picking import are_apart
 from moorline_placement.network.vlans import barred_ids
 from moorline_placement.state import ClusterState
@@ -96,6 +96,7 @@ class Demand:
         """The addresses and MACs that it asks for by number."""
         self._has_vlans = any(interface.picks_vlan or interface.segment.vlan for interface in interfaces)
         self._spaces = list({need.network: need.space for need in self.needs}.values())
+        self._any_network = any(interface.ipam and interface.ipam.any_network for interface in interfaces)
         self._as_of = self._inputs(state)
 
     def holds(self, state: ClusterState) -> bool:
@@ -105,7 +106,8 @@ class Demand:
     def _inputs(self, state: ClusterState) -> object:
         vlans = self._has_vlans and state.mentions.vlans_version
         addresses = self._spaces and state.mentions.addresses_version
-        return state.rules, vlans, addresses, [(space.plan, space.gateways) for space in self._spaces]
+        spaces = state.book.spaces.values() if self._any_network else self._spaces
+        return state.rules, vlans, addresses, [(space.plan, space.gateways) for space in spaces]
 
     def missed_at(self, rows: int) -> Integers:
         if len(self._missed_at) < rows:
@@ -305,7 +307,9 @@ class ClaimReader:
     def _address(self, name: str, interface: cni.Interface, ask: SubnetAsk) -> None:
         asks = bool(ask.selectors) or ask.amount is not None
         if interface.ipam:
-            space = self._state.book.space(interface.ipam.network)
+            network = network_of(interface.ipam, self._state.book)
+            interface = interface._replace(ipam=interface.ipam._replace(network=network))
+            space = self._state.book.space(network)
             mentions = (*self._state.mentions.addresses, *self._ask.mentions)
             cluster, namespace = self._state.name, self._ask.pod.namespace
             self._addressing[name] = Addressing(name, interface, space, cluster, namespace, mentions)

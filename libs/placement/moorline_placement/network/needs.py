@@ -11,9 +11,9 @@ from moorline_model.mentions import Mention
 from moorline_model.network_devices import subnet_device
 from moorline_model.segments import ANY_SEGMENT, Segment
 from moorline_model.subnets import Subnet, excluded
-from moorline_model.whereabouts import MAX_ADDRESSES, StaticAddress
+from moorline_model.whereabouts import MAX_ADDRESSES, Ipam, StaticAddress
 from moorline_placement.cel.selectors import Description, Failure, selects
-from moorline_placement.network.book import Space
+from moorline_placement.network.book import AddressBook, Space
 from moorline_placement.verdicts import Refusal
 
 _ABOUT_SUBNETS = re.compile(rf"{re.escape(names.WHEREABOUTS_DOMAIN)}|labels\.moorline\.dev|\bsubnet(Name)?\b")
@@ -50,6 +50,18 @@ def is_about_subnets(expression: str) -> bool:
     return _ABOUT_SUBNETS.search(expression) is not None
 
 
+def network_of(ipam: Ipam, book: AddressBook) -> str:
+    """The address space of an interface's addresses. Raises Refusal if it could be one of several."""
+    if not ipam.any_network:
+        return ipam.network
+    addresses = AddressSet.of(static.address for static in ipam.static)
+    homes = sorted(name for name, space in book.spaces.items() if space.plan.covered & addresses)
+    if len(homes) > 1 and homes[0]:
+        listed = ", ".join(map(repr, homes))
+        raise Refusal.invalid(f"its static addresses are in Subnets of the networks {listed}: name one in network_name")
+    return homes[0] if homes else ""
+
+
 class Addressing:
     """The needs of one interface. Its methods raise Refusal."""
 
@@ -66,7 +78,7 @@ class Addressing:
         ipam = interface.ipam
         self._request, self._interface, self._ipam, self._space = request, interface, ipam, space
         self._plan = space.plan
-        self._mentions = [each for each in mentions if not each.is_vlan and each.network == ipam.network]
+        self._mentions = [each for each in mentions if not each.is_vlan and each.is_in(ipam.network)]
         self._own_numbers = AddressSet.of((*interface.gateways, *(each.address for each in ipam.static)))
         self._cluster, self._namespace = cluster, namespace
         self._dynamic = [self._need(request, self._named(str(r.cidr)), r.cidr, r.allowed) for r in ipam.ranges]

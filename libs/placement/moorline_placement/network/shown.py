@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from moorline_model.holdings import Shown
-from moorline_model.mentions import configs_in, interfaces_in
+from moorline_model.mentions import Mention, Mentions, configs_in, interfaces_in
 from moorline_model.meta import Key, Object
 from moorline_model.segments import ANY_SEGMENT, Segment
 from moorline_placement.network.book import AddressBook
@@ -15,8 +15,9 @@ class ShownAddresses:
     Without such a template, the address is taken in every network and on every segment.
     """
 
-    def __init__(self, book: AddressBook) -> None:
+    def __init__(self, book: AddressBook, mentions: Mentions) -> None:
         self._book = book
+        self._mentions = mentions
         self._by_pod: dict[str, tuple[Shown, ...]] = {}
         self._pods_of: dict[Key, set[str]] = {}
         self._places: dict[Key, tuple[str | None, Segment]] = {}
@@ -44,7 +45,8 @@ class ShownAddresses:
         interfaces = list(interfaces_in(configs_in(template))) if template else []
         if len(interfaces) == 1:
             (interface,) = interfaces
-            self._places[key] = interface.ipam.network if interface.ipam else None, interface.segment
+            ipam = interface.ipam
+            self._places[key] = ipam.network if ipam and not ipam.any_network else None, interface.segment
         self._count(self._naming(key), +1)
 
     def _naming(self, definition: Key) -> Iterator[Shown]:
@@ -53,5 +55,8 @@ class ShownAddresses:
 
     def _count(self, shown: Iterable[Shown], sign: int) -> None:
         for definition, value in shown:
-            network, segment = self._places.get(definition, (None, ANY_SEGMENT))
-            self._book.hold(network, value, segment, sign)
+            if isinstance(value, Mention):
+                self._mentions.count([value], sign)
+            else:
+                network, segment = self._places.get(definition, (None, ANY_SEGMENT))
+                self._book.hold(network, value, segment, sign)
