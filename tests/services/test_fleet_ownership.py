@@ -3,13 +3,15 @@
 import pytest
 
 from moorline_common import messages as m
+from moorline_common import subjects
 from moorline_model import names
-from tests.engine.test_ownership import MAC, static
+from tests.engine.test_ownership import MAC, ROUTES, static
 from tests.manifests.test_multus import pool
 from tests.services.test_fleet import NET, placed
 from tests.services.test_recovery import TWO_CLUSTERS, only_in
 from tests.support import objects as o
 from tests.support.planning import addresses, codes, read
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(
@@ -80,3 +82,15 @@ async def test_an_import_that_meets_a_lease_says_so_and_still_reserves_the_rest(
         assert of_node.result == "created"
         await fleet.apply(o.pod("second", "net"))
         assert addresses((await fleet.running_pods(2))["second"]) == ["10.1.0.4/24"]
+
+
+async def test_a_router_that_only_a_submitted_template_names_is_kept_from_a_clusters_own_pods(plane, fleet_of):
+    plane.apply(o.node("n1"), o.template("net", o.network(o.macvlan(NET))))
+    async with fleet_of(o.subnet("net", NET), real={"site": plane.kubeconfig}) as fleet:
+        announced = []
+        async with fleet.bus.listening(subjects.ROUTERS, lambda routers: announced.extend(routers.mentions)):
+            await fleet.apply(o.template("unused", o.network(o.macvlan(NET, routes=ROUTES))))
+            await eventually(lambda: announced)
+        plane.apply(o.pod("own", "net", schedulerName=names.SCHEDULER))
+        await eventually(lambda: "nodeName" in plane.get("pods")[0]["spec"])
+        assert "own" in (await fleet.command("who", "10.1.0.2")).stdout

@@ -46,7 +46,7 @@ def hub_settings(roster: Roster) -> str:
         SCHEDULER,
         [
             "moorline.cluster.*.*",
-            *_subjects([s.PRESENCE, s.ROLL_CALL, s.CHECKPOINT]),
+            *_subjects([s.PRESENCE, s.ROLL_CALL, s.CHECKPOINT, s.ROUTERS]),
             _PURGE.format("workloads"),
             *_buckets("workloads", "clusters"),
         ],

@@ -7,6 +7,7 @@ from moorline_model.bundles import Bundle
 from moorline_model.codec import Json, Record
 from moorline_model.grants import Order, Standing
 from moorline_model.leases import Attachment, Lease
+from moorline_model.mentions import Mention
 from moorline_model.meta import Key
 from moorline_model.obstacles import Obstacle, Scarcity
 from moorline_model.reports import GroupReport, GroupVerdict, Holdings, PodReport, Report, Shortage, Timings
@@ -482,6 +483,12 @@ class Standings(Record, frozen=True):
 
 class Orders(Record, frozen=True):
     spaces: dict[str, Order]
+
+
+class Routers(Record, frozen=True):
+    """The routers that submitted claims, templates and classes name. A cluster keeps them from its own pods too."""
+
+    mentions: tuple[Mention, ...] = ()
 
 
 class Capacity(Record, frozen=True):

@@ -74,6 +74,7 @@ ABOUT_IPAM = Call("moorline.ipam.about", m.Empty, m.About, "ipam service")
 
 ROLL_CALL = Topic("moorline.fleet.roll-call", m.Empty)
 CHECKPOINT = Topic("moorline.fleet.checkpoint", m.Checkpoint)
+ROUTERS = Topic("moorline.fleet.routers", m.Routers)
 CAPACITY = Topic("moorline.fleet.capacity", m.Capacity)
 
 JOIN = Call("moorline.site.*.join", m.Join, m.Joined, "scheduler or ipam service")

@@ -25,6 +25,7 @@ from moorline_model.addresses import AddressSet
 from moorline_model.codec import encode
 from moorline_model.grants import Grant, Standing, Want
 from moorline_model.leases import Lease
+from moorline_model.mentions import Mention
 from moorline_model.meta import Key
 from moorline_model.network_devices import subnet_slice
 
@@ -48,6 +49,7 @@ class Addressing:
         self._wants: dict[bytes, tuple[Want, float]] = {}
         self._news, self._urgent = False, asyncio.Event()
         self._ordered = asyncio.Event()
+        self._submitted_routers: set[Mention] = set()
         self._report_now, self._publish_now = cluster.watcher(), asyncio.Event()
         cluster.cache.listen(kinds.SLICE, lambda _old, _new: self._publish_now.set())
 
@@ -79,6 +81,15 @@ class Addressing:
         self._report_now.set()
         if self._wants or any(subnet.free <= _SCARCE for subnet in capacity.subnets):
             self._urgent.set()
+
+    def routers_announced(self, announced: m.Routers) -> None:
+        state, routers = self._cluster.state, set(announced.mentions)
+        if routers != self._submitted_routers:
+            state.mentions.count(routers, +1)
+            state.mentions.count(self._submitted_routers, -1)
+            self._submitted_routers = routers
+            state.openings += 1
+            self._cluster.notify()
 
     async def report(self) -> None:
         """One report is out at a time, so an order always answers the current record."""

@@ -196,6 +196,7 @@ async def _term(bus: Bus, health: Health, cluster: Cluster, management: ClusterP
             bus.serving(subjects.ABOUT_AGENT, telling(bus), name),
             *_scaling_subscriptions(bus, name, scaler),
             bus.listening(subjects.CAPACITY, addressing.capacity_changed),
+            bus.listening(subjects.ROUTERS, addressing.routers_announced),
             bus.listening(subjects.ROLL_CALL, lambda _: heartbeats.beat_now()),
             bus.listening(subjects.CHECKPOINT, membership.announced),
         ):

@@ -55,7 +55,7 @@ class Books:
         """From a pod's name to the records of its second copies."""
         self._holders: dict[Hashable, set[Key]] = {}
         """From a claim, or a fixed address or MAC, to the workloads that may hold it in some cluster."""
-        self._mentions = SubmittedMentions()
+        self.mentions = SubmittedMentions()
         self._skips = 0
         self._typed: dict[str, Any] = {}
         self._overtaken: dict[str, int] = {}
@@ -166,7 +166,7 @@ class Books:
                 self.on_workload(workload.key)
             case Definition():
                 self._typed.pop(entry.key, None)
-                self._mentions.define(entry.key, _typed(now.body) if isinstance(now, Definition) else None)
+                self.mentions.define(entry.key, _typed(now.body) if isinstance(now, Definition) else None)
                 self.on_definition()
 
     def _index(self, workload: Workload, *, present: bool) -> None:
@@ -203,7 +203,7 @@ class Books:
         specs: list[ClaimSpec] = [claim.spec for claim in claims] + [template.spec.spec for template in templates]
         classes = self._defined(kinds.CLASS, {("", name) for spec in specs for name in spec.class_names})
         complete = len(claims) + len(templates) >= len(entries)
-        mentions = self._mentions.bearing_on(namespace, (*claims, *templates, *classes), complete=complete)
+        mentions = self.mentions.bearing_on(namespace, (*claims, *templates, *classes), complete=complete)
         home = self._body(kinds.NAMESPACE.name, ("", namespace))
         return Bundle(workload.pod, claims, templates, classes, home, mentions)
 

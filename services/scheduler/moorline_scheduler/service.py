@@ -88,6 +88,7 @@ class _Scheduler:
             ):
                 await subscriptions.enter_async_context(listening)
             tasks.create_task(registry.run())
+            tasks.create_task(desk.books.mentions.announce_routers(bus))
             await bus.publish(subjects.ROLL_CALL, m.Empty())
             await asyncio.sleep(_ROLL_CALL_SECONDS)  # so as not to call a cluster silent, or take a peer's pods
             tasks.create_task(Recovering(bus, desk, registry).run())
