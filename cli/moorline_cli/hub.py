@@ -28,6 +28,8 @@ R = TypeVar("R")
 SUBMITTED_KINDS = (kinds.NAMESPACE, kinds.CLASS, kinds.TEMPLATE, kinds.CLAIM, kinds.SUBNET, kinds.POD)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _STARTING_SECONDS = 2.5
+_MOST_WRITES = 200
+"""In one request. A slow disk syncs these well within the request's deadline."""
 _POLL_SECONDS = 0.1
 
 
@@ -78,7 +80,7 @@ class Hub:
         for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), 20):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
         items = [item for item in manifests.items if submittable(item) and item.kind is not kinds.SUBNET]
-        for objects in batches(map(body, sorted(items, key=lambda item: item.kind is kinds.POD)), 500):
+        for objects in batches(map(body, sorted(items, key=lambda item: item.kind is kinds.POD)), _MOST_WRITES):
             receipts += (await self.call(subjects.SUBMIT, m.Submit(objects, await self.stamp()))).receipts
         return receipts
 
@@ -102,7 +104,7 @@ class Hub:
 
     async def delete(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
         receipts: list[m.Receipt] = []
-        for call, most, subnets in ((subjects.DELETE, 500, False), (subjects.DELETE_SUBNETS, 20, True)):
+        for call, most, subnets in ((subjects.DELETE, _MOST_WRITES, False), (subjects.DELETE_SUBNETS, 20, True)):
             for batch in batches((each for each in references if (each.kind == kinds.SUBNET.name) == subnets), most):
                 receipts += (await self.call(call, m.Delete(batch, None if subnets else await self.stamp()))).receipts
         return receipts

@@ -21,7 +21,7 @@ from moorline_common.errors import SettingsError, Unavailable, Unreadable
 from moorline_common.messages import Problem
 from moorline_common.nats_versions import too_old
 from moorline_common.subjects import token
-from moorline_common.tasks import keeping_cancellation, nudged
+from moorline_common.tasks import keeping_cancellation
 from moorline_model.codec import decode
 
 T = TypeVar("T")
@@ -29,6 +29,7 @@ _CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and
 _WRONG_REVISION = (10071, 10164)
 
 _ACK_SECONDS = 5
+_MOST_UNANSWERED = 64
 _DELETION = {"KV-Operation": "DEL"}
 RESERVED = "="
 """Starts the keys that are not records of the bucket's kind. `key_of` never gives it."""
@@ -132,29 +133,40 @@ class Store(Generic[T]):
         return Entry(key, value, await self.put_bytes(key, seal(value), revision))
 
     async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
-        """As `put` for each, in order, without waiting for one answer before it sends the next."""
+        """As `put` for each, in order, with several writes under way at once. It goes on for as long as answers come.
+
+        The server syncs one write after another, so a longer queue would only make other writers time out.
+        """
         if not writes:
             return []
         results: list[Any] = [Unavailable("JetStream: no answer")] * len(writes)
-        inbox, waiting, answered = self._client.new_inbox(), len(writes), asyncio.Event()
+        inbox = self._client.new_inbox()
+        answers: asyncio.Queue[None] = asyncio.Queue()
 
         async def acknowledged(message: Msg) -> None:
-            nonlocal waiting
             number = int(message.subject.rpartition(".")[2])
             outcome = self._outcome(message)
             results[number] = outcome if isinstance(outcome, Exception) else Entry(*writes[number][:2], outcome)
-            if not (waiting := waiting - 1):
-                answered.set()
+            answers.put_nowait(None)
+
+        async def next_answer() -> None:
+            if not answers.empty():
+                return answers.get_nowait()
+            async with asyncio.timeout(_ACK_SECONDS):
+                return await answers.get()
 
         with contextlib.suppress(Unavailable), _translated():
             subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
             try:
                 for number, (key, value, revision) in enumerate(writes):
+                    if number >= _MOST_UNANSWERED:
+                        await next_answer()
                     data, expected = seal(value), _expecting(revision)
                     if self._echoes is not None:
                         self._echoes[key] = data, value
                     await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
-                await nudged(answered, _ACK_SECONDS)
+                for _ in range(min(len(writes), _MOST_UNANSWERED)):
+                    await next_answer()
             finally:
                 await subscription.unsubscribe()
         for (key, _, _), result in zip(writes, results, strict=True):
