@@ -24,7 +24,7 @@ def lease_in(claim):
     gpus = [f"{each['pool']}/{each['device']}" for each in results if each["request"] == "gpu"]
     configs = [each["opaque"]["parameters"]["config"] for each in asked.get("config", ())]
     macs = [config["mac"] for config in configs if "mac" in config]
-    wanted = len(macs) + sum(each["name"] == "gpu" for each in asked.get("requests", ()))
+    wanted = len(macs) + sum(each["name"] == "gpu" for each in asked.get("requests") or ())
     for config in configs:
         wanted += ("vlanId" in config) + sum(len(config["ipam"].get(key, ())) for key in ("ipRanges", "addresses"))
     for lease in (each["data"] for each in status.get("devices", ()) if "data" in each):

@@ -1,6 +1,7 @@
 """The bus and the store, on a real NATS server."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
@@ -145,3 +146,22 @@ def test_a_write_to_a_socket_that_has_just_closed_raises_nothing(nats, turns):
         return bus.client.is_closed
 
     assert uvloop.run(asyncio.wait_for(service(), PATIENCE))
+
+
+async def test_a_closed_bus_stops_reconnecting_even_if_a_cancellation_is_dropped(nats):
+    trying = asyncio.Event()
+
+    async def refused_as_it_is_cancelled(_server):
+        if not trying.is_set():
+            trying.set()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Future()
+        await asyncio.sleep(0)
+        raise ConnectionRefusedError
+
+    async with Bus.persistent(nats.url) as bus:
+        await bus.up()
+        bus.client._connect_to_server = refused_as_it_is_cancelled
+        await bus.client._process_op_err(ConnectionResetError())
+        await trying.wait()
+    assert bus.client._reconnection_task.done()

@@ -192,6 +192,10 @@ class Bus:
                     await self.client.flush(1)
             if self.client.is_connected or self.client.is_reconnecting:
                 await self.client.close()
+        # Python 3.11's `wait_for` drops a cancellation that meets a refused connection, and the client then tries on.
+        while (reconnecting := self.client._reconnection_task) and not reconnecting.done():
+            reconnecting.cancel()
+            await asyncio.wait([reconnecting], timeout=0.1)
 
     @property
     def is_up(self) -> bool:
