@@ -16,7 +16,7 @@ from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
 from moorline_manifests.admission import admit
 from moorline_manifests.contents import Item, Manifests
-from moorline_manifests.dialects.multus import POOL_PREFIX, network_of_pool
+from moorline_manifests.dialects.multus import network_of_pool
 from moorline_manifests.fleets import is_local
 from moorline_model import kinds
 from moorline_model.codec import Json
@@ -88,7 +88,7 @@ class Hub:
         """Moves the pool of one node to the network that it is a slice of, if only the fleet can tell which that is."""
 
         def may_be_slice(subnet: Subnet) -> bool:
-            return subnet.only_reserves and subnet.name.startswith(POOL_PREFIX) and bool(subnet.spec.network)
+            return subnet.is_imported and bool(subnet.spec.network)
 
         def homed(pool: Subnet) -> Subnet:
             around = [each for each in known if not each.only_reserves and each.cidr.overlaps(pool.cidr)]

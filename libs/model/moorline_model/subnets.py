@@ -97,6 +97,11 @@ class Subnet(Object, frozen=True, kw_only=True):
         return self.spec.exclude == (self.spec.cidr,)
 
     @property
+    def is_imported(self) -> bool:
+        """Whether it lists what whereabouts has given out."""
+        return self.only_reserves and self.name.startswith(names.POOL_PREFIX)
+
+    @property
     def governs(self) -> bool:
         """Whether the addresses of its block are its own, and not those of a wider Subnet."""
         return not self.implied and (self.is_restricted or bool(self.spec.gateway) or not self.only_reserves)

@@ -145,9 +145,8 @@ class Ipam:
             known = await self._network_of(subnet.name)
             if known not in (None, subnet.spec.network):
                 raise Rejected(f"it is in network {known!r}; delete it before moving it to another")
-            is_import = subnet.only_reserves and not subnet.governs
             edit = functools.partial(declaring.declare, subnet=subnet)
-            changed = await self._redeclare(subnet.spec.network, edit, is_import=is_import)
+            changed = await self._redeclare(subnet.spec.network, edit, is_import=subnet.is_imported)
         except (ValueError, FieldError, Rejected, Unreadable) as error:
             return m.Receipt(reference, "refused", str(error))
         return m.Receipt(reference, "unchanged" if not changed else "created" if known is None else "configured")

@@ -22,8 +22,6 @@ from moorline_model.whereabouts import Ipam, range_paths, typed
 
 DEFINITION = "k8s.cni.cncf.io", "NetworkAttachmentDefinition"
 POOL = "whereabouts.cni.cncf.io", "IPPool"
-POOL_PREFIX = "whereabouts-"
-"""Of the name of a Subnet that was made from a pool."""
 _CONFIG = ("spec", "spec", "devices", "config", 0, "opaque", "parameters", "config")
 _SELECTION_KEYS = {"name", "namespace", "interface", "interfaceRequest", "ips", "mac", "cni-args", "default-route"}
 _SHORT_FORM = re.compile(r"(?:(?P<namespace>[^/@\s]+)/)?(?P<name>[^/@\s]+)(?:@(?P<interface>[^/@\s]+))?")
@@ -227,4 +225,4 @@ def reservation(document: Document, declared: list[Subnet]) -> Subnet:
     prefix = pool.name.rpartition(re.sub(r"[:/]", "-", pool.spec.range).lower())[0].removesuffix("-")
     network = network_of_pool(prefix, {each.spec.network for each in declared if each.cidr.overlaps(cidr)})
     spec = SubnetSpec(str(cidr), exclude=(str(cidr),), reserved=tuple(taken.to_json()), network=network)
-    return Subnet(ObjectMeta(f"{POOL_PREFIX}{re.sub(r'[^a-z0-9]+', '-', pool.name).strip('-')}"[:253]), spec=spec)
+    return Subnet(ObjectMeta(f"{names.POOL_PREFIX}{re.sub(r'[^a-z0-9]+', '-', pool.name).strip('-')}"[:253]), spec=spec)
