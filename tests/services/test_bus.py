@@ -165,3 +165,19 @@ async def test_a_closed_bus_stops_reconnecting_even_if_a_cancellation_is_dropped
         await bus.client._process_op_err(ConnectionResetError())
         await trying.wait()
     assert bus.client._reconnection_task.done()
+
+
+async def test_a_bus_closes_even_if_its_ping_drops_the_cancellation(nats):
+    pinging = asyncio.Event()
+
+    async def answered_as_it_is_cancelled(*_):
+        if not pinging.is_set():
+            pinging.set()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Future()
+
+    async with Bus.persistent(nats.url) as bus:
+        await bus.up()
+        bus.client.flush = answered_as_it_is_cancelled
+        await pinging.wait()
+    assert bus.client.is_closed

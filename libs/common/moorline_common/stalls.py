@@ -11,6 +11,8 @@ import time
 import nats.errors
 from nats.aio.client import Client
 
+from moorline_common.tasks import keeping_cancellation
+
 _PING_SECONDS = 0.5
 _STALL_SECONDS = 4.0
 _AFTERMATH_SECONDS = 0.5
@@ -32,7 +34,7 @@ class StallDetector:
         self._clear_as_of = time.monotonic()
         while True:
             sent = time.monotonic()
-            with contextlib.suppress(nats.errors.Error):
+            with keeping_cancellation(), contextlib.suppress(nats.errors.Error):
                 await client.flush()
                 if time.monotonic() - self._clear_as_of > _STALL_SECONDS:
                     self._suspect_until = time.monotonic() + _AFTERMATH_SECONDS
