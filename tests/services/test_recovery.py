@@ -78,20 +78,31 @@ def lose_store(fleet, backup=None):
     fleet.child("scheduler-1").start()
 
 
+def snapshot(fleet):
+    backup = fleet.stack.folder / "backup"
+    fleet.pause("nats")
+    shutil.copytree(fleet.stack.folder / "nats", backup)
+    fleet.resume("nats")
+    return backup
+
+
+async def snapshot_then_place_the_waiting_pod(fleet):
+    """In the snapshot, both clusters are full and `waiting` is pending. Afterwards only `waiting` runs, on b1."""
+    await fleet.apply(only_in("a", "in-a"), only_in("b", "in-b"))
+    await fleet.running_pods(2)
+    await fleet.apply(o.pod("waiting"))
+    await fleet.when(lambda pods: codes(pods["waiting"]))
+    backup = snapshot(fleet)
+    await fleet.delete("in-b")
+    await fleet.when(lambda pods: pods["waiting"].node == "b1")
+    await fleet.delete("in-a")
+    await fleet.when(lambda pods: "in-a" not in pods)
+    return backup
+
+
 async def test_a_hub_that_was_rolled_back_does_not_place_a_running_pod_again(fleet_of):
     async with fleet_of(o.node("a1", pods=1, cluster="a"), o.node("b1", pods=1, cluster="b")) as fleet:
-        store, backup = fleet.stack.folder / "nats", fleet.stack.folder / "backup"
-        await fleet.apply([o.pod(f"in-{name}", annotations={names.CLUSTERS: name}) for name in "ab"])
-        await fleet.running_pods(2)
-        await fleet.apply(o.pod("waiting"))
-        await fleet.when(lambda pods: codes(pods["waiting"]))
-        fleet.pause("nats")
-        shutil.copytree(store, backup)
-        fleet.resume("nats")
-        await fleet.delete("in-b")
-        await fleet.when(lambda pods: pods["waiting"].node == "b1")
-        await fleet.delete("in-a")
-        await fleet.when(lambda pods: "in-a" not in pods)
+        backup = await snapshot_then_place_the_waiting_pod(fleet)
 
         lose_store(fleet, backup)
         pods = await fleet.when(lambda pods: pods["waiting"].node and pods["in-a"].state == "failed")
@@ -116,15 +127,12 @@ async def test_a_restored_hub_finds_the_pods_that_were_made_anew_since(fleet_of)
         return o.pod(name, annotations={names.CLUSTERS: cluster})
 
     async with fleet_of(o.node("a1", cluster="a"), o.node("b1", cluster="b")) as fleet:
-        store, backup = fleet.stack.folder / "nats", fleet.stack.folder / "backup"
         await fleet.apply([pinned(name, "a") for name in ("moved", "stayed", "deleted")])
         await fleet.apply(pinned("pending", "nowhere"), pinned("edited", "nowhere"))
         await fleet.running_pods(3)
         await fleet.delete("deleted")
         await fleet.when(lambda pods: "deleted" not in pods)
-        fleet.pause("nats")
-        shutil.copytree(store, backup)
-        fleet.resume("nats")
+        backup = snapshot(fleet)
         await fleet.delete("moved", "stayed", "pending")
         await fleet.when(lambda pods: list(pods) == ["edited"])
         anew = [pinned("stayed", "a"), [pinned(name, "b") for name in ("moved", "deleted", "pending", "edited")]]
@@ -141,18 +149,7 @@ async def test_a_restored_hub_finds_the_pods_that_were_made_anew_since(fleet_of)
 
 async def test_a_restored_hub_neither_places_nor_deletes_a_pod_that_a_late_site_may_run(fleet_of):
     async with fleet_of(o.node("a1", pods=1, cluster="a"), o.node("b1", pods=1, cluster="b")) as fleet:
-        store, backup = fleet.stack.folder / "nats", fleet.stack.folder / "backup"
-        await fleet.apply(only_in("a", "in-a"), only_in("b", "in-b"))
-        await fleet.running_pods(2)
-        await fleet.apply(o.pod("waiting"))
-        await fleet.when(lambda pods: codes(pods["waiting"]))
-        fleet.pause("nats")
-        shutil.copytree(store, backup)
-        fleet.resume("nats")
-        await fleet.delete("in-b")
-        await fleet.when(lambda pods: pods["waiting"].node == "b1")
-        await fleet.delete("in-a")
-        await fleet.when(lambda pods: "in-a" not in pods)
+        backup = await snapshot_then_place_the_waiting_pod(fleet)
 
         fleet.pause("agent-b")
         lose_store(fleet, backup)

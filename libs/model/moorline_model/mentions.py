@@ -101,7 +101,7 @@ def mentions_in(value: Object) -> Iterator[Mention]:
         if interface.picks_vlan:
             yield from (Mention("vlan", each, value.namespace) for each in vlans_selected_in(value))
         ipam = interface.ipam
-        network = ipam.network if ipam and not ipam.any_network else None
+        network = ipam.known_network if ipam else None
         for gateway in sorted(interface.gateways)[:_MOST_ROUTERS]:
             yield Mention("gateway", gateway, value.namespace, network)
         if ipam:

@@ -54,6 +54,11 @@ class Ipam(NamedTuple):
     any_network: bool = False
     """It names no network and is not expected to, so its addresses belong to the network whose Subnet has them."""
 
+    @property
+    def known_network(self) -> str | None:
+        """Its network, or None if the config alone does not say which."""
+        return None if self.any_network else self.network
+
 
 def parse(section: Json) -> Ipam:
     with Faults() as faults:

@@ -45,8 +45,7 @@ class ShownAddresses:
         interfaces = list(interfaces_in(configs_in(template))) if template else []
         if len(interfaces) == 1:
             (interface,) = interfaces
-            ipam = interface.ipam
-            self._places[key] = ipam.network if ipam and not ipam.any_network else None, interface.segment
+            self._places[key] = interface.ipam.known_network if interface.ipam else None, interface.segment
         self._count(self._naming(key), +1)
 
     def _naming(self, definition: Key) -> Iterator[Shown]:
