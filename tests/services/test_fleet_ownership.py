@@ -94,3 +94,13 @@ async def test_a_router_that_only_a_submitted_template_names_is_kept_from_a_clus
         plane.apply(o.pod("own", "net", schedulerName=names.SCHEDULER))
         await eventually(lambda: "nodeName" in plane.get("pods")[0]["spec"])
         assert "own" in (await fleet.command("who", "10.1.0.2")).stdout
+
+
+@pytest.mark.parametrize("annotation", [names.NETWORK_STATUS, names.OLDER_NETWORK_STATUS])
+async def test_the_status_that_a_submitted_pod_was_exported_with_takes_no_address(fleet_of, annotation):
+    async with fleet_of(o.host("n1")) as fleet:
+        status = '[{"name": "default/lan", "interface": "net1", "ips": ["10.1.0.1"]}]'
+        await fleet.apply(o.pod("exported", annotations={annotation: status}))
+        await fleet.running_pods(1)
+        await fleet.apply(o.template("fixed", o.network(static("10.1.0.1/24"))), o.pod("asking", "fixed"))
+        assert addresses((await fleet.running_pods(2))["asking"]) == ["10.1.0.1/24"]

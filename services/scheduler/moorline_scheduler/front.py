@@ -256,6 +256,7 @@ def _cleaned(submitted: Json) -> Json:
         names.FENCE,
         names.INTERFACES,
         names.NETWORK_STATUS,
+        names.OLDER_NETWORK_STATUS,
         "kubectl.kubernetes.io/last-applied-configuration",
     )
     annotations = {key: text for key, text in value.metadata.annotations.items() if key not in ours}
