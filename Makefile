@@ -5,13 +5,16 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.tools/bin:$(PATH):$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: demo test test-node test-deploy image cni chaos bench bench-quick bench-node lint tools nats protos constraints
+.PHONY: demo test test-fast test-node test-deploy image cni chaos bench bench-quick bench-node lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
 
 test: $(INSTALLED) nats
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
+
+test-fast: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 -m 'not processes' tests/unit $(ARGS)
 
 test-node: $(INSTALLED) nats
 	$(BIN)/pytest tests/node $(ARGS)

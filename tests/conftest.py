@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, settings
 
 from moorline_cli.stack import Stack
 from moorline_common.bus import Bus
-from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.programs import require
+from tests.support.shared_planes import SharedPlanes
 
 settings.register_profile("steady", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 settings.load_profile("steady")
@@ -35,10 +35,17 @@ def fleet_of(tmp_path):
     return lambda *objects, **settings: Fleet.running(tmp_path / "fleet", *objects, **settings)
 
 
+@pytest.fixture(scope="session")
+def shared_planes(tmp_path_factory):
+    with contextlib.closing(SharedPlanes(lambda: tmp_path_factory.mktemp("plane"))) as planes:
+        yield planes
+
+
 @pytest.fixture
-def plane(tmp_path):
-    with ControlPlane.running(tmp_path / "plane") as running:
-        yield running
+def plane(shared_planes):
+    """A real control plane with no nodes or workloads."""
+    with shared_planes.lend() as lent:
+        yield lent
 
 
 @pytest.fixture

@@ -14,10 +14,10 @@ from moorline_model import kinds, names
 from moorline_model.node_templates import MAX_SIZE
 from moorline_model.reports import PodReport, Shortage
 from moorline_model.shortages import TEXTS
-from tests.engine.test_growing import group
 from tests.support import objects as o
 from tests.support.planning import codes
 from tests.support.waiting import eventually
+from tests.unit.scheduling.test_growing import group
 
 NET, TINY = "10.1.0.0/24", "10.2.0.0/24"
 VLAN, ONE = o.template("vlan", o.network(o.vlan(300, NET))), o.template("one", o.network(o.macvlan(TINY)))

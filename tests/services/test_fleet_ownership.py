@@ -5,13 +5,13 @@ import pytest
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_model import names
-from tests.engine.test_ownership import MAC, ROUTES, static
-from tests.manifests.test_multus import pool
 from tests.services.test_fleet import NET, placed
 from tests.services.test_recovery import TWO_CLUSTERS, only_in
 from tests.support import objects as o
 from tests.support.planning import addresses, codes, read
 from tests.support.waiting import eventually
+from tests.unit.manifests.test_multus import pool
+from tests.unit.scheduling.test_ownership import MAC, ROUTES, static
 
 
 @pytest.mark.parametrize(

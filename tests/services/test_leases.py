@@ -23,13 +23,9 @@ def phase(plane, name):
     return next((pod["status"]["phase"] for pod in plane.get("pods") if pod["metadata"]["name"] == name), None)
 
 
-@pytest.fixture
-async def site(plane, fleet_of):
+def install_moorline(plane):
     plane.kubectl("apply", "-k", ROOT / "deploy/cluster")
     plane.kubectl("create", "rolebinding", "tenant", "--clusterrole=edit", "--user=tenant")
-    plane.apply(
-        o.node("n1"), o.template("vlan", o.network(o.vlan(300, NET))), o.template("mac", o.network(o.macvlan(NET)))
-    )
     forged = o.claim("probe", o.network(o.macvlan()))
     forged["metadata"]["finalizers"] = [names.LEASE_FINALIZER]
     until(
@@ -37,6 +33,19 @@ async def site(plane, fleet_of):
             "only Moorline"
             in plane.attempt(*TENANT, "create", "--dry-run=server", "-f", "-", text=json.dumps(forged)).stderr
         )
+    )
+
+
+@pytest.fixture
+def plane(shared_planes):
+    with shared_planes.lend(install_moorline) as lent:
+        yield lent
+
+
+@pytest.fixture
+async def site(plane, fleet_of):
+    plane.apply(
+        o.node("n1"), o.template("vlan", o.network(o.vlan(300, NET))), o.template("mac", o.network(o.macvlan(NET)))
     )
     async with fleet_of(o.subnet("net", NET), real={"site": plane.kubeconfig}) as fleet:
         yield fleet

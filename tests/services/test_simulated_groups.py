@@ -5,12 +5,12 @@ import pytest
 from moorline_agent.scaling.shrinking import KEEP_NODE, SAFE_TO_EVICT
 from moorline_model import kinds, names
 from moorline_model.node_templates import MAX_SIZE, MIN_SIZE
-from tests.engine.test_growing import ETH0, NET, group
 from tests.services.test_fleet import placed
 from tests.services.test_scaling import groups, when_group
 from tests.support import objects as o
 from tests.support.planning import codes
 from tests.support.waiting import eventually
+from tests.unit.scheduling.test_growing import ETH0, NET, group
 
 VLAN = o.template("net", o.network(o.vlan(300, NET)))
 DEPLOYMENT = kinds.GROUPS[0]

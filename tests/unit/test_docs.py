@@ -33,7 +33,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_tests_that_hold_the_promises_exist():
-    cited = re.findall(r"`(\w+/test_\w+)(?:::(\w+))?`", (ROOT / "docs/reliability.md").read_text())
+    cited = re.findall(r"`([\w/]+/test_\w+)(?:::(\w+))?`", (ROOT / "docs/reliability.md").read_text())
     assert len(cited) > 8
     for file, name in cited:
         assert f"def test_{name}" in (ROOT / f"tests/{file}.py").read_text(), name

@@ -132,6 +132,7 @@ def plugin(tmp_path_factory):
     return built
 
 
+@pytest.mark.processes
 @given(data=st.data())
 @settings(max_examples=400)
 def test_the_chained_plugin_never_crashes_and_never_passes_a_marked_pod(plugin, data):

@@ -8,7 +8,7 @@ from moorline_manifests.findings import InputError
 from moorline_manifests.reader import read_texts
 from moorline_model import kinds, names
 from tests.support import objects as o
-from tests.support.fleet import moorline
+from tests.support.commands import run
 from tests.support.planning import addresses, codes, one, plan, read
 from tests.support.programs import ROOT
 
@@ -114,7 +114,7 @@ def test_a_pool_declares_no_subnet():
 @pytest.mark.parametrize("example", ["multus.yaml", "proposed-syntax.yaml", "vlan-pod.yaml"])
 def test_a_converted_example_places_as_the_original_does(example):
     texts = [(name, (ROOT / "examples" / name).read_text()) for name in ("fleet.yaml", example)]
-    converted = moorline("convert", "-f", ROOT / "examples" / example).stdout
+    converted = run("convert", "-f", ROOT / "examples" / example).out
     reports = planned(read_texts(texts))
     assert reports and all(report.node for report in reports)
     assert planned(read_texts([texts[0], ("converted", converted)])) == reports

@@ -8,7 +8,7 @@ from moorline_cli.commands.plan import planned_with_growth
 from moorline_model import names
 from moorline_model.node_templates import CAPACITY, MAX_SIZE, MIN_SIZE, PRIORITY, Unusable
 from tests.support import objects as o
-from tests.support.fleet import moorline
+from tests.support.commands import run
 from tests.support.planning import read
 from tests.support.programs import ROOT
 
@@ -39,14 +39,12 @@ def template(*objects):
 
 
 def test_the_example():
-    result = moorline(
-        "plan", "-o", "json", "-f", ROOT / "examples/node-group.yaml", "-f", ROOT / "examples/vlan-pod.yaml"
-    )
-    printed = json.loads(result.stdout)
+    result = run("plan", "-o", "json", "-f", ROOT / "examples/node-group.yaml", "-f", ROOT / "examples/vlan-pod.yaml")
+    printed = json.loads(result.out)
     assert printed["scaleUps"] == [
         {"group": "MachineDeployment/default/workers", "cluster": "default", "from": 0, "to": 1}
     ]
-    assert (result.returncode, printed["pods"][0]["state"], printed["pods"][0]["node"]) == (1, "scaling", None)
+    assert (result.status, printed["pods"][0]["state"], printed["pods"][0]["node"]) == (1, "scaling", None)
 
 
 def test_five_gpus_take_a_group_of_two_gpu_nodes_to_three():

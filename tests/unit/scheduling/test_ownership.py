@@ -5,10 +5,10 @@ import json
 import pytest
 
 from moorline_model import names
-from tests.engine.test_networks import NET, OURS, asking
-from tests.manifests.test_multus import definition, pool, using
 from tests.support import objects as o
 from tests.support.planning import addresses, codes, one, plan
+from tests.unit.manifests.test_multus import definition, pool, using
+from tests.unit.scheduling.test_networks import NET, OURS, asking
 
 KEPT = o.subnet("cnf", NET, gateway="10.1.0.1", reserved=["10.1.0.77"], exclude=["10.1.0.32/28"], namespaces=["cnf"])
 MAC = "02:00:00:00:00:01"

@@ -11,6 +11,7 @@ from tests.support import objects as o
 from tests.support.fleet import moorline
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
+pytestmark = pytest.mark.processes
 MOST_BYTES, MOST_CPU_SECONDS = 400 << 20, 15
 COSTLY = "cel.bind(a, 'xxxxxxxxxxxxxxxx', " + "cel.bind(a, a+a+a+a+a+a+a+a, " * 11 + "a.size() > 0" + ")" * 12
 LOOPS = "".join(f"{[1] * 100}.all(v{n}, " for n in range(5)) + "true" + ")" * 5

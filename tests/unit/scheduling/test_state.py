@@ -20,9 +20,9 @@ from moorline_placement.engine import Fits, evaluate, reserve
 from moorline_placement.growing import Growth
 from moorline_placement.network.book import AddressBook
 from moorline_placement.state import ClusterState
-from tests.engine.test_growing import group
 from tests.support import objects as o
 from tests.support.planning import read
+from tests.unit.scheduling.test_growing import group
 
 NET = "10.1.0.0/24"
 

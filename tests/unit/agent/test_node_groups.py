@@ -12,8 +12,8 @@ from moorline_model.membership import Member, members_of, short_id
 from moorline_model.node_templates import CAPACITY, MAX_SIZE, MIN_SIZE, NodeTemplate, Unusable, declared, template_of
 from moorline_model.nodes import Node
 from moorline_model.slices import ResourceSlice
-from tests.engine.test_growing import GPUS, group, grown
 from tests.support import objects as o
+from tests.unit.scheduling.test_growing import GPUS, group, grown
 
 API = "cluster.x-k8s.io"
 BLANK = {"cpu": "", "memory": ""}
