@@ -7,7 +7,7 @@ from pathlib import Path
 import uvloop
 
 from bench import results
-from moorline_common.collecting import collect_rarely
+from moorline_common.runtime.garbage import collect_rarely
 
 SECTIONS = ("fleet", "footprint", "cluster", "scaling", "addresses")
 

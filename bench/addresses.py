@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from bench.results import Figure, progress
-from moorline_cli.commands.plan import planned
-from moorline_model.reports import PodReport
+from moorline_cli.commands.plan.run import planned
+from moorline_model.api.reports import PodReport
 from tests.support import objects as o
 from tests.support.fleet import Fleet
 from tests.support.planning import addresses, read

@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 from bench.planes import create_all, preload
 from bench.results import Figure, progress
-from moorline_common.tasks import owned
-from moorline_kube.kubernetes import KubernetesCluster
-from moorline_kube.port import Change
-from moorline_kube.watching import follow
+from moorline_common.runtime.tasks import task_scope
+from moorline_kube.client import Change
+from moorline_kube.reflector import list_and_watch
+from moorline_kube.rest import RestClient
 from moorline_manifests.fleets import fleet_of
 from moorline_model import kinds, names
 from moorline_model.codec import Json, plain
-from moorline_model.leases import lease_of
-from moorline_model.pods import Pod
-from moorline_placement.engine import evaluate, reserve
-from moorline_placement.network.book import AddressBook
-from moorline_placement.state import ClusterState
+from moorline_model.k8s.pods import Pod
+from moorline_model.network.leases import lease_of
+from moorline_scheduling.cache.addresses import AddressCache
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.framework.runtime import evaluate, reserve
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
@@ -113,14 +113,14 @@ async def _kube_scheduler(plane: ControlPlane, *_: object) -> AsyncIterator[None
 async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> AsyncIterator[None]:
     """A finalizer, the claim's status and the binding. Every claim gets the same allocation."""
     fleet = fleet_of(read(list(_world(workload, 1)), _definitions(workload), _SUBNET, _pod("p", workload, "")))
-    state = ClusterState("default", book=AddressBook.owning(fleet.subnets))
+    state = ClusterState("default", book=AddressCache.owning(fleet.subnets))
     for _, each in fleet.clusters["default"].objects:
         state.put(each)
     ask = state.resolve(fleet.pods[0])
     statuses = [plain(each.status) for each in reserve(state, ask, evaluate(state, ask).fits[0], 0).claims]
     turns, seen = asyncio.Semaphore(32), set[str]()
 
-    async def write(port: KubernetesCluster, pod: Pod, node: str) -> None:
+    async def write(port: RestClient, pod: Pod, node: str) -> None:
         async with turns:
             for name, status in zip(pod.claim_names, statuses, strict=True):
                 key, consumer = (pod.namespace, name), {"resource": "pods", "name": pod.name, "uid": pod.uid}
@@ -128,14 +128,14 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
                 await port.update(kinds.CLAIM, key, {"status": status | {"reservedFor": [consumer]}}, status=True)
             await port.bind(pod, node)
 
-    async def watch(port: KubernetesCluster) -> None:
-        async for news in follow(port, kinds.POD):
+    async def watch(port: RestClient) -> None:
+        async for news in list_and_watch(port, kinds.POD):
             for pod in filter(None, [news.object] if isinstance(news, Change) else news.objects):
                 if pod.name not in seen and len(pod.claim_names) == len(statuses):
                     seen.add(pod.name)
                     tasks.create_task(write(port, pod, f"node-{len(seen) % nodes}"))
 
-    async with KubernetesCluster.open(plane.kubeconfig) as port, owned() as tasks:
+    async with RestClient.open(plane.kubeconfig) as port, task_scope() as tasks:
         tasks.create_task(watch(port))
         yield
 
@@ -143,10 +143,10 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
 CONTENDERS = {"Moorline": _moorline, "kube-scheduler": _kube_scheduler, "limit": _writes_only}
 
 
-async def _bound_a_second(port: KubernetesCluster, pods: list[Json], seconds: float) -> float:
+async def _bound_a_second(port: RestClient, pods: list[Json], seconds: float) -> float:
     waiting, version = {pod["metadata"]["name"] for pod in pods}, (await port.list(kinds.POD)).version
     started = time.perf_counter()
-    async with owned() as tasks:
+    async with task_scope() as tasks:
         tasks.create_task(create_all(port, pods, _CLIENTS))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -159,7 +159,7 @@ async def _bound_a_second(port: KubernetesCluster, pods: list[Json], seconds: fl
         return (len(pods) - len(waiting)) / (time.perf_counter() - started)
 
 
-async def _check(port: KubernetesCluster, count: int) -> None:
+async def _check(port: RestClient, count: int) -> None:
     given: Counter[object] = Counter()
     claims = [claim for claim in (await port.list(kinds.CLAIM)).objects if claim.status.allocation]
     for claim in claims:
@@ -176,7 +176,7 @@ async def run(contender: str, name: str, nodes: int, count: int) -> float:
     with tempfile.TemporaryDirectory() as folder, ControlPlane.running(Path(folder)) as plane:
         plane.apply(*_definitions(workload))
         await preload(plane, _world(workload, nodes))
-        async with CONTENDERS[contender](plane, workload, nodes), KubernetesCluster.open(plane.kubeconfig) as port:
+        async with CONTENDERS[contender](plane, workload, nodes), RestClient.open(plane.kubeconfig) as port:
             if not await _bound_a_second(port, [_pod("first", workload, names.SCHEDULER)], 180):
                 raise SystemExit(f"{contender} binds no pod of workload {name}")
             pods = [_pod(f"p{number}", workload, names.SCHEDULER) for number in range(count)]

@@ -10,11 +10,11 @@ from bench.results import Figure, progress
 from bench.rig import Mark, Rig
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.store import Store
-from moorline_common.tasks import owned
+from moorline_common.kv.store import KvStore
+from moorline_common.runtime.tasks import task_scope
 from moorline_model.codec import Json
-from moorline_scheduler.books import BUCKET
-from moorline_scheduler.workloads import Stored, Workload
+from moorline_scheduler.store.lifecycle import Stored, Workload
+from moorline_scheduler.store.workloads import BUCKET
 from tests.support import objects as o
 
 
@@ -60,7 +60,7 @@ async def _latencies(fleet: Rig, pods: list[Json]) -> list[float]:
     The first tenth of the pods only warms the agents' caches.
     """
     sent, seconds = dict[str, float](), list[float]()
-    store: Store[Stored] = await Store.open(fleet.hub.bus, BUCKET, Stored, 1)
+    store: KvStore[Stored] = await KvStore.open(fleet.hub.bus, BUCKET, Stored, 1)
 
     async def submit() -> None:
         started = time.perf_counter()
@@ -69,7 +69,7 @@ async def _latencies(fleet: Rig, pods: list[Json]) -> list[float]:
             sent[pod["metadata"]["name"]] = time.perf_counter()
             tasks.create_task(fleet.hub.call(subjects.SUBMIT, m.Submit((pod,))))
 
-    async with owned() as tasks, asyncio.timeout(len(pods) / 100 + 60):
+    async with task_scope() as tasks, asyncio.timeout(len(pods) / 100 + 60):
         tasks.create_task(submit())
         async for _, record, _ in store.follow():
             if isinstance(record, Workload) and record.stage == "placed" and record.key[1] in sent:
@@ -82,9 +82,9 @@ async def _latencies(fleet: Rig, pods: list[Json]) -> list[float]:
 
 async def _bus_limit(fleet: Rig, count: int) -> float:
     """Pods a second for a client that only stores a pod's record three times, and follows those writes."""
-    source: Store[Stored] = await Store.open(fleet.hub.bus, BUCKET, Stored, 1)
+    source: KvStore[Stored] = await KvStore.open(fleet.hub.bus, BUCKET, Stored, 1)
     record = (await source.get("Pod.default.p0")).value
-    store: Store[Stored] = await Store.open(fleet.hub.bus, "bench", Stored, 1)
+    store: KvStore[Stored] = await KvStore.open(fleet.hub.bus, "bench", Stored, 1)
 
     async def follow() -> None:
         async for entry in store.follow():

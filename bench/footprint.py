@@ -11,7 +11,7 @@ from pathlib import Path
 from bench import rig
 from bench.planes import preload
 from bench.results import Figure, progress
-from moorline_cli.stack import Stack
+from moorline_cli.local.stack import Stack
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import MOORLINE

@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from moorline_cli.children import Child, stop
+from moorline_cli.local.processes import Child, stop
 from moorline_cli.terminal import table
-from moorline_kube.kubernetes import KubernetesCluster
-from moorline_model.leases import lease_of
-from moorline_node_driver.cni.rendering import render
+from moorline_kube.rest import RestClient
+from moorline_model.network.leases import lease_of
+from moorline_node_driver.cni.config import render
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import MOORLINE
@@ -73,7 +73,7 @@ async def measure(host: Host, driver: Child, sandbox: Namespace) -> None:
 
 
 async def main(plane: ControlPlane, folder: Path, sandbox: Namespace) -> None:
-    async with KubernetesCluster.open(plane.kubeconfig) as port:
+    async with RestClient.open(plane.kubeconfig) as port:
         host = Host(folder, port)
         paths = {"kubelet-dir": folder, "state-dir": host.paths.state_dir, "kubeconfig": plane.kubeconfig}
         paths |= {"cni-bin-dir": host.paths.bin_dir, "cni-conf-dir": host.paths.conf_dir}

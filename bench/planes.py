@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import aiohttp
 
-from moorline_kube.kubernetes import KubernetesCluster
+from moorline_kube.rest import RestClient
 from moorline_model import kinds
 from moorline_model.codec import Json, encode
 from tests.support.control_plane import ControlPlane
@@ -31,7 +31,7 @@ async def preload(plane: ControlPlane, objects: Iterable[Json]) -> None:
             await asyncio.sleep(0.2)
 
 
-async def create_all(port: KubernetesCluster, pods: Iterable[Json], clients: int) -> None:
+async def create_all(port: RestClient, pods: Iterable[Json], clients: int) -> None:
     waiting = iter(pods)
 
     async def client() -> None:

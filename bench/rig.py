@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from moorline_cli.hub import Hub
-from moorline_cli.stack import Stack
+from moorline_cli.client import HubClient
+from moorline_cli.local.stack import Stack
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_model import kinds, names
 from moorline_model.codec import Json, convert, encode
-from moorline_model.subnets import Subnet
+from moorline_model.network.subnets import Subnet
 from tests.support import objects as o
 from tests.support.programs import require
 
@@ -75,7 +75,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 class Rig:
-    def __init__(self, stack: Stack, hub: Hub, session: aiohttp.ClientSession) -> None:
+    def __init__(self, stack: Stack, hub: HubClient, session: aiohttp.ClientSession) -> None:
         self.stack, self.hub, self._session = stack, hub, session
 
     @staticmethod
@@ -92,7 +92,7 @@ class Rig:
             await stack.ready()
             for child in (child for name, child in stack.services.items() if name.startswith("node-driver")):
                 _yield_cpu(child.process.pid)
-            async with Hub.at(stack.url) as hub, aiohttp.ClientSession() as session:
+            async with HubClient.at(stack.url) as hub, aiohttp.ClientSession() as session:
                 await hub.call(subjects.APPLY_SUBNETS, m.ApplySubnets(tuple(convert(s, Subnet) for s in subnets())))
                 await hub.call(subjects.SUBMIT, m.Submit(tuple(templates())))
                 while any(len(each.clusters) < clusters for each in await hub.subnets()):
@@ -159,7 +159,7 @@ class Rig:
             raise SystemExit(f"expected {leases} whole leases, and found {len(held)} pods, VLAN ids and addresses")
 
 
-async def _leases(hub: Hub, cluster: str) -> list[Json]:
+async def _leases(hub: HubClient, cluster: str) -> list[Json]:
     claims: list[Json] = []
     while True:
         after = (claims[-1]["metadata"]["namespace"], claims[-1]["metadata"]["name"]) if claims else ("", "")

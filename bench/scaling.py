@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from bench.results import Figure
-from moorline_kube.kubernetes import KubernetesCluster
+from moorline_kube.rest import RestClient
 from moorline_model import kinds
 from tests.services.test_scaling import when_group
 from tests.support import objects as o
@@ -31,7 +31,7 @@ async def _waits(runs: int) -> dict[str, list[float]]:
         running = Fleet.running(
             Path(folder, "fleet"), o.subnet("net", NET), real={"site": plane.kubeconfig}, scaling=True
         )
-        async with running as fleet, KubernetesCluster.open(plane.kubeconfig) as port:
+        async with running as fleet, RestClient.open(plane.kubeconfig) as port:
             await when_group(fleet, "g", bool)
             kind = await port.served(kinds.GROUPS[0])
             for replicas in range(1, 2 * runs + 1):

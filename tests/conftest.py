@@ -4,8 +4,8 @@ import contextlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-from moorline_cli.stack import Stack
-from moorline_common.bus import Bus
+from moorline_cli.local.stack import Stack
+from moorline_common.bus.client import Bus
 from tests.support.fleet import Fleet
 from tests.support.programs import require
 from tests.support.shared_planes import SharedPlanes

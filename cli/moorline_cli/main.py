@@ -8,10 +8,32 @@ from typing import Annotated
 
 import typer
 
-from moorline_cli import completing, looking, operating, services, verbs
-from moorline_cli.terminal import Failure, complain
-from moorline_common.collecting import collect_rarely
+from moorline_cli.commands import (
+    agent,
+    apply,
+    audit,
+    check,
+    completion,
+    convert,
+    credentials,
+    delete,
+    demo,
+    doctor,
+    explain,
+    get,
+    ipam,
+    node_driver,
+    plan,
+    release,
+    retire,
+    scheduler,
+    ui,
+    up,
+    who,
+)
+from moorline_cli.terminal import CommandError, complain
 from moorline_common.errors import Rejected, SettingsError, Unavailable
+from moorline_common.runtime.garbage import collect_rarely
 from moorline_manifests.findings import InputError
 
 app = typer.Typer(
@@ -39,12 +61,32 @@ def moorline(
     """Places pods, in one Kubernetes cluster or a fleet, only where their networks and devices can be had."""
 
 
-for _command in (
-    *(operating.demo, operating.up, verbs.plan, verbs.check, verbs.convert, verbs.apply, verbs.delete, verbs.get),
-    *(looking.explain, looking.who, looking.audit, looking.ui, looking.doctor),
-    *(operating.release, operating.retire, operating.readmit, operating.credentials, completing.completion),
-    *(services.scheduler, services.agent, services.ipam, services.node_driver),
-):
+_COMMANDS = (
+    demo.demo,
+    up.up,
+    plan.plan,
+    check.check,
+    convert.convert,
+    apply.apply,
+    delete.delete,
+    get.get,
+    explain.explain,
+    who.who,
+    audit.audit,
+    ui.ui,
+    doctor.doctor,
+    release.release,
+    retire.retire,
+    retire.readmit,
+    credentials.credentials,
+    completion.completion,
+    scheduler.scheduler,
+    agent.agent,
+    ipam.ipam,
+    node_driver.node_driver,
+)
+"""In the order of `--help`."""
+for _command in _COMMANDS:
     app.command()(_command)
 
 
@@ -70,7 +112,7 @@ def run() -> None:
     """Ends in SystemExit."""
     try:
         app(as_kubectl_reads(sys.argv[1:]), prog_name="moorline")
-    except (InputError, SettingsError, Failure, Unavailable, Rejected) as error:
+    except (InputError, SettingsError, CommandError, Unavailable, Rejected) as error:
         complain(str(error))
         unreadable = isinstance(error, InputError | SettingsError)
-        sys.exit(2 if unreadable else error.status if isinstance(error, Failure) else 1)
+        sys.exit(2 if unreadable else error.status if isinstance(error, CommandError) else 1)

@@ -1,12 +1,12 @@
 """Options that several commands share. Every flag can also be set by a `MOORLINE_*` variable."""
 
+import glob
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-from moorline_cli import completing
 
 DEFAULT_NATS = "nats://127.0.0.1:4222"
 
@@ -19,7 +19,7 @@ def flag(name: str, description: str, *aliases: str, **settings: Any) -> Any:
 def _namespace(name: str | None) -> str | None:
     if name is None:
         return None
-    from moorline_model.meta import check_name
+    from moorline_model.k8s.meta import check_name
 
     try:
         return check_name(name, dots=False)
@@ -43,12 +43,19 @@ class Sampling(StrEnum):
     ROUND_ROBIN = "round-robin"
 
 
+def _complete_files(incomplete: str) -> list[str]:
+    """Lists file names for fish. bash and zsh fall back to their own file names."""
+    if "fish" not in os.environ.get("_MOORLINE_COMPLETE", ""):
+        return []
+    return [path + "/" * os.path.isdir(path) for path in sorted(glob.glob(glob.escape(incomplete) + "*"))]
+
+
 _FILES = flag(
     "filename",
     "A file, a folder, or - for standard input. Repeatable.",
     "-f",
     metavar="FILE",
-    autocompletion=completing.files,
+    autocompletion=_complete_files,
 )
 Files = Annotated[list[str], _FILES]
 OptionalFiles = Annotated[list[str] | None, _FILES]
@@ -66,5 +73,11 @@ Replicas = Annotated[int, flag("replicas", "Copies of a JetStream bucket that ha
 Restored = Annotated[
     str, flag("restored", "After a restore of the store, a text not given before, such as the date.", metavar="TEXT")
 ]
+DryRun = Annotated[bool, flag("dry-run", "Only show what would be freed.")]
 Cluster = Annotated[str, flag("cluster", "The cluster's name in the fleet.")]
 Strategy = Annotated[Sampling, flag("sampling", "How the share to look at first is chosen.")]
+
+
+class DoctorPart(StrEnum):
+    CLUSTER = "cluster"
+    BUS = "bus"

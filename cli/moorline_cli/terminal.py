@@ -13,7 +13,7 @@ CONTROLS = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 """Beyond ASCII's first 32: what a terminal would obey, or that reorders the text around it."""
 
 
-class Failure(Exception):
+class CommandError(Exception):
     """Ends the command with one line on stderr."""
 
     def __init__(self, message: str, status: int = 1) -> None:
@@ -27,7 +27,7 @@ def usage() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise Failure(str(error), 2) from None
+        raise CommandError(str(error), 2) from None
 
 
 def printable(text: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import uvloop
 
-from moorline_cli.stack import nats_server
+from moorline_cli.local.stack import nats_server
 from tests.chaos import measuring
 from tests.chaos.lanes import Lanes
 from tests.chaos.trial import Trial

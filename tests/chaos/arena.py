@@ -5,12 +5,12 @@ Cluster `a` is at a site with the leaf. The others talk to the hub's servers dir
 
 import contextlib
 
-from moorline_cli.hub import Hub
-from moorline_cli.stack import Stack
-from moorline_common.bus import Bus
+from moorline_cli.client import HubClient
+from moorline_cli.local.stack import Stack
+from moorline_common.bus.client import Bus
 from moorline_common.errors import Unavailable
-from moorline_kube.kubernetes import KubernetesCluster
-from moorline_kube.simulated import SimulatedCluster
+from moorline_kube.rest import RestClient
+from moorline_simulator.client import SimulatedClient
 from tests.chaos.links import Link
 from tests.chaos.servers import Servers
 from tests.support import objects as o
@@ -71,17 +71,15 @@ class Arena:
             await self._start(name, name.partition("-")[0], "--replicas", "3")
         for name in "ab" if real else "abc":
             await self._start_cluster(name, real)
-        self.hub = Hub(await self._undo.enter_async_context(Bus.persistent(self._servers.url)))
+        self.hub = HubClient(await self._undo.enter_async_context(Bus.persistent(self._servers.url)))
         await self.hub.bus.up()
         await self.stack.ready()
         if real:
             await self._start("standby-b", "agent", "--cluster", "b", "--kubeconfig", self.planes["b"].kubeconfig)
         for name in self.stack.clusters:
-            self.ports[name] = SimulatedCluster.over(self.hub.bus, name)
+            self.ports[name] = SimulatedClient.over(self.hub.bus, name)
             if real:
-                self.ports[name] = await self._undo.enter_async_context(
-                    KubernetesCluster.open(self.planes[name].kubeconfig)
-                )
+                self.ports[name] = await self._undo.enter_async_context(RestClient.open(self.planes[name].kubeconfig))
         subnets = [o.subnet("four", NETS[0], rangeEnd=f"10.1.0.{ROOM}"), o.subnet("six", NETS[1])]
 
         async def declared():

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
-from moorline_cli.children import stop
+from moorline_cli.local.processes import stop
 
 
 class Fault(NamedTuple):

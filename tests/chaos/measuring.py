@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 from moorline_common.errors import Unavailable
-from moorline_common.store import Store
+from moorline_common.kv.store import KvStore
 from moorline_model import names
-from moorline_scheduler import marks
-from moorline_scheduler.books import BUCKET
-from moorline_scheduler.workloads import Stored
+from moorline_scheduler.store import tombstones
+from moorline_scheduler.store.lifecycle import Stored
+from moorline_scheduler.store.workloads import BUCKET
 from tests.chaos.arena import ROOM
 from tests.chaos.trial import Trial
 from tests.support import objects as o
@@ -69,12 +69,12 @@ async def churn(folder, minutes):
     """Caches fill during the first half. Flat means that the last quarter is within 1% of the third."""
     os.environ["MOORLINE_KEEP_SECONDS"] = "30"
     async with Trial.running(folder, 0) as trial:
-        traffic, store = trial.traffic, await Store.open(trial.arena.hub.bus, BUCKET, Stored, 3)
+        traffic, store = trial.traffic, await KvStore.open(trial.arena.hub.bus, BUCKET, Stored, 3)
         end, samples = time.monotonic() + 60 * minutes, {name: [] for name in trial.arena.processes}
         traffic.deletes_evicted, finished_long_ago = False, 0
         flowing = asyncio.create_task(traffic.run(lambda _: time.monotonic() < end))
         while time.monotonic() < end:
-            if time.monotonic() < end - marks.KEEP_SECONDS - _PURGE_SECONDS:
+            if time.monotonic() < end - tombstones.KEEP_SECONDS - _PURGE_SECONDS:
                 finished_long_ago = traffic.finished
             await asyncio.sleep(minutes * 60 / 160)
             for name, own in samples.items():

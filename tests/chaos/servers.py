@@ -5,11 +5,11 @@ import contextlib
 import shutil
 from typing import NamedTuple
 
-from moorline_cli.children import Child, stop
-from moorline_cli.stack import nats_server
-from moorline_common.bus import Bus
+from moorline_cli.local.processes import Child, stop
+from moorline_cli.local.stack import nats_server
+from moorline_common.bus.client import Bus
 from moorline_common.errors import Unavailable
-from moorline_common.store import Store
+from moorline_common.kv.store import KvStore
 from tests.chaos.links import Link
 from tests.support.programs import free_ports, require
 
@@ -61,7 +61,7 @@ class Servers(NamedTuple):
                 async with asyncio.timeout(_FORMING_SECONDS), Bus.persistent(self.url) as bus:
                     while await bus.up():
                         with contextlib.suppress(Unavailable):
-                            return await Store.open(bus, "formed", int, 3)
+                            return await KvStore.open(bus, "formed", int, 3)
                         await asyncio.sleep(0.1)
             stop(self.processes.values())
             for name, child in self.processes.items():

@@ -5,16 +5,16 @@ import contextlib
 
 import pytest
 
-from moorline_common.bus import Bus
+from moorline_common.bus.client import Bus
 from moorline_common.errors import Unavailable
-from moorline_common.store import Conflict, Store, key_of
-from moorline_kube.port import FAILURES
-from moorline_kube.simulated import SimulatedCluster
+from moorline_common.kv.store import Conflict, KvStore, key_of
+from moorline_kube.client import API_ERRORS
 from moorline_model import kinds, names
 from moorline_model.codec import plain
-from moorline_model.leases import lease_of
-from moorline_scheduler.books import BUCKET
-from moorline_scheduler.workloads import Stored
+from moorline_model.network.leases import lease_of
+from moorline_scheduler.store.lifecycle import Stored
+from moorline_scheduler.store.workloads import BUCKET
+from moorline_simulator.client import SimulatedClient
 from tests.chaos.arena import NETS
 from tests.chaos.servers import Servers
 from tests.chaos.trial import Trial
@@ -32,7 +32,7 @@ async def test_a_short_storm_breaks_no_promise(tmp_path):
 async def replicated(bus):
     async def opened():
         with contextlib.suppress(Unavailable):
-            return await Store.open(bus, "race", int, 3)
+            return await KvStore.open(bus, "race", int, 3)
 
     await bus.up()
     return await eventually(opened)
@@ -58,7 +58,7 @@ async def test_the_checker_finds_planted_faults(tmp_path):
         pod, (claim,) = await here.get(kinds.POD, ("default", "victim")), (await here.list(kinds.CLAIM)).objects
         await traffic.submit("forgotten", 999)
         traffic.owed.add("forgotten")
-        store = await Store.open(arena.hub.bus, BUCKET, Stored, 3)
+        store = await KvStore.open(arena.hub.bus, BUCKET, Stored, 3)
 
         async def forgotten():
             entry = await store.get(key_of("Pod", "default", "forgotten"))
@@ -85,12 +85,12 @@ async def test_a_site_that_is_cut_off_starts_and_releases_its_own_pods_after_a_r
         arena = trial.arena
         async with Bus.persistent(f"nats://127.0.0.1:{arena.links['agent-a'].port}") as bus:
             await bus.up()
-            site = SimulatedCluster.over(bus, "a")
+            site = SimulatedClient.over(bus, "a")
 
             async def answered(call):
                 try:
                     return await call
-                except FAILURES as error:
+                except API_ERRORS as error:
                     raise AssertionError(error) from None
 
             async def granted():

@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from moorline_common.errors import Unavailable
-from moorline_common.tasks import owned
+from moorline_common.runtime.tasks import task_scope
 from tests.chaos import faults
 from tests.chaos.arena import ROOM, VLANS, Arena
 from tests.chaos.checker import Checker
@@ -27,7 +27,7 @@ class Trial(NamedTuple):
     @staticmethod
     @contextlib.asynccontextmanager
     async def running(folder, seed, real=False, program=None):
-        async with Arena.running(folder, real, program) as arena, owned() as tasks:
+        async with Arena.running(folder, real, program) as arena, task_scope() as tasks:
             checker = Checker()
             witness, traffic = Witness(arena, checker), Traffic(arena, checker, seed)
             tasks.create_task(witness.run())

@@ -8,12 +8,12 @@ import urllib.request
 import pytest
 import yaml
 
-from moorline_cli.children import Child, stop
-from moorline_cli.commands.doctor import examine_bus, examine_cluster
-from moorline_cli.doctoring import shipped
-from moorline_cli.hub import Hub
-from moorline_cli.stack import Stack, nats_server
-from moorline_common.endpoint import Endpoint
+from moorline_cli.client import HubClient
+from moorline_cli.commands.doctor import shipped
+from moorline_cli.commands.doctor.run import examine_bus, examine_cluster
+from moorline_cli.local.processes import Child, stop
+from moorline_cli.local.stack import Stack, nats_server
+from moorline_common.bus.endpoint import Endpoint
 from moorline_model import names
 from tests.deploy import web
 from tests.deploy.closed_bus import ClosedBus
@@ -157,7 +157,7 @@ async def test_a_whole_installation_is_healthy(stack, plane, viewer, in_cluster)
 
 
 async def test_a_viewer_s_credentials_are_enough_for_the_page(stack, closed):
-    async with Hub.at(closed.at("hub", "submitters/sam")) as hub:
+    async with HubClient.at(closed.at("hub", "submitters/sam")) as hub:
         template = o.template("net", o.network(o.vlan(300, "10.1.0.0/24")))
         await hub.apply(read(o.subnet("net", "10.1.0.0/24"), template, o.pod("upf", "net")))
     url = f"http://{stack.address('ui')}/"

@@ -5,15 +5,15 @@ import json
 
 import pytest
 
-from moorline_cli.advising import LASTING, PASSING
-from moorline_cli.commands import explain as command
-from moorline_cli.explaining import conclude
+from moorline_cli.commands.explain import run as command
+from moorline_cli.commands.explain.advice import LASTING, PASSING
+from moorline_cli.commands.explain.situation import conclude
 from moorline_cli.options import Output
 from moorline_common import messages as m
 from moorline_model import kinds, names
-from moorline_model.node_templates import MAX_SIZE
-from moorline_model.reports import PodReport, Shortage
-from moorline_model.shortages import TEXTS
+from moorline_model.api.reports import PodReport, Shortage
+from moorline_model.node_groups.templates import MAX_SIZE
+from moorline_model.reasons.verdicts import TEXTS
 from tests.support import objects as o
 from tests.support.planning import codes
 from tests.support.waiting import eventually

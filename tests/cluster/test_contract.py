@@ -7,15 +7,15 @@ import uuid
 import pytest
 
 from moorline_common import subjects
-from moorline_common.bus import Bus
-from moorline_common.tasks import owned
-from moorline_kube.cache import Cache
-from moorline_kube.journal import Journal
-from moorline_kube.kubernetes import KubernetesCluster
-from moorline_kube.port import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError, guarded
-from moorline_kube.simulated import SimulatedCluster
-from moorline_kube.simulated_api import SimulatedApi
+from moorline_common.bus.client import Bus
+from moorline_common.runtime.tasks import task_scope
+from moorline_kube.client import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError, guarded
+from moorline_kube.informer import Informer
+from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
+from moorline_simulator.apiserver import SimulatedApi
+from moorline_simulator.client import SimulatedClient
+from moorline_simulator.journal import Journal
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
@@ -34,12 +34,12 @@ def opened(request):
     @contextlib.asynccontextmanager
     async def over_nats(stack):
         async with Bus.connected(stack.url) as bus, bus.serving(subjects.SIMULATED_API, SimulatedApi(), "c"):
-            yield SimulatedCluster.over(bus, "c")
+            yield SimulatedClient.over(bus, "c")
 
     if request.param == "kubernetes":
-        return KubernetesCluster.open(request.getfixturevalue("shared_plane").kubeconfig)
+        return RestClient.open(request.getfixturevalue("shared_plane").kubeconfig)
     if request.param == "simulated":
-        return contextlib.nullcontext(SimulatedCluster(SimulatedApi()))
+        return contextlib.nullcontext(SimulatedClient(SimulatedApi()))
     return over_nats(request.getfixturevalue("nats"))
 
 
@@ -194,8 +194,8 @@ async def test_a_watch_gives_every_change_after_a_listing_in_order(opened):
 
 
 async def test_the_cache_never_steps_back(opened):
-    async with opened as port, owned() as tasks:
-        cache = Cache(port, [kinds.CLAIM])
+    async with opened as port, task_scope() as tasks:
+        cache = Informer(port, [kinds.CLAIM])
         tasks.create_task(cache.run())
         await cache.filled()
         old = await port.create(kinds.CLAIM, new_claim())
@@ -210,9 +210,9 @@ async def test_the_cache_never_steps_back(opened):
 
 
 async def test_the_cache_forgets_a_deletion_after_five_minutes(monkeypatch):
-    clock, port = types.SimpleNamespace(), SimulatedCluster(SimulatedApi())
-    monkeypatch.setattr("moorline_kube.cache.time", clock)
-    cache, pods = Cache(port, [kinds.POD]), [await port.create(kinds.POD, new_pod()) for _ in range(3)]
+    clock, port = types.SimpleNamespace(), SimulatedClient(SimulatedApi())
+    monkeypatch.setattr("moorline_kube.informer.time", clock)
+    cache, pods = Informer(port, [kinds.POD]), [await port.create(kinds.POD, new_pod()) for _ in range(3)]
     for pod, second in zip(pods, (0, 2, 301), strict=True):
         clock.monotonic = lambda second=second: second
         cache.drop(kinds.POD, pod)
@@ -223,14 +223,14 @@ async def test_the_cache_forgets_a_deletion_after_five_minutes(monkeypatch):
 
 async def test_a_simulated_cluster_outlives_its_process(tmp_path):
     with Journal.open(tmp_path) as journal:
-        port = SimulatedCluster(SimulatedApi(journal, [o.node("n1")]))
+        port = SimulatedClient(SimulatedApi(journal, [o.node("n1")]))
         before, identity = await port.list(kinds.POD), await port.get(kinds.NAMESPACE, ("", "kube-system"))
         kept, dropped = await port.create(kinds.POD, new_pod()), await port.create(kinds.POD, new_pod())
         await port.delete(kinds.POD, dropped)
     with (tmp_path / "cluster.v1.jsonl").open("ab") as file:
         file.write(b'[{"kind": "Pod", "cut sho')
     with Journal.open(tmp_path) as journal:
-        port = SimulatedCluster(SimulatedApi(journal, [o.node("ignored")]))
+        port = SimulatedClient(SimulatedApi(journal, [o.node("ignored")]))
         assert (await port.list(kinds.POD)).objects == [kept]
         assert [node.name for node in (await port.list(kinds.NODE)).objects] == ["n1"]
         assert (await port.get(kinds.NAMESPACE, identity.key)).uid == identity.uid
@@ -239,9 +239,9 @@ async def test_a_simulated_cluster_outlives_its_process(tmp_path):
 
 
 async def test_a_simulated_cluster_s_journal_is_compacted_while_it_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("moorline_kube.journal._LEAST_BYTES", 10_000)
+    monkeypatch.setattr("moorline_simulator.journal._LEAST_BYTES", 10_000)
     with Journal.open(tmp_path) as journal:
-        port, kept = SimulatedCluster(SimulatedApi(journal)), []
+        port, kept = SimulatedClient(SimulatedApi(journal)), []
         for number in range(200):
             kept.append(await port.create(kinds.POD, new_pod()))
             if number % 50:
@@ -249,14 +249,14 @@ async def test_a_simulated_cluster_s_journal_is_compacted_while_it_runs(tmp_path
             assert (tmp_path / "cluster.v1.jsonl").stat().st_size < 12_000
         version = (await port.list(kinds.POD)).version
     with Journal.open(tmp_path) as journal:
-        after = await SimulatedCluster(SimulatedApi(journal)).list(kinds.POD)
+        after = await SimulatedClient(SimulatedApi(journal)).list(kinds.POD)
     assert after.objects == sorted(kept, key=lambda pod: pod.key) and int(after.version) > int(version)
 
 
 async def test_a_simulated_cluster_forgets_old_writes_and_old_events(monkeypatch):
     clock = types.SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr("moorline_kube.simulated_api.time", clock)
-    port = SimulatedCluster(SimulatedApi())
+    monkeypatch.setattr("moorline_simulator.apiserver.time", clock)
+    port = SimulatedClient(SimulatedApi())
     start, written = (await port.list(kinds.POD)).version, []
     for second in (0, 60, 100):
         clock.monotonic = lambda second=second: second

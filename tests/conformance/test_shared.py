@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from moorline_cli.commands.plan import planned
+from moorline_cli.commands.plan.run import planned
 from moorline_manifests.reader import read, read_texts
 from tests.support import objects as o
 from tests.support.commands import run

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 
-from moorline_cli.hub import Hub
+from moorline_cli.client import HubClient
 from moorline_common.errors import Unavailable
 from moorline_model.codec import encode
 
@@ -13,7 +13,7 @@ def listed(url, what):
     """What `moorline get WHAT -o json` prints, by name; nothing if the hub does not answer."""
 
     async def ask():
-        async with Hub.at(url) as hub:
+        async with HubClient.at(url) as hub:
             return [entry.report for entry in await hub.pods()] if what == "pods" else await getattr(hub, what)()
 
     with contextlib.suppress(Unavailable):

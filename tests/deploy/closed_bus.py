@@ -3,10 +3,10 @@
 import contextlib
 import re
 
-from moorline_cli.children import Child, stop
-from moorline_cli.commands import credentials
-from moorline_cli.stack import nats_server
-from moorline_common.endpoint import Endpoint
+from moorline_cli.commands.credentials import run
+from moorline_cli.local.processes import Child, stop
+from moorline_cli.local.stack import nats_server
+from moorline_common.bus.endpoint import Endpoint
 from tests.support.programs import ROOT, free_ports, require
 from tests.support.waiting import until
 
@@ -34,7 +34,7 @@ class ClosedBus:
                 print(f"--- {name}\n{server.log.read_text()[-2000:]}")
 
     def issue(self, revoke=(), **added):
-        credentials.run(self.keys, added, revoke, ["127.0.0.1"], self.leaf_port, 30)
+        run.run(self.keys, added, revoke, ["127.0.0.1"], self.leaf_port, 30)
 
     def start_hub(self):
         """One server of the three."""

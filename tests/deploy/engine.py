@@ -10,7 +10,7 @@ from pathlib import Path
 
 import docker
 
-from moorline_cli.children import Child
+from moorline_cli.local.processes import Child
 from tests.support.programs import ROOT, give_up, require
 from tests.support.waiting import until
 

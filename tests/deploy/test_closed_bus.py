@@ -13,14 +13,14 @@ import nats
 import pytest
 from msgspec.structs import replace
 
-from moorline_cli.children import stop
+from moorline_cli.local.processes import stop
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.bus import Bus
-from moorline_common.credentials import inbox_of
-from moorline_common.envelope import seal
+from moorline_common.bus.client import Bus
+from moorline_common.bus.credentials import inbox_of
+from moorline_common.bus.envelope import seal
 from moorline_common.errors import Rejected, Unavailable
-from moorline_common.store import Store
+from moorline_common.kv.store import KvStore
 from tests.deploy.closed_bus import ClosedBus, overhearing
 from tests.support.fleet import moorline
 from tests.support.waiting import eventually
@@ -122,7 +122,7 @@ async def test_cluster_a_can_neither_hear_nor_answer_for_cluster_b(connect, from
 
 async def test_cluster_a_cannot_write_cluster_b_s_grants(connect, from_a):
     a, ipam, agent = from_a[0], await connect("hub", "hub/ipam"), await connect(B, f"clusters/{B}/agent")
-    ledgers, reporters = await Store.open(ipam, "moorline-addresses", m.Join, 1), []
+    ledgers, reporters = await KvStore.open(ipam, "moorline-addresses", m.Join, 1), []
     before = await ledgers.put("_", m.Join("the ledger"), (await ledgers.get("_")).revision)
 
     async def report(_, cluster):
@@ -145,7 +145,7 @@ async def test_cluster_a_cannot_write_cluster_b_s_grants(connect, from_a):
 
 
 async def test_a_scheduler_may_purge_marks_and_mend_its_bucket(connect):
-    store = await Store.open(await connect("hub", "hub/scheduler"), "moorline-workloads", int, 1)
+    store = await KvStore.open(await connect("hub", "hub/scheduler"), "moorline-workloads", int, 1)
     await store.delete("gone", (await store.put("gone", 1, 0)).revision)
     await store.purge_mark(purged := await store.latest_revision())
     await store.mend_end()
@@ -182,7 +182,7 @@ async def test_a_submitter_cannot_commit_retire_read_replies_or_redirect_one(con
     ):
         with pytest.raises(Rejected, match="do not allow"):
             await sam.call(call, request, *names)
-    records = await Store.open(scheduler, "moorline-workloads", m.Join, 1)
+    records = await KvStore.open(scheduler, "moorline-workloads", m.Join, 1)
 
     async def clusters(_):
         return m.Clusters(())

@@ -12,7 +12,7 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.network import Network
 from testcontainers.core.wait_strategies import ExecWaitStrategy, LogMessageWaitStrategy
 
-from moorline_cli.hub import Hub
+from moorline_cli.client import HubClient
 from moorline_common import subjects
 from tests.deploy.asking import listed
 from tests.support import objects as o
@@ -128,7 +128,7 @@ def test_a_container_that_is_killed_mid_run_loses_nothing_and_doubles_nothing(fl
 
     async def submit_and_kill():
         """Two nodes take two pods a round, so most of the 50 still wait when the first commit is on the bus."""
-        async with Hub.at(fleet.url) as hub:
+        async with HubClient.at(fleet.url) as hub:
             commits = await hub.bus.client.subscribe(subjects.COMMIT.subject("core"))
             receipts = await hub.apply(read(o.template("net", o.network(o.macvlan(BACKHAUL))), pods[:50]))
             await commits.next_msg(PATIENCE)

@@ -6,9 +6,9 @@ import stat
 
 import pytest
 
-from moorline_cli.access.issuing import issue
-from moorline_cli.access.roster import Roster
-from moorline_common.credentials import Credentials
+from moorline_cli.commands.credentials.issuer import issue
+from moorline_cli.commands.credentials.roster import Roster
+from moorline_common.bus.credentials import Credentials
 from tests.support.fleet import moorline
 
 DAY = datetime.timedelta(days=1)

@@ -17,7 +17,7 @@ import grpc
 import pytest
 
 from moorline_model import names
-from moorline_node_driver.host.chaining import CONFLIST, PLUGIN
+from moorline_node_driver.cni.installer import CONFLIST, PLUGIN
 from tests.deploy import web
 from tests.deploy.audited_plane import AuditedPlane
 from tests.deploy.overlays import overlay

@@ -10,8 +10,8 @@ import json
 
 from aiohttp import web
 
-from moorline_kube.kubernetes import KubernetesCluster
-from moorline_kube.port import CONFLICT, NOT_FOUND, ApiError
+from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError
+from moorline_kube.rest import RestClient
 from moorline_model import kinds
 from tests.support.waiting import eventually
 
@@ -32,7 +32,7 @@ class Oracle:
             plane.kubectl("create", "namespace", name)
             await eventually(lambda name=name: plane.answers("get", "serviceaccount", "default", "-n", name))
         plane.kill("kube-controller-manager")  # it would tidy up what the worlds set out on purpose
-        async with KubernetesCluster.open(plane.kubeconfig) as port:
+        async with RestClient.open(plane.kubeconfig) as port:
             oracle, application = Oracle(plane, port), web.Application()
             application.router.add_post("/filter", oracle._filter)
             runner = web.AppRunner(application, shutdown_timeout=0.1)

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from moorline_agent import run_history
-from moorline_agent.scaling.standing import Memory
-from moorline_cli.access.issuing import ROSTER, roster_of
-from moorline_cli.stack import Stack
-from moorline_common import continuity
-from moorline_common.bus import Bus
-from moorline_common.continuity import HubState
+from moorline_agent.autoscaler.node_group import NodeGroupCheckpoint
+from moorline_agent.records import run_history
+from moorline_cli.commands.credentials.issuer import ROSTER, roster_of
+from moorline_cli.local.stack import Stack
+from moorline_common.bus.client import Bus
 from moorline_common.messages import Checkpoint
+from moorline_common.sites import continuity
+from moorline_common.sites.continuity import HubState
 from moorline_model.codec import convert, decode
 from tests.support.fleet import Fleet
 from tests.support.planning import addresses, codes
@@ -48,7 +48,7 @@ async def test_a_saved_fleet_carries_on(saved, tmp_path):
 
 
 def test_a_saved_group_record_loads():
-    memory = decode((Path(__file__).parent / "group.v1.json").read_bytes(), Memory)
+    memory = decode((Path(__file__).parent / "group.v1.json").read_bytes(), NodeGroupCheckpoint)
     assert (memory.failures, memory.learned.allocatable["cpu"].units, memory.learned.nics[0].name) == (1, 7, "eth0")
 
 

@@ -3,8 +3,8 @@
 import asyncio
 
 from moorline_manifests.reader import read_texts
-from moorline_model.network_devices import taken_vlans
-from moorline_node_driver.policy import Policy
+from moorline_model.network.devices import taken_vlans
+from moorline_node_driver.policy import NodePolicy
 from tests.support import objects as o
 from tests.support.host import Host
 from tests.support.namespaces import Namespace, addresses_of, inside, interfaces, ip, pings
@@ -28,7 +28,7 @@ async def main(peers, sandbox, second):
         peers.pid, "sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore"
     )  # answer only on the address's own VLAN
 
-    async with Host.running(Policy(parents=("eth0",))) as host:
+    async with Host.running(NodePolicy(parents=("eth0",))) as host:
         ip("link add storage link eth0 type vlan id 7")
 
         async def host_vlan_is_taken():

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from moorline_cli.commands.doctor import examine_bus
-from moorline_common.endpoint import Endpoint
+from moorline_cli.commands.doctor.run import examine_bus
+from moorline_common.bus.endpoint import Endpoint
 from moorline_model import names
 from tests.services.test_leases import address, phase
 from tests.services.test_real_clusters import NET, leases

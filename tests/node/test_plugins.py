@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorline_model import kinds, names
-from moorline_model.network_devices import attribute
-from moorline_node_driver.cni.executing import Binaries
+from moorline_model.network.devices import attribute
+from moorline_node_driver.cni.binaries import Binaries
+from moorline_node_driver.cni.installer import CONFLIST, PLUGIN, plugin_binary
 from moorline_node_driver.cni.runtime import CniError, Sandbox
-from moorline_node_driver.host.chaining import CONFLIST, PLUGIN, plugin_binary
-from moorline_node_driver.policy import Policy
+from moorline_node_driver.policy import NodePolicy
 from tests.support import objects as o
 from tests.support.fleet import moorline
 from tests.support.host import Host
@@ -36,7 +36,7 @@ def sandbox():
 @pytest.fixture
 async def host(sandbox):
     ip("link add eth1 up type veth peer name wire1")
-    async with Host.running(Policy(("eth*",), ("br-*",), plugins=PLUGINS, ipams=("host-local",))) as running:
+    async with Host.running(NodePolicy(("eth*",), ("br-*",), plugins=PLUGINS, ipams=("host-local",))) as running:
         yield running
 
 

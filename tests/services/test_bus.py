@@ -9,9 +9,9 @@ import uvloop
 
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.bus import Bus
+from moorline_common.bus.client import Bus
 from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
-from moorline_common.store import Conflict, Store, key_of
+from moorline_common.kv.store import Conflict, KvStore, key_of
 from tests.support.programs import free_ports
 from tests.support.waiting import PATIENCE, eventually
 
@@ -48,7 +48,7 @@ async def test_unknown_fields_pass_and_what_cannot_be_understood_gets_a_typed_er
 
 
 async def test_the_store_writes_only_over_the_revision_that_was_read(bus):
-    store, key = await Store.open(bus, "test", m.Join, 1), key_of("", "a.b")
+    store, key = await KvStore.open(bus, "test", m.Join, 1), key_of("", "a.b")
     first = await store.put(key, m.Join("1"), 0)
     second = await store.put(key, m.Join("2"), first.revision)
     for stale in (0, first.revision):
@@ -117,7 +117,7 @@ async def test_a_service_with_a_url_that_cannot_be_read_has_wrong_settings():
 
 
 async def test_a_batch_of_writes_is_judged_one_by_one_and_only_a_deletions_mark_is_purged(bus):
-    store = await Store.open(bus, "batch", int, 1)
+    store = await KvStore.open(bus, "batch", int, 1)
     first, clash, second = await store.put_all([("a", 1, 0), ("a", 2, 0), ("b", 3, 0)])
     assert (first, type(clash), second) == (("a", 1, 1), Conflict, ("b", 3, 2))
     await store.delete("a", first.revision)

@@ -6,21 +6,21 @@ import uuid
 
 import pytest
 
-from moorline_agent.service import lead
-from moorline_agent.settings import Settings
+from moorline_agent.config import AgentConfig
+from moorline_agent.main import lead
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
-from moorline_common.service import Health
-from moorline_ipam import service as ipam
-from moorline_kube.simulated import SimulatedCluster
-from moorline_kube.simulated_api import SimulatedApi
+from moorline_common.process import Health
+from moorline_ipam import main as ipam
 from moorline_model import kinds, names
-from moorline_model.bundles import Bundle
-from moorline_model.claims import ResourceClaimTemplate
+from moorline_model.api.bundles import PodBundle
 from moorline_model.codec import convert
-from moorline_model.leases import lease_of
-from moorline_model.subnets import Subnet
+from moorline_model.k8s.claims import ResourceClaimTemplate
+from moorline_model.network.leases import lease_of
+from moorline_model.network.subnets import Subnet
+from moorline_simulator.apiserver import SimulatedApi
+from moorline_simulator.client import SimulatedClient
 from tests.support import objects as o
 from tests.support.waiting import eventually
 
@@ -35,7 +35,7 @@ class Site:
     def __init__(self, bus, background):
         self.bus, self.background = bus, background
         self.api = SimulatedApi(contents=o.host("n1"))
-        self.port = SimulatedCluster(self.api)
+        self.port = SimulatedClient(self.api)
         self.faults = {}
 
     async def _faulty(self, call):
@@ -44,7 +44,7 @@ class Site:
 
     async def start(self, **settings):
         self.agent = self.background(
-            lead(self.bus, Health(), Settings("c", None, **settings), SimulatedCluster(self._faulty), "agent")
+            lead(self.bus, Health(), AgentConfig("c", **settings), SimulatedClient(self._faulty), "agent")
         )
 
     async def crash(self):
@@ -61,7 +61,7 @@ class Site:
 
     async def offer(self, name="p", nodes=("n1",)):
         """A commit for a new pod, once the cluster has room for it."""
-        bundle = Bundle(o.pod(name, "net", namespace="default"), templates=(TEMPLATE,))
+        bundle = PodBundle(o.pod(name, "net", namespace="default"), templates=(TEMPLATE,))
 
         async def ticket():
             sampled = await self.ask(subjects.SAMPLE, m.Sample((m.Shape(bundle, 1),), exhaustive=True))
@@ -99,7 +99,7 @@ async def site(bus, background):
         async with bus.serving(subjects.RELEASE, gone, "c"):
             await asyncio.Future()
 
-    background(ipam.main(bus, health := Health(), settings=ipam.Settings()))
+    background(ipam.main(bus, health := Health(), config=ipam.IpamConfig()))
     background(node())
     await eventually(lambda: health.ready)
     await bus.call(
@@ -268,7 +268,7 @@ async def test_fleet_pods_and_the_clusters_own_share_the_pipelines(site, backgro
 
     await site.crash()
     await site.start(pipelines=1)
-    bundle = Bundle(o.pod("fleet", namespace="default"))
+    bundle = PodBundle(o.pod("fleet", namespace="default"))
     sampled = await site.ask(subjects.SAMPLE, m.Sample((m.Shape(bundle, 1),), exhaustive=True))
     site.faults["bind", "Pod"] = held_bind
     await site.port.create(kinds.POD, o.pod("own", namespace="default", schedulerName=names.SCHEDULER))

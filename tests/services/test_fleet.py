@@ -6,8 +6,8 @@ from collections import Counter
 
 from moorline_common.messages import Reference
 from moorline_model import kinds, names
-from moorline_model.leases import lease_of
-from moorline_model.reports import Timings
+from moorline_model.api.reports import Timings
+from moorline_model.network.leases import lease_of
 from tests.support import objects as o
 from tests.support.fleet import moorline
 from tests.support.planning import addresses, codes

@@ -9,25 +9,27 @@ import pytest
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
-from moorline_common.service import Health
-from moorline_common.store import Store
-from moorline_common.tasks import owned
-from moorline_scheduler import expiring, marks, service
-from moorline_scheduler.books import BUCKET, Books
-from moorline_scheduler.desk import Desk
-from moorline_scheduler.fleet import Fleet
-from moorline_scheduler.peers import Peers
-from moorline_scheduler.workloads import Definition, Stored, Workload
+from moorline_common.kv.store import KvStore
+from moorline_common.process import Health
+from moorline_common.runtime.tasks import task_scope
+from moorline_scheduler import main
+from moorline_scheduler.clusters import ClusterHealth
+from moorline_scheduler.controllers import ttl
+from moorline_scheduler.dispatch.desk import Desk
+from moorline_scheduler.sharding import ShardRing
+from moorline_scheduler.store import tombstones
+from moorline_scheduler.store.lifecycle import Dependency, Stored, Workload
+from moorline_scheduler.store.workloads import BUCKET, WorkloadStore
 from tests.support import objects as o
 from tests.support.waiting import eventually
 
-KEPT = Definition(o.make("v1", "Namespace", "kept"))
+KEPT = Dependency(o.make("v1", "Namespace", "kept"))
 
 
 @pytest.fixture
 async def store(bus, monkeypatch):
-    monkeypatch.setattr(marks, "KEEP_SECONDS", 0.5)
-    return await Store.open(bus, BUCKET, Stored, 1)
+    monkeypatch.setattr(tombstones, "KEEP_SECONDS", 0.5)
+    return await KvStore.open(bus, BUCKET, Stored, 1)
 
 
 async def make_marks(store, keys):
@@ -44,8 +46,8 @@ async def until_only(store, *keys):
 
 @contextlib.asynccontextmanager
 async def purging(store):
-    books = Books(store)
-    async with owned() as tasks:
+    books = WorkloadStore(store)
+    async with task_scope() as tasks:
         tasks.create_task(books.run())
         await books.catch_up()
         tasks.create_task(books.marks.run())
@@ -56,9 +58,9 @@ async def test_schedulers_purge_every_mark_but_the_last_message_and_no_record(bu
     await store.put("live", KEPT, 0)
     await bus.client.request(f"$KV.{BUCKET}.newer", b'{"v": 99}')
     await make_marks(store, [f"before{number}" for number in range(300)])
-    async with owned() as tasks:
+    async with task_scope() as tasks:
         for _ in range(2):
-            tasks.create_task(service.main(bus, health := Health(), settings=service.Settings()))
+            tasks.create_task(main.main(bus, health := Health(), config=main.SchedulerConfig()))
         await eventually(lambda: health.ready)
         await make_marks(store, [*(f"after{number}" for number in range(300)), "last"])
         await until_only(store, "last", "live", "newer")
@@ -104,7 +106,7 @@ async def test_marks_are_purged_many_at_a_time_and_then_forgotten(store):
 
 
 async def test_ended_pods_expire_many_at_a_time(store):
-    books, together = Books(store), asyncio.Barrier(100)
+    books, together = WorkloadStore(store), asyncio.Barrier(100)
     await books.write_all([(Workload("id", pod, 0, "ended"), 0) for pod in o.pods(100, namespace="default")])
     write = books.write
 
@@ -113,14 +115,14 @@ async def test_ended_pods_expire_many_at_a_time(store):
         return await write(*what)
 
     books.write = in_company
-    async with owned() as tasks:
+    async with task_scope() as tasks:
         tasks.create_task(books.run())
-        tasks.create_task(expiring.run(Desk(books, Fleet(), Peers("alone")), 0.1))
+        tasks.create_task(ttl.run(Desk(books, ClusterHealth(), ShardRing("alone")), 0.1))
         await eventually(lambda: not books.workloads)
 
 
 async def test_a_young_mark_outlasts_the_purge_of_an_old_one(store, monkeypatch):
-    monkeypatch.setattr(marks, "time", clock := types.SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(tombstones, "time", clock := types.SimpleNamespace(monotonic=lambda: 0))
     await make_marks(store, ["old", "young"])
     async with purging(store) as books:
         await eventually(lambda: books.marks._rounds and books.marks._rounds[-1][1])
@@ -152,8 +154,8 @@ async def test_a_scheduler_starts_on_a_bucket_whose_last_message_an_operator_has
     await store.put_all([(key, KEPT, 0) for key in live])
     await make_marks(store, ["gone"])
     await bus.client.jetstream().purge_stream(f"KV_{BUCKET}", subject=f"$KV.{BUCKET}.gone")
-    async with owned() as tasks:
-        tasks.create_task(service.main(bus, health := Health(), settings=service.Settings()))
+    async with task_scope() as tasks:
+        tasks.create_task(main.main(bus, health := Health(), config=main.SchedulerConfig()))
         await eventually(lambda: health.ready)
         assert (await bus.call(subjects.LIST_PODS, m.ListPods())).pods == ()
     assert [entry.key for entry in await store.entries()] == live

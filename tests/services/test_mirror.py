@@ -11,14 +11,14 @@ import pytest
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
-from moorline_common.service import Health
-from moorline_common.store import Conflict, Store
-from moorline_common.tasks import owned
-from moorline_scheduler import service
-from moorline_scheduler.books import BUCKET, Books
-from moorline_scheduler.fleet import Fleet
-from moorline_scheduler.front import Front
-from moorline_scheduler.workloads import Stored, Workload
+from moorline_common.kv.store import Conflict, KvStore
+from moorline_common.process import Health
+from moorline_common.runtime.tasks import task_scope
+from moorline_scheduler import main
+from moorline_scheduler.api.pods import PodApi
+from moorline_scheduler.clusters import ClusterHealth
+from moorline_scheduler.store.lifecycle import Stored, Workload
+from moorline_scheduler.store.workloads import BUCKET, WorkloadStore
 from tests.support import objects as o
 from tests.support.waiting import eventually
 
@@ -26,7 +26,7 @@ POD = o.pod("p", namespace="default")
 
 
 async def test_a_scheduler_leaves_a_replica_that_numbers_records_differently(bus, monkeypatch, caplog):
-    follow, shifts = Store.follow, itertools.chain([1000], itertools.repeat(0))
+    follow, shifts = KvStore.follow, itertools.chain([1000], itertools.repeat(0))
 
     async def renumbered(store):
         shift = next(shifts)
@@ -37,10 +37,10 @@ async def test_a_scheduler_leaves_a_replica_that_numbers_records_differently(bus
         with contextlib.suppress(Unavailable):
             return [each for each in (await bus.call(subjects.LIST_PODS, m.ListPods())).pods if each.considered]
 
-    monkeypatch.setattr(Store, "follow", renumbered)
-    await Books(await Store.open(bus, BUCKET, Stored, 1)).write(("default", "p"), Workload("id", POD, 0), 0)
-    async with owned() as tasks:
-        tasks.create_task(service.main(bus, Health(), settings=service.Settings()))
+    monkeypatch.setattr(KvStore, "follow", renumbered)
+    await WorkloadStore(await KvStore.open(bus, BUCKET, Stored, 1)).write(("default", "p"), Workload("id", POD, 0), 0)
+    async with task_scope() as tasks:
+        tasks.create_task(main.main(bus, Health(), config=main.SchedulerConfig()))
         await eventually(considered)
     assert "no longer agrees with the mirror about record Pod.default.p" in caplog.text
 
@@ -60,16 +60,16 @@ async def test_a_scheduler_that_starts_afresh_frees_its_old_mirror(bus, monkeypa
         if len(mirrors) == 1:
             raise Unavailable("the replicas disagree")
 
-    monkeypatch.setattr(Books, "verify", verify)
-    monkeypatch.setattr("moorline_common.service.log.disabled", True)  # pytest would keep the error, and its frames
-    async with owned() as tasks:
-        tasks.create_task(service.main(bus, Health(), settings=service.Settings()))
+    monkeypatch.setattr(WorkloadStore, "verify", verify)
+    monkeypatch.setattr("moorline_common.process.log.disabled", True)  # pytest would keep the error, and its frames
+    async with task_scope() as tasks:
+        tasks.create_task(main.main(bus, Health(), config=main.SchedulerConfig()))
         await eventually(lambda: len(mirrors) > 1)
         assert mirrors[0]() is None and mirrors[1]() is not None
 
 
 async def test_a_conflict_leaves_nothing_for_the_collector(bus, no_collector):
-    store = await Store.open(bus, BUCKET, Stored, 1)
+    store = await KvStore.open(bus, BUCKET, Stored, 1)
     await store.put("p", Workload("id", POD, 0), 0)
     try:
         await store.put("p", Workload("other", POD, 0), 0)
@@ -80,8 +80,8 @@ async def test_a_conflict_leaves_nothing_for_the_collector(bus, no_collector):
 
 @pytest.mark.parametrize("delivered", [True, False])
 async def test_a_deletion_that_never_arrives_is_told_from_one_that_is_late(bus, delivered):
-    store, flowing = await Store.open(bus, BUCKET, Stored, 1), asyncio.Event()
-    follow, books = store.follow, Books(store)
+    store, flowing = await KvStore.open(bus, BUCKET, Stored, 1), asyncio.Event()
+    follow, books = store.follow, WorkloadStore(store)
 
     async def held_back():
         await flowing.wait()
@@ -95,7 +95,7 @@ async def test_a_deletion_that_never_arrives_is_told_from_one_that_is_late(bus, 
     with pytest.raises(Conflict):
         await books.write(("default", "p"), Workload("other", POD, 0), revision)
     await books.write(("default", "q"), Workload("id", o.pod("q", namespace="default"), 0), 0)
-    async with owned() as tasks:
+    async with task_scope() as tasks:
         tasks.create_task(books.run())
         asyncio.get_running_loop().call_soon(flowing.set)
         with (
@@ -108,16 +108,16 @@ async def test_a_deletion_that_never_arrives_is_told_from_one_that_is_late(bus, 
 
 
 async def test_a_pod_that_the_mirror_lacks_is_deleted_all_the_same(bus):
-    store, pod = await Store.open(bus, BUCKET, Stored, 1), m.Reference("Pod", "default", "p")
-    await Books(store).write(("default", "p"), Workload("id", POD, 0), 0)
-    follow, books = store.follow, Books(store)
+    store, pod = await KvStore.open(bus, BUCKET, Stored, 1), m.Reference("Pod", "default", "p")
+    await WorkloadStore(store).write(("default", "p"), Workload("id", POD, 0), 0)
+    follow, books = store.follow, WorkloadStore(store)
 
     async def forgetful():
         async for entry in follow():
             yield entry._replace(value=None)
 
-    store.follow, front = forgetful, Front(bus, books, Fleet(), 10)
-    async with owned() as tasks:
+    store.follow, front = forgetful, PodApi(bus, books, ClusterHealth(), 10)
+    async with task_scope() as tasks:
         tasks.create_task(books.run())
         results = [(await front.delete(m.Delete((pod,)))).receipts[0].result for _ in range(2)]
     assert results == ["deleted", "absent"] and await store.entries() == []

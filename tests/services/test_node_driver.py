@@ -12,17 +12,17 @@ import grpc
 import pytest
 
 from moorline_common import messages as m
-from moorline_kube.simulated import SimulatedCluster
-from moorline_kube.simulated_api import SimulatedApi
 from moorline_model import kinds, names
 from moorline_model.codec import plain
-from moorline_model.leases import Attachment, Lease, LeasedAddress
-from moorline_node_driver import plugin
+from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease
+from moorline_node_driver import dra_plugin
+from moorline_node_driver.checkpoint import NodeCheckpoint
 from moorline_node_driver.cni.runtime import CniError, Sandbox
-from moorline_node_driver.driver import Driver, Machine
-from moorline_node_driver.records import Records
-from moorline_node_driver.reporting import Reporting
-from moorline_node_driver.simulation.links import SimulatedLinks
+from moorline_node_driver.driver import Driver, NodeBackend
+from moorline_node_driver.reporter import AgentReporter
+from moorline_simulator.apiserver import SimulatedApi
+from moorline_simulator.client import SimulatedClient
+from moorline_simulator.links import SimulatedLinks
 from tests.support import objects as o
 from tests.support.host import call_driver
 from tests.support.waiting import eventually
@@ -30,14 +30,17 @@ from tests.support.waiting import eventually
 
 class Node:
     def __init__(self, bus, folder):
-        self.bus, self.folder, self.port = bus, folder, SimulatedCluster(SimulatedApi())
+        self.bus, self.folder, self.port = bus, folder, SimulatedClient(SimulatedApi())
         self.restart()
 
     def restart(self):
         self.links = SimulatedLinks()
         self.links.nics = ["eth0"]
         self.driver = Driver(
-            Machine("n1", self.links, lambda _: iter(())), self.port, Records(self.folder), Reporting(self.bus, "c")
+            NodeBackend("n1", self.links, lambda _: iter(())),
+            self.port,
+            NodeCheckpoint(self.folder),
+            AgentReporter(self.bus, "c"),
         )
 
     async def allocate(self, name, vlan=300, address="10.1.0.1/24", node="n1", consumer=None, config=None, leased=True):
@@ -51,7 +54,7 @@ class Node:
         status = {
             "allocation": {"devices": {"results": [where | {"request": "net1"}], "config": devices["config"]}},
             "reservedFor": [{"resource": "pods", "name": name, "uid": consumer or pod.uid}],
-            "devices": [where | {"data": plain(Lease(name, pod.uid, node, (attachment,)))}] * leased,
+            "devices": [where | {"data": plain(NetworkLease(name, pod.uid, node, (attachment,)))}] * leased,
         }
         return await self.port.update(kinds.CLAIM, claim.key, {"status": status}, status=True)
 
@@ -68,7 +71,7 @@ async def node(bus, tmp_path):
     with tempfile.TemporaryDirectory() as short:  # a socket's path has at most 107 bytes
         socket = Path(short) / "dra.sock"
         async with (
-            plugin.serving(socket, lambda _: node.driver),
+            dra_plugin.serving(socket, lambda _: node.driver),
             grpc.aio.insecure_channel(f"unix:{socket}") as node.channel,
         ):
             yield node
@@ -106,7 +109,7 @@ async def test_a_refusal_is_dropped_a_week_after_it_was_last_asked_for(node, mon
     if restarted:
         node.restart()
     else:
-        monkeypatch.setattr("moorline_node_driver.records._TIDY_SECONDS", 0)
+        monkeypatch.setattr("moorline_node_driver.checkpoint._TIDY_SECONDS", 0)
     await node.driver.records.refuse("again")
     assert [node.driver.records.refuses(pod) for pod in ("old", "young", "again")] == [False, True, True]
 
@@ -145,7 +148,10 @@ async def test_a_refusal_that_nobody_waits_for_any_longer_is_not_an_error(node, 
     node.port.get = slow_read
     with tempfile.TemporaryDirectory() as short:
         path = Path(short) / "dra.sock"
-        async with grpc.aio.insecure_channel(f"unix:{path}") as channel, plugin.serving(path, lambda _: node.driver):
+        async with (
+            grpc.aio.insecure_channel(f"unix:{path}") as channel,
+            dra_plugin.serving(path, lambda _: node.driver),
+        ):
             asking = asyncio.create_task(call_driver(channel, "Prepare", claim))
             await reading.wait()
             asking.cancel()

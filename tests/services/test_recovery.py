@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from moorline_cli.children import stop
+from moorline_cli.local.processes import stop
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable

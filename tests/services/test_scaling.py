@@ -7,7 +7,7 @@ import pytest
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
-from moorline_model.node_templates import PRIORITY
+from moorline_model.node_groups.templates import PRIORITY
 from tests.services.test_real_clusters import NET, bound, reason
 from tests.support import objects as o
 from tests.support.cluster_api import INFRASTRUCTURE, ClusterApi, Provider, device_template, replicas

@@ -2,9 +2,9 @@
 
 import pytest
 
-from moorline_agent.scaling.shrinking import KEEP_NODE, SAFE_TO_EVICT
+from moorline_agent.autoscaler.scale_down import KEEP_NODE, SAFE_TO_EVICT
 from moorline_model import kinds, names
-from moorline_model.node_templates import MAX_SIZE, MIN_SIZE
+from moorline_model.node_groups.templates import MAX_SIZE, MIN_SIZE
 from tests.services.test_fleet import placed
 from tests.services.test_scaling import groups, when_group
 from tests.support import objects as o

@@ -5,18 +5,18 @@ import random
 import pytest
 
 from moorline_agent.cluster import Cluster
-from moorline_agent.grant_record import NAME, GrantRecord, Grants
-from moorline_agent.settings import Settings
+from moorline_agent.config import AgentConfig
+from moorline_agent.records.grants import NAME, GrantRecord, Grants
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.bus import Bus
+from moorline_common.bus.client import Bus
 from moorline_common.errors import Rejected, SettingsError
-from moorline_common.large_store import LargeStore
-from moorline_common.store import Conflict, Store
-from moorline_kube.kubernetes import KubernetesCluster
+from moorline_common.kv.large_store import LargeStore
+from moorline_common.kv.store import Conflict, KvStore
+from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
-from moorline_model.addresses import AddressSet, parse_address
-from moorline_model.grants import Grant
+from moorline_model.api.grants import Grant
+from moorline_model.network.addresses import AddressSet, parse_address
 from tests.support import objects as o
 from tests.support.planning import addresses
 
@@ -35,7 +35,7 @@ async def test_a_request_and_its_reply_may_be_larger_than_a_nats_message(nats, b
 
 
 async def test_a_large_record_is_swapped_whole_and_leaves_no_parts(bus):
-    store = await Store.open(bus, "large", str, 1)
+    store = await KvStore.open(bus, "large", str, 1)
     writer, reader = LargeStore(store, str), LargeStore(store, str)
     await writer.put("key", LARGE, 0)
     with pytest.raises(Conflict):
@@ -50,8 +50,8 @@ async def test_scattered_grants_are_split_among_config_maps(plane):
     dice, base = random.Random(0), parse_address("fd00::")
     large = Grants({"": Grant(1, AddressSet.of(base + dice.getrandbits(64) for _ in range(100_000)))})
     plane.apply(o.make("v1", "Namespace", names.NAMESPACE))
-    async with KubernetesCluster.open(plane.kubeconfig) as port:
-        cluster = Cluster(port, Settings("c", None), lambda: None, None)
+    async with RestClient.open(plane.kubeconfig) as port:
+        cluster = Cluster(port, AgentConfig("c"), lambda: None, None)
 
         async def maps():
             return [each.name for each in (await port.list(kinds.CONFIG_MAP)).objects if each.name.startswith(NAME)]
@@ -79,4 +79,4 @@ async def test_two_large_subnets_stop_no_grant(fleet_of):
 async def test_an_old_server_is_refused_with_the_way_to_a_newer_one(bus, version, replicas, needed):
     bus.client._server_info["version"] = version  # a stand-in for such a server, which `make` does not provide
     with pytest.raises(SettingsError, match=f"NATS {version} .* needs {needed} or later.* Get it with `"):
-        await Store.open(bus, "any", int, replicas)
+        await KvStore.open(bus, "any", int, replicas)

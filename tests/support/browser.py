@@ -10,7 +10,7 @@ import signal
 
 import aiohttp
 
-from moorline_cli.children import Child
+from moorline_cli.local.processes import Child
 from tests.support.programs import require
 from tests.support.waiting import eventually
 

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import itertools
 
-from moorline_kube.kubernetes import KubernetesCluster
-from moorline_kube.port import FAILURES
+from moorline_kube.client import API_ERRORS
+from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
-from moorline_model.node_templates import CAPACITY, MAX_SIZE
+from moorline_model.node_groups.templates import CAPACITY, MAX_SIZE
 from tests.support import objects as o
 from tests.support.programs import ROOT
 
@@ -76,15 +76,15 @@ class Provider:
 
     async def run(self):
         async with contextlib.AsyncExitStack() as stack:
-            port = await stack.enter_async_context(KubernetesCluster.open(self._management.kubeconfig))
+            port = await stack.enter_async_context(RestClient.open(self._management.kubeconfig))
             sites = {
-                name: await stack.enter_async_context(KubernetesCluster.open(plane.kubeconfig))
+                name: await stack.enter_async_context(RestClient.open(plane.kubeconfig))
                 for name, plane in self._workloads.items()
             }
             machine, *groups = [await port.served(kind) for kind in (kinds.MACHINE, *kinds.GROUPS)]
             while True:
                 for group in [each for kind in groups for each in (await port.list(kind)).objects]:
-                    with contextlib.suppress(*FAILURES):
+                    with contextlib.suppress(*API_ERRORS):
                         await self._match(port, machine, sites[group.cluster_name], group)
                 await asyncio.sleep(0.2)
 

@@ -5,7 +5,7 @@ import json
 import secrets
 import subprocess
 
-from moorline_cli.children import Child
+from moorline_cli.local.processes import Child
 from tests.support.programs import free_ports, require
 from tests.support.waiting import until
 

@@ -9,13 +9,13 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from moorline_cli.commands.up import bring_up
-from moorline_cli.hub import Hub
-from moorline_cli.stack import Stack
-from moorline_common.bus import Bus
+from moorline_cli.client import HubClient
+from moorline_cli.commands.up.run import bring_up
+from moorline_cli.local.stack import Stack
+from moorline_common.bus.client import Bus
 from moorline_common.errors import Unavailable
 from moorline_common.messages import Reference
-from moorline_kube.simulated import SimulatedCluster
+from moorline_simulator.client import SimulatedClient
 from tests.support.objects import as_yaml
 from tests.support.planning import read
 from tests.support.programs import require
@@ -31,7 +31,7 @@ def moorline(*arguments, text=None, **settings):
 
 class Fleet:
     def __init__(self, stack, bus):
-        self.stack, self.bus, self.hub = stack, bus, Hub(bus)
+        self.stack, self.bus, self.hub = stack, bus, HubClient(bus)
 
     @staticmethod
     @contextlib.asynccontextmanager
@@ -88,7 +88,7 @@ class Fleet:
         return await asyncio.to_thread(moorline, *arguments, "--nats", self.stack.url, text=text)
 
     def cluster(self, name):
-        return SimulatedCluster.over(self.bus, name)
+        return SimulatedClient.over(self.bus, name)
 
     def child(self, name):
         return self.stack.nats if name == "nats" else self.stack.services[name]

@@ -10,24 +10,24 @@ from pathlib import Path
 
 import grpc
 
-from moorline_common.bus import Bus
-from moorline_common.service import Health
-from moorline_common.tasks import owned
-from moorline_kube.simulated import SimulatedCluster
-from moorline_kube.simulated_api import SimulatedApi
+from moorline_common.bus.client import Bus
+from moorline_common.process import Health
+from moorline_common.runtime.tasks import task_scope
 from moorline_manifests.fleets import fleet_of
 from moorline_model import kinds, names
-from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import convert, plain
-from moorline_model.nodes import Node
-from moorline_node_driver.host import service
-from moorline_node_driver.host.chaining import CONFLIST, PLUGIN, Chaining
-from moorline_node_driver.plugin import SERVICE
+from moorline_model.k8s.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.k8s.nodes import Node
+from moorline_node_driver import main
+from moorline_node_driver.cni.installer import CONFLIST, PLUGIN, CniInstaller
+from moorline_node_driver.dra_plugin import SERVICE
 from moorline_node_driver.protos import dra_pb2 as dra
-from moorline_placement.asks import by_key, resolve
-from moorline_placement.engine import Fits, evaluate, reserve
-from moorline_placement.network.book import AddressBook
-from moorline_placement.state import ClusterState
+from moorline_scheduling.cache.addresses import AddressCache
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.framework.runtime import Feasible, evaluate, reserve
+from moorline_scheduling.resolved_pod import by_key, resolve
+from moorline_simulator.apiserver import SimulatedApi
+from moorline_simulator.client import SimulatedClient
 from tests.support import objects as o
 from tests.support.namespaces import cni_folders
 from tests.support.waiting import eventually
@@ -46,18 +46,16 @@ async def call_driver(channel, verb, claim):
 class Host:
     def __init__(self, folder, port):
         self.folder, self.port = folder, port
-        self.paths, self.state = Chaining(*cni_folders(folder), folder / "state"), None
+        self.paths, self.state = CniInstaller(*cni_folders(folder), folder / "state"), None
 
     @staticmethod
     @contextlib.asynccontextmanager
     async def running(policy):
         with tempfile.TemporaryDirectory(prefix="host") as short:
-            host, health = Host(Path(short), SimulatedCluster(SimulatedApi())), Health()
-            settings = service.Settings("site", "n1", host.paths, host.folder, policy)
-            async with owned() as tasks:
-                tasks.create_task(
-                    service.serve(Bus("nats://127.0.0.1:1"), health, settings, host.port)
-                )  # never connected
+            host, health = Host(Path(short), SimulatedClient(SimulatedApi())), Health()
+            settings = main.DriverConfig("site", "n1", host.paths, host.folder, policy)
+            async with task_scope() as tasks:
+                tasks.create_task(main.serve(Bus("nats://127.0.0.1:1"), health, settings, host.port))  # never connected
                 await eventually(lambda: health.ready)
                 async with host.connected():
                     yield host
@@ -74,7 +72,7 @@ class Host:
         """Places the manifests' pod as the agent would, on the published NICs. Returns it and its claim."""
         fleet = fleet_of(manifests)
         if self.state is None:
-            self.state = ClusterState("default", book=AddressBook.owning(fleet.subnets))
+            self.state = ClusterState("default", book=AddressCache.owning(fleet.subnets))
             for each in (convert(o.node("n1"), Node), *(await self.port.list(kinds.SLICE)).objects):
                 self.state.put(each)
         pod = await self.port.create(kinds.POD, manifests.of(kinds.POD)[0].body)
@@ -84,7 +82,7 @@ class Host:
         )
         ask = resolve(pod, by_key(claims), by_key(templates))
         outcome = evaluate(self.state, ask)
-        assert isinstance(outcome, Fits), outcome.reason
+        assert isinstance(outcome, Feasible), outcome.reason
         (planned,) = reserve(self.state, ask, outcome.fits[0], 0).claims
         await self.port.create(kinds.CLAIM, plain(planned))
         await self.port.bind(pod, "n1")

@@ -3,7 +3,7 @@
 import yaml
 
 from moorline_model import kinds, names
-from moorline_model.network_devices import nic, nic_slice
+from moorline_model.network.devices import nic, nic_slice
 
 DRA = "resource.k8s.io/v1"
 GPU = "gpu.example.com"

@@ -1,8 +1,8 @@
 """Runs `plan` in this process, on objects from the builders."""
 
-from moorline_cli.commands.plan import planned
+from moorline_cli.commands.plan.run import planned
 from moorline_manifests.reader import read_texts
-from moorline_placement.scores import parse_weights
+from moorline_scheduling.framework.scores import parse_weights
 from tests.support.objects import as_yaml
 
 

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from moorline_cli.commands.up import bring_up, demo_file
-from moorline_cli.hub import Hub
-from moorline_cli.stack import Stack
+from moorline_cli.client import HubClient
+from moorline_cli.commands.up.run import bring_up, demo_file
+from moorline_cli.local.stack import Stack
 from moorline_manifests.reader import read_texts
 from tests.support import objects as o
 from tests.support.browser import Browser
@@ -26,7 +26,7 @@ async def main(target=ROOT / "docs/images/ui.png", scheme="light"):
         await bring_up(stack, [demo_file("fleet.yaml")], {})
         stack.start("ui", "ui")
         await stack.ready()
-        async with Hub.at(stack.url) as hub, Browser.running(Path(folder, "browser")) as browser:
+        async with HubClient.at(stack.url) as hub, Browser.running(Path(folder, "browser")) as browser:
             await hub.apply(
                 read_texts(demo_file(f"{each}.yaml") for each in ("routers", "gateways", "probes", "radios"))
             )

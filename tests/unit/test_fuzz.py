@@ -8,18 +8,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorline_cli.commands.check import findings_in
-from moorline_cli.commands.plan import planned
+from moorline_cli.commands.check.run import findings_in
+from moorline_cli.commands.plan.run import planned
 from moorline_manifests.findings import InputError
-from moorline_manifests.parsing import parse
 from moorline_manifests.reader import read_texts
-from moorline_model import cni, quantity
-from moorline_model.addresses import parse_block
-from moorline_model.meta import parse_selector
-from moorline_model.network_devices import parse_vlans
-from moorline_model.problems import FieldError
-from moorline_model.slices import Device
-from moorline_placement.cel.selectors import Description, Failure, selects
+from moorline_manifests.yaml.parser import parse
+from moorline_model.field_errors import FieldError
+from moorline_model.k8s import quantity
+from moorline_model.k8s.meta import parse_selector
+from moorline_model.k8s.slices import Device
+from moorline_model.network import cni
+from moorline_model.network.addresses import parse_block
+from moorline_model.network.devices import parse_vlans
+from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, selects
 from tests.support import objects as o
 from tests.support.programs import ROOT, require
 
@@ -113,8 +114,8 @@ def test_small_parsers_raise_only_value_errors(read, text):
     ids=["loops", "binds", "maps", "replace", "ranges"],
 )
 def test_a_costly_selector_is_refused(expression):
-    outcome = selects((expression,), Description.of("d", Device("d")))
-    assert isinstance(outcome, Failure) and ("too costly" in outcome.problem or "budget" in outcome.problem)
+    outcome = selects((expression,), DeviceDescription.of("d", Device("d")))
+    assert isinstance(outcome, SelectorError) and ("too costly" in outcome.problem or "budget" in outcome.problem)
 
 
 @pytest.fixture(scope="module")

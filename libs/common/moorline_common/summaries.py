@@ -7,20 +7,20 @@ from collections.abc import Iterable, Mapping
 
 from moorline_common import messages as m
 from moorline_model import names
-from moorline_model.meta import Key
-from moorline_model.network_devices import subnet_cidr
-from moorline_model.nodes import Node
-from moorline_model.slices import ResourceSlice
+from moorline_model.k8s.meta import Key
+from moorline_model.k8s.nodes import Node
+from moorline_model.k8s.slices import ResourceSlice
+from moorline_model.network.devices import subnet_cidr
 from moorline_model.texts import cut
 
 _MOST_REASONS, _MOST_EXAMPLES, _MOST_LABELS = 20, 3, 4
 _LONGEST_REASON, _LONGEST_LABEL = 1000, 80
 
-Crowds = dict[tuple[str, str], dict[Key, Mapping[str, str]]]
+PodsByReason = dict[tuple[str, str], dict[Key, Mapping[str, str]]]
 """By state and reason: the pods that wait so, with their labels."""
 
 
-def backlog(crowds: Crowds) -> m.Backlog:
+def backlog(crowds: PodsByReason) -> m.Backlog:
     def example(key: Key, labels: Mapping[str, str]) -> m.WaitingPod:
         first = itertools.islice(labels.items(), _MOST_LABELS)
         shown = {cut(name, _LONGEST_LABEL): cut(value, _LONGEST_LABEL) for name, value in first}

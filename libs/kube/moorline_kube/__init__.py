@@ -1,1 +1,1 @@
-"""The port to one cluster's API, its adapters and the watch loop."""
+"""The client for one cluster's API, with an informer and leader election on top of it."""

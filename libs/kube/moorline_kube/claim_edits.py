@@ -5,8 +5,8 @@ patch is refused if they were posted in another, as Python's json module does. P
 """
 
 from moorline_kube.protos import claim_pb2
-from moorline_model.claims import Consumer
 from moorline_model.codec import Json, convert
+from moorline_model.k8s.claims import Consumer
 
 MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"

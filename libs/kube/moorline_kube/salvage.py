@@ -14,7 +14,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorline_model import kinds, names
-from moorline_model.claims import (
+from moorline_model.codec import decode
+from moorline_model.k8s.claims import (
     AllocatedDevices,
     Allocation,
     ClaimSpec,
@@ -25,12 +26,11 @@ from moorline_model.claims import (
     Result,
     TemplateSpec,
 )
-from moorline_model.codec import decode
+from moorline_model.k8s.meta import Condition, Object, ObjectMeta
+from moorline_model.k8s.nodes import NodeSelector
+from moorline_model.k8s.pods import ClaimStatus, Container, PodClaim, PodSpec, PodStatus
+from moorline_model.k8s.slices import Pool, SliceSpec
 from moorline_model.kinds import Kind
-from moorline_model.meta import Condition, Object, ObjectMeta
-from moorline_model.nodes import NodeSelector
-from moorline_model.pods import ClaimStatus, Container, PodClaim, PodSpec, PodStatus
-from moorline_model.slices import Pool, SliceSpec
 
 T = TypeVar("T", bound=Object)
 V = TypeVar("V")

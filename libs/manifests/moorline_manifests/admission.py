@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from moorline_model.meta import Object, Open
-from moorline_model.nodes import Toleration
-from moorline_model.pods import Container, Pod, Resources
-from moorline_model.quantity import Quantity
+from moorline_model.k8s.meta import Object, Open
+from moorline_model.k8s.nodes import Toleration
+from moorline_model.k8s.pods import Container, Pod, Resources
+from moorline_model.k8s.quantity import Quantity
 
 
 class _Overhead(Open, frozen=True):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from moorline_manifests.documents import Document
-from moorline_manifests.scaling import Scaling
+from moorline_manifests.node_groups import NodeGroupObjects
+from moorline_manifests.yaml.documents import Document
 from moorline_model import names
 from moorline_model.codec import Json
+from moorline_model.k8s.meta import Object
 from moorline_model.kinds import Kind
-from moorline_model.meta import Object
 
 
 class Item(NamedTuple):
@@ -31,7 +31,7 @@ class Manifests:
     items: list[Item] = field(default_factory=list)
     """In file order, with Subnets that are only implied last."""
     policies: list[Object] = field(default_factory=list)
-    scaling: Scaling = field(default_factory=Scaling)
+    scaling: NodeGroupObjects = field(default_factory=NodeGroupObjects)
     plain: list[Json] = field(default_factory=list)
     """Everything as kubectl takes it: translated, not expanded, and with the kinds that are otherwise skipped."""
     notices: list[str] = field(default_factory=list)

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from moorline_manifests.admission import admit
 from moorline_manifests.contents import Item, Manifests
 from moorline_model import kinds, names
-from moorline_model.claims import ClaimState, ResourceClaim
 from moorline_model.codec import digest
+from moorline_model.k8s.claims import ClaimState, ResourceClaim
+from moorline_model.k8s.meta import Object, ObjectMeta
+from moorline_model.k8s.nodes import Node, NodeStatus
+from moorline_model.k8s.pods import Pod
+from moorline_model.k8s.quantity import Quantity
+from moorline_model.k8s.slices import ResourceSlice
 from moorline_model.kinds import Kind
-from moorline_model.meta import Object, ObjectMeta
-from moorline_model.nodes import Node, NodeStatus
-from moorline_model.pods import Pod
-from moorline_model.quantity import Quantity
-from moorline_model.slices import ResourceSlice
-from moorline_model.subnets import Subnet
+from moorline_model.network.subnets import Subnet
 
 _UNLIMITED = dict.fromkeys(("cpu", "memory", "pods"), Quantity.of(2**62))
 _SHARED = {*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE} - {kinds.POD}
@@ -29,7 +29,7 @@ class ClusterContents:
 
 
 @dataclass
-class Fleet:
+class FleetContents:
     clusters: dict[str, ClusterContents]
     subnets: list[Subnet]
     pods: list[Pod]
@@ -43,7 +43,7 @@ def is_local(item: Item) -> bool:
     return item.kind in (kinds.NODE, kinds.SLICE, kinds.CSI_NODE)
 
 
-def fleet_of(manifests: Manifests) -> Fleet:
+def fleet_of(manifests: Manifests) -> FleetContents:
     clusters = {item.value.name: ClusterContents(item.value.metadata.labels) for item in manifests.of(kinds.CLUSTER)}
     clusters = {name: ClusterContents() for name in manifests.scaling.clusters()} | clusters
     for item in filter(is_local, manifests.items):
@@ -69,7 +69,7 @@ def fleet_of(manifests: Manifests) -> Fleet:
                 contents.objects.append((item.kind, value))
     unbound = [item.value for item in manifests.of(kinds.POD) if not is_local(item)]
     pods = [_with_uid(admit(pod, manifests.policies), "") for pod in unbound if not pod.finished]
-    return Fleet(clusters, [item.value for item in manifests.of(kinds.SUBNET)], pods)
+    return FleetContents(clusters, [item.value for item in manifests.of(kinds.SUBNET)], pods)
 
 
 def _only_declared_subnets(published: ResourceSlice) -> bool:

@@ -6,20 +6,22 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from moorline_manifests import admission, files, workloads
-from moorline_manifests.conforming import conform
+from moorline_manifests import admission, workloads
 from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.dialects import beta, multus, proposal, spellings
-from moorline_manifests.documents import Document, dig, documents
 from moorline_manifests.findings import Finding, Report, stop_at_errors
-from moorline_manifests.scaling import type_for
-from moorline_manifests.validating import validated
-from moorline_model import groups, kinds, names
+from moorline_manifests.node_groups import type_for
+from moorline_manifests.validation.rules import validated
+from moorline_manifests.validation.schema import conform
+from moorline_manifests.yaml import files
+from moorline_manifests.yaml.documents import Document, dig, documents
+from moorline_model import kinds, names
 from moorline_model.codec import decode, digest
+from moorline_model.field_errors import suggestion
+from moorline_model.k8s import clusterapi
+from moorline_model.k8s.meta import Object
 from moorline_model.kinds import Kind
-from moorline_model.meta import Object
-from moorline_model.problems import suggestion
-from moorline_model.subnets import Subnet, merged
+from moorline_model.network.subnets import Subnet, merged
 
 _READ = {
     (kind.api_version.rpartition("/")[0], kind.name): kind
@@ -30,7 +32,7 @@ _KNOWN = (
     *_READ,
     *workloads.KINDS,
     *admission.POLICIES,
-    *((groups.API_GROUP, kind) for kind in groups.GROUP_KINDS),
+    *((clusterapi.API_GROUP, kind) for kind in clusterapi.GROUP_KINDS),
     *(multus.DEFINITION, multus.POOL, (_OUR_GROUP, kinds.DEVICE_TEMPLATE.name)),
 )
 _LONGEST_PREFIX = 58

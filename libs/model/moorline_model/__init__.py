@@ -1,1 +1,1 @@
-"""Pure data: API types, quantities, address sets, CNI configs, leases and reports."""
+"""Pure data: Kubernetes types, Moorline's own types, networks, node groups and reasons."""

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from moorline_model import names
-from moorline_model.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.codec import Json, plain
-from moorline_model.groups import API_GROUP, GROUP_KINDS, DeviceTemplate, Machine, NodeGroup
-from moorline_model.meta import Object, Open
-from moorline_model.nodes import Node
-from moorline_model.pods import DaemonSet, Pod
-from moorline_model.slices import ResourceSlice
-from moorline_model.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from moorline_model.subnets import Subnet
-from moorline_model.taint_rules import DeviceTaintRule
+from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.k8s.clusterapi import API_GROUP, GROUP_KINDS, DeviceTemplate, Machine, NodeGroup
+from moorline_model.k8s.meta import Object, Open
+from moorline_model.k8s.nodes import Node
+from moorline_model.k8s.pods import DaemonSet, Pod
+from moorline_model.k8s.slices import ResourceSlice
+from moorline_model.k8s.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorline_model.k8s.taint_rules import DeviceTaintRule
+from moorline_model.network.subnets import Subnet
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 

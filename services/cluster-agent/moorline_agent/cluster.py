@@ -7,21 +7,21 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
-from moorline_agent.evaluating import POD_SECONDS, Evaluator
-from moorline_agent.pipelines import Pipelines
-from moorline_agent.settings import Settings
+from moorline_agent.config import AgentConfig
+from moorline_agent.scheduler.evaluator import POD_SECONDS, Evaluator
+from moorline_agent.scheduler.pipelines import Pipelines
 from moorline_common.errors import Unavailable
-from moorline_kube.cache import Cache
-from moorline_kube.port import ClusterPort, guarded
+from moorline_kube.client import KubeClient, guarded
+from moorline_kube.informer import Informer
 from moorline_model import kinds, names
-from moorline_model.claims import ResourceClaim
 from moorline_model.codec import Json
+from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.meta import Key, Object
+from moorline_model.k8s.pods import Pod
 from moorline_model.kinds import Kind
-from moorline_model.leases import lease_of
-from moorline_model.meta import Key, Object
-from moorline_model.pods import Pod
-from moorline_placement.budget import Budget
-from moorline_placement.state import ClusterState
+from moorline_model.network.leases import lease_of
+from moorline_scheduling.budget import Budget
+from moorline_scheduling.cache.state import ClusterState
 
 T = TypeVar("T", bound=Object)
 TURN_SECONDS = 3.0
@@ -69,26 +69,26 @@ def _served_pods(claim: ResourceClaim) -> list[Key]:
 
 class Cluster:
     def __init__(
-        self, port: ClusterPort, settings: Settings, check_lead: Callable[[], None], taint_rules: Kind[Any] | None
+        self, client: KubeClient, config: AgentConfig, check_lead: Callable[[], None], taint_rules: Kind[Any] | None
     ) -> None:
-        self.port, self.settings, self.check_lead = port, settings, check_lead
+        self.client, self.config, self.check_lead = client, config, check_lead
         self.taint_rules = taint_rules
         """Their kind, as the cluster served it when the term began."""
         inputs = (*kinds.PLACEMENT_INPUTS, *filter(None, [taint_rules]))
-        self.cache = Cache(port, inputs)
-        self.state = ClusterState(settings.cluster, settings.labels, budget=Budget(time.thread_time, POD_SECONDS))
+        self.informer = Informer(client, inputs)
+        self.state = ClusterState(config.cluster, config.labels, budget=Budget(time.thread_time, POD_SECONDS))
         self.evaluator = Evaluator(self.state)
-        self.pipelines = Pipelines(settings.pipelines)
+        self.pipelines = Pipelines(config.pipelines)
         self.users = Index(_used_claims)
         """From a claim to the unfinished pods that name it."""
         self.belongings = Index(_served_pods)
         """From a pod to the claims that were made for it or hold its lease."""
         self._watchers: list[asyncio.Event] = []
         self._turns: dict[Key, tuple[asyncio.Lock, list[None]]] = {}
-        self.cache.listen(kinds.POD, self.users.update)
-        self.cache.listen(kinds.CLAIM, self.belongings.update)
+        self.informer.listen(kinds.POD, self.users.update)
+        self.informer.listen(kinds.CLAIM, self.belongings.update)
         for kind in inputs:
-            self.cache.listen(kind, self._changed)
+            self.informer.listen(kind, self._changed)
 
     def watcher(self) -> asyncio.Event:
         """An event that is set on every change to the state."""
@@ -127,31 +127,33 @@ class Cluster:
         return pod in self._turns
 
     def claims_of(self, pod: Pod) -> list[ResourceClaim]:
-        claims = self.cache.of(kinds.CLAIM)
+        claims = self.informer.of(kinds.CLAIM)
         return [claims[pod.namespace, name] for name in pod.claim_names if (pod.namespace, name) in claims]
 
     async def refresh(self, kind: Kind[T], key: Key) -> T | None:
         """Reads past the cache, and brings the cache up to date."""
-        cached = self.cache.of(kind).get(key)
-        current = await self.port.get(kind, key)
+        cached = self.informer.of(kind).get(key)
+        current = await self.client.get(kind, key)
         if current:
-            self.cache.put(kind, current)
+            self.informer.put(kind, current)
         elif cached:
-            self.cache.drop(kind, cached)
+            self.informer.drop(kind, cached)
         return current
 
     async def create(self, kind: Kind[T], body: Json) -> T:
         self.check_lead()
-        return self.cache.put(kind, await self.port.create(kind, body))
+        return self.informer.put(kind, await self.client.create(kind, body))
 
     async def update(self, kind: Kind[T], target: T, patch: Json, *, status: bool = False) -> T:
         """Fails with CONFLICT unless `target` is the current version."""
         self.check_lead()
-        return self.cache.put(kind, await self.port.update(kind, target.key, guarded(target, patch), status=status))
+        return self.informer.put(
+            kind, await self.client.update(kind, target.key, guarded(target, patch), status=status)
+        )
 
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         self.check_lead()
-        await self.port.delete(kind, target, unchanged=unchanged, force=force)
+        await self.client.delete(kind, target, unchanged=unchanged, force=force)
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
         if new:

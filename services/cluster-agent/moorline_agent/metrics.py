@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from prometheus_client import Counter, Gauge
 
-from moorline_common.metrics import timing
-from moorline_model.reports import Timings
+from moorline_common.runtime.metrics import timing
+from moorline_model.api.reports import Timings
 
 SAMPLE = timing("agent_sample", "Answering one sample request.")
 COMMIT_PHASES = timing("agent_commit_phase", "The seven phases of a commit.", "phase")

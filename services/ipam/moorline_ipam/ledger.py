@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from msgspec import field
 
 from moorline_common.messages import Share, SubnetReport
-from moorline_model.addresses import AddressSet, union
+from moorline_model.api.grants import AddressRequest
 from moorline_model.codec import Record
-from moorline_model.grants import Want
-from moorline_model.ownership import AddressPlan, plan_of
-from moorline_model.subnets import Subnet
+from moorline_model.network.addresses import AddressSet, union
+from moorline_model.network.ownership import AddressPlan, plan_of
+from moorline_model.network.subnets import Subnet
 
 
 class Account(Record, frozen=True):
@@ -20,7 +20,7 @@ class Account(Record, frozen=True):
     offered: AddressSet = field(default_factory=AddressSet)
     """Counts as the cluster's until it reports a higher number, after which it can no longer accept it."""
     used: AddressSet = field(default_factory=AddressSet)
-    wants: tuple[Want, ...] = ()
+    wants: tuple[AddressRequest, ...] = ()
     seen: float = 0
     stranded: AddressSet = field(default_factory=AddressSet)
     subnets_version: int = 0

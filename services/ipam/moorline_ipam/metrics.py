@@ -2,7 +2,7 @@
 
 from prometheus_client import Gauge
 
-from moorline_common.metrics import timing
+from moorline_common.runtime.metrics import timing
 
 PHASES = timing("ipam_phase", "Answering a report with a grant or a reclaim, and publishing capacity.", "phase")
 GRANT, RECLAIM, PUBLISH = (PHASES.labels(phase) for phase in ("grant", "reclaim", "publish"))

@@ -13,32 +13,34 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorline_common import messages as m
-from moorline_kube.port import FAILURES, ClusterPort
+from moorline_kube.client import API_ERRORS, KubeClient
 from moorline_model import kinds, names
-from moorline_model.claims import Result
-from moorline_model.leases import lease_of
-from moorline_model.meta import Key
+from moorline_model.k8s.claims import Result
+from moorline_model.k8s.meta import Key
+from moorline_model.network.leases import lease_of
 from moorline_node_driver import metrics
-from moorline_node_driver.checks import NotPrepared, record_for
+from moorline_node_driver.checkpoint import AttachedSandbox, NodeCheckpoint, PreparedClaim
+from moorline_node_driver.claim_checks import NotPrepared, record_for
 from moorline_node_driver.cni import runtime
-from moorline_node_driver.cni.rendering import interface_in, render
+from moorline_node_driver.cni.config import interface_in, render
 from moorline_node_driver.cni.runtime import Chain, CniError, Executor, Sandbox
-from moorline_node_driver.records import Attaching, Prepared, Records
-from moorline_node_driver.reporting import Reporting
+from moorline_node_driver.reporter import AgentReporter
 
 
-class Machine(NamedTuple):
+class NodeBackend(NamedTuple):
     """What differs between a real node and a simulated one."""
 
     name: str
     execute: Executor
-    objections: Callable[[Prepared], Iterator[str]]
+    objections: Callable[[PreparedClaim], Iterator[str]]
 
 
 class Driver:
-    def __init__(self, machine: Machine, port: ClusterPort, records: Records, reporting: Reporting) -> None:
+    def __init__(
+        self, machine: NodeBackend, client: KubeClient, records: NodeCheckpoint, reporting: AgentReporter
+    ) -> None:
         self.records = records
-        self._machine, self._port, self._reporting = machine, port, reporting
+        self._machine, self._client, self._reporting = machine, client, reporting
         self._turn = asyncio.Lock()
         self._pod_turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         for attaching in records.sandboxes.values():  # the agent may not have heard before the driver stopped
@@ -48,10 +50,10 @@ class Driver:
         """Idempotent. Raises NotPrepared."""
         with metrics.PREPARE.time():
             try:
-                claim = await self._port.get(kinds.CLAIM, key)
+                claim = await self._client.get(kinds.CLAIM, key)
                 lease = lease_of(claim) if claim else None
-                pod = await self._port.get(kinds.POD, (key[0], lease.pod)) if lease else None
-            except FAILURES as error:
+                pod = await self._client.get(kinds.POD, (key[0], lease.pod)) if lease else None
+            except API_ERRORS as error:
                 raise NotPrepared(f"cannot read the claim: {error}") from None
             async with self._turn:
                 record = record_for(claim, uid, pod, self._machine.name, self.records.prepared.values())
@@ -82,13 +84,13 @@ class Driver:
             await self._detach_pod(sandbox.pod_uid)  # an earlier sandbox holds the same VLAN ids and addresses
             try:
                 for number, chain in enumerate(chains):
-                    self.records.note_sandbox(Attaching(sandbox, tuple(chains[: number + 1])))
+                    self.records.note_sandbox(AttachedSandbox(sandbox, tuple(chains[: number + 1])))
                     chains[number] = replace(chain, result=await runtime.add(self._machine.execute, sandbox, chain))
             except CniError:
                 with contextlib.suppress(CniError):
                     await self._detach(sandbox.id)
                 raise
-            self.records.note_sandbox(attaching := Attaching(sandbox, tuple(chains)))
+            self.records.note_sandbox(attaching := AttachedSandbox(sandbox, tuple(chains)))
             self._report(attaching)
 
     async def _repair(self, sandbox: Sandbox) -> None:
@@ -97,10 +99,10 @@ class Driver:
         namespace, name = given.get("K8S_POD_NAMESPACE"), given.get("K8S_POD_NAME")
         if not (namespace and name):
             return
-        with contextlib.suppress(NotPrepared, *FAILURES):
-            pod = await self._port.get(kinds.POD, (namespace, name))
+        with contextlib.suppress(NotPrepared, *API_ERRORS):
+            pod = await self._client.get(kinds.POD, (namespace, name))
             for claim_name in pod.claim_names if pod else ():
-                claim = await self._port.get(kinds.CLAIM, (namespace, claim_name))
+                claim = await self._client.get(kinds.CLAIM, (namespace, claim_name))
                 if claim and claim.uid in self.records.damaged:
                     await self.prepare(claim.key, claim.uid)
 
@@ -172,7 +174,7 @@ class Driver:
                         raise
             self.records.forget_sandbox(sandbox)
 
-    def _report(self, attaching: Attaching) -> None:
+    def _report(self, attaching: AttachedSandbox) -> None:
         made = {
             chain.interface: interface_in(chain.result, chain.interface) for chain in attaching.chains if chain.result
         }
@@ -182,5 +184,5 @@ class Driver:
                 self._reporting.attached(self._machine.name, notice)
 
 
-def _subject(record: Prepared) -> m.ClaimOnNode:
+def _subject(record: PreparedClaim) -> m.ClaimOnNode:
     return m.ClaimOnNode(record.claim, record.claim_uid, record.lease.pod_uid)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from moorline_model.cni import PARENT_KEYS, plugins_of
 from moorline_model.codec import Json
-from moorline_model.leases import Attachment
-from moorline_model.network_devices import ALL_VLANS
+from moorline_model.network.cni import PARENT_KEYS, plugins_of
+from moorline_model.network.devices import ALL_VLANS
+from moorline_model.network.leases import Attachment
 
 _CHECKED_KEYS = (
     *("type", "name", "cniVersion", "plugins", "ipam", "addresses", "args", "cni"),
@@ -21,7 +21,7 @@ _BARRED_KEYS = (
 
 
 @dataclass(frozen=True)
-class Policy:
+class NodePolicy:
     parents: tuple[str, ...] = ()
     """Patterns of NIC names. With none, the physical NICs and bonds that the host has no address on."""
     bridges: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 from prometheus_client import Counter, Gauge
 
-from moorline_common.metrics import timing
+from moorline_common.runtime.metrics import timing
 
 PHASES = timing("scheduler_phase", "A pod's wait in the queue, and each step of a round.", "phase")
 QUEUE, SAMPLE, DECIDE, COMMIT = (PHASES.labels(phase) for phase in ("queue", "sample", "decide", "commit"))

@@ -3,15 +3,23 @@
 import pytest
 from msgspec.structs import replace
 
-from moorline_agent.scaling.standing import Memory, Standing, assess
-from moorline_agent.settings import Scaling
+from moorline_agent.autoscaler.node_group import NodeGroupCheckpoint, NodeGroupStatus, assess
+from moorline_agent.config import AutoscalerConfig
 from moorline_model.codec import convert, decode, encode
-from moorline_model.groups import InfrastructureTemplate, Machine, NodeGroup
-from moorline_model.learning import Host
-from moorline_model.membership import Member, members_of, short_id
-from moorline_model.node_templates import CAPACITY, MAX_SIZE, MIN_SIZE, NodeTemplate, Unusable, declared, template_of
-from moorline_model.nodes import Node
-from moorline_model.slices import ResourceSlice
+from moorline_model.k8s.clusterapi import InfrastructureTemplate, Machine, NodeGroup
+from moorline_model.k8s.nodes import Node
+from moorline_model.k8s.slices import ResourceSlice
+from moorline_model.node_groups.members import GroupMember, members_of, short_id
+from moorline_model.node_groups.observed_template import ObservedNode
+from moorline_model.node_groups.templates import (
+    CAPACITY,
+    MAX_SIZE,
+    MIN_SIZE,
+    NodeTemplate,
+    UnusableGroup,
+    declared,
+    template_of,
+)
 from tests.support import objects as o
 from tests.unit.scheduling.test_growing import GPUS, group, grown
 
@@ -80,7 +88,7 @@ def test_template_nodes():
     listed = template({"taints": "key1=value1:NoSchedule,key2=value2:NoExecute", "csi-driver": "a=2147483647"})
     assert list(map(str, listed.taints)) == ["key1=value1:NoSchedule", "key2=value2:NoExecute"]
     assert listed.volume_limits[0].allocatable.count == 2147483647
-    assert isinstance(template({"gpu-count": "13Mi"}), Unusable)
+    assert isinstance(template({"gpu-count": "13Mi"}), UnusableGroup)
     node, published = template({"dra-driver": "test-driver", "gpu-count": "2"}).instance("test-node")
     assert node.allocatable.keys() == {"cpu", "memory", "pods"}
     assert (published.name, published.spec.pool.name) == ("test-node-test-driver", "test-node")
@@ -172,7 +180,7 @@ def pool(generation=1, count=1, driver=o.GPU):
     ],
 )
 def test_readiness(settings, slices, arrived):
-    assert Host.of(node("a"), slices).has_arrived(template(settings)) == arrived
+    assert ObservedNode.of(node("a"), slices).has_arrived(template(settings)) == arrived
 
 
 BORN = 1767225600
@@ -180,9 +188,9 @@ BORN = 1767225600
 
 def standing(members, memory=None, after=10, slices=(), settings=None, replicas=None):
     own = typed(group(settings=settings, replicas=len(members) if replicas is None else replicas))
-    stored = decode(encode(memory or Memory("")), Memory)
-    first = Standing(own, declared(own, None, None), members, stored, BORN + after, False)
-    return assess(first, lambda each: Host.of(each, slices), Scaling())
+    stored = decode(encode(memory or NodeGroupCheckpoint("")), NodeGroupCheckpoint)
+    first = NodeGroupStatus(own, declared(own, None, None), members, stored, BORN + after, False)
+    return assess(first, lambda each: ObservedNode.of(each, slices), AutoscalerConfig())
 
 
 def test_a_live_node_is_believed_and_remembered_until_the_declaration_changes():
@@ -191,12 +199,12 @@ def test_a_live_node_is_believed_and_remembered_until_the_declaration_changes():
         "kubernetes.io/arch": "arm64",
         "node.kubernetes.io/instance-type": "instance1",
     }
-    live = standing([Member(machine("a"), node("a", cpu=7, labels=labels))], slices=[pool()], settings=BLANK)
+    live = standing([GroupMember(machine("a"), node("a", cpu=7, labels=labels))], slices=[pool()], settings=BLANK)
     for found in (live.offer, standing([], live.memory, settings=BLANK).offer):
         assert (found.labels, found.capacity["cpu"].units, found.sources[f"driver/{o.GPU}"]) == (labels, 7, "node a")
         assert found.slices[0][1].devices[0].attributes["model"].string == "x"
     assert standing([], live.memory, settings={"cpu": "4"}).offer.capacity["cpu"].units == 4
-    assert standing([Member(machine("b"), node("b"))], live.memory, settings=BLANK).arriving
+    assert standing([GroupMember(machine("b"), node("b"))], live.memory, settings=BLANK).arriving
 
 
 def test_plan_learns_from_the_nodes_in_the_files():
@@ -213,14 +221,14 @@ def test_least_waste_counts_the_pods_that_would_share_the_node():
 
 
 def test_replicas_that_never_come_are_overdue_and_the_backoff_doubles_up_to_a_limit():
-    members = [Member(machine("a"), node("a")), Member(machine("b"), None)]
+    members = [GroupMember(machine("a"), node("a")), GroupMember(machine("b"), None)]
     early = standing(members, replicas=3)
     assert (early.ready, len(early.arriving), early.overdue) == (1, 2, ())
     memory, after, rests = early.memory, 910, []
     for _ in range(5):
         late = standing(members, memory, after, replicas=3)
-        assert (late.arriving, late.overdue) == ((), (members[1], Member(None, None))) and isinstance(
-            late.offer, Unusable
+        assert (late.arriving, late.overdue) == ((), (members[1], GroupMember(None, None))) and isinstance(
+            late.offer, UnusableGroup
         )
         assert standing(members, late.memory, after + 1, replicas=3).memory == late.memory
         rests.append((late.memory.resting_until - late.now) / 60)
@@ -230,19 +238,22 @@ def test_replicas_that_never_come_are_overdue_and_the_backoff_doubles_up_to_a_li
 
 def test_a_failed_machine_is_not_waited_for_and_an_old_broken_node_is_no_timeout():
     asked = standing([], replicas=1, after=-1).memory
-    assert "Machine a failed" in standing([Member(machine("a", status={"phase": "Failed"}), None)], asked).offer.reason
+    assert (
+        "Machine a failed"
+        in standing([GroupMember(machine("a", status={"phase": "Failed"}), None)], asked).offer.reason
+    )
     broken = node("a", taints=[{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}])
-    old = standing([Member(machine("a"), broken)], after=5000)
+    old = standing([GroupMember(machine("a"), broken)], after=5000)
     assert (old.ready, old.arriving, old.overdue, type(old.offer)) == (0, (), (), NodeTemplate)
     assert CAPACITY in standing([], settings={"cpu": "x"}).offer.reason
 
 
 def test_what_befalls_a_node_later_is_not_learned():
-    first = standing([Member(machine("a"), node("a"))], slices=[pool()], settings=GPUS)
+    first = standing([GroupMember(machine("a"), node("a"))], slices=[pool()], settings=GPUS)
     tainted = node("a", taints=[{"key": "maintenance", "effect": "NoSchedule"}])
     empty = convert(o.devices("a"), ResourceSlice)
     for slices in ([pool()], [empty]):
-        later = standing([Member(machine("a"), tainted)], first.memory, 5000, slices, GPUS)
+        later = standing([GroupMember(machine("a"), tainted)], first.memory, 5000, slices, GPUS)
         found = standing([], later.memory, settings=GPUS).offer
         assert (found.taints, len(found.slices[0][1].devices)) == ((), 1)
 
@@ -250,18 +261,18 @@ def test_what_befalls_a_node_later_is_not_learned():
 def test_declared_labels_are_awaited_for_a_while_and_startup_taints_do_not_count():
     body = o.node("a", providerID="x://a")
     body["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
-    members, settings = [Member(machine("a"), convert(body, Node))], {"labels": "gpu=yes"}
+    members, settings = [GroupMember(machine("a"), convert(body, Node))], {"labels": "gpu=yes"}
     young, old = (standing(members, after=after, settings=settings) for after in (10, 200))
     assert young.arriving and young.offer.labels["gpu"] == "yes" and not old.arriving and "gpu" not in old.offer.labels
     assert template({"taints": "node.cilium.io/agent-not-ready=true:NoExecute"}).taints == ()
 
 
 def test_one_written_off_machine_does_not_excuse_its_sibling():
-    members = [Member(machine("a", status={"phase": "Failed"}), None), Member(machine("b"), None)]
+    members = [GroupMember(machine("a", status={"phase": "Failed"}), None), GroupMember(machine("b"), None)]
     memory = replace(standing(members).memory, written_off=("a",))
     assert standing(members, memory, 20).overdue == () and standing(members, memory, 910).overdue == (members[1],)
 
 
 def test_a_group_whose_nodes_are_in_another_cluster_does_not_grow():
-    members = [Member(machine("a", status={"nodeRef": {"name": "elsewhere"}}), None)]
+    members = [GroupMember(machine("a", status={"nodeRef": {"name": "elsewhere"}}), None)]
     assert "--capi-cluster" in standing(members, after=5000).offer.reason

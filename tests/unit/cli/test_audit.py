@@ -2,13 +2,13 @@
 
 import pytest
 
-from moorline_cli.auditing import Site, findings
+from moorline_cli.commands.audit.findings import SiteHoldings, findings
 from moorline_common.messages import Books, Holder, NodeHoldings
-from moorline_model.addresses import AddressSet
 from moorline_model.codec import convert
-from moorline_model.leases import Attachment, Lease, LeasedAddress
-from moorline_model.segments import FixedUse, Segment
-from moorline_model.subnets import Subnet
+from moorline_model.network.addresses import AddressSet
+from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease
+from moorline_model.network.segments import FixedUse, Segment
+from moorline_model.network.subnets import Subnet
 from tests.support import objects as o
 
 LOW, HIGH = AddressSet.from_json(["10.0.0.1-10.0.0.9"]), AddressSet.from_json(["10.0.0.10-10.0.0.19"])
@@ -16,12 +16,12 @@ LOW, HIGH = AddressSet.from_json(["10.0.0.1-10.0.0.9"]), AddressSet.from_json(["
 
 def lease(pod, address, vlan=None):
     leased = (LeasedAddress(f"10.0.0.{address}/24", "net"),)
-    return Lease(pod, pod, "n1", (Attachment("r", "net1", "vlan", "eth0", "d", vlan, "", leased),))
+    return NetworkLease(pod, pod, "n1", (Attachment("r", "net1", "vlan", "eth0", "d", vlan, "", leased),))
 
 
 def site(*leases, grant=LOW, prepared=None, ended=False):
     holders = [Holder(("default", each.pod), each.pod, each, ended) for each in leases]
-    return Site(
+    return SiteHoldings(
         {"": grant},
         holders,
         {"n1": NodeHoldings({each.pod: each for each in (leases if prepared is None else prepared)})},
@@ -54,7 +54,7 @@ def test_findings(a, expected):
 def fixed(pod, parent, kind="address", submitted=True):
     use = FixedUse(kind, "192.0.2.1" if kind == "address" else "02:00:00:00:00:01", Segment(parent, 0))
     leased = (LeasedAddress("192.0.2.1/24"),) if kind == "address" else ()
-    held = Lease(pod, pod, "n1", (Attachment("r", "net1", "macvlan", parent, "d", addresses=leased),))
+    held = NetworkLease(pod, pod, "n1", (Attachment("r", "net1", "macvlan", parent, "d", addresses=leased),))
     return Holder(("default", pod), pod, held, False, (use,), submitted)
 
 
@@ -69,5 +69,5 @@ def fixed(pod, parent, kind="address", submitted=True):
     ],
 )
 def test_what_is_in_no_subnet_is_unique_on_its_segment(in_a, in_b, count):
-    sites = {"a": Site({}, in_a, {}), "b": Site({}, in_b, {})}
+    sites = {"a": SiteHoldings({}, in_a, {}), "b": SiteHoldings({}, in_b, {})}
     assert [each.kind for each in findings(Books({}, ()), sites, {})] == ["duplicate"] * count

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorline_cli.doctoring import judging_bus, judging_cluster, judging_nodes
-from moorline_cli.doctoring.checks import Unread
-from moorline_cli.doctoring.facts import BusFacts, ClusterFacts, SiteFacts
-from moorline_cli.ui.bars import bar
-from moorline_cli.ui.gathering import Reading, Snapshot
-from moorline_cli.ui.rendering import render
+from moorline_cli.commands.doctor import bus_checks, cluster_checks, node_checks
+from moorline_cli.commands.doctor.facts import BusFacts, ClusterFacts, SiteFacts
+from moorline_cli.commands.doctor.results import Unread
+from moorline_cli.commands.ui.bars import bar
+from moorline_cli.commands.ui.html import render
+from moorline_cli.commands.ui.snapshot import Reading, Snapshot
 from moorline_common import messages as m
-from moorline_common.bus import MAX_BATCH_BYTES
+from moorline_common.bus.batching import MAX_BATCH_BYTES
 from moorline_common.summaries import backlog
 from moorline_model.codec import encode
 
@@ -84,16 +84,16 @@ def test_the_page_of_a_fleet_that_never_answered_claims_nothing():
 def test_versions_and_credentials(agent, check, status, words):
     own = m.About("0.2.0", NOW + 365 * DAY)
     facts = BusFacts("", NOW, own, True, m.Clusters(()), m.Subnets(()), {"scheduler": {own}}, {}, Unread(""))
-    judged = judging_bus.judge(replace(facts, sites={"a": SiteFacts(agent, [])}))
+    judged = bus_checks.judge(replace(facts, sites={"a": SiteFacts(agent, [])}))
     (found,) = (each for each in judged if each.check == check)
     assert found.status == status and words in found.message
 
 
 def test_a_node_that_is_down_is_only_a_warning():
-    (found, *_) = judging_nodes.drivers({"a": [m.NodeEntry("n1", "not-ready", 1)]}, {"a": {}})
+    (found, *_) = node_checks.drivers({"a": [m.NodeEntry("n1", "not-ready", 1)]}, {"a": {}})
     assert found.status == "warning" and "moorline release" in found.remedy
 
 
 def test_an_old_kubernetes_fails_and_so_does_a_look_that_broke():
-    checks = list(judging_cluster.judge(ClusterFacts("v1.33.9", (1, 33), True, *[Unread("timed out")] * 9)))
+    checks = list(cluster_checks.judge(ClusterFacts("v1.33.9", (1, 33), True, *[Unread("timed out")] * 9)))
     assert checks[0].message == "v1.33.9 is too old" and [each.status for each in checks] == ["failed"] * 10

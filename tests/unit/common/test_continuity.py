@@ -2,9 +2,9 @@
 
 import pytest
 
-from moorline_common import continuity
-from moorline_common.continuity import HubState
-from moorline_common.nats_versions import too_old
+from moorline_common.kv.nats_versions import too_old
+from moorline_common.sites import continuity
+from moorline_common.sites.continuity import HubState
 
 
 def running(*sites):

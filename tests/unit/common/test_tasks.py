@@ -4,8 +4,8 @@ import socket
 import pytest
 import uvloop
 
-from moorline_common.service import report_stray
-from moorline_common.tasks import WorkQueue, first, owned
+from moorline_common.process import report_stray
+from moorline_common.runtime.tasks import WorkQueue, run_until_first, task_scope
 from tests.support.waiting import eventually
 
 
@@ -19,7 +19,7 @@ async def test_a_cancellation_is_not_lost_while_a_group_winds_up():
             winding_up.set()
             await may_end.wait()
 
-    outer = asyncio.create_task(first(slow_to_stop(), asyncio.sleep(0)))
+    outer = asyncio.create_task(run_until_first(slow_to_stop(), asyncio.sleep(0)))
     await winding_up.wait()
     outer.cancel()
     may_end.set()
@@ -32,7 +32,7 @@ async def test_a_failed_background_task_ends_its_owner():
         raise KeyError
 
     with pytest.raises(KeyError):
-        async with owned() as tasks:
+        async with task_scope() as tasks:
             tasks.create_task(fail())
             await asyncio.Future()
 

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from msgspec.structs import replace
 
-from moorline_agent.grants import obey
-from moorline_ipam import declaring, granting
+from moorline_agent.controllers.grant_update import apply_grant_update
+from moorline_ipam import declarations, grants
 from moorline_ipam.ledger import Ledger
-from moorline_model.addresses import AddressSet, union
+from moorline_model.api.grants import AddressRequest, Grant, UsageReport
 from moorline_model.codec import convert, decode, encode
-from moorline_model.grants import Grant, Standing, Want
-from moorline_model.subnets import Subnet, implied_subnet
-from moorline_placement.network.book import Space
+from moorline_model.network.addresses import AddressSet, union
+from moorline_model.network.subnets import Subnet, implied_subnet
+from moorline_scheduling.cache.addresses import AddressSpace
 from tests.support import objects as o
 
 SUBNETS = [convert(each, Subnet) for each in (o.subnet("wide", "10.0.0.0/28"), o.subnet("narrow", "10.0.0.0/29"))]
@@ -30,24 +30,24 @@ class Site:
         self.restart()
 
     def restart(self):
-        self.space, self.census, self.wants, self.asking = Space(), "", (), None
+        self.space, self.census, self.wants, self.asking = AddressSpace(), "", (), None
         for address in self.leases:
             self.space.hold(address, +1)
         self.space.grant(self.grant.held)
 
     def standing(self):
-        self.asking = Standing(self.grant, self.space.taken.copy(), self.wants, self.census)
+        self.asking = UsageReport(self.grant, self.space.taken.copy(), self.wants, self.census)
         return self.asking
 
     def hear(self, standing, order):
         if standing is self.asking:  # a reply to any earlier request is dropped, as NATS drops it
             self.asking, self.census = None, order.census
-            self.grant = decode(encode(obey(self.grant, order, self.space.taken)), Grant)
+            self.grant = decode(encode(apply_grant_update(self.grant, order, self.space.taken)), Grant)
             self.space.grant(self.grant.held)
 
     def lease(self, window):
         address = self.space.next(window, self.space.free, set())
-        self.wants = () if address else (Want("", window, 1),)
+        self.wants = () if address else (AddressRequest("", window, 1),)
         if address:
             self.space.hold(address, +1)
             self.space.given(window, address)
@@ -63,7 +63,7 @@ class Fleet:
         self.sites = {name: Site() for name in "abc"}
         self.ledger = Ledger()
         for subnet in subnets:
-            self.ledger = declaring.declare(self.ledger, subnet)
+            self.ledger = declarations.declare(self.ledger, subnet)
         self.now, self.nonces = 100.0, itertools.count()
         self.awaited = set()
         """The sites that have yet to report since the store restarted."""
@@ -71,7 +71,7 @@ class Fleet:
     def answer(self, name, standing):
         self.awaited -= {name} if standing is self.sites[name].asking else set()
         nonce, paused = str(next(self.nonces)), bool(self.awaited)
-        ledger, order = granting.answer(self.ledger, name, standing, self.now, nonce, paused=paused)
+        ledger, order = grants.answer(self.ledger, name, standing, self.now, nonce, paused=paused)
         self.ledger = decode(encode(ledger), Ledger)
         return order
 
@@ -177,7 +177,7 @@ def test_scattered_addresses_are_gathered_for_one_of_two_rivals():
     fleet = Fleet([convert(o.subnet("s", "10.0.0.0/29", rangeEnd="10.0.0.3"), Subnet)])
     fleet.settle()
     for name in "bc":
-        fleet.sites[name].wants = (Want("", fleet.ledger.subnets[0].usable(), 3),)
+        fleet.sites[name].wants = (AddressRequest("", fleet.ledger.subnets[0].usable(), 3),)
     fleet.settle("cba")
     assert [site.space.free.size for site in fleet.sites.values()] == [0, 3, 0]
 
@@ -185,8 +185,8 @@ def test_scattered_addresses_are_gathered_for_one_of_two_rivals():
 def test_a_retired_clusters_addresses_go_to_others_and_it_comes_back_empty():
     fleet = Fleet()
     fleet.settle()
-    fleet.ledger = granting.retire(fleet.ledger, "a")
-    fleet.sites["b"].wants = (Want("", EVERYTHING, EVERYTHING.size),)
+    fleet.ledger = grants.retire(fleet.ledger, "a")
+    fleet.sites["b"].wants = (AddressRequest("", EVERYTHING, EVERYTHING.size),)
     fleet.settle("bc")
     assert fleet.sites["b"].grant.held == EVERYTHING
     fleet.settle("a")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from moorline_cli.commands.check import findings_in
-from moorline_manifests.parsing import parse
+from moorline_cli.commands.check.run import findings_in
+from moorline_manifests.yaml.parser import parse
 from tests.support import objects as o
 from tests.support.commands import run
 from tests.support.programs import ROOT

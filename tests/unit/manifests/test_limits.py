@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from moorline_manifests.files import MAX_BYTES
+from moorline_manifests.yaml.files import MAX_BYTES
 from tests.support import objects as o
 from tests.support.fleet import moorline
 

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from moorline_cli.commands.plan import planned
+from moorline_cli.commands.plan.run import planned
 from moorline_manifests.findings import InputError
 from moorline_manifests.reader import read_texts
 from moorline_model import kinds, names

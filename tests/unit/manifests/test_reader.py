@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from moorline_cli.commands.plan import planned
+from moorline_cli.commands.plan.run import planned
 from moorline_manifests.findings import InputError
 from moorline_manifests.fleets import fleet_of
 from moorline_manifests.reader import read, read_texts

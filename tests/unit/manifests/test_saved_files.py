@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from moorline_manifests.parsing import parse
+from moorline_manifests.yaml.parser import parse
 from tests.support import objects as o
 from tests.support.commands import run
 from tests.support.programs import ROOT

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorline_common.subjects import token, untoken
-from moorline_model.addresses import AddressSet, format_address, parse_address
 from moorline_model.codec import canonical, decode, encode
-from moorline_model.meta import check_name, parse_selector
-from moorline_model.network_devices import device_name, nic, offered_vlans
-from moorline_model.quantity import parse
+from moorline_model.k8s.meta import check_name, parse_selector
+from moorline_model.k8s.quantity import parse
+from moorline_model.network.addresses import AddressSet, format_address, parse_address
+from moorline_model.network.devices import device_name, nic, offered_vlans
 
 blocks = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 8)).map(lambda pair: (pair[0], sum(pair))), max_size=6)
 

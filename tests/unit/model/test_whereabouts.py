@@ -3,9 +3,9 @@
 import pytest
 
 from moorline_manifests.findings import InputError
-from moorline_model import whereabouts
-from moorline_model.addresses import parse_cidr
-from moorline_model.problems import FieldError
+from moorline_model.field_errors import FieldError
+from moorline_model.network import whereabouts
+from moorline_model.network.addresses import parse_cidr
 from tests.support import objects as o
 from tests.support.planning import addresses, codes, plan, read
 

@@ -3,13 +3,13 @@
 import pytest
 
 from moorline_manifests.fleets import fleet_of
-from moorline_model.claims import ResourceClaim, ResourceClaimTemplate
-from moorline_model.quantity import parse
-from moorline_model.slices import Attribute, Capacity, Device
-from moorline_placement.asks import resolve
-from moorline_placement.cel.selectors import Description, Failure, selects
-from moorline_placement.engine import Effort, evaluate
-from moorline_placement.state import ClusterState
+from moorline_model.k8s.claims import ResourceClaim, ResourceClaimTemplate
+from moorline_model.k8s.quantity import parse
+from moorline_model.k8s.slices import Attribute, Capacity, Device
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, selects
+from moorline_scheduling.framework.runtime import Effort, evaluate
+from moorline_scheduling.resolved_pod import resolve
 from tests.support import objects as o
 from tests.support.planning import codes, fits, one, plan, read
 
@@ -28,8 +28,8 @@ def searched(*objects, **effort):
     fleet, state, effort = fleet_of(read(*objects)), ClusterState("default"), Effort(**effort)
     for _, value in fleet.clusters["default"].objects:
         state.put(value)
-    ask = resolve(fleet.pods[0], state.objects(ResourceClaim), state.objects(ResourceClaimTemplate))
-    return evaluate(state, ask, effort=effort), effort.steps
+    resolved = resolve(fleet.pods[0], state.objects(ResourceClaim), state.objects(ResourceClaimTemplate))
+    return evaluate(state, resolved, effort=effort), effort.steps
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_what_cannot_be_done_is_refused_by_name(world, words):
     assert report.state == "invalid" and words in report.reason
 
 
-CARD = Description.of(
+CARD = DeviceDescription.of(
     "d",
     Device(
         "", {"v": Attribute(version="1.2.3-rc.10+b"), "s": Attribute(string="a-1-22")}, {"m": Capacity(parse("1Ki"))}
@@ -175,4 +175,4 @@ def test_kubernetes_cel_functions(expression):
     ],
 )
 def test_cel_failures(expression):
-    assert isinstance(selects((expression,), CARD), Failure)
+    assert isinstance(selects((expression,), CARD), SelectorError)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from moorline_cli.commands.plan import planned_with_growth
+from moorline_cli.commands.plan.run import planned_with_growth
 from moorline_model import names
-from moorline_model.node_templates import CAPACITY, MAX_SIZE, MIN_SIZE, PRIORITY, Unusable
+from moorline_model.node_groups.templates import CAPACITY, MAX_SIZE, MIN_SIZE, PRIORITY, UnusableGroup
 from tests.support import objects as o
 from tests.support.commands import run
 from tests.support.planning import read
@@ -117,7 +117,7 @@ def test_each_group_says_why_it_would_not_help():
 )
 def test_a_bad_annotation_is_named_with_its_value(key, value):
     found = template(group(settings={key: value}))
-    assert isinstance(found, Unusable) and f"{key} is {value!r}" in found.reason
+    assert isinstance(found, UnusableGroup) and f"{key} is {value!r}" in found.reason
 
 
 def test_precedence():

@@ -3,7 +3,7 @@
 import pytest
 
 from moorline_model import names
-from moorline_placement.sampling import Sampler, Strategy
+from moorline_scheduling.sampler import Sampler, Strategy
 from tests.support import objects as o
 from tests.support.planning import codes, fits, one, plan
 

@@ -6,16 +6,16 @@ import pytest
 from msgspec.structs import replace
 
 from moorline_manifests.fleets import fleet_of
-from moorline_model.claims import DeviceClass
-from moorline_model.nodes import Node
-from moorline_model.reports import Holdings
-from moorline_model.slices import ResourceSlice
-from moorline_placement.asks import Ask
-from moorline_placement.devices import demand
-from moorline_placement.devices.allocating import allocated_claims
-from moorline_placement.engine import Fits, evaluate, reserve
-from moorline_placement.network.book import AddressBook
-from moorline_placement.state import ClusterState
+from moorline_model.api.reports import Holdings
+from moorline_model.k8s.claims import DeviceClass
+from moorline_model.k8s.nodes import Node
+from moorline_model.k8s.slices import ResourceSlice
+from moorline_scheduling.cache.addresses import AddressCache
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.dra import demand
+from moorline_scheduling.dra.allocation import allocated_claims
+from moorline_scheduling.framework.runtime import Feasible, evaluate, reserve
+from moorline_scheduling.resolved_pod import ResolvedPod
 from tests.differential.worlds import World
 from tests.support import objects as o
 from tests.support.planning import read
@@ -44,11 +44,11 @@ def world(seed):
 
 def answer(state, pod, **settings):
     """Which addresses are picked depends on those given before, so they are only counted."""
-    ask = state.resolve(pod)
-    outcome = evaluate(state, ask, **settings) if isinstance(ask, Ask) else ask
-    if not isinstance(outcome, Fits):
+    resolved = state.resolve(pod)
+    outcome = evaluate(state, resolved, **settings) if isinstance(resolved, ResolvedPod) else resolved
+    if not isinstance(outcome, Feasible):
         return outcome
-    held = [Holdings.of(allocated_claims(ask, fit.node, fit.solution)) for fit in outcome.fits]
+    held = [Holdings.of(allocated_claims(resolved, fit.node, fit.solution)) for fit in outcome.fits]
     return [
         (f.node, f.score, h.devices, [len(a.addresses) for a in h.attachments])
         for f, h in zip(outcome.fits, held, strict=True)
@@ -67,7 +67,7 @@ def test_a_state_with_a_past_answers_as_a_new_one_that_always_searches(seed, mon
     )
 
     def built():
-        state = ClusterState("default", book=AddressBook.owning(fleet.subnets))
+        state = ClusterState("default", address_cache=AddressCache.owning(fleet.subnets))
         for each in objects:
             if each not in absent:
                 state.put(each)
@@ -87,9 +87,13 @@ def test_a_state_with_a_past_answers_as_a_new_one_that_always_searches(seed, mon
                 new.demands.clear()
                 expected = answer(new, pod, **settings)
             assert answer(old, pod, **settings) == expected
-        roll, ask = dice.random(), old.resolve(pod)
-        if roll < 0.6 and isinstance(ask, Ask) and isinstance(outcome := evaluate(old, ask), Fits):
-            reservations.append(reserve(old, ask, outcome.fits[0], 0))
+        roll, resolved = dice.random(), old.resolve(pod)
+        if (
+            roll < 0.6
+            and isinstance(resolved, ResolvedPod)
+            and isinstance(outcome := evaluate(old, resolved), Feasible)
+        ):
+            reservations.append(reserve(old, resolved, outcome.fits[0], 0))
             placed += 1
         elif 0.6 < roll < 0.8 and reservations:
             reservations.pop(dice.randrange(len(reservations))).release()

@@ -8,17 +8,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorline_manifests.conforming import conform
-from moorline_manifests.dialects import go_reading
+from moorline_manifests.dialects import go_config
 from moorline_manifests.dialects.spellings import respell_config
-from moorline_manifests.documents import Document, dig, mappings
-from moorline_model import cni, kinds, names
-from moorline_model.addresses import AddressSet, format_address, parse_cidr
+from moorline_manifests.validation.schema import conform
+from moorline_manifests.yaml.documents import Document, dig, mappings
+from moorline_model import kinds, names
 from moorline_model.codec import Json, digest
-from moorline_model.meta import Api, Key, Object, ObjectMeta, Open
-from moorline_model.problems import Faults, FieldError, FieldPath, Unsupported, at
-from moorline_model.subnets import Subnet, SubnetSpec, implied_subnet, usable_span
-from moorline_model.whereabouts import Ipam, range_paths, typed
+from moorline_model.field_errors import Faults, FieldError, FieldPath, Unsupported, at
+from moorline_model.k8s.meta import Api, Key, Object, ObjectMeta, Open
+from moorline_model.network import cni
+from moorline_model.network.addresses import AddressSet, format_address, parse_cidr
+from moorline_model.network.subnets import Subnet, SubnetSpec, implied_subnet, usable_span
+from moorline_model.network.whereabouts import Ipam, range_paths, typed
 
 DEFINITION = "k8s.cni.cncf.io", "NetworkAttachmentDefinition"
 POOL = "whereabouts.cni.cncf.io", "IPPool"
@@ -67,9 +68,9 @@ class Networks:
 
         with at("spec", "config"):
             written = definition.spec.config
-            parsed = json.dumps(go_reading.loads(written, note)) if isinstance(written, str) else written
+            parsed = json.dumps(go_config.loads(written, note)) if isinstance(written, str) else written
             config = {"name": definition.name} | copy.deepcopy(cni.as_mapping(parsed))
-        unusable = go_reading.ConfigReading(config, note).unusable
+        unusable = go_config.GoConfigReader(config, note).unusable
         respell_config(config)
         try:
             ipam = cni.parse_parameters({"config": config}).ipam
@@ -155,7 +156,7 @@ class Networks:
         return config
 
 
-def _selections(text: object, note: go_reading.Note) -> list[Json]:
+def _selections(text: object, note: go_config.Note) -> list[Json]:
     """The annotation is a JSON list if it looks like JSON at all, and otherwise `[NAMESPACE/]NAME[@INTERFACE], ...`."""
     if not isinstance(text, str):
         raise ValueError("expected text; put a JSON list in quotes")
@@ -164,9 +165,9 @@ def _selections(text: object, note: go_reading.Note) -> list[Json]:
         if not all(found):
             raise ValueError(f"{text!r} is not a list of [NAMESPACE/]NAME[@INTERFACE]")
         return [each.groupdict() for each in found if each]
-    listed = go_reading.loads(text, note)
+    listed = go_config.loads(text, note)
     for _, each in mappings(listed):
-        go_reading.fold_case(each, _SELECTION_KEYS, (), lambda path, text: note((), f"{path[0]!r} is {text}"))
+        go_config.fold_case(each, _SELECTION_KEYS, (), lambda path, text: note((), f"{path[0]!r} is {text}"))
         if "interfaceRequest" in each:
             each["interface"] = each.get("interface") or each["interfaceRequest"]
             del each["interfaceRequest"]

@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorline_manifests.documents import Document, dig, mappings
+from moorline_manifests.yaml.documents import Document, dig, mappings
 from moorline_model import names
-from moorline_model.addresses import AddressSet, format_address
-from moorline_model.cni import PARENT_KEYS, vlan_id
 from moorline_model.codec import Json, plain
-from moorline_model.network_devices import nic, supports
-from moorline_model.problems import Faults, FieldError, FieldPath, at
-from moorline_model.subnets import Subnet, implied_subnet, usable_span
-from moorline_model.whereabouts import typed
+from moorline_model.field_errors import Faults, FieldError, FieldPath, at
+from moorline_model.network.addresses import AddressSet, format_address
+from moorline_model.network.cni import PARENT_KEYS, vlan_id
+from moorline_model.network.devices import nic, supports
+from moorline_model.network.subnets import Subnet, implied_subnet, usable_span
+from moorline_model.network.whereabouts import typed
 
 _HAS = re.compile(r"""\.capabilities\s*\.\s*has\(\s*["']([\w-]+)["']\s*\)""")
 _OURS = f'device.attributes["{names.DRIVER}"]'

@@ -1,1 +1,0 @@
-"""What `check` finds beyond the reader: problems between objects, and what the engine would refuse. No I/O."""

@@ -1,0 +1,68 @@
+"""`moorline audit`."""
+
+import asyncio
+import contextlib
+
+from moorline_cli import printers
+from moorline_cli.client import HubClient
+from moorline_cli.commands.audit.findings import AuditFinding, SiteHoldings, findings
+from moorline_cli.options import Output
+from moorline_cli.terminal import say, table
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus.endpoint import Endpoint
+from moorline_common.errors import Unavailable
+
+_NODES_AT_ONCE = 256
+_SECOND_LOOK_SECONDS = 2.5
+
+
+def run(nats: Endpoint, output: Output) -> int:
+    found, sites = asyncio.run(_audit(nats))
+    leases = sum(len(site.holders) for site in sites)
+    nodes = sum(holdings is not None for site in sites for holdings in site.nodes.values())
+    if not printers.as_data(output, {"findings": found, "clusters": len(sites), "nodes": nodes, "leases": leases}):
+        if found:
+            table(["FINDING", "DETAIL"], ((each.kind, each.message) for each in found))
+            say()
+        faults = sum(each.kind in ("duplicate", "orphan") for each in found) or "no"
+        say(f"Compared {leases} leases in {len(sites)} clusters with {nodes} nodes: {faults} duplicates or orphans.")
+    return int(any(each.fails for each in found))
+
+
+async def _audit(nats: Endpoint) -> tuple[list[AuditFinding], list[SiteHoldings]]:
+    """The books are not read at one instant, so a finding counts only if a second look shows it too."""
+    async with HubClient.at(nats) as hub:
+        found, sites = await _look(hub)
+        if any(each.fails for each in found):
+            await asyncio.sleep(_SECOND_LOOK_SECONDS)
+            earlier, (found, sites) = set(found), await _look(hub)
+            found = [each for each in found if each in earlier or each.kind not in ("duplicate", "orphan")]
+    return found, sites
+
+
+async def _look(hub: HubClient) -> tuple[list[AuditFinding], list[SiteHoldings]]:
+    books = await hub.call(subjects.BOOKS, m.Empty())
+    clusters = sorted({*await hub.cluster_names(), *(name for grants in books.grants.values() for name in grants)})
+    turns = asyncio.Semaphore(_NODES_AT_ONCE)
+
+    async def of_node(cluster: str, node: str) -> m.NodeHoldings | None:
+        async with turns:
+            with contextlib.suppress(Unavailable):
+                return await hub.bus.call(subjects.NODE_HOLDINGS, m.Empty(), cluster, node)
+        return None
+
+    async def of_cluster(cluster: str, holders: list[m.Holder] | None) -> SiteHoldings | None:
+        with contextlib.suppress(Unavailable):
+            if holders is not None:
+                survey = await hub.bus.call(subjects.SURVEY, m.Empty(), cluster)
+                nodes = sorted({*survey.nodes, *(holder.lease.node for holder in holders)})
+                answers = await asyncio.gather(*(of_node(cluster, node) for node in nodes))
+                return SiteHoldings(survey.grants, holders, dict(zip(nodes, answers, strict=True)))
+        return None
+
+    sites = await asyncio.gather(
+        *(of_cluster(*pair) for pair in (await hub.holders(m.FindHolders(), clusters)).items())
+    )
+    copies = (await hub.call(subjects.HUB_OVERVIEW, m.Empty())).duplicates
+    return findings(books, dict(zip(clusters, sites, strict=True)), copies), [site for site in sites if site]

@@ -1,0 +1,17 @@
+"""`moorline convert`: its flags. `run` does the work."""
+
+from typing import Annotated
+
+from moorline_cli import options
+from moorline_cli.options import Output, flag
+
+
+def convert(
+    files: options.Files,
+    namespace: options.DefaultNamespace = None,
+    output: Annotated[Output, flag("output", "yaml or json.", "-o")] = Output.YAML,
+) -> None:
+    """Print the files as plain objects for kubectl or Git, with Multus networks and other dialects translated."""
+    from moorline_cli.commands.convert.run import run
+
+    run(files, namespace, output)

@@ -1,0 +1,52 @@
+"""Keeps a fleet's credentials in the Secrets of the one cluster that runs both the hub and a site."""
+
+import base64
+from collections.abc import Callable
+
+from moorline_cli.commands.credentials.issuer import HUB_NAMESPACE, Files, roster_of, secret, secrets_of, within
+from moorline_cli.commands.credentials.roster import PEOPLE
+from moorline_kube.client import KubeClient, guarded
+from moorline_model.codec import Json, decode, encode
+from moorline_model.k8s.meta import Object
+from moorline_model.kinds import Kind
+
+_AUTHORITY = HUB_NAMESPACE, "moorline-authority"
+_FILES = "files.json"
+
+
+class _Secret(Object, frozen=True):
+    UNREAD = None
+    data: dict[str, str] = {}
+
+
+_SECRET = Kind("Secret", "v1", "secrets", True, _Secret)
+
+
+async def update(client: KubeClient, change: Callable[[Files], Files]) -> list[str]:
+    """Returns the Secrets that were written. All come from the first, so a run that was cut short can be repeated."""
+    stored = await client.get(_SECRET, _AUTHORITY)
+    files = change(decode(base64.b64decode(stored.data.get(_FILES, "")), dict[str, str]) if stored else {})
+    roster = roster_of(files)
+    if len(clusters := roster.named("cluster")) != 1:
+        raise ValueError(
+            f"--in-cluster serves exactly one cluster, and there would be: {', '.join(clusters) or 'none'}"
+        )
+    whole = secret(*_AUTHORITY, {_FILES: encode(dict(sorted(files.items()))).decode()})
+    written = [_AUTHORITY] * await _write(client, stored, whole)
+    people = [
+        secret(HUB_NAMESPACE, f"moorline-{role}-{name}", within(files, f"{role}s/{name}"))
+        for role in PEOPLE
+        for name in roster.named(role)
+    ]
+    for body in (*secrets_of(files, "hub"), *secrets_of(files, f"clusters/{clusters[0]}"), *people):
+        key = body["metadata"]["namespace"], body["metadata"]["name"]
+        written += [key] * await _write(client, await client.get(_SECRET, key), body)
+    return ["/".join(key) for key in written]
+
+
+async def _write(client: KubeClient, present: _Secret | None, body: Json) -> bool:
+    if present is None:
+        await client.create(_SECRET, body)
+    elif present.data != body["data"]:
+        await client.update(_SECRET, present.key, guarded(present, {"data": body["data"]}))
+    return present is None or present.data != body["data"]

@@ -1,0 +1,133 @@
+"""What each role may do, as the settings of the hub's NATS servers and of a site's leaf. Pure.
+
+A hub leaves it to a leaf to enforce the leaf's own publish permissions, and a site controls its leaf. So each site has
+an account of its own on the hub, and only what the hub's account exports to that one, or imports from it, can cross.
+"""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from moorline_cli.commands.credentials.roster import PEOPLE, Roster
+from moorline_common import subjects as s
+from moorline_common.bus.credentials import inbox_of
+from moorline_model.codec import Json
+
+SCHEDULER, IPAM, AGENT, NODE_DRIVER = (f"moorline://{each}" for each in ("scheduler", "ipam", "agent", "node-driver"))
+_HUB = "hub"
+_FLEET = "moorline.fleet.*"
+_PURGE = "$JS.API.STREAM.PURGE.KV_moorline-{}"
+"""For the marks that deleted records leave, and the parts of replaced ones."""
+_VIEWER = (
+    s.LIST_PODS,
+    s.LIST_CLUSTERS,
+    s.LIST_SUBNETS,
+    s.GROUPS,
+    s.EXPLAIN,
+    s.BOOKS,
+    s.HOLDERS,
+    s.SURVEY,
+    s.NODE_HOLDINGS,
+    s.HUB_OVERVIEW,
+    s.CLUSTER_OVERVIEW,
+    s.ABOUT_SCHEDULER,
+    s.ABOUT_IPAM,
+    s.ABOUT_AGENT,
+    s.LIST_NODES,
+    s.DRIVER_HEALTH,
+)
+_SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS)
+_OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT)
+_ASKS = dict(zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True))
+
+
+def hub_settings(roster: Roster) -> str:
+    scheduler = _user(
+        SCHEDULER,
+        [
+            "moorline.cluster.*.*",
+            *_subjects([s.PRESENCE, s.ROLL_CALL, s.CHECKPOINT, s.ROUTERS]),
+            _PURGE.format("workloads"),
+            *_buckets("workloads", "clusters"),
+        ],
+        ["moorline.hub.*", *_subjects([s.JOIN, s.HEARTBEAT, s.ROLL_CALL])],
+    )
+    ipam = _user(
+        IPAM,
+        [
+            *_subjects([s.HOLDERS, s.CAPACITY, s.CHECKPOINT]),
+            _PURGE.format("addresses"),
+            *_buckets("addresses", "clusters"),
+        ],
+        ["moorline.ipam.*", *_subjects([s.JOIN, s.REPORT])],
+    )
+    people = [
+        _user(roster.identity(role, name), _subjects(_ASKS[role])) for role in PEOPLE for name in roster.named(role)
+    ]
+    hub: Json = {"jetstream": "enabled", "users": [scheduler, ipam, *people], "exports": [{"stream": _FLEET}]}
+    accounts = {_HUB: hub}
+    for cluster in roster.named("cluster"):
+        name = s.token(cluster)
+        account, inward, outward = f"site-{name}", f"moorline.cluster.{name}.>", f"moorline.site.{name}.*"
+        hub["exports"].append({"service": outward, "accounts": [account]})
+        hub.setdefault("imports", []).append({"service": {"account": account, "subject": inward}})
+        accounts[account] = {
+            "users": [{"user": roster.identity("cluster", cluster), "allowed_connection_types": ["LEAFNODE"]}],
+            "exports": [{"service": inward, "accounts": [_HUB]}],
+            "imports": [
+                {"service": {"account": _HUB, "subject": outward}},
+                {"stream": {"account": _HUB, "subject": _FLEET}},
+            ],
+        }
+    return _settings(accounts=accounts)
+
+
+def leaf_settings(cluster: str) -> str:
+    name = s.token(cluster)
+    from_nodes = _subjects([s.ATTACHED, s.RELEASED], cluster)
+    to_nodes = _subjects([s.RELEASE, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
+    agent = _user(
+        AGENT,
+        [f"moorline.site.{name}.*", s.RELEASE.subject(cluster)],
+        [f"moorline.cluster.{name}.*", _FLEET, *from_nodes],
+    )
+    driver = _user(NODE_DRIVER, [*from_nodes, *_subjects([s.SIMULATED_API], cluster)], to_nodes)
+    return _settings(authorization={"users": [agent, driver]})
+
+
+def uplink_settings(roster: Roster) -> str:
+    return _settings(url=roster.leaf_url)
+
+
+def _subjects(topics: Iterable[s.Topic[Any]], *names: str) -> list[str]:
+    """The subjects of the topics, and those on which the parts of large requests and replies travel."""
+    found: dict[str, None] = {}
+    for topic in topics:
+        found[topic.subject(*names)] = None
+        if isinstance(topic, s.Call):
+            found[s.part_subject(topic.subject(*names))] = None
+    return list(found)
+
+
+def _user(identity: str, publish: list[str], subscribe: Iterable[str] = ()) -> Json:
+    """A user that serves requests may answer each once, and no user may otherwise publish to an inbox."""
+    allowed: Json = {"publish": {"allow": publish}, "subscribe": {"allow": [*subscribe, f"{inbox_of(identity)}.>"]}}
+    allowed |= {"allow_responses": True} if subscribe else {}
+    return {"user": identity, "allowed_connection_types": ["STANDARD"], "permissions": allowed}
+
+
+def _buckets(*names: str) -> list[str]:
+    """Reading, writing and creating them, but not deleting."""
+    subjects = ["$JS.API.INFO"]
+    for name in names:
+        stream = f"KV_moorline-{name}"
+        subjects += [f"$KV.moorline-{name}.>", f"$JS.FC.{stream}.>", f"$JS.API.CONSUMER.*.{stream}.>"]
+        subjects += [f"$JS.API.{verb}.{stream}" for verb in ("STREAM.INFO", "STREAM.CREATE", "STREAM.MSG.GET")]
+        subjects += [f"$JS.API.CONSUMER.CREATE.{stream}", f"$JS.API.DIRECT.GET.{stream}.>"]
+    return subjects
+
+
+def _settings(**blocks: object) -> str:
+    """NATS reads JSON values, in which a name can only be text."""
+    lines = (f"{key}: {json.dumps(value, indent=1)}\n" for key, value in blocks.items())
+    return "# Written by `moorline credentials`.\n" + "".join(lines)

@@ -1,0 +1,68 @@
+"""Who belongs to a fleet, and where its hub is. Pure."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal
+
+from msgspec.structs import replace
+
+from moorline_model.codec import Record
+from moorline_model.k8s.meta import check_name
+
+PEOPLE = ("operator", "submitter", "viewer")
+ROLES = ("cluster", *PEOPLE)
+HUB_SERVICE = "moorline-nats.moorline-hub.svc"
+LEAF_PORT = 7422
+
+
+class Roster(Record, frozen=True, omit_defaults=False):
+    hosts: tuple[str, ...] = ()
+    """The hub's names outside its cluster. Sites dial the first."""
+    leaf_port: int = LEAF_PORT
+    members: dict[str, str] = {}
+    """From ROLE/NAME to a serial that is new each time the name is added, so that a revoked certificate stays so."""
+    version: Literal[1] = 1
+
+    def named(self, role: str) -> list[str]:
+        return sorted(name for own, _, name in (each.partition("/") for each in self.members) if own == role)
+
+    def identity(self, role: str, name: str) -> str:
+        return f"moorline://{role}/{name}/{self.members[f'{role}/{name}']}"
+
+    @property
+    def leaf_url(self) -> str:
+        host = self.hosts[0] if self.hosts else HUB_SERVICE
+        return f"tls://{f'[{host}]' if ':' in host else host}:{self.leaf_port}"
+
+
+def changed(
+    roster: Roster,
+    added: Mapping[str, Iterable[str]],
+    revoked: Iterable[str],
+    hosts: Iterable[str],
+    leaf_port: int | None,
+    serial: Callable[[], str],
+) -> Roster:
+    """Raises ValueError. Revoking and adding one name replaces its credentials."""
+    members = dict(roster.members)
+    for member in dict.fromkeys(revoked):
+        if members.pop(member, None) is None:
+            raise ValueError(f"cannot revoke {member!r}: the members are {', '.join(roster.members) or 'none'}")
+    for role, names in added.items():
+        for name in names:
+            try:
+                members.setdefault(f"{role}/{check_name(name)}", serial())
+            except ValueError as error:
+                raise ValueError(f"--{role} {error}") from None
+    where = tuple(dict.fromkeys(map(_checked_host, hosts))) or roster.hosts
+    return replace(roster, hosts=where, leaf_port=leaf_port or roster.leaf_port, members=dict(sorted(members.items())))
+
+
+def _checked_host(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address(text.partition("%")[0]))
+    except ValueError:
+        if len(text) > 253 or not re.fullmatch(r"[a-z0-9-]{1,63}(\.[a-z0-9-]{1,63})*", text.lower()):
+            raise ValueError(f"--hub {text!r}: expected a DNS name or an IP address, with no scheme or port") from None
+        return text.lower()

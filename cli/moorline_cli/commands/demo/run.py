@@ -1,0 +1,101 @@
+"""`moorline demo`: the real services on a simulated fleet."""
+
+import statistics
+from collections.abc import Callable
+
+import msgspec
+import typer
+
+from moorline_cli import printers
+from moorline_cli.client import HubClient
+from moorline_cli.commands.up.run import bring_up, demo_file
+from moorline_cli.local.processes import run_until_signalled
+from moorline_cli.local.stack import Stack, nats_server
+from moorline_cli.queries import groups_of
+from moorline_cli.terminal import CommandError, say, table
+from moorline_common.messages import PodEntry, Reference
+from moorline_manifests.reader import read_texts
+from moorline_model.api.reports import Timings
+from moorline_model.k8s.meta import Key
+
+_PATIENCE_SECONDS = 20
+
+
+def run() -> None:
+    nats_server()
+    if number := run_until_signalled(_demo()):
+        raise typer.Exit(128 + number)
+
+
+async def _demo() -> None:
+    say(
+        "Starting NATS, a scheduler, the ipam service, and three simulated clusters with their agents and node drivers."
+    )
+    with Stack.inside(None) as stack:
+        await bring_up(stack, [demo_file("fleet.yaml")], {})
+        async with HubClient.at(stack.url) as hub:
+            say()
+            printers.clusters(await hub.clusters())
+            await _tour(hub)
+    say()
+    say("Everything is stopped again. `moorline up` keeps this fleet running for your own manifests.")
+
+
+async def _tour(hub: HubClient) -> None:
+    _step("1. Six routers, each with a VLAN and two addresses, spread over the fleet.")
+    await _show(hub, await _submit(hub, "routers.yaml"), _running)
+
+    _step(
+        "2. Two gateways want VLAN 300 and prefer node edge-a-1. A NIC carries a VLAN id once, so the second moves on."
+    )
+    await _show(hub, await _submit(hub, "gateways.yaml"), _running)
+
+    _step("3. Four probes want an address from a subnet that has three.")
+    probes = await _submit(hub, "probes.yaml")
+    entries = await _show(hub, probes, lambda entry: _running(entry) or _exhausted(entry))
+    leaving = next(entry.report for entry in entries if _running(entry))
+
+    _step(f"4. {leaving.name} is deleted. Once its node confirms, its address goes to the probe that waited.")
+    await hub.delete([Reference("Pod", leaving.namespace, leaving.name)])
+    await _show(hub, [key for key in probes if key[1] != leaving.name], _running)
+    say()
+    printers.subnets(await hub.subnets())
+
+    _step("5. Two radios need eth1, which no node has. A node group's template has it, so the group wakes from zero.")
+    printers.groups(await groups_of(hub))
+    say()
+    await _show(hub, await _submit(hub, "radios.yaml"), _running)
+
+    timings = [entry.timings for entry in await hub.pods() if entry.timings]
+    _step(f"6. The phases of {len(timings)} commits in the cluster agents, in milliseconds.")
+    phases = {field.encode_name: [getattr(t, field.name) for t in timings] for field in msgspec.structs.fields(Timings)}
+    table(
+        ["PHASE", "MEDIAN", "MAX"],
+        ((name, f"{statistics.median(ms):.3f}", f"{max(ms):.3f}") for name, ms in phases.items()),
+    )
+
+
+def _step(text: str) -> None:
+    say()
+    say(text, bold=True)
+
+
+def _running(entry: PodEntry) -> bool:
+    return entry.report.phase == "Running"
+
+
+def _exhausted(entry: PodEntry) -> bool:
+    return {shortage.code for shortage in entry.report.shortages} == {"subnet-exhausted"}
+
+
+async def _submit(hub: HubClient, name: str) -> list[Key]:
+    receipts = await hub.apply(read_texts([demo_file(name)]))
+    return [(each.object.namespace, each.object.name) for each in receipts if each.object.kind == "Pod"]
+
+
+async def _show(hub: HubClient, pods: list[Key], settled: Callable[[PodEntry], bool]) -> list[PodEntry]:
+    entries = await hub.wait(pods, settled, _PATIENCE_SECONDS)
+    printers.pods([entry.report for entry in entries])
+    if len(entries) < len(pods) or not all(map(settled, entries)):
+        raise CommandError(f"the pods did not settle within {_PATIENCE_SECONDS} s")
+    return entries

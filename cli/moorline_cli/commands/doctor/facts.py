@@ -1,0 +1,63 @@
+"""What the doctor saw, before any of it is judged."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from moorline_cli.commands.doctor.results import Unread
+from moorline_cli.commands.doctor.shipped import Right
+from moorline_common import messages as m
+from moorline_model.k8s.claims import DeviceClass
+
+
+class Leader(NamedTuple):
+    holder: str
+    """Empty if nobody holds the Lease."""
+    renewing: bool
+
+
+class Policy(NamedTuple):
+    fails_closed: bool
+    denies: bool
+    """A binding makes it refuse what it objects to."""
+
+
+@dataclass(frozen=True)
+class ClusterFacts:
+    version: str
+    release: tuple[int, int]
+    deployed: bool
+    """Whether anything of `deploy/` is there. If not, an agent can only run outside, as under `moorline up`."""
+    serves_dra: bool | Unread
+    gates: dict[str, bool] | Unread
+    absent: list[str] | Unread
+    """Of the ServiceAccounts and workloads."""
+    rights: dict[Right, bool] | Unread
+    definitions: dict[str, bool] | Unread
+    """The CRDs that exist, and whether each is established and serves our version."""
+    device_class: DeviceClass | Unread | None
+    policies: dict[str, Policy] | Unread
+    leader: Leader | Unread
+    nodes: list[m.NodeEntry] | Unread
+
+
+@dataclass(frozen=True)
+class SiteFacts:
+    agent: m.About | Unread
+    nodes: list[m.NodeEntry] | Unread
+    drivers: dict[str, m.DriverHealth] = field(default_factory=dict)
+    """By node, of those that answered."""
+
+
+@dataclass(frozen=True)
+class BusFacts:
+    url: str
+    now: float
+    own: m.About
+    jetstream: bool
+    clusters: m.Clusters | Unread
+    subnets: m.Subnets | Unread
+    hub: dict[str, set[m.About] | Unread]
+    """By service: what its replicas said."""
+    sites: dict[str, SiteFacts]
+    """Of the clusters that are ready."""
+    overview: m.HubOverview | Unread

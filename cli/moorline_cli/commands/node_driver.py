@@ -1,0 +1,83 @@
+"""`moorline node-driver`: reads the service's flags, and starts it on this node or for simulated ones."""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorline_cli import options
+from moorline_cli.options import DEFAULT_NATS, flag
+from moorline_cli.terminal import CommandError, usage
+from moorline_common.bus.endpoint import Endpoint
+from moorline_model import names
+
+
+def node_driver(
+    cluster: options.Cluster = names.DEFAULT_CLUSTER,
+    node: Annotated[str, flag("node-name", "This node's name in Kubernetes.")] = "",
+    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Not needed inside the cluster.")] = None,
+    parents: Annotated[list[str] | None, flag("parent", "NICs to offer, as a pattern. Repeatable.")] = None,
+    vlans: Annotated[str, flag("vlans", "VLAN ids to offer.")] = "2-4094",
+    plugins: Annotated[list[str] | None, flag("plugin", "An allowed CNI plugin type. Repeatable.")] = None,
+    ipams: Annotated[list[str] | None, flag("ipam", "An IPAM type to pass through. Repeatable.")] = None,
+    bridges: Annotated[
+        list[str] | None, flag("bridge", "Bridges that pods may join, as a pattern. Repeatable.")
+    ] = None,
+    state_dir: Annotated[Path, flag("state-dir", "For the records of prepared claims.")] = Path("/var/lib/moorline"),
+    kubelet_dir: Annotated[Path, flag("kubelet-dir", "The kubelet's root.")] = Path("/var/lib/kubelet"),
+    bin_dir: Annotated[Path, flag("cni-bin-dir", "Where the CNI plugins are.")] = Path("/opt/cni/bin"),
+    conf_dir: Annotated[Path, flag("cni-conf-dir", "Where the primary CNI's config is.")] = Path("/etc/cni/net.d"),
+    cni_plugin: Annotated[Path | None, flag("cni-plugin", "A built moorline-cni to install.")] = None,
+    uninstall: Annotated[bool, flag("uninstall", "Take the chained plugin off this node, and stop.")] = False,
+    simulate: Annotated[
+        bool, flag("simulate", "Drive simulated nodes, or --kubeconfig's that lack a kubelet.")
+    ] = False,
+    links: Annotated[list[str] | None, flag("link", "A NIC of simulated nodes that name none. Repeatable.")] = None,
+    nats: options.Nats = DEFAULT_NATS,
+    credentials: options.Credentials = None,
+    listen: options.Listen = "127.0.0.1:9464",
+    address_file: options.AddressFile = None,
+) -> None:
+    """Service: publishes a node's NICs, prepares claims, and attaches and releases interfaces."""
+    from moorline_common.process import ProcessConfig, run
+    from moorline_model.k8s.meta import check_name
+    from moorline_model.network.devices import parse_vlans
+    from moorline_node_driver.cni.installer import CniInstaller
+    from moorline_node_driver.policy import NodePolicy
+
+    process = ProcessConfig(nats=Endpoint(nats, credentials), listen=listen, address_file=address_file)
+    installer = CniInstaller(bin_dir=bin_dir.absolute(), conf_dir=conf_dir, state_dir=state_dir.absolute())
+    if uninstall:
+        return installer.uninstall()
+    if simulate:
+        from moorline_simulator import node_driver as simulated
+
+        simulation = simulated.SimulatedDriverConfig(
+            cluster=cluster, state_dir=state_dir, kubeconfig=kubeconfig, links=tuple(links or ())
+        )
+        raise typer.Exit(run("node-driver", process, functools.partial(simulated.main, config=simulation)))
+    from moorline_node_driver.main import DriverConfig, main
+
+    if not node:
+        raise CommandError("give --node-name", 2)
+    if len(",".join(bridges or ())) > 64:
+        raise CommandError("the --bridge patterns can have 64 characters in all", 2)
+    with usage():
+        policy = NodePolicy(
+            parents=tuple(parents or ()),
+            bridges=tuple(bridges or ()),
+            vlans=tuple(parse_vlans(vlans)),
+            plugins=tuple(plugins or NodePolicy.plugins),
+            ipams=tuple(ipams or ()),
+        )
+        config = DriverConfig(
+            cluster=cluster,
+            node=check_name(node),
+            paths=installer,
+            kubelet_dir=kubelet_dir.absolute(),
+            policy=policy,
+            kubeconfig=kubeconfig,
+            cni_plugin=cni_plugin,
+        )
+    raise typer.Exit(run("node-driver", process, functools.partial(main, config=config)))

@@ -1,0 +1,73 @@
+"""`moorline plan`."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from moorline_cli import printers
+from moorline_cli.manifest_files import load
+from moorline_cli.options import Output
+from moorline_cli.terminal import complain, say, table, usage
+from moorline_manifests.contents import Manifests
+from moorline_manifests.fleets import FleetContents, fleet_of
+from moorline_model.api.reports import PodReport, ScaleUp
+from moorline_model.node_groups.templates import UnusableGroup
+from moorline_scheduling.budget import Budget
+from moorline_scheduling.cache.addresses import AddressCache
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.framework.scores import DEFAULT_WEIGHTS, parse_weights
+from moorline_scheduling.plan import plan
+from moorline_scheduling.scale_up.estimator import Estimator
+
+_POD_SECONDS = 10.0
+"""Of CPU, to fit one pod in one cluster."""
+
+
+def states_of(fleet: FleetContents) -> list[ClusterState]:
+    address_cache = AddressCache.owning(fleet.subnets)
+    budget = Budget(time.thread_time, _POD_SECONDS)
+    states = [ClusterState(name, contents.labels, address_cache, budget) for name, contents in fleet.clusters.items()]
+    for state in states:
+        for _, value in fleet.clusters[state.name].objects:
+            state.put(value)
+    return states
+
+
+def planned(
+    manifests: Manifests, weights: Mapping[str, float] = DEFAULT_WEIGHTS, *, feasible: bool = False
+) -> list[PodReport]:
+    return planned_with_growth(manifests, weights, feasible=feasible)[0]
+
+
+def planned_with_growth(
+    manifests: Manifests,
+    weights: Mapping[str, float] = DEFAULT_WEIGHTS,
+    *,
+    feasible: bool = False,
+    notice: Callable[[str], None] = lambda _: None,
+) -> tuple[list[PodReport], list[ScaleUp]]:
+    fleet, scaling = fleet_of(manifests), manifests.scaling
+    clusters = []
+    for state in states_of(fleet):
+        groups = scaling.groups(state.name, [value for _, value in fleet.clusters[state.name].objects])
+        for group in groups:
+            if isinstance(group, UnusableGroup):
+                notice(f"{group.group} cannot grow: {group.reason}")
+        clusters.append(Estimator(state, groups, scaling.daemons(state.name)))
+    reports = list(plan(clusters, fleet.pods, feasible=feasible, weights=weights))
+    return reports, [each for cluster in clusters for each in cluster.scale_ups()]
+
+
+def run(files: list[str], namespace: str | None, output: Output, weights: list[str], *, feasible: bool) -> int:
+    with usage():
+        scoring = parse_weights(weights)
+    manifests = load(files, namespace)
+    reports, scale_ups = planned_with_growth(manifests, scoring, feasible=feasible, notice=complain)
+    if not printers.as_data(output, {"pods": reports, "scaleUps": scale_ups}):
+        printers.pods(reports, wide=output is Output.WIDE)
+        if scale_ups:
+            say()
+            table(
+                ["GROUP", "CLUSTER", "FROM", "TO"],
+                ((each.group, each.cluster, each.before, each.after) for each in scale_ups),
+            )
+    return 0 if all(report.state == "placed" for report in reports) else 1

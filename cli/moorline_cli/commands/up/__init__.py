@@ -1,0 +1,34 @@
+"""`moorline up`: its flags. `run` does the work."""
+
+from pathlib import Path
+from typing import Annotated
+
+from moorline_cli import options
+from moorline_cli.options import flag
+
+
+def up(
+    files: options.OptionalFiles = None,
+    kubeconfig: Annotated[
+        list[str] | None, flag("kubeconfig", "Run an agent for this cluster. Repeatable.", metavar="[NAME=]FILE")
+    ] = None,
+    state_dir: Annotated[Path | None, flag("state-dir", "Keep state and logs here, across runs.")] = None,
+    nats_port: Annotated[int, flag("nats-port", "On loopback; 0 picks a free one.", min=0, max=65535)] = 4222,
+    schedulers: Annotated[int, flag("schedulers", "How many schedulers share the work.", min=1, max=16)] = 1,
+    real_nodes_only: Annotated[
+        bool, flag("real-nodes-only", "With --kubeconfig, do not simulate the nodes that have no kubelet.")
+    ] = False,
+    scaling: Annotated[bool, flag("scaling", "With --kubeconfig, scale the clusters' Cluster API groups.")] = False,
+) -> None:
+    """Run NATS and the services on this machine until stopped, for real clusters or the simulated ones in FILE."""
+    from moorline_cli.commands.up.run import run
+
+    run(
+        files or [],
+        kubeconfig or [],
+        state_dir,
+        nats_port,
+        schedulers,
+        simulate_nodes=not real_nodes_only,
+        scaling=scaling,
+    )

@@ -1,0 +1,82 @@
+"""`moorline who`."""
+
+import asyncio
+from collections.abc import Iterator
+
+from moorline_cli import printers
+from moorline_cli.client import HubClient
+from moorline_cli.options import Output
+from moorline_cli.terminal import CommandError, complain, say, table, usage
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus.endpoint import Endpoint
+from moorline_model.api.reports import Report
+from moorline_model.network.addresses import AddressSet, parse_address, parse_block
+from moorline_model.network.subnets import excluded
+
+
+class HolderReport(Report, frozen=True):
+    namespace: str
+    pod: str
+    cluster: str
+    node: str
+    claim: str
+    interface: str
+    parent: str
+    vlan: int | None
+    network: str
+    addresses: tuple[str, ...]
+    ended: bool
+
+
+def run(nats: Endpoint, address: str | None, vlan: int | None, network: str | None, output: Output) -> int:
+    if address is None and vlan is None:
+        raise CommandError("say which: an address, or --vlan ID", 2)
+    with usage():
+        addresses = AddressSet([_block(address)]) if address else None
+    return asyncio.run(_who(nats, m.FindHolders(network, addresses, vlan), output))
+
+
+def _block(text: str) -> tuple[int, int]:
+    """`10.0.0.7/24`, as `get pods` prints an address, is that one address; `10.0.0.0/24` is all of them."""
+    first, last = parse_block(text)
+    host = parse_address(text.partition("/")[0]) if "/" in text else first
+    return (first, last) if host == first else (host, host)
+
+
+def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> Iterator[HolderReport]:
+    for holder in holders:
+        where = holder.claim[0], holder.lease.pod, cluster, holder.lease.node, holder.claim[1]
+        for each in filter(query.matches, holder.lease.attachments):
+            addresses = tuple(leased.address for leased in each.addresses)
+            yield HolderReport(*where, each.interface, each.parent, each.vlan, each.network, addresses, holder.ended)
+
+
+async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
+    async with HubClient.at(nats) as hub:
+        answers = await hub.holders(query, await hub.cluster_names())
+        subnets = (await hub.call(subjects.BOOKS, m.Empty())).subnets if query.addresses else ()
+    found = [each for cluster, holders in answers.items() for each in _holdings(cluster, holders or [], query)]
+    silent = [cluster for cluster, holders in answers.items() if holders is None]
+    reserving = [
+        subnet.name
+        for subnet in subnets
+        if query.addresses
+        and query.network in (None, subnet.spec.network)
+        and excluded(subnet.spec.reserved) & query.addresses
+    ]
+    if not printers.as_data(output, {"holders": found, "reservedBy": reserving, "silentClusters": silent}):
+        if found:
+            table(["POD", "STATE", "CLUSTER", "NODE", "INTERFACE", "VLAN", "NETWORK", "ADDRESSES"], map(_row, found))
+        for name in reserving:
+            say(f"Subnet {name} reserves it for something outside Moorline.")
+    if silent:
+        complain(f"no answer from {', '.join(silent)}, which may hold it")
+    elif not found and not reserving:
+        complain("no pod holds it")
+    return 0 if found or reserving else 1
+
+
+def _row(each: HolderReport) -> tuple[object, ...]:
+    where = f"{each.namespace}/{each.pod}", "ended" if each.ended else "live", each.cluster, each.node
+    return *where, f"{each.interface}@{each.parent}", each.vlan, each.network, ",".join(each.addresses)

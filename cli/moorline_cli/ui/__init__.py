@@ -1,1 +1,0 @@
-"""The read-only page: `gathering` asks the fleet, `view` shapes the answers, `serving` sends them."""

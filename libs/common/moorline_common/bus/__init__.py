@@ -1,0 +1,1 @@
+"""Typed requests and publications over NATS."""

@@ -1,0 +1,1 @@
+"""Records in JetStream key-value buckets, written by compare-and-swap."""

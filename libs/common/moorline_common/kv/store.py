@@ -1,0 +1,263 @@
+"""Typed records in a JetStream key-value bucket, written by compare-and-swap."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+import nats.errors
+import nats.js.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import DeliverPolicy, RawStreamMsg
+from nats.js.kv import KeyValue
+from prometheus_client import Counter
+
+from moorline_common.bus.client import Bus
+from moorline_common.bus.envelope import seal, unseal
+from moorline_common.errors import SettingsError, Unavailable, Unreadable
+from moorline_common.kv.nats_versions import too_old
+from moorline_common.messages import Problem
+from moorline_common.runtime.tasks import keeping_cancellation
+from moorline_common.subjects import token
+from moorline_model.codec import decode
+
+T = TypeVar("T")
+_CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and-swap.", ["bucket"])
+_WRONG_REVISION = (10071, 10164)
+
+_ACK_SECONDS = 5
+_MOST_UNANSWERED = 64
+_DELETION = {"KV-Operation": "DEL"}
+RESERVED = "="
+"""Starts the keys that are not records of the bucket's kind. `key_of` never gives it."""
+_FOLLOWING: dict[str, Any] = {"deliver_policy": DeliverPolicy.LAST_PER_SUBJECT, "inactive_threshold": 60}
+log = logging.getLogger(__name__)
+
+
+class _Refusal(msgspec.Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class _Ack(msgspec.Struct):
+    seq: int = 0
+
+    error: _Refusal | None = None
+
+
+class Conflict(Exception):
+    """Someone else wrote the key first."""
+
+
+class Entry(NamedTuple, Generic[T]):
+    key: str
+    value: T | None
+    """None for a key that is absent or deleted."""
+    revision: int
+
+
+def key_of(*names: str) -> str:
+    return ".".join(map(token, names))
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        with keeping_cancellation():
+            yield
+    except nats.js.errors.APIError as error:
+        raise Unavailable(f"JetStream: {error.description or 'not available; is it switched on (-js)?'}") from None
+    except (nats.errors.Error, TimeoutError) as error:
+        raise Unavailable(f"JetStream: {error or 'no answer'}") from None
+
+
+def _expecting(revision: int) -> dict[str, str]:
+    return {"Nats-Expected-Last-Subject-Sequence": str(revision)}
+
+
+def _require_version(bus: Bus, *, replicated: bool) -> None:
+    if problem := too_old(bus.server_version, replicated=replicated):
+        raise SettingsError(problem)
+
+
+class KvStore(Generic[T]):
+    """Every method can raise Unavailable. After a write, that means it may have happened."""
+
+    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any) -> None:
+        self._client, self._stream = client, client.jetstream()
+        self._bucket, self._name, self._kind = bucket, name, kind
+
+        self._echoes: dict[str, tuple[bytes, T]] | None = None
+        """Our own writes that `follow` has yet to see, and then need not decode."""
+        self._conflicts = _CONFLICTS.labels(name)
+
+    @staticmethod
+    async def open(bus: Bus, name: str, kind: Any, replicas: int) -> "KvStore[Any]":
+        """Raises SettingsError if the server is too old for the bucket."""
+        _require_version(bus, replicated=replicas > 1)
+        stream = bus.client.jetstream()
+        with _translated():
+            try:
+                bucket = await stream.key_value(name)
+            except nats.js.errors.NotFoundError:
+                bucket = await stream.create_key_value(bucket=name, history=1, replicas=replicas)
+            replicated = ((await stream.stream_info(f"KV_{name}")).config.num_replicas or 1) > 1
+        _require_version(bus, replicated=replicated)
+        return KvStore(bus.client, bucket, name, kind)
+
+    async def get(self, key: str) -> Entry[T]:
+        return self._entry(key, *await self.get_bytes(key))
+
+    async def get_bytes(self, key: str) -> tuple[bytes, int]:
+        """The key's content and revision. The content of an absent key is empty."""
+        with _translated():
+            try:
+                found = await self._bucket.get(key)
+            except nats.js.errors.KeyNotFoundError as missing:
+                return b"", missing.entry.revision if missing.entry else 0
+        return found.value or b"", found.revision or 0
+
+    async def put_bytes(self, key: str, data: bytes, revision: int) -> int:
+        return await self._write(key, data, _expecting(revision))
+
+    async def purge(self, key: str) -> None:
+        """Removes a key without a trace."""
+        with _translated():
+            await self._stream.purge_stream(f"KV_{self._name}", subject=f"$KV.{self._name}.{key}")
+
+    async def put(self, key: str, value: T, revision: int) -> Entry[T]:
+        """Raises Conflict unless `revision` is the key's latest, or 0 for a key that was never written."""
+        return Entry(key, value, await self.put_bytes(key, seal(value), revision))
+
+    async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
+        """As `put` for each, in order, with several writes under way at once. It goes on for as long as answers come.
+
+        The server syncs one write after another, so a longer queue would only make other writers time out.
+        """
+        if not writes:
+            return []
+        results: list[Any] = [Unavailable("JetStream: no answer")] * len(writes)
+        inbox = self._client.new_inbox()
+        answers: asyncio.Queue[None] = asyncio.Queue()
+
+        async def acknowledged(message: Msg) -> None:
+            number = int(message.subject.rpartition(".")[2])
+            outcome = self._outcome(message)
+            results[number] = outcome if isinstance(outcome, Exception) else Entry(*writes[number][:2], outcome)
+            answers.put_nowait(None)
+
+        async def next_answer() -> None:
+            if not answers.empty():
+                return answers.get_nowait()
+            async with asyncio.timeout(_ACK_SECONDS):
+                return await answers.get()
+
+        with contextlib.suppress(Unavailable), _translated():
+            subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
+            try:
+                for number, (key, value, revision) in enumerate(writes):
+                    if number >= _MOST_UNANSWERED:
+                        await next_answer()
+                    data, expected = seal(value), _expecting(revision)
+                    if self._echoes is not None:
+                        self._echoes[key] = data, value
+                    await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
+                for _ in range(min(len(writes), _MOST_UNANSWERED)):
+                    await next_answer()
+            finally:
+                await subscription.unsubscribe()
+        for (key, _, _), result in zip(writes, results, strict=True):
+            if self._echoes and not isinstance(result, Entry):
+                self._echoes.pop(key, None)
+        return results
+
+    async def delete(self, key: str, revision: int) -> None:
+        await self._write(key, b"", _expecting(revision) | _DELETION)
+
+    async def purge_mark(self, revision: int) -> None:
+        """Removes what a deletion left behind, if that is what the leader has at this revision."""
+        if (found := await self._message(revision)) and found.subject and not found.data:
+            with _translated():
+                await self._stream.purge_stream(f"KV_{self._name}", revision + 1, found.subject)
+
+    async def mend_end(self) -> None:
+        """Makes sure that `follow` reaches `latest_revision`, whose message `nats kv compact` may have removed."""
+        if (latest := await self.latest_revision()) and not await self._message(latest):
+            await self._write(RESERVED, b"", _DELETION)
+
+    async def latest_revision(self) -> int:
+        with _translated():
+            return (await self._stream.stream_info(f"KV_{self._name}")).state.last_seq
+
+    async def keys(self, *, reserved: bool = False) -> list[str]:
+        """The keys of the records, or else the reserved ones."""
+        with _translated():
+            info = await self._stream.stream_info(f"KV_{self._name}", subjects_filter=">")
+        keys = (subject.removeprefix(f"$KV.{self._name}.") for subject in info.state.subjects or {})
+        return sorted(key for key in keys if key.startswith(RESERVED) == reserved)
+
+    async def entries(self) -> list[Entry[T]]:
+        """For small buckets."""
+        return [entry for key in await self.keys() if (entry := await self.get(key)).value is not None]
+
+    async def follow(self) -> AsyncIterator[Entry[T]]:
+        """The latest entry of each key, then every change, in order of revision."""
+        prefix = f"$KV.{self._name}."
+        received: list[Msg] = []
+        arrived = asyncio.Event()
+
+        async def deliver(message: Msg) -> None:
+            received.append(message)
+            arrived.set()
+
+        with _translated():
+            subscription = await self._stream.subscribe(
+                f"{prefix}>", stream=f"KV_{self._name}", cb=deliver, ordered_consumer=True, **_FOLLOWING
+            )
+        self._echoes = echoes = dict[str, tuple[bytes, T]]()
+        try:
+            while await arrived.wait():
+                arrived.clear()
+                messages, received = received, []
+                for message in messages:
+                    key, revision = message.subject.removeprefix(prefix), message.metadata.sequence.stream
+                    if (echo := echoes.pop(key, None)) and echo[0] == message.data:
+                        yield Entry(key, echo[1], revision)
+                        continue
+                    try:
+                        yield self._entry(key, message.data, revision)
+                    except Unavailable as error:
+                        log.error("%s; leaving it alone", error)
+                        yield Entry(key, None, revision)
+        finally:
+            self._echoes = None
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def _message(self, revision: int) -> RawStreamMsg | None:
+        with _translated(), contextlib.suppress(nats.js.errors.NotFoundError):
+            return await self._stream.get_msg(f"KV_{self._name}", revision)
+        return None
+
+    async def _write(self, key: str, data: bytes, headers: dict[str, str]) -> int:
+        with _translated():
+            reply = await self._client.request(f"$KV.{self._name}.{key}", data, _ACK_SECONDS, headers=headers)
+        if isinstance(result := self._outcome(reply), Exception):
+            raise type(result)(*result.args)  # `result` itself would make a cycle with this frame, and linger
+        return result
+
+    def _outcome(self, reply: Msg) -> int | Conflict | Unavailable:
+        ack = decode(reply.data, _Ack) if reply.data else _Ack(error=_Refusal())
+        if ack.error and ack.error.err_code in _WRONG_REVISION:
+            self._conflicts.inc()
+            return Conflict()
+        return Unavailable(f"JetStream: {ack.error.description or 'not available'}") if ack.error else ack.seq
+
+    def _entry(self, key: str, data: bytes | None, revision: int) -> Entry[T]:
+        value = unseal(data, self._kind) if data else None
+        if isinstance(value, Problem):
+            raise Unreadable(f"record {key} of {self._name}: {value.message}")
+        return Entry(key, value, revision)

@@ -1,0 +1,62 @@
+"""Questions about what a cluster or a node holds."""
+
+from moorline_model.codec import Record
+from moorline_model.k8s.meta import Key
+from moorline_model.network.addresses import AddressSet
+from moorline_model.network.leases import Attachment, NetworkLease
+from moorline_model.network.segments import FixedUse
+
+
+class Found(Record, frozen=True):
+    exists: bool
+
+
+class FindHolders(Record, frozen=True):
+    """Every condition that is given must hold."""
+
+    network: str | None = None
+    addresses: AddressSet | None = None
+    vlan: int | None = None
+    node: str | None = None
+    after: Key | None = None
+
+    def matches(self, attachment: Attachment) -> bool:
+        return (
+            self.network in (None, attachment.network)
+            and self.vlan in (None, attachment.vlan)
+            and (self.addresses is None or any(each.number in self.addresses for each in attachment.addresses))
+        )
+
+
+class Holder(Record, frozen=True):
+    claim: Key
+    claim_uid: str
+    lease: NetworkLease
+    ended: bool
+    """The pod is gone or finished, and the node has yet to confirm it."""
+    fixed: tuple[FixedUse, ...] = ()
+    submitted: bool = False
+    """The pod came through the hub."""
+
+
+class Holders(Record, frozen=True):
+    holders: tuple[Holder, ...]
+    more: bool = False
+
+
+class Survey(Record, frozen=True):
+    """A cluster's own record of its grants, by address space, and its nodes that have a driver."""
+
+    grants: dict[str, AddressSet]
+    nodes: tuple[str, ...]
+
+
+class NodeHoldings(Record, frozen=True):
+    """The leases that a node has prepared, by claim UID."""
+
+    leases: dict[str, NetworkLease]
+
+
+class ReleaseNode(Record, frozen=True):
+    node: str
+    force: bool = False

@@ -1,0 +1,1 @@
+"""What every service runs on: the clock, retries, work queues, controllers and logs."""

@@ -1,0 +1,1 @@
+"""The hub's record of its sites, which the scheduler and the ipam service share."""

@@ -1,0 +1,132 @@
+"""Tells a restart of the hub's store from a rollback, and says which sites the hub has to hear from. Pure.
+
+The store's life is a series of eras. A new one begins when a NATS server has restarted, since it may have come up on
+older files. The hub advances a counter in the store and announces it, and each site remembers the last that it heard.
+A site that heard more than the store has proves a rollback. A site that heard the last of an era vouches for its end.
+The restart counts as clean once half of the sites vouch, or one does and the others have had time to contradict it.
+Until one of the two is known, and after a rollback, the hub is recovering: it awaits every site's account of itself.
+"""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from moorline_common.messages import Checkpoint
+from moorline_model.codec import Record
+
+ReportKind: TypeAlias = Literal["pods", "addresses"]
+TICK_SECONDS = 2.0
+_SLACK_MILLISECONDS = 3000 * TICK_SECONDS
+"""A site may have missed the last announcement, and have stored the one before it."""
+_OBJECTION_SECONDS = 10
+"""A lone site that vouches may have been cut off since a snapshot. The others get this long to say so."""
+_REMEMBERED_ERAS = 128
+_REMEMBERED_SERVERS = 16
+
+
+class HubState(Record, frozen=True):
+    era: str = ""
+    """Empty for a store in which no counter was kept."""
+    began: float = 0
+    counter: int = 0
+    """Milliseconds on the hub's clocks, which never go back."""
+    past: dict[str, int] = {}
+    """The last counter of each earlier era."""
+    servers: tuple[str, ...] = ()
+    """The runs of NATS servers that have been seen with this store."""
+    restore: str = ""
+    """The last value of `--restored` that was acted on."""
+    sites: tuple[str, ...] = ()
+    retired: tuple[str, ...] = ()
+    awaited: dict[ReportKind, tuple[str, ...]] = {}
+    unproven: str | None = None
+    """The era whose end a site could still vouch for, which would end the recovery. None after a rollback."""
+    vouchers: tuple[str, ...] = ()
+    vouched: float = 0
+    """When the first of them vouched."""
+
+    @property
+    def recovering(self) -> bool:
+        return bool(self.awaited)
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.era, self.counter, self.sites)
+
+    def awaits(self, topic: ReportKind) -> tuple[str, ...]:
+        return self.awaited.get(topic, ())
+
+
+def started(state: HubState, server: str, restore: str, roster: Iterable[str], era: str, now: float) -> HubState:
+    """The state once a service has connected. `roster` has the sites that the credentials name."""
+    restored = restore not in ("", state.restore)
+    if server in state.servers and not restored:
+        return state
+    servers = (*(each for each in state.servers if each != server), server)[-_REMEMBERED_SERVERS:]
+    state = replace(state, servers=servers, restore=restore or state.restore)
+    if restored or not (state.era or state.sites):
+        return _new_era(state, era, now, roster, unproven=None)
+    return _new_era(state, era, now, (), unproven=state.unproven if state.recovering else state.era)
+
+
+def joined(
+    state: HubState, site: str, heard: Checkpoint | None, roster: Iterable[str], era: str, now: float
+) -> HubState:
+    """The state once a site has said which checkpoint it heard last. `era` names a new era, if one has to begin."""
+    known = site in state.sites
+    if site not in state.retired:
+        state = replace(state, sites=tuple(sorted({*state.sites, site})))
+    counters = state.past | {state.era: state.counter}
+    if heard and heard.counter > counters.get(heard.era, -1):
+        return _new_era(state, era, now, (*roster, *heard.sites), unproven=None)
+    if heard:
+        vouches = heard.era == state.unproven and counters[heard.era] - heard.counter <= _SLACK_MILLISECONDS
+    else:
+        vouches = known and state.unproven == ""
+    if not vouches:
+        return state
+    vouchers = tuple(sorted({*state.vouchers, site}))
+    if 2 * len(vouchers) < len(state.sites):
+        return replace(state, vouchers=vouchers, vouched=state.vouched if state.vouchers else now)
+    return _proven_clean(state)
+
+
+def reported(state: HubState, site: str, topic: ReportKind, era: str) -> HubState:
+    """The state once the hub has taken in what the site holds. A report from an earlier era counts for nothing."""
+    return _without(state, site, [topic]) if era == state.era else state
+
+
+def ticked(state: HubState, now: float) -> HubState:
+    if state.vouchers and now - state.vouched > _OBJECTION_SECONDS:
+        state = _proven_clean(state)
+    return replace(state, counter=max(state.counter + 1, int(now * 1000)))
+
+
+def retired(state: HubState, site: str) -> HubState:
+    sites = tuple(each for each in state.sites if each != site)
+    state = replace(state, sites=sites, retired=tuple(sorted({*state.retired, site})))
+    return _without(state, site, list(state.awaited))
+
+
+def readmitted(state: HubState, site: str) -> HubState:
+    others = tuple(each for each in state.retired if each != site)
+    return replace(state, sites=tuple(sorted({*state.sites, site})), retired=others)
+
+
+def _proven_clean(state: HubState) -> HubState:
+    return replace(state, awaited={}, unproven=None, vouchers=())
+
+
+def _new_era(state: HubState, era: str, now: float, others: Iterable[str], unproven: str | None) -> HubState:
+    sites = tuple(sorted({*state.sites, *others}.difference(state.retired)))
+    past = dict([*state.past.items(), (state.era, state.counter)][-_REMEMBERED_ERAS:])
+    awaited: dict[ReportKind, tuple[str, ...]] = {"pods": sites, "addresses": sites} if sites else {}
+    unproven = unproven if unproven in past else None
+    state = replace(state, vouchers=())
+    return ticked(replace(state, era=era, began=now, past=past, sites=sites, awaited=awaited, unproven=unproven), now)
+
+
+def _without(state: HubState, site: str, topics: list[ReportKind]) -> HubState:
+    awaited = state.awaited | {topic: tuple(each for each in state.awaits(topic) if each != site) for topic in topics}
+    return replace(state, awaited={topic: sites for topic, sites in awaited.items() if sites})

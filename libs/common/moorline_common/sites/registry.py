@@ -1,0 +1,145 @@
+"""The hub's record of its sites: whose each name is, which are retired, and which it awaits after a restart.
+
+A name belongs to the first cluster that joins with it, known by its kube-system UID.
+"""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import secrets
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus.client import Bus
+from moorline_common.errors import Rejected, Unavailable
+from moorline_common.kv.store import RESERVED, Conflict, KvStore, key_of
+from moorline_common.runtime.tasks import nudged
+from moorline_common.sites import continuity
+from moorline_common.sites.continuity import HubState, ReportKind
+from moorline_common.subjects import untoken
+from moorline_model.codec import Record
+
+_BUCKET = "moorline-clusters"
+_STATE_KEY = f"{RESERVED}hub"
+_SEEN_STEP_SECONDS = 20
+_QUICKEST_TICK_SECONDS = 0.1
+_TRIES = 20
+log = logging.getLogger(__name__)
+
+
+class SiteRecord(Record, frozen=True):
+    uid: str
+    seen: float = 0
+    """When its agent last joined, which it does again and again."""
+
+
+class SiteRegistry:
+    """Its methods can raise Unavailable."""
+
+    def __init__(self, bus: Bus, members: KvStore[SiteRecord], states: KvStore[HubState]) -> None:
+        self.state = HubState()
+        """As it was last read or written."""
+        self._bus = bus
+        self._members = members
+        self._states = states
+        self._roster = bus.credentials.sites() if bus.credentials else ()
+        self._turn = asyncio.Lock()
+        self._tick_soon = asyncio.Event()
+
+    @staticmethod
+    async def open(bus: Bus, replicas: int, restore: str = "") -> "SiteRegistry":
+        """Call it on each new connection, before any other use of the store."""
+        members = await KvStore.open(bus, _BUCKET, SiteRecord, replicas)
+        registry = SiteRegistry(bus, members, await KvStore.open(bus, _BUCKET, HubState, replicas))
+        names = tuple(untoken(entry.key) for entry in await members.entries())
+
+        def start(state: HubState) -> HubState:
+            state = state if state.era else replace(state, sites=names)
+            return continuity.started(state, bus.server, restore, registry._roster, _new_era(), time.time())
+
+        await registry._change(start)
+        return registry
+
+    async def run(self) -> None:
+        """Advances the counter and announces it: every few seconds, and soon after each call of `advance`."""
+        while True:
+            self._tick_soon.clear()
+            with contextlib.suppress(Unavailable):
+                state = await self._change(functools.partial(continuity.ticked, now=time.time()))
+                await self._bus.publish(subjects.CHECKPOINT, state.checkpoint)
+            await asyncio.sleep(_QUICKEST_TICK_SECONDS)
+            await nudged(self._tick_soon, continuity.TICK_SECONDS)
+
+    def advance(self) -> None:
+        """Call it after a write that a rollback must not undo unnoticed."""
+        self._tick_soon.set()
+
+    async def read(self) -> HubState:
+        return await self._change(lambda state: state)
+
+    async def join(self, request: m.Join, cluster: str) -> m.Joined:
+        """A retired name stays retired for its old cluster. Another cluster may take it, and starts afresh."""
+        state, entry = await self.read(), await self._members.get(key_of(cluster))
+        member, now = entry.value, time.time()
+        is_new = member.uid != request.uid if member else request.heard is None
+        if member and is_new and cluster not in state.retired:
+            raise Rejected(
+                f"the name {cluster!r} belongs to the cluster whose kube-system UID is {member.uid}, "
+                f"and this one's is {request.uid}: give it a name of its own"
+            )
+        if not member or is_new or now - member.seen > _SEEN_STEP_SECONDS:
+            try:
+                await self._members.put(entry.key, SiteRecord(request.uid, now), entry.revision)
+            except Conflict:
+                raise Unavailable(f"cluster {cluster} is joining twice at once") from None
+
+        def admit(state: HubState) -> HubState:
+            state = continuity.joined(state, cluster, request.heard, self._roster, _new_era(), now)
+            return continuity.readmitted(state, cluster) if is_new else state
+
+        return m.Joined((await self._change(admit)).checkpoint)
+
+    async def reported(self, cluster: str, topic: ReportKind, era: str) -> None:
+        if cluster in self.state.awaits(topic):
+            await self._change(lambda state: continuity.reported(state, cluster, topic, era))
+
+    async def retire(self, cluster: str) -> None:
+        await self._change(lambda state: continuity.retired(state, cluster))
+
+    async def readmit(self, cluster: str) -> None:
+        await self._change(lambda state: continuity.readmitted(state, cluster))
+
+    async def last_seen(self, cluster: str) -> float:
+        member = (await self._members.get(key_of(cluster))).value
+        return member.seen if member else 0
+
+    async def _change(self, step: Callable[[HubState], HubState]) -> HubState:
+        async with self._turn:
+            for _ in range(_TRIES):
+                entry = await self._states.get(_STATE_KEY)
+                before = entry.value or HubState()
+                after = step(before)
+                with contextlib.suppress(Conflict):
+                    if after != before:
+                        await self._states.put(_STATE_KEY, after, entry.revision)
+                    self._adopt(after)
+                    return after
+        raise Unavailable("the hub's record of its sites is contended")
+
+    def _adopt(self, state: HubState) -> None:
+        if state.era != self.state.era:
+            self.advance()
+            if state.recovering and state.unproven is None:
+                log.warning("the hub is recovering: its store is new or was restored, so every site must report")
+        elif self.state.recovering and not state.recovering:
+            log.info("the hub awaits no site any more")
+        self.state = state
+
+
+def _new_era() -> str:
+    return secrets.token_hex(5)

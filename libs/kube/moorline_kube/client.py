@@ -1,0 +1,92 @@
+"""What Moorline needs from a cluster's API. It is cut low, so that the adapters hold no logic of their own."""
+
+import time
+from collections.abc import AsyncIterator
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from moorline_common.errors import Unavailable
+from moorline_model.codec import Json
+from moorline_model.k8s.meta import Key, Object
+from moorline_model.k8s.pods import Pod
+from moorline_model.kinds import Kind
+
+T = TypeVar("T", bound=Object)
+NOT_FOUND, CONFLICT, EXPIRED, INVALID = 404, 409, 410, 422
+
+
+class ApiError(Exception):
+    """The server said no, and nothing was written."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+API_ERRORS = (ApiError, Unavailable)
+"""Every way in which a call can fail. After Unavailable, a write may still land."""
+
+
+class Listing(NamedTuple, Generic[T]):
+    objects: list[T]
+    version: str
+
+
+class Change(NamedTuple, Generic[T]):
+    object: T | None
+    """None for a mere bookmark."""
+    deleted: bool
+    version: str
+
+
+class KubeClient(Protocol):
+    """In a body or a patch, a value that is never patched in part afterwards may be given as a Record."""
+
+    async def served(self, kind: Kind[T]) -> Kind[T] | None:
+        """The kind in the version and under the plural that the cluster prefers, if it has it."""
+
+    async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
+        """`node` narrows a list of pods or slices."""
+
+    def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        """Changes after `version`. It may end at any time, and raises EXPIRED if that version is too old."""
+
+    async def get(self, kind: Kind[T], key: Key) -> T | None: ...
+
+    async def create(self, kind: Kind[T], body: Json) -> T: ...
+
+    async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
+        """Applies a JSON merge patch. A `resourceVersion` in its metadata is a precondition."""
+
+    async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
+        """Through the `scale` subresource. Returns the new version; fails with CONFLICT if `target` has changed."""
+
+    async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
+        """Adds the annotations in the same write. Fails with CONFLICT if the pod has changed."""
+
+    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
+        """Deletes that UID only, and with `unchanged` only that version. An absent object is no error."""
+
+
+def guarded(target: Object, patch: Json) -> Json:
+    """The patch, to apply only to this version of the object."""
+    return patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": target.metadata.resource_version}}
+
+
+def delete_options(target: Object, *, unchanged: bool, force: bool) -> Json:
+    version = {"resourceVersion": target.metadata.resource_version} if unchanged else {}
+    return {"preconditions": {"uid": target.uid, **version}} | ({"gracePeriodSeconds": 0} if force else {})
+
+
+def binding(pod: Pod, node: str, annotations: dict[str, str] | None) -> Json:
+    metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": pod.metadata.resource_version}
+    marks = {"annotations": annotations} if annotations else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": metadata | marks,
+        "target": {"kind": "Node", "name": node},
+    }
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

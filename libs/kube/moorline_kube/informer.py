@@ -1,0 +1,97 @@
+"""A cluster's objects in memory, fed by watches and by the replies to our own writes.
+
+The two feeds race, so an object only ever moves to a higher `resourceVersion`, and one that was deleted stays deleted.
+"""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+from moorline_kube.client import KubeClient, Listing
+from moorline_kube.reflector import list_and_watch
+from moorline_model.k8s.meta import Key, Object
+from moorline_model.kinds import Kind
+
+T = TypeVar("T", bound=Object)
+Listener: TypeAlias = Callable[[Any, Any], object]
+"""Gets an object before and after a change. It is None before its creation and after its deletion."""
+_REMEMBERED_DELETIONS, _REMEMBERED_SECONDS = 10_000, 300.0
+"""A deletion has to be remembered only while a reply or event from before it may still be on its way."""
+log = logging.getLogger(__name__)
+
+
+def _version(value: Object) -> int:
+    return int(value.metadata.resource_version)
+
+
+class Informer:
+    def __init__(self, client: KubeClient, kinds: Iterable[Kind[Any]]) -> None:
+        self._client = client
+        self._objects: dict[Kind[Any], dict[Key, Any]] = {kind: {} for kind in kinds}
+        self._listed = {kind: asyncio.Event() for kind in self._objects}
+        self._listeners: dict[Kind[Any], list[Listener]] = {kind: [] for kind in self._objects}
+        self._deleted: OrderedDict[str, float] = OrderedDict()
+
+    def listen(self, kind: Kind[Any], listener: Listener) -> None:
+        self._listeners[kind].append(listener)
+
+    def of(self, kind: Kind[T]) -> dict[Key, T]:
+        return self._objects[kind]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for kind in self._objects:
+                tasks.create_task(self._follow(kind))
+
+    async def filled(self) -> None:
+        for listed in self._listed.values():
+            await listed.wait()
+
+    def put(self, kind: Kind[T], new: T) -> T:
+        metadata, objects = new.metadata, self._objects[kind]
+        old = objects.get(key := (metadata.namespace, metadata.name))
+        if old is not new and metadata.uid not in self._deleted and (old is None or _version(new) > _version(old)):
+            if old and old.metadata.uid != metadata.uid:
+                self.drop(kind, old)
+                old = None
+            objects[key] = new
+            self._tell(kind, key, old, new)
+        return new
+
+    def drop(self, kind: Kind[T], gone: T) -> None:
+        deleted, now = self._deleted, time.monotonic()
+        deleted[gone.uid] = now
+        while len(deleted) > _REMEMBERED_DELETIONS or now - next(iter(deleted.values())) > _REMEMBERED_SECONDS:
+            deleted.popitem(last=False)
+        old = self._objects[kind].get(gone.key)
+        if old and old.uid == gone.uid:
+            del self._objects[kind][gone.key]
+            self._tell(kind, gone.key, old, None)
+
+    def _tell(self, kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:
+        """An error in a listener concerns that object, and ends neither the watch nor the other listeners' work."""
+        for listener in self._listeners[kind]:
+            try:
+                listener(old, new)
+            except Exception:
+                log.exception("cannot take in %s %s", kind.name, "/".join(key))
+
+    async def _follow(self, kind: Kind[T]) -> None:
+        async for news in list_and_watch(self._client, kind):
+            if isinstance(news, Listing):
+                present = {value.uid for value in news.objects}
+                for old in list(self._objects[kind].values()):
+                    if old.uid not in present and _version(old) <= int(news.version):
+                        self.drop(kind, old)
+                for number, value in enumerate(news.objects, start=1):
+                    self.put(kind, value)
+                    if number % 1000 == 0 and not self._listed[kind].is_set():
+                        await asyncio.sleep(0)  # a leader has to renew its lease meanwhile
+                self._listed[kind].set()
+            elif news.object and news.deleted:
+                self.drop(kind, news.object)
+            elif news.object:
+                self.put(kind, news.object)

@@ -1,0 +1,1 @@
+"""What `check` finds beyond the reader: problems between objects, and what the engine would refuse."""

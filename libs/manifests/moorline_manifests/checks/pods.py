@@ -1,0 +1,142 @@
+"""Unbound pods: what they name, and what the engine would refuse.
+
+The engine stops at its first refusal, so it is shown each doubtful field alone, on a pod that has nothing else.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from moorline_manifests.admission import PriorityClass
+from moorline_manifests.checks.claims import BARE_POD, Interfaces
+from moorline_manifests.contents import Item, Manifests
+from moorline_manifests.yaml.documents import Document, dig, mappings
+from moorline_model import kinds, names
+from moorline_model.field_errors import FieldPath, suggestion
+from moorline_model.k8s.meta import ObjectMeta
+from moorline_model.k8s.pods import Container, Pod, Resources, Volume
+from moorline_model.reasons.verdicts import Invalid
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.framework.runtime import evaluate
+from moorline_scheduling.resolved_pod import ResolvedPod
+
+_OUR_PREFIX = "moorline.dev/"
+_OUR_KEYS = {
+    "annotations": {
+        *(names.CLUSTERS, names.CLUSTER_SELECTOR, names.PREFERRED_CLUSTERS, names.PREFERRED_CLUSTER_SELECTOR),
+        *(names.WORKLOAD, names.INTERFACES, names.FENCE),
+    },
+    "labels": {names.CLUSTER_LABEL},
+}
+_TARGET = f"{names.POLARIS}geo-location.target-location"
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
+_Source = tuple[str, str, str]
+"""A claim's or template's kind, namespace and name."""
+
+
+class PodChecker:
+    def __init__(self, manifests: Manifests, states: list[ClusterState], claims: Mapping[_Source, Interfaces]) -> None:
+        self._states, self._claims = states, claims
+        self._volume_claims = {item.value.key for item in manifests.of(kinds.VOLUME_CLAIM)}
+        self._priorities = {each.name for each in manifests.policies if isinstance(each, PriorityClass)}
+        self._users: dict[_Source, str] = {}
+
+    def check(self, item: Item) -> None:
+        pod, document = item.value, item.document
+        self._check_metadata(document, pod.metadata)
+        self._check_claims(document, pod)
+        self._check_references(document, pod)
+        for path, probe in _probes(pod):
+            verdicts = (evaluate(state, ResolvedPod(probe), among=[]) for state in self._states)
+            if invalid := next((each for each in verdicts if isinstance(each, Invalid)), None):
+                document.error(path, invalid.reason)
+
+    def _check_metadata(self, document: Document, metadata: ObjectMeta) -> None:
+        for section, known in _OUR_KEYS.items():
+            for key in getattr(metadata, section):
+                if key.startswith(_OUR_PREFIX) and key not in known:
+                    document.error(
+                        ("metadata", section, key), f"not one of Moorline's {section}{suggestion(key, known)}"
+                    )
+        for key, value in metadata.labels.items():
+            if not _LABEL_VALUE.fullmatch(value):
+                problem = f"Kubernetes refuses the value {value!r}: use up to 63 letters, digits and inner -_."
+                document.error(("metadata", "labels", key), problem)
+
+    def _check_claims(self, document: Document, pod: Pod) -> None:
+        entries, takers, count = set[str](), dict[str, str](), 0
+        for index, entry in enumerate(pod.spec.resource_claims):
+            path: FieldPath = ("spec", "resourceClaims", index)
+            if document.is_spoiled(*path):
+                continue
+            if entry.name in entries:
+                document.error((*path, "name"), f"{entry.name!r} is the name of an earlier entry too")
+            entries.add(entry.name)
+            if bool(entry.resource_claim_name) == bool(entry.resource_claim_template_name):
+                document.error(path, "needs one of resourceClaimName and resourceClaimTemplateName")
+                continue
+            kind = kinds.CLAIM.name if entry.resource_claim_name else kinds.TEMPLATE.name
+            name = entry.resource_claim_name or entry.resource_claim_template_name or ""
+            path, source = (*path, f"r{kind[1:]}Name"), (kind, pod.namespace, name)
+            if source not in self._claims:
+                document.warn(path, self._missing(source))
+                continue
+            given = self._claims[source]
+            count += given.number
+            user = self._users.get(source)
+            if kind == kinds.CLAIM.name and given.number and self._users.setdefault(source, pod.name) != pod.name:
+                document.warn(path, f"a claim with an interface serves one pod, and {user} names it: use a template")
+            for what in sorted(given.taken if user != pod.name else ()):
+                if takers.setdefault(what, entry.name) != entry.name:
+                    document.error(path, f"{what} is already used by {takers[what]!r}")
+        if count and pod.spec.host_network:
+            document.error(("spec", "hostNetwork"), "a hostNetwork pod cannot have interfaces of its own")
+
+    def _missing(self, source: _Source) -> str:
+        kind, namespace, name = source
+        hint = suggestion(name, (each[2] for each in self._claims if each[:2] == (kind, namespace)), 0.7)
+        for other_kind, home, _ in (each for each in self._claims if each[2] == name):
+            hint = f"; they have a {other_kind} of that name in namespace {home}"
+        return f"{kind} {namespace}/{name} is not in the files, so it must be in the fleet{hint}"
+
+    def _check_references(self, document: Document, pod: Pod) -> None:
+        spec, entries = pod.spec, [entry.name for entry in pod.spec.resource_claims]
+        for section in () if document.is_spoiled("spec", "resourceClaims") else ("initContainers", "containers"):
+            for index, container in mappings(dig(document.data, "spec", section)):
+                for number, use in mappings(dig(container, "resources", "claims")):
+                    if (name := str(use.get("name"))) not in entries:
+                        problem = f"the pod's resourceClaims have no {name!r}{suggestion(name, entries)}"
+                        document.error(("spec", section, index, "resources", "claims", number), problem)
+        for index, volume in enumerate(spec.volumes):
+            claim = volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else ""
+            if claim and (pod.namespace, claim) not in self._volume_claims and claim != f"{volume.name}-{pod.name}":
+                problem = f"PersistentVolumeClaim {claim} is not in the files, so it must be in the cluster"
+                document.warn(("spec", "volumes", index, "persistentVolumeClaim", "claimName"), problem)
+        if (name := spec.priority_class_name) and name not in self._priorities and not name.startswith("system-"):
+            problem = f"PriorityClass {name} is not in the files, so it must be in the cluster"
+            document.warn(("spec", "priorityClassName"), problem + suggestion(name, self._priorities))
+
+
+def _probes(pod: Pod) -> Iterator[tuple[FieldPath, Pod]]:
+    bare, spec = Pod(ObjectMeta(pod.name, pod.namespace, "pod"), spec=BARE_POD), pod.spec
+    for section in _OUR_KEYS:
+        for key, value in getattr(pod.metadata, section).items():
+            if key.startswith((_OUR_PREFIX, names.POLARIS)):
+                metadata = replace(bare.metadata, annotations={_TARGET: "0_0"})  # a distance counts only with a target
+                metadata = replace(metadata, **{section: getattr(metadata, section) | {key: value}})
+                yield ("metadata", section, key), replace(bare, metadata=metadata)
+    if spec.workload_ref is not None:
+        yield ("spec", "workloadRef"), replace(bare, spec=replace(BARE_POD, workload_ref=spec.workload_ref))
+    if spec.scheduling_group is not None:
+        yield ("spec", "schedulingGroup"), replace(bare, spec=replace(BARE_POD, scheduling_group=spec.scheduling_group))
+    for index, volume in enumerate(spec.volumes):
+        if volume != Volume(volume.name):
+            yield ("spec", "volumes", index), replace(bare, spec=replace(BARE_POD, volumes=(volume,)))
+    for section, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, resources in enumerate(container.resources for container in containers):
+            for name, amount in (resources.limits | resources.requests).items():
+                if "/" in name:
+                    side = "requests" if name in resources.requests else "limits"
+                    alone = replace(BARE_POD, containers=(Container("main", Resources({name: amount})),))
+                    yield ("spec", section, index, "resources", side, name), replace(bare, spec=alone)

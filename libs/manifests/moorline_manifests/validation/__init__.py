@@ -1,0 +1,1 @@
+"""What one object must be like before any command uses it."""

@@ -1,0 +1,1 @@
+"""From files to documents that know their own lines."""

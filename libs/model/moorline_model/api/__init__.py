@@ -1,0 +1,1 @@
+"""Moorline's own types, which travel in messages or are printed."""

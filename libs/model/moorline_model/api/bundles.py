@@ -1,0 +1,18 @@
+"""A submitted pod, with the objects that it names and that travel with it to whichever cluster gets it."""
+
+from moorline_model.codec import Json, Record
+from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.network.mentions import Mention
+
+MAX_OBJECT_BYTES = 256 << 10
+"""Of one submitted object, as JSON."""
+
+
+class PodBundle(Record, frozen=True):
+    pod: Json
+    claims: tuple[ResourceClaim, ...] = ()
+    templates: tuple[ResourceClaimTemplate, ...] = ()
+    classes: tuple[DeviceClass, ...] = ()
+    namespace: Json | None = None
+    mentions: tuple[Mention, ...] = ()
+    """What other submitted objects name by number, and the pod must therefore not be given."""

@@ -1,0 +1,1 @@
+"""The parts of Kubernetes' and Cluster API's types that Moorline reads."""

@@ -1,0 +1,133 @@
+"""Cluster API's node groups, and the objects that say what a new node of one would be."""
+
+from typing import Any
+
+from msgspec import field
+
+from moorline_model.k8s.meta import Api, Object, ObjectMeta, Open
+from moorline_model.k8s.nodes import Taint
+from moorline_model.k8s.slices import CounterSet, Device
+
+API_GROUP = "cluster.x-k8s.io"
+INFRASTRUCTURE_GROUP = f"infrastructure.{API_GROUP}"
+GROUP_KINDS = ("MachineDeployment", "MachineSet", "MachinePool")
+
+
+class MachineTaint(Taint, frozen=True):
+    UNREAD = "propagation"
+
+
+class InfrastructureRef(Open, frozen=True):
+    kind: str = ""
+    name: str = ""
+    api_group: str = ""
+    api_version: str = ""
+    """v1beta1 has this in place of `apiGroup`."""
+
+    @property
+    def group(self) -> str:
+        return self.api_group or self.api_version.rpartition("/")[0] or INFRASTRUCTURE_GROUP
+
+
+class MachineSpec(Open, frozen=True):
+    infrastructure_ref: InfrastructureRef = InfrastructureRef()
+    taints: tuple[MachineTaint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
+    cluster_name: str = ""
+
+
+class NodeRef(Open, frozen=True):
+    name: str = ""
+
+
+class MachineStatus(Open, frozen=True):
+    node_ref: NodeRef = NodeRef()
+    phase: str = ""
+
+
+class Machine(Object, frozen=True):
+    spec: MachineSpec = MachineSpec()
+    status: MachineStatus = MachineStatus()
+
+
+class MachineTemplate(Open, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: MachineSpec = MachineSpec()
+
+
+class GroupSpec(Open, frozen=True):
+    replicas: int | None = None
+    template: MachineTemplate = MachineTemplate()
+    cluster_name: str = ""
+    provider_ids: tuple[str, ...] = field(default=(), name="providerIDList")
+
+
+class GroupStatus(Open, frozen=True):
+    replicas: int = 0
+
+
+class NodeGroup(Object, frozen=True):
+    kind: str = ""
+    spec: GroupSpec = GroupSpec()
+    status: GroupStatus = GroupStatus()
+    api_version: str = ""
+
+    def own_key(self, name: str) -> str:
+        """One of Cluster API's labels or annotations. Their prefix is the API group, which can be renamed."""
+        return f"{self.api_version.rpartition('/')[0] or API_GROUP}/{name}"
+
+    @property
+    def cluster_name(self) -> str:
+        return self.spec.cluster_name or self.metadata.labels.get(self.own_key("cluster-name"), "")
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind}/{self.namespace}/{self.name}"
+
+    @property
+    def is_owned(self) -> bool:
+        """A MachineSet of a MachineDeployment is not a group of its own."""
+        return self.owner is not None
+
+    @property
+    def owner(self) -> str | None:
+        return next((each.name for each in self.metadata.owner_references if each.kind == "MachineDeployment"), None)
+
+
+class Platform(Open, frozen=True):
+    architecture: str = ""
+    operating_system: str = ""
+
+
+class InfrastructureStatus(Open, frozen=True):
+    capacity: dict[str, Any] = {}
+    node_info: Platform = Platform()
+
+
+class InfrastructureTemplate(Object, frozen=True):
+    UNREAD = None
+    kind: str = ""
+    status: InfrastructureStatus = InfrastructureStatus()
+
+
+class TemplateInterface(Api, frozen=True):
+    name: str
+    capabilities: tuple[str, ...] | None = None
+    vlans: str = "1-4094"
+
+
+class TemplateSlice(Api, frozen=True):
+    driver: str
+    devices: tuple[Device, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
+
+
+class DeviceTemplateSpec(Api, frozen=True):
+    interfaces: tuple[TemplateInterface, ...] = ()
+    slices: tuple[TemplateSlice, ...] = ()
+
+
+class DeviceTemplate(Object, frozen=True):
+    """The devices of each new node of the group with this name and namespace."""
+
+    spec: DeviceTemplateSpec = DeviceTemplateSpec()

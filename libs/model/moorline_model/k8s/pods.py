@@ -1,0 +1,203 @@
+"""The parts of a Pod that bear on where it may run."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from moorline_model.k8s.meta import Api, Condition, LabelSelector, Object, ObjectMeta, Open
+from moorline_model.k8s.nodes import NodeSelector, NodeSelectorTerm, Toleration
+from moorline_model.k8s.quantity import Quantity
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Resources(Api, frozen=True):
+    UNREAD = "claims"
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Port(Api, frozen=True):
+    UNREAD = "name"
+    container_port: int
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
+
+
+class Container(Api, frozen=True):
+    UNREAD = """args command env envFrom image imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
+        restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath
+        terminationMessagePolicy tty volumeDevices volumeMounts workingDir"""
+    name: str
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+
+class PreferredNodes(Api, frozen=True):
+    weight: Annotated[int, Meta(ge=1, le=100)]
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(Api, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredNodes, ...] = field(default=(), name=_PREFERRED)
+
+
+class PodAffinityTerm(Api, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PreferredPods(Api, frozen=True):
+    weight: Annotated[int, Meta(ge=1, le=100)]
+    pod_affinity_term: PodAffinityTerm
+
+
+class PodAffinity(Api, frozen=True):
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[PreferredPods, ...] = field(default=(), name=_PREFERRED)
+
+
+class Affinity(Api, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(Api, frozen=True):
+    max_skew: Annotated[int, Meta(ge=1)]
+    topology_key: str
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
+    label_selector: LabelSelector | None = None
+    min_domains: Annotated[int, Meta(ge=1)] = 1
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+
+class ClaimedVolume(Open, frozen=True):
+    claim_name: str
+
+
+class Volume(Open, frozen=True):
+    name: str
+    persistent_volume_claim: ClaimedVolume | None = None
+    ephemeral: Open | None = None
+    aws_elastic_block_store: Open | None = None
+    azure_disk: Open | None = None
+    cinder: Open | None = None
+    gce_persistent_disk: Open | None = None
+    iscsi: Open | None = None
+    portworx_volume: Open | None = None
+    rbd: Open | None = None
+    vsphere_volume: Open | None = None
+
+
+class PodClaim(Api, frozen=True):
+    name: str
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class Gate(Api, frozen=True):
+    name: str
+
+
+class PodSpec(Api, frozen=True):
+    UNREAD = """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
+        ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets os
+        preemptionPolicy readinessGates restartPolicy securityContext serviceAccount serviceAccountName
+        setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds"""
+    containers: Annotated[tuple[Container, ...], Meta(min_length=1)]
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    host_network: bool = False
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
+    scheduler_name: str = ""
+    scheduling_gates: tuple[Gate, ...] = ()
+    priority: int = 0
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+    workload_ref: Any = None
+    scheduling_group: Any = None
+
+
+class PodTemplate(Api, frozen=True):
+    spec: PodSpec
+    metadata: ObjectMeta = ObjectMeta()
+
+
+class DaemonSetSpec(Open, frozen=True):
+    template: PodTemplate
+
+
+class ClaimStatus(Open, frozen=True):
+    name: str
+    resource_claim_name: str | None = None
+
+
+class ContainerStatus(Open, frozen=True):
+    name: str
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Open, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    resource_claim_statuses: tuple[ClaimStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True, kw_only=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    @property
+    def comes_with_node(self) -> bool:
+        """It is a DaemonSet's pod, or a static one."""
+        daemon = any(owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
+        return daemon or "kubernetes.io/config.mirror" in self.metadata.annotations
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def claim_names(self) -> list[str]:
+        """The ResourceClaims that the pod uses, apart from those not yet made from their templates."""
+        names: list[str] = []
+        for entry in self.spec.resource_claims:
+            name = entry.resource_claim_name
+            for status in () if name else self.status.resource_claim_statuses:
+                name = status.resource_claim_name if status.name == entry.name else name
+            if name and name not in names:
+                names.append(name)
+        return names
+
+
+class DaemonSet(Object, frozen=True, kw_only=True):
+    spec: DaemonSetSpec
+
+    @property
+    def pod(self) -> Pod:
+        template = self.spec.template
+        return Pod(replace(template.metadata, name=self.name, namespace=self.namespace), spec=template.spec)

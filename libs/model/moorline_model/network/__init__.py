@@ -1,0 +1,1 @@
+"""Addresses, Subnets, leases, CNI configs, and the rules for who owns an address or VLAN id."""

@@ -1,0 +1,164 @@
+"""How NICs, VLAN ids and subnets look as DRA devices.
+
+A NIC is published once, with the VLAN ids that it offers in an attribute. The exclusive device for one id
+(`eth0-vlan-300`) is derived from it when a claim asks, so a node needs one slice and not thirty-two for each NIC.
+"""
+
+import functools
+import re
+from collections.abc import Collection, Iterable
+
+from moorline_model import names
+from moorline_model.codec import canonical, digest
+from moorline_model.k8s.meta import ObjectMeta, comma_list
+from moorline_model.k8s.nodes import NodeRequirement, NodeSelector, NodeSelectorTerm
+from moorline_model.k8s.quantity import Quantity
+from moorline_model.k8s.slices import Attribute, Capacity, Device, Pool, RequestPolicy, ResourceSlice, SliceSpec
+from moorline_model.network.cni import MAX_VLAN, PARENT_KEYS, vlan_id
+from moorline_model.network.subnets import Subnet
+
+ALL_VLANS = range(1, MAX_VLAN + 1)
+BANDWIDTH = "bandwidth"
+"""A NIC's capacity, in bits a second."""
+BRIDGES = "bridges"
+"""A NIC's attribute: patterns of the bridge names that its node allows."""
+_VLAN_IDS = "vlanIds"
+_TAKEN_IDS = "takenVlanIds"
+_ATTRIBUTE_BYTES = 64
+_ANNOTATION_BYTES = 250 << 10
+"""The API server takes 256 KiB of annotations."""
+
+
+@functools.lru_cache(maxsize=1024)
+def device_name(text: str, longest: int = 53) -> str:
+    """A DNS label for `text`. One that had to be altered ends in a hash, so that two texts never share it."""
+    label = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    return label if label == text and len(label) <= longest else f"{label[: longest - 9]}-{digest(text)[:8]}".strip("-")
+
+
+def vlan_device_name(parent: str, vlan: int) -> str:
+    return f"{device_name(parent)}-vlan-{vlan}"
+
+
+@functools.lru_cache(maxsize=64)
+def supports(plugin: str) -> str:
+    """The NIC attribute that says whether a plugin type works: `supportsVlan`, `supportsHostDevice`."""
+    return "supports" + "".join(word.capitalize() for word in re.split(r"[^a-zA-Z0-9]", plugin))
+
+
+def nic(name: str, plugins: Iterable[str], vlans: Iterable[int] = ALL_VLANS, taken: Collection[int] = ()) -> Device:
+    """`taken` are the VLAN ids that the host itself uses."""
+    plugins = set(plugins)
+    attributes = {"kind": Attribute(string="nic"), "name": Attribute(string=name)}
+    attributes |= {supports(plugin): Attribute(bool=plugin in plugins) for plugin in sorted({*PARENT_KEYS, *plugins})}
+    if "vlan" in plugins:
+        attributes |= _vlan_attributes(_VLAN_IDS, vlans) | (_vlan_attributes(_TAKEN_IDS, taken) if taken else {})
+    return Device(device_name(name), attributes, allow_multiple_allocations=True)
+
+
+def _vlan_attributes(name: str, vlans: Iterable[int]) -> dict[str, Attribute]:
+    """`vlanIds: 1-299,301-4094`, continued in `vlanIds2` and so on where one attribute cannot hold it."""
+    runs: list[list[int]] = []
+    for vlan in sorted(set(vlans)):
+        if runs and runs[-1][1] == vlan - 1:
+            runs[-1][1] = vlan
+        else:
+            runs.append([vlan, vlan])
+    parts = [""]
+    for first, last in runs:
+        text = str(first) if first == last else f"{first}-{last}"
+        if len(parts[-1]) + len(text) >= _ATTRIBUTE_BYTES:
+            parts.append("")
+        parts[-1] += f",{text}" if parts[-1] else text
+    return {f"{name}{n if n > 1 else ''}": Attribute(string=part) for n, part in enumerate(parts, start=1)}
+
+
+def parse_vlans(text: str) -> list[range]:
+    ends = ([vlan_id(end.strip()) for end in part.split("-", 1)] for part in comma_list(text))
+    spans = [range(each[0], each[-1] + 1) for each in ends]
+    if not all(spans):
+        raise ValueError(f"{text!r} has a range that does not go from a lower to a higher VLAN id")
+    return spans
+
+
+def offered_vlans(device: Device) -> list[range]:
+    """A NIC that names no ids offers them all."""
+    return _vlans(device, _VLAN_IDS) if _VLAN_IDS in device.attributes else [ALL_VLANS]
+
+
+def taken_vlans(device: Device) -> list[range]:
+    return _vlans(device, _TAKEN_IDS)
+
+
+def _vlans(device: Device, name: str) -> list[range]:
+    texts = [value.string or "" for key, value in device.attributes.items() if key.startswith(name)]
+    return sorted(parse_vlans(",".join(texts)), key=lambda span: span.start)
+
+
+def attribute(device: Device, name: str) -> int | bool | str | None:
+    found = device.attributes.get(name) or device.attributes.get(f"{names.DRIVER}/{name}")
+    return found.value if found else None
+
+
+def subnet_cidr(device: Device) -> str | None:
+    """The CIDR, if the device stands for a subnet."""
+    found = attribute(device, "subnet") or attribute(device, f"{names.WHEREABOUTS_DOMAIN}/subnet")
+    return str(found) if found else None
+
+
+def parent_name(device: Device) -> str:
+    return str(attribute(device, "name") or device.name)
+
+
+def nic_slice(node: str, nics: Iterable[Device], publisher: str = "node-driver") -> ResourceSlice:
+    metadata = ObjectMeta(f"{node[:240]}-moorline", labels={names.PUBLISHER_LABEL: publisher})
+    pool = Pool(f"{node[:240]}/nics", 1, 1)
+    return ResourceSlice(metadata, spec=SliceSpec(names.DRIVER, pool, node_name=node, devices=tuple(nics)))
+
+
+def subnet_pool(subnet: Subnet) -> str:
+    return f"subnets/{device_name(subnet.name)}"
+
+
+def subnet_device_name(subnet: Subnet) -> str:
+    return f"subnet-{device_name(subnet.name).removeprefix('subnet-')}"
+
+
+def subnet_device(subnet: Subnet, addresses: int) -> Device:
+    cidr = Attribute(string=str(subnet.cidr))
+    labels = {
+        f"labels.moorline.dev/{key}": Attribute(string=value)
+        for key, value in subnet.metadata.labels.items()
+        if re.fullmatch(r"[A-Za-z_]\w{0,31}", key, re.ASCII)
+    }
+    attributes = {
+        "kind": Attribute(string="subnet"),
+        "subnetName": Attribute(string=subnet.name[:_ATTRIBUTE_BYTES]),
+        "network": Attribute(string=subnet.spec.network[:_ATTRIBUTE_BYTES]),
+        "family": Attribute(int=subnet.cidr.family),
+        "subnet": cidr,
+        f"{names.WHEREABOUTS_DOMAIN}/subnet": cidr,
+        **dict(sorted(labels.items())[:20]),
+    }
+    ips = Capacity(Quantity.of(min(addresses, 2**63 - 1)), RequestPolicy(Quantity.of(1)) if addresses else None)
+    return Device(subnet_device_name(subnet), attributes, {"ips": ips}, allow_multiple_allocations=True)
+
+
+def subnet_slice(subnet: Subnet, addresses: int) -> ResourceSlice:
+    """Never with `nodeName`: a kubelet wipes those, and an autoscaler would count the subnet once for each node."""
+    labels = tuple(NodeRequirement(key, "In", (value,)) for key, value in sorted(subnet.spec.node_selector.items()))
+    selector = NodeSelector((NodeSelectorTerm(labels),)) if labels else None
+    declared = canonical(subnet).decode()
+    metadata = ObjectMeta(
+        f"moorline-subnet-{device_name(subnet.name)}",
+        labels={names.PUBLISHER_LABEL: "agent"},
+        annotations={names.SUBNET_SPEC: declared} if len(declared) <= _ANNOTATION_BYTES else {},
+    )
+    spec = SliceSpec(
+        names.DRIVER,
+        Pool(subnet_pool(subnet), 1, 1),
+        node_selector=selector,
+        all_nodes=selector is None,
+        devices=(subnet_device(subnet, addresses),),
+    )
+    return ResourceSlice(metadata, spec=spec)

@@ -1,0 +1,41 @@
+"""Finds the routers that a CNI config names, whichever IPAM it uses."""
+
+import contextlib
+from collections.abc import Iterator
+
+from moorline_model.codec import Json
+from moorline_model.network.addresses import parse_address, parse_cidr
+from moorline_model.network.whereabouts import Ipam
+
+
+def routers_of(ipam: Ipam, *, bridge_routes: bool) -> Iterator[int]:
+    """With `bridge_routes`, the bridge takes a block's first address unless another gateway is named."""
+    yield from ipam.next_hops
+    if ipam.gateway is not None:
+        yield ipam.gateway
+    for cidr, _ in ipam.ranges:
+        if bridge_routes and not (ipam.gateway is not None and cidr.reaches(ipam.gateway)):
+            yield cidr.first + 1
+    for static in ipam.static:
+        if static.gateway is not None:
+            yield static.gateway
+        elif bridge_routes:
+            yield static.cidr.first + 1
+
+
+def routers_in(section: Json, *, bridge_routes: bool) -> Iterator[int]:
+    """The same, for an IPAM that Moorline leaves to its plugin, such as host-local. It skips what it cannot read."""
+    for route in _mappings(section.get("routes")):
+        with contextlib.suppress(ValueError):
+            yield parse_address(str(route.get("gw")))
+    range_sets = section["ranges"] if isinstance(section.get("ranges"), list) else []
+    for block in (section, *(entry for range_set in range_sets for entry in _mappings(range_set))):
+        with contextlib.suppress(ValueError):
+            if block.get("gateway"):
+                yield parse_address(str(block["gateway"]))
+            elif bridge_routes:
+                yield parse_cidr(str(block.get("subnet"))).first + 1
+
+
+def _mappings(listed: object) -> list[Json]:
+    return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []

@@ -1,0 +1,1 @@
+"""Why a pod waits: the codes, how they are classified, and their English."""

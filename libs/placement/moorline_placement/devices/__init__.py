@@ -1,1 +1,0 @@
-"""Allocating the devices of any driver to claims."""

@@ -1,1 +1,0 @@
-"""Rules that rule nodes out. Each module has one, as a function from a `Question` to `Rejection`s."""

@@ -1,1 +1,0 @@
-"""What Moorline adds to device allocation: parents, VLAN ids and addresses."""

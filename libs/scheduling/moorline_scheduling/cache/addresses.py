@@ -1,0 +1,146 @@
+"""The address book: which Subnets exist, which addresses are taken, and which one to give next."""
+
+import contextlib
+from collections.abc import Container, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from moorline_model.network.addresses import AddressSet
+from moorline_model.network.ownership import plan_of
+from moorline_model.network.segments import ANY_SEGMENT, Segment
+from moorline_model.network.subnets import Subnet
+
+T = TypeVar("T", int, str)
+
+
+class SegmentUses(Generic[T]):
+    """The segments on which each address or MAC is in use."""
+
+    def __init__(self) -> None:
+        self._segments: dict[T, list[Segment]] = {}
+
+    def __contains__(self, value: T) -> bool:
+        return value in self._segments
+
+    def __iter__(self) -> Iterator[tuple[T, Segment]]:
+        return ((value, segment) for value, segments in self._segments.items() for segment in segments)
+
+    def count(self, value: T, segment: Segment, sign: int) -> None:
+        segments = self._segments.setdefault(value, [])
+        if sign > 0:
+            segments.append(segment)
+        else:
+            segments.remove(segment)
+        if not segments:
+            del self._segments[value]
+
+    def is_taken(self, value: T, segment: Segment) -> bool:
+        return any(segment.meets(each) for each in self._segments.get(value, ()))
+
+
+class AddressSpace:
+    """One address space, as one cluster sees it. `plan` shares one among its clusters and grants it everything."""
+
+    def __init__(self) -> None:
+        self.plan = plan_of(())
+        self.gateways = AddressSet()
+        """The routers that other clusters' claims and templates name."""
+        self.granted = AddressSet()
+        self.unobtainable = AddressSet()
+        self.taken = AddressSet()
+        self.free = AddressSet()
+        self.wires: SegmentUses[int] = SegmentUses()
+        self._last_given: dict[tuple[int, int], int] = {}
+        self._preferred: list[int] = []
+
+    def declare(self, subnets: Iterable[Subnet]) -> None:
+        """`plan` stays the same object for as long as they do not change."""
+        declared = {subnet.name: subnet for subnet in subnets}
+        if declared != self.plan.subnets:
+            self.plan = plan_of(declared.values())
+
+    def grant(self, granted: AddressSet) -> None:
+        self.granted, self.free = granted, granted - self.taken
+
+    def obtainable(self) -> AddressSet:
+        """What the cluster could use if it asked for it."""
+        return self.free | (AddressSet.everything() - self.unobtainable - self.taken)
+
+    def hold(self, address: int, sign: int, segment: Segment = ANY_SEGMENT) -> None:
+        self.wires.count(address, segment, sign)
+        if address in self.wires:
+            self.taken.add(address, address)
+            self.free.discard(address, address)
+        else:
+            self.taken.discard(address, address)
+            if address in self.granted:
+                self.free.add(address, address)
+
+    def given(self, window: AddressSet, address: int) -> None:
+        if address not in self._preferred:
+            self._last_given[window.first_block] = address
+
+    @contextlib.contextmanager
+    def preferring(self, addresses: list[int]) -> Iterator[None]:
+        self._preferred = addresses
+        try:
+            yield
+        finally:
+            self._preferred = []
+
+    def next(self, window: AddressSet, pool: AddressSet, skip: Container[int]) -> int | None:
+        """The first address of `pool` in `window` after the last one given, so that a freed one rests for long."""
+        if not window:
+            return None
+        for address in self._preferred:
+            if address in window and address in pool and address not in skip:
+                return address
+        for start in (self._last_given.get(window.first_block, -1) + 1, 0):
+            while (inside := window.next_from(start)) is not None and (found := pool.next_from(inside)) is not None:
+                if found == inside and found not in skip:
+                    return found
+                start = max(found, inside + 1)
+        return None
+
+
+class AddressCache:
+    def __init__(self) -> None:
+        self.spaces: dict[str, AddressSpace] = {}
+        self.macs: SegmentUses[str] = SegmentUses()
+        self._everywhere: SegmentUses[int] = SegmentUses()
+
+    def hold(self, network: str | None, value: int | str, segment: Segment, sign: int) -> None:
+        """Counts a MAC or an address. An address whose network is not known is taken in all of them."""
+        if isinstance(value, str):
+            self.macs.count(value, segment, sign)
+        elif network is not None:
+            self.space(network).hold(value, sign, segment)
+        else:
+            self._everywhere.count(value, segment, sign)
+            for space in self.spaces.values():
+                space.hold(value, sign, segment)
+
+    @staticmethod
+    def owning(subnets: Iterable[Subnet]) -> "AddressCache":
+        """A book that may use every address of the Subnets."""
+        address_cache, subnets = AddressCache(), list(subnets)
+        for network in {subnet.spec.network for subnet in subnets}:
+            address_cache.space(network).declare(subnet for subnet in subnets if subnet.spec.network == network)
+            address_cache.space(network).grant(AddressSet.everything())
+        return address_cache
+
+    @contextlib.contextmanager
+    def bookmarked(self) -> Iterator[None]:
+        """Addresses that are picked in the block, and given back, do not move the order of those to come."""
+        marks = [(space, space._last_given.copy()) for space in self.spaces.values()]
+        try:
+            yield
+        finally:
+            for space, mark in marks:
+                space._last_given = mark
+
+    def space(self, network: str) -> AddressSpace:
+        if network not in self.spaces:
+            self.spaces[network] = AddressSpace()
+            for address, segment in self._everywhere:
+                self.spaces[network].hold(address, +1, segment)
+        return self.spaces[network]

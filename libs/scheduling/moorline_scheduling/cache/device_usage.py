@@ -1,0 +1,146 @@
+"""How much of each device is taken."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+from moorline_model import names
+from moorline_model.k8s.claims import Allocation
+from moorline_model.k8s.quantity import NANO, Quantity
+from moorline_model.k8s.slices import Capacity, Device
+from moorline_model.network.devices import BANDWIDTH, vlan_device_name
+from moorline_model.network.leases import NetworkLease
+from moorline_scheduling.cache.devices import DeviceId, DevicePool, PublishedDevice
+
+VLAN_DEVICE = re.compile(r"(.+)-vlan-(\d+)")
+
+
+class DeviceUse(NamedTuple):
+    """One use of a device: all of it, or a share with amounts in billionths."""
+
+    id: DeviceId
+    whole: bool
+    amounts: tuple[tuple[str, int], ...] = ()
+    link_mode: str = ""
+    """Shares that have one must all have the same."""
+
+
+def link_uses(node: str, device: str, *, whole: bool, bandwidth: int = 0, link_mode: str = "") -> tuple[DeviceUse, ...]:
+    """Our own devices count by node, whichever pool publishes them. A VLAN id also shares its NIC."""
+    amounts = ((BANDWIDTH, bandwidth * NANO),) if bandwidth else ()
+    if vlan := VLAN_DEVICE.fullmatch(device):
+        return DeviceUse(DeviceId(names.DRIVER, node, device), True), DeviceUse(
+            DeviceId(names.DRIVER, node, vlan[1]), False, amounts
+        )
+    return (DeviceUse(DeviceId(names.DRIVER, node, device), whole, () if whole else amounts, link_mode),)
+
+
+def uses_of(allocation: Allocation, lease: NetworkLease | None) -> Iterator[DeviceUse]:
+    """For our own devices the lease is believed, since it says all whatever the feature gates."""
+    for each in lease.attachments if lease else ():
+        assert lease
+        device = vlan_device_name(each.parent, each.vlan) if each.vlan else each.device
+        yield from link_uses(
+            lease.node, device, whole=each.plugin == "host-device", bandwidth=each.bandwidth, link_mode=each.link_mode
+        )
+    for result in allocation.devices.results:
+        if result.admin_access:
+            continue
+        if result.driver != names.DRIVER:
+            amounts = tuple((name, quantity.nanos) for name, quantity in result.consumed_capacity.items())
+            yield DeviceUse(DeviceId(result.driver, result.pool, result.device), result.share_id is None, amounts)
+        elif not lease and not result.pool.startswith("subnets/"):
+            node = allocation.node_selector and allocation.node_selector.only_node
+            yield from link_uses(node or result.pool.partition("/")[0], result.device, whole=False)
+
+
+def consumption(device: Device, asked: dict[str, Quantity]) -> tuple[tuple[str, int], ...] | None:
+    """What one share takes of each of the device's capacities, or None if the device can never give what is asked."""
+    if not asked.keys() <= device.capacity.keys():
+        return None
+    amounts = []
+    for name, capacity in device.capacity.items():
+        amount = _rounded(capacity, asked.get(name))
+        if amount is None or amount > capacity.value.nanos:
+            return None
+        amounts.append((name, amount))
+    return tuple(amounts)
+
+
+def _rounded(capacity: Capacity, asked: Quantity | None) -> int | None:
+    policy = capacity.request_policy
+    if asked is None:
+        return (policy.default if policy and policy.default else capacity.value).nanos
+    if policy and policy.valid_values:
+        return min((value.nanos for value in policy.valid_values if value.nanos >= asked.nanos), default=None)
+    if policy and (span := policy.valid_range):
+        amount = max(asked.nanos, span.min.nanos)
+        if span.step and span.step.nanos:
+            amount += -(amount - span.min.nanos) % span.step.nanos
+        return amount if span.max is None or amount <= span.max.nanos else None
+    return asked.nanos
+
+
+class DeviceUsage:
+    def __init__(self) -> None:
+        self._counts: Counter[Hashable] = Counter()
+
+    def apply(self, uses: Iterable[DeviceUse], sign: int) -> None:
+        for use in uses:
+            self._add((use.id, use.whole), sign)
+            if use.link_mode:
+                self._add((use.id, "regime", None), sign)
+                self._add((use.id, "regime", use.link_mode), sign)
+            for name, amount in use.amounts:
+                self._add((use.id, name), sign * amount)
+
+    def in_use(self, device: DeviceId) -> bool:
+        return (device, True) in self._counts or (device, False) in self._counts
+
+    def consumed(self, device: DeviceId, capacity: str) -> int:
+        return self._counts[device, capacity]
+
+    def allows(self, use: DeviceUse, device: Device) -> bool:
+        if use.whole:
+            return not self.in_use(use.id)
+        if use.link_mode and self._counts[use.id, "regime", None] != self._counts[use.id, "regime", use.link_mode]:
+            return False
+        return (use.id, True) not in self._counts and all(
+            self._counts[use.id, name] + amount <= device.capacity[name].value.nanos for name, amount in use.amounts
+        )
+
+    def allows_all(self, uses: Iterable[DeviceUse], device: Device) -> bool:
+        counts = self._counts
+        for use in uses:
+            if (use.id, True) in counts or (use.whole and (use.id, False) in counts):
+                return False
+            if (use.link_mode or use.amounts) and not self.allows(use, device):
+                return False
+        return True
+
+    def counters_allow(self, published: PublishedDevice, pool: DevicePool) -> bool:
+        """A device draws its counters once, however many shares it has."""
+        drawn: Counter[tuple[str, str, str]] = Counter()
+        for other in pool.published_devices:
+            if other.id != published.id and other.device.consumes_counters and self.in_use(other.id):
+                drawn.update(_draws(other, pool))
+        return all(drawn[key] + amount <= pool.counters.get(key, -1) for key, amount in _draws(published, pool).items())
+
+    def _add(self, key: Hashable, amount: int) -> None:
+        if total := self._counts.get(key, 0) + amount:
+            self._counts[key] = total
+        else:
+            self._counts.pop(key, None)
+
+
+def _draws(published: PublishedDevice, pool: DevicePool) -> dict[tuple[str, str, str], int]:
+    """A counter set is looked for in the device's own slice, as in 1.34, then in its pool, as from 1.35."""
+    draws = {}
+    for use in published.device.consumes_counters:
+        for name, counter in use.counters.items():
+            key = published.slice, use.counter_set, name
+            if key not in pool.counters:
+                key = next((other for other in pool.counters if other[1:] == key[1:]), key)
+            draws[key] = counter.value.nanos
+    return draws

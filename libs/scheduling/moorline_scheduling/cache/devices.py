@@ -1,0 +1,122 @@
+"""Which devices exist, and which nodes reach them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from moorline_model import names
+from moorline_model.k8s.nodes import Node, NodeSelector
+from moorline_model.k8s.slices import Device, ResourceSlice
+from moorline_model.network.devices import subnet_cidr
+from moorline_scheduling.cel.selectors import DeviceDescription
+
+
+class DeviceId(NamedTuple):
+    driver: str
+    pool: str
+    name: str
+
+
+class PublishedDevice(NamedTuple):
+    """A published device, and where it is."""
+
+    id: DeviceId
+    device: Device
+    description: DeviceDescription
+    node: str
+    """Empty unless the device is local to one node."""
+    reach: NodeSelector | None
+    slice: str = ""
+
+    def reaches(self, node: Node) -> bool:
+        return self.node == node.name if self.node else self.reach is None or self.reach.matches(node)
+
+
+@dataclass
+class DevicePool:
+    slices: dict[str, ResourceSlice] = field(default_factory=dict)
+    published_devices: list[PublishedDevice] = field(default_factory=list)
+    counters: dict[tuple[str, str, str], int] = field(default_factory=dict)
+    """By slice, counter set and counter."""
+    sound: bool = True
+    """Complete, with no device name twice."""
+    places: set[str] = field(default_factory=set)
+    """The nodes that it has devices for. An empty name stands for devices that several nodes may reach."""
+
+
+class DeviceInventory:
+    def __init__(self) -> None:
+        self.pools: dict[tuple[str, str], DevicePool] = {}
+        self.descriptions: Counter[DeviceDescription] = Counter()
+        """Of other drivers' devices."""
+        self.failing: dict[tuple[str, ...], bool] = {}
+        """Whether selectors fail on one of those descriptions, as far as that has been asked."""
+        self._pool_of: dict[str, tuple[str, str]] = {}
+        self._pools_at: dict[str, set[tuple[str, str]]] = {}
+
+    def put(self, name: str, new: ResourceSlice | None) -> set[str]:
+        """Adds, replaces or removes a slice. Returns the places, as in `DevicePool.places`, whose devices changed."""
+        if new and new.spec.driver == names.DRIVER and new.spec.devices and all(map(subnet_cidr, new.spec.devices)):
+            new = None  # addresses come from the address book; these slices only show it
+        places: set[str] = set()
+        if key := self._pool_of.pop(name, None):
+            del self.pools[key].slices[name]
+            places |= self._rebuild(key)
+        if new:
+            key = self._pool_of[name] = new.spec.driver, new.spec.pool.name
+            self.pools.setdefault(key, DevicePool()).slices[name] = new
+            places |= self._rebuild(key)
+        return places
+
+    def pools_for(self, node: Node) -> list[tuple[str, DevicePool]]:
+        keys = self._pools_at.get(node.name, set()) | self._pools_at.get("", set())
+        return [(key[1], self.pools[key]) for key in sorted(keys)]
+
+    def slices_on(self, node: str) -> list[ResourceSlice]:
+        return [each for key in sorted(self._pools_at.get(node, ())) for each in self.pools[key].slices.values()]
+
+    def published_devices(self, node: Node) -> list[PublishedDevice]:
+        keys, shared = self._pools_at.get(node.name, ()), self._pools_at.get("")
+        pools = (self.pools[key] for key in sorted(shared.union(keys) if shared else keys))
+        return [published for pool in pools for published in pool.published_devices if published.reaches(node)]
+
+    def _rebuild(self, key: tuple[str, str]) -> set[str]:
+        old = self.pools.pop(key)
+        self._index(key, old, -1)
+        if not old.slices:
+            return old.places
+        self.pools[key] = new = _pool(old.slices)
+        self._index(key, new, +1)
+        return old.places | new.places
+
+    def _index(self, key: tuple[str, str], pool: DevicePool, sign: int) -> None:
+        for place in pool.places:
+            self._pools_at.setdefault(place, set()).symmetric_difference_update({key})
+            if not self._pools_at[place]:
+                del self._pools_at[place]
+        for published in pool.published_devices if key[0] != names.DRIVER else ():
+            self.failing = {}
+            self.descriptions[published.description] += sign
+            if not self.descriptions[published.description]:
+                del self.descriptions[published.description]
+
+
+def _pool(slices: dict[str, ResourceSlice]) -> DevicePool:
+    pool = DevicePool(slices)
+    generation = max(each.spec.pool.generation for each in slices.values())
+    current = {name: slices[name].spec for name in sorted(slices) if slices[name].spec.pool.generation == generation}
+    for name, spec in current.items():
+        for device in spec.devices:
+            where = device if spec.per_device_node_selection else spec
+            identity = DeviceId(spec.driver, spec.pool.name, device.name)
+            description = DeviceDescription.of(spec.driver, device)
+            pool.published_devices.append(
+                PublishedDevice(identity, device, description, where.node_name, where.node_selector, name)
+            )
+            pool.places.add(where.node_name)
+        for counters in spec.shared_counters:
+            pool.counters |= {(name, counters.name, key): c.value.nanos for key, c in counters.counters.items()}
+        pool.sound &= spec.pool.resource_slice_count == len(current)
+    if len({published.id for published in pool.published_devices}) < len(pool.published_devices):
+        pool.published_devices, pool.sound = [], False
+    return pool

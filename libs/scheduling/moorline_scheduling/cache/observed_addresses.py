@@ -1,0 +1,61 @@
+"""Counts the addresses and MACs that running pods show in `network-status`, which something else gave them."""
+
+from collections.abc import Iterable, Iterator
+
+from moorline_model.k8s.meta import Key, Object
+from moorline_model.network.holdings import Shown
+from moorline_model.network.mentions import Mention, Mentions, configs_in, interfaces_in
+from moorline_model.network.segments import ANY_SEGMENT, Segment
+from moorline_scheduling.cache.addresses import AddressCache
+
+
+class ObservedAddresses:
+    """An entry names a NetworkAttachmentDefinition. The template that was made from it tells the network and segment.
+
+    Without such a template, the address is taken in every network and on every segment.
+    """
+
+    def __init__(self, address_cache: AddressCache, mentions: Mentions) -> None:
+        self._address_cache = address_cache
+        self._mentions = mentions
+        self._by_pod: dict[str, tuple[Shown, ...]] = {}
+        self._pods_of: dict[Key, set[str]] = {}
+        self._places: dict[Key, tuple[str | None, Segment]] = {}
+
+    def put(self, pod_uid: str, shown: tuple[Shown, ...]) -> bool:
+        """Replaces what the pod shows. Says whether something was freed."""
+        before = self._by_pod.pop(pod_uid, ())
+        if shown:
+            self._by_pod[pod_uid] = shown
+        if shown == before:
+            return False
+        self._count(before, -1)
+        self._count(shown, +1)
+        for definition in {each.definition for each in before}:
+            self._pods_of[definition].remove(pod_uid)
+            if not self._pods_of[definition]:
+                del self._pods_of[definition]
+        for each in shown:
+            self._pods_of.setdefault(each.definition, set()).add(pod_uid)
+        return not set(before) <= set(shown)
+
+    def define(self, key: Key, template: Object | None) -> None:
+        self._count(self._naming(key), -1)
+        self._places.pop(key, None)
+        interfaces = list(interfaces_in(configs_in(template))) if template else []
+        if len(interfaces) == 1:
+            (interface,) = interfaces
+            self._places[key] = interface.ipam.known_network if interface.ipam else None, interface.segment
+        self._count(self._naming(key), +1)
+
+    def _naming(self, definition: Key) -> Iterator[Shown]:
+        pods = self._pods_of.get(definition, ())
+        return (each for uid in pods for each in self._by_pod[uid] if each.definition == definition)
+
+    def _count(self, shown: Iterable[Shown], sign: int) -> None:
+        for definition, value in shown:
+            if isinstance(value, Mention):
+                self._mentions.count([value], sign)
+            else:
+                network, segment = self._places.get(definition, (None, ANY_SEGMENT))
+                self._address_cache.hold(network, value, segment, sign)

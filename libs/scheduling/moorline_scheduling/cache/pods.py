@@ -1,0 +1,121 @@
+"""The pods that hold room on nodes, bound or queued, indexed for the rules that look at other pods."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from moorline_model.codec import encode
+from moorline_model.k8s.pods import Affinity, Pod
+from moorline_scheduling.cache.node_table import remember
+from moorline_scheduling.cache.resources import requests_of
+
+SCORED_CPU, SCORED_MEMORY = "scored cpu", "scored memory"
+"""Columns for scoring, in which a pod that asks for nothing still counts for a little, as in kube-scheduler."""
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    address: str
+
+
+class PodInfo(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    labels: dict[str, str]
+    requests: dict[str, int]
+    ports: tuple[HostPort, ...]
+    affinity: Affinity
+    volume_claims: tuple[str, ...]
+    leaving: bool
+    assumed: bool
+
+    @staticmethod
+    def of(pod: Pod, node: str = "", *, assumed: bool = False) -> "PodInfo":
+        spec, metadata, status = pod.spec, pod.metadata, pod.status
+        sized = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network
+        key = encode((sized, status.container_statuses, status.init_container_statuses))
+        if (footprint := _FOOTPRINTS.get(key)) is None:
+            remember(_FOOTPRINTS, key, footprint := _footprint(pod), 4096)
+        volume_claims = (
+            ()
+            if not spec.volumes
+            else tuple(
+                volume.persistent_volume_claim.claim_name
+                if volume.persistent_volume_claim
+                else f"{pod.name}-{volume.name}"
+                for volume in spec.volumes
+                if volume.persistent_volume_claim or volume.ephemeral
+            )
+        )
+        identity = metadata.uid, metadata.namespace, metadata.name, node, metadata.labels
+        leaving = metadata.deletion_timestamp is not None
+        return PodInfo(*identity, *footprint, spec.affinity, volume_claims, leaving, assumed)
+
+    @property
+    def has_pod_terms(self) -> bool:
+        near, far = self.affinity.pod_affinity, self.affinity.pod_anti_affinity
+        return bool(near.required or near.preferred or far.required or far.preferred)
+
+
+_FOOTPRINTS: OrderedDict[Hashable, tuple[dict[str, int], tuple[HostPort, ...]]] = OrderedDict()
+"""Shared by equal pods, so never changed."""
+
+
+def _footprint(pod: Pod) -> tuple[dict[str, int], tuple[HostPort, ...]]:
+    spec, requests = pod.spec, requests_of(pod)
+    requests |= {SCORED_CPU: requests.get("cpu") or 100, SCORED_MEMORY: requests.get("memory") or 200 << 20}
+    lasting = (*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always"))
+    return requests, tuple(
+        HostPort(port.protocol, number, port.host_ip or "0.0.0.0")
+        for container in lasting
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )
+
+
+class PodIndex:
+    def __init__(self) -> None:
+        self.by_uid: dict[str, PodInfo] = {}
+        self._groups: dict[Hashable, dict[str, PodInfo]] = {}
+
+    def add(self, pod_info: PodInfo) -> None:
+        self.by_uid[pod_info.uid] = pod_info
+        for group in _groups_of(pod_info):
+            self._groups.setdefault(group, {})[pod_info.uid] = pod_info
+
+    def pop(self, uid: str) -> PodInfo | None:
+        pod_info = self.by_uid.pop(uid, None)
+        for group in _groups_of(pod_info) if pod_info else ():
+            del self._groups[group][uid]
+            if not self._groups[group]:
+                del self._groups[group]
+        return pod_info
+
+    def on_node(self, node: str) -> Iterable[PodInfo]:
+        return self._group("node", node)
+
+    def in_namespace(self, namespace: str) -> Iterable[PodInfo]:
+        return self._group("namespace", namespace)
+
+    def with_port(self, port: HostPort) -> Iterable[PodInfo]:
+        return self._group("port", port.protocol, port.port)
+
+    def with_volume_claim(self, namespace: str, name: str) -> Iterable[PodInfo]:
+        return self._group("volume", namespace, name)
+
+    def with_pod_terms(self) -> Iterable[PodInfo]:
+        return self._group("terms")
+
+    def _group(self, *key: Hashable) -> Iterable[PodInfo]:
+        return self._groups.get(key, {}).values()
+
+
+def _groups_of(pod_info: PodInfo) -> list[Hashable]:
+    groups: list[Hashable] = [("node", pod_info.node), ("namespace", pod_info.namespace)]
+    if pod_info.ports or pod_info.volume_claims:
+        groups += {("port", port.protocol, port.port) for port in pod_info.ports}
+        groups += {("volume", pod_info.namespace, name) for name in pod_info.volume_claims}
+    return [*groups, ("terms",)] if pod_info.has_pod_terms else groups

@@ -1,0 +1,110 @@
+"""The devices of a node that match a request, whether or not they are free."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorline_model import names
+from moorline_model.k8s.nodes import Node, Taint
+from moorline_model.network.devices import BANDWIDTH, vlan_device_name
+from moorline_scheduling.cache.device_usage import DeviceUse, consumption, link_uses
+from moorline_scheduling.cache.devices import PublishedDevice
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.cel.selectors import SelectorError, selects
+from moorline_scheduling.dra.demand import SubRequest
+from moorline_scheduling.dra.lazy import Lazy
+from moorline_scheduling.dra.taints import taint_on
+from moorline_scheduling.network.links import Link, links, vlans_on
+
+
+class DeviceCandidate(NamedTuple):
+    published: PublishedDevice
+    uses: tuple[DeviceUse, ...]
+    failure: SelectorError | None = None
+    """Why the device can be neither used nor passed over. It counts only if the search gets this far."""
+    taint: Taint | None = None
+    link: Link | None = None
+
+
+_KEPT_VLANS = 128
+
+
+def candidates(state: ClusterState, subrequest: SubRequest, row: int) -> Iterator[DeviceCandidate]:
+    """They are made only as far as they are read, since a request for any VLAN id has thousands on each NIC."""
+
+    def find(node: Node) -> list[Lazy[DeviceCandidate]]:
+        published_devices = state.inventory.published_devices(node)
+        if not (interface := subrequest.interface):
+            return [Lazy(lambda: _devices(state, subrequest, published_devices))]
+        roomy = (
+            [published for published in published_devices if subrequest.bandwidth <= _bandwidth(published)]
+            if subrequest.bandwidth
+            else published_devices
+        )
+        return [
+            Lazy(functools.partial(_on_link, state, subrequest, node.name, link), _KEPT_VLANS)
+            for link in links(roomy, interface)
+        ]
+
+    picks_vlan = subrequest.interface is not None and subrequest.interface.picks_vlan
+    for group in state.table.cell(subrequest.key, row, find):
+        for candidate in group.read(state.budget):
+            yield candidate
+            if picks_vlan and not state.usage.allows(candidate.uses[-1], candidate.published.device):
+                break  # the NIC itself has no room, whatever the id
+
+
+def _bandwidth(published: PublishedDevice) -> int:
+    room = published.device.capacity.get(BANDWIDTH)
+    return room.value.units if room else 0
+
+
+def _devices(
+    state: ClusterState, subrequest: SubRequest, published_devices: list[PublishedDevice]
+) -> Iterator[DeviceCandidate | None]:
+    for published in published_devices:
+        device = published.device
+        if (
+            published.id.driver == names.DRIVER
+            or (outcome := selects(subrequest.selectors, published.description)) is False
+        ):
+            yield None
+            continue
+        amounts = consumption(device, subrequest.spec.capacity.requests)
+        if isinstance(outcome, SelectorError):
+            whole = not device.allow_multiple_allocations
+            yield DeviceCandidate(
+                published, (DeviceUse(published.id, whole),), SelectorError(f"a selector {outcome.problem}")
+            )
+        elif amounts is not None:
+            use = (
+                DeviceUse(published.id, False, amounts)
+                if device.allow_multiple_allocations
+                else DeviceUse(published.id, True)
+            )
+            yield DeviceCandidate(published, (use,), taint=taint_on(state, subrequest, published))
+
+
+def _on_link(state: ClusterState, subrequest: SubRequest, node: str, found: Link) -> Iterator[DeviceCandidate | None]:
+    """The link itself, or each of its VLANs if it is a NIC on which any id will do."""
+    interface = subrequest.interface
+    assert interface
+    is_trunk = interface.picks_vlan and found.vlan is None
+    all_tainted = is_trunk and taint_on(state, subrequest, found.published) is not None
+    for link in vlans_on(found.published, subrequest.selectors, subrequest.barred_vlans) if is_trunk else [found]:
+        if not link or link.vlan in subrequest.barred_vlans:
+            yield None
+        elif (outcome := selects(subrequest.selectors, link.published.description)) is not False:
+            name = link.published.id.name if link.vlan is None else vlan_device_name(link.parent, link.vlan)
+            uses = link_uses(
+                node,
+                name,
+                whole=interface.plugin == "host-device",
+                bandwidth=subrequest.bandwidth,
+                link_mode=interface.link_mode,
+            )
+            failure = SelectorError(f"a selector {outcome.problem}") if isinstance(outcome, SelectorError) else None
+            taint = taint_on(state, subrequest, link.published, vlan_on=link.parent if link.vlan else None)
+            yield DeviceCandidate(link.published, uses, failure, taint, link)
+            if taint and all_tainted:
+                return

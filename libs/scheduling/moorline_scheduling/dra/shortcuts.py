@@ -1,0 +1,62 @@
+"""Two ways to spare the search: taking the first free device for each request, and remembering where none was."""
+
+from collections.abc import Callable
+from enum import Enum
+
+from moorline_scheduling.cache.node_table import Mask
+from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.dra.allocator import AllocationFailure, DeviceChoice
+from moorline_scheduling.dra.candidates import candidates
+from moorline_scheduling.dra.demand import ClaimDemand
+
+
+class Undecided(Enum):
+    NONE_FREE = "the first request has no free device"
+    SEARCH = "only the search can tell"
+
+
+def first_free(state: ClusterState, demand: ClaimDemand, row: int) -> tuple[DeviceChoice, ...] | Undecided:
+    """Where it gives picks, they are the ones that the search would find."""
+    if not demand.simple:
+        return Undecided.SEARCH
+    usage, picks, booked = state.usage, list[DeviceChoice](), 0
+    try:
+        for (subrequest,) in demand.requests:
+            if picks:
+                usage.apply(picks[-1].candidate.uses, +1)
+                booked += 1
+            for candidate in candidates(state, subrequest, row):
+                device = candidate.published.device
+                if (candidate.link and candidate.link.taken) or not usage.allows_all(candidate.uses, device):
+                    continue
+                if candidate.failure or device.consumes_counters or device.binding_conditions:
+                    return Undecided.SEARCH
+                if not candidate.taint:
+                    picks.append(DeviceChoice(subrequest, candidate))
+                    break
+            else:
+                return Undecided.SEARCH if picks else Undecided.NONE_FREE
+        return tuple(picks)
+    finally:
+        for pick in picks[:booked]:
+            usage.apply(pick.candidate.uses, -1)
+
+
+def known_infeasible(state: ClusterState, demand: ClaimDemand) -> Mask:
+    """The nodes that lacked the devices, and where none has been freed or changed since."""
+    mask: Mask = demand.missed_at(len(state.table)) >= state.table.freed
+    return mask
+
+
+def mark_infeasible(state: ClusterState, demand: ClaimDemand, row: int) -> None:
+    demand.missed_at(len(state.table))[row] = state.table.moves
+
+
+def failure_on(
+    state: ClusterState, demand: ClaimDemand, row: int, search: Callable[[], object]
+) -> AllocationFailure | None:
+    """Why a barren node is. The numbers in that change when a device is taken too."""
+    known = demand.misses.get(row)
+    if known is None or known[0] < state.table.stirred[row]:
+        known = demand.misses[row] = state.table.moves, search()
+    return known[1] if isinstance(known[1], AllocationFailure) else None

@@ -1,0 +1,1 @@
+"""The policy that chooses among clusters, for the hub and for `plan` alike."""

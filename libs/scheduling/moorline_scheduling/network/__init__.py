@@ -1,0 +1,1 @@
+"""What Moorline adds to device allocation: parent NICs, VLAN ids and addresses."""

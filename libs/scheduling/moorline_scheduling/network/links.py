@@ -1,0 +1,204 @@
+"""The devices on a node that could carry an interface: its NICs, and the VLAN ids that they offer."""
+
+import functools
+import itertools
+import re
+from collections import OrderedDict
+from collections.abc import Container, Hashable, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorline_model import names
+from moorline_model.k8s.slices import Attribute, Device
+from moorline_model.network.cni import MAX_VLAN, PARENT_KEYS, Interface
+from moorline_model.network.devices import (
+    BRIDGES,
+    attribute,
+    offered_vlans,
+    parent_name,
+    subnet_cidr,
+    supports,
+    taken_vlans,
+    vlan_device_name,
+)
+from moorline_scheduling.cache.device_usage import VLAN_DEVICE
+from moorline_scheduling.cache.devices import DeviceId, PublishedDevice
+from moorline_scheduling.cache.node_table import remember
+from moorline_scheduling.cel.attributes import names_read
+from moorline_scheduling.cel.selectors import DeviceDescription, as_seen_by, selects
+
+_MOST_PORTS, _MOST_DERIVED = 1024, 128
+_GUARDED = re.compile(r"has\s*\(|\?|\bin\b(?!\s*\[)|\b(size|exists|exists_one|all|filter|map)\s*\(")
+
+
+class Link(NamedTuple):
+    published: PublishedDevice
+    parent: str
+    vlan: int | None
+    taken: bool = False
+    """By the host itself."""
+
+
+class _Port(NamedTuple):
+    """What one of our published devices is."""
+
+    parent: str
+    vlan: int | None
+    """Set for a device that stands for one VLAN id, and not for a NIC."""
+    plugins: frozenset[str]
+    offered: list[range]
+    taken: list[range]
+    derived: dict[tuple[str, int | None], tuple[Device, DeviceDescription]]
+
+
+_PORTS: OrderedDict[Hashable, _Port | None] = OrderedDict()
+"""Nodes often have equal NICs."""
+_UNREJECTED: OrderedDict[Hashable, dict[int, None]] = OrderedDict()
+"""For selectors and a kind of NIC, the VLAN ids that they have not been seen to reject."""
+
+
+def links(published_devices: list[PublishedDevice], interface: Interface) -> Iterator[Link]:
+    """The links of the interface's type. For "any VLAN id", a NIC stands for all its ids: see `vlans_on`.
+
+    A bridge is made on demand, so any NIC that can will do.
+    """
+    own = [
+        (published, port)
+        for published in published_devices
+        if published.id.driver == names.DRIVER and (port := _port(published))
+    ]
+    listed = set()
+    for published, port in own:
+        if port.vlan is not None:
+            listed.add(port.parent)
+            if (
+                interface.plugin == "vlan"
+                and interface.parent in (None, port.parent)
+                and interface.vlan in (None, port.vlan)
+            ):
+                yield Link(_as(published, port, published.device.name, port.vlan), port.parent, port.vlan)
+    for published, port in sorted(own, key=lambda each: each[1].parent != interface.parent) if len(own) > 1 else own:
+        parent = port.parent
+        if port.vlan is not None or interface.plugin not in port.plugins:
+            continue
+        if interface.plugin == "bridge":
+            bridge, allowed = interface.parent or parent, str(attribute(published.device, BRIDGES) or "*").split(",")
+            if any(fnmatchcase(bridge, pattern) for pattern in allowed):
+                yield Link(_as(published, port, published.device.name), bridge, None)
+        elif interface.parent not in (None, parent):
+            continue
+        elif interface.plugin != "vlan":
+            yield Link(_as(published, port, published.device.name), parent, None)
+        elif parent not in listed and interface.vlan is None:
+            yield Link(published, parent, None)
+        elif parent not in listed and any(interface.vlan in span for span in port.offered):
+            yield _vlan_link(published, port, interface.vlan or 0)
+
+
+def vlans_on(nic: PublishedDevice, selectors: tuple[str, ...], barred: Container[int]) -> Iterator[Link | None]:
+    """The NIC's VLANs that the selectors do not reject, with a None for each look at one that they do.
+
+    An answer is shared by all ids if the selectors cannot read the id, and by all NICs that look the same to them.
+    """
+    port = _port(nic)
+    assert port
+    words = names_read(selectors)
+    if words is not None and "vlanId" not in words:
+        ids = itertools.chain.from_iterable(port.offered)
+        if selectors and selects(selectors, _vlan_link(nic, port, MAX_VLAN).published.description) is False:
+            return
+        yield from (_vlan_link(nic, port, vlan) for vlan in ids if vlan not in barred)
+        return
+    key = selectors, as_seen_by(selectors, _vlan_link(nic, port, MAX_VLAN).published.description), *port.offered
+    if (unrejected := _UNREJECTED.get(key)) is None:
+        unrejected = dict.fromkeys(itertools.chain.from_iterable(port.offered))
+        remember(_UNREJECTED, key, unrejected, _MOST_PORTS)
+    for vlan in [vlan for vlan in unrejected if vlan not in barred]:
+        link = _vlan_link(nic, port, vlan) if vlan in unrejected else None
+        if link and selects(selectors, link.published.description) is False:
+            del unrejected[vlan]
+            link = None
+        yield link
+
+
+def _vlan_link(nic: PublishedDevice, port: _Port, vlan: int) -> Link:
+    device = _as(nic, port, vlan_device_name(port.parent, vlan), vlan)
+    return Link(device, port.parent, vlan, bool(port.taken) and any(vlan in ids for ids in port.taken))
+
+
+def contradicts(selectors: tuple[str, ...], interface: Interface) -> str | None:
+    """A selector that rejects the config's device on any node at all, judged by what the config alone fixes."""
+    known = {"kind": Attribute(string="vlan" if interface.plugin == "vlan" else "nic")}
+    known[supports(interface.plugin)] = Attribute(bool=True)
+    if interface.parent and interface.plugin != "bridge":
+        known["name"] = Attribute(string=interface.parent)
+    if interface.vlan:
+        known["vlanId"] = Attribute(int=interface.vlan)
+    description = DeviceDescription.of(names.DRIVER, Device("", known))
+    return next((s for s in selectors if not _GUARDED.search(s) and selects((s,), description) is False), None)
+
+
+def wanted(interface: Interface) -> str:
+    if interface.plugin == "bridge":
+        return f"bridge {interface.parent}"
+    kind = interface.plugin if interface.plugin != "vlan" else f"VLAN {interface.vlan or 'of any allowed id'}"
+    return f"{kind} on {interface.parent}" if interface.parent else kind
+
+
+@functools.cache
+def _support_keys() -> list[str]:
+    return [supports(plugin) for plugin in PARENT_KEYS]
+
+
+def _can(nic: Device, plugin: str) -> bool:
+    """A NIC that says nothing about plugin types can do all."""
+    return bool(attribute(nic, supports(plugin))) or all(attribute(nic, key) is None for key in _support_keys())
+
+
+def _port(published: PublishedDevice) -> _Port | None:
+    """None for a subnet."""
+    device = published.device
+    key = (
+        published.description.content,
+        device.name,
+        device.taints,
+        device.binding_conditions,
+        bool(device.consumes_counters),
+    )
+    if key not in _PORTS:
+        named = VLAN_DEVICE.fullmatch(device.name)
+        vlan = attribute(device, "vlanId") or (int(named[2]) if named else None)
+        plugins = frozenset(plugin for plugin in PARENT_KEYS if _can(device, plugin))
+        if isinstance(vlan, int):
+            parent = str(attribute(device, "name") or (named[1] if named else device.name))
+            port = _Port(parent, vlan, plugins, [], [], {})
+        else:
+            try:
+                offered, taken = offered_vlans(device), taken_vlans(device)
+            except ValueError:  # a NIC whose ids cannot be read offers none
+                offered, taken = [], []
+            port = _Port(parent_name(device), None, plugins, offered, taken, {})
+        remember(_PORTS, key, None if subnet_cidr(device) else port, _MOST_PORTS)
+    return _PORTS[key]
+
+
+def _as(published: PublishedDevice, port: _Port, name: str, vlan: int | None = None) -> PublishedDevice:
+    """The device as selectors and constraints see it, with the attributes that every link has."""
+    if (found := port.derived.get((name, vlan))) is None:
+        attributes = {supports(plugin): Attribute(bool=plugin in port.plugins) for plugin in PARENT_KEYS}
+        attributes |= published.device.attributes
+        attributes |= {
+            "kind": Attribute(string="nic" if vlan is None else "vlan"),
+            "name": Attribute(string=port.parent),
+        }
+        if vlan is not None:
+            attributes["vlanId"] = Attribute(int=vlan)
+        device = replace(published.device, name=name, attributes=attributes, allow_multiple_allocations=False)
+        found = device, DeviceDescription.of(names.DRIVER, device)
+        if len(port.derived) < _MOST_DERIVED and not device.consumes_counters:
+            port.derived[name, vlan] = found
+    return PublishedDevice(
+        DeviceId(names.DRIVER, published.id.pool, name), *found, published.node, published.reach, published.slice
+    )

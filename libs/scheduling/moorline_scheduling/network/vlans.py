@@ -1,0 +1,33 @@
+"""Keeps namespaces apart on the VLANs that Moorline picks."""
+
+from collections.abc import Iterable, Iterator
+
+from moorline_model.k8s.claims import ResourceClaim, Selector
+from moorline_model.network.cni import Interface
+from moorline_model.network.holdings import Wired
+from moorline_model.network.mentions import Mention, vlans_selected, vlans_selected_in
+from moorline_scheduling.errors import PodRejected
+
+_DEFAULT_VLAN = 1
+"""A switch's ports are in it unless they are told otherwise."""
+
+
+def barred_ids(
+    interface: Interface, selectors: Iterable[Selector], namespace: str, mentions: Iterable[Mention]
+) -> frozenset[int]:
+    """Returns the ids not to pick for the interface. Raises PodRejected if it names one that another was given."""
+    others = [each for each in mentions if each.namespace != namespace]
+    given_away = {each.number for each in others if each.kind == "picked"}
+    if interface.picks_vlan:
+        named = {_DEFAULT_VLAN, *(each.number for each in others if each.kind == "vlan")}
+        return frozenset(given_away | (named - vlans_selected(selectors)))
+    if (vlan := interface.segment.vlan) in given_away:
+        raise PodRejected.pending("vlan-taken", f"VLAN {vlan}, which was picked for another namespace,")
+    return frozenset()
+
+
+def picked_in(claim: ResourceClaim, wiring: Iterable[Wired]) -> Iterator[Mention]:
+    """The ids that Moorline chose for the claim."""
+    for attachment, interface in wiring:
+        if attachment.vlan and interface and interface.picks_vlan and attachment.vlan not in vlans_selected_in(claim):
+            yield Mention("picked", attachment.vlan, claim.namespace)

@@ -1,0 +1,78 @@
+"""Polaris's rules for edge nodes, under its labels: distance from a target location, and battery."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from moorline_model.k8s.nodes import Node
+from moorline_model.names import GEO_LOCATION, POLARIS
+from moorline_scheduling.cache.node_table import Floats
+from moorline_scheduling.errors import PodRejected
+from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+
+_EARTH_RADIUS_KM = 6371.0
+_DEFAULT_DISTANCE_KM = 10.0
+_BATTERY = {"battery.min-level": "battery.level", "battery.min-capacity-mah": "battery.capacity-mah"}
+
+
+def _number(text: str) -> float:
+    """NaN for anything that is not a finite number, so that every comparison with it fails."""
+    try:
+        return number if math.isfinite(number := float(text)) and "_" not in text else math.nan
+    except ValueError:
+        return math.nan
+
+
+def _location(text: str) -> tuple[float, float] | None:
+    north, _, east = text.partition("_")
+    latitude, longitude = _number(north), _number(east)
+    return (math.radians(latitude), math.radians(longitude)) if abs(latitude) <= 90 and abs(longitude) <= 180 else None
+
+
+def _setting(cycle: CycleState, name: str) -> str | None:
+    """A label, or else an annotation: a label's value cannot start with the minus of a southern latitude."""
+    metadata = cycle.pod.metadata
+    return metadata.labels.get(POLARIS + name, metadata.annotations.get(POLARIS + name))
+
+
+def _limit(cycle: CycleState, name: str) -> float | None:
+    text = _setting(cycle, name)
+    if text is not None and not _number(text) >= 0:
+        raise PodRejected.invalid(f"{POLARIS}{name} is {text!r}, not a number from 0 up")
+    return None if text is None else _number(text)
+
+
+def distances(cycle: CycleState) -> tuple[Floats, float] | None:
+    """Each node's distance from the pod's target and the most allowed, in km. A node with no location is too far."""
+    text = _setting(cycle, "geo-location.target-location")
+    if text is None:
+        return None
+    if (target := _location(text)) is None:
+        raise PodRejected.invalid(f"{POLARIS}geo-location.target-location is {text!r}, not LAT_LON as in 48.2_16.37")
+
+    def distance(node: Node) -> float:
+        key = GEO_LOCATION
+        if (here := _location(node.metadata.labels.get(key, node.metadata.annotations.get(key, "")))) is None:
+            return math.inf
+        north, east = (math.sin((a - b) / 2) ** 2 for a, b in zip(here, target, strict=True))
+        return (
+            2 * _EARTH_RADIUS_KM * math.asin(min(1, math.sqrt(north + math.cos(here[0]) * math.cos(target[0]) * east)))
+        )
+
+    limit = _limit(cycle, "geo-location.max-distance-km")
+    column = cycle.state.table.column(("distance", target), distance, np.float64)
+    return column, _DEFAULT_DISTANCE_KM if limit is None else limit
+
+
+def check(cycle: CycleState) -> Iterator[Rejection]:
+    if found := distances(cycle):
+        yield rejection(found[0] > found[1], "too-far", f"{found[1]:g}")
+    minimums = {POLARIS + label: n for name, label in _BATTERY.items() if (n := _limit(cycle, name)) is not None}
+
+    def too_weak(node: Node) -> bool:
+        labels = node.metadata.labels
+        return any(label in labels and not _number(labels[label]) >= least for label, least in minimums.items())
+
+    if minimums:
+        yield rejection(cycle.nodes_where("battery", minimums, too_weak), "battery")

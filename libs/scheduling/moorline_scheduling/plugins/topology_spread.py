@@ -1,0 +1,54 @@
+"""Topology spread: no domain may get more than `maxSkew` pods ahead of the emptiest."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from moorline_model.k8s.meta import LabelSelector
+from moorline_model.k8s.pods import Spread
+from moorline_scheduling.cache.node_table import Integers, Mask
+from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_scheduling.plugins import node_affinity, taints
+
+
+class DomainCounts(NamedTuple):
+    constraint: Spread
+    counted: Mask
+    """The nodes that form domains."""
+    peers: Integers
+    """For each node, the matching pods in its domain."""
+    itself: bool
+
+
+def domain_counts(cycle: CycleState, when_unsatisfiable: str) -> Iterator[DomainCounts]:
+    table, labels = cycle.state.table, cycle.pod_info.labels
+    constraints = [c for c in cycle.pod.spec.topology_spread_constraints if c.when_unsatisfiable == when_unsatisfiable]
+    labelled = table.live
+    for constraint in constraints:
+        labelled = labelled & (table.domains(constraint.topology_key) > 0)
+    for constraint in constraints:
+        counted = labelled
+        if constraint.node_affinity_policy == "Honor":
+            counted = counted & node_affinity.selected(cycle)
+        if constraint.node_taints_policy == "Honor":
+            counted = counted & ~taints.tainted(cycle)
+        selector = constraint.label_selector
+        same = LabelSelector({key: labels[key] for key in constraint.match_label_keys if key in labels})
+        # Kubernetes counts no pod for an empty selector, although the newcomer matches it.
+        counts_pods = selector is not None and not selector == same == LabelSelector()
+        pods = cycle.per_node(
+            other
+            for other in (cycle.state.pods.in_namespace(cycle.pod.namespace) if counts_pods else ())
+            if not other.leaving and selector and selector.matches(other.labels) and same.matches(other.labels)
+        )
+        peers = cycle.per_domain(constraint.topology_key, pods * counted)
+        yield DomainCounts(constraint, counted, peers, selector is not None and selector.matches(labels))
+
+
+def check(cycle: CycleState) -> Iterator[Rejection]:
+    for constraint, counted, peers, itself in domain_counts(cycle, "DoNotSchedule"):
+        domains = cycle.state.table.domains(constraint.topology_key)
+        least = int(peers[counted].min()) if len(np.unique(domains[counted])) >= constraint.min_domains else 0
+        uneven = peers + itself - least > constraint.max_skew
+        yield rejection((domains == 0) | uneven, "topology-spread", constraint.topology_key)

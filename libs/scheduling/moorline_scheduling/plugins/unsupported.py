@@ -1,0 +1,41 @@
+"""Refuses by name what Moorline does not implement, and holds back a gated pod."""
+
+from moorline_model import names
+from moorline_model.k8s.claims import DeviceClass
+from moorline_scheduling.errors import PodRejected
+from moorline_scheduling.framework.interface import CycleState
+
+_INLINE_DISKS = {
+    "aws_elastic_block_store": "awsElasticBlockStore",
+    "azure_disk": "azureDisk",
+    "cinder": "cinder",
+    "gce_persistent_disk": "gcePersistentDisk",
+    "iscsi": "iscsi",
+    "portworx_volume": "portworxVolume",
+    "rbd": "rbd",
+    "vsphere_volume": "vsphereVolume",
+}
+
+
+def check(cycle: CycleState) -> None:
+    """Raises PodRejected."""
+    pod, state = cycle.pod, cycle.state
+    if pod.metadata.annotations.get(names.MULTUS_NETWORKS):
+        raise PodRejected.invalid(
+            f"the annotation {names.MULTUS_NETWORKS} is for Multus: `moorline convert` turns it into claims"
+        )
+    for field, value in (("workloadRef", pod.spec.workload_ref), ("schedulingGroup", pod.spec.scheduling_group)):
+        if value is not None:
+            raise PodRejected.invalid(f"spec.{field} (gang scheduling) is not supported")
+    for volume in pod.spec.volumes:
+        for field in (shown for field, shown in _INLINE_DISKS.items() if getattr(volume, field)):
+            raise PodRejected.invalid(f"volume {volume.name!r}: an inline {field} is not supported; use a volume claim")
+    classes = (*state.objects(DeviceClass).values(), *cycle.resolved.classes)
+    backed = {each.spec.extended_resource_name for each in classes} - state.table.resources()
+    for resource in cycle.pod_info.requests:
+        if resource in backed or resource.startswith("deviceclass.resource.kubernetes.io/"):
+            raise PodRejected.invalid(
+                f"extended resource {resource}, backed by a DeviceClass, is not supported: use a claim"
+            )
+    if pod.spec.scheduling_gates:
+        raise PodRejected.pending("gated", ", ".join(gate.name for gate in pod.spec.scheduling_gates))

@@ -1,0 +1,85 @@
+"""The port on a simulated cluster, whose API is in this process or, through the bus, in its agent's."""
+
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+from moorline_common import subjects
+from moorline_common.bus.client import Bus
+from moorline_common.messages import ApiCall, ApiResult
+from moorline_kube.client import NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
+from moorline_model import kinds
+from moorline_model.codec import Json, convert
+from moorline_model.k8s.meta import Key, Object
+from moorline_model.k8s.pods import Pod
+from moorline_model.kinds import Kind
+from moorline_simulator.apiserver import SimulatedApi
+
+T = TypeVar("T", bound=Object)
+
+_MOST_KEPT = 1000
+
+
+class SimulatedClient:
+    def __init__(self, api: Callable[[ApiCall], Awaitable[ApiResult]]) -> None:
+        self._api = functools.partial(api, paged=False) if isinstance(api, SimulatedApi) else api
+        self._written: dict[str, Any] = {}
+        """By version, what our own writes returned, so that a watch need not read it again."""
+
+    @staticmethod
+    def over(bus: Bus, cluster: str) -> "SimulatedClient":
+        return SimulatedClient(lambda call: bus.call(subjects.SIMULATED_API, call, cluster))
+
+    async def served(self, kind: Kind[T]) -> Kind[T] | None:
+        return kind
+
+    async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
+        """Later pages may be newer than the first. A watch from the first page's version makes up for that."""
+        page = await self._call(ApiCall("list", kind.name, body={"node": node}))
+        listing = Listing([convert(each, kind.type) for each in page.objects], page.version)
+        while page.more:
+            page = await self._call(ApiCall("list", kind.name, listing.objects[-1].key, {"node": node}))
+            listing.objects.extend(convert(each, kind.type) for each in page.objects)
+        return listing
+
+    async def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        while True:
+            page = await self._call(ApiCall("watch", kind.name, body={"after": version}))
+            for each, deleted in zip(page.objects, page.deleted, strict=True):
+                version = each["metadata"]["resourceVersion"]
+                yield Change(self._written.pop(version, None) or convert(each, kind.type), deleted, version)
+
+    async def get(self, kind: Kind[T], key: Key) -> T | None:
+        found = await self._call(ApiCall("get", kind.name, key), allow=NOT_FOUND)
+        return convert(found.objects[0], kind.type) if found.objects else None
+
+    async def create(self, kind: Kind[T], body: Json) -> T:
+        return self._kept(kind, await self._call(ApiCall("create", kind.name, body=kind.body(body))))
+
+    async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
+        result = await self._call(ApiCall("update-status" if status else "update", kind.name, key, patch))
+        return self._kept(kind, result)
+
+    async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
+        scaled = await self.update(kind, target.key, guarded(target, {"spec": {"replicas": replicas}}))
+        return scaled.metadata.resource_version
+
+    async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
+        await self._call(ApiCall("bind", kinds.POD.name, pod.key, binding(pod, node, annotations)))
+
+    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
+        options = delete_options(target, unchanged=unchanged, force=force)
+        await self._call(ApiCall("delete", kind.name, target.key, options), allow=NOT_FOUND)
+
+    def _kept(self, kind: Kind[T], result: ApiResult) -> T:
+        if len(self._written) > _MOST_KEPT:
+            self._written.clear()
+        value = convert(result.objects[0], kind.type)
+        self._written[value.metadata.resource_version] = value
+        return value
+
+    async def _call(self, call: ApiCall, allow: int = 200) -> ApiResult:
+        result = await self._api(call)
+        if result.status not in (200, allow):
+            raise ApiError(result.status, result.message)
+        return result

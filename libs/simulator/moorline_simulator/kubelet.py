@@ -1,0 +1,111 @@
+"""Stands in for the kubelets and container runtimes of simulated nodes.
+
+It calls the driver as they would: prepare over gRPC, attach, report the pod running; later unprepare, and let it go.
+"""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import grpc
+
+from moorline_common.runtime.tasks import WorkQueue
+from moorline_common.subjects import token
+from moorline_kube.client import API_ERRORS, KubeClient, guarded, timestamp
+from moorline_kube.informer import Informer
+from moorline_model import kinds, names
+from moorline_model.codec import plain
+from moorline_model.k8s.meta import Condition, Key
+from moorline_model.k8s.pods import Pod
+from moorline_node_driver.cni.runtime import CniError, Sandbox
+from moorline_node_driver.dra_plugin import SERVICE
+from moorline_node_driver.protos import dra_pb2 as dra
+from moorline_simulator.nodes import SimulatedNodes
+
+NODE_KEY = "moorline-node"
+_CALL_SECONDS = 45
+log = logging.getLogger(__name__)
+
+
+class _Refused(Exception):
+    pass
+
+
+class SimulatedKubelet:
+    def __init__(
+        self, client: KubeClient, informer: Informer, nodes: SimulatedNodes, channel: grpc.aio.Channel
+    ) -> None:
+        self._client, self._informer, self._nodes = client, informer, nodes
+        self._prepare: Any = channel.unary_unary(
+            f"/{SERVICE}/NodePrepareResources",
+            dra.NodePrepareResourcesRequest.SerializeToString,
+            dra.NodePrepareResourcesResponse.FromString,
+        )
+        self._unprepare: Any = channel.unary_unary(
+            f"/{SERVICE}/NodeUnprepareResources",
+            dra.NodeUnprepareResourcesRequest.SerializeToString,
+            dra.NodeUnprepareResourcesResponse.FromString,
+        )
+        self._queue: WorkQueue[tuple[str, Key]] = WorkQueue(self._attend, workers=16)
+        informer.listen(kinds.POD, self._pod_changed)
+
+    async def run(self) -> None:
+        for _, node in self._informer.of(kinds.NODE):  # pods that vanished while we were away
+            for record in driver.records.prepared.values() if (driver := self._nodes.driver(node)) else ():
+                self._queue.add((node, (record.claim[0], record.lease.pod)))
+        await self._queue.run()
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (pod := new or old) and pod.spec.node_name:
+            self._queue.add((pod.spec.node_name, pod.key))
+
+    async def _attend(self, item: tuple[str, Key]) -> float | None:
+        node, key = item
+        pod = self._informer.of(kinds.POD).get(key)
+        if (driver := self._nodes.driver(node)) is None:
+            return (
+                1 if pod and ("", node) not in self._informer.of(kinds.NODE) else None
+            )  # the node's event may be late
+        pod = pod if pod and pod.spec.node_name == node else None
+        running = pod.uid if pod and not pod.finished and not pod.metadata.deletion_timestamp else None
+        stale = [
+            dra.Claim(namespace=record.claim[0], name=record.claim[1], uid=record.claim_uid)
+            for record in driver.records.prepared.values()
+            if (record.claim[0], record.lease.pod) == key and record.lease.pod_uid != running
+        ]
+        try:
+            if stale:
+                await self._call(self._unprepare, dra.NodeUnprepareResourcesRequest(claims=stale), node)
+            if pod and pod.metadata.deletion_timestamp:
+                await self._client.delete(kinds.POD, pod, force=True)
+            elif pod and pod.status.phase == "Pending":
+                if claims := await self._our_claims(pod):
+                    await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), node)
+                    await driver.attach(Sandbox(token(pod.uid), pod.uid))
+                others = [each for each in pod.status.conditions if each.type != "Ready"]
+                ready = Condition("Ready", "True", last_transition_time=timestamp())
+                patch = guarded(pod, {"status": {"phase": "Running", "conditions": plain([*others, ready])}})
+                self._informer.put(kinds.POD, await self._client.update(kinds.POD, key, patch, status=True))
+        except (_Refused, CniError, grpc.aio.AioRpcError) as error:
+            log.warning("pod %s on %s: %s", "/".join(key), node, error)
+            return 2
+        except API_ERRORS:
+            return 0.5
+        return None
+
+    async def _our_claims(self, pod: Pod) -> Iterable[dra.Claim]:
+        ours = []
+        for name in pod.claim_names:
+            claim = await self._client.get(kinds.CLAIM, (pod.namespace, name))
+            if not (
+                claim and claim.status.allocation and any(each.uid == pod.uid for each in claim.status.reserved_for)
+            ):
+                raise _Refused(f"ResourceClaim {name} is not reserved for the pod")
+            if any(result.driver == names.DRIVER for result in claim.status.allocation.devices.results):
+                ours.append(dra.Claim(namespace=claim.namespace, name=name, uid=claim.uid))
+        return ours
+
+    async def _call(self, method: Any, request: object, node: str) -> None:
+        response = await method(request, metadata=((NODE_KEY, node),), timeout=_CALL_SECONDS)
+        if errors := [answer.error for answer in response.claims.values() if answer.error]:
+            raise _Refused("; ".join(errors))

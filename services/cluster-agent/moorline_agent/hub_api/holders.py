@@ -1,0 +1,39 @@
+"""Says what the cluster holds: the leases on an address, a VLAN id or a node, and its grants."""
+
+from moorline_agent.cluster import Cluster
+from moorline_agent.controllers.claim_gc import holds
+from moorline_common import messages as m
+from moorline_common.bus.batching import batches
+from moorline_model import kinds, names
+from moorline_model.network.holdings import fixed_uses_of
+from moorline_model.network.leases import lease_of
+
+_PAGE = 1000
+
+
+async def find(cluster: Cluster, query: m.FindHolders) -> m.Holders:
+    """Reservations count: their leases are about to be written."""
+    found = []
+    for key, claim in sorted(cluster.state.objects(kinds.CLAIM.type).items()):
+        lease = lease_of(claim) if query.after is None or key > query.after else None
+        if lease and query.node in (None, lease.node) and any(map(query.matches, lease.attachments)):
+            pod = cluster.informer.of(kinds.POD).get((key[0], lease.pod))
+            live = cluster.state.is_reserved(key) or holds(pod, lease)
+            submitted = names.MADE_FOR in claim.metadata.annotations
+            found.append(m.Holder(key, claim.uid, lease, not live, fixed_uses_of([claim]), submitted))
+            if len(found) > _PAGE:
+                break
+    page = next(batches(found, _PAGE), ())
+    return m.Holders(page, more=len(page) < len(found))
+
+
+async def survey(cluster: Cluster, _: m.Empty) -> m.Survey:
+    specs = (each.spec for each in cluster.informer.of(kinds.SLICE).values())
+    nodes = {spec.node_name for spec in specs if spec.driver == names.DRIVER and spec.node_name}
+    return m.Survey(
+        {network: space.granted for network, space in cluster.state.address_cache.spaces.items()}, tuple(sorted(nodes))
+    )
+
+
+async def has_namespace(cluster: Cluster, namespace: m.Reference) -> m.Found:
+    return m.Found(("", namespace.name) in cluster.informer.of(kinds.NAMESPACE))

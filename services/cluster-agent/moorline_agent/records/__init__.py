@@ -1,0 +1,1 @@
+"""What the agent stores in ConfigMaps, so that it outlives the agent."""

@@ -1,0 +1,1 @@
+"""Chooses nodes and binds pods. Fleet pods and the cluster's own share its queue and its binder."""

@@ -1,0 +1,77 @@
+"""Whether a claim may be prepared on this node. Pure."""
+
+import contextlib
+from collections.abc import Iterable
+
+from moorline_model import names
+from moorline_model.codec import Json
+from moorline_model.field_errors import FieldError
+from moorline_model.k8s.claims import Allocation, ResourceClaim, applies
+from moorline_model.k8s.pods import Pod
+from moorline_model.network import cni
+from moorline_model.network.addresses import describe
+from moorline_model.network.holdings import Wired
+from moorline_model.network.leases import Attachment, NetworkLease, lease_of
+from moorline_node_driver.checkpoint import PreparedClaim
+
+
+class NotPrepared(Exception):
+    """The message reaches the pod's events."""
+
+
+def record_for(
+    claim: ResourceClaim | None, uid: str, pod: Pod | None, node: str, others: Iterable[PreparedClaim]
+) -> PreparedClaim:
+    if claim is None or claim.uid != uid or claim.status.allocation is None:
+        raise NotPrepared("the claim no longer exists, or is not allocated")
+    lease = lease_of(claim)
+    if lease is None:
+        raise NotPrepared(f"the claim has no lease: its pod needs `schedulerName: {names.SCHEDULER}`")
+    if lease.node != node:
+        raise NotPrepared(f"the claim's lease is for node {lease.node}, not {node}")
+    if [consumer.uid for consumer in claim.status.reserved_for] != [lease.pod_uid]:
+        raise NotPrepared(
+            f"the claim's lease is for pod {lease.pod} alone, and the claim is not reserved for just that"
+        )
+    if pod is None or (pod.uid, pod.spec.node_name) != (lease.pod_uid, node):
+        raise NotPrepared(f"the claim's lease is for pod {lease.pod}, which is not on this node")
+    if pod.spec.host_network:
+        raise NotPrepared("a hostNetwork pod cannot have interfaces of its own")
+    configs = {each.interface: _config(claim.status.allocation, each) for each in lease.attachments}
+    for other in others:
+        if other.claim_uid != uid and (shared := _exclusive(lease, configs) & _exclusive(other.lease, other.configs)):
+            raise NotPrepared(f"{min(shared)} is still held by another pod on this node")
+
+    return PreparedClaim(claim.key, uid, lease, configs)
+
+
+def _exclusive(lease: NetworkLease, configs: dict[str, Json]) -> set[str]:
+    """An address outside every Subnet, like a MAC, has to be unique on its segment only."""
+    held = {f"VLAN {vlan} on {parent}" for parent, vlan in lease.vlans}
+    for attachment in lease.attachments:
+        interface = None
+        with contextlib.suppress(FieldError):
+            interface = cni.interface_of({"config": configs[attachment.interface]})
+        segment = Wired(attachment, interface).segment
+        wire = f"VLAN {segment.vlan} of {segment.parent}" if segment.vlan else segment.parent
+        for leased in attachment.addresses:
+            address = f"address {describe(attachment.network, leased.number)}"
+            held |= {address, f"{address} on {wire}"} if leased.subnet else {f"{address} on {wire}"}
+        if interface and interface.mac:
+            held.add(f"MAC address {interface.mac} on {wire}")
+    return held
+
+
+def _config(allocation: Allocation, attachment: Attachment) -> Json:
+    """The claim's config wins over its class's, which come first."""
+    for config in reversed(allocation.devices.config):
+        if config.opaque and config.opaque.driver == names.DRIVER and applies(config.requests, attachment.request):
+            try:
+                interface = cni.parse_parameters(config.opaque.parameters)
+            except FieldError as error:
+                raise NotPrepared(f"the CNI config of {attachment.interface}: {error}") from None
+            asked = interface.plugin, interface.parent or attachment.parent, interface.vlan or attachment.vlan
+            if asked != (attachment.plugin, attachment.parent, attachment.vlan):
+                raise NotPrepared(f"the CNI config of {attachment.interface} differs from what was allocated")
+            return interface.config
+    raise NotPrepared(f"the claim has no CNI config for {attachment.interface}")

@@ -1,0 +1,1 @@
+"""Finds the node's NICs, and decides which of them are offered to pods."""

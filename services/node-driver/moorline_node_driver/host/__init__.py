@@ -1,1 +1,0 @@
-"""A real node: its NICs, its kubelet and its container runtime."""

@@ -1,1 +1,0 @@
-"""Simulated nodes: the real driver on simulated links, called by a stand-in for the kubelet."""

@@ -1,0 +1,1 @@
+"""The requests that users send to the hub. Any scheduler answers them."""

@@ -1,0 +1,1 @@
+"""The controllers that keep workload records in step with the clusters."""

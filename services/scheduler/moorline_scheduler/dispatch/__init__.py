@@ -1,0 +1,1 @@
+"""The scheduling cycle, which takes pending pods from the queue and commits them to clusters."""

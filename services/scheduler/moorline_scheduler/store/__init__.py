@@ -1,0 +1,1 @@
+"""Workload records: their lifecycle, and the one store that reads and writes them."""
