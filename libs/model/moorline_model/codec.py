@@ -44,7 +44,7 @@ def encode(value: object) -> bytes:
 
 
 def canonical(value: object) -> bytes:
-    """JSON as Go writes it. The API server compares a claim's opaque config byte for byte with its own spelling."""
+    """Returns JSON as Go writes it. The API server compares a claim's opaque config with that, byte for byte."""
     data = _sorted_encoder.encode(value)
     for character, escape in _GO_ESCAPES:
         data = data.replace(character, escape)
@@ -52,6 +52,7 @@ def canonical(value: object) -> bytes:
 
 
 def digest(value: object) -> str:
+    """Returns a hash of the value's JSON that does not depend on the order of keys."""
     return hashlib.blake2b(_sorted_encoder.encode(value), digest_size=16).hexdigest()
 
 
@@ -65,11 +66,12 @@ def decode(data: bytes | str | msgspec.Raw, kind: type[T]) -> T:
 
 
 def convert(value: object, kind: type[T]) -> T:
+    """Builds a `kind` from plain dicts and lists."""
     return msgspec.convert(value, kind, dec_hook=_from_json)
 
 
 def plain(value: object) -> Any:
-    """The dicts and lists that `value` would decode to."""
+    """Returns the dicts and lists that the value's JSON would decode to."""
     return msgspec.json.decode(encode(value))
 
 

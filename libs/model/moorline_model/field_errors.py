@@ -1,4 +1,4 @@
-"""Saying which field of an object is wrong, so that the manifest reader can find its line."""
+"""Errors that say which field of an object is wrong, so that the manifest reader can find its line."""
 
 import contextlib
 import difflib
@@ -10,23 +10,28 @@ _LONGEST_NAME = 320
 
 
 def field_name(path: FieldPath) -> str:
+    """Formats a path as in `spec.containers[0].name`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
 
 
 class FieldError(Exception):
-    """It reads as the first problem that a parser found, and carries the others along."""
+    """A problem with one field. It prints the first problem that a parser found, and carries the others along."""
 
     def __init__(self, path: FieldPath, problem: str, others: Iterable["FieldError"] = ()) -> None:
         super().__init__(path, problem)
-        self.path, self.problem, self.others = path, problem, tuple(others)
+        self.path = path
+        self.problem = problem
+        self.others = tuple(others)
 
     def __str__(self) -> str:
         return f"{field_name(self.path)}: {self.problem}" if self.path else self.problem
 
     def each(self) -> list["FieldError"]:
+        """Returns one error for each problem, starting with this one."""
         return [type(self)(self.path, self.problem), *self.others]
 
     def under(self, path: FieldPath) -> "FieldError":
+        """Returns a copy in which every problem's path starts with `path`."""
         return type(self)((*path, *self.path), self.problem, (other.under(path) for other in self.others))
 
 
@@ -46,7 +51,7 @@ def at(*path: str | int) -> Iterator[None]:
 
 
 class Faults:
-    """Lets a parser go on past a wrong field. Used in `with`, it raises all that it gathered as one error."""
+    """Collects errors, so that a parser can go on past a wrong field. Leaving its `with` raises them as one."""
 
     def __init__(self) -> None:
         self.found: list[FieldError] = []
@@ -56,7 +61,7 @@ class Faults:
 
     @contextlib.contextmanager
     def at(self, *path: str | int) -> Iterator[None]:
-        """Like the function, but an error ends only the block."""
+        """Blames the field at `path` as the function `at` does, but collects the error, which ends only the block."""
         try:
             with at(*path):
                 yield
@@ -64,6 +69,7 @@ class Faults:
             self.found += error.each()
 
     def unknown(self, keys: Iterable[str], known: Collection[str], problem: str = "unknown field") -> None:
+        """Adds an error, with a spelling suggestion, for each key that is not in `known`."""
         for key in keys:
             if key not in known:
                 self.add((key,), problem + suggestion(key, known))
@@ -78,11 +84,13 @@ class Faults:
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """Returns the known name that is most like `name`, ignoring case, or None if none is close."""
     by_lower = {candidate.lower(): candidate for candidate in known}
-    near = difflib.get_close_matches(name[:_LONGEST_NAME].lower(), by_lower, n=1, cutoff=likeness)
-    return by_lower[near[0]] if near else None
+    matches = difflib.get_close_matches(name[:_LONGEST_NAME].lower(), by_lower, n=1, cutoff=likeness)
+    return by_lower[matches[0]] if matches else None
 
 
 def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
-    """A clause to append to a message: the known name nearest to `name`, if one is near."""
-    return f"; did you mean {near!r}?" if (near := nearest(name, known, likeness)) else ""
+    """Returns a "did you mean" clause to append to a message. It is empty if no known name is close to `name`."""
+    match = nearest(name, known, likeness)
+    return f"; did you mean {match!r}?" if match else ""

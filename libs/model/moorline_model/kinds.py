@@ -47,6 +47,8 @@ class LeaderLease(Object, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Kind(Generic[T_co]):
+    """A kind of API object: where the API server serves it, and the type that it decodes to."""
+
     name: str
     api_version: str
     plural: str
@@ -54,6 +56,7 @@ class Kind(Generic[T_co]):
     type: type[T_co]
 
     def body(self, value: Object | Json) -> Json:
+        """Returns the object as a manifest, with `apiVersion` and `kind`."""
         return {
             "apiVersion": self.api_version,
             "kind": self.name,
@@ -77,20 +80,20 @@ CLASS = Kind("DeviceClass", DRA, "deviceclasses", False, DeviceClass)
 CLAIM = Kind("ResourceClaim", DRA, "resourceclaims", True, ResourceClaim)
 TEMPLATE = Kind("ResourceClaimTemplate", DRA, "resourceclaimtemplates", True, ResourceClaimTemplate)
 TAINT_RULE = Kind("DeviceTaintRule", DRA, "devicetaintrules", False, DeviceTaintRule)
-"""A cluster may serve it in another version, or not at all: ask its port."""
+"""A cluster may serve this kind in another version, or not at all: ask the cluster's client."""
 SUBNET = Kind("Subnet", names.API_VERSION, "subnets", False, Subnet)
 CLUSTER = Kind("Cluster", names.API_VERSION, "clusters", False, Cluster)
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", True, DaemonSet)
 DEVICE_TEMPLATE = Kind("DeviceTemplate", names.API_VERSION, "devicetemplates", True, DeviceTemplate)
 MACHINE = Kind("Machine", f"{API_GROUP}/v1beta2", "machines", True, Machine)
 GROUPS = tuple(Kind(name, MACHINE.api_version, f"{name.lower()}s", True, NodeGroup) for name in GROUP_KINDS)
-"""A cluster may serve these and MACHINE in another version: ask its port."""
+"""The kinds of node group. A cluster may serve these and MACHINE in another version: ask the cluster's client."""
 
 PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
     *(NAMESPACE, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM),
     *(CLASS, SLICE, TEMPLATE, POD, CLAIM),
 )
-"""What the engine knows of a cluster, in an order in which a cluster can be filled."""
+"""The kinds that the scheduling engine reads, in an order in which a cluster can be filled with them."""
 BY_NAME: dict[str, Kind[Any]] = {
     kind.name: kind for kind in (*PLACEMENT_INPUTS, TAINT_RULE, EVENT, CONFIG_MAP, LEADER_LEASE, SUBNET, CLUSTER)
 }

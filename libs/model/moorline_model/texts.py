@@ -2,4 +2,5 @@
 
 
 def cut(text: str, most: int) -> str:
+    """Shortens the text to at most `most` characters, with an ellipsis where it was cut."""
     return text if len(text) <= most else text[: most - 1] + "…"

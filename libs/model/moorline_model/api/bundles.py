@@ -5,7 +5,7 @@ from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimT
 from moorline_model.network.mentions import Mention
 
 MAX_OBJECT_BYTES = 256 << 10
-"""Of one submitted object, as JSON."""
+"""The size limit of one submitted object, as JSON."""
 
 
 class PodBundle(Record, frozen=True):
@@ -15,4 +15,4 @@ class PodBundle(Record, frozen=True):
     classes: tuple[DeviceClass, ...] = ()
     namespace: Json | None = None
     mentions: tuple[Mention, ...] = ()
-    """What other submitted objects name by number, and the pod must therefore not be given."""
+    """The VLAN ids and addresses that other submitted objects name, which the pod must therefore not be given."""

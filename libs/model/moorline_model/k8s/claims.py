@@ -46,7 +46,7 @@ class CapacityRequests(Api, frozen=True):
 
 
 class Exactly(Api, frozen=True):
-    """`exactly`, or one entry of `firstAvailable`, which also has a name."""
+    """A request's `exactly`, or one entry of its `firstAvailable`, which also has a name."""
 
     device_class_name: str
     name: str = ""
@@ -65,10 +65,10 @@ class Request(Api, frozen=True):
 
     @property
     def alternatives(self) -> list[tuple[str, Exactly]]:
-        """Each way to meet the request, under the name that its results carry."""
+        """Returns each way to meet the request, under the name that its allocation results carry."""
         if self.exactly:
             return [(self.name, self.exactly)]
-        return [(f"{self.name}/{sub.name}", sub) for sub in self.first_available]
+        return [(f"{self.name}/{subrequest.name}", subrequest) for subrequest in self.first_available]
 
 
 class Constraint(Api, frozen=True):
@@ -78,7 +78,7 @@ class Constraint(Api, frozen=True):
 
 
 def applies(requests: tuple[str, ...], alternative: str) -> bool:
-    """Whether a constraint or config that lists `requests` covers `request` or `request/sub`."""
+    """Returns whether a constraint or config that lists `requests` covers `request` or `request/subrequest`."""
     return not requests or alternative in requests or alternative.partition("/")[0] in requests
 
 
@@ -93,7 +93,7 @@ class ClaimSpec(Api, frozen=True):
 
     @property
     def class_names(self) -> set[str]:
-        return {way.device_class_name for request in self.devices.requests for _, way in request.alternatives}
+        return {exactly.device_class_name for request in self.devices.requests for _, exactly in request.alternatives}
 
 
 class Result(Open, frozen=True):
@@ -161,6 +161,7 @@ class ResourceClaimTemplate(Object, frozen=True, kw_only=True):
     spec: TemplateSpec
 
     def instance(self, name: str) -> ResourceClaim:
+        """Returns the claim that this template makes, under the given name."""
         source = self.spec.metadata
         metadata = ObjectMeta(name, self.namespace, labels=source.labels, annotations=source.annotations)
         return ResourceClaim(metadata, self.spec.spec)

@@ -67,13 +67,15 @@ class GroupStatus(Open, frozen=True):
 
 
 class NodeGroup(Object, frozen=True):
+    """A MachineDeployment, MachineSet or MachinePool."""
+
     kind: str = ""
     spec: GroupSpec = GroupSpec()
     status: GroupStatus = GroupStatus()
     api_version: str = ""
 
     def own_key(self, name: str) -> str:
-        """One of Cluster API's labels or annotations. Their prefix is the API group, which can be renamed."""
+        """Returns the key of a Cluster API label or annotation. Its prefix is the API group, which can be renamed."""
         return f"{self.api_version.rpartition('/')[0] or API_GROUP}/{name}"
 
     @property
@@ -86,12 +88,13 @@ class NodeGroup(Object, frozen=True):
 
     @property
     def is_owned(self) -> bool:
-        """A MachineSet of a MachineDeployment is not a group of its own."""
+        """Returns whether this is a MachineDeployment's MachineSet, which is not a group of its own."""
         return self.owner is not None
 
     @property
     def owner(self) -> str | None:
-        return next((each.name for each in self.metadata.owner_references if each.kind == "MachineDeployment"), None)
+        """Returns the name of the MachineDeployment that owns this object, if one does."""
+        return next((owner.name for owner in self.metadata.owner_references if owner.kind == "MachineDeployment"), None)
 
 
 class Platform(Open, frozen=True):
@@ -105,6 +108,8 @@ class InfrastructureStatus(Open, frozen=True):
 
 
 class InfrastructureTemplate(Object, frozen=True):
+    """Any provider's machine template. Its status may give the capacity and platform of a new node."""
+
     UNREAD = None
     kind: str = ""
     status: InfrastructureStatus = InfrastructureStatus()
@@ -128,6 +133,6 @@ class DeviceTemplateSpec(Api, frozen=True):
 
 
 class DeviceTemplate(Object, frozen=True):
-    """The devices of each new node of the group with this name and namespace."""
+    """Declares the devices of each new node of the group with this name and namespace."""
 
     spec: DeviceTemplateSpec = DeviceTemplateSpec()

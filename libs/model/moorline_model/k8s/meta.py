@@ -14,32 +14,38 @@ from moorline_model import names
 from moorline_model.codec import Record
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_PLAIN_NAME, _DOTTED_NAME = re.compile(_LABEL), re.compile(rf"{_LABEL}(\.{_LABEL})*")
+_PLAIN_NAME = re.compile(_LABEL)
+_DOTTED_NAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
 DnsLabel: TypeAlias = Annotated[str, msgspec.Meta(pattern=rf"^{_LABEL}\Z", max_length=63)]
 Key: TypeAlias = tuple[str, str]
 """Namespace and name. The namespace of a cluster-scoped object is empty."""
 
 
 def check_name(name: str, *, dots: bool = True) -> str:
+    """Returns the name if it is a DNS subdomain, or without `dots` a DNS label. Raises ValueError otherwise."""
     if not name:
         raise ValueError("is required")
-    longest, form = (253, _DOTTED_NAME) if dots else (63, _PLAIN_NAME)
-    if len(name) > longest or not form.fullmatch(name):
+    max_length, pattern = (253, _DOTTED_NAME) if dots else (63, _PLAIN_NAME)
+    if len(name) > max_length or not pattern.fullmatch(name):
         allowed = "lower-case letters, digits, '-' and '.'" if dots else "lower-case letters, digits and '-'"
-        raise ValueError(f"{name!r} is not a valid name: use up to {longest} {allowed}, with no '-' at either end")
+        raise ValueError(f"{name!r} is not a valid name: use up to {max_length} {allowed}, with no '-' at either end")
     return name
 
 
 def comma_list(text: str) -> list[str]:
-    """The items of a list in an annotation or attribute, without spaces around them or empty ones."""
+    """Splits a comma-separated annotation or attribute into stripped items, and drops the empty ones."""
     return [item for part in text.split(",") if (item := part.strip())]
 
 
 class Api(Record, frozen=True):
+    """A part of an API object. Only its own fields and those in `UNREAD` are legal in a manifest."""
+
     UNREAD: ClassVar[str | None] = ""
 
 
 class Open(Api, frozen=True):
+    """A part of an API object in which any other field is legal too."""
+
     UNREAD = None
 
 
@@ -87,7 +93,7 @@ class Object(Api, frozen=True):
 
     @property
     def unreadable(self) -> str | None:
-        """Why the object could not be decoded, if this is only what could be saved of it."""
+        """Returns why the object could not be decoded, if this is only what could be saved of it."""
         return self.metadata.annotations.get(names.UNREADABLE)
 
 
@@ -115,7 +121,9 @@ class LabelSelector(Api, frozen=True):
     match_expressions: tuple[LabelRequirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
 
 
 _WORD = r"[\w./-]"

@@ -33,11 +33,11 @@ class NodeSelectorTerm(Api, frozen=True):
     match_fields: tuple[NodeRequirement, ...] = ()
 
     def matches(self, node: "Node") -> bool:
-        """An empty term matches no node."""
+        """Returns whether the node meets every requirement. An empty term matches no node."""
         return (
             bool(self.match_expressions or self.match_fields)
-            and all(r.matches(node.metadata.labels) for r in self.match_expressions)
-            and all(r.matches({"metadata.name": node.name}) for r in self.match_fields)
+            and all(requirement.matches(node.metadata.labels) for requirement in self.match_expressions)
+            and all(requirement.matches({"metadata.name": node.name}) for requirement in self.match_fields)
         )
 
 
@@ -46,14 +46,16 @@ class NodeSelector(Api, frozen=True):
 
     @staticmethod
     def named(node: str) -> "NodeSelector":
-        return NodeSelector((NodeSelectorTerm(match_fields=(NodeRequirement("metadata.name", "In", (node,)),)),))
+        """Returns a selector for the one node of that name."""
+        requirement = NodeRequirement("metadata.name", "In", (node,))
+        return NodeSelector((NodeSelectorTerm(match_fields=(requirement,)),))
 
     def matches(self, node: "Node") -> bool:
         return any(term.matches(node) for term in self.node_selector_terms)
 
     @property
     def only_node(self) -> str | None:
-        """The node that `named` was given, if this selector has that form."""
+        """Returns the node's name, if this selector has the form that `named` gives."""
         match self.node_selector_terms:
             case (NodeSelectorTerm(match_fields=(NodeRequirement("metadata.name", "In", (str(name),)),)),):
                 return name
@@ -88,7 +90,12 @@ class Toleration(Api, frozen=True):
 def untolerated(
     taints: Iterable[Taint], tolerations: tuple[Toleration, ...], effects: tuple[str, ...] = ("NoSchedule", "NoExecute")
 ) -> list[Taint]:
-    return [t for t in taints if t.effect in effects and not any(o.tolerates(t) for o in tolerations)]
+    """Returns the taints with one of the `effects` that no toleration covers."""
+    return [
+        taint
+        for taint in taints
+        if taint.effect in effects and not any(toleration.tolerates(taint) for toleration in tolerations)
+    ]
 
 
 class NodeSpec(Api, frozen=True):

@@ -173,7 +173,7 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def comes_with_node(self) -> bool:
-        """It is a DaemonSet's pod, or a static one."""
+        """Returns whether this is a DaemonSet's pod or a static pod."""
         daemon = any(owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
         return daemon or "kubernetes.io/config.mirror" in self.metadata.annotations
 
@@ -183,12 +183,14 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def claim_names(self) -> list[str]:
-        """The ResourceClaims that the pod uses, apart from those not yet made from their templates."""
+        """Returns the ResourceClaims that the pod uses, apart from those not yet made from their templates."""
         names: list[str] = []
         for entry in self.spec.resource_claims:
             name = entry.resource_claim_name
-            for status in () if name else self.status.resource_claim_statuses:
-                name = status.resource_claim_name if status.name == entry.name else name
+            if not name:
+                for status in self.status.resource_claim_statuses:
+                    if status.name == entry.name:
+                        name = status.resource_claim_name
             if name and name not in names:
                 names.append(name)
         return names
@@ -199,5 +201,6 @@ class DaemonSet(Object, frozen=True, kw_only=True):
 
     @property
     def pod(self) -> Pod:
+        """Returns the pod that the template describes, under the DaemonSet's own name."""
         template = self.spec.template
         return Pod(replace(template.metadata, name=self.name, namespace=self.namespace), spec=template.spec)

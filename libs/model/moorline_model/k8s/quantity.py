@@ -39,7 +39,7 @@ class Quantity:
 
     @property
     def units(self) -> int:
-        """Rounded up, as Kubernetes counts everything but CPU."""
+        """Returns the amount in whole units, rounded up, as Kubernetes counts everything but CPU."""
         return -(-self.nanos // NANO)
 
     @property
@@ -58,9 +58,11 @@ class Quantity:
 
 @functools.lru_cache(maxsize=4096)
 def parse(text: str) -> Quantity:
-    form = _FORM.fullmatch(text)
-    if not form or (form[3] or "") not in _SCALES:
+    match = _FORM.fullmatch(text)
+    if not match or (match[3] or "") not in _SCALES:
         raise ValueError(f"{text!r} is not a quantity, such as 2, 500m or 1Gi")
-    value = Fraction(form[1]) * (Fraction(10) ** int(form[2]) if form[2] else _SCALES[form[3]])
+    number, exponent, suffix = match.groups()
+    scale = Fraction(10) ** int(exponent) if exponent else _SCALES[suffix]
+    value = Fraction(number) * scale
     nanos = min(math.ceil(abs(value) * NANO), _LARGEST)
     return Quantity(-nanos if value < 0 else nanos)

@@ -15,7 +15,7 @@ class Attribute(Api, frozen=True):
 
     @property
     def value(self) -> builtins.int | builtins.bool | str | None:
-        return next((v for v in (self.int, self.bool, self.string, self.version) if v is not None), None)
+        return next((value for value in (self.int, self.bool, self.string, self.version) if value is not None), None)
 
 
 class ValidRange(Api, frozen=True):

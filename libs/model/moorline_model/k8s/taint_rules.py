@@ -6,7 +6,7 @@ from moorline_model.k8s.nodes import Taint
 
 
 class TaintSelector(Api, frozen=True):
-    """An empty one selects every device. Only Kubernetes 1.34 has the last two fields."""
+    """Selects the devices to taint, or all of them if it is empty. Only Kubernetes 1.34 has the last two fields."""
 
     driver: str | None = None
     pool: str | None = None

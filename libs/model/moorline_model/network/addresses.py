@@ -21,10 +21,10 @@ _DOTTED = re.compile(r"\d+(\.\d+){3}", re.ASCII)
 
 @functools.lru_cache(maxsize=1 << 14)  # a lease is read again on every change to its claim or pod
 def parse_address(text: str) -> int:
-    """Leading zeros in an IPv4 address are decimal, as whereabouts reads them."""
+    """Returns the address as an integer. Leading zeros in an IPv4 address are decimal, as whereabouts reads them."""
     bare = text.strip()
-    if (usual := _usual(bare)) is not None:
-        return usual
+    if (number := _parse_common_form(bare)) is not None:
+        return number
     try:
         if _DOTTED.fullmatch(bare):
             return int(ipaddress.IPv4Address(".".join(str(int(part)) for part in bare.split("."))))
@@ -36,8 +36,8 @@ def parse_address(text: str) -> int:
     raise ValueError(f"{text!r} is not an IP address")
 
 
-def _usual(text: str) -> int | None:
-    """Several times as fast as `ipaddress`, which gets the rarer spellings and all errors."""
+def _parse_common_form(text: str) -> int | None:
+    """Parses the common spellings several times as fast as `ipaddress`, which gets the rest and all errors."""
     if dotted := _QUAD.fullmatch(text):
         a, b, c, d = map(int, dotted.groups())
         return a << 24 | b << 16 | c << 8 | d if a | b | c | d < 256 else None
@@ -46,7 +46,8 @@ def _usual(text: str) -> int | None:
     head, tail = halves[1].split(":"), halves[2].split(":")
     if len(head) + len(tail) > 7 or not int(head[0], 16):
         return None
-    return _V6 + int("".join([part.zfill(4) for part in (*head, *[""] * (8 - len(head) - len(tail)), *tail)]), 16)
+    zeros = [""] * (8 - len(head) - len(tail))
+    return _V6 + int("".join([group.zfill(4) for group in (*head, *zeros, *tail)]), 16)
 
 
 def format_address(address: int) -> str:
@@ -54,11 +55,14 @@ def format_address(address: int) -> str:
         return f"{address >> 24}.{address >> 16 & 255}.{address >> 8 & 255}.{address & 255}"
     text = ":{:x}:{:x}:{:x}:{:x}:{:x}:{:x}:{:x}:{:x}:".format(*struct.unpack("!8H", (address - _V6).to_bytes(16)))
     zeros = max(_ZEROS.findall(text), key=len, default="")
-    before, _, after = text.partition(zeros) if zeros else ("", "", "")
-    return f"{before[1:]}::{after[:-1]}" if zeros else text[1:-1]
+    if not zeros:
+        return text[1:-1]
+    before, _, after = text.partition(zeros)
+    return f"{before[1:]}::{after[:-1]}"
 
 
 def describe(network: str, address: int) -> str:
+    """Formats an address for a message, with its network if that has a name."""
     return format_address(address) + (f" in network {network!r}" if network else "")
 
 
@@ -75,7 +79,7 @@ class Cidr(NamedTuple):
         return self.first <= address <= self.last
 
     def reaches(self, gateway: int) -> bool:
-        """An IPv6 router is usually named by its link-local address."""
+        """Returns whether the block can use the gateway. An IPv6 router is usually named by its link-local address."""
         return self.covers(gateway) or (self.family == 6 and parse_cidr("fe80::/10").covers(gateway))
 
     def overlaps(self, other: "Cidr") -> bool:
@@ -87,7 +91,7 @@ class Cidr(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def parse_cidr(text: str) -> Cidr:
-    """Host bits are masked off."""
+    """Reads `ADDRESS/LENGTH`. Host bits are masked off."""
     host, slash, length = text.strip().partition("/")
     if not slash:
         raise ValueError(f"{text!r} is not a CIDR: it needs a prefix length, as in 10.10.1.0/24")
@@ -95,17 +99,18 @@ def parse_cidr(text: str) -> Cidr:
     bits = 128 if address >= _V6 else 32
     if not (length.isascii() and length.isdigit() and int(length) <= bits):
         raise ValueError(f"{text!r} is not a CIDR: its prefix length must be 0 to {bits}")
-    hosts = (1 << (bits - int(length))) - 1
-    return Cidr(address & ~hosts, address | hosts, int(length))
+    host_mask = (1 << (bits - int(length))) - 1
+    return Cidr(address & ~host_mask, address | host_mask, int(length))
 
 
 def parse_block(text: str) -> tuple[int, int]:
-    """The first and last address of a CIDR, of `FIRST-LAST`, or of one address."""
+    """Returns the first and last address of a CIDR, of `FIRST-LAST`, or of one address."""
     if "/" in text:
         cidr = parse_cidr(text)
         return cidr.first, cidr.last
     start, dash, end = text.partition("-")
-    first, last = parse_address(start), parse_address(end if dash else start)
+    first = parse_address(start)
+    last = parse_address(end if dash else start)
     if first > last or (first >= _V6) != (last >= _V6):
         raise ValueError(f"{text!r} is not a range from a lower to a higher address")
     return first, last
@@ -117,7 +122,7 @@ class AddressSet:
     __slots__ = ("_edges",)
 
     def __init__(self, blocks: Iterable[tuple[int, int]] = ()) -> None:
-        self._edges: list[int] = []  # ascending; even places open an interval, odd places are one past its end
+        self._edges: list[int] = []  # ascending; even indexes open an interval, odd ones are one past its end
         edges = self._edges
         for first, last in sorted(blocks):
             if first > last:
@@ -142,9 +147,13 @@ class AddressSet:
         return AddressSet(map(parse_block, value))
 
     def to_json(self) -> list[str]:
-        return [format_address(a) if a == b else f"{format_address(a)}-{format_address(b)}" for a, b in self.blocks()]
+        return [
+            format_address(first) if first == last else f"{format_address(first)}-{format_address(last)}"
+            for first, last in self.blocks()
+        ]
 
     def blocks(self) -> Iterator[tuple[int, int]]:
+        """Yields the first and last address of each interval, in ascending order."""
         return ((start, end - 1) for start, end in zip(self._edges[::2], self._edges[1::2], strict=True))
 
     @property
@@ -156,24 +165,29 @@ class AddressSet:
         return sum(self._edges[1::2]) - sum(self._edges[::2])
 
     def add(self, first: int, last: int) -> None:
-        self._paint(first, last + 1, inside=True)
+        self._set_interval(first, last + 1, inside=True)
 
     def discard(self, first: int, last: int) -> None:
-        self._paint(first, last + 1, inside=False)
+        self._set_interval(first, last + 1, inside=False)
 
-    def _paint(self, start: int, end: int, *, inside: bool) -> None:
+    def _set_interval(self, start: int, end: int, *, inside: bool) -> None:
+        """Adds or removes `[start, end)`. Each end becomes an edge only if membership changes there."""
         if start < end:
-            low, high = bisect.bisect_left(self._edges, start), bisect.bisect_right(self._edges, end)
-            self._edges[low:high] = (start,) * (low % 2 != inside) + (end,) * (high % 2 != inside)
+            low = bisect.bisect_left(self._edges, start)
+            high = bisect.bisect_right(self._edges, end)
+            start_edge = (start,) if low % 2 != inside else ()
+            end_edge = (end,) if high % 2 != inside else ()
+            self._edges[low:high] = start_edge + end_edge
 
     def next_from(self, address: int) -> int | None:
-        """The lowest member that is not below `address`."""
-        place = bisect.bisect_right(self._edges, address)
-        if place % 2:
+        """Returns the lowest member that is not below `address`."""
+        index = bisect.bisect_right(self._edges, address)
+        if index % 2:
             return address
-        return self._edges[place] if place < len(self._edges) else None
+        return self._edges[index] if index < len(self._edges) else None
 
     def lowest(self, count: int) -> "AddressSet":
+        """Returns the set of the `count` lowest members."""
         result = AddressSet()
         for first, last in self.blocks():
             if count <= 0:
@@ -188,7 +202,7 @@ class AddressSet:
         return result
 
     def __or__(self, other: "AddressSet") -> "AddressSet":
-        small, large = sorted((self, other), key=lambda each: len(each._edges))
+        small, large = sorted((self, other), key=lambda addresses: len(addresses._edges))
         if len(small._edges) > _FEW_EDGES:
             return union((small, large))
         result = large.copy()
@@ -202,12 +216,18 @@ class AddressSet:
         return self & complement
 
     def __and__(self, other: "AddressSet") -> "AddressSet":
-        """Each block of the smaller set cuts its piece out of the larger."""
+        """Returns the intersection. Each block of the smaller set cuts its piece out of the larger."""
         small, large = sorted((self._edges, other._edges), key=len)
         result = AddressSet()
+        edges = result._edges
         for start, end in zip(small[::2], small[1::2], strict=True):
-            low, high = bisect.bisect_right(large, start), bisect.bisect_left(large, end)
-            result._edges += [start] * (low % 2) + large[low:high] + [end] * (high % 2)
+            low = bisect.bisect_right(large, start)
+            high = bisect.bisect_left(large, end)
+            if low % 2:
+                edges.append(start)
+            edges += large[low:high]
+            if high % 2:
+                edges.append(end)
         return result
 
     def __contains__(self, address: int) -> bool:

@@ -30,6 +30,8 @@ _WIDEST_TRUNK_RANGE = 1024
 
 
 class Interface(NamedTuple):
+    """The network interface that one CNI config asks for."""
+
     name: str | None
     plugin: str
     parent: str | None
@@ -40,7 +42,7 @@ class Interface(NamedTuple):
     link_mode: str = ""
     """Interfaces that share a NIC must agree on this, if they have one: the kernel gives a NIC one such handler."""
     mac: str | None = None
-    """Set if the config fixes it."""
+    """The MAC address, if the config fixes one."""
     tag: int = UNTAGGED
     """The VLAN of a bridge's port."""
     bridge_routes: bool = False
@@ -52,29 +54,32 @@ class Interface(NamedTuple):
 
     @property
     def picks_vlan(self) -> bool:
-        """Any free VLAN id will do."""
+        """Returns whether the config leaves the VLAN id to Moorline, so that any free one will do."""
         return self.plugin == "vlan" and self.vlan is None
 
     @property
     def segment(self) -> Segment:
-        """As far as the config alone says."""
+        """Returns the interface's layer 2 segment, as far as the config alone says."""
         return Segment.on(self.parent, self.vlan if self.plugin == "vlan" else self.tag)
 
     def fixed_uses(self, segment: Segment) -> list[FixedUse]:
+        """Returns the MAC and the static addresses that the config fixes, as uses of `segment`."""
         uses = [FixedUse("mac", self.mac, segment)] if self.mac else []
-        if ipam := self.ipam:
-            uses += [FixedUse("address", format_address(each.address), segment, ipam.network) for each in ipam.static]
+        if self.ipam:
+            for static in self.ipam.static:
+                address = format_address(static.address)
+                uses.append(FixedUse(kind="address", value=address, segment=segment, network=self.ipam.network))
         return uses
 
 
 @functools.lru_cache(maxsize=1024)
-def _parsed(parameters: bytes) -> Interface:
+def _parse_cached(parameters: bytes) -> Interface:
     return parse_parameters(decode(parameters, Json))
 
 
 def interface_of(parameters: Json) -> Interface:
-    """As `parse_parameters`, and parses equal parameters only once."""
-    return _parsed(encode(parameters))
+    """Reads parameters as `parse_parameters` does, but parses equal ones only once."""
+    return _parse_cached(encode(parameters))
 
 
 def parse_parameters(parameters: Json) -> Interface:
@@ -91,13 +96,13 @@ def parse_parameters(parameters: Json) -> Interface:
             problem = f"{name!r} is not an interface name: use 1 to 15 letters, digits or _.+@=-"
             faults.add(("ifName",), problem, Unsupported if well_formed else FieldError)
         with at("config"):
-            return _chain(name, as_mapping(parameters.get("config")))
+            return _parse_config(name, as_mapping(parameters.get("config")))
 
 
-def _chain(name: str | None, config: Json) -> Interface:
+def _parse_config(name: str | None, config: Json) -> Interface:
     plugins = typed(config, "plugins", list)
     if plugins is None:
-        return _interface(name, config, config)
+        return _parse_plugin(name, config, config)
     if not plugins or not all(isinstance(plugin, dict) for plugin in plugins):
         raise FieldError(("plugins",), "expected a list of one or more plugin configs")
     with at("plugins"), Faults() as faults:
@@ -105,16 +110,16 @@ def _chain(name: str | None, config: Json) -> Interface:
             if "ipam" in plugin or str(plugin.get("type")) in PARENT_KEYS:
                 faults.add((index,), "only the first plugin may make an interface or have an ipam", Unsupported)
         with at(0):
-            return _interface(name, plugins[0], config)
+            return _parse_plugin(name, plugins[0], config)
 
 
 def plugins_of(config: Json) -> list[Json]:
-    """A list's plugins, or a single config as a list of one."""
-    return [each for each in config.get("plugins") or () if isinstance(each, dict)] or [config]
+    """Returns the plugins of a config list, or a single config as a list of one."""
+    return [plugin for plugin in config.get("plugins") or () if isinstance(plugin, dict)] or [config]
 
 
 def as_mapping(config: object) -> Json:
-    """A CNI config, whether it was written as YAML or as JSON text."""
+    """Returns a CNI config as a mapping, whether it was written as YAML or as JSON text."""
     if isinstance(config, str):
         try:
             json.loads(config, object_pairs_hook=unique_keys)  # it names the line of an error; msgspec is stricter
@@ -125,29 +130,33 @@ def as_mapping(config: object) -> Json:
         raise ValueError("expected a CNI config")
     level: list[object] = [config]
     for _ in range(_MAX_DEPTH):
-        level = [
-            item
-            for each in level
-            if isinstance(each, dict | list)
-            for item in (each.values() if isinstance(each, dict) else each)
-        ]
+        children: list[object] = []
+        for value in level:
+            if isinstance(value, dict):
+                children += value.values()
+            elif isinstance(value, list):
+                children += value
+        level = children
     if level:
         raise ValueError(f"is nested deeper than {_MAX_DEPTH} levels")
     return config
 
 
 def unique_keys(pairs: list[tuple[str, object]]) -> Json:
-    """For `json`, which would let the last of two equal keys win."""
-    if len(mapping := dict(pairs)) < len(pairs):
-        raise ValueError(f"duplicate key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r}")
+    """Builds a mapping, and refuses duplicate keys. It is a hook for `json`, which would let the last one win."""
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        duplicate, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"duplicate key {duplicate!r}")
     return mapping
 
 
-def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
+def _parse_plugin(name: str | None, plugin: Json, config: Json) -> Interface:
     kind = typed(plugin, "type", str) or ""
     if kind not in PARENT_KEYS:
         raise Unsupported(("type",), f"plugin type {kind!r} is not supported: use one of {', '.join(PARENT_KEYS)}")
-    parent_key, vlan = PARENT_KEYS[kind], None
+    parent_key = PARENT_KEYS[kind]
+    vlan = None
     with Faults() as faults:
         for key in ("linkInContainer", "hwaddr", "kernelpath", "pciBusID"):
             if plugin.get(key):
@@ -163,9 +172,9 @@ def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
         with faults.at():
             mac = _fixed_mac(config)
         with faults.at():
-            default_gateways = [parse_address(str(each)) for each in typed(config, DEFAULT_ROUTE, list) or ()]
+            default_gateways = [parse_address(str(gateway)) for gateway in typed(config, DEFAULT_ROUTE, list) or ()]
         with at("ipam"):
-            ipam = _ipam(section)
+            ipam = _parse_ipam(section)
     link_mode = {"macvlan": "macvlan", "ipvlan": f"ipvlan-{plugin.get('mode') or 'l2'}"}.get(kind, "")
     is_bridge = kind == "bridge"
     tag = plugin["vlan"] if is_bridge and type(plugin.get("vlan")) is int else UNTAGGED
@@ -173,63 +182,79 @@ def _interface(name: str | None, plugin: Json, config: Json) -> Interface:
     routers = (
         routers_of(ipam, bridge_routes=bridge_routes) if ipam else routers_in(section, bridge_routes=bridge_routes)
     )
-    gateways = frozenset((*default_gateways, *routers))
     return Interface(
-        name, kind, parent, vlan, ipam, config, link_mode, mac, tag, bridge_routes, gateways, _other_vlans(plugin)
+        name=name,
+        plugin=kind,
+        parent=parent,
+        vlan=vlan,
+        ipam=ipam,
+        config=config,
+        link_mode=link_mode,
+        mac=mac,
+        tag=tag,
+        bridge_routes=bridge_routes,
+        gateways=frozenset((*default_gateways, *routers)),
+        other_vlans=_other_vlans(plugin),
     )
 
 
 def misspelt_keys(plugin: Json) -> list[tuple[str, str]]:
-    """Each with the key that it resembles. Those keys may be absent, and a slip must not pass for that."""
+    """Returns each key that resembles an optional key, with that key. A typo must not pass for leaving it out."""
     pairs = itertools.product(plugin, (PARENT_KEYS[plugin["type"]], "ipam"))
-    found = [(key, meant) for key, meant in pairs if key != meant and nearest(key, [meant], 0.8)]
+    misspelt = [(key, meant) for key, meant in pairs if key != meant and nearest(key, [meant], 0.8)]
     if plugin["type"] == "vlan":
-        found += [(key, "vlanId") for key in plugin if key != "vlanId" and re.fullmatch(_LIKE_VLAN_ID, key.lower())]
-    return found
+        misspelt += [(key, "vlanId") for key in plugin if key != "vlanId" and re.fullmatch(_LIKE_VLAN_ID, key.lower())]
+    return misspelt
 
 
 def _any_case(section: object, key: str) -> object:
-    """The value under `key` as Go finds it: in any case, and the last if there are several."""
+    """Returns the value under `key` as Go finds it: in any case, and the last if there are several."""
     pairs = section.items() if isinstance(section, dict) else ()
     return {name.casefold(): value for name, value in pairs}.get(key.casefold())
 
 
 def _fixed_mac(config: Json) -> str | None:
-    """The MAC that the last of the plugins to set one leaves on the interface."""
+    """Returns the MAC that the last of the plugins to set one leaves on the interface."""
     for plugin in reversed(plugins_of(config)):
         if plugin.get("type") in ("macvlan", "tuning", "bridge"):
             arguments = _any_case(_any_case(plugin, "args"), "cni")
-            from_arguments, own = _any_case(arguments, "mac"), _any_case(plugin, "mac")
-            if text := (own or from_arguments) if plugin["type"] == "macvlan" else (from_arguments or own):
+            from_arguments = _any_case(arguments, "mac")
+            from_plugin = _any_case(plugin, "mac")
+            text = (from_plugin or from_arguments) if plugin["type"] == "macvlan" else (from_arguments or from_plugin)
+            if text:
                 return parse_mac(text)
     return None
 
 
 def _other_vlans(plugin: Json) -> frozenset[int]:
-    """The ids of a bridge port's trunk, or the outer id of a VLAN inside another. A wide range names no id."""
+    """Returns the ids of a bridge port's trunk, or the outer id of a VLAN inside another. A wide range names no id."""
     if plugin["type"] == "vlan":
-        return frozenset(filter(None, [Segment.on(str(plugin.get("master")), UNTAGGED).vlan]))
-    trunk = plugin.get("vlanTrunk") if plugin["type"] == "bridge" else None
+        outer_id = Segment.on(str(plugin.get("master")), UNTAGGED).vlan
+        return frozenset([outer_id] if outer_id else [])
+    trunk = plugin.get("vlanTrunk")
+    if plugin["type"] != "bridge" or not isinstance(trunk, list):
+        return frozenset()
     ids: set[int] = set()
-    for entry in trunk if isinstance(trunk, list) else ():
+    for entry in trunk:
         with contextlib.suppress(ValueError):
             ids.add(vlan_id(_any_case(entry, "id")))
         with contextlib.suppress(ValueError):
             span = range(vlan_id(_any_case(entry, "minID")), vlan_id(_any_case(entry, "maxID")) + 1)
-            ids.update(span if len(span) <= _WIDEST_TRUNK_RANGE else ())
+            if len(span) <= _WIDEST_TRUNK_RANGE:
+                ids.update(span)
     return frozenset(ids)
 
 
-def _ipam(section: Json) -> whereabouts.Ipam | None:
+def _parse_ipam(section: Json) -> whereabouts.Ipam | None:
     kind = typed(section, "type", str) or ""
     if kind == "static":
         known = whereabouts.STATIC_KEYS
         with Faults() as faults:
             faults.unknown(section, known, "not a key of the static IPAM")
-            own = {key: section[key] for key in known if key in section}
-            if not own.get("addresses"):
+            settings = {key: section[key] for key in known if key in section}
+            if not settings.get("addresses"):
                 return None
-            return whereabouts.parse(own)._replace(any_network=not own.get("network_name"))
+            return whereabouts.parse(settings)._replace(any_network=not settings.get("network_name"))
     if section and (not kind or nearest(kind, ["whereabouts"])):
         with Faults() as faults:
             if kind != "whereabouts":
@@ -239,6 +264,7 @@ def _ipam(section: Json) -> whereabouts.Ipam | None:
 
 
 def vlan_id(value: object) -> int:
+    """Reads a VLAN id from a number or from text. Raises ValueError if it is none."""
     if not (re.fullmatch(r"\d{1,4}", str(value), re.ASCII) and 1 <= int(str(value)) <= MAX_VLAN):
         raise ValueError(f"{value!r} is not a VLAN id: use 1 to {MAX_VLAN}")
     return int(str(value))

@@ -31,9 +31,11 @@ _ANNOTATION_BYTES = 250 << 10
 
 @functools.lru_cache(maxsize=1024)
 def device_name(text: str, longest: int = 53) -> str:
-    """A DNS label for `text`. One that had to be altered ends in a hash, so that two texts never share it."""
+    """Returns a DNS label for `text`. One that had to be altered ends in a hash, so that two texts never share it."""
     label = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-    return label if label == text and len(label) <= longest else f"{label[: longest - 9]}-{digest(text)[:8]}".strip("-")
+    if label == text and len(label) <= longest:
+        return label
+    return f"{label[: longest - 9]}-{digest(text)[:8]}".strip("-")
 
 
 def vlan_device_name(parent: str, vlan: int) -> str:
@@ -42,22 +44,24 @@ def vlan_device_name(parent: str, vlan: int) -> str:
 
 @functools.lru_cache(maxsize=64)
 def supports(plugin: str) -> str:
-    """The NIC attribute that says whether a plugin type works: `supportsVlan`, `supportsHostDevice`."""
+    """Returns the NIC attribute that says whether a plugin type works: `supportsVlan`, `supportsHostDevice`."""
     return "supports" + "".join(word.capitalize() for word in re.split(r"[^a-zA-Z0-9]", plugin))
 
 
 def nic(name: str, plugins: Iterable[str], vlans: Iterable[int] = ALL_VLANS, taken: Collection[int] = ()) -> Device:
-    """`taken` are the VLAN ids that the host itself uses."""
+    """Returns the device that publishes a NIC. `taken` are the VLAN ids that the host itself uses."""
     plugins = set(plugins)
     attributes = {"kind": Attribute(string="nic"), "name": Attribute(string=name)}
     attributes |= {supports(plugin): Attribute(bool=plugin in plugins) for plugin in sorted({*PARENT_KEYS, *plugins})}
     if "vlan" in plugins:
-        attributes |= _vlan_attributes(_VLAN_IDS, vlans) | (_vlan_attributes(_TAKEN_IDS, taken) if taken else {})
+        attributes |= _vlan_attributes(_VLAN_IDS, vlans)
+        if taken:
+            attributes |= _vlan_attributes(_TAKEN_IDS, taken)
     return Device(device_name(name), attributes, allow_multiple_allocations=True)
 
 
 def _vlan_attributes(name: str, vlans: Iterable[int]) -> dict[str, Attribute]:
-    """`vlanIds: 1-299,301-4094`, continued in `vlanIds2` and so on where one attribute cannot hold it."""
+    """Writes ids as `vlanIds: 1-299,301-4094`, continued in `vlanIds2` and so on where one attribute is full."""
     runs: list[list[int]] = []
     for vlan in sorted(set(vlans)):
         if runs and runs[-1][1] == vlan - 1:
@@ -74,19 +78,23 @@ def _vlan_attributes(name: str, vlans: Iterable[int]) -> dict[str, Attribute]:
 
 
 def parse_vlans(text: str) -> list[range]:
-    ends = ([vlan_id(end.strip()) for end in part.split("-", 1)] for part in comma_list(text))
-    spans = [range(each[0], each[-1] + 1) for each in ends]
+    """Reads a list of VLAN ids and ranges, such as `1-299,301`."""
+    spans = []
+    for part in comma_list(text):
+        ends = [vlan_id(end.strip()) for end in part.split("-", 1)]
+        spans.append(range(ends[0], ends[-1] + 1))
     if not all(spans):
         raise ValueError(f"{text!r} has a range that does not go from a lower to a higher VLAN id")
     return spans
 
 
 def offered_vlans(device: Device) -> list[range]:
-    """A NIC that names no ids offers them all."""
+    """Returns the VLAN ids that a NIC offers. One that names no ids offers them all."""
     return _vlans(device, _VLAN_IDS) if _VLAN_IDS in device.attributes else [ALL_VLANS]
 
 
 def taken_vlans(device: Device) -> list[range]:
+    """Returns the VLAN ids that the host itself uses on a NIC."""
     return _vlans(device, _TAKEN_IDS)
 
 
@@ -96,24 +104,26 @@ def _vlans(device: Device, name: str) -> list[range]:
 
 
 def attribute(device: Device, name: str) -> int | bool | str | None:
+    """Returns an attribute's value, whether its name is bare or qualified with the driver's."""
     found = device.attributes.get(name) or device.attributes.get(f"{names.DRIVER}/{name}")
     return found.value if found else None
 
 
 def subnet_cidr(device: Device) -> str | None:
-    """The CIDR, if the device stands for a subnet."""
-    found = attribute(device, "subnet") or attribute(device, f"{names.WHEREABOUTS_DOMAIN}/subnet")
-    return str(found) if found else None
+    """Returns the CIDR, if the device stands for a subnet."""
+    cidr = attribute(device, "subnet") or attribute(device, f"{names.WHEREABOUTS_DOMAIN}/subnet")
+    return str(cidr) if cidr else None
 
 
 def parent_name(device: Device) -> str:
+    """Returns the NIC's name on its host, which may differ from its device name."""
     return str(attribute(device, "name") or device.name)
 
 
 def nic_slice(node: str, nics: Iterable[Device], publisher: str = "node-driver") -> ResourceSlice:
     metadata = ObjectMeta(f"{node[:240]}-moorline", labels={names.PUBLISHER_LABEL: publisher})
-    pool = Pool(f"{node[:240]}/nics", 1, 1)
-    return ResourceSlice(metadata, spec=SliceSpec(names.DRIVER, pool, node_name=node, devices=tuple(nics)))
+    pool = Pool(f"{node[:240]}/nics", generation=1, resource_slice_count=1)
+    return ResourceSlice(metadata, spec=SliceSpec(driver=names.DRIVER, pool=pool, node_name=node, devices=tuple(nics)))
 
 
 def subnet_pool(subnet: Subnet) -> str:
@@ -125,6 +135,7 @@ def subnet_device_name(subnet: Subnet) -> str:
 
 
 def subnet_device(subnet: Subnet, addresses: int) -> Device:
+    """Returns the shared device that publishes a Subnet, with `addresses` as its `ips` capacity."""
     cidr = Attribute(string=str(subnet.cidr))
     labels = {
         f"labels.moorline.dev/{key}": Attribute(string=value)
@@ -140,23 +151,29 @@ def subnet_device(subnet: Subnet, addresses: int) -> Device:
         f"{names.WHEREABOUTS_DOMAIN}/subnet": cidr,
         **dict(sorted(labels.items())[:20]),
     }
-    ips = Capacity(Quantity.of(min(addresses, 2**63 - 1)), RequestPolicy(Quantity.of(1)) if addresses else None)
-    return Device(subnet_device_name(subnet), attributes, {"ips": ips}, allow_multiple_allocations=True)
+    policy = RequestPolicy(default=Quantity.of(1)) if addresses else None
+    ips = Capacity(Quantity.of(min(addresses, 2**63 - 1)), policy)
+    return Device(
+        name=subnet_device_name(subnet), attributes=attributes, capacity={"ips": ips}, allow_multiple_allocations=True
+    )
 
 
 def subnet_slice(subnet: Subnet, addresses: int) -> ResourceSlice:
-    """Never with `nodeName`: a kubelet wipes those, and an autoscaler would count the subnet once for each node."""
+    """Returns the ResourceSlice that publishes a Subnet.
+
+    It never has `nodeName`: a kubelet wipes such slices, and an autoscaler would count the subnet once for each node.
+    """
     labels = tuple(NodeRequirement(key, "In", (value,)) for key, value in sorted(subnet.spec.node_selector.items()))
     selector = NodeSelector((NodeSelectorTerm(labels),)) if labels else None
-    declared = canonical(subnet).decode()
+    subnet_json = canonical(subnet).decode()
     metadata = ObjectMeta(
         f"moorline-subnet-{device_name(subnet.name)}",
         labels={names.PUBLISHER_LABEL: "agent"},
-        annotations={names.SUBNET_SPEC: declared} if len(declared) <= _ANNOTATION_BYTES else {},
+        annotations={names.SUBNET_SPEC: subnet_json} if len(subnet_json) <= _ANNOTATION_BYTES else {},
     )
     spec = SliceSpec(
-        names.DRIVER,
-        Pool(subnet_pool(subnet), 1, 1),
+        driver=names.DRIVER,
+        pool=Pool(subnet_pool(subnet), generation=1, resource_slice_count=1),
         node_selector=selector,
         all_nodes=selector is None,
         devices=(subnet_device(subnet, addresses),),

@@ -1,4 +1,4 @@
-"""What a pod has on the wire, read from its claims' leases or from its `network-status` annotation."""
+"""Reads a pod's interfaces, addresses and MACs from its claims' leases or from its `network-status` annotation."""
 
 import contextlib
 import itertools
@@ -20,7 +20,7 @@ from moorline_model.network.mentions import Mention, interfaces_in
 from moorline_model.network.segments import UNTAGGED, FixedUse, Segment, parse_mac
 
 _MOST_SHOWN = 256
-"""Of one pod's addresses and MACs. Whoever can write a pod can write the annotation."""
+"""The limit on one pod's addresses and MACs. Whoever can write a pod can write the annotation."""
 _ADDRESS_LIKE = re.compile(r'"([0-9a-fA-F:.]{3,45})(?:/\d+)?"')
 
 
@@ -37,26 +37,36 @@ class Wired(NamedTuple):
 
 
 def wiring_of(claim: ResourceClaim) -> list[Wired]:
-    """The claim's config wins over its class's, which come first in the allocation."""
-    lease, allocation = lease_of(claim), claim.status.allocation
+    """Pairs each attachment of the claim's lease with its config.
+
+    The claim's config wins over its class's, which come first in the allocation.
+    """
+    lease = lease_of(claim)
+    allocation = claim.status.allocation
     if not (lease and allocation):
         return []
-    wired = []
+    wiring = []
     for attachment in lease.attachments:
-        own = (each for each in reversed(allocation.devices.config) if applies(each.requests, attachment.request))
-        wired.append(Wired(attachment, next(interfaces_in(own), None)))
-    return wired
+        last_first = reversed(allocation.devices.config)
+        configs = (config for config in last_first if applies(config.requests, attachment.request))
+        wiring.append(Wired(attachment, next(interfaces_in(configs), None)))
+    return wiring
 
 
 def fixed_uses_of(claims: Iterable[ResourceClaim]) -> tuple[FixedUse, ...]:
-    wiring = (each for claim in claims for each in wiring_of(claim))
-    return tuple(use for each in wiring if each.interface for use in each.interface.fixed_uses(each.segment))
+    """Returns the static addresses and fixed MACs of the claims' leased interfaces."""
+    uses: list[FixedUse] = []
+    for claim in claims:
+        for wired in wiring_of(claim):
+            if wired.interface:
+                uses += wired.interface.fixed_uses(wired.segment)
+    return tuple(uses)
 
 
 def addresses_without_lease(claim: ResourceClaim) -> set[int]:
-    """Every address in the status of our devices. It is for a claim whose lease is missing or cannot be read."""
-    ours = [(each.data, each.network_data) for each in claim.status.devices if each.driver == names.DRIVER]
-    return set(_addresses(_ADDRESS_LIKE.findall(encode(ours).decode()))) if ours else set()
+    """Returns every address in the status of Moorline's devices, for a claim whose lease is missing or unreadable."""
+    statuses = [(status.data, status.network_data) for status in claim.status.devices if status.driver == names.DRIVER]
+    return set(_addresses(_ADDRESS_LIKE.findall(encode(statuses).decode()))) if statuses else set()
 
 
 class _StatusEntry(msgspec.Struct):
@@ -77,7 +87,7 @@ class Shown(NamedTuple):
 
 
 def shown_by(pod: Pod) -> tuple[Shown, ...]:
-    """What a running pod has on secondary networks that Moorline did not lease."""
+    """Returns what a running pod has on secondary networks that Moorline did not lease."""
     annotations = pod.metadata.annotations
     status = annotations.get(names.NETWORK_STATUS) or annotations.get(names.OLDER_NETWORK_STATUS)
     if not status or not pod.spec.node_name or pod.finished:
@@ -87,8 +97,10 @@ def shown_by(pod: Pod) -> tuple[Shown, ...]:
         entries = decode(status, list[_StatusEntry])
     except (msgspec.DecodeError, RecursionError):
         return ()
-    secondary = (each for each in entries if not each.default and each.interface not in ("eth0", *filter(None, leased)))
-    return tuple(itertools.islice((shown for each in secondary for shown in _shown(pod, each)), _MOST_SHOWN))
+    skipped = ("eth0", *filter(None, leased))
+    secondary = (entry for entry in entries if not entry.default and entry.interface not in skipped)
+    values = (value for entry in secondary for value in _shown(pod, entry))
+    return tuple(itertools.islice(values, _MOST_SHOWN))
 
 
 def _shown(pod: Pod, entry: _StatusEntry) -> Iterator[Shown]:
@@ -96,7 +108,7 @@ def _shown(pod: Pod, entry: _StatusEntry) -> Iterator[Shown]:
     definition = namespace or pod.namespace, name
     yield from (Shown(definition, address) for address in _addresses(entry.ips or ()))
     for router in _addresses(entry.gateway or ()):
-        yield Shown(definition, Mention("gateway", router, pod.namespace, None))
+        yield Shown(definition, Mention("gateway", router, pod.namespace, network=None))
     with contextlib.suppress(ValueError):
         yield Shown(definition, parse_mac(entry.mac))
 

@@ -19,7 +19,7 @@ KIND = "Lease"
 
 class LeasedAddress(Record, frozen=True):
     address: str
-    """With its prefix length."""
+    """The address with its prefix length."""
     subnet: str | None = None
     gateway: str | None = None
 
@@ -29,6 +29,8 @@ class LeasedAddress(Record, frozen=True):
 
 
 class Attachment(Record, frozen=True):
+    """One interface of a lease: its parent, its VLAN id and its addresses."""
+
     request: str
     interface: str
     plugin: str
@@ -38,9 +40,9 @@ class Attachment(Record, frozen=True):
     network: str = ""
     addresses: tuple[LeasedAddress, ...] = ()
     bandwidth: int = 0
-    """Of the parent, in bits a second."""
+    """What the interface takes of its parent's bandwidth, in bits a second."""
     link_mode: str = field(default="", name="regime")
-    """As in `cni.Interface`."""
+    """The mode on which interfaces that share a NIC must agree. See `cni.Interface.link_mode`."""
 
 
 class NetworkLease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND):
@@ -52,46 +54,51 @@ class NetworkLease(Record, frozen=True, omit_defaults=False, tag_field="kind", t
 
     @property
     def addresses(self) -> list[tuple[str, int]]:
-        """Each with its address space."""
-        return [(each.network, leased.number) for each in self.attachments for leased in each.addresses]
+        """Returns each leased address as (network, address)."""
+        return [
+            (attachment.network, leased.number) for attachment in self.attachments for leased in attachment.addresses
+        ]
 
     @property
     def vlans(self) -> list[tuple[str, int]]:
-        """Each with its parent."""
-        return [(each.parent, each.vlan) for each in self.attachments if each.vlan]
+        """Returns each leased VLAN id as (parent, id)."""
+        return [(attachment.parent, attachment.vlan) for attachment in self.attachments if attachment.vlan]
 
 
 def read_lease(status: DeviceStatus) -> NetworkLease | None:
-    """Raises ValueError for something that calls itself a lease and is none."""
+    """Returns the lease in a device's status, if any. Raises ValueError for data of kind Lease that is malformed."""
     if status.driver != DRIVER or not status.data or status.data.get("kind") != KIND:
         return None
-    if (known := _READ.get(id(status.data))) is None:
-        lease = convert(status.data, NetworkLease)
-        _ = lease.addresses
-        return _noted(status.data, lease)
-    return known[1]
-
-
-def lease_data(lease: NetworkLease) -> Json:
-    """For `status.devices[].data`."""
-    data: Json = plain(lease)
-    _noted(data, lease)
-    return data
-
-
-_READ: dict[int, tuple[Json, NetworkLease]] = {}
-"""Many parts read a claim's lease on each change. Holding the data keeps its id from being used again."""
-
-
-def _noted(data: Json, lease: NetworkLease) -> NetworkLease:
-    if len(_READ) >= 2048:
-        _READ.clear()
-    _READ[id(data)] = data, lease
+    if cached := _CACHE.get(id(status.data)):
+        return cached[1]
+    lease = convert(status.data, NetworkLease)
+    _ = lease.addresses  # raises if one cannot be parsed
+    _remember(status.data, lease)
     return lease
 
 
+def lease_data(lease: NetworkLease) -> Json:
+    """Returns the lease as the value of `status.devices[].data`."""
+    data: Json = plain(lease)
+    _remember(data, lease)
+    return data
+
+
+_CACHE: dict[int, tuple[Json, NetworkLease]] = {}
+"""Leases by the id of their data, as many parts read one on each change. Holding the data keeps its id from reuse."""
+
+
+def _remember(data: Json, lease: NetworkLease) -> None:
+    if len(_CACHE) >= 2048:
+        _CACHE.clear()
+    _CACHE[id(data)] = data, lease
+
+
 def lease_of(claim: ResourceClaim) -> NetworkLease | None:
-    """None also for a lease that is malformed or of a later version. What such a claim holds still counts as taken."""
+    """Returns the claim's lease, or None.
+
+    A lease that is malformed or of a later version gives None too. What such a claim holds still counts as taken.
+    """
     for status in claim.status.devices:
         with contextlib.suppress(ValueError):
             if lease := read_lease(status):

@@ -1,4 +1,4 @@
-"""What claims, templates and classes name by number, and what Moorline therefore does not pick for others."""
+"""The VLAN ids and addresses that claims, templates and classes name. Moorline does not pick them for others."""
 
 import contextlib
 import functools
@@ -22,11 +22,14 @@ _INNERMOST_GROUP = re.compile(r"(!\s*)?\(([^()]*)\)")
 _ALTERNATIVE = re.compile(r"\|\||(?<![.\[])\?")
 _DEEPEST_GROUP = 16
 _MOST_ROUTERS = 16
-"""Of one config, that are kept from other configs' pods. So one object cannot withhold a whole Subnet."""
+"""How many of a config's routers are kept from other configs' pods, so that one object cannot withhold a Subnet."""
 
 
 class Mention(Record, frozen=True):
-    """`picked` is a VLAN id that Moorline chose for the namespace. The others stand in a config."""
+    """A VLAN id or an address that a namespace names.
+
+    The kind `picked` is a VLAN id that Moorline chose for the namespace. The others stand in a config.
+    """
 
     kind: Literal["vlan", "picked", "gateway", "address"]
     number: int
@@ -42,7 +45,7 @@ class Mention(Record, frozen=True):
         return self.network in (None, network)
 
     def counts_in(self, subnet: Subnet) -> bool:
-        """A namespace that a Subnet bars has no say over its addresses."""
+        """Returns whether the mention affects the Subnet. A namespace that it bars cannot withhold its addresses."""
         return self.namespace == ANYONE or subnet.admits(self.namespace)
 
 
@@ -58,7 +61,7 @@ def configs_in(value: Object) -> tuple[Config, ...]:
 
 
 def interfaces_in(configs: Iterable[Config]) -> Iterator[cni.Interface]:
-    """Skips the configs that cannot be read. Their pods are told why."""
+    """Yields the interface of each CNI config. It skips those that cannot be read: their pods are told why."""
     for config in configs:
         if config.opaque and config.opaque.driver == names.DRIVER:
             with contextlib.suppress(FieldError):
@@ -66,15 +69,18 @@ def interfaces_in(configs: Iterable[Config]) -> Iterator[cni.Interface]:
 
 
 def vlans_selected(selectors: Iterable[Selector]) -> set[int]:
-    """The ids that selectors insist on, as `vlanId == 300` does. Among alternatives it is Moorline that picks."""
-    expressions = (each.cel.expression for each in selectors if each.cel and "vlanId" in each.cel.expression)
-    tests = (test for expression in expressions for test in _VLAN_TEST.findall(_required_part(expression)))
-    return {int(after or before) for after, before in tests}
+    """Returns the ids that selectors require, as `vlanId == 300` does. Among alternatives it is Moorline that picks."""
+    ids = set()
+    for selector in selectors:
+        if selector.cel and "vlanId" in selector.cel.expression:
+            for right_operand, left_operand in _VLAN_TEST.findall(_required_part(selector.cel.expression)):
+                ids.add(int(right_operand or left_operand))
+    return ids
 
 
 @functools.lru_cache(maxsize=1024)
 def _required_part(expression: str) -> str:
-    """The expression without the terms that are negated, or are one of several alternatives."""
+    """Returns the expression without the terms that are negated, or are one of several alternatives."""
 
     def unwrapped(group: re.Match[str]) -> str:
         return " " if group[1] or _ALTERNATIVE.search(group[2]) else f" {group[2]} "
@@ -88,25 +94,28 @@ def _required_part(expression: str) -> str:
 
 
 def vlans_selected_in(value: Object) -> set[int]:
+    """Returns the VLAN ids that the selectors of a claim or template require."""
     match value:
         case ResourceClaim(spec=spec) | ResourceClaimTemplate(spec=TemplateSpec(spec=spec)):
-            ways = (way for request in spec.devices.requests for _, way in request.alternatives)
-            return vlans_selected(selector for way in ways for selector in way.selectors)
+            alternatives = (exactly for request in spec.devices.requests for _, exactly in request.alternatives)
+            return vlans_selected(selector for exactly in alternatives for selector in exactly.selectors)
     return set()
 
 
 def mentions_in(value: Object) -> Iterator[Mention]:
+    """Yields the VLAN ids, gateways and static addresses that a claim, template or class names."""
     for interface in interfaces_in(configs_in(value)):
         for vlan in filter(None, (interface.segment.vlan, *interface.other_vlans)):
             yield Mention("vlan", vlan, value.namespace)
         if interface.picks_vlan:
-            yield from (Mention("vlan", each, value.namespace) for each in vlans_selected_in(value))
+            yield from (Mention("vlan", vlan, value.namespace) for vlan in vlans_selected_in(value))
         ipam = interface.ipam
         network = ipam.known_network if ipam else None
         for gateway in sorted(interface.gateways)[:_MOST_ROUTERS]:
-            yield Mention("gateway", gateway, value.namespace, network)
+            yield Mention("gateway", gateway, value.namespace, network=network)
         if ipam:
-            yield from (Mention("address", each.address, value.namespace, network) for each in ipam.static)
+            for static in ipam.static:
+                yield Mention("address", static.address, value.namespace, network=network)
 
 
 class Mentions:
@@ -119,29 +128,35 @@ class Mentions:
         self.addresses_version = 0
 
     def count(self, mentions: Iterable[Mention], sign: int) -> None:
+        """Adds the mentions if `sign` is 1, and removes them if it is -1."""
         for mention in mentions:
             counts = self.vlans if mention.is_vlan else self.addresses
             before = counts.pop(mention, 0)
-            if before + sign:
-                counts[mention] = before + sign
-            if not (before and before + sign):
-                self.vlans_version += mention.is_vlan
-                self.addresses_version += not mention.is_vlan
+            after = before + sign
+            if after:
+                counts[mention] = after
+            if before and after:
+                continue
+            if mention.is_vlan:
+                self.vlans_version += 1
+            else:
+                self.addresses_version += 1
 
     def bearing_on(self, namespace: str, interfaces: list[cni.Interface] | None) -> Iterator[Mention]:
-        """The mentions that could change what these interfaces are given. None stands for any interfaces."""
+        """Yields the mentions that could change what these interfaces are given. None stands for any interfaces."""
         if interfaces is None or any(interface.picks_vlan for interface in interfaces):
-            yield from {each.number: each for each in self.vlans if each.namespace != namespace}.values()
+            yield from {vlan.number: vlan for vlan in self.vlans if vlan.namespace != namespace}.values()
         for mention in self.addresses:
             if interfaces is None or any(_may_take(interface, mention) for interface in interfaces):
                 yield mention
 
 
 def _may_take(interface: cni.Interface, mention: Mention) -> bool:
+    """Returns whether the mention withholds an address that the interface could otherwise be given."""
     ipam = interface.ipam
     if ipam is None or not (ipam.any_network or mention.is_in(ipam.network)) or mention.number in interface.gateways:
         return False
-    if any(each.address == mention.number for each in ipam.static):
+    if any(static.address == mention.number for static in ipam.static):
         return mention.kind == "gateway"
     by_selector = not (ipam.ranges or ipam.static)
-    return by_selector or any(mention.number in each.allowed for each in ipam.ranges)
+    return by_selector or any(mention.number in ip_range.allowed for ip_range in ipam.ranges)

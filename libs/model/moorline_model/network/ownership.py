@@ -19,44 +19,46 @@ class AddressPlan:
     def __init__(self, subnets: Iterable[Subnet]) -> None:
         self.subnets = {subnet.name: subnet for subnet in sorted(subnets, key=lambda subnet: subnet.name)}
         members = list(self.subnets.values())
-        self.covered = AddressSet((each.cidr.first, each.cidr.last) for each in members)
-        self.reserved = excluded(block for each in members for block in each.spec.reserved)
+        self.covered = AddressSet((member.cidr.first, member.cidr.last) for member in members)
+        self.reserved = excluded(block for member in members for block in member.spec.reserved)
         self._roles = _roles(members)
-        self._ranged = [each for each in members if each.governs or not each.only_reserves]
-        ranged_blocks = AddressSet((each.cidr.first, each.cidr.last) for each in self._ranged)
-        never = self.reserved | AddressSet.of(self._roles)
-        narrower = _kept_by_narrower(members)
+        self._ranged = [member for member in members if member.governs or not member.only_reserves]
+        ranged_blocks = AddressSet((member.cidr.first, member.cidr.last) for member in self._ranged)
+        withheld = self.reserved | AddressSet.of(self._roles)
+        kept_by_narrower = _kept_by_narrower(members)
         self.usable: dict[str, AddressSet] = {}
-        """By Subnet, what it hands out."""
+        """The addresses that each Subnet hands out, by its name."""
         self.askable: dict[str, AddressSet] = {}
-        """By Subnet, that and the excluded addresses, which a pod can ask for by number."""
+        """The addresses that a pod can ask each Subnet for by number: the usable ones and the excluded ones."""
         for subnet in members:
-            own = AddressSet([usable_span(subnet.cidr)]) - never - narrower[subnet.cidr]
+            owned = AddressSet([usable_span(subnet.cidr)]) - withheld - kept_by_narrower[subnet.cidr]
             only_a_reservation = subnet.only_reserves and not subnet.governs
-            self.askable[subnet.name] = own - ranged_blocks if only_a_reservation else own
-            self.usable[subnet.name] = subnet.usable() & own
+            self.askable[subnet.name] = owned - ranged_blocks if only_a_reservation else owned
+            self.usable[subnet.name] = subnet.usable() & owned
         self.all_askable = union(self.askable.values())
 
     def role_of(self, address: int) -> str | None:
-        """What the address is, if it is a gateway or the first or last of a block."""
+        """Describes the address if it is a gateway, or the first or last of a block."""
         return self._roles.get(address)
 
     def owners(self, address: int) -> list[Subnet]:
-        """The Subnets whose rules decide who gets the address. It is enough that one of them allows the pod."""
-        around = [each for each in self.subnets.values() if address in self.askable[each.name]]
-        return [each for each in around if address in self.usable[each.name]] or around
+        """Returns the Subnets whose rules decide who gets the address. It is enough that one allows the pod."""
+        candidates = [subnet for subnet in self.subnets.values() if address in self.askable[subnet.name]]
+        return [subnet for subnet in candidates if address in self.usable[subnet.name]] or candidates
 
     def reached_by(self, cluster: str, *, askable: bool) -> AddressSet:
+        """Returns the usable addresses, or the askable ones, of the Subnets that reach the cluster."""
         sets = self.askable if askable else self.usable
         return union(sets[name] for name, subnet in self.subnets.items() if subnet.reaches_cluster(cluster))
 
 
 def plan_of(subnets: Iterable[Subnet]) -> AddressPlan:
-    return _plan(encode(tuple(subnets)))
+    """Returns the plan of the Subnets. Equal Subnets share one cached plan."""
+    return _cached_plan(encode(tuple(subnets)))
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(subnets: bytes) -> AddressPlan:
+def _cached_plan(subnets: bytes) -> AddressPlan:
     return AddressPlan(decode(subnets, tuple[Subnet, ...]))
 
 
@@ -73,18 +75,18 @@ def _roles(subnets: list[Subnet]) -> dict[int, str]:
 
 
 def _kept_by_narrower(subnets: list[Subnet]) -> dict[Cidr, AddressSet]:
-    """For each CIDR, what the Subnets strictly inside it keep for themselves. Two CIDRs are either apart or nested."""
-    kept = {each.cidr: AddressSet([(each.cidr.first, each.cidr.last)]) for each in subnets if each.governs}
+    """Returns, for each CIDR, what the Subnets strictly inside it keep for themselves. CIDRs are apart or nested."""
+    kept = {subnet.cidr: AddressSet([(subnet.cidr.first, subnet.cidr.last)]) for subnet in subnets if subnet.governs}
     for subnet in subnets:
         if subnet.governs and not subnet.is_restricted:
             kept[subnet.cidr] -= subnet.usable()
-    inside: dict[Cidr, list[AddressSet]] = {each.cidr: [] for each in subnets}
-    around: list[Cidr] = []
-    for cidr in sorted(inside, key=lambda each: (each.first, each.prefix)):
-        while around and around[-1].last < cidr.first:
-            around.pop()
+    inside: dict[Cidr, list[AddressSet]] = {subnet.cidr: [] for subnet in subnets}
+    enclosing: list[Cidr] = []
+    for cidr in sorted(inside, key=lambda cidr: (cidr.first, cidr.prefix)):
+        while enclosing and enclosing[-1].last < cidr.first:
+            enclosing.pop()
         if cidr in kept:
-            for wider in around:
+            for wider in enclosing:
                 inside[wider].append(kept[cidr])
-        around.append(cidr)
+        enclosing.append(cidr)
     return {cidr: union(sets) for cidr, sets in inside.items()}

@@ -9,7 +9,10 @@ from moorline_model.network.whereabouts import Ipam
 
 
 def routers_of(ipam: Ipam, *, bridge_routes: bool) -> Iterator[int]:
-    """With `bridge_routes`, the bridge takes a block's first address unless another gateway is named."""
+    """Yields the routers of a whereabouts or static IPAM.
+
+    With `bridge_routes`, the bridge takes a block's first address unless another gateway is named.
+    """
     yield from ipam.next_hops
     if ipam.gateway is not None:
         yield ipam.gateway
@@ -24,12 +27,13 @@ def routers_of(ipam: Ipam, *, bridge_routes: bool) -> Iterator[int]:
 
 
 def routers_in(section: Json, *, bridge_routes: bool) -> Iterator[int]:
-    """The same, for an IPAM that Moorline leaves to its plugin, such as host-local. It skips what it cannot read."""
+    """Yields the routers of an IPAM that Moorline leaves to its plugin, such as host-local. It skips bad values."""
     for route in _mappings(section.get("routes")):
         with contextlib.suppress(ValueError):
             yield parse_address(str(route.get("gw")))
     range_sets = section["ranges"] if isinstance(section.get("ranges"), list) else []
-    for block in (section, *(entry for range_set in range_sets for entry in _mappings(range_set))):
+    ranges = [entry for range_set in range_sets for entry in _mappings(range_set)]
+    for block in (section, *ranges):
         with contextlib.suppress(ValueError):
             if block.get("gateway"):
                 yield parse_address(str(block["gateway"]))
@@ -37,5 +41,5 @@ def routers_in(section: Json, *, bridge_routes: bool) -> Iterator[int]:
                 yield parse_cidr(str(block.get("subnet"))).first + 1
 
 
-def _mappings(listed: object) -> list[Json]:
-    return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+def _mappings(value: object) -> list[Json]:
+    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []

@@ -17,16 +17,16 @@ class Segment(Record, frozen=True):
 
     @staticmethod
     def on(parent: str | None, vlan: int | None) -> "Segment":
-        """A parent named as `eth0.100` is VLAN 100 on eth0."""
+        """Returns the segment of a VLAN on a parent. An untagged parent named `eth0.100` is VLAN 100 on eth0."""
         if vlan != UNTAGGED:
             return Segment(parent, vlan)
         if parent is None:
             return Segment()
-        named = _SUBINTERFACE.fullmatch(parent)
-        return Segment(named[1], int(named[2])) if named else Segment(parent, UNTAGGED)
+        match = _SUBINTERFACE.fullmatch(parent)
+        return Segment(match[1], int(match[2])) if match else Segment(parent, UNTAGGED)
 
     def meets(self, other: "Segment") -> bool:
-        """Says whether the two may be the same wire."""
+        """Returns whether the two may be the same segment."""
         pairs = (self.parent, other.parent), (self.vlan, other.vlan)
         return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
 
@@ -44,6 +44,7 @@ class FixedUse(Record, frozen=True):
     """An address's address space. A MAC has none."""
 
     def clashes(self, other: "FixedUse") -> bool:
+        """Returns whether both ask for the same value on what may be the same segment."""
         return (self.value, self.network) == (other.value, other.network) and self.segment.meets(other.segment)
 
     @property

@@ -13,14 +13,14 @@ from moorline_model.network.addresses import AddressSet, Cidr, format_address, p
 
 
 def usable_span(cidr: Cidr) -> tuple[int, int]:
-    """A block's first and last address are never handed out, in IPv6 too."""
+    """Returns the lowest and highest usable address. A block's first and last are never handed out, in IPv6 too."""
     if cidr.last - cidr.first < 3:
         raise ValueError(f"{cidr} is too small: it has no address besides its first and last")
     return cidr.first + 1, cidr.last - 1
 
 
 def inside(cidr: Cidr | None, text: str) -> int:
-    """With no block, because that is itself wrong, only the spelling is checked."""
+    """Parses an address that must lie in `cidr`. If that is None, being wrong itself, only the spelling is checked."""
     address = parse_address(text)
     if cidr and not cidr.covers(address):
         raise ValueError(f"{text} is outside {cidr}")
@@ -28,7 +28,7 @@ def inside(cidr: Cidr | None, text: str) -> int:
 
 
 def narrowed(cidr: Cidr | None, start: str | None, end: str | None, fields: tuple[str, str]) -> AddressSet:
-    """The usable addresses from `start` to `end`. `fields` names the two for error messages."""
+    """Returns the usable addresses from `start` to `end`. `fields` names the two for error messages."""
     low, high = (cidr.first, cidr.last) if cidr else (0, 0)
     with Faults() as faults:
         with faults.at(fields[0]):
@@ -44,6 +44,7 @@ def narrowed(cidr: Cidr | None, start: str | None, end: str | None, fields: tupl
 
 
 def excluded(blocks: Iterable[str], field: str = "exclude") -> AddressSet:
+    """Parses a list of CIDRs, ranges and addresses into one set. `field` names the list for error messages."""
     spans = []
     with Faults() as faults:
         for index, block in enumerate(blocks):
@@ -61,7 +62,7 @@ class SubnetSpec(Api, frozen=True):
     exclude: tuple[str, ...] = ()
     gateway: str | None = None
     reserved: tuple[str, ...] = ()
-    """In use by something else. Unlike `exclude`, it binds every Subnet of the network."""
+    """Addresses that something else uses. Unlike `exclude`, this binds every Subnet of the network."""
     network: str = ""
     clusters: tuple[str, ...] = ()
     node_selector: dict[str, str] = {}
@@ -71,7 +72,7 @@ class SubnetSpec(Api, frozen=True):
 
 
 class SubnetStatus(Open, frozen=True):
-    """A count that does not fit 64 bits is text."""
+    """The Subnet's address counts and conditions. A count that does not fit 64 bits is text."""
 
     total: int | str | None = None
     used: int | str | None = None
@@ -89,26 +90,27 @@ class Subnet(Object, frozen=True, kw_only=True):
 
     @property
     def implied(self) -> bool:
+        """Returns whether the Subnet was declared only by a range or a subnet device."""
         return names.IMPLIED in self.metadata.annotations
 
     @property
     def only_reserves(self) -> bool:
-        """Whether it declares no range, as one imported from a whereabouts IPPool does not."""
+        """Returns whether the Subnet excludes its whole CIDR, as one imported from a whereabouts IPPool does."""
         return self.spec.exclude == (self.spec.cidr,)
 
     @property
     def is_imported(self) -> bool:
-        """Whether it lists what whereabouts has given out."""
+        """Returns whether the Subnet lists what whereabouts has given out."""
         return self.only_reserves and self.name.startswith(names.POOL_PREFIX)
 
     @property
     def governs(self) -> bool:
-        """Whether the addresses of its block are its own, and not those of a wider Subnet."""
+        """Returns whether the addresses of its block are its own, and not those of a wider Subnet."""
         return not self.implied and (self.is_restricted or bool(self.spec.gateway) or not self.only_reserves)
 
     @property
     def is_restricted(self) -> bool:
-        """Whether some namespaces, clusters or nodes are barred from it."""
+        """Returns whether some namespaces, clusters or nodes are barred from the Subnet."""
         spec = self.spec
         return bool(spec.namespaces or spec.clusters or spec.nodes or spec.node_selector)
 
@@ -116,24 +118,26 @@ class Subnet(Object, frozen=True, kw_only=True):
         return not self.spec.namespaces or namespace in self.spec.namespaces
 
     def overrides(self, implied: "Subnet") -> bool:
-        """A Subnet that was spelled out has the say over its block, so no range that meets it declares another."""
+        """Returns whether this Subnet replaces the implied one. A range that overlaps a declared Subnet makes none."""
         if self.implied or not implied.implied or self.only_reserves or implied.only_reserves:
             return False
-        meets = self.spec.network == implied.spec.network and self.cidr.overlaps(implied.cidr)
-        return meets or self.name == implied.name
+        overlaps = self.spec.network == implied.spec.network and self.cidr.overlaps(implied.cidr)
+        return overlaps or self.name == implied.name
 
     def gateway_only(self) -> "Subnet | None":
-        """What is left of an overridden Subnet: its gateway stays out of use."""
+        """Returns what is left of an overridden Subnet: a reservation that keeps its gateway out of use."""
         if not self.spec.gateway:
             return None
         spec = SubnetSpec(
-            self.spec.cidr, exclude=(self.spec.cidr,), reserved=(self.spec.gateway,), network=self.spec.network
+            cidr=self.spec.cidr, exclude=(self.spec.cidr,), reserved=(self.spec.gateway,), network=self.spec.network
         )
         return replace(self, spec=spec)
 
     def usable(self) -> AddressSet:
-        """The addresses that may be handed out. Raises FieldError if the spec is wrong."""
-        spec, cidr, result = self.spec, None, AddressSet()
+        """Returns the addresses that may be handed out. Raises FieldError if the spec is wrong."""
+        spec = self.spec
+        cidr = None
+        result = AddressSet()
         with at("spec"), Faults() as faults:
             with faults.at("cidr"):
                 usable_span(self.cidr)
@@ -156,20 +160,20 @@ class Subnet(Object, frozen=True, kw_only=True):
         return not self.spec.clusters or cluster in self.spec.clusters
 
     def reaches_node(self, cluster: str, node: Node) -> bool:
-        listed = self.spec.nodes
-        named = not listed or node.name in listed or f"{cluster}/{node.name}" in listed
-        return named and self.spec.node_selector.items() <= node.metadata.labels.items()
+        nodes = self.spec.nodes
+        is_listed = not nodes or node.name in nodes or f"{cluster}/{node.name}" in nodes
+        return is_listed and self.spec.node_selector.items() <= node.metadata.labels.items()
 
 
 def implied_subnet(cidr: str, network: str = "") -> Subnet:
-    """The Subnet that a bare range declares. Its name follows from the range, so that all declarations agree."""
+    """Returns the Subnet that a bare range declares. The range decides its name, so that all declarations agree."""
     block = parse_cidr(cidr)
     name = re.sub(r"[^a-z0-9]+", "-", f"{network[:100]} {block}".lower()).strip("-")
     return Subnet(ObjectMeta(name, annotations={names.IMPLIED: "true"}), spec=SubnetSpec(str(block), network=network))
 
 
 def merged(earlier: Subnet, later: Subnet) -> Subnet:
-    """Two implied declarations of one CIDR are one subnet: it is the later, and reaches what either does."""
+    """Merges two implied declarations of one CIDR. The result is the later one, reaching what either does."""
     old, new = earlier.spec, later.spec
     nodes = tuple(sorted({*old.nodes, *new.nodes})) if old.nodes and new.nodes else ()
     clusters = tuple(sorted({*old.clusters, *new.clusters})) if old.clusters and new.clusters else ()

@@ -10,7 +10,7 @@ from moorline_model.network.subnets import excluded, inside, narrowed, usable_sp
 
 T = TypeVar("T")
 MAX_ADDRESSES = 16
-"""Of one interface. A claim's status can show no more."""
+"""The limit on one interface's addresses. A claim's status can show no more."""
 RANGE_KEYS = {"range", "range_start", "range_end", "exclude"}
 STATIC_KEYS = {"type", "addresses", "routes", "dns", "network_name"}
 KEYS = {*RANGE_KEYS, *STATIC_KEYS, "ipRanges", "gateway"}
@@ -27,7 +27,7 @@ OPERATIONAL_KEYS = {
 
 
 class Range(NamedTuple):
-    """One entry, which asks for one address."""
+    """One range of the section, which asks for one address."""
 
     cidr: Cidr
     allowed: AddressSet
@@ -44,27 +44,30 @@ class StaticAddress(NamedTuple):
 
 
 class Ipam(NamedTuple):
+    """A parsed `ipam` section."""
+
     ranges: tuple[Range, ...]
     network: str
     gateway: int | None
     static: tuple[StaticAddress, ...]
     ignored: tuple[str, ...]
     next_hops: tuple[int, ...] = ()
-    """Those that its routes name."""
+    """The gateways that its routes name."""
     any_network: bool = False
     """It names no network and is not expected to, so its addresses belong to the network whose Subnet has them."""
 
     @property
     def known_network(self) -> str | None:
-        """Its network, or None if the config alone does not say which."""
+        """Returns the network, or None if the config alone does not say which."""
         return None if self.any_network else self.network
 
 
 def parse(section: Json) -> Ipam:
     with Faults() as faults:
         _refuse_unknown(faults, section, KEYS | OPERATIONAL_KEYS)
-        listed = (section.get(key) for key in ("ipRanges", "addresses"))
-        count = ("range" in section) + sum(len(each) for each in listed if isinstance(each, list))
+        count = sum(len(section[key]) for key in ("ipRanges", "addresses") if isinstance(section.get(key), list))
+        if "range" in section:
+            count += 1
         if count > MAX_ADDRESSES:
             raise Unsupported((), f"it asks for {count} addresses, and an interface can have {MAX_ADDRESSES}")
         ranges = []
@@ -77,23 +80,30 @@ def parse(section: Json) -> Ipam:
         ranges += _entries(faults, section, "ipRanges", _range)
         static = _entries(faults, section, "addresses", _static)
         next_hops = tuple(hop for hop in _entries(faults, section, "routes", _next_hop) if hop is not None)
-        with faults.at("dns"), Faults() as in_dns:
-            _refuse_unknown(in_dns, section.get("dns") or {}, DNS_KEYS)
+        with faults.at("dns"), Faults() as dns_faults:
+            _refuse_unknown(dns_faults, section.get("dns") or {}, DNS_KEYS)
         with faults.at():
             network = typed(section, "network_name", str) or ""
         gateway = _address(faults, section, "gateway")
     ignored = tuple(sorted(OPERATIONAL_KEYS & section.keys()))
-    return Ipam(tuple(ranges), network, gateway, tuple(static), ignored, next_hops)
+    return Ipam(
+        ranges=tuple(ranges),
+        network=network,
+        gateway=gateway,
+        static=tuple(static),
+        ignored=ignored,
+        next_hops=next_hops,
+    )
 
 
 def range_paths(section: Json) -> list[FieldPath]:
-    """Where each of a sound section's ranges is written."""
-    listed: list[FieldPath] = [("ipRanges", index, "range") for index in range(len(section.get("ipRanges") or ()))]
-    return [("range",), *listed] if "range" in section else listed
+    """Returns the path of each range in a valid section, in the order of `Ipam.ranges`."""
+    paths: list[FieldPath] = [("ipRanges", index, "range") for index in range(len(section.get("ipRanges") or ()))]
+    return [("range",), *paths] if "range" in section else paths
 
 
 def typed(section: Json, key: str, kind: type) -> Any:
-    """The value under `key`, or None."""
+    """Returns the value under `key`, or None. Raises FieldError if it is not of type `kind`."""
     value = section.get(key)
     if value is not None and type(value) is not kind:
         expected = {str: "text", list: "a list", dict: "a mapping", int: "a whole number", bool: "true or false"}[kind]
@@ -116,11 +126,11 @@ def _value(faults: Faults, section: Json, key: str, kind: type) -> Any:
 
 
 def _entries(faults: Faults, section: Json, key: str, read: Callable[[Json], T]) -> list[T]:
-    found = []
+    entries = []
     for index, entry in enumerate(_value(faults, section, key, list) or []):
         with faults.at(key, index):
-            found.append(read(entry))
-    return found
+            entries.append(read(entry))
+    return entries
 
 
 def _address(faults: Faults, section: Json, key: str) -> int | None:
@@ -133,7 +143,8 @@ def _address(faults: Faults, section: Json, key: str) -> int | None:
 def _static(entry: Json) -> StaticAddress:
     with Faults() as faults:
         _refuse_unknown(faults, entry, ADDRESS_KEYS)
-        gateway, text = _address(faults, entry, "gateway"), typed(entry, "address", str) or ""
+        gateway = _address(faults, entry, "gateway")
+        text = typed(entry, "address", str) or ""
         with faults.at("address"):
             prefix = parse_cidr(text).prefix
     return StaticAddress(parse_address(text.partition("/")[0]), prefix, gateway)
@@ -150,7 +161,8 @@ def _next_hop(route: Json) -> int | None:
 
 
 def _range(entry: Json) -> Range:
-    cidr, fields = None, ("range_start", "range_end")
+    cidr = None
+    fields = ("range_start", "range_end")
     with Faults() as faults:
         _refuse_unknown(faults, entry, RANGE_KEYS)
         misspelt = bool(faults.found)
@@ -162,7 +174,9 @@ def _range(entry: Json) -> Range:
                 cidr = parse_cidr(block)
                 if dash:
                     inside(cidr, first)
-                    start, end, fields = first, block.partition("/")[0], ("range", "range")
+                    start = first
+                    end = block.partition("/")[0]
+                    fields = ("range", "range")
         elif entry.get("range") in (None, "") and not misspelt:
             faults.add(("range",), "is required")
         with faults.at():

@@ -12,14 +12,17 @@ _REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 
 
 class GroupMember(NamedTuple):
-    """A Machine may have no node yet. A MachinePool's node may have no Machine at all."""
+    """One member of a node group. A Machine may have no node yet, and a MachinePool's node may have no Machine."""
 
     machine: Machine | None
     node: Node | None
 
 
 def short_id(provider_id: str) -> str:
-    """Providers and kubelets spell an id's prefix differently. In an Azure scale set the last part is only a number."""
+    """Returns a provider id without its prefix, which providers and kubelets spell differently.
+
+    An id in an Azure scale set is kept whole, because its last part is only a number.
+    """
     in_scale_set = re.match(r"azure://.*/virtualMachineScaleSets/", provider_id, re.IGNORECASE)
     return provider_id if in_scale_set else provider_id.rpartition("/")[2]
 
@@ -27,8 +30,11 @@ def short_id(provider_id: str) -> str:
 def members_of(
     sets: Sequence[NodeGroup], machines: Iterable[Machine], nodes: Iterable[Node]
 ) -> dict[str, list[GroupMember]]:
-    """By group. `sets` has the MachineSets of MachineDeployments too. A Machine that is being deleted is left out."""
-    members: dict[str, list[GroupMember]] = {each.id: [] for each in sets if not each.is_owned}
+    """Returns the members of each group, by the group's id.
+
+    `sets` has the MachineSets of MachineDeployments too. A Machine that is being deleted is left out.
+    """
+    members: dict[str, list[GroupMember]] = {group.id: [] for group in sets if not group.is_owned}
     if not sets:
         return members
     key = sets[0].own_key
@@ -38,31 +44,38 @@ def members_of(
         (node.metadata.annotations.get(key("cluster-namespace")), node.metadata.annotations.get(key("machine"))): node
         for node in by_name.values()
     }
-    tops = {each.id: f"MachineDeployment/{each.namespace}/{each.owner}" for each in sets if each.is_owned}
+    deployments = {group.id: f"MachineDeployment/{group.namespace}/{group.owner}" for group in sets if group.is_owned}
     matched: set[str] = set()
     for machine in machines:
-        owners = [(each.kind, each.name) for each in machine.metadata.owner_references]
+        owners = [(owner.kind, owner.name) for owner in machine.metadata.owner_references]
         owners += [(kind, machine.metadata.labels.get(key(label), "")) for kind, label in _LABELS.items()]
-        ids = (f"{kind}/{machine.namespace}/{name}" for kind, name in owners)
-        group = next((top for each in ids if (top := tops.get(each, each)) in members), None)
+        owner_ids = (f"{kind}/{machine.namespace}/{name}" for kind, name in owners)
+        candidates = (deployments.get(owner_id, owner_id) for owner_id in owner_ids)
+        group_id = next((candidate for candidate in candidates if candidate in members), None)
         node = by_name.get(machine.status.node_ref.name) or by_machine.get(machine.key)
         node = node or by_id.get(short_id(machine.spec.provider_id))
         matched.add(node.name if node else "")
-        if group and not machine.metadata.deletion_timestamp:
-            members[group].append(GroupMember(machine, node))
+        if group_id and not machine.metadata.deletion_timestamp:
+            members[group_id].append(GroupMember(machine, node))
     for pool in sets:
-        listed = (by_id.get(short_id(each)) for each in pool.spec.provider_ids)
-        for node in (node for node in listed if node and node.name not in matched):
-            members[pool.id].append(GroupMember(None, node))
+        for provider_id in pool.spec.provider_ids:
+            node = by_id.get(short_id(provider_id))
+            if node and node.name not in matched:
+                members[pool.id].append(GroupMember(None, node))
     return members
 
 
 def rolling_out(group: NodeGroup, sets: Iterable[NodeGroup]) -> bool:
-    """Whether a MachineSet other than a MachineDeployment's newest still has replicas."""
+    """Returns whether a MachineSet other than a MachineDeployment's newest still has replicas."""
 
-    def revision(each: NodeGroup) -> int:
-        text = each.metadata.annotations.get(_REVISION, "")
+    def revision(machine_set: NodeGroup) -> int:
+        text = machine_set.metadata.annotations.get(_REVISION, "")
         return int(text) if text.isdecimal() else 0
 
-    own = [s for s in sets if f"MachineDeployment/{s.namespace}/{s.owner}" == group.id and s.is_owned]
-    return any(each.spec.replicas or each.status.replicas for each in sorted(own, key=revision)[:-1])
+    owned = [
+        machine_set
+        for machine_set in sets
+        if machine_set.is_owned and f"MachineDeployment/{machine_set.namespace}/{machine_set.owner}" == group.id
+    ]
+    older = sorted(owned, key=revision)[:-1]
+    return any(machine_set.spec.replicas or machine_set.status.replicas for machine_set in older)

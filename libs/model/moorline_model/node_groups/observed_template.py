@@ -1,7 +1,7 @@
-"""What a group's live nodes teach about its next one.
+"""Corrects a group's node template from its live nodes.
 
 The newest node is believed over what was declared, so a wrong declaration costs one needless node and not the group's
-maximum. A lesson holds until the declaration changes.
+maximum. An observation holds until the declaration changes.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,34 +17,40 @@ from moorline_model.k8s.quantity import Quantity
 from moorline_model.k8s.slices import Device, ResourceSlice, SliceSpec
 from moorline_model.node_groups.templates import STARTUP_TAINTS, NodeTemplate
 
-_PASSING_TAINTS = ("node.kubernetes.io/", "node.cluster.x-k8s.io/", "status-taint.cluster-autoscaler.kubernetes.io/")
+_TRANSIENT_TAINTS = ("node.kubernetes.io/", "node.cluster.x-k8s.io/", "status-taint.cluster-autoscaler.kubernetes.io/")
 
 
 class ObservedNode(NamedTuple):
     node: Node
     pools: tuple[TemplateSlice, ...]
-    """Its own complete pools that have devices, each as one slice."""
+    """The node's own complete pools that have devices, each as one slice."""
 
     @staticmethod
     def of(node: Node, slices: Iterable[ResourceSlice]) -> "ObservedNode":
         pools: dict[tuple[str, str], list[SliceSpec]] = {}
-        for each in sorted(slices, key=lambda each: each.name):
-            if each.spec.node_name == node.name:
-                pools.setdefault((each.spec.driver, each.spec.pool.name), []).append(each.spec)
-        whole = []
+        for resource_slice in sorted(slices, key=lambda resource_slice: resource_slice.name):
+            spec = resource_slice.spec
+            if spec.node_name == node.name:
+                pools.setdefault((spec.driver, spec.pool.name), []).append(spec)
+        complete_pools = []
         for (driver, _), specs in sorted(pools.items()):
             newest = max(spec.pool.generation for spec in specs)
             specs = [spec for spec in specs if spec.pool.generation == newest]
             devices = tuple(device for spec in specs for device in spec.devices)
             if devices and all(spec.pool.resource_slice_count == len(specs) for spec in specs):
-                whole.append(TemplateSlice(driver, devices, tuple(c for spec in specs for c in spec.shared_counters)))
-        return ObservedNode(node, tuple(whole))
+                counters = tuple(counter_set for spec in specs for counter_set in spec.shared_counters)
+                complete_pools.append(TemplateSlice(driver, devices, counters))
+        return ObservedNode(node, tuple(complete_pools))
 
     def has_arrived(self, template: NodeTemplate) -> bool:
-        """Ready, past its start, with the template's extended resources, and a complete pool of each of its drivers."""
+        """Returns whether the node has finished starting.
+
+        It is then Ready, without startup taints, and has the template's extended resources and a complete pool of each
+        of the template's drivers.
+        """
         extended = (name for name, amount in template.capacity.items() if "/" in name and amount.nanos)
         return (
-            all(each.status == "True" for each in self.node.status.conditions if each.type == "Ready")
+            all(condition.status == "True" for condition in self.node.status.conditions if condition.type == "Ready")
             and not any(taint.key.startswith(STARTUP_TAINTS) for taint in self.node.spec.taints)
             and all(self.node.allocatable.get(name, Quantity(0)).nanos for name in extended)
             and template.drivers <= {pool.driver for pool in self.pools}
@@ -52,6 +58,8 @@ class ObservedNode(NamedTuple):
 
 
 class ObservedTemplate(Record, frozen=True):
+    """What one live node shows about its group's next node, and the fingerprint of the declaration it corrects."""
+
     node: str
     fingerprint: str
     allocatable: dict[str, Quantity]
@@ -64,33 +72,41 @@ class ObservedTemplate(Record, frozen=True):
 def observe_template(
     template: NodeTemplate, hosts: Sequence[ObservedNode], earlier: ObservedTemplate | None = None
 ) -> ObservedTemplate | None:
-    """What befalls a node later, such as a taint for repairs or a failed device, says nothing of the next one."""
-    sound = [
+    """Returns what the group's newest healthy node looks like, or None if it has no healthy node.
+
+    What happens to a node later, such as a taint for repairs or a failed device, says nothing of the next one.
+    """
+    healthy = [
         host
         for host in hosts
         if host.has_arrived(template) and not (host.node.spec.unschedulable or host.node.metadata.deletion_timestamp)
     ]
-    if not sound:
+    if not healthy:
         return None
-    node, pools = max(sound, key=lambda host: (host.node.metadata.creation_timestamp or "", host.node.name))
-    taints = (each for each in node.spec.taints if all(each in host.node.spec.taints for host in sound))
-    new = ObservedTemplate(
-        node.name,
-        template.fingerprint,
-        node.allocatable,
-        {key: value for key, value in node.metadata.labels.items() if key != "kubernetes.io/hostname"},
-        tuple(each for each in taints if not each.key.startswith(_PASSING_TAINTS)),
-        tuple(device for pool in pools if pool.driver == names.DRIVER for device in pool.devices),
-        tuple(pool for pool in pools if pool.driver != names.DRIVER),
+    node, pools = max(healthy, key=lambda host: (host.node.metadata.creation_timestamp or "", host.node.name))
+    common_taints = (taint for taint in node.spec.taints if all(taint in host.node.spec.taints for host in healthy))
+    latest = ObservedTemplate(
+        node=node.name,
+        fingerprint=template.fingerprint,
+        allocatable=node.allocatable,
+        labels={key: value for key, value in node.metadata.labels.items() if key != "kubernetes.io/hostname"},
+        taints=tuple(taint for taint in common_taints if not taint.key.startswith(_TRANSIENT_TAINTS)),
+        nics=tuple(device for pool in pools if pool.driver == names.DRIVER for device in pool.devices),
+        slices=tuple(pool for pool in pools if pool.driver != names.DRIVER),
     )
-    if earlier is None or (earlier.node, earlier.fingerprint) != (new.node, new.fingerprint):
-        return new
-    fuller = max(new, earlier, key=lambda each: len(each.nics) + sum(len(pool.devices) for pool in each.slices))
-    lasting = tuple(each for each in new.taints if each in earlier.taints)
-    return replace(new, taints=lasting, nics=fuller.nics, slices=fuller.slices)
+    if earlier is None or (earlier.node, earlier.fingerprint) != (latest.node, latest.fingerprint):
+        return latest
+    fuller = max(latest, earlier, key=_device_count)
+    lasting_taints = tuple(taint for taint in latest.taints if taint in earlier.taints)
+    return replace(latest, taints=lasting_taints, nics=fuller.nics, slices=fuller.slices)
+
+
+def _device_count(observed: ObservedTemplate) -> int:
+    return len(observed.nics) + sum(len(pool.devices) for pool in observed.slices)
 
 
 def with_observed(template: NodeTemplate, learned: ObservedTemplate | None) -> NodeTemplate:
+    """Returns the template with the observed values, unless the declaration has changed since they were observed."""
     if learned is None or learned.fingerprint != template.fingerprint:
         return template
     result = template._replace(
@@ -98,8 +114,8 @@ def with_observed(template: NodeTemplate, learned: ObservedTemplate | None) -> N
         labels=learned.labels,
         taints=learned.taints,
         nics=learned.nics,
-        slices=tuple((f"slice-{number}", each) for number, each in enumerate(learned.slices)),
+        slices=tuple((f"slice-{number}", pool) for number, pool in enumerate(learned.slices)),
     )
     keys = [f"resource/{name}" for name in result.capacity] + [f"label/{key}" for key in result.labels]
-    keys += [f"taint/{each.key}" for each in result.taints] + [f"driver/{name}" for name in sorted(result.drivers)]
+    keys += [f"taint/{taint.key}" for taint in result.taints] + [f"driver/{name}" for name in sorted(result.drivers)]
     return result._replace(sources=dict.fromkeys(keys, f"node {learned.node}"))

@@ -22,7 +22,8 @@ from moorline_model.network.devices import nic, nic_slice, parse_vlans
 
 T = TypeVar("T")
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
-MIN_SIZE, MAX_SIZE = (f"{API_GROUP}/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max"))
+MIN_SIZE = f"{API_GROUP}/cluster-api-autoscaler-node-group-min-size"
+MAX_SIZE = f"{API_GROUP}/cluster-api-autoscaler-node-group-max-size"
 PRIORITY = "moorline.dev/priority"
 STARTUP_TAINTS = (
     *(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable")),
@@ -33,9 +34,9 @@ STARTUP_TAINTS = (
 )
 """The beginnings of the keys of taints that a node loses by itself."""
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "ns": 1e-9}
-_SPAN = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)(h|ms|m|s|us|\N{MICRO SIGN}s|ns)", re.ASCII)
+_DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)(h|ms|m|s|us|\N{MICRO SIGN}s|ns)", re.ASCII)
 _MOST_GPUS = 128
-_MANAGED = re.compile(
+_MANAGED_LABEL = re.compile(
     r"(node-role\.kubernetes\.io|([^/]+\.)?(node-restriction\.kubernetes|node\.cluster\.x-k8s)\.io)(/|$)"
 )
 
@@ -46,6 +47,8 @@ class UnusableGroup(NamedTuple):
 
 
 class NodeTemplate(NamedTuple):
+    """A node group's size and limits, and what its next node would have."""
+
     group: str
     replicas: int
     minimum: int
@@ -56,126 +59,152 @@ class NodeTemplate(NamedTuple):
     taints: tuple[Taint, ...]
     nics: tuple[Device, ...]
     slices: tuple[tuple[str, TemplateSlice], ...]
-    """Each with the name that its pool has before the node's, if any."""
+    """Each slice, with the prefix (if any) that its pool's name has before the node's name."""
     volume_limits: tuple[CsiDriver, ...]
     sources: dict[str, str]
     """Where each value came from, by `resource/NAME`, `label/KEY`, `taint/KEY` or `driver/NAME`."""
     fingerprint: str
-    """Of all that was declared about the node."""
+    """A digest of all that was declared about the node."""
     provision_seconds: float | None
     unneeded_seconds: float | None
     notices: tuple[str, ...]
 
     @property
     def drivers(self) -> set[str]:
-        return {each.driver for _, each in self.slices} | ({names.DRIVER} if self.nics else set())
+        return {template_slice.driver for _, template_slice in self.slices} | ({names.DRIVER} if self.nics else set())
 
     def instance(self, name: str) -> list[Object]:
+        """Returns the Node, ResourceSlices and CSINode that a new node of this name would have."""
         metadata = ObjectMeta(name, labels={"kubernetes.io/hostname": name} | self.labels)
-        objects: list[Object] = [Node(metadata, NodeSpec(taints=self.taints), NodeStatus(self.capacity, self.capacity))]
-        objects += [nic_slice(name, self.nics)] if self.nics else []
-        objects += [CSINode(ObjectMeta(name), CsiNodeSpec(self.volume_limits))] if self.volume_limits else []
-        for prefix, each in self.slices:
-            pool = Pool(f"{prefix}-{name}" if prefix else name, 1, 1)
-            spec = SliceSpec(each.driver, pool, name, devices=each.devices, shared_counters=each.shared_counters)
-            objects.append(ResourceSlice(ObjectMeta(f"{pool.name}-{each.driver}"), spec=spec))
+        status = NodeStatus(capacity=self.capacity, allocatable=self.capacity)
+        objects: list[Object] = [Node(metadata, NodeSpec(taints=self.taints), status)]
+        if self.nics:
+            objects.append(nic_slice(name, self.nics))
+        if self.volume_limits:
+            objects.append(CSINode(ObjectMeta(name), CsiNodeSpec(self.volume_limits)))
+        for prefix, template_slice in self.slices:
+            pool = Pool(f"{prefix}-{name}" if prefix else name, generation=1, resource_slice_count=1)
+            spec = SliceSpec(
+                driver=template_slice.driver,
+                pool=pool,
+                node_name=name,
+                devices=template_slice.devices,
+                shared_counters=template_slice.shared_counters,
+            )
+            objects.append(ResourceSlice(ObjectMeta(f"{pool.name}-{spec.driver}"), spec=spec))
         return objects
 
 
 def template_of(
     group: NodeGroup, infrastructure: InfrastructureTemplate | None, devices: DeviceTemplate | None
 ) -> NodeTemplate | UnusableGroup:
+    """Returns the group's declared template if it is complete, or else why the group cannot be used."""
     return complete(declared(group, infrastructure, devices))
 
 
 def declared(
     group: NodeGroup, infrastructure: InfrastructureTemplate | None, devices: DeviceTemplate | None
 ) -> NodeTemplate | UnusableGroup:
-    """It may still lack CPU or memory, which a node of the group can teach."""
+    """Returns the template as it was declared. It may still lack CPU or memory, which a live node can supply."""
     reader = _Reader(group, infrastructure or InfrastructureTemplate(), devices or DeviceTemplate())
     template = reader.template()
     return UnusableGroup(group.id, reader.faults[0].problem) if reader.faults else template
 
 
 def annotation_faults(group: NodeGroup) -> tuple[list[FieldError], set[str]]:
-    """All that is wrong with the group's annotations, and the keys that have a meaning."""
+    """Returns all that is wrong with the group's annotations, and the keys that have a meaning."""
     reader = _Reader(group, InfrastructureTemplate(), DeviceTemplate())
     reader.template()
-    return reader.faults + reader.passed_over, reader.keys | {CAPACITY + "dra-pool"}
+    return reader.faults + reader.minor_faults, reader.keys | {CAPACITY + "dra-pool"}
 
 
 def complete(template: NodeTemplate | UnusableGroup) -> NodeTemplate | UnusableGroup:
-    if isinstance(template, NodeTemplate) and (
-        missing := [name for name in ("cpu", "memory") if template.capacity.get(name, Quantity(0)).nanos <= 0]
-    ):
-        return UnusableGroup(
-            template.group,
-            f"its nodes' {' and '.join(missing)} are not known: add the annotation "
-            f"{' and '.join(CAPACITY + name for name in missing)}, or status.capacity in its infrastructure template",
-        )
-    return template
+    """Returns the template if it has CPU and memory, or else why the group cannot be used."""
+    if isinstance(template, UnusableGroup):
+        return template
+    missing = [name for name in ("cpu", "memory") if template.capacity.get(name, Quantity(0)).nanos <= 0]
+    if not missing:
+        return template
+    return UnusableGroup(
+        template.group,
+        f"its nodes' {' and '.join(missing)} are not known: add the annotation "
+        f"{' and '.join(CAPACITY + name for name in missing)}, or status.capacity in its infrastructure template",
+    )
 
 
 class _Reader:
-    """It reads on past a bad value, as if that were absent."""
+    """Builds a group's template. It notes a bad value and reads on, as if that were absent."""
 
     def __init__(self, group: NodeGroup, infrastructure: InfrastructureTemplate, devices: DeviceTemplate) -> None:
-        self._group, self._infrastructure, self._devices = group, infrastructure, devices
-        self._annotations, self._machine = group.metadata.annotations, group.spec.template
+        self._group = group
+        self._infrastructure = infrastructure
+        self._devices = devices
+        self._annotations = group.metadata.annotations
+        self._machine = group.spec.template
         self._sources: dict[str, str] = {}
         self.faults: list[FieldError] = []
-        self.passed_over: list[FieldError] = []
+        self.minor_faults: list[FieldError] = []
         """Faults that leave the group usable."""
         self.keys: set[str] = set()
 
     def template(self) -> NodeTemplate:
-        (replicas, minimum, maximum), priority = self._sizes(), self._read(PRIORITY, _integer, 0)
-        node = self._capacity(), self._labels(), self._taints(), self._nics(), self._slices()
-        limits = self._read(CAPACITY + "csi-driver", _volume_limits, tuple[CsiDriver, ...]())
-        described = {key: value for key, value in self._annotations.items() if key.startswith(CAPACITY)}
-        reference = self._machine.spec.infrastructure_ref
-        inputs = reference.kind, reference.name, self._machine.metadata.labels, self._machine.spec.taints
-        fingerprint = digest((*inputs, described, self._devices.spec))
-        times = self._option("maxnodeprovisiontime"), self._option("scaledownunneededtime")
+        replicas, minimum, maximum = self._sizes()
         return NodeTemplate(
-            self._group.id,
-            replicas,
-            minimum,
-            maximum,
-            priority,
-            *node,
-            limits,
-            self._sources,
-            fingerprint,
-            *times,
-            tuple(f"{error.problem}; using the agent's setting" for error in self.passed_over),
+            group=self._group.id,
+            replicas=replicas,
+            minimum=minimum,
+            maximum=maximum,
+            priority=self._read(PRIORITY, _integer, 0),
+            capacity=self._capacity(),
+            labels=self._labels(),
+            taints=self._taints(),
+            nics=self._nics(),
+            slices=self._slices(),
+            volume_limits=self._read(CAPACITY + "csi-driver", _volume_limits, tuple[CsiDriver, ...]()),
+            sources=self._sources,
+            fingerprint=self._fingerprint(),
+            provision_seconds=self._option("maxnodeprovisiontime"),
+            unneeded_seconds=self._option("scaledownunneededtime"),
+            # Last, since reading the options above is what finds these faults.
+            notices=tuple(f"{error.problem}; using the agent's setting" for error in self.minor_faults),
         )
 
-    def _read(self, key: str, parse: Callable[[str], T], absent: T, faults: list[FieldError] | None = None) -> T:
+    def _fingerprint(self) -> str:
+        annotations = {key: value for key, value in self._annotations.items() if key.startswith(CAPACITY)}
+        reference = self._machine.spec.infrastructure_ref
+        labels = self._machine.metadata.labels
+        taints = self._machine.spec.taints
+        return digest((reference.kind, reference.name, labels, taints, annotations, self._devices.spec))
+
+    def _read(self, key: str, parse: Callable[[str], T], default: T, faults: list[FieldError] | None = None) -> T:
         self.keys.add(key)
+        text = self._annotations.get(key, "").strip()
         try:
-            return parse(text) if (text := self._annotations.get(key, "").strip()) else absent
+            return parse(text) if text else default
         except ValueError as error:
             problem = f"annotation {key} is {self._annotations[key]!r}: {error}"
-            (self.faults if faults is None else faults).append(_about(key, problem))
-            return absent
+            (self.faults if faults is None else faults).append(_annotation_error(key, problem))
+            return default
 
     def _from(self, source: str, kind: str, values: dict[str, T]) -> dict[str, T]:
+        """Records where the values came from, and returns them."""
         self._sources |= {f"{kind}/{name}": source for name in values}
         return values
 
     def _option(self, name: str) -> float | None:
-        return self._read(self._group.own_key(f"autoscaling-options-{name}"), _duration, None, self.passed_over)
+        return self._read(self._group.own_key(f"autoscaling-options-{name}"), _duration, None, self.minor_faults)
 
     def _sizes(self) -> tuple[int, int, int]:
-        low, high = (self._group.own_key(key.partition("/")[2]) for key in (MIN_SIZE, MAX_SIZE))
-        minimum = self._read(low, _count, 0)
-        maximum = self._read(high, functools.partial(_at_least, minimum or 1), 0)
-        if (paused := self._group.own_key("paused")) in self._annotations:
-            self.faults.append(_about(paused, f"it has the annotation {paused}"))
-        if not self._annotations.get(high, "").strip():
-            self.faults.append(_about(high, f"it lacks the annotation {high}"))
-        return minimum if self._group.spec.replicas is None else self._group.spec.replicas, minimum, maximum
+        min_key, max_key = (self._group.own_key(key.partition("/")[2]) for key in (MIN_SIZE, MAX_SIZE))
+        minimum = self._read(min_key, _count, 0)
+        maximum = self._read(max_key, functools.partial(_at_least, minimum or 1), 0)
+        paused_key = self._group.own_key("paused")
+        if paused_key in self._annotations:
+            self.faults.append(_annotation_error(paused_key, f"it has the annotation {paused_key}"))
+        if not self._annotations.get(max_key, "").strip():
+            self.faults.append(_annotation_error(max_key, f"it lacks the annotation {max_key}"))
+        replicas = minimum if self._group.spec.replicas is None else self._group.spec.replicas
+        return replicas, minimum, maximum
 
     def _capacity(self) -> dict[str, Quantity]:
         stated: dict[str, Quantity] = {}
@@ -191,52 +220,54 @@ class _Reader:
         return (
             self._from("infrastructure template", "resource", stated)
             | self._from("default", "resource", {"pods": Quantity.of(110)})
-            | self._from("annotation", "resource", {name: each for name, each in annotated.items() if each.nanos})
+            | self._from("annotation", "resource", {name: amount for name, amount in annotated.items() if amount.nanos})
         )
 
     def _labels(self) -> dict[str, str]:
         platform = self._infrastructure.status.node_info
         stated = {"kubernetes.io/os": platform.operating_system, "kubernetes.io/arch": platform.architecture}
-        managed = {key: value for key, value in self._machine.metadata.labels.items() if _MANAGED.match(key)}
-        listed = self._read(CAPACITY + "labels", lambda text: dict(_pairs(text)), dict[str, str]())
+        managed = {key: value for key, value in self._machine.metadata.labels.items() if _MANAGED_LABEL.match(key)}
+        annotated = self._read(CAPACITY + "labels", lambda text: dict(_pairs(text)), dict[str, str]())
         return (
             self._from("default", "label", {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"})
             | self._from("infrastructure template", "label", {key: value for key, value in stated.items() if value})
             | self._from("machine template", "label", managed)
-            | self._from("annotation", "label", listed)
+            | self._from("annotation", "label", annotated)
         )
 
     def _taints(self) -> tuple[Taint, ...]:
         taints: dict[tuple[str, str], Taint] = {}
         annotated = self._read(CAPACITY + "taints", _taints, list[Taint]())
-        for source, listed in (("machine template", self._machine.spec.taints), ("annotation", annotated)):
-            for each in (each for each in listed if not each.key.startswith(STARTUP_TAINTS)):
-                taints[each.key, each.effect] = Taint(each.key, each.effect, each.value)
-                self._sources[f"taint/{each.key}"] = source
+        for source, source_taints in (("machine template", self._machine.spec.taints), ("annotation", annotated)):
+            for taint in source_taints:
+                if not taint.key.startswith(STARTUP_TAINTS):
+                    taints[taint.key, taint.effect] = Taint(taint.key, taint.effect, taint.value)
+                    self._sources[f"taint/{taint.key}"] = source
         return tuple(taints.values())
 
     def _nics(self) -> tuple[Device, ...]:
         nics = []
-        for each in self._devices.spec.interfaces:
+        for interface in self._devices.spec.interfaces:
             try:
-                nics.append(_nic(each.name, each.capabilities, each.vlans))
+                nics.append(_nic(interface.name, interface.capabilities, interface.vlans))
             except ValueError as error:
-                self.faults.append(FieldError((), f"its DeviceTemplate's interface {each.name}: {error}"))
+                self.faults.append(FieldError((), f"its DeviceTemplate's interface {interface.name}: {error}"))
             self._sources[f"driver/{names.DRIVER}"] = "DeviceTemplate"
         return tuple(nics)
 
     def _slices(self) -> tuple[tuple[str, TemplateSlice], ...]:
-        slices = [(f"slice-{number}", each) for number, each in enumerate(self._devices.spec.slices)]
-        described = self._from("DeviceTemplate", "driver", {each.driver: each for _, each in slices})
+        slices = [(f"slice-{number}", pool) for number, pool in enumerate(self._devices.spec.slices)]
+        described = self._from("DeviceTemplate", "driver", {pool.driver: pool for _, pool in slices})
         driver = self._read(CAPACITY + "dra-driver", str, "")
-        if driver and driver not in described and (gpus := self._read(CAPACITY + "gpu-count", _gpu_count, 0)):
-            cards = tuple(Device(f"gpu-{number}", {"type": Attribute(string="gpu")}) for number in range(gpus))
-            slices.append((self._read(CAPACITY + "dra-pool", str, ""), TemplateSlice(driver, cards)))
+        gpus = self._read(CAPACITY + "gpu-count", _gpu_count, 0) if driver and driver not in described else 0
+        if gpus:
+            devices = tuple(Device(f"gpu-{number}", {"type": Attribute(string="gpu")}) for number in range(gpus))
+            slices.append((self._read(CAPACITY + "dra-pool", str, ""), TemplateSlice(driver, devices)))
             self._sources[f"driver/{driver}"] = "annotation"
         return tuple(slices)
 
 
-def _about(annotation: str, problem: str) -> FieldError:
+def _annotation_error(annotation: str, problem: str) -> FieldError:
     return FieldError(("metadata", "annotations", annotation), problem)
 
 
@@ -246,10 +277,10 @@ def _nic(name: str, capabilities: tuple[str, ...] | None, vlans: str) -> Device:
 
 
 def _duration(text: str) -> float:
-    """In Go's form."""
-    if text != "0" and _SPAN.sub("", text.lower()):
+    """Reads a duration in Go's form, and returns it in seconds."""
+    if text != "0" and _DURATION_PART.sub("", text.lower()):
         raise ValueError("expected a duration, such as 90s, 10m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in _SPAN.findall(text.lower()))
+    return sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text.lower()))
 
 
 def _integer(text: str) -> int:
@@ -277,7 +308,8 @@ def _gpu_count(text: str) -> int:
 
 
 def _amount(text: str) -> Quantity:
-    if (amount := quantity.parse(text)).nanos < 0:
+    amount = quantity.parse(text)
+    if amount.nanos < 0:
         raise ValueError("it must not be negative")
     return amount
 
@@ -293,10 +325,10 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
 def _taints(text: str) -> list[Taint]:
     taints = []
     for item in comma_list(text):
-        form = re.fullmatch(r"([\w./-]+)\s*(?:=\s*([\w.-]*))?\s*:\s*(NoSchedule|PreferNoSchedule|NoExecute)", item)
-        if not form:
+        match = re.fullmatch(r"([\w./-]+)\s*(?:=\s*([\w.-]*))?\s*:\s*(NoSchedule|PreferNoSchedule|NoExecute)", item)
+        if not match:
             raise ValueError(f"{item!r} is not KEY[=VALUE]:EFFECT")
-        taints.append(Taint(form[1], form[3], form[2] or ""))
+        taints.append(Taint(key=match[1], value=match[2] or "", effect=match[3]))
     return taints
 
 
