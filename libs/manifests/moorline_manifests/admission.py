@@ -54,10 +54,14 @@ POLICIES: dict[tuple[str, str], type[Object]] = {
 
 
 def admit(pod: Pod, policies: Iterable[Object]) -> Pod:
+    """Returns the pod with the default tolerations, and with what the `POLICIES` among `policies` add to it."""
     spec = pod.spec
     for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
-        if not any(t.key in ("", key) and t.effect in ("", "NoExecute") for t in spec.tolerations):
-            spec = replace(spec, tolerations=(*spec.tolerations, Toleration(key, "Exists", "", "NoExecute", 300)))
+        if not any(
+            toleration.key in ("", key) and toleration.effect in ("", "NoExecute") for toleration in spec.tolerations
+        ):
+            default = Toleration(key=key, operator="Exists", effect="NoExecute", toleration_seconds=300)
+            spec = replace(spec, tolerations=(*spec.tolerations, default))
     for policy in policies:
         if isinstance(policy, RuntimeClass) and policy.name == spec.runtime_class_name:
             spec = replace(
@@ -69,15 +73,16 @@ def admit(pod: Pod, policies: Iterable[Object]) -> Pod:
         elif isinstance(policy, PriorityClass) and policy.name == spec.priority_class_name:
             spec = replace(spec, priority=policy.value)
         elif isinstance(policy, LimitRange) and (policy.namespace or "default") == pod.namespace:
-            for limit in (limit for limit in policy.spec.limits if limit.type == "Container"):
-                containers, init = (
-                    tuple(_limited(c, limit) for c in cs) for cs in (spec.containers, spec.init_containers)
-                )
-                spec = replace(spec, containers=containers, init_containers=init)
+            for limit in policy.spec.limits:
+                if limit.type == "Container":
+                    containers = tuple(_with_defaults(container, limit) for container in spec.containers)
+                    init_containers = tuple(_with_defaults(container, limit) for container in spec.init_containers)
+                    spec = replace(spec, containers=containers, init_containers=init_containers)
     return replace(pod, spec=spec)
 
 
-def _limited(container: Container, limit: _Limit) -> Container:
-    own, default = container.resources, limit.max | limit.default
-    requests = limit.min | default | limit.default_request | own.limits | own.requests
-    return replace(container, resources=Resources(requests, default | own.limits))
+def _with_defaults(container: Container, limit: _Limit) -> Container:
+    resources = container.resources
+    default_limits = limit.max | limit.default
+    requests = limit.min | default_limits | limit.default_request | resources.limits | resources.requests
+    return replace(container, resources=Resources(requests=requests, limits=default_limits | resources.limits))

@@ -12,6 +12,8 @@ from moorline_model.kinds import Kind
 
 
 class Item(NamedTuple):
+    """One checked object, with the document that it came from."""
+
     kind: Kind[Any]
     value: Any
     document: Document
@@ -28,8 +30,10 @@ class Item(NamedTuple):
 
 @dataclass
 class Manifests:
+    """Everything that was read from a set of files."""
+
     items: list[Item] = field(default_factory=list)
-    """In file order, with Subnets that are only implied last."""
+    """The objects in file order, with Subnets that are only implied last."""
     policies: list[Object] = field(default_factory=list)
     scaling: NodeGroupObjects = field(default_factory=NodeGroupObjects)
     plain: list[Json] = field(default_factory=list)

@@ -9,6 +9,8 @@ Severity: TypeAlias = Literal["unreadable", "error", "warning", "notice", "skipp
 
 
 class Finding(NamedTuple):
+    """One problem or notice, with the file, line, object and field that it is about."""
+
     severity: Severity
     file: str
     line: int | None
@@ -40,11 +42,12 @@ class InputError(Exception):
 
 
 def stop_at_errors(finding: Finding) -> None:
+    """Raises InputError for an error, and ignores any other finding. It is the default `Report`."""
     if finding.severity in ("unreadable", "error"):
         raise InputError(finding.file, finding.line, finding.text)
 
 
 def _shortened(text: str) -> str:
-    """A message may quote a value of any length, and says what to do at its end."""
+    """Cuts the middle out of a long text. A message may quote a value of any length, and ends with what to do."""
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}"

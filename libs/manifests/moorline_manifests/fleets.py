@@ -33,24 +33,25 @@ class FleetContents:
     clusters: dict[str, ClusterContents]
     subnets: list[Subnet]
     pods: list[Pod]
-    """Unbound, in file order, as the API server would store them."""
+    """The unbound pods, in file order, as the API server would store them."""
 
 
 def is_local(item: Item) -> bool:
-    """Whether only a cluster can provide the object."""
+    """Returns whether only a cluster can provide the object."""
     if item.kind is kinds.POD:
         return bool(item.value.spec.node_name)
     return item.kind in (kinds.NODE, kinds.SLICE, kinds.CSI_NODE)
 
 
 def fleet_of(manifests: Manifests) -> FleetContents:
+    """Puts each local object in its own cluster, and each shared one in every cluster."""
     clusters = {item.value.name: ClusterContents(item.value.metadata.labels) for item in manifests.of(kinds.CLUSTER)}
     clusters = {name: ClusterContents() for name in manifests.scaling.clusters()} | clusters
     for item in filter(is_local, manifests.items):
-        home = item.cluster or names.DEFAULT_CLUSTER
-        value = _with_uid(item.value, home) if item.kind is kinds.POD else item.value
-        if item.kind is not kinds.SLICE or not _only_declared_subnets(item.value):
-            clusters.setdefault(home, ClusterContents()).objects.append((item.kind, value))
+        cluster = item.cluster or names.DEFAULT_CLUSTER
+        value = _with_uid(item.value, cluster) if item.kind is kinds.POD else item.value
+        if item.kind is not kinds.SLICE or not _had_only_subnets(item.value):
+            clusters.setdefault(cluster, ClusterContents()).objects.append((item.kind, value))
     clusters = dict(sorted(clusters.items())) or {names.DEFAULT_CLUSTER: ClusterContents()}
     for contents in clusters.values():
         contents.objects += [(kinds.NODE, node) for node in _implied_nodes(contents)]
@@ -72,7 +73,8 @@ def fleet_of(manifests: Manifests) -> FleetContents:
     return FleetContents(clusters, [item.value for item in manifests.of(kinds.SUBNET)], pods)
 
 
-def _only_declared_subnets(published: ResourceSlice) -> bool:
+def _had_only_subnets(published: ResourceSlice) -> bool:
+    """Returns whether nothing is left of the slice now that its subnet devices have become Subnets."""
     return published.spec.driver == names.DRIVER and not published.spec.devices and not published.spec.node_name
 
 
@@ -81,17 +83,17 @@ def _with_uid(pod: Pod, cluster: str) -> Pod:
 
 
 def _implied_nodes(contents: ClusterContents) -> list[Node]:
-    """A node named only by a slice exists, with unlimited CPU and memory."""
+    """Returns a node with unlimited CPU and memory for each one that only a slice names."""
     objects: list[tuple[Kind[Any], Any]] = contents.objects
     specs = [value.spec for kind, value in objects if kind is kinds.SLICE]
-    named = {where.node_name for spec in specs for where in (spec, *spec.devices)}
-    missing = named - {value.name for kind, value in objects if kind is kinds.NODE} - {""}
-    status = NodeStatus(_UNLIMITED, _UNLIMITED)
+    node_names = {owner.node_name for spec in specs for owner in (spec, *spec.devices)}
+    missing = node_names - {value.name for kind, value in objects if kind is kinds.NODE} - {""}
+    status = NodeStatus(capacity=_UNLIMITED, allocatable=_UNLIMITED)
     return [Node(ObjectMeta(name, labels={"kubernetes.io/hostname": name}), status=status) for name in sorted(missing)]
 
 
 def _claim_homes(clusters: dict[str, ClusterContents]) -> dict[object, str]:
-    """The cluster of each node, by name, and of each claim that a bound pod uses, by key."""
+    """Returns the cluster of each node, by name, and of each claim that a bound pod uses, by key."""
     homes: dict[object, str] = {}
     for name, contents in clusters.items():
         for _, value in contents.objects:
@@ -102,7 +104,7 @@ def _claim_homes(clusters: dict[str, ClusterContents]) -> dict[object, str]:
     return homes
 
 
-def _home(item: Item, homes: dict[object, str], otherwise: str) -> str:
-    """An allocation counts in one cluster where the files show which; in all where they do not."""
-    reach = item.value.status.allocation.node_selector
-    return item.cluster or homes.get(item.value.key) or homes.get(reach and reach.only_node) or otherwise
+def _home(item: Item, homes: dict[object, str], default: str) -> str:
+    """Returns the cluster in which a claim's allocation counts. Where the files do not show one, it counts in all."""
+    selector = item.value.status.allocation.node_selector
+    return item.cluster or homes.get(item.value.key) or homes.get(selector and selector.only_node) or default

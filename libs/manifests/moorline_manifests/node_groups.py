@@ -20,6 +20,7 @@ from moorline_model.node_groups.templates import NodeTemplate, UnusableGroup, co
 
 
 def type_for(group: str, kind: str) -> type[Object] | None:
+    """Returns the type for an API group and kind that bears only on new nodes, or None for any other."""
     if group == clusterapi.INFRASTRUCTURE_GROUP and kind.endswith(("Template", "MachinePool")):
         return InfrastructureTemplate
     if group == clusterapi.API_GROUP and kind in clusterapi.GROUP_KINDS:
@@ -34,55 +35,67 @@ def type_for(group: str, kind: str) -> type[Object] | None:
 
 @dataclass
 class NodeGroupObjects:
+    """The node groups, Machines, templates and DaemonSets that were read from the files."""
+
     objects: list[Object] = field(default_factory=list)
     documents: list[Document] = field(default_factory=list)
-    """One for each object."""
+    """The document of each object, in the same order."""
 
     def take(self, document: Document, value: Object) -> None:
+        """Adds an object, in the default namespace if it names none."""
         self.objects.append(replace(value, metadata=replace(value.metadata, namespace=value.namespace or "default")))
         self.documents.append(document)
 
     def clusters(self) -> set[str]:
-        return {_cluster(each) or names.DEFAULT_CLUSTER for each in self.objects if isinstance(each, NodeGroup)}
+        """Returns the names of the clusters that have a node group."""
+        return {_cluster(value) or names.DEFAULT_CLUSTER for value in self.objects if isinstance(value, NodeGroup)}
 
     def groups(self, cluster: str, contents: Sequence[Object] = ()) -> list[NodeTemplate | UnusableGroup]:
-        """A group learns from its nodes among `contents`, as a running agent's would."""
-        here = [each for each in self.objects if _is_in(each, cluster)]
-        machines = {(each.kind, *each.key): each for each in here if isinstance(each, InfrastructureTemplate)}
-        devices = {each.key: each for each in here if isinstance(each, DeviceTemplate)}
-        sets = [each for each in here if isinstance(each, NodeGroup)]
-        nodes = [each for each in contents if isinstance(each, Node)]
-        members = members_of(sets, [each for each in here if isinstance(each, Machine)], nodes)
+        """Returns each group's template, corrected from its nodes among `contents` as a running agent would."""
+        objects = [value for value in self.objects if _is_in(value, cluster)]
+        infrastructure = {
+            (value.kind, *value.key): value for value in objects if isinstance(value, InfrastructureTemplate)
+        }
+        devices = {value.key: value for value in objects if isinstance(value, DeviceTemplate)}
+        sets = [value for value in objects if isinstance(value, NodeGroup)]
+        machines = [value for value in objects if isinstance(value, Machine)]
+        nodes = [value for value in contents if isinstance(value, Node)]
+        members = members_of(sets, machines, nodes)
         slices: dict[str, list[ResourceSlice]] = {}
-        for each in contents:
-            if isinstance(each, ResourceSlice):
-                slices.setdefault(each.spec.node_name, []).append(each)
-        found = []
-        for group in (each for each in sets if not each.is_owned):
+        for value in contents:
+            if isinstance(value, ResourceSlice):
+                slices.setdefault(value.spec.node_name, []).append(value)
+        templates = []
+        for group in sets:
+            if group.is_owned:
+                continue
             reference = group.spec.template.spec.infrastructure_ref
-            machine = machines.get((reference.kind, group.namespace, reference.name))
-            template = declared(group, machine, devices.get(group.key))
+            machine_template = infrastructure.get((reference.kind, group.namespace, reference.name))
+            template = declared(group, machine_template, devices.get(group.key))
             if isinstance(template, NodeTemplate) and not rolling_out(group, sets):
                 hosts = [ObservedNode.of(node, slices.get(node.name, ())) for _, node in members[group.id] if node]
                 template = with_observed(template, observe_template(template, hosts))
-            found.append(complete(template))
-        return found
+            templates.append(complete(template))
+        return templates
 
     def daemons(self, cluster: str) -> list[Pod]:
-        return [each.pod for each in self.objects if isinstance(each, DaemonSet) and _is_in(each, cluster)]
+        """Returns the pod of each DaemonSet in the cluster."""
+        return [value.pod for value in self.objects if isinstance(value, DaemonSet) and _is_in(value, cluster)]
 
     def bodies(self, cluster: str) -> list[Json]:
-        """For a simulated cluster."""
+        """Returns the cluster's objects as manifests, with which to fill a simulated cluster."""
         return [
-            document.data | {"metadata": document.data["metadata"] | {"namespace": each.namespace}}
-            for each, document in zip(self.objects, self.documents, strict=True)
-            if _is_in(each, cluster)
+            document.data | {"metadata": document.data["metadata"] | {"namespace": value.namespace}}
+            for value, document in zip(self.objects, self.documents, strict=True)
+            if _is_in(value, cluster)
         ]
 
 
 def _is_in(value: Object, cluster: str) -> bool:
-    """A group is in one cluster. The rest is in all, unless its label says otherwise."""
-    return (_cluster(value) or (names.DEFAULT_CLUSTER if isinstance(value, NodeGroup) else cluster)) == cluster
+    """Returns whether the object is in the cluster. With no label, a group is in the default one, the rest in all."""
+    if label := _cluster(value):
+        return label == cluster
+    return cluster == names.DEFAULT_CLUSTER or not isinstance(value, NodeGroup)
 
 
 def _cluster(value: Object) -> str | None:

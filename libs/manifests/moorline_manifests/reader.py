@@ -23,31 +23,32 @@ from moorline_model.k8s.meta import Object
 from moorline_model.kinds import Kind
 from moorline_model.network.subnets import Subnet, merged
 
-_READ = {
+_KINDS_BY_TYPE = {
     (kind.api_version.rpartition("/")[0], kind.name): kind
     for kind in (*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE, kinds.SUBNET, kinds.CLUSTER)
 }
 _OUR_GROUP = names.API_VERSION.partition("/")[0]
-_KNOWN = (
-    *_READ,
+_KNOWN_TYPES = (
+    *_KINDS_BY_TYPE,
     *workloads.KINDS,
     *admission.POLICIES,
     *((clusterapi.API_GROUP, kind) for kind in clusterapi.GROUP_KINDS),
     *(multus.DEFINITION, multus.POOL, (_OUR_GROUP, kinds.DEVICE_TEMPLATE.name)),
 )
 _LONGEST_PREFIX = 58
-"""Of a `generateName`, as the API server cuts it."""
+"""The length to which the API server cuts a `generateName`."""
 _DRA_VERSIONS = [f"resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1")]
 
 
 def read(arguments: Iterable[str], namespace: str | None = None, report: Report | None = None) -> Manifests:
+    """Reads the files and folders that `-f` names. See `read_texts` for the other parameters."""
     return read_texts(files.texts(arguments, report or stop_at_errors), namespace, report)
 
 
 def read_texts(
     texts: Iterable[tuple[str, str]], namespace: str | None = None, report: Report | None = None
 ) -> Manifests:
-    """`namespace` is for the objects that name none.
+    """Reads (file name, text) pairs into checked objects. `namespace` is for the objects that name none.
 
     Without `report`, nothing is returned unless everything can be read: the first error raises InputError. With it,
     that gets every finding, and the result is only good for finding more. It has one or two pods of each workload.
@@ -60,27 +61,31 @@ def read_texts(
         line = str(finding) if finding.field and not unknown else f"{finding.where}: {finding.message}"
         (result.skipped if unknown else result.notices).append(line)
 
-    found = [each for name, text in texts for each in documents(name, text, report or keep)]
-    for document in found if namespace else ():
-        if _is_namespaced(_type_of(document)) and isinstance(metadata := document.data.get("metadata"), dict):
-            metadata["namespace"] = metadata.get("namespace") or namespace
-    _Reader(result, found, checking=report is not None).read()
+    all_documents = [document for name, text in texts for document in documents(name, text, report or keep)]
+    if namespace:
+        for document in all_documents:
+            metadata = document.data.get("metadata")
+            if _is_namespaced(_type_of(document)) and isinstance(metadata, dict):
+                metadata["namespace"] = metadata.get("namespace") or namespace
+    _Reader(result, all_documents, checking=report is not None).read()
     return result
 
 
 def _type_of(document: Document) -> tuple[str, str]:
+    """Returns the document's API group and kind."""
     return document.data["apiVersion"].rpartition("/")[0], document.data["kind"]
 
 
 def _is_namespaced(key: tuple[str, str]) -> bool:
-    if key in _READ:
-        return _READ[key].namespaced
+    if key in _KINDS_BY_TYPE:
+        return _KINDS_BY_TYPE[key].namespaced
     return key in (*workloads.KINDS, multus.DEFINITION, ("", "LimitRange")) or type_for(*key) is not None
 
 
 class _Reader:
-    def __init__(self, result: Manifests, everything: list[Document], *, checking: bool) -> None:
-        self._result, self._everything = result, everything
+    def __init__(self, result: Manifests, all_documents: list[Document], *, checking: bool) -> None:
+        self._result = result
+        self._documents = all_documents
         self._most_replicas = 2 if checking else None
         self._seen: dict[tuple[str | None, ...], Document] = {}
         self._implied: dict[str, tuple[Subnet, Document]] = {}
@@ -88,10 +93,10 @@ class _Reader:
         self._generated: Counter[str] = Counter()
 
     def read(self) -> None:
-        workloads.check_total(each for each in self._everything if _type_of(each) in workloads.KINDS)
+        workloads.check_total(document for document in self._documents if _type_of(document) in workloads.KINDS)
         for document in self._of(multus.DEFINITION):
             self._define_network(document)
-        for document in self._everything:
+        for document in self._documents:
             self._take(document)
         self._declare_implied_subnets()
         for item in self._result.of(kinds.POD):
@@ -105,7 +110,7 @@ class _Reader:
                 self._add(kinds.SUBNET, document.part(kinds.SUBNET.body(subnet)))
 
     def _of(self, key: tuple[str, str]) -> list[Document]:
-        return [each for each in self._everything if _type_of(each) == key]
+        return [document for document in self._documents if _type_of(document) == key]
 
     def _define_network(self, document: Document) -> None:
         spec = document.data.get("spec")
@@ -119,17 +124,19 @@ class _Reader:
                 self._imply(subnet, source)
 
     def _take(self, document: Document) -> None:
-        key, data = _type_of(document), document.data
+        key = _type_of(document)
+        data = document.data
         if (key in workloads.KINDS or key == ("", "Pod")) and not dig(data, "metadata", "name"):
-            document = self._named(document)
-        if kind := _READ.get(key):
+            document = self._with_generated_name(document)
+        if kind := _KINDS_BY_TYPE.get(key):
             allowed = _DRA_VERSIONS if kind.api_version == kinds.DRA else [kind.api_version]
-            allowed = [*allowed, "resource.k8s.io/v1alpha3"] if kind is kinds.TAINT_RULE else allowed
+            if kind is kinds.TAINT_RULE:
+                allowed = [*allowed, "resource.k8s.io/v1alpha3"]
             if data["apiVersion"] not in allowed:
                 document.error(("apiVersion",), f"{data['apiVersion']} is not supported: use {' or '.join(allowed)}")
             if kind is kinds.POD:
                 self._translate_networks(document, ())
-            if self._object(kind, document):
+            if self._read_object(kind, document):
                 self._result.plain.append(data)
             return
         if key in workloads.KINDS:
@@ -137,8 +144,8 @@ class _Reader:
             self._expand(document)
         elif key in admission.POLICIES:
             self._result.policies.append(conform(document, admission.POLICIES[key]))
-        elif shape := type_for(*key):
-            value = conform(document, shape)
+        elif object_type := type_for(*key):
+            value = conform(document, object_type)
             validated(document, value)
             if not self._is_new(document, value, value.metadata.labels.get(names.CLUSTER_LABEL)):
                 return
@@ -149,54 +156,59 @@ class _Reader:
             _skip(document)
         self._result.plain.append(data)
 
-    def _named(self, document: Document) -> Document:
-        """With a name made from `generateName`. The same files give the same names, so `delete -f` finds them."""
-        if not isinstance(prefix := dig(document.data, "metadata", "generateName"), str):
+    def _with_generated_name(self, document: Document) -> Document:
+        """Names the object from its `generateName`. The same files give the same names, so `delete -f` finds them."""
+        prefix = dig(document.data, "metadata", "generateName")
+        if not isinstance(prefix, str):
             return document
         content = digest(document.data)
         self._generated[content] += 1
         name = prefix[:_LONGEST_PREFIX] + digest((content, self._generated[content]))[:5]
         return document.part(document.data | {"metadata": document.data["metadata"] | {"name": name}})
 
-    def _translate_networks(self, document: Document, pod: tuple[str, ...]) -> None:
-        with document.checking(*pod):
-            for template in self._networks.translate(document, pod):
+    def _translate_networks(self, document: Document, pod_path: tuple[str, ...]) -> None:
+        with document.checking(*pod_path):
+            for template in self._networks.translate(document, pod_path):
                 self._add(kinds.TEMPLATE, template)
 
     def _expand(self, workload: Document) -> None:
-        if workloads.has_pods(workload, self._everything):
+        if workloads.has_pods(workload, self._documents):
             workload.report("notice", (), f"not expanding this {workload.data['kind']}: its pods are in the files")
             return
         for pod in workloads.expand(workload, self._most_replicas):
-            self._object(kinds.POD, pod)
+            self._read_object(kinds.POD, pod)
 
     def _add(self, kind: Kind[Any], document: Document) -> None:
-        if self._object(kind, document):
+        if self._read_object(kind, document):
             self._result.plain.append(document.data)
 
-    def _object(self, kind: Kind[Any], document: Document) -> bool:
-        """Says whether the object is new."""
+    def _read_object(self, kind: Kind[Any], document: Document) -> bool:
+        """Translates and checks an object, and keeps it if it is new. Returns whether it was kept."""
         data = document.data
         data["apiVersion"] = kind.api_version
         if isinstance(metadata := data.get("metadata"), dict):
             namespace = metadata.pop("namespace", None)
-            metadata |= {"namespace": namespace or "default"} if kind.namespaced else {}
+            if kind.namespaced:
+                metadata["namespace"] = namespace or "default"
         self._translate(kind, document)
-        if (value := validated(document, conform(document, kind.type))) is None:
+        value = validated(document, conform(document, kind.type))
+        if value is None:
             return False
         item = Item(kind, value, document)
         fleet_wide = kind is kinds.SUBNET or (kind is kinds.POD and not item.value.spec.node_name)
-        if new := self._is_new(document, value, None if fleet_wide else item.cluster):
+        is_new = self._is_new(document, value, None if fleet_wide else item.cluster)
+        if is_new:
             self._result.items.append(item)
-        return new
+        return is_new
 
     def _is_new(self, document: Document, value: Object, cluster: str | None) -> bool:
-        """An object that differs from its namesake is an error, but still new, so that it gets checked."""
+        """Returns whether the object is new. One that differs from its namesake is an error, but new, to be checked."""
         key = document.data["kind"], value.namespace or "default", value.name, cluster
         earlier = self._seen.setdefault(key, document)
         if earlier is document or not value.name:
             return True
-        if differs := earlier.data != document.data:
+        differs = earlier.data != document.data
+        if differs:
             document.error(("metadata", "name"), f"is also defined, differently, at {earlier.where()}")
         return differs and not isinstance(value, Subnet)  # Subnets are told apart by name alone
 
@@ -210,7 +222,8 @@ class _Reader:
                 subnets = proposal.translate_slice(document)
                 if published := dig(data, "metadata", "annotations", names.SUBNET_SPEC):
                     with document.checking("metadata", "annotations", names.SUBNET_SPEC):
-                        (subnet := decode(str(published), Subnet)).usable()
+                        subnet = decode(str(published), Subnet)
+                        subnet.usable()  # raises if the spec is wrong
                         subnets = [(subnet, document)]
                 for subnet, source in subnets:
                     self._imply(subnet, source)
@@ -223,36 +236,43 @@ class _Reader:
             spellings.respell_claim(data.get("spec"))
 
     def _imply(self, subnet: Subnet, source: Document) -> None:
-        """One CIDR on several nodes is one subnet, which reaches them all."""
+        """Records an implied Subnet. One CIDR on several nodes is one subnet, which reaches them all."""
         if subnet.name in self._implied:
             earlier = self._implied[subnet.name][0]
             if earlier.spec.range_end != subnet.spec.range_end:
                 source.warn((), f"{subnet.spec.cidr} is declared with different counts; using the smallest")
-            subnet = merged(*sorted((earlier, subnet), key=lambda each: -each.usable().size))
+            larger, smaller = sorted((earlier, subnet), key=lambda declaration: -declaration.usable().size)
+            subnet = merged(larger, smaller)
         self._implied[subnet.name] = subnet, source
 
     def _declare_implied_subnets(self) -> None:
         declared = [item.value for item in self._result.of(kinds.SUBNET)]
         for subnet, source in self._implied.values():
-            if left := subnet.gateway_only() if any(each.overrides(subnet) for each in declared) else subnet:
-                self._add(kinds.SUBNET, source.made(kinds.SUBNET.body(left), {("spec",): (), ("spec", "cidr"): ()}))
+            overridden = any(other.overrides(subnet) for other in declared)
+            remainder = subnet.gateway_only() if overridden else subnet
+            if remainder:
+                self._add(
+                    kinds.SUBNET, source.made(kinds.SUBNET.body(remainder), {("spec",): (), ("spec", "cidr"): ()})
+                )
 
 
 def _skip(document: Document) -> None:
-    """An unknown kind is someone else's, unless it is one of ours, misspelt."""
+    """Reports a document of an unknown kind. It is someone else's, unless it is one of Moorline's, misspelt."""
     group, kind = _type_of(document)
-    neighbours = [name for home, name in _KNOWN if home == group]
-    bare = re.sub(r"\W", "", unicodedata.normalize("NFKC", kind).lower())
-    if meant := next((name for name in neighbours if name.lower() == bare), None):
+    group_kinds = [name for api_group, name in _KNOWN_TYPES if api_group == group]
+    normalised = re.sub(r"\W", "", unicodedata.normalize("NFKC", kind).lower())
+    if meant := next((name for name in group_kinds if name.lower() == normalised), None):
         document.error(("kind",), f"did you mean {meant!r}?")
         return
-    hint = suggestion(kind, neighbours, 0.8)
-    homes = [home or "v1" for home, name in _KNOWN if name == kind and kind not in ("Cluster", "IPPool")]
+    hint = suggestion(kind, group_kinds, 0.8)
+    other_groups = [
+        api_group or "v1" for api_group, name in _KNOWN_TYPES if name == kind and kind not in ("Cluster", "IPPool")
+    ]
     text = f"skipping unknown kind {kind} of {document.data['apiVersion']}"
     if group == _OUR_GROUP:
         document.error(("kind",), f"{group} has no such kind{hint}")
-    elif homes:
-        document.warn(("apiVersion",), f"{text}; Moorline reads the {kind} of {homes[0]}")
+    elif other_groups:
+        document.warn(("apiVersion",), f"{text}; Moorline reads the {kind} of {other_groups[0]}")
     elif hint:
         document.warn(("kind",), text + hint)
     else:

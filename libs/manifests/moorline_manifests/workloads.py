@@ -45,54 +45,62 @@ class _Workload(Object, frozen=True, kw_only=True):
     spec: _Spec
 
 
-def _count(kind: str, spec: _Spec) -> int:
+def _pod_count(kind: str, spec: _Spec) -> int:
     if kind != "Job":
         return spec.replicas
-    return 0 if spec.suspend else min(spec.parallelism, MAX_REPLICAS if spec.completions is None else spec.completions)
+    if spec.suspend:
+        return 0
+    return min(spec.parallelism, MAX_REPLICAS if spec.completions is None else spec.completions)
 
 
 def check_total(workloads: Iterable[Document]) -> None:
-    """Before any is expanded: a few lines can ask for more pods than fit in memory."""
+    """Reports an error if the workloads would expand too far. A few lines can ask for more pods than fit in memory."""
     values = 0
     for document in workloads:
         key = "parallelism" if document.data["kind"] == "Job" else "replicas"
         count = str(dig(document.data, "spec", key)).removesuffix(".0")
         if count.isascii() and count.isdigit() and len(count) < 20 and int(count) <= MAX_REPLICAS:
-            made = measure([dig(document.data, "spec", part) for part in ("template", "volumeClaimTemplates")])[0]
-            values += int(count) * made
+            pod_values, _ = measure([dig(document.data, "spec", part) for part in ("template", "volumeClaimTemplates")])
+            values += int(count) * pod_values
         if values > MAX_REPLICATED_VALUES:
             document.error(("spec", key), f"the files' workloads expand past {MAX_REPLICATED_VALUES:,} values")
             return
 
 
 def expand(document: Document, sample: int | None = None) -> Iterator[Document]:
-    """The pods are named `NAME-0`, `NAME-1` and so on. A sample has the last ones, and is never empty."""
-    workload, kind = conform(document, _Workload), document.data["kind"]
+    """Yields the workload's pods, named `NAME-0`, `NAME-1` and so on.
+
+    A sample has the last ones, and is never empty.
+    """
+    workload = conform(document, _Workload)
+    kind = document.data["kind"]
     spec = workload.spec
-    ordinals = range(spec.ordinals.start, spec.ordinals.start + _count(kind, spec))
-    for ordinal in (ordinals[-sample:] or [0]) if sample else ordinals:
+    ordinals = range(spec.ordinals.start, spec.ordinals.start + _pod_count(kind, spec))
+    if sample:
+        ordinals = ordinals[-sample:] or range(1)
+    for ordinal in ordinals:
         name = f"{workload.name}-{ordinal}"
         pod: Json = {"apiVersion": "v1", "kind": "Pod", **copy.deepcopy(document.data["spec"]["template"])}
         metadata = pod.setdefault("metadata", {})
         metadata |= {"name": name, "namespace": workload.namespace}
         if kind == "Job":
-            metadata.setdefault("labels", {}).update(
-                dict.fromkeys(["job-name", "batch.kubernetes.io/job-name"], workload.name)
-            )
+            identity = {"job-name": workload.name, "batch.kubernetes.io/job-name": workload.name}
+            metadata.setdefault("labels", {}).update(identity)
         elif kind == "StatefulSet":
             identity = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
             metadata.setdefault("labels", {}).update(identity)
             for volume in (template.metadata.name for template in spec.volume_claim_templates):
                 source = {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
                 pod["spec"].setdefault("volumes", []).append(source)
-        made = document.part(pod, "spec", "template")
-        made.blame({("metadata", key): document.written(("metadata", key)) for key in ("name", "namespace")})
-        yield made
+        pod_document = document.part(pod, "spec", "template")
+        pod_document.blame({("metadata", key): document.written(("metadata", key)) for key in ("name", "namespace")})
+        yield pod_document
 
 
 def has_pods(workload: Document, everything: list[Document]) -> bool:
-    """Whether this is a live workload, as `kubectl get` prints it, together with its pods."""
-    metadata, selector = workload.data.get("metadata"), dig(workload.data, "spec", "selector", "matchLabels")
+    """Returns whether this is a live workload, as `kubectl get` prints it, whose pods are in the files too."""
+    metadata = workload.data.get("metadata")
+    selector = dig(workload.data, "spec", "selector", "matchLabels")
     if not dig(metadata, "uid") or not isinstance(selector, dict):
         return False
     pods = (other.data.get("metadata") for other in everything if other.data["kind"] == "Pod")

@@ -1,4 +1,4 @@
-"""CNI configs that the reader took: what they ask that is refused, and ranges and addresses that cannot be had."""
+"""Checks the CNI configs that the reader accepted for unsupported features and unavailable ranges and addresses."""
 
 from collections.abc import Iterator
 
@@ -20,8 +20,9 @@ class ConfigChecker:
         self._fixed: dict[str, list[tuple[FixedUse, Document, FieldPath]]] = {}
 
     def check(self, item: Item) -> list[tuple[str, Cidr]]:
-        """Returns the ranges that no Subnet in the files declares, each with its network."""
-        document, undeclared = item.document, list[tuple[str, Cidr]]()
+        """Checks an object's configs. Returns the ranges that no Subnet in the files declares, with their networks."""
+        document = item.document
+        undeclared: list[tuple[str, Cidr]] = []
         for path, config in configs_of(item.value):
             assert config.opaque
             try:
@@ -35,42 +36,51 @@ class ConfigChecker:
                 document.error((*path, "ifName"), f"{interface.name!r} is already used by the pod's own network")
             if interface.ipam:
                 section = (*path, *plugin_path(interface), "ipam")
-                paths = range_paths(cni.plugins_of(interface.config)[0]["ipam"])
-                undeclared += self._ranges(document, interface.ipam, [(*section, *each) for each in paths])
-                self._addresses(document, interface.ipam, interface.segment, section)
+                ipam_section = cni.plugins_of(interface.config)[0]["ipam"]
+                paths = [(*section, *range_path) for range_path in range_paths(ipam_section)]
+                undeclared += self._check_ranges(document, interface.ipam, paths)
+                self._check_addresses(document, interface.ipam, interface.segment, section)
         return undeclared
 
-    def _ranges(self, document: Document, ipam: Ipam, paths: list[FieldPath]) -> Iterator[tuple[str, Cidr]]:
+    def _check_ranges(self, document: Document, ipam: Ipam, paths: list[FieldPath]) -> Iterator[tuple[str, Cidr]]:
         space = self._address_cache.space(ipam.network)
         for path, (cidr, allowed) in zip(paths, ipam.ranges, strict=True):
-            meeting = [name for name, s in space.plan.subnets.items() if not s.only_reserves and s.cidr.overlaps(cidr)]
-            named = f"{cidr} in network {ipam.network!r}" if ipam.network else str(cidr)
+            overlapping = [
+                name
+                for name, subnet in space.plan.subnets.items()
+                if not subnet.only_reserves and subnet.cidr.overlaps(cidr)
+            ]
+            label = f"{cidr} in network {ipam.network!r}" if ipam.network else str(cidr)
             if not allowed:
                 document.error(path, f"its start, end and exclusions leave no address of {cidr}")
-            elif not meeting:
-                document.warn(path, f"no Subnet in the files declares {named}; its pods wait unless the fleet has one")
-            elif not allowed & union(space.plan.usable[name] for name in meeting):
-                document.warn(path, f"none of its addresses is handed out by Subnet {', '.join(meeting)}")
-            if not meeting:
+            elif not overlapping:
+                document.warn(path, f"no Subnet in the files declares {label}; its pods wait unless the fleet has one")
+            elif not allowed & union(space.plan.usable[name] for name in overlapping):
+                document.warn(path, f"none of its addresses is handed out by Subnet {', '.join(overlapping)}")
+            if not overlapping:
                 yield ipam.network, cidr
         gateway = ipam.gateway
-        if gateway is not None and ipam.ranges and not any(each.cidr.reaches(gateway) for each in ipam.ranges):
+        if gateway is not None and ipam.ranges and not any(entry.cidr.reaches(gateway) for entry in ipam.ranges):
             section = paths[0][: paths[0].index("ipam") + 1]
             document.warn((*section, "gateway"), f"{describe('', gateway)} is in none of the ranges, so it is not used")
 
-    def _addresses(self, document: Document, ipam: Ipam, segment: Segment, section: FieldPath) -> None:
+    def _check_addresses(self, document: Document, ipam: Ipam, segment: Segment, section: FieldPath) -> None:
         plan = self._address_cache.space(ipam.network).plan
         for index, static in enumerate(ipam.static):
-            path, named = (*section, "addresses", index), describe(ipam.network, static.address)
-            owners = plan.owners(static.address)
-            use = FixedUse("address", format_address(static.address), ANY_SEGMENT if owners else segment, ipam.network)
+            path = (*section, "addresses", index)
+            label = describe(ipam.network, static.address)
+            scope = ANY_SEGMENT if plan.owners(static.address) else segment
+            use = FixedUse(kind="address", value=format_address(static.address), segment=scope, network=ipam.network)
             earlier = self._fixed.setdefault(use.value, [])
-            rival = next(((holder, place) for other, holder, place in earlier if other.clashes(use)), None)
+            clash = next(
+                ((other_document, other_path) for other, other_document, other_path in earlier if other.clashes(use)),
+                None,
+            )
             earlier.append((use, document, path))
-            if rival and rival != (document, path):
-                holder, place = rival
-                twice = holder is document and place[:-1] == path[:-1]
-                problem = f"{named} is also asked for at {holder.where(place)}, and can be held only once"
-                document.report("error" if twice else "warning", path, problem)
+            if clash and clash != (document, path):
+                other_document, other_path = clash
+                same_list = other_document is document and other_path[:-1] == path[:-1]
+                problem = f"{label} is also asked for at {other_document.where(other_path)}, and can be held only once"
+                document.report("error" if same_list else "warning", path, problem)
             elif static.address in plan.reserved:
-                document.warn(path, f"{named} is reserved for something else, so its pods wait")
+                document.warn(path, f"{label} is reserved for something else, so its pods wait")

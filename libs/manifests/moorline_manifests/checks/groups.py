@@ -1,4 +1,4 @@
-"""Node groups' annotations, and the templates that go with a group."""
+"""Checks node groups' annotations, and the templates that go with a group."""
 
 from moorline_manifests.node_groups import NodeGroupObjects
 from moorline_manifests.yaml.documents import Document
@@ -11,9 +11,12 @@ _ANNOTATIONS = ("metadata", "annotations")
 
 
 def check(scaling: NodeGroupObjects, unusable: list[UnusableGroup]) -> None:
-    """`unusable` are the groups that cannot grow even with what their nodes in the files teach."""
-    reasons = {each.group: each.reason for each in unusable}
-    groups = {each.key for each in scaling.objects if isinstance(each, NodeGroup)}
+    """Checks every node group and DeviceTemplate.
+
+    `unusable` are the groups that cannot grow even with what their nodes in the files show.
+    """
+    reasons = {group.group: group.reason for group in unusable}
+    groups = {value.key for value in scaling.objects if isinstance(value, NodeGroup)}
     for value, document in zip(scaling.objects, scaling.documents, strict=True):
         if isinstance(value, NodeGroup) and not value.is_owned:
             if _check_annotations(document, value) and value.id in reasons:
@@ -27,33 +30,45 @@ def check(scaling: NodeGroupObjects, unusable: list[UnusableGroup]) -> None:
 
 
 def _check_annotations(document: Document, group: NodeGroup) -> bool:
-    """Says whether they are sound."""
-    annotations, (faults, known) = group.metadata.annotations, annotation_faults(group)
-    low, high = (group.own_key(key.partition("/")[2]) for key in (MIN_SIZE, MAX_SIZE))
+    """Reports what is wrong with the group's annotations, and returns whether they are valid."""
+    annotations = group.metadata.annotations
+    faults, known = annotation_faults(group)
+    min_key, max_key = (group.own_key(key.partition("/")[2]) for key in (MIN_SIZE, MAX_SIZE))
     misspelt = set()
-    for key in (key for key in annotations if key not in known):
-        meant = _meant(key, known - annotations.keys())
-        if meant or key.startswith((CAPACITY, "moorline.dev/")):
-            hint = f"; did you mean {meant!r}?" if meant else ""
-            document.report("error" if meant else "warning", (*_ANNOTATIONS, key), f"it has no effect{hint}")
+    for key in annotations:
+        if key in known:
+            continue
+        meant = _intended_key(key, known - annotations.keys())
+        if meant:
+            document.error((*_ANNOTATIONS, key), f"it has no effect; did you mean {meant!r}?")
             misspelt.add(meant)
+        elif key.startswith((CAPACITY, "moorline.dev/")):
+            document.warn((*_ANNOTATIONS, key), "it has no effect")
     for fault in faults:
         key = str(fault.path[-1])
-        if key == group.own_key("paused") or (key == high and not annotations.keys() & {low, high}):
+        if key == group.own_key("paused") or (key == max_key and not annotations.keys() & {min_key, max_key}):
             document.warn(fault.path, f"it will not be scaled: {fault.problem}")  # which may well be meant
         elif key not in misspelt:
             document.error(fault.path, fault.problem.removeprefix(f"annotation {key} "))
-    count, users = CAPACITY + "gpu-count", {CAPACITY + "gpu-type", CAPACITY + "dra-driver"}
-    if annotations.get(count, "0").strip() != "0" and not users & (annotations.keys() | misspelt):
-        document.warn((*_ANNOTATIONS, count), "it has no effect without gpu-type or dra-driver")
-    return not faults and not misspelt - {None}
+    count_key = CAPACITY + "gpu-count"
+    gpu_keys = {CAPACITY + "gpu-type", CAPACITY + "dra-driver"}
+    if annotations.get(count_key, "0").strip() != "0" and not gpu_keys & (annotations.keys() | misspelt):
+        document.warn((*_ANNOTATIONS, count_key), "it has no effect without gpu-type or dra-driver")
+    return not faults and not misspelt
 
 
-def _meant(key: str, known: set[str]) -> str | None:
-    """Prefix and name are compared apart, since a long prefix would make all names look alike."""
+def _intended_key(key: str, known: set[str]) -> str | None:
+    """Returns the known key that `key` is a misspelling of, if any.
+
+    Prefix and name are compared apart, since a long prefix would make all names look alike.
+    """
     prefix, _, name = key.rpartition("/")
-    near = {each.rpartition("/")[2]: each for each in known if nearest(prefix, [each.rpartition("/")[0]], 0.8)}
-    return near.get(nearest(name, near, 0.8) or "")
+    candidates = {}
+    for known_key in known:
+        known_prefix, _, known_name = known_key.rpartition("/")
+        if nearest(prefix, [known_prefix], 0.8):
+            candidates[known_name] = known_key
+    return candidates.get(nearest(name, candidates, 0.8) or "")
 
 
 def _check_interfaces(document: Document, template: DeviceTemplate) -> None:

@@ -1,4 +1,4 @@
-"""Unbound pods: what they name, and what the engine would refuse.
+"""Checks unbound pods: what they name, and what the engine would refuse.
 
 The engine stops at its first refusal, so it is shown each doubtful field alone, on a pod that has nothing else.
 """
@@ -37,19 +37,23 @@ _Source = tuple[str, str, str]
 
 class PodChecker:
     def __init__(self, manifests: Manifests, states: list[ClusterState], claims: Mapping[_Source, Interfaces]) -> None:
-        self._states, self._claims = states, claims
+        self._states = states
+        self._claims = claims
         self._volume_claims = {item.value.key for item in manifests.of(kinds.VOLUME_CLAIM)}
-        self._priorities = {each.name for each in manifests.policies if isinstance(each, PriorityClass)}
+        self._priorities = {policy.name for policy in manifests.policies if isinstance(policy, PriorityClass)}
         self._users: dict[_Source, str] = {}
 
     def check(self, item: Item) -> None:
-        pod, document = item.value, item.document
+        pod = item.value
+        document = item.document
         self._check_metadata(document, pod.metadata)
         self._check_claims(document, pod)
+        self._check_container_claims(document, pod)
         self._check_references(document, pod)
         for path, probe in _probes(pod):
             verdicts = (evaluate(state, ResolvedPod(probe), among=[]) for state in self._states)
-            if invalid := next((each for each in verdicts if isinstance(each, Invalid)), None):
+            invalid = next((verdict for verdict in verdicts if isinstance(verdict, Invalid)), None)
+            if invalid:
                 document.error(path, invalid.reason)
 
     def _check_metadata(self, document: Document, metadata: ObjectMeta) -> None:
@@ -65,7 +69,9 @@ class PodChecker:
                 document.error(("metadata", "labels", key), problem)
 
     def _check_claims(self, document: Document, pod: Pod) -> None:
-        entries, takers, count = set[str](), dict[str, str](), 0
+        entries: set[str] = set()
+        used_by: dict[str, str] = {}
+        interface_count = 0
         for index, entry in enumerate(pod.spec.resource_claims):
             path: FieldPath = ("spec", "resourceClaims", index)
             if document.is_spoiled(*path):
@@ -78,48 +84,60 @@ class PodChecker:
                 continue
             kind = kinds.CLAIM.name if entry.resource_claim_name else kinds.TEMPLATE.name
             name = entry.resource_claim_name or entry.resource_claim_template_name or ""
-            path, source = (*path, f"r{kind[1:]}Name"), (kind, pod.namespace, name)
+            path = (*path, "resourceClaimName" if entry.resource_claim_name else "resourceClaimTemplateName")
+            source = (kind, pod.namespace, name)
             if source not in self._claims:
-                document.warn(path, self._missing(source))
+                document.warn(path, self._describe_missing(source))
                 continue
-            given = self._claims[source]
-            count += given.number
+            interfaces = self._claims[source]
+            interface_count += interfaces.number
             user = self._users.get(source)
-            if kind == kinds.CLAIM.name and given.number and self._users.setdefault(source, pod.name) != pod.name:
+            if kind == kinds.CLAIM.name and interfaces.number and self._users.setdefault(source, pod.name) != pod.name:
                 document.warn(path, f"a claim with an interface serves one pod, and {user} names it: use a template")
-            for what in sorted(given.taken if user != pod.name else ()):
-                if takers.setdefault(what, entry.name) != entry.name:
-                    document.error(path, f"{what} is already used by {takers[what]!r}")
-        if count and pod.spec.host_network:
+            if user == pod.name:
+                continue
+            for resource in sorted(interfaces.taken):
+                if used_by.setdefault(resource, entry.name) != entry.name:
+                    document.error(path, f"{resource} is already used by {used_by[resource]!r}")
+        if interface_count and pod.spec.host_network:
             document.error(("spec", "hostNetwork"), "a hostNetwork pod cannot have interfaces of its own")
 
-    def _missing(self, source: _Source) -> str:
+    def _describe_missing(self, source: _Source) -> str:
         kind, namespace, name = source
-        hint = suggestion(name, (each[2] for each in self._claims if each[:2] == (kind, namespace)), 0.7)
-        for other_kind, home, _ in (each for each in self._claims if each[2] == name):
-            hint = f"; they have a {other_kind} of that name in namespace {home}"
+        hint = suggestion(name, (other[2] for other in self._claims if other[:2] == (kind, namespace)), 0.7)
+        for other_kind, other_namespace, other_name in self._claims:
+            if other_name == name:
+                hint = f"; they have a {other_kind} of that name in namespace {other_namespace}"
         return f"{kind} {namespace}/{name} is not in the files, so it must be in the fleet{hint}"
 
-    def _check_references(self, document: Document, pod: Pod) -> None:
-        spec, entries = pod.spec, [entry.name for entry in pod.spec.resource_claims]
-        for section in () if document.is_spoiled("spec", "resourceClaims") else ("initContainers", "containers"):
+    def _check_container_claims(self, document: Document, pod: Pod) -> None:
+        if document.is_spoiled("spec", "resourceClaims"):
+            return
+        entries = [entry.name for entry in pod.spec.resource_claims]
+        for section in ("initContainers", "containers"):
             for index, container in mappings(dig(document.data, "spec", section)):
-                for number, use in mappings(dig(container, "resources", "claims")):
-                    if (name := str(use.get("name"))) not in entries:
+                for number, claim in mappings(dig(container, "resources", "claims")):
+                    name = str(claim.get("name"))
+                    if name not in entries:
                         problem = f"the pod's resourceClaims have no {name!r}{suggestion(name, entries)}"
                         document.error(("spec", section, index, "resources", "claims", number), problem)
-        for index, volume in enumerate(spec.volumes):
+
+    def _check_references(self, document: Document, pod: Pod) -> None:
+        for index, volume in enumerate(pod.spec.volumes):
             claim = volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else ""
             if claim and (pod.namespace, claim) not in self._volume_claims and claim != f"{volume.name}-{pod.name}":
                 problem = f"PersistentVolumeClaim {claim} is not in the files, so it must be in the cluster"
                 document.warn(("spec", "volumes", index, "persistentVolumeClaim", "claimName"), problem)
-        if (name := spec.priority_class_name) and name not in self._priorities and not name.startswith("system-"):
+        name = pod.spec.priority_class_name
+        if name and name not in self._priorities and not name.startswith("system-"):
             problem = f"PriorityClass {name} is not in the files, so it must be in the cluster"
             document.warn(("spec", "priorityClassName"), problem + suggestion(name, self._priorities))
 
 
 def _probes(pod: Pod) -> Iterator[tuple[FieldPath, Pod]]:
-    bare, spec = Pod(ObjectMeta(pod.name, pod.namespace, "pod"), spec=BARE_POD), pod.spec
+    """Yields the path of each field that the engine might refuse, with a pod that has only that field."""
+    bare = Pod(ObjectMeta(pod.name, pod.namespace, uid="pod"), spec=BARE_POD)
+    spec = pod.spec
     for section in _OUR_KEYS:
         for key, value in getattr(pod.metadata, section).items():
             if key.startswith((_OUR_PREFIX, names.POLARIS)):
@@ -137,6 +155,6 @@ def _probes(pod: Pod) -> Iterator[tuple[FieldPath, Pod]]:
         for index, resources in enumerate(container.resources for container in containers):
             for name, amount in (resources.limits | resources.requests).items():
                 if "/" in name:
-                    side = "requests" if name in resources.requests else "limits"
-                    alone = replace(BARE_POD, containers=(Container("main", Resources({name: amount})),))
-                    yield ("spec", section, index, "resources", side, name), replace(bare, spec=alone)
+                    field = "requests" if name in resources.requests else "limits"
+                    probe_spec = replace(BARE_POD, containers=(Container("main", Resources({name: amount})),))
+                    yield ("spec", section, index, "resources", field, name), replace(bare, spec=probe_spec)

@@ -1,7 +1,6 @@
-"""CEL selectors: whether each compiles, and whether it fails on the devices that the files describe."""
+"""Checks CEL selectors: whether each compiles, and whether it fails on the devices that the files describe."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from moorline_model import names
@@ -16,38 +15,45 @@ from moorline_scheduling.network.links import links, vlans_on
 
 
 def fault_of(selector: Selector) -> str | None:
-    """What is wrong with it on any device."""
+    """Returns what is wrong with the selector whatever the device, or None."""
     if not selector.cel:
         return "only CEL selectors are supported"
-    return f"the selector {failure.problem}" if (failure := flaw(selector.cel.expression)) else None
+    failure = flaw(selector.cel.expression)
+    return f"the selector {failure.problem}" if failure else None
 
 
 def failures(expressions: Sequence[str], devices: Iterable[DeviceDescription]) -> Iterator[tuple[str, str]]:
-    """Each expression that fails on a device which those before it let through, and how."""
-    left = list(devices)
+    """Yields each expression that fails on a device which those before it let through, with the problem."""
+    remaining = list(devices)
     for expression in expressions:
-        outcomes = [selects((expression,), device) for device in left]
+        outcomes = [selects((expression,), device) for device in remaining]
         if failure := next((outcome for outcome in outcomes if isinstance(outcome, SelectorError)), None):
             yield expression, f"the selector {failure.problem}"
-        left = [device for device, outcome in zip(left, outcomes, strict=True) if outcome is not False]
+        remaining = [device for device, outcome in zip(remaining, outcomes, strict=True) if outcome is not False]
 
 
 def links_of(nics: Iterable[PublishedDevice], interface: Interface) -> set[DeviceDescription]:
-    """One link of each NIC that could carry the interface."""
-    found = (link for each in nics for link in itertools.islice(links([each], interface), 1))
-    firsts = (
-        next(vlans_on(each.published, (), ()), None) if interface.picks_vlan and not each.vlan else each
-        for each in found
-    )
-    return {link.published.description for link in firsts if link}
+    """Returns one link of each NIC that could carry the interface."""
+    descriptions = set()
+    for published in nics:
+        link = next(links([published], interface), None)
+        if link and interface.picks_vlan and not link.vlan:
+            link = next(vlans_on(link.published, (), ()), None)
+        if link:
+            descriptions.add(link.published.description)
+    return descriptions
 
 
 @functools.cache
 def usual_nic(name: str) -> PublishedDevice:
-    """With every attribute that the node driver publishes."""
-    plain = nic(name, PARENT_KEYS)
+    """Returns a typical NIC, with every attribute that the node driver publishes."""
+    base = nic(name, PARENT_KEYS)
     measured = {"mac": Attribute(string="02:00:00:00:00:01"), "mtu": Attribute(1500), "speedMbps": Attribute(10_000)}
-    device = Device(plain.name, plain.attributes | measured, {BANDWIDTH: Capacity(Quantity.of(10**10))})
+    device = Device(base.name, base.attributes | measured, {BANDWIDTH: Capacity(Quantity.of(10**10))})
     return PublishedDevice(
-        DeviceId(names.DRIVER, "", name), device, DeviceDescription.of(names.DRIVER, device), "", None
+        id=DeviceId(names.DRIVER, "", name),
+        device=device,
+        description=DeviceDescription.of(names.DRIVER, device),
+        node="",
+        reach=None,
     )

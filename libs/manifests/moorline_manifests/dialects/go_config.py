@@ -26,8 +26,8 @@ def loads(text: str, note: Note) -> Any:
     """Parses JSON in which a key may be repeated."""
 
     def last_wins(pairs: list[tuple[str, Any]]) -> Json:
-        for key, times in Counter(key for key, _ in pairs).items():
-            if times > 1:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
                 note((), f"the key {key!r} is repeated, and the last one counts")
         return dict(pairs)
 
@@ -38,8 +38,9 @@ def loads(text: str, note: Note) -> Any:
 
 
 def fold_case(section: Json, known: Collection[str], path: FieldPath, note: Note) -> None:
-    """In place. Spells each known key as its documentation does."""
-    spellings, written = {key.casefold(): key for key in known}, list(section.items())
+    """Respells each known key as its documentation does, in place."""
+    spellings = {key.casefold(): key for key in known}
+    written = list(section.items())
     section.clear()
     for key, value in written:
         meant = spellings.get(key.casefold(), key)
@@ -63,7 +64,8 @@ class GoConfigReader:
             self._plugin(cni.plugins_of(config)[0], ("plugins", 0) if config.get("plugins") else ())
 
     def _plugin(self, plugin: Json, path: FieldPath) -> None:
-        if (kind := str(plugin.get("type"))) not in cni.PARENT_KEYS:
+        kind = str(plugin.get("type"))
+        if kind not in cni.PARENT_KEYS:
             return
         for key, meant in cni.misspelt_keys(plugin):
             if meant == "vlanId" and meant not in plugin:
@@ -77,22 +79,23 @@ class GoConfigReader:
 
     def _ipam(self, ipam: Json, path: FieldPath) -> None:
         fold_case(ipam, whereabouts.KEYS | whereabouts.OPERATIONAL_KEYS, path, self._note)
-        if (tool := ipam.get("type")) == "static":
+        ipam_type = ipam.get("type")
+        if ipam_type == "static":
             self._keep_known(ipam, whereabouts.STATIC_KEYS, path, "the static IPAM")
-        elif tool == "whereabouts":
+        elif ipam_type == "whereabouts":
             self._ranges(ipam, path)
         else:
-            if not tool:
+            if not ipam_type:
                 self._without_type(ipam, path)
             return
         for key, known in (("addresses", whereabouts.ADDRESS_KEYS), ("routes", whereabouts.ROUTE_KEYS)):
             for index, entry in mappings(ipam.get(key)):
-                self._keep_known(entry, known, (*path, key, index), tool)
+                self._keep_known(entry, known, (*path, key, index), ipam_type)
         if isinstance(ipam.get("dns"), dict):
-            self._keep_known(ipam["dns"], whereabouts.DNS_KEYS, (*path, "dns"), tool)
+            self._keep_known(ipam["dns"], whereabouts.DNS_KEYS, (*path, "dns"), ipam_type)
 
     def _without_type(self, ipam: Json, path: FieldPath) -> None:
-        """The plugin gives no address then. That cannot be meant if the section has an IPAM's keys."""
+        """Handles a section with no `type`, which gives no address. That cannot be meant if it has an IPAM's keys."""
         if ipam.keys() & {*whereabouts.KEYS, *_HOST_LOCAL_KEYS} - {"type"}:
             self.unusable.append((*path, "type"))
             return
@@ -104,28 +107,33 @@ class GoConfigReader:
             del ipam["range"]
         if not any(ipam.get(key) for key in ("range", "ipRanges", "addresses")):
             meant = {key: _HOST_LOCAL_KEYS.get(key) or nearest(key, whereabouts.KEYS) for key in ipam}
-            if strays := [key for key in ipam if key != meant[key] and meant[key] in ("range", "ipRanges")]:
+            strays = [key for key in ipam if key != meant[key] and meant[key] in ("range", "ipRanges")]
+            if strays:
                 self.unusable += [(*path, key) for key in strays]
                 return
         self._keep_known(ipam, whereabouts.KEYS | whereabouts.OPERATIONAL_KEYS, path, "whereabouts")
-        for key in sorted(whereabouts.RANGE_KEYS & ipam.keys()) if "range" not in ipam else ():
-            self._drop(ipam, key, path, "whereabouts ignores it without a `range` beside it")
+        if "range" not in ipam:
+            for key in sorted(whereabouts.RANGE_KEYS & ipam.keys()):
+                self._drop(ipam, key, path, "whereabouts ignores it without a `range` beside it")
         self._bounds(ipam, path)
         for index, entry in mappings(ipam.get("ipRanges")):
-            here = (*path, "ipRanges", index)
-            fold_case(entry, {*whereabouts.RANGE_KEYS, "gateway"}, here, self._note)
+            entry_path = (*path, "ipRanges", index)
+            fold_case(entry, {*whereabouts.RANGE_KEYS, "gateway"}, entry_path, self._note)
             if not entry.get("range"):
                 continue
             with contextlib.suppress(KeyError, ValueError, TypeError):
                 parse_address(entry["gateway"])
                 entry["exclude"] = [*entry.get("exclude", ()), entry["gateway"]]
-                self._drop(entry, "gateway", here, "whereabouts ignores it here; Moorline only withholds the address")
-            self._keep_known(entry, whereabouts.RANGE_KEYS, here, "whereabouts")
-            self._bounds(entry, here)
+                self._drop(
+                    entry, "gateway", entry_path, "whereabouts ignores it here; Moorline only withholds the address"
+                )
+            self._keep_known(entry, whereabouts.RANGE_KEYS, entry_path, "whereabouts")
+            self._bounds(entry, entry_path)
 
     def _bounds(self, entry: Json, path: FieldPath) -> None:
         """Drops a start or end that whereabouts skips. What is no address at all is left for the parser to refuse."""
-        if not isinstance(text := entry.get("range"), str) or "-" in text:
+        text = entry.get("range")
+        if not isinstance(text, str) or "-" in text:
             return
         with contextlib.suppress(ValueError):
             cidr = parse_cidr(text)
@@ -133,19 +141,20 @@ class GoConfigReader:
             for key in ("range_start", "range_end"):
                 if not (bound := entry.get(key)):
                     continue
-                if not cidr.covers(address := parse_address(str(bound))):
+                address = parse_address(str(bound))
+                if not cidr.covers(address):
                     self._drop(entry, key, path, f"whereabouts ignores it, since {bound} is outside {cidr}")
                 elif key == "range_end" and address < first:
                     self._drop(entry, key, path, f"whereabouts ignores it, since {bound} is below the start")
                 else:
                     first = max(first, address)
 
-    def _keep_known(self, section: Json, known: set[str], path: FieldPath, tool: str) -> None:
+    def _keep_known(self, section: Json, known: set[str], path: FieldPath, plugin_name: str) -> None:
         fold_case(section, known, path, self._note)
         for key in [key for key in section if key not in known]:
             meant = _HOST_LOCAL_KEYS.get(key)
             hint = f"; did you mean {meant!r}?" if meant in known else suggestion(key, known)
-            self._drop(section, key, path, f"{tool} ignores this key{hint}")
+            self._drop(section, key, path, f"{plugin_name} ignores this key{hint}")
 
     def _drop(self, section: Json, key: str, path: FieldPath, reason: str) -> None:
         del section[key]

@@ -1,4 +1,4 @@
-"""Multus and whereabouts: NetworkAttachmentDefinitions, the pod annotation that names them, and IPPools."""
+"""Translates Multus and whereabouts: NetworkAttachmentDefinitions, the pod annotation that names them, and IPPools."""
 
 import copy
 import json
@@ -46,19 +46,22 @@ class _Pool(Object, frozen=True, kw_only=True):
 
 
 class Networks:
-    """A definition becomes a claim template of the same name. Its methods raise FieldError."""
+    """Turns each NetworkAttachmentDefinition into a claim template of the same name. Its methods raise FieldError."""
 
     def __init__(self, *, checking: bool) -> None:
-        """`checking` makes an error of a definition that gives no network. Otherwise only its pods fail."""
+        """With `checking`, a definition that gives no network is an error. Otherwise only its pods fail."""
         self._checking = checking
         self._configs: dict[Key, Json] = {}
         self._faulty: set[Key] = set()
         self._unusable: set[Key] = set()
-        """Those whose pods are invalid, though the files are not."""
+        """The definitions whose pods are invalid, though the files are not."""
 
     def define(self, document: Document) -> tuple[Document, list[tuple[Subnet, Document]]]:
-        """The template, and each Subnet with the range that implies it. The template's own check finds its errors."""
-        definition, ipam = conform(document, _Definition), None
+        """Returns the definition's template, and each Subnet that it implies with the range that does.
+
+        Errors in the config are left for the template's own check to find.
+        """
+        definition = conform(document, _Definition)
         dropped = [f"annotation {key}" for key in definition.metadata.annotations if key.startswith("k8s.v1.cni")]
         key = definition.namespace or "default", definition.name
         self._faulty.add(key)
@@ -72,77 +75,90 @@ class Networks:
             config = {"name": definition.name} | copy.deepcopy(cni.as_mapping(parsed))
         unusable = go_config.GoConfigReader(config, note).unusable
         respell_config(config)
+        ipam = None
         try:
             ipam = cni.parse_parameters({"config": config}).ipam
             self._faulty.remove(key)
         except Unsupported as error:
-            self._faulty -= {key} if all(isinstance(each, Unsupported) for each in error.each()) else set()
+            if all(isinstance(fault, Unsupported) for fault in error.each()):
+                self._faulty.discard(key)
             document.report("notice", ("spec", *error.path), f"pods cannot use this network: {error.problem}")
         except FieldError as errors:
-            unusable = [] if self._checking else unusable
-            for path in unusable:
-                problem = next((each.problem for each in errors.each() if each.path[1:] == path), "it is misspelt")
-                note(path, f"pods cannot use this network: {problem}")
-            if unusable:
+            if unusable and not self._checking:
+                for path in unusable:
+                    problems = (fault.problem for fault in errors.each() if fault.path[1:] == path)
+                    note(path, f"pods cannot use this network: {next(problems, 'it is misspelt')}")
                 self._faulty.remove(key)
                 self._unusable.add(key)
                 document.spoil(("spec", "config"))
-        for setting in ipam.ignored if ipam else ():
-            del cni.plugins_of(config)[0]["ipam"][setting]
-            dropped.append(f"ipam.{setting}")
+        if ipam:
+            for setting in ipam.ignored:
+                del cni.plugins_of(config)[0]["ipam"][setting]
+                dropped.append(f"ipam.{setting}")
         if dropped:
             document.warn((), f"not carried over: {', '.join(dropped)}")
         self._configs[key] = config
         template = document.made(_template(key, config, None), {_CONFIG: ("spec", "config")})
         if not ipam:
             return template, []
-        section = ("spec", "config", *(("plugins", 0) if config.get("plugins") else ()), "ipam")
+        plugin_path: FieldPath = ("plugins", 0) if config.get("plugins") else ()
         paths = range_paths(cni.plugins_of(config)[0]["ipam"])
-        return template, [(s, document.part({}, *section, *p)) for s, p in zip(_subnets(ipam), paths, strict=True)]
+        sources = [document.part({}, "spec", "config", *plugin_path, "ipam", *path) for path in paths]
+        return template, list(zip(_subnets(ipam), sources, strict=True))
 
     def translate(self, document: Document, path: tuple[str, ...]) -> Iterator[Document]:
-        """Gives the unbound pod or pod template at `path` claims in place of the annotation. Yields more templates."""
-        annotations, spec = dig(document.data, *path, "metadata", "annotations"), dig(document.data, *path, "spec")
+        """Replaces the networks annotation of the unbound pod or pod template at `path` with claims.
+
+        It yields a further template for each network that the pod cannot use just as it was defined.
+        """
+        annotations = dig(document.data, *path, "metadata", "annotations")
+        spec = dig(document.data, *path, "spec")
         if dig(annotations, names.MULTUS_NETWORKS) is None or not isinstance(spec, dict) or spec.get("nodeName"):
             return
-        home = str(dig(document.data, "metadata", "namespace") or "default")
-        listed, field = annotations.pop(names.MULTUS_NETWORKS), ("metadata", "annotations", names.MULTUS_NETWORKS)
+        namespace = str(dig(document.data, "metadata", "namespace") or "default")
+        annotation = annotations.pop(names.MULTUS_NETWORKS)
+        field = ("metadata", "annotations", names.MULTUS_NETWORKS)
         with at("spec"):
             claims = spec["resourceClaims"] = typed(spec, "resourceClaims", list) or []
         with at(*field), Faults() as faults:
             source = (*path, *field)
-            selections = _selections(listed, lambda _, text: document.warn(source, text))
+            selections = _selections(annotation, lambda _, text: document.warn(source, text))
             # Moorline numbers unnamed interfaces as Multus does, unless some have names.
-            plain = not claims and not any(each.get("interface") for each in selections)
+            default_numbering = not claims and not any(selection.get("interface") for selection in selections)
             for number, selection in enumerate(selections, start=1):
-                key = selection.pop("namespace", None) or home, selection.pop("name")
-                interface, name = selection.pop("interface", None) or f"net{number}", key[1]
+                network_namespace = selection.pop("namespace", None) or namespace
+                name = selection.pop("name")
+                interface = selection.pop("interface", None) or f"net{number}"
+                key = network_namespace, name
                 if key in self._faulty:
                     continue  # its errors are reported once, where it is defined
                 with faults.at():
-                    if selection or key[0] != home or not plain:
+                    if selection or network_namespace != namespace or not default_numbering:
                         config = self._customised(document, key, selection)
                         name = f"{name[:200]}-{digest((key, interface, selection))[:6]}"
                         moves: dict[FieldPath, FieldPath] = {(): source, _CONFIG[:-1]: source}
                         if key in self._unusable:
                             document.spoil(source)
-                        yield document.made(_template((home, name), config, interface), moves)
+                        yield document.made(_template((namespace, name), config, interface), moves)
                     entry: FieldPath = (*path, "spec", "resourceClaims", len(claims))
                     document.blame({entry: source, (*entry, "resourceClaimTemplateName"): source})
                     claims.append({"name": f"multus-{number}", "resourceClaimTemplateName": name})
         spec["schedulerName"] = names.SCHEDULER
 
     def _customised(self, document: Document, key: Key, selection: Json) -> Json:
+        """Returns a copy of the definition's config with what the pod's annotation sets, such as `ips` or `mac`."""
         if key not in self._configs:
             raise ValueError(f"this use of {'/'.join(key)} needs its NetworkAttachmentDefinition in the files")
-        config, dropped = copy.deepcopy(self._configs[key]), []
+        config = copy.deepcopy(self._configs[key])
+        dropped = []
         plugins = cni.plugins_of(config)
         for name, value in selection.items():
-            takes_mac = [plugin for plugin in plugins if plugin.get("type") in ("macvlan", "tuning")]
-            if name == "mac" and takes_mac:
-                takes_mac[-1]["mac"] = value
+            mac_plugins = [plugin for plugin in plugins if plugin.get("type") in ("macvlan", "tuning")]
+            if name == "mac" and mac_plugins:
+                mac_plugins[-1]["mac"] = value
             elif name == "ips" and dig(plugins[0], "ipam", "type") in ("static", "whereabouts"):
-                ipam, fixed = plugins[0]["ipam"], [{"address": address} for address in typed(selection, "ips", list)]
+                ipam = plugins[0]["ipam"]
+                fixed = [{"address": address} for address in typed(selection, "ips", list)]
                 ipam["addresses"] = fixed if ipam["type"] == "static" else [*(ipam.get("addresses") or ()), *fixed]
             elif name == "cni-args":
                 for plugin in plugins:
@@ -157,64 +173,70 @@ class Networks:
 
 
 def _selections(text: object, note: go_config.Note) -> list[Json]:
-    """The annotation is a JSON list if it looks like JSON at all, and otherwise `[NAMESPACE/]NAME[@INTERFACE], ...`."""
+    """Parses the networks annotation: as JSON if it looks like JSON, or else `[NAMESPACE/]NAME[@INTERFACE], ...`."""
     if not isinstance(text, str):
         raise ValueError("expected text; put a JSON list in quotes")
     if not set(text) & set('[{"'):
-        found = [_SHORT_FORM.fullmatch(part.strip()) for part in text.split(",") if text.strip()]
-        if not all(found):
+        matches = [_SHORT_FORM.fullmatch(part.strip()) for part in text.split(",") if text.strip()]
+        if not all(matches):
             raise ValueError(f"{text!r} is not a list of [NAMESPACE/]NAME[@INTERFACE]")
-        return [each.groupdict() for each in found if each]
-    listed = go_config.loads(text, note)
-    for _, each in mappings(listed):
-        go_config.fold_case(each, _SELECTION_KEYS, (), lambda path, text: note((), f"{path[0]!r} is {text}"))
-        if "interfaceRequest" in each:
-            each["interface"] = each.get("interface") or each["interfaceRequest"]
-            del each["interfaceRequest"]
+        return [match.groupdict() for match in matches if match]
+    entries = go_config.loads(text, note)
+    for _, entry in mappings(entries):
+        go_config.fold_case(entry, _SELECTION_KEYS, (), lambda path, text: note((), f"{path[0]!r} is {text}"))
+        if "interfaceRequest" in entry:
+            entry["interface"] = entry.get("interface") or entry["interfaceRequest"]
+            del entry["interfaceRequest"]
     try:
-        digest(listed)  # half a surrogate pair is no text
+        digest(entries)  # half a surrogate pair is no text
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not JSON: {error}") from None
-    if not isinstance(listed, list) or not all(isinstance(dig(each, "name"), str) for each in listed):
+    if not isinstance(entries, list) or not all(isinstance(dig(entry, "name"), str) for entry in entries):
         raise ValueError("expected a JSON list of objects, each with a name")
-    for each in listed:
-        typed(each, "namespace", str)
-    return [{key: value for key, value in each.items() if value is not None} for each in listed]
+    for entry in entries:
+        typed(entry, "namespace", str)
+    return [{key: value for key, value in entry.items() if value is not None} for entry in entries]
 
 
 def _template(key: Key, config: Json, interface: str | None) -> Json:
-    parameters = {"apiVersion": cni.API_VERSION, "kind": "CNI", **({"ifName": interface} if interface else {})}
+    namespace, name = key
+    parameters: Json = {"apiVersion": cni.API_VERSION, "kind": "CNI"}
+    if interface:
+        parameters["ifName"] = interface
+    parameters["config"] = config
     devices = {
         "requests": [{"name": "network", "exactly": {"deviceClassName": names.DEVICE_CLASS}}],
-        "config": [
-            {"requests": ["network"], "opaque": {"driver": names.DRIVER, "parameters": parameters | {"config": config}}}
-        ],
+        "config": [{"requests": ["network"], "opaque": {"driver": names.DRIVER, "parameters": parameters}}],
     }
-    return kinds.TEMPLATE.body(
-        {"metadata": {"name": key[1], "namespace": key[0]}, "spec": {"spec": {"devices": devices}}}
-    )
+    metadata = {"name": name, "namespace": namespace}
+    return kinds.TEMPLATE.body({"metadata": metadata, "spec": {"spec": {"devices": devices}}})
 
 
 def _subnets(ipam: Ipam) -> Iterator[Subnet]:
-    """A range declares no more than it may use. Different windows of one CIDR are different, overlapping Subnets."""
+    """Yields the Subnet that each range implies, which has no more than the range may use.
+
+    Different windows of one CIDR are different, overlapping Subnets.
+    """
     for cidr, allowed in ipam.ranges:
         subnet = implied_subnet(str(cidr), ipam.network)
         gateway = format_address(ipam.gateway) if ipam.gateway is not None and cidr.covers(ipam.gateway) else None
-        spec = replace(
-            subnet.spec, exclude=tuple((AddressSet([usable_span(cidr)]) - allowed).to_json()), gateway=gateway
-        )
+        excluded = AddressSet([usable_span(cidr)]) - allowed
+        spec = replace(subnet.spec, exclude=tuple(excluded.to_json()), gateway=gateway)
         name = subnet.name if spec == subnet.spec else f"{subnet.name}-{digest(spec)[:6]}"
         yield Subnet(replace(subnet.metadata, name=name), spec=spec)
 
 
 def network_of_pool(prefix: str, around: set[str]) -> str:
-    """A pool is named `[NETWORK-][NODE-]RANGE`. Only the networks around it can tell a network's name from a node's."""
-    fitting = [network for network in around if not network or f"{prefix}-".startswith(f"{network.lower()}-")]
-    return max(fitting, key=len, default=prefix)
+    """Returns the network of an IPPool, which is named `[NETWORK-][NODE-]RANGE`.
+
+    `prefix` is the part before the range. Only the networks `around` the pool can tell a network's name from a node's.
+    """
+    candidates = [network for network in around if not network or f"{prefix}-".startswith(f"{network.lower()}-")]
+    return max(candidates, key=len, default=prefix)
 
 
 def reservation(document: Document, declared: list[Subnet]) -> Subnet:
-    """An IPPool's allocations, as a Subnet that hands out nothing and withholds them from the others."""
+    """Returns an IPPool's allocations as a Subnet that hands out nothing and withholds them from the others."""
     pool = conform(document, _Pool)
     with at("spec", "range"):
         cidr = parse_cidr(pool.spec.range)
@@ -222,8 +244,10 @@ def reservation(document: Document, declared: list[Subnet]) -> Subnet:
         for offset in pool.spec.allocations:
             if not (re.fullmatch(r"\d{1,39}", offset, re.ASCII) and cidr.covers(cidr.first + int(offset))):
                 faults.add(("spec", "allocations", offset), f"not an offset into {cidr}")
-    taken = AddressSet((cidr.first + int(offset),) * 2 for offset in pool.spec.allocations)
-    prefix = pool.name.rpartition(re.sub(r"[:/]", "-", pool.spec.range).lower())[0].removesuffix("-")
-    network = network_of_pool(prefix, {each.spec.network for each in declared if each.cidr.overlaps(cidr)})
-    spec = SubnetSpec(str(cidr), exclude=(str(cidr),), reserved=tuple(taken.to_json()), network=network)
-    return Subnet(ObjectMeta(f"{names.POOL_PREFIX}{re.sub(r'[^a-z0-9]+', '-', pool.name).strip('-')}"[:253]), spec=spec)
+    taken = AddressSet.of(cidr.first + int(offset) for offset in pool.spec.allocations)
+    range_in_name = re.sub(r"[:/]", "-", pool.spec.range).lower()
+    prefix = pool.name.rpartition(range_in_name)[0].removesuffix("-")
+    network = network_of_pool(prefix, {subnet.spec.network for subnet in declared if subnet.cidr.overlaps(cidr)})
+    spec = SubnetSpec(cidr=str(cidr), exclude=(str(cidr),), reserved=tuple(taken.to_json()), network=network)
+    name = names.POOL_PREFIX + re.sub(r"[^a-z0-9]+", "-", pool.name).strip("-")
+    return Subnet(ObjectMeta(name[:253]), spec=spec)

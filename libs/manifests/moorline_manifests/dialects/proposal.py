@@ -1,4 +1,7 @@
-"""The syntax proposed for the CNI DRA driver: `capabilities` and `capacities` on devices, `consumption` in requests."""
+"""Translates the syntax proposed for the CNI DRA driver.
+
+It has `capabilities` and `capacities` on devices, and `consumption` in requests.
+"""
 
 import re
 from typing import Any
@@ -15,16 +18,19 @@ from moorline_model.network.devices import nic, supports
 from moorline_model.network.subnets import Subnet, implied_subnet, usable_span
 from moorline_model.network.whereabouts import typed
 
-_HAS = re.compile(r"""\.capabilities\s*\.\s*has\(\s*["']([\w-]+)["']\s*\)""")
-_OURS = f'device.attributes["{names.DRIVER}"]'
+_CAPABILITY_TEST = re.compile(r"""\.capabilities\s*\.\s*has\(\s*["']([\w-]+)["']\s*\)""")
+_ATTRIBUTES = f'device.attributes["{names.DRIVER}"]'
 
 
 def translate_slice(document: Document) -> list[tuple[Subnet, Document]]:
     """Rewrites the slice's NICs in place, and takes its subnet devices out, each as a Subnet with its source."""
-    data, subnets, kept = document.data, [], list[Any]()
-    spec, moves = data["spec"], dict[FieldPath, FieldPath]()
-    listed = spec["devices"] if isinstance(spec.get("devices"), list) else []
-    for index, device in enumerate(listed):
+    data = document.data
+    spec = data["spec"]
+    subnets = []
+    kept: list[Any] = []
+    moves: dict[FieldPath, FieldPath] = {}
+    devices = spec["devices"] if isinstance(spec.get("devices"), list) else []
+    for index, device in enumerate(devices):
         path = "spec", "devices", index
         with document.checking(*path):
             cidr = dig(device, "attributes", "subnet", "string")
@@ -37,7 +43,7 @@ def translate_slice(document: Document) -> list[tuple[Subnet, Document]]:
             )
             kept.append(_nic(device) if proposed else device)
             moves["spec", "devices", len(kept) - 1] = path
-    if listed:
+    if devices:
         spec["devices"] = kept
         document.blame(moves)
     spec.setdefault("pool", {"name": dig(data, "metadata", "name") or "", "generation": 1, "resourceSliceCount": 1})
@@ -45,29 +51,34 @@ def translate_slice(document: Document) -> list[tuple[Subnet, Document]]:
 
 
 def _capacity(device: Json, name: str, key: str) -> Any:
-    found = None
+    """Returns field `key` of the device's capacity `name`, which is the only capacity that it may have."""
+    value = None
     for index, entry in mappings(typed(device, "capacities", list)):
         if entry.get("name") != name:
             raise FieldError(("capacities", index, "name"), f"this device can have only the capacity {name!r}")
-        for stray in entry.keys() - {"name", key}:
-            raise FieldError(("capacities", index, stray), f"unknown field; the capacity {name!r} takes `{key}`")
-        found = entry.get(key)
-    return found
+        if unknown := entry.keys() - {"name", key}:
+            path = ("capacities", index, next(iter(unknown)))
+            raise FieldError(path, f"unknown field; the capacity {name!r} takes `{key}`")
+        value = entry.get(key)
+    return value
 
 
 def _nic(device: Json) -> Json:
     attributes = typed(device, "attributes", dict) or {}
-    listed = dig(attributes.pop("capabilities", None), "string")
-    plugins = PARENT_KEYS if listed is None else listed if isinstance(listed, list) else str(listed).split(",")
+    plugins = dig(attributes.pop("capabilities", None), "string")
+    if plugins is None:
+        plugins = PARENT_KEYS
+    elif not isinstance(plugins, list):
+        plugins = str(plugins).split(",")
     taken = _capacity(device, "vlan", "slice") or []
     with at("capacities", 0, "slice"):
         if not isinstance(taken, list):
             raise ValueError("expected a list of the VLAN ids that are taken")
         taken = [vlan_id(vlan) for vlan in taken]
     name = str(dig(attributes, "name", "string") or device.get("name", ""))
-    made: Json = plain(nic(name, (str(plugin).strip() for plugin in plugins), taken=taken))
+    translated: Json = plain(nic(name, (str(plugin).strip() for plugin in plugins), taken=taken))
     rest = {key: value for key, value in device.items() if key not in ("name", "attributes", "capacities")}
-    return made | rest | {"attributes": made["attributes"] | attributes}
+    return translated | rest | {"attributes": translated["attributes"] | attributes}
 
 
 def _subnet(cidr: str, device: Json, data: Json) -> Subnet:
@@ -83,63 +94,77 @@ def _subnet(cidr: str, device: Json, data: Json) -> Subnet:
                 ("capacities", 0, "count"), f"must be a whole number up to {usable.size}, the size of {cidr}"
             )
         end = format_address(subnet.cidr.first + int(count))
-    node, cluster = data["spec"].get("nodeName"), dig(data, "metadata", "labels", names.CLUSTER_LABEL)
-    nodes = (f"{cluster}/{node}" if cluster else str(node),) if node else ()
+    node = data["spec"].get("nodeName")
+    cluster = dig(data, "metadata", "labels", names.CLUSTER_LABEL)
+    qualified_node = f"{cluster}/{node}" if cluster else str(node)
+    nodes = (qualified_node,) if node else ()
     clusters = (str(cluster),) if cluster else ()
     return replace(subnet, spec=replace(subnet.spec, range_end=end, nodes=nodes, clusters=clusters))
 
 
 def translate_requests(document: Document, path: tuple[str, ...]) -> None:
-    """One request with `consumption` becomes a request for the interface and one for each subnet."""
+    """Turns each request with `consumption` into a request for the interface and one for each subnet, in place."""
     requests = dig(document.data, *path, "requests")
     for index, request in mappings(requests):  # it goes on to those that are added
         exactly = request.get("exactly")
         if isinstance(exactly, dict) and "consumption" in exactly:
-            _consumption(document, (*path, "requests"), requests, index)
+            _expand_consumption(document, (*path, "requests"), requests, index)
         if dig(exactly, "deviceClassName") == names.DEVICE_CLASS:
             for _, selector in mappings(dig(exactly, "selectors")):
                 if isinstance(expression := dig(selector, "cel", "expression"), str):
-                    selector["cel"]["expression"] = _HAS.sub(_support_test, expression)
+                    selector["cel"]["expression"] = _CAPABILITY_TEST.sub(_support_test, expression)
 
 
 def _support_test(call: re.Match[str]) -> str:
     return f".{supports(call[1])}" if call[1] in PARENT_KEYS else f".?{supports(call[1])}.orValue(false)"
 
 
-def _consumption(document: Document, path: FieldPath, requests: list[Json], index: int) -> None:
-    name, exactly, own = str(requests[index].get("name")), requests[index]["exactly"], (*path, index, "exactly")
-    entries, subnets = exactly.pop("consumption"), 0
+def _expand_consumption(document: Document, path: FieldPath, requests: list[Json], index: int) -> None:
+    name = str(requests[index].get("name"))
+    exactly = requests[index]["exactly"]
+    exactly_path = (*path, index, "exactly")
+    entries = exactly.pop("consumption")
     if not isinstance(entries, list):
         document.error((*path, index, "consumption"), "expected a list")
-    for number, entry in enumerate(entries if isinstance(entries, list) else []):
+        return
+    subnet_count = 0
+    for number, entry in enumerate(entries):
         source = (*path, index, "consumption", number)
         with document.checking(*source):
-            selectors, capacity = _entry(entry)
-            target, place = exactly, own
+            selectors, capacity = _parse_consumption_entry(entry)
+            target, target_path = exactly, exactly_path
             if "ips" in capacity or any(".subnet" in str(selector) for selector in selectors.values()):
                 # A count, since a capacity would be stripped where its gate is off.
-                target = {"deviceClassName": exactly.get("deviceClassName"), "count": int(capacity.get("ips", (1,))[0])}
-                place = (*path, len(requests), "exactly")
-                document.blame(
-                    {place[:-1]: source, place: source, (*place, "deviceClassName"): (*own, "deviceClassName")}
-                )
-                requests.append({"name": f"{name[:55]}-ips-{subnets}", "exactly": target})
-                subnets += 1
+                count = int(capacity["ips"][0]) if "ips" in capacity else 1
+                target = {"deviceClassName": exactly.get("deviceClassName"), "count": count}
+                target_path = (*path, len(requests), "exactly")
+                document.blame({target_path[:-1]: source, target_path: source})
+                document.blame({(*target_path, "deviceClassName"): (*exactly_path, "deviceClassName")})
+                requests.append({"name": f"{name[:55]}-ips-{subnet_count}", "exactly": target})
+                subnet_count += 1
             elif "vlan" in capacity:
-                test = f'{_OURS}.kind == "vlan" && {_OURS}.vlanId == {vlan_id(capacity["vlan"][0])}'
-                selectors[capacity["vlan"][1]] = {"cel": {"expression": test}}
-            listed = target["selectors"] = typed(target, "selectors", list) or []
+                vlan, vlan_path = capacity["vlan"]
+                expression = f'{_ATTRIBUTES}.kind == "vlan" && {_ATTRIBUTES}.vlanId == {vlan_id(vlan)}'
+                selectors[vlan_path] = {"cel": {"expression": expression}}
+            target_selectors = target["selectors"] = typed(target, "selectors", list) or []
             for field, selector in selectors.items():
-                moved, written = (*place, "selectors", len(listed)), (*source, *field)
-                document.blame({moved: written} | ({(*moved, "cel", "expression"): written} if "vlan" in field else {}))
-                listed.append(selector)
+                new_path = (*target_path, "selectors", len(target_selectors))
+                written_path = (*source, *field)
+                document.blame({new_path: written_path})
+                if "vlan" in field:
+                    document.blame({(*new_path, "cel", "expression"): written_path})
+                target_selectors.append(selector)
 
 
-def _entry(entry: object) -> tuple[dict[FieldPath, Json], dict[str, tuple[Any, FieldPath]]]:
-    """Selectors and capacities, with their paths. `capacity` may stand beside `selector` or inside one of its items."""
+def _parse_consumption_entry(entry: object) -> tuple[dict[FieldPath, Json], dict[str, tuple[Any, FieldPath]]]:
+    """Returns the entry's selectors and capacities, with their paths.
+
+    `capacity` may stand beside `selector` or inside one of its items.
+    """
     if not isinstance(entry, dict):
         raise ValueError("expected a mapping with `selector` and `capacity`")
-    selectors, capacity = dict[FieldPath, Json](), dict[str, tuple[Any, FieldPath]]()
+    selectors: dict[FieldPath, Json] = {}
+    capacity: dict[str, tuple[Any, FieldPath]] = {}
     with Faults() as faults:
         faults.unknown(entry, ("selector", "selectors", "capacity"))
         holders: list[tuple[FieldPath, Any]] = [((), {"capacity": entry.get("capacity")})]
@@ -151,7 +176,8 @@ def _entry(entry: object) -> tuple[dict[FieldPath, Json], dict[str, tuple[Any, F
                     raise ValueError("expected a mapping with `cel` and `capacity`")
                 amounts = typed(item, "capacity", dict) or {}
                 capacity |= {key: (amount, (*path, "capacity", key)) for key, amount in amounts.items()}
-                selectors |= {path: {"cel": item["cel"]}} if "cel" in item else {}
+                if "cel" in item:
+                    selectors[path] = {"cel": item["cel"]}
         for key, (amount, path) in capacity.items():
             with faults.at(*path):
                 if key == "vlan":

@@ -1,4 +1,4 @@
-"""Other spellings of one value, in the places where a claim's type says only "any text" or "any JSON"."""
+"""Normalises other spellings of one value, in the places where a claim's type says only "any text" or "any JSON"."""
 
 import contextlib
 import re
@@ -12,13 +12,16 @@ _IPV6_CIDR = re.compile(r"""(?<=["'])[0-9a-fA-F]{0,4}(?::[0-9a-fA-F]{0,4}){2,7}(
 
 
 def respell_claim(devices: Any) -> None:
-    """In place. A selector compares a subnet's CIDR as text, and a Subnet publishes it in its shortest form."""
+    """Normalises the selectors and CNI configs of a claim, in place.
+
+    A selector compares a subnet's CIDR as text, and a Subnet publishes it in its shortest form.
+    """
     for _, request in mappings(dig(devices, "requests")):
-        for _, way in mappings(
-            [request.get("exactly"), *(each for _, each in mappings(request.get("firstAvailable")))]
-        ):
-            for _, selector in mappings(way.get("selectors")):
-                if isinstance(expression := dig(selector, "cel", "expression"), str) and _is_ours(expression):
+        subrequests = [subrequest for _, subrequest in mappings(request.get("firstAvailable"))]
+        for alternative in (request.get("exactly"), *subrequests):
+            for _, selector in mappings(dig(alternative, "selectors")):
+                expression = dig(selector, "cel", "expression")
+                if isinstance(expression, str) and _tests_subnet(expression):
                     selector["cel"]["expression"] = _IPV6_CIDR.sub(_shortest, expression)
     for _, config in mappings(dig(devices, "config")):
         if dig(config, "opaque", "driver") == names.DRIVER:
@@ -26,14 +29,14 @@ def respell_claim(devices: Any) -> None:
 
 
 def respell_config(config: Any) -> None:
-    """In place. A CNI plugin takes `"1500"` or `1500.0` for no number."""
+    """Turns `"1500"` and `1500.0` into integers, in place. A CNI plugin takes neither for a number."""
     for _, plugin in mappings(dig(config, "plugins") or [config]):
         for key in ("vlanId", "vlan", "mtu"):
-            if whole := re.fullmatch(r"(\d{1,9})(\.0)?", str(plugin.get(key)), re.ASCII):
-                plugin[key] = int(whole[1])
+            if match := re.fullmatch(r"(\d{1,9})(\.0)?", str(plugin.get(key)), re.ASCII):
+                plugin[key] = int(match[1])
 
 
-def _is_ours(expression: str) -> bool:
+def _tests_subnet(expression: str) -> bool:
     return "subnet" in expression and (names.DRIVER in expression or names.WHEREABOUTS_DOMAIN in expression)
 
 

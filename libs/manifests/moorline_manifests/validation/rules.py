@@ -23,7 +23,7 @@ _DEVICE_EFFECTS = ("NoSchedule", "NoExecute", "None")
 
 
 def configs_of(value: Object) -> list[tuple[FieldPath, Config]]:
-    """The CNI configs of a claim, template or class, each with the path of its parameters."""
+    """Returns the CNI configs of a claim, template or class, each with the path of its parameters."""
     path: FieldPath
     match value:
         case ResourceClaim():
@@ -54,18 +54,19 @@ def validated(document: Document, value: Object) -> Object | None:
         _check_config(document, path, config)
     match value:
         case Subnet():
-            return _subnet(document, value)
+            return _validated_subnet(document, value)
         case ResourceSlice():
-            return _slice(document, value)
+            return _validated_slice(document, value)
         case ResourceClaim():
-            return _claim(document, value)
+            return _validated_claim(document, value)
         case Node():
             for index, taint in enumerate(value.spec.taints):
                 _check_effect(document, ("spec", "taints", index), taint, _NODE_EFFECTS)
         case DeviceTaintRule():
             _check_effect(document, ("spec", "taint"), value.spec.taint, _DEVICE_EFFECTS)
         case DeviceTemplate():
-            if (version := document.data["apiVersion"]) != names.API_VERSION:
+            version = document.data["apiVersion"]
+            if version != names.API_VERSION:
                 document.error(("apiVersion",), f"{version} is not supported: use {names.API_VERSION}")
             for index, interface in enumerate(value.spec.interfaces):
                 with document.checking("spec", "interfaces", index, "vlans"):
@@ -78,7 +79,7 @@ def _check_effect(document: Document, path: FieldPath, taint: Taint, effects: tu
         document.error((*path, "effect"), f"{taint.effect!r} is not one of {', '.join(effects)}")
 
 
-def _subnet(document: Document, subnet: Subnet) -> Subnet | None:
+def _validated_subnet(document: Document, subnet: Subnet) -> Subnet | None:
     try:
         if not subnet.usable() and not subnet.only_reserves:
             document.warn(("spec",), "it has no address left to hand out")
@@ -91,31 +92,35 @@ def _subnet(document: Document, subnet: Subnet) -> Subnet | None:
     return replace(subnet, spec=convert(spec, SubnetSpec)) if "cidr" in spec else None
 
 
-def _slice(document: Document, published: ResourceSlice) -> ResourceSlice | None:
-    spec, usable = published.spec, True
-    ways = (spec.node_name, spec.node_selector, spec.all_nodes, spec.per_device_node_selection)
+def _validated_slice(document: Document, published: ResourceSlice) -> ResourceSlice | None:
+    spec = published.spec
+    node_fields = (spec.node_name, spec.node_selector, spec.all_nodes, spec.per_device_node_selection)
     keys = ("nodeName", "nodeSelector", "allNodes", "perDeviceNodeSelection")
-    if sum(map(bool, ways)) != 1 and not any(document.is_spoiled("spec", key) for key in keys):
+    if sum(map(bool, node_fields)) != 1 and not any(document.is_spoiled("spec", key) for key in keys):
         document.error(("spec",), f"needs one of {', '.join(keys[:-1])} and {keys[-1]}")
     with document.checking("spec", "nodeName"):
         check_name(spec.node_name or "any")
-    for index, device in enumerate(spec.devices if spec.driver == names.DRIVER else ()):
-        for key in (key for key in device.attributes if key.startswith(("vlanIds", "takenVlanIds"))):
-            try:
-                parse_vlans(device.attributes[key].string or "")
-            except ValueError as error:
-                document.error(("spec", "devices", index, "attributes", key), str(error))
-                usable = False
+    if spec.driver != names.DRIVER:
+        return published
+    usable = True
+    for index, device in enumerate(spec.devices):
+        for key, attribute in device.attributes.items():
+            if key.startswith(("vlanIds", "takenVlanIds")):
+                try:
+                    parse_vlans(attribute.string or "")
+                except ValueError as error:
+                    document.error(("spec", "devices", index, "attributes", key), str(error))
+                    usable = False
     return published if usable else None
 
 
-def _claim(document: Document, claim: ResourceClaim) -> ResourceClaim:
-    sound = 0
+def _validated_claim(document: Document, claim: ResourceClaim) -> ResourceClaim:
+    readable = 0
     for index, entry in enumerate(claim.status.devices):
         with document.checking("status", "devices", index, "data"):
             read_lease(entry)
-            sound += 1
-    return claim if sound == len(claim.status.devices) else ResourceClaim(claim.metadata, claim.spec)
+            readable += 1
+    return claim if readable == len(claim.status.devices) else ResourceClaim(claim.metadata, claim.spec)
 
 
 def _check_config(document: Document, path: FieldPath, config: Config) -> None:
@@ -131,10 +136,11 @@ def _check_config(document: Document, path: FieldPath, config: Config) -> None:
     plugin = (*path, *plugin_path(interface))
     if interface.plugin != "vlan" and cni.plugins_of(interface.config)[0].get("vlanId"):
         document.warn((*plugin, "vlanId"), f"vlanId has no effect with type {interface.plugin}")
-    if (ipam := interface.ipam) and ipam.ignored:
+    ipam = interface.ipam
+    if ipam and ipam.ignored:
         document.warn((*plugin, "ipam"), f"whereabouts keys with no effect here: {', '.join(ipam.ignored)}")
 
 
 def plugin_path(interface: cni.Interface) -> FieldPath:
-    """Within the parameters, of the plugin that makes the interface."""
+    """Returns the path, within the parameters, of the plugin that makes the interface."""
     return ("config", "plugins", 0) if interface.config.get("plugins") else ("config",)

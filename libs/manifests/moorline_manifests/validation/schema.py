@@ -17,11 +17,19 @@ from moorline_model.codec import convert
 from moorline_model.field_errors import FieldPath, nearest
 
 T = TypeVar("T")
-_NAMES = {dict: "a mapping", list: "a list", str: "text", int: "a number", float: "a number", bool: "true or false"}
+_TYPE_NAMES = {
+    dict: "a mapping",
+    list: "a list",
+    str: "text",
+    int: "a number",
+    float: "a number",
+    bool: "true or false",
+}
 _WRONG: Any = object()
 
 
 def conform(document: Document, kind: type[T]) -> T:
+    """Checks the document against `kind`, corrects it in place, and returns it as that type."""
     _check(document, _shape(kind), document.data, ())
     return convert(document.data, kind)
 
@@ -31,21 +39,30 @@ _shape: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
 
 @functools.cache
 def _fields(kind: Any) -> tuple[dict[str, inspect.Type], list[str], frozenset[str] | None]:
-    """A struct's fields, those of them that are required, and the other legal ones (None: any)."""
+    """Returns a struct's fields, those of them that are required, and the other legal ones (None: any)."""
     shape = _shape(kind)
     assert isinstance(shape, inspect.StructType)
     unread = None if kind.UNREAD is None else frozenset(kind.UNREAD.split())
-    return {f.encode_name: f.type for f in shape.fields}, [f.encode_name for f in shape.fields if f.required], unread
+    fields = {field.encode_name: field.type for field in shape.fields}
+    required = [field.encode_name for field in shape.fields if field.required]
+    return fields, required, unread
 
 
 def _expect(value: object, kind: type) -> None:
-    if type(value) is not kind:
-        shown = _NAMES[type(value)] if isinstance(value, dict | list) else "nothing" if value is None else repr(value)
-        raise ValueError(f"expected {'a whole number' if kind is int else _NAMES[kind]}, got {shown}")
+    if type(value) is kind:
+        return
+    expected = "a whole number" if kind is int else _TYPE_NAMES[kind]
+    if value is None:
+        actual = "nothing"
+    elif isinstance(value, dict | list):
+        actual = _TYPE_NAMES[type(value)]
+    else:
+        actual = repr(value)
+    raise ValueError(f"expected {expected}, got {actual}")
 
 
 def _check(document: Document, shape: inspect.Type, value: Any, path: FieldPath) -> Any:
-    """The value as it should be, or _WRONG."""
+    """Returns the value as it should be. If it cannot be corrected, reports that and returns _WRONG."""
     try:
         return _corrected(document, shape, value, path)
     except (ValueError, msgspec.ValidationError) as error:
@@ -57,7 +74,7 @@ def _check(document: Document, shape: inspect.Type, value: Any, path: FieldPath)
 def _corrected(document: Document, shape: inspect.Type, value: Any, path: FieldPath) -> Any:
     match shape:
         case inspect.StructType():
-            _struct(document, shape, value, path)
+            _check_struct(document, shape, value, path)
         case inspect.StrType():
             if isinstance(value, int | float):
                 value = document.spelling(path) or str(value).lower()
@@ -76,19 +93,22 @@ def _corrected(document: Document, shape: inspect.Type, value: Any, path: FieldP
             _expect(value, list)
             if len(value) < (shape.min_length or 0):
                 raise ValueError("must not be empty")
-            items = (_check(document, shape.item_type, item, (*path, n)) for n, item in enumerate(value))
+            items = (_check(document, shape.item_type, item, (*path, index)) for index, item in enumerate(value))
             value[:] = [_blank(shape.item_type) if item is _WRONG else item for item in items]
         case inspect.IntType():
-            value = int(float(value) if "." in text else text) if _is_whole(text := str(value)) else value
+            text = str(value)
+            if _is_whole(text):
+                value = int(float(value) if "." in text else text)
             _expect(value, int)
-            low, high = -(2**63) if shape.ge is None else shape.ge, 2**63 - 1 if shape.le is None else shape.le
+            low = -(2**63) if shape.ge is None else shape.ge
+            high = 2**63 - 1 if shape.le is None else shape.le
             if not low <= value <= high:
                 raise ValueError(f"must be at least {low}" if value < low else f"must be at most {high}")
         case inspect.BoolType():
             value = {"true": True, "false": False}.get(str(value).lower(), value)
             _expect(value, bool)
         case inspect.LiteralType() if value not in shape.values:
-            raise ValueError(f"{value!r} is not one of {', '.join(str(v) for v in shape.values if v)}")
+            raise ValueError(f"{value!r} is not one of {', '.join(str(choice) for choice in shape.values if choice)}")
         case inspect.CustomType():
             quantity: Any = convert(value, shape.cls)
             if quantity.nanos < 0:
@@ -100,7 +120,7 @@ def _is_whole(text: str) -> bool:
     return re.fullmatch(r"-?(\d{1,19}|\d{1,15}\.0)", text, re.ASCII) is not None
 
 
-def _struct(document: Document, shape: inspect.StructType, value: Any, path: FieldPath) -> None:
+def _check_struct(document: Document, shape: inspect.StructType, value: Any, path: FieldPath) -> None:
     _expect(value, dict)
     fields, required, unread = _fields(shape.cls)
     for key, item in list(value.items()):
@@ -122,7 +142,7 @@ def _struct(document: Document, shape: inspect.StructType, value: Any, path: Fie
 
 
 def _blank(shape: inspect.Type) -> Any:
-    """The least that has the shape."""
+    """Returns the smallest value that has the shape."""
     match shape:
         case inspect.StructType():
             fields, required, _ = _fields(shape.cls)

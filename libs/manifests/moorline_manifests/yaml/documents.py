@@ -16,14 +16,16 @@ _FIRST_LINE = re.compile(r"(?:[ \t]*+(?:#.*+)?+\n)*+(.*)\n")
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """What stands under the keys, or None. Shapes are checked later, where an error gets its line."""
+    """Returns the value under the nested keys, or None. Shapes are checked later, where an error gets its line."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def mappings(value: Any) -> Iterator[tuple[int, Json]]:
-    return ((n, item) for n, item in enumerate(value if isinstance(value, list) else []) if isinstance(item, dict))
+    """Yields each mapping in a list, with its index. It yields nothing if `value` is no list."""
+    items = value if isinstance(value, list) else []
+    return ((index, item) for index, item in enumerate(items) if isinstance(item, dict))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +36,10 @@ class Origin:
     span: tuple[int, int]
     report: Report
     prefix: FieldPath = ()
-    """Its place in a list."""
+    """The object's path in its YAML document, if it is an item of a list."""
     data: Json = field(default_factory=dict)
     damage: list[FieldPath] = field(default_factory=list)
+    """The paths of the spoiled fields: see `Document.spoil`."""
 
     @property
     def subject(self) -> str:
@@ -53,7 +56,7 @@ class Document:
     """Where the things that translation has moved were written."""
 
     def part(self, data: Json, *path: str | int) -> "Document":
-        """Something made from what stands at `path`."""
+        """Returns a document for `data`, which was made from the field at `path`."""
         return Document(data, self.origin, {(): self.written(path)} | self._moves_under(path))
 
     def blame(self, moves: dict[FieldPath, FieldPath]) -> None:
@@ -61,14 +64,18 @@ class Document:
         self._moves.update(moves)
 
     def made(self, data: Json, moves: dict[FieldPath, FieldPath]) -> "Document":
-        """Something made from several fields. For the rest, `()` or else the object as a whole is to blame."""
+        """Returns a document for `data`, which was made from the several fields that `moves` names.
+
+        Any other field is blamed on the move for `()`, or else on the object as a whole.
+        """
         return Document(data, self.origin, {new: self.written(old) for new, old in moves.items()})
 
     def where(self, path: FieldPath = ()) -> str:
+        """Returns `FILE:LINE` for the field at `path`."""
         return f"{self.origin.source.name}:{self._line(path)}"
 
     def spelling(self, path: FieldPath) -> str | None:
-        """A scalar as it was written: `1.10`, not 1.1."""
+        """Returns a scalar as it was written: `1.10`, not 1.1."""
         return self.origin.source.find(self.origin.span, (*self.origin.prefix, *self.written(path))).spelling
 
     def error(self, path: FieldPath, problem: str) -> None:
@@ -78,11 +85,20 @@ class Document:
         self.report("warning", path, problem)
 
     def report(self, severity: Severity, path: FieldPath, problem: str) -> None:
-        """Nothing more is said about a field that was spoiled."""
-        origin, written = self.origin, self.written(path)
-        if not any(written[: len(each)] == each for each in origin.damage):
-            line = self._line(path)
-            origin.report(Finding(severity, origin.source.name, line, problem, origin.subject, field_name(written)))
+        """Reports a finding about the field at `path`, unless that field or one above it was spoiled."""
+        origin = self.origin
+        written = self.written(path)
+        if any(written[: len(spoiled)] == spoiled for spoiled in origin.damage):
+            return
+        finding = Finding(
+            severity=severity,
+            file=origin.source.name,
+            line=self._line(path),
+            message=problem,
+            object=origin.subject,
+            field=field_name(written),
+        )
+        origin.report(finding)
 
     @contextlib.contextmanager
     def checking(self, *path: str | int) -> Iterator[None]:
@@ -99,16 +115,19 @@ class Document:
         self.origin.damage.append(self.written(path))
 
     def is_spoiled(self, *path: str | int) -> bool:
-        """At, above or under the path. What rests on such a field cannot be judged."""
+        """Returns whether a field at, above or under the path was spoiled. What rests on one cannot be judged."""
         written = self.written(path)
-        return any(each[: len(written)] == written[: len(each)] for each in self.origin.damage)
+        return any(spoiled[: len(written)] == written[: len(spoiled)] for spoiled in self.origin.damage)
 
     def _line(self, path: FieldPath) -> int:
         origin = self.origin
         return origin.source.line(origin.source.find(origin.span, (*origin.prefix, *self.written(path))).start)
 
     def written(self, path: FieldPath) -> FieldPath:
-        for length in range(len(path), -1, -1) if self._moves else ():
+        """Maps a path in `data` to the path in the object as it was written."""
+        if not self._moves:
+            return path
+        for length in range(len(path), -1, -1):
             if path[:length] in self._moves:
                 return (*self._moves[path[:length]], *path[length:])
         return path
@@ -118,20 +137,23 @@ class Document:
 
 
 def documents(name: str, text: str, report: Report) -> Iterator[Document]:
+    """Yields a document for each object in a file, including the items of lists."""
     first = _FIRST_LINE.match(text)
     if first and _is_title(first[1], text[first.end() :]):
-        report(Finding("notice", name, text.count("\n", 0, first.start(1)) + 1, "skipping the title line"))
+        line = text.count("\n", 0, first.start(1)) + 1
+        report(Finding("notice", name, line, "skipping the title line"))
         text = text[: first.start(1)] + text[first.end(1) :]
-    source, broken = SourceText(name, text), list[Finding]()
+    source = SourceText(name, text)
+    parse_errors: list[Finding] = []
 
-    def noting(finding: Finding) -> None:
-        broken.append(finding)
+    def report_parse_error(finding: Finding) -> None:
+        parse_errors.append(finding)
         report(finding)
 
-    found = parsed(source, noting)
-    if not broken and not any(each.value for each in found):
+    values = parsed(source, report_parse_error)
+    if not parse_errors and not any(value for value, _ in values):
         report(Finding("warning", name, None, "has no objects"))
-    for value, span in found:
+    for value, span in values:
         if value is not None:
             yield from _objects(Origin(source, span, report), value)
 
@@ -142,22 +164,27 @@ def _is_title(line: str, rest: str) -> bool:
     return not re.search(r":(\s|$)", line) or rest.lstrip().startswith("---")
 
 
-def _objects(place: Origin, value: Any) -> Iterator[Document]:
+def _objects(origin: Origin, value: Any) -> Iterator[Document]:
     if isinstance(value, list):
         for index, item in enumerate(value):
             if item is not None:
-                yield from _objects(replace(place, prefix=(*place.prefix, index)), item)
+                yield from _objects(replace(origin, prefix=(*origin.prefix, index)), item)
         return
     if not isinstance(value, dict):
-        Document({}, place).report("unreadable", (), "expected an object with apiVersion and kind")
+        Document({}, origin).report("unreadable", (), "expected an object with apiVersion and kind")
         return
-    if missing := [key for key in ("apiVersion", "kind") if not isinstance(value.get(key), str)]:
+    missing = [key for key in ("apiVersion", "kind") if not isinstance(value.get(key), str)]
+    items = value.get("items") or []
+    if missing:
         for key in missing:
-            Document(value, replace(place, data=value)).error((key,), "is required, as text")
-    elif value["kind"].endswith("List") and isinstance(items := value.get("items") or [], list):
-        implied = {"apiVersion": value["apiVersion"], "kind": kind} if (kind := value["kind"][:-4]) else {}
-        listed = [implied | each if isinstance(each, dict) else each for each in items]
-        yield from _objects(replace(place, prefix=(*place.prefix, "items")), listed)
+            Document(value, replace(origin, data=value)).error((key,), "is required, as text")
+    elif value["kind"].endswith("List") and isinstance(items, list):
+        item_kind = value["kind"].removesuffix("List")
+        defaults = {"apiVersion": value["apiVersion"], "kind": item_kind} if item_kind else {}
+        items = [defaults | item if isinstance(item, dict) else item for item in items]
+        yield from _objects(replace(origin, prefix=(*origin.prefix, "items")), items)
     else:
         data = without_nulls(value)
-        yield Document(data, Origin(place.source, place.span, place.report, place.prefix, data))
+        yield Document(
+            data, Origin(source=origin.source, span=origin.span, report=origin.report, prefix=origin.prefix, data=data)
+        )

@@ -11,7 +11,7 @@ from moorline_manifests.findings import Finding, InputError, Report, stop_at_err
 
 MAX_BYTES = 512 << 20
 _SUFFIXES = {".yaml", ".yml", ".json"}
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -21,14 +21,14 @@ _TOO_LARGE = f"is larger than {MAX_BYTES >> 20} MiB"
 
 
 def texts(arguments: Iterable[str], report: Report = stop_at_errors) -> Iterator[tuple[str, str]]:
-    """The name and text of each file. An argument is a file, a folder (read recursively, sorted), or `-`."""
+    """Yields the name and text of each file. An argument is a file, a folder (read recursively, sorted), or `-`."""
     for argument in arguments:
-        paths = _inside(Path(argument)) if argument != "-" and os.path.isdir(argument) else [argument]
+        paths = _files_in(Path(argument)) if argument != "-" and os.path.isdir(argument) else [argument]
         if not paths:
             report(Finding("unreadable", _name(argument), None, "the folder has no .yaml, .yml or .json file"))
         for path in paths:
             try:
-                text = _text(_name(path), _content(path))
+                text = _decode(_name(path), _read(path))
             except InputError as error:
                 report(error.finding)
             else:
@@ -39,30 +39,30 @@ def _name(path: str) -> str:
     return "<stdin>" if path == "-" else os.fsencode(path).decode(errors="replace")
 
 
-def _inside(folder: Path) -> list[str]:
+def _files_in(folder: Path) -> list[str]:
     return [
-        os.path.join(folder, each.relative_to(folder)).removeprefix("./")
-        for each in sorted(folder.rglob("*"))
-        if each.suffix.lower() in _SUFFIXES
-        and not each.is_dir()
-        and not any(part.startswith(".") for part in each.relative_to(folder).parts)
+        os.path.join(folder, path.relative_to(folder)).removeprefix("./")
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in _SUFFIXES
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
 
 
-def _content(path: str) -> bytearray:
+def _read(path: str) -> bytearray:
     try:
         if path == "-":
-            return _bounded(path, sys.stdin.buffer)
+            return _read_bounded(path, sys.stdin.buffer)
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
                 raise InputError(_name(path), None, _TOO_LARGE)
-            return _bounded(path, file)
+            return _read_bounded(path, file)
     except OSError as error:
         raise InputError(_name(path), None, f"cannot be read: {error.strerror}") from None
 
 
-def _bounded(path: str, file: BinaryIO) -> bytearray:
-    """In pieces, since one read of the limit would reserve that much memory for any file."""
+def _read_bounded(path: str, file: BinaryIO) -> bytearray:
+    """Reads the file in pieces, since one read of the limit would reserve that much memory for any file."""
     data = bytearray()
     while piece := file.read(1 << 20):
         data += piece
@@ -71,8 +71,8 @@ def _bounded(path: str, file: BinaryIO) -> bytearray:
     return data
 
 
-def _text(source: str, data: bytearray) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+def _decode(source: str, data: bytearray) -> str:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:

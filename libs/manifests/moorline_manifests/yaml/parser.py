@@ -1,4 +1,4 @@
-"""YAML or JSON text to plain data, read as kubectl reads it, with limits on nesting and on alias expansion.
+"""Parses YAML or JSON text into plain data as kubectl does, with limits on nesting and on alias expansion.
 
 It builds from the parser's events, because PyYAML's own constructor accepts duplicate keys, turns `2001:0:0:0:0:0:0:1`
 into a number, and has no limits.
@@ -42,21 +42,23 @@ _NEXT_DOCUMENT = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)
 
 
 class Parsed(NamedTuple):
+    """One YAML or JSON document, with its start and end in the text."""
+
     value: Any
     span: tuple[int, int]
 
 
 class _LimitError(InputError):
-    """Nothing more of the file is read."""
+    """A limit on nesting or aliases was exceeded. Nothing more of the file is read."""
 
 
 def parse(source: str, text: str) -> list[Any]:
-    """One value for each document. Raises InputError."""
-    return [each.value for each in parsed(SourceText(source, text), stop_at_errors)]
+    """Returns one value for each document. Raises InputError."""
+    return [document.value for document in parsed(SourceText(source, text), stop_at_errors)]
 
 
 def parsed(source: SourceText, report: Report) -> list[Parsed]:
-    """The documents that can be read. After a broken one, it goes on at the next `---`."""
+    """Returns the documents that can be read. After a broken one, it goes on at the next `---`."""
     if source.text.lstrip().startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):  # YAML's flow style, or an error that YAML can place
             return list(_json_stream(source.text))
@@ -73,7 +75,8 @@ def parsed(source: SourceText, report: Report) -> list[Parsed]:
 
 
 def _json_stream(text: str) -> Iterator[Parsed]:
-    decoder, position = json.JSONDecoder(object_pairs_hook=unique_keys, parse_constant=str), 0
+    decoder = json.JSONDecoder(object_pairs_hook=unique_keys, parse_constant=str)
+    position = 0
     while start := re.compile(r"\S").search(text, position):
         value, position = decoder.raw_decode(text, start.start())
         if measure(value)[1] > MAX_DEPTH:
@@ -83,13 +86,14 @@ def _json_stream(text: str) -> Iterator[Parsed]:
 
 
 def measure(value: Any) -> tuple[int, int]:
-    """How many values it holds, and how deep."""
+    """Returns how many values `value` holds, and how deeply they are nested."""
     if not isinstance(value, dict | list):
         return 1, 0
     size, depth = 1, 0
     for item in value.values() if isinstance(value, dict) else value:
-        inner = measure(item)
-        size, depth = size + inner[0], max(depth, inner[1])
+        item_size, item_depth = measure(item)
+        size += item_size
+        depth = max(depth, item_depth)
     return size, depth + 1
 
 
@@ -98,39 +102,46 @@ def _scalar(text: str) -> object:
     if text in _WORDS:
         return _WORDS[text]
     if re.fullmatch(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|\d{1,30})", text, re.ASCII):
-        return int(text, 8 if re.fullmatch(r"[-+]?0[0-7]+", text) else 10 if text.lstrip("+-").isdigit() else 0)
+        if re.fullmatch(r"[-+]?0[0-7]+", text):
+            return int(text, 8)
+        return int(text, 10 if text.lstrip("+-").isdigit() else 0)
     return float(text) if re.fullmatch(r"[-+]?(\d{1,30}\.\d*|\.\d+)([eE][-+]?\d{1,2})?", text, re.ASCII) else text
 
 
 class _Builder:
     def __init__(self, source: SourceText, report: Report) -> None:
         self.documents: list[Parsed] = []
-        self._source, self._report = source, report
+        self._source = source
+        self._report = report
         self._anchors: dict[str, tuple[bytes, int, int]] = {}
         self._aliased_values = self._aliased_bytes = 0
         self._offset = self._reached = 0
         """Where in the text the parser started, and where it last failed."""
 
     def read(self) -> None:
-        """From the offset to the end, or to an InputError."""
+        """Reads documents from the offset to the end of the text, or to an InputError."""
         self._next = Loader(self._source.text[self._offset :]).get_event
         start = self._offset
         try:
             while not isinstance(event := self._next(), yaml.StreamEndEvent):
                 if isinstance(event, yaml.DocumentStartEvent):
-                    value, end = self._value(self._next(), 0), self._offset + self._next().end_mark.index
+                    value = self._value(self._next(), 0)
+                    end = self._offset + self._next().end_mark.index
                     self.documents.append(Parsed(value, (start, end)))
                     start = end
         except yaml.YAMLError as error:
             raise self._syntax_error(error) from None
 
     def skip_document(self) -> bool:
+        """Moves the offset to the next `---`, and returns whether there is one."""
         following = _NEXT_DOCUMENT.search(self._source.text, max(self._reached, self._offset + 1))
-        self._offset = following.start() if following else self._offset
+        if following:
+            self._offset = following.start()
         return following is not None
 
     def _syntax_error(self, error: yaml.YAMLError) -> InputError:
-        source, text = self._source, self._source.text
+        source = self._source
+        text = source.text
         if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
             stray = _STRAY.search(text, self._offset)
             self._reached = stray.start() if stray else len(text)
@@ -139,9 +150,10 @@ class _Builder:
         self._reached = index = min(self._offset + error.problem_mark.index, len(text.rstrip()))
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may come to its own limit first
             return _LimitError(source.name, source.line(index), _TOO_DEEP)
-        above = text.rfind("\n", 0, max(0, text.rfind("\n", 0, index))) + 1
-        near, problem = text[above:index] + text[index:].partition("\n")[0], f"not valid YAML: {error.problem}"
-        if causes := [cause for mark, cause in _USUAL_CAUSES.items() if mark in near]:
+        previous_line_start = text.rfind("\n", 0, max(0, text.rfind("\n", 0, index))) + 1
+        nearby_text = text[previous_line_start:index] + text[index:].partition("\n")[0]
+        problem = f"not valid YAML: {error.problem}"
+        if causes := [cause for mark, cause in _USUAL_CAUSES.items() if mark in nearby_text]:
             problem += f" ({causes[0]})"
         elif error.context and error.context_mark:
             problem += f" ({error.context}, from line {source.line(self._offset + error.context_mark.index)})"
@@ -152,12 +164,13 @@ class _Builder:
         return kind(self._source.name, self._source.line(self._reached), problem)
 
     def _ambiguous(self, event: Any, problem: str) -> None:
-        """It does not keep the parser from going on."""
+        """Reports an error that does not keep the parser from going on."""
         line = self._source.line(self._offset + event.start_mark.index)
         self._report(Finding("unreadable", self._source.name, line, problem))
 
     def _value(self, event: Any, depth: int) -> Any:
-        kind, value = type(event), None
+        kind = type(event)
+        value: Any
         if depth > MAX_DEPTH:
             raise self._fail(event, _TOO_DEEP, _LimitError)
         if kind is yaml.ScalarEvent:
@@ -172,8 +185,10 @@ class _Builder:
             while type(item := self._next()) is not yaml.SequenceEndEvent:
                 value.append(self._value(item, depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = encode(value), *measure(value)
-            self._spend(event, 0, len(self._anchors[event.anchor][0]))
+            content = encode(value)
+            size, height = measure(value)
+            self._anchors[event.anchor] = content, size, height
+            self._spend(event, 0, len(content))
         return value
 
     def _alias(self, event: Any, depth: int) -> Any:
@@ -186,6 +201,7 @@ class _Builder:
         return msgspec.json.decode(content)
 
     def _spend(self, event: Any, values: int, size: int) -> None:
+        """Counts values and bytes against the limits on alias expansion."""
         self._aliased_values += values
         self._aliased_bytes += size
         if self._aliased_values > MAX_ALIASED_VALUES or self._aliased_bytes > MAX_ALIASED_BYTES:
@@ -193,29 +209,30 @@ class _Builder:
             raise self._fail(event, f"aliases expand past {limits}", _LimitError)
 
     def _mapping(self, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while type(key := self._next()) is not yaml.MappingEndEvent:
             if type(key) is not yaml.ScalarEvent:
                 raise self._fail(key, "a key must be plain text (is this a template that was not rendered?)")
             name = key.value
-            if name in own and not depth and name in ("apiVersion", "kind"):
+            if name in explicit and not depth and name in ("apiVersion", "kind"):
                 raise self._fail(key, f"duplicate key {name!r} (is a --- missing?)")
-            if name in own:
+            if name in explicit:
                 self._ambiguous(key, f"duplicate key {name!r}")
             if name.startswith("\xa0"):
                 raise self._fail(key, "this line is indented with no-break spaces; use plain ones")
-            value = self._value(event := self._next(), depth + 1)
+            event = self._next()
+            value = self._value(event, depth + 1)
             if name in _DECIMAL_KEYS and type(value) is int and _is_octal(event, value):
                 self._ambiguous(key, f"{name}: {event.value} is octal for {value}; drop the leading zero")
             if name != "<<" or not key.implicit[0]:
-                own[name] = value
+                explicit[name] = value
                 continue
             for base in value if isinstance(value, list) else [value]:
                 if not isinstance(base, dict):
                     raise self._fail(key, "<< takes a mapping or a list of mappings")
                 merged.update({name: item for name, item in base.items() if name not in merged})
-        return merged | own if merged else own
+        return merged | explicit if merged else explicit
 
 
 def _is_octal(event: Any, value: int) -> bool:
