@@ -1,4 +1,4 @@
-"""Judges the facts of one cluster. Pure."""
+"""Checks the facts that were gathered from one cluster's API server. Pure."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -24,18 +24,19 @@ _OPTIONAL_GATE = "DRAConsumableCapacity"
 
 
 def runs_moorline(facts: ClusterFacts) -> bool:
-    """As far as can be seen."""
-    return (facts.deployed and not isinstance(facts.absent, Unread)) or _is_led(facts)
+    """Returns whether Moorline is installed in the cluster or an agent leads it, as far as can be seen."""
+    return (facts.deployed and not isinstance(facts.absent, Unread)) or _has_leader(facts)
 
 
 def judge(facts: ClusterFacts) -> Iterator[Check]:
+    """Yields the result of every check of the cluster, in the order in which they are printed."""
     if facts.release < _OLDEST:
         yield Check("kubernetes", "failed", f"{facts.version} is too old", "Upgrade to Kubernetes 1.34 or later.")
     else:
         yield Check("kubernetes", "ok", facts.version)
     yield from _if_read("resource-api", facts.serves_dra, _resource_api)
     yield from _if_read("feature-gates", facts.gates, _gates)
-    outside = _is_led(facts) and not facts.deployed
+    outside = _has_leader(facts) and not facts.deployed
     if outside:
         yield Check("workloads", "skipped", "the agent runs outside the cluster, as under `moorline up`")
         yield Check("rbac", "skipped", "the agent has the rights of its kubeconfig")
@@ -47,18 +48,21 @@ def judge(facts: ClusterFacts) -> Iterator[Check]:
         *_if_read("device-class", facts.device_class, _device_class),
         *_if_read("admission", facts.policies, _policies),
     ):
-        # A trial works without these.
-        remedy = "A trial can do without. For more, install deploy/cluster or deploy/single-cluster."
-        yield replace(check, status="warning", remedy=remedy) if outside and check.status == "failed" else check
+        if outside and check.status == "failed":
+            remedy = "A trial can do without. For more, install deploy/cluster or deploy/single-cluster."
+            yield replace(check, status="warning", remedy=remedy)
+        else:
+            yield check
     yield from _if_read("agent-lease", facts.leader, _leader)
     yield from _if_read("nics", facts.nodes, lambda nodes: node_checks.nics({"": nodes}))
 
 
-def _is_led(facts: ClusterFacts) -> bool:
+def _has_leader(facts: ClusterFacts) -> bool:
     return isinstance(facts.leader, Leader) and bool(facts.leader.holder) and facts.leader.renewing
 
 
 def _if_read(check: str, fact: T | Unread, rule: Callable[[T], Iterator[Check]]) -> Iterator[Check]:
+    """Applies the rule to a fact, or reports why the fact could not be read."""
     if not isinstance(fact, Unread):
         yield from rule(fact)
     elif fact.refused:
@@ -76,7 +80,10 @@ def _resource_api(served: bool) -> Iterator[Check]:
 
 
 def _gates(gates: dict[str, bool]) -> Iterator[Check]:
-    """A gate that the server does not list has become permanent, or is newer than the server."""
+    """Checks the feature gates.
+
+    A gate that the server does not list has become permanent, or is newer than the server.
+    """
     off = [name for name in _NEEDED_GATES if gates.get(name) is False]
     for name in off:
         remedy = f"Take {name}=false out of the --feature-gates of the control plane and the kubelets."
@@ -97,7 +104,8 @@ def _workloads(absent: list[str]) -> Iterator[Check]:
 
 def _rights(rights: dict[Right, bool]) -> Iterator[Check]:
     for account in (shipped.AGENT, shipped.NODE_DRIVER):
-        if denied := [right for right, allowed in rights.items() if right.account == account and not allowed]:
+        denied = [right for right, allowed in rights.items() if right.account == account and not allowed]
+        if denied:
             only_scaling = set(denied) <= set(shipped.SCALING_RIGHTS) - set(shipped.RIGHTS)
             remedy = (
                 "The agent scales groups: add deploy/components/scaling to your overlay." if only_scaling else _APPLY
@@ -108,22 +116,25 @@ def _rights(rights: dict[Right, bool]) -> Iterator[Check]:
 
 
 def _definitions(present: dict[str, bool]) -> Iterator[Check]:
-    faults = [
-        f"{name} {f'does not serve {names.API_VERSION}' if name in present else 'is missing'}"
-        for name in shipped.DEFINITIONS
-        if not present.get(name)
-    ]
+    faults = []
+    for name in shipped.DEFINITIONS:
+        if name not in present:
+            faults.append(f"{name} is missing")
+        elif not present[name]:
+            faults.append(f"{name} does not serve {names.API_VERSION}")
     yield _verdict("crds", faults, listed(shipped.DEFINITIONS))
 
 
-def _device_class(found: DeviceClass | None) -> Iterator[Check]:
+def _device_class(device_class: DeviceClass | None) -> Iterator[Check]:
     name = f"DeviceClass {names.DEVICE_CLASS}"
-    expressions = [each.cel.expression for each in found.spec.selectors if each.cel] if found else []
-    if found is None:
+    expressions = (
+        [selector.cel.expression for selector in device_class.spec.selectors if selector.cel] if device_class else []
+    )
+    if device_class is None:
         yield Check("device-class", "failed", f"{name} is missing", _APPLY)
     elif expressions != [shipped.CLASS_SELECTOR]:
         remedy = f"Unless you mean to narrow it, its one selector should be: {shipped.CLASS_SELECTOR}"
-        ours = any(names.DRIVER in each for each in expressions)
+        ours = any(names.DRIVER in expression for expression in expressions)
         message = f"{name} has selectors of its own" if ours else f"{name} does not select Moorline's driver"
         yield Check("device-class", "warning" if ours else "failed", message, remedy)
     else:

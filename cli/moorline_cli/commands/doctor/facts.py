@@ -1,4 +1,4 @@
-"""What the doctor saw, before any of it is judged."""
+"""The facts that the doctor gathers, before any of them is checked."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,12 +10,16 @@ from moorline_model.k8s.claims import DeviceClass
 
 
 class Leader(NamedTuple):
+    """The state of the Lease by which agents elect their leader."""
+
     holder: str
     """Empty if nobody holds the Lease."""
     renewing: bool
 
 
 class Policy(NamedTuple):
+    """The state of one ValidatingAdmissionPolicy."""
+
     fails_closed: bool
     denies: bool
     """A binding makes it refuse what it objects to."""
@@ -23,6 +27,8 @@ class Policy(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterFacts:
+    """What was read from one cluster's API server."""
+
     version: str
     release: tuple[int, int]
     deployed: bool
@@ -30,7 +36,7 @@ class ClusterFacts:
     serves_dra: bool | Unread
     gates: dict[str, bool] | Unread
     absent: list[str] | Unread
-    """Of the ServiceAccounts and workloads."""
+    """The ServiceAccounts and workloads that are missing."""
     rights: dict[Right, bool] | Unread
     definitions: dict[str, bool] | Unread
     """The CRDs that exist, and whether each is established and serves our version."""
@@ -42,14 +48,18 @@ class ClusterFacts:
 
 @dataclass(frozen=True)
 class SiteFacts:
+    """What one cluster's agent and node drivers answered over the bus."""
+
     agent: m.About | Unread
     nodes: list[m.NodeEntry] | Unread
     drivers: dict[str, m.DriverHealth] = field(default_factory=dict)
-    """By node, of those that answered."""
+    """The health of each driver that answered, by node."""
 
 
 @dataclass(frozen=True)
 class BusFacts:
+    """What the hub and its sites answered over the bus."""
+
     url: str
     now: float
     own: m.About
@@ -59,5 +69,5 @@ class BusFacts:
     hub: dict[str, set[m.About] | Unread]
     """By service: what its replicas said."""
     sites: dict[str, SiteFacts]
-    """Of the clusters that are ready."""
+    """The facts of each cluster that is ready."""
     overview: m.HubOverview | Unread

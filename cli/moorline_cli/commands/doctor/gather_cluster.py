@@ -57,36 +57,36 @@ _PARTS: tuple[tuple[Kind[Object], str], ...] = (
 
 
 async def gather(api: RestClient) -> ClusterFacts:
-    """Raises ApiError or Unavailable if the server does not even tell its version."""
+    """Reads the cluster's facts. Raises ApiError or Unavailable if the server does not even tell its version."""
     try:
         version = decode(await api.read("/version"), _Version).git_version
         major, minor = map(int, re.findall(r"\d+", version)[:2])
     except (msgspec.DecodeError, ValueError):
         raise Unavailable("what answers is not a Kubernetes API server") from None
     async with asyncio.TaskGroup() as tasks:
-        leader = tasks.create_task(_tried(_leader(api)))
-        nodes = tasks.create_task(_tried(_nodes(api)))
-        absent = await _tried(_absent(api))
+        leader = tasks.create_task(_or_unread(_leader(api)))
+        nodes = tasks.create_task(_or_unread(_nodes(api)))
+        absent = await _or_unread(_absent(api))
         return ClusterFacts(
-            version,
-            (major, minor),
+            version=version,
+            release=(major, minor),
             deployed=isinstance(absent, Unread) or len(absent) < len(_PARTS),
-            serves_dra=await _tried(_serves_dra(api)),
-            gates=await _tried(_gates(api)),
+            serves_dra=await _or_unread(_serves_dra(api)),
+            gates=await _or_unread(_gates(api)),
             absent=absent,
-            rights=await _tried(_rights(api, (major, minor))),
-            definitions=await _tried(_definitions(api)),
-            device_class=await _tried(api.get(kinds.CLASS, ("", names.DEVICE_CLASS))),
-            policies=await _tried(_policies(api)),
+            rights=await _or_unread(_rights(api, (major, minor))),
+            definitions=await _or_unread(_definitions(api)),
+            device_class=await _or_unread(api.get(kinds.CLASS, ("", names.DEVICE_CLASS))),
+            policies=await _or_unread(_policies(api)),
             leader=await leader,
             nodes=await nodes,
         )
     raise AssertionError
 
 
-async def _tried(look: Awaitable[T]) -> T | Unread:
+async def _or_unread(request: Awaitable[T]) -> T | Unread:
     try:
-        return await look
+        return await request
     except ApiError as error:
         return Unread(str(error), refused=error.status == _FORBIDDEN)
     except Unavailable as error:
@@ -104,7 +104,8 @@ async def _serves_dra(api: RestClient) -> bool:
 
 
 async def _gates(api: RestClient) -> dict[str, bool]:
-    return {name: on == "1" for name, on in _GATE.findall((await api.read("/metrics")).decode(errors="replace"))}
+    metrics = (await api.read("/metrics")).decode(errors="replace")
+    return {name: enabled == "1" for name, enabled in _GATE.findall(metrics)}
 
 
 async def _absent(api: RestClient) -> list[str]:
@@ -112,18 +113,23 @@ async def _absent(api: RestClient) -> list[str]:
 
 
 async def _rights(api: RestClient, release: tuple[int, int]) -> dict[Right, bool]:
+    """Asks the API server whether the agent and the node driver have each right that they need."""
+
     async def allowed(right: Right) -> bool:
         resource, _, subresource = right.resource.partition("/")
-        asked = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
+        attributes = {"verb": right.verb, "group": right.group, "resource": resource, "subresource": subresource}
         spec = {
             "user": f"system:serviceaccount:{names.NAMESPACE}:{right.account}",
             "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{names.NAMESPACE}"],
-            "resourceAttributes": asked | {"name": right.name, "namespace": right.namespace},
+            "resourceAttributes": attributes | {"name": right.name, "namespace": right.namespace},
         }
         return bool((await api.create(_REVIEW, {"metadata": {}, "spec": spec})).status.get("allowed"))
 
-    wanted = [*shipped.RIGHTS, *(shipped.RIGHTS_FROM_1_36 if release >= (1, 36) else ())]
-    wanted += shipped.SCALING_RIGHTS if await _scales(api) else ()
+    wanted = list(shipped.RIGHTS)
+    if release >= (1, 36):
+        wanted += shipped.RIGHTS_FROM_1_36
+    if await _scales(api):
+        wanted += shipped.SCALING_RIGHTS
     answers: list[bool] = []
     for start in range(0, len(wanted), 16):
         answers += await asyncio.gather(*map(allowed, wanted[start : start + 16]))
@@ -131,42 +137,52 @@ async def _rights(api: RestClient, release: tuple[int, int]) -> dict[Right, bool
 
 
 async def _scales(api: RestClient) -> bool:
-    """By the agent's environment, as its Deployment and the ConfigMaps that it names set it."""
-    agent, settings = await api.get(_DEPLOYMENT, (names.NAMESPACE, shipped.AGENT)), dict[str, str]()
-    for container in agent.spec["template"]["spec"]["containers"] if agent else ():
-        for source in (each["configMapRef"] for each in container.get("envFrom", ()) if "configMapRef" in each):
-            found = await api.get(kinds.CONFIG_MAP, (names.NAMESPACE, source["name"]))
-            settings |= found.data if found else {}
-        settings |= {each["name"]: each.get("value", "") for each in container.get("env", ())}
+    """Returns whether the agent scales node groups, by the environment that its Deployment and ConfigMaps set."""
+    agent = await api.get(_DEPLOYMENT, (names.NAMESPACE, shipped.AGENT))
+    if not agent:
+        return False
+    settings: dict[str, str] = {}
+    for container in agent.spec["template"]["spec"]["containers"]:
+        for source in container.get("envFrom", ()):
+            if "configMapRef" in source:
+                config_map = await api.get(kinds.CONFIG_MAP, (names.NAMESPACE, source["configMapRef"]["name"]))
+                settings |= config_map.data if config_map else {}
+        settings |= {variable["name"]: variable.get("value", "") for variable in container.get("env", ())}
     return settings.get("MOORLINE_SCALING", "").lower() in ("1", "true", "t", "yes", "y", "on")
 
 
 async def _definitions(api: RestClient) -> dict[str, bool]:
     def works(crd: _Loose) -> bool:
-        conditions = {each["type"]: each["status"] for each in crd.status.get("conditions") or ()}
-        served = {f"{crd.spec['group']}/{each['name']}" for each in crd.spec["versions"] if each["served"]}
+        conditions = {condition["type"]: condition["status"] for condition in crd.status.get("conditions") or ()}
+        served = {f"{crd.spec['group']}/{version['name']}" for version in crd.spec["versions"] if version["served"]}
         return conditions.get("Established") == "True" and names.API_VERSION in served
 
-    return {name: works(crd) for name in shipped.DEFINITIONS if (crd := await api.get(_DEFINITION, ("", name)))}
+    crds = {name: await api.get(_DEFINITION, ("", name)) for name in shipped.DEFINITIONS}
+    return {name: works(crd) for name, crd in crds.items() if crd}
 
 
 async def _policies(api: RestClient) -> dict[str, Policy]:
-    bindings = [each.spec for each in await _all(api, _BINDING)]
+    bindings = [binding.spec for binding in await _all(api, _BINDING)]
     denying = {spec.get("policyName") for spec in bindings if "Deny" in spec.get("validationActions", ())}
     return {
-        each.name: Policy(each.spec.get("failurePolicy") == "Fail", each.name in denying)
-        for each in await _all(api, _POLICY)
+        policy.name: Policy(fails_closed=policy.spec.get("failurePolicy") == "Fail", denies=policy.name in denying)
+        for policy in await _all(api, _POLICY)
     }
 
 
 async def _leader(api: RestClient) -> Leader:
-    """A renewal that looks old may come from a slow clock, so the Lease is then watched for two renewals."""
+    """Reads who holds the agents' Lease, and whether it is being renewed.
+
+    A renewal that looks old may come from a slow clock, so the Lease is then watched for two renewals.
+    """
     first = lease = await api.get(_LEASE, (names.NAMESPACE, shipped.AGENT))
-    if not first or not (holder := first.spec.get("holderIdentity")):
+    holder = first.spec.get("holderIdentity") if first else None
+    if not first or not holder:
         return Leader("", renewing=False)
     seconds = min(60, first.spec.get("leaseDurationSeconds", 0))
     with contextlib.suppress(KeyError):
-        if abs(time.time() - datetime.datetime.fromisoformat(first.spec["renewTime"]).timestamp()) < seconds:
+        renewed = datetime.datetime.fromisoformat(first.spec["renewTime"]).timestamp()
+        if abs(time.time() - renewed) < seconds:
             return Leader(holder, renewing=True)
     deadline = time.monotonic() + seconds / 3
     while lease == first and time.monotonic() < deadline:
@@ -180,7 +196,7 @@ async def _nodes(api: RestClient) -> list[NodeEntry]:
 
 
 async def _all(api: RestClient, kind: Kind[S]) -> list[S]:
-    """A cluster that does not serve the kind has none."""
+    """Lists every object of a kind. A cluster that does not serve the kind has none."""
     try:
         return (await api.list(kind)).objects
     except ApiError as error:

@@ -1,6 +1,7 @@
-"""Judges nodes: their NICs, as either side sees them, and what their drivers say of themselves. Pure."""
+"""Checks nodes: their NICs, as the API server or the agent sees them, and their drivers' health. Pure."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from moorline_cli.commands.doctor.results import Check
 from moorline_cli.wording import counted, listed
@@ -8,78 +9,101 @@ from moorline_common.messages import DriverHealth, NodeEntry
 
 _LOGS = "`kubectl -n moorline-system logs POD`"
 _MOST_CAUSES = 5
-_FAULTS: tuple[tuple[str, Callable[[DriverHealth], str], str, str], ...] = (
-    (
-        "kubelet-plugin",
-        lambda driver: driver.registration_fault,
-        "registered with the kubelet",
-        "See that the kubelet runs, and that the driver's --kubelet-dir and volumes are at the kubelet's --root-dir.",
+
+
+class _DriverCheck(NamedTuple):
+    name: str
+    fault_of: Callable[[DriverHealth], str]
+    healthy: str
+    remedy: str
+
+
+_DRIVER_CHECKS = (
+    _DriverCheck(
+        name="kubelet-plugin",
+        fault_of=lambda driver: driver.registration_fault,
+        healthy="registered with the kubelet",
+        remedy="See that the kubelet runs, and that the driver's --kubelet-dir and volumes are at the kubelet's "
+        "--root-dir.",
     ),
-    (
-        "cni-chain",
-        lambda driver: driver.chain_fault,
-        "the chained plugin is in place",
-        "Install the primary CNI under a name that sorts after 0-moorline.conflist, and see that the driver's "
+    _DriverCheck(
+        name="cni-chain",
+        fault_of=lambda driver: driver.chain_fault,
+        healthy="the chained plugin is in place",
+        remedy="Install the primary CNI under a name that sorts after 0-moorline.conflist, and see that the driver's "
         "--cni-conf-dir, --cni-bin-dir and volumes are the container runtime's folders.",
     ),
-    (
-        "slice-writes",
-        lambda driver: driver.slice_fault,
-        "the driver can publish its NICs",
-        "See that the node reaches the API server, and run `moorline doctor --kubeconfig FILE` to check its rights.",
+    _DriverCheck(
+        name="slice-writes",
+        fault_of=lambda driver: driver.slice_fault,
+        healthy="the driver can publish its NICs",
+        remedy="See that the node reaches the API server, and run `moorline doctor --kubeconfig FILE` to check its "
+        "rights.",
     ),
 )
 
 
 def nics(clusters: Mapping[str, Sequence[NodeEntry]]) -> Iterator[Check]:
-    """A node may have no NIC to spare. But if no working node of a cluster offers one, something is set up wrongly."""
+    """Checks that nodes offer NICs.
+
+    A node may have no NIC to spare. But if no working node of a cluster offers one, something is set up wrongly.
+    """
     remedy = (
         "A driver offers only NICs that are up and on which the host has no address, unless --parent (MOORLINE_PARENT) "
         "names them. It also needs its CNI chain, and the standard plugins, `static` among them."
     )
-    barren = [
+    clusters_without_nics = [
         name
         for name, nodes in clusters.items()
         if any(node.state == "ready" for node in nodes) and not any(node.nics for node in nodes)
     ]
-    named = {_named(cluster, node.name): node for cluster, nodes in clusters.items() for node in nodes}
-    bare = [_named(name, n.name) for name, nodes in clusters.items() if name not in barren for n in nodes if not n.nics]
-    if barren:
-        yield Check(
-            "nics", "failed", f"no node of {listed(name or 'the cluster' for name in barren)} offers a NIC", remedy
-        )
-    if bare:
-        yield Check("nics", "warning", f"no NIC is offered on {listed(bare)}", remedy)
-    if not named:
+    all_nodes = {_node_name(cluster, node.name): node for cluster, nodes in clusters.items() for node in nodes}
+    nodes_without_nics = [
+        _node_name(cluster, node.name)
+        for cluster, nodes in clusters.items()
+        for node in nodes
+        if cluster not in clusters_without_nics and not node.nics
+    ]
+    if clusters_without_nics:
+        names = listed(name or "the cluster" for name in clusters_without_nics)
+        yield Check("nics", "failed", f"no node of {names} offers a NIC", remedy)
+    if nodes_without_nics:
+        yield Check("nics", "warning", f"no NIC is offered on {listed(nodes_without_nics)}", remedy)
+    if not all_nodes:
         yield Check("nics", "skipped", "there are no nodes")
-    elif not barren and not bare:
-        offered = counted(sum(node.nics for node in named.values()), "NIC")
-        yield Check("nics", "ok", f"{offered} on {counted(len(named), 'node')}")
+    elif not clusters_without_nics and not nodes_without_nics:
+        offered = counted(sum(node.nics for node in all_nodes.values()), "NIC")
+        yield Check("nics", "ok", f"{offered} on {counted(len(all_nodes), 'node')}")
 
 
 def drivers(
     clusters: Mapping[str, Sequence[NodeEntry]], answers: Mapping[str, Mapping[str, DriverHealth]]
 ) -> Iterator[Check]:
-    heard = {_named(name, node): driver for name, own in answers.items() for node, driver in sorted(own.items())}
-    unheard = {
-        _named(name, n.name): n for name, nodes in clusters.items() for n in nodes if n.name not in answers[name]
-    }
+    """Checks that each node's driver answers, and reports the faults that the drivers name, grouped by cause."""
+    answering: dict[str, DriverHealth] = {}
+    for cluster, by_node in answers.items():
+        answering |= {_node_name(cluster, node): driver for node, driver in sorted(by_node.items())}
+    silent: dict[str, NodeEntry] = {}
+    for cluster, entries in clusters.items():
+        silent |= {_node_name(cluster, node.name): node for node in entries if node.name not in answers[cluster]}
     # Pods with claims can be sent to these, and would not start.
-    needed = {name for name, n in unheard.items() if n.state == "ready" or (n.state == "no-kubelet" and n.nics)}
+    needed = {
+        name for name, node in silent.items() if node.state == "ready" or (node.state == "no-kubelet" and node.nics)
+    }
     if needed:
         remedy = (
             "See that the DaemonSet moorline-node-driver has a pod there, and that it reaches the site's NATS leaf: "
             f"`kubectl -n moorline-system get pods -o wide`, then {_LOGS}."
         )
         yield Check("node-drivers", "failed", f"no driver answers for {listed(sorted(needed))}", remedy)
-    if down := sorted(unheard.keys() - needed):
+    if down := sorted(silent.keys() - needed):
         remedy = "Bring the node back. If it is dead, `moorline release --node NAME` frees what its deleted pods held."
         yield Check("node-drivers", "warning", f"neither a kubelet nor a driver works on {listed(down)}", remedy)
-    real = {name: driver for name, driver in heard.items() if not driver.simulated}
-    if heard and not unheard:
-        simulated = f", {len(heard) - len(real)} simulated" * (len(real) < len(heard))
-        yield Check("node-drivers", "ok", f"answering for {counted(len(heard), 'node')}{simulated}")
-    for check, fault_of, healthy, remedy in _FAULTS:
+    real = {name: driver for name, driver in answering.items() if not driver.simulated}
+    if answering and not silent:
+        simulated = f", {len(answering) - len(real)} simulated" if len(real) < len(answering) else ""
+        yield Check("node-drivers", "ok", f"answering for {counted(len(answering), 'node')}{simulated}")
+    for check, fault_of, healthy, remedy in _DRIVER_CHECKS:
         causes: dict[str, list[str]] = {}
         for name, driver in real.items():
             if fault := fault_of(driver):
@@ -95,5 +119,5 @@ def drivers(
             yield Check(check, "ok", f"{healthy} on {counted(len(real), 'node')}")
 
 
-def _named(cluster: str, node: str) -> str:
+def _node_name(cluster: str, node: str) -> str:
     return f"{cluster}/{node}" if cluster else node

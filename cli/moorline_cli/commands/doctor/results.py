@@ -1,4 +1,4 @@
-"""The outcome of one check, and the wording that checks share."""
+"""The outcome of one check, and the marker for a fact that could not be read."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -8,6 +8,8 @@ Status: TypeAlias = Literal["ok", "warning", "failed", "skipped"]
 
 
 class Check(Report, frozen=True):
+    """The outcome of one check, with how to mend the fault if there is one."""
+
     check: str
     status: Status
     message: str
@@ -15,7 +17,7 @@ class Check(Report, frozen=True):
 
 
 class Unread(NamedTuple):
-    """In place of a fact that could not be had."""
+    """Stands in for a fact that could not be read."""
 
     why: str
     refused: bool = False

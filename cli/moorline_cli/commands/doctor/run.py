@@ -1,4 +1,7 @@
-"""`moorline doctor`. A part that was named must be there; one that is only tried by default is skipped if it is not."""
+"""`moorline doctor` checks a cluster and a fleet's bus, and says how to mend each fault.
+
+A part that the user named must be there. One that is only tried by default is skipped if it is not.
+"""
 
 import asyncio
 import os
@@ -25,17 +28,16 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None
 def run(
     kubeconfig: Path | None, nats: str | None, credentials: Path | None, parts: list[DoctorPart], output: Output
 ) -> int:
-    async def look() -> dict[DoctorPart, list[Check]]:
+    async def examine() -> dict[DoctorPart, list[Check]]:
         found: dict[DoctorPart, list[Check]] = {part: [] for part in DoctorPart}
         if DoctorPart.CLUSTER in parts:
             found[DoctorPart.CLUSTER] = await examine_cluster(kubeconfig)
         if DoctorPart.BUS in parts:
-            found[DoctorPart.BUS] = await examine_bus(
-                Endpoint(nats or DEFAULT_NATS, credentials), bool(nats or credentials)
-            )
+            endpoint = Endpoint(nats or DEFAULT_NATS, credentials)
+            found[DoctorPart.BUS] = await examine_bus(endpoint, named=bool(nats or credentials))
         return found
 
-    found = asyncio.run(look())
+    found = asyncio.run(examine())
     tally = Counter(check.status for checks in found.values() for check in checks)
     healthy = bool(tally["ok"]) and not tally["failed"]
     if not printers.as_data(output, {"healthy": healthy, **{part.value: checks for part, checks in found.items()}}):
@@ -50,25 +52,27 @@ def run(
 
 
 async def examine_cluster(named: Path | None) -> list[Check]:
-    usual = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
-    if not named and not any(map(os.path.exists, usual.split(os.pathsep))):
-        return [Check("kubernetes", "skipped", f"there is no {usual}; give --kubeconfig to check a cluster")]
+    """Checks the cluster of the named kubeconfig, or else of the default one."""
+    default = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+    if not named and not any(map(os.path.exists, default.split(os.pathsep))):
+        return [Check("kubernetes", "skipped", f"there is no {default}; give --kubeconfig to check a cluster")]
     try:
-        async with RestClient.open(named or Path(usual)) as api:
+        async with RestClient.open(named or Path(default)) as api:
             facts = await gather_cluster.gather(api)
     except (SettingsError, *API_ERRORS) as error:
         if not named:
-            return [Check("kubernetes", "skipped", f"the cluster of {usual} is out of reach: {error}")]
+            return [Check("kubernetes", "skipped", f"the cluster of {default} is out of reach: {error}")]
         if isinstance(error, SettingsError):
             raise
         return [Check("kubernetes", "failed", str(error), f"See that `kubectl --kubeconfig {named} version` works.")]
     if not named and not cluster_checks.runs_moorline(facts):
-        message = f"no Moorline is to be seen in the cluster of {usual}; give --kubeconfig to check it anyway"
+        message = f"no Moorline is to be seen in the cluster of {default}; give --kubeconfig to check it anyway"
         return [Check("kubernetes", "skipped", message)]
     return list(cluster_checks.judge(facts))
 
 
 async def examine_bus(where: Endpoint, named: bool) -> list[Check]:
+    """Checks the fleet on a bus. A bus that is out of reach is a failure only if the user named it."""
     try:
         async with HubClient.at(where) as hub:
             return list(bus_checks.judge(await gather_bus.gather(hub)))
@@ -84,9 +88,9 @@ async def examine_bus(where: Endpoint, named: bool) -> list[Check]:
 
 def _show(part: DoctorPart, checks: list[Check]) -> None:
     say(part.capitalize(), bold=True)
-    for each in checks:
-        status = typer.style(f"{each.status:8}", fg=_COLOURS[each.status])
-        typer.echo(f"  {status} {each.check:15} {printable(each.message)}")
-        if each.remedy:
-            say(f"  {'':24} To mend: {each.remedy}")
+    for result in checks:
+        status = typer.style(f"{result.status:8}", fg=_COLOURS[result.status])
+        typer.echo(f"  {status} {result.check:15} {printable(result.message)}")
+        if result.remedy:
+            say(f"  {'':24} To mend: {result.remedy}")
     say()

@@ -1,10 +1,11 @@
-"""What `deploy/` installs in a cluster. A test keeps this in step with it."""
+"""Lists what `deploy/` installs in a cluster. A test keeps this in step with it."""
 
 from typing import NamedTuple
 
 from moorline_model import kinds, names
 
-AGENT, NODE_DRIVER = "moorline-agent", "moorline-node-driver"
+AGENT = "moorline-agent"
+NODE_DRIVER = "moorline-node-driver"
 """Each names a ServiceAccount and a workload. The first names the agents' Lease too."""
 POLICIES = ("moorline-leases", "moorline-records", "moorline-slices", "moorline-submitted-pods")
 DEFINITIONS = tuple(f"{kind.plural}.moorline.dev" for kind in (kinds.SUBNET, kinds.DEVICE_TEMPLATE))
@@ -12,6 +13,8 @@ CLASS_SELECTOR = f'device.driver == "{names.DRIVER}"'
 
 
 class Right(NamedTuple):
+    """One verb on one resource that RBAC must allow a ServiceAccount."""
+
     account: str
     verb: str
     group: str
@@ -24,10 +27,16 @@ class Right(NamedTuple):
 
 
 def _rights(account: str, group: str, resources: str, verbs: str, name: str = "", namespace: str = "") -> list[Right]:
-    return [Right(account, verb, group, each, name, namespace) for each in resources.split() for verb in verbs.split()]
+    return [
+        Right(account=account, verb=verb, group=group, resource=resource, name=name, namespace=namespace)
+        for resource in resources.split()
+        for verb in verbs.split()
+    ]
 
 
-_DRA, _CAPI, _LEASES = "resource.k8s.io", "cluster.x-k8s.io", "coordination.k8s.io"
+_DRA = "resource.k8s.io"
+_CAPI = "cluster.x-k8s.io"
+_LEASES = "coordination.k8s.io"
 RIGHTS = (
     *_rights(AGENT, "", "nodes persistentvolumes persistentvolumeclaims", "list watch"),
     *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes", "list watch"),
