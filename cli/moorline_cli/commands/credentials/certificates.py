@@ -17,6 +17,8 @@ _CLOCK_SKEW = datetime.timedelta(hours=1)
 
 
 class CertificateRequest(NamedTuple):
+    """What a certificate should say: its common name, its alternative names and its key usages."""
+
     title: str
     names: Sequence[x509.GeneralName]
     purposes: Sequence[x509.ObjectIdentifier]
@@ -28,7 +30,7 @@ class KeyPair(NamedTuple):
 
     @staticmethod
     def read(certificate: str, key: str) -> "KeyPair":
-        """Raises ValueError."""
+        """Parses a certificate and its key from PEM. Raises ValueError."""
         try:
             public = x509.load_pem_x509_certificate(certificate.encode())
             private = serialization.load_pem_private_key(key.encode(), None)
@@ -44,11 +46,12 @@ class KeyPair(NamedTuple):
 
     @property
     def key_text(self) -> str:
-        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        return self.key.private_bytes(*form).decode()
+        return self.key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        ).decode()
 
     def serves(self, request: CertificateRequest, authority: "KeyPair", now: datetime.datetime) -> bool:
-        """Whether it is what was asked for, with over a third of its life left."""
+        """Returns whether the authority signed this for the requested names, and over a third of its life is left."""
         start, end = self.certificate.not_valid_before_utc, self.certificate.not_valid_after_utc
         try:
             self.certificate.verify_directly_issued_by(authority.certificate)
@@ -59,6 +62,7 @@ class KeyPair(NamedTuple):
 
 
 def host(name: str) -> x509.GeneralName:
+    """Returns a host as an alternative name: an IP address if it is one, or else a DNS name."""
     try:
         return x509.IPAddress(ipaddress.ip_address(name))
     except ValueError:
@@ -66,16 +70,19 @@ def host(name: str) -> x509.GeneralName:
 
 
 def client(title: str, identity: str) -> CertificateRequest:
+    """Returns the request for a client certificate whose identity is a URI."""
     return CertificateRequest(title, [x509.UniformResourceIdentifier(identity)], [CLIENT])
 
 
 def new_authority(title: str, now: datetime.datetime) -> KeyPair:
+    """Makes a self-signed certificate authority."""
     key = ec.generate_private_key(ec.SECP256R1())
     draft = _draft(title, key, now, _AUTHORITY_LIFE, authority=True).issuer_name(_name(title))
     return KeyPair(draft.sign(key, hashes.SHA256()), key)
 
 
 def sign(request: CertificateRequest, authority: KeyPair, now: datetime.datetime, life: datetime.timedelta) -> KeyPair:
+    """Makes a new key, and a certificate for it that the authority signs."""
     key = ec.generate_private_key(ec.SECP256R1())
     draft = (
         _draft(request.title, key, now, life, authority=False)

@@ -10,13 +10,16 @@ import yaml
 
 from moorline_cli.commands.credentials.issuer import ROSTER, Files, roster_of, secrets_of
 
-_OURS = ("authorities", "hub", "clusters", "operators", "submitters", "viewers")
-_FILES = ("*.crt", "*.key", "*.conf", "cluster", "secrets.yaml")
+_SUBFOLDERS = ("authorities", "hub", "clusters", "operators", "submitters", "viewers")
+_FILE_PATTERNS = ("*.crt", "*.key", "*.conf", "cluster", "secrets.yaml")
 _LOCK = ".gitignore"
 
 
 def update(folder: Path, change: Callable[[Files], Files]) -> list[str]:
-    """Returns the paths that were written or removed. Raises OSError or ValueError."""
+    """Applies a change to the folder's files, under a lock.
+
+    Returns the paths that were written or removed. Raises OSError or ValueError.
+    """
     change(_read(folder))  # so that wrong arguments leave nothing behind
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / _LOCK).open("w") as lock:
@@ -37,16 +40,25 @@ def update(folder: Path, change: Callable[[Files], Files]) -> list[str]:
 
 def _read(folder: Path) -> Files:
     if not (folder / ROSTER).exists():
-        if folder.exists() and any(
-            each.name != _LOCK or each.read_text() not in ("", "*\n") for each in folder.iterdir()
-        ):
+        if folder.exists() and not all(map(_is_lock, folder.iterdir())):
             raise ValueError(f"{folder} has other files and no {ROSTER}: give an empty folder or a fleet's own")
         return {}
-    paths = [path for top in _OURS for pattern in _FILES for path in (folder / top).rglob(pattern) if path.is_file()]
+    paths = [
+        path
+        for top in _SUBFOLDERS
+        for pattern in _FILE_PATTERNS
+        for path in (folder / top).rglob(pattern)
+        if path.is_file()
+    ]
     return {path.relative_to(folder).as_posix(): path.read_text(errors="replace") for path in (folder / ROSTER, *paths)}
 
 
+def _is_lock(path: Path) -> bool:
+    return path.name == _LOCK and path.read_text() in ("", "*\n")
+
+
 def _with_manifests(files: Files) -> Files:
+    """Adds a `secrets.yaml` for the hub and for each cluster."""
     homes = ["hub", *(f"clusters/{name}" for name in roster_of(files).named("cluster"))]
     return {**files, **{f"{home}/secrets.yaml": yaml.safe_dump_all(secrets_of(files, home)) for home in homes}}
 

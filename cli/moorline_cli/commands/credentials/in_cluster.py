@@ -19,20 +19,27 @@ class _Secret(Object, frozen=True):
     data: dict[str, str] = {}
 
 
-_SECRET = Kind("Secret", "v1", "secrets", True, _Secret)
+_SECRET = Kind("Secret", "v1", "secrets", namespaced=True, type=_Secret)
 
 
 async def update(client: KubeClient, change: Callable[[Files], Files]) -> list[str]:
-    """Returns the Secrets that were written. All come from the first, so a run that was cut short can be repeated."""
+    """Applies a change to the stored files, and returns the names of the Secrets that were written.
+
+    The first Secret holds every file and the others derive from it, so a run that was cut short can be repeated.
+    """
     stored = await client.get(_SECRET, _AUTHORITY)
-    files = change(decode(base64.b64decode(stored.data.get(_FILES, "")), dict[str, str]) if stored else {})
+    old = decode(base64.b64decode(stored.data.get(_FILES, "")), dict[str, str]) if stored else {}
+    files = change(old)
     roster = roster_of(files)
-    if len(clusters := roster.named("cluster")) != 1:
+    clusters = roster.named("cluster")
+    if len(clusters) != 1:
         raise ValueError(
             f"--in-cluster serves exactly one cluster, and there would be: {', '.join(clusters) or 'none'}"
         )
-    whole = secret(*_AUTHORITY, {_FILES: encode(dict(sorted(files.items()))).decode()})
-    written = [_AUTHORITY] * await _write(client, stored, whole)
+    authority = secret(*_AUTHORITY, {_FILES: encode(dict(sorted(files.items()))).decode()})
+    written = []
+    if await _write(client, stored, authority):
+        written.append(_AUTHORITY)
     people = [
         secret(HUB_NAMESPACE, f"moorline-{role}-{name}", within(files, f"{role}s/{name}"))
         for role in PEOPLE
@@ -40,11 +47,13 @@ async def update(client: KubeClient, change: Callable[[Files], Files]) -> list[s
     ]
     for body in (*secrets_of(files, "hub"), *secrets_of(files, f"clusters/{clusters[0]}"), *people):
         key = body["metadata"]["namespace"], body["metadata"]["name"]
-        written += [key] * await _write(client, await client.get(_SECRET, key), body)
+        if await _write(client, await client.get(_SECRET, key), body):
+            written.append(key)
     return ["/".join(key) for key in written]
 
 
 async def _write(client: KubeClient, present: _Secret | None, body: Json) -> bool:
+    """Creates or updates a Secret, and returns whether it had to."""
     if present is None:
         await client.create(_SECRET, body)
     elif present.data != body["data"]:

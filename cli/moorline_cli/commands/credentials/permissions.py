@@ -1,4 +1,4 @@
-"""What each role may do, as the settings of the hub's NATS servers and of a site's leaf. Pure.
+"""Writes what each role may do as the settings of the hub's NATS servers and of a site's leaf. Pure.
 
 A hub leaves it to a leaf to enforce the leaf's own publish permissions, and a site controls its leaf. So each site has
 an account of its own on the hub, and only what the hub's account exports to that one, or imports from it, can cross.
@@ -13,7 +13,7 @@ from moorline_common import subjects as s
 from moorline_common.bus.credentials import inbox_of
 from moorline_model.codec import Json
 
-SCHEDULER, IPAM, AGENT, NODE_DRIVER = (f"moorline://{each}" for each in ("scheduler", "ipam", "agent", "node-driver"))
+SCHEDULER, IPAM, AGENT, NODE_DRIVER = (f"moorline://{role}" for role in ("scheduler", "ipam", "agent", "node-driver"))
 _HUB = "hub"
 _FLEET = "moorline.fleet.*"
 _PURGE = "$JS.API.STREAM.PURGE.KV_moorline-{}"
@@ -38,10 +38,11 @@ _VIEWER = (
 )
 _SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS)
 _OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT)
-_ASKS = dict(zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True))
+_CALLS_BY_ROLE = dict(zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True))
 
 
 def hub_settings(roster: Roster) -> str:
+    """Returns the hub's NATS accounts: one for its services and people, and one for each site."""
     scheduler = _user(
         SCHEDULER,
         [
@@ -62,13 +63,17 @@ def hub_settings(roster: Roster) -> str:
         ["moorline.ipam.*", *_subjects([s.JOIN, s.REPORT])],
     )
     people = [
-        _user(roster.identity(role, name), _subjects(_ASKS[role])) for role in PEOPLE for name in roster.named(role)
+        _user(roster.identity(role, name), _subjects(_CALLS_BY_ROLE[role]))
+        for role in PEOPLE
+        for name in roster.named(role)
     ]
     hub: Json = {"jetstream": "enabled", "users": [scheduler, ipam, *people], "exports": [{"stream": _FLEET}]}
     accounts = {_HUB: hub}
     for cluster in roster.named("cluster"):
         name = s.token(cluster)
-        account, inward, outward = f"site-{name}", f"moorline.cluster.{name}.>", f"moorline.site.{name}.*"
+        account = f"site-{name}"
+        inward = f"moorline.cluster.{name}.>"
+        outward = f"moorline.site.{name}.*"
         hub["exports"].append({"service": outward, "accounts": [account]})
         hub.setdefault("imports", []).append({"service": {"account": account, "subject": inward}})
         accounts[account] = {
@@ -83,6 +88,7 @@ def hub_settings(roster: Roster) -> str:
 
 
 def leaf_settings(cluster: str) -> str:
+    """Returns the users of a site's leaf: its agent and its node drivers."""
     name = s.token(cluster)
     from_nodes = _subjects([s.ATTACHED, s.RELEASED], cluster)
     to_nodes = _subjects([s.RELEASE, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
@@ -96,11 +102,12 @@ def leaf_settings(cluster: str) -> str:
 
 
 def uplink_settings(roster: Roster) -> str:
+    """Returns the setting that tells a site's leaf where to dial the hub."""
     return _settings(url=roster.leaf_url)
 
 
 def _subjects(topics: Iterable[s.Topic[Any]], *names: str) -> list[str]:
-    """The subjects of the topics, and those on which the parts of large requests and replies travel."""
+    """Returns the subjects of the topics, and those on which the parts of large requests and replies travel."""
     found: dict[str, None] = {}
     for topic in topics:
         found[topic.subject(*names)] = None
@@ -110,14 +117,18 @@ def _subjects(topics: Iterable[s.Topic[Any]], *names: str) -> list[str]:
 
 
 def _user(identity: str, publish: list[str], subscribe: Iterable[str] = ()) -> Json:
-    """A user that serves requests may answer each once, and no user may otherwise publish to an inbox."""
+    """Returns a NATS user's entry.
+
+    A user that serves requests may answer each once, and no user may otherwise publish to an inbox.
+    """
     allowed: Json = {"publish": {"allow": publish}, "subscribe": {"allow": [*subscribe, f"{inbox_of(identity)}.>"]}}
-    allowed |= {"allow_responses": True} if subscribe else {}
+    if subscribe:
+        allowed["allow_responses"] = True
     return {"user": identity, "allowed_connection_types": ["STANDARD"], "permissions": allowed}
 
 
 def _buckets(*names: str) -> list[str]:
-    """Reading, writing and creating them, but not deleting."""
+    """Returns the subjects needed to read, write and create these buckets, but not to delete them."""
     subjects = ["$JS.API.INFO"]
     for name in names:
         stream = f"KV_moorline-{name}"
@@ -128,6 +139,6 @@ def _buckets(*names: str) -> list[str]:
 
 
 def _settings(**blocks: object) -> str:
-    """NATS reads JSON values, in which a name can only be text."""
+    """Formats a NATS config file. NATS reads JSON values, in which a name can only be text."""
     lines = (f"{key}: {json.dumps(value, indent=1)}\n" for key, value in blocks.items())
     return "# Written by `moorline credentials`.\n" + "".join(lines)

@@ -1,4 +1,4 @@
-"""Who belongs to a fleet, and where its hub is. Pure."""
+"""The roster says who belongs to a fleet, and where its hub is. Pure."""
 
 import ipaddress
 import re
@@ -25,9 +25,12 @@ class Roster(Record, frozen=True, omit_defaults=False):
     version: Literal[1] = 1
 
     def named(self, role: str) -> list[str]:
-        return sorted(name for own, _, name in (each.partition("/") for each in self.members) if own == role)
+        """Returns the names of the members that have a role, sorted."""
+        members = (member.partition("/") for member in self.members)
+        return sorted(name for member_role, _, name in members if member_role == role)
 
     def identity(self, role: str, name: str) -> str:
+        """Returns the URI that a member's certificate carries, which NATS takes as its user name."""
         return f"moorline://{role}/{name}/{self.members[f'{role}/{name}']}"
 
     @property
@@ -44,7 +47,10 @@ def changed(
     leaf_port: int | None,
     serial: Callable[[], str],
 ) -> Roster:
-    """Raises ValueError. Revoking and adding one name replaces its credentials."""
+    """Returns the roster with members revoked and added, and with the hub's new address.
+
+    Revoking and adding one name replaces its credentials. Raises ValueError.
+    """
     members = dict(roster.members)
     for member in dict.fromkeys(revoked):
         if members.pop(member, None) is None:
@@ -55,8 +61,12 @@ def changed(
                 members.setdefault(f"{role}/{check_name(name)}", serial())
             except ValueError as error:
                 raise ValueError(f"--{role} {error}") from None
-    where = tuple(dict.fromkeys(map(_checked_host, hosts))) or roster.hosts
-    return replace(roster, hosts=where, leaf_port=leaf_port or roster.leaf_port, members=dict(sorted(members.items())))
+    return replace(
+        roster,
+        hosts=tuple(dict.fromkeys(map(_checked_host, hosts))) or roster.hosts,
+        leaf_port=leaf_port or roster.leaf_port,
+        members=dict(sorted(members.items())),
+    )
 
 
 def _checked_host(text: str) -> str:

@@ -1,4 +1,4 @@
-"""`moorline credentials`."""
+"""`moorline credentials` makes, renews and revokes the certificates and NATS settings of a fleet."""
 
 import asyncio
 import datetime
@@ -22,7 +22,7 @@ def run(
     leaf_port: int | None,
     days: int,
 ) -> None:
-    """With no folder, it works on the Secrets of the cluster that it runs in."""
+    """Updates the credentials in a folder. With no folder, it works on the Secrets of the cluster that it runs in."""
 
     def change(old: Files) -> Files:
         roster = changed(roster_of(old), added, revoked, hosts, leaf_port, lambda: secrets.token_hex(8))
@@ -36,13 +36,16 @@ def run(
 
 def _in_folder(home: Path, change: Callable[[Files], Files]) -> list[str]:
     try:
-        paths = [home / each for each in folder.update(home, change)]
+        paths = [home / path for path in folder.update(home, change)]
     except OSError as error:
         raise CommandError(f"cannot use {error.filename or home}: {error.strerror}") from None
     manifests = [path for path in paths if path.name == "secrets.yaml" and path.exists()]
     people = {path.parent for path in paths if path.parent.parent.name in ("operators", "submitters", "viewers")}
-    lines = [f"wrote {each}" for each in (*sorted(each for each in people if each.exists()), *manifests)]
-    return lines + ["Apply each secrets.yaml to its cluster, and restart the pods that use it."] * bool(manifests)
+    lines = [f"wrote {path}" for path in sorted(people) if path.exists()]
+    lines += [f"wrote {path}" for path in manifests]
+    if manifests:
+        lines.append("Apply each secrets.yaml to its cluster, and restart the pods that use it.")
+    return lines
 
 
 async def _in_cluster(change: Callable[[Files], Files]) -> list[str]:
