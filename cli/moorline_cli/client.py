@@ -1,4 +1,4 @@
-"""A client of a running fleet."""
+"""The client through which commands talk to a running fleet."""
 
 import asyncio
 import contextlib
@@ -31,15 +31,17 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _STARTING_SECONDS = 2.5
 _MOST_WRITES = 200
 """In one request. A slow disk syncs these well within the request's deadline."""
+_MOST_SUBNETS = 20
 _POLL_SECONDS = 0.1
 
 
 def submittable(item: Item) -> bool:
+    """Returns whether the hub takes this object. Nodes, bound pods and the like belong to a cluster."""
     return item.kind in SUBMITTED_KINDS and not is_local(item)
 
 
 def submission(item: Item) -> Json:
-    """Without the bulk that `kubectl get` adds, which the hub would drop."""
+    """Returns the object's body without the bulk that `kubectl get` adds, which the hub would drop."""
     metadata = {key: value for key, value in item.body.get("metadata", {}).items() if key != "managedFields"}
     if _LAST_APPLIED in metadata.get("annotations", ()):
         metadata["annotations"] = {key: text for key, text in metadata["annotations"].items() if key != _LAST_APPLIED}
@@ -50,18 +52,25 @@ def reference(item: Item) -> m.Reference:
     return m.Reference(item.kind.name, *item.value.key)
 
 
+def _pod_key(entry: m.PodEntry) -> Key:
+    return entry.report.namespace, entry.report.name
+
+
 class HubClient:
+    """Sends requests to the hub, and through it to the clusters. It splits large requests and joins paged replies."""
+
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
 
     @staticmethod
     @contextlib.asynccontextmanager
     async def at(where: Endpoint | str) -> AsyncIterator["HubClient"]:
+        """Connects to the bus for the length of the block."""
         async with Bus.connected(where) as bus:
             yield HubClient(bus)
 
     async def call(self, call: Call[Q, R], request: Q) -> R:
-        """Waits a moment for a service that is just starting."""
+        """Sends one request. It retries for a moment if nobody responds, since the service may be just starting."""
         deadline = time.monotonic() + _STARTING_SECONDS
         while time.monotonic() < deadline:
             with contextlib.suppress(NoResponder):
@@ -70,55 +79,66 @@ class HubClient:
         return await self.bus.call(call, request)
 
     async def apply(self, manifests: Manifests) -> list[m.Receipt]:
-        """Reservations, other Subnets, then what pods may name, then the pods in file order."""
+        """Submits the manifests, and returns a receipt for each object.
+
+        Subnets with reservations go first, then other Subnets, then what pods may refer to, then the pods in file
+        order.
+        """
 
         def body(item: Item) -> Json:
             priority = admit(item.value, manifests.policies).spec.priority if item.kind is kinds.POD else 0
             return submission(item) | ({"spec": item.body["spec"] | {"priority": priority}} if priority else {})
 
         receipts: list[m.Receipt] = []
-        declared = await self._with_node_slices_homed([item.value for item in manifests.of(kinds.SUBNET)])
-        for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), 20):
+        declared = await self._resolve_pool_networks([item.value for item in manifests.of(kinds.SUBNET)])
+        for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), _MOST_SUBNETS):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
         items = [item for item in manifests.items if submittable(item) and item.kind is not kinds.SUBNET]
-        for objects in batches(map(body, sorted(items, key=lambda item: item.kind is kinds.POD)), _MOST_WRITES):
+        items.sort(key=lambda item: item.kind is kinds.POD)
+        for objects in batches(map(body, items), _MOST_WRITES):
             receipts += (await self.call(subjects.SUBMIT, m.Submit(objects, await self.stamp()))).receipts
         return receipts
 
-    async def _with_node_slices_homed(self, subnets: list[Subnet]) -> list[Subnet]:
-        """Moves the pool of one node to the network that it is a slice of, if only the fleet can tell which that is."""
+    async def _resolve_pool_networks(self, subnets: list[Subnet]) -> list[Subnet]:
+        """Moves each per-node pool to the network that it is a slice of, which only the fleet may know."""
 
         def may_be_slice(subnet: Subnet) -> bool:
             return subnet.is_imported and bool(subnet.spec.network)
 
-        def homed(pool: Subnet) -> Subnet:
-            around = [each for each in known if not each.only_reserves and each.cidr.overlaps(pool.cidr)]
-            wider = (each for each in around if each.cidr.prefix < pool.cidr.prefix)
-            networks = {each.spec.network for each in around if each.spec.network == pool.spec.network}
-            network = network_of_pool(pool.spec.network, networks or {each.spec.network for each in wider})
+        def resolved(pool: Subnet) -> Subnet:
+            around = [subnet for subnet in known if not subnet.only_reserves and subnet.cidr.overlaps(pool.cidr)]
+            same = {subnet.spec.network for subnet in around if subnet.spec.network == pool.spec.network}
+            wider = {subnet.spec.network for subnet in around if subnet.cidr.prefix < pool.cidr.prefix}
+            network = network_of_pool(pool.spec.network, same or wider)
             return replace(pool, spec=replace(pool.spec, network=network))
 
         if not any(map(may_be_slice, subnets)):
             return subnets
         known = [*subnets, *(await self.call(subjects.BOOKS, m.Empty())).subnets]
-        return [homed(subnet) if may_be_slice(subnet) else subnet for subnet in subnets]
+        return [resolved(subnet) if may_be_slice(subnet) else subnet for subnet in subnets]
 
     async def delete(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
         receipts: list[m.Receipt] = []
-        for call, most, subnets in ((subjects.DELETE, _MOST_WRITES, False), (subjects.DELETE_SUBNETS, 20, True)):
-            for batch in batches((each for each in references if (each.kind == kinds.SUBNET.name) == subnets), most):
-                receipts += (await self.call(call, m.Delete(batch, None if subnets else await self.stamp()))).receipts
+        subnets = [target for target in references if target.kind == kinds.SUBNET.name]
+        others = [target for target in references if target.kind != kinds.SUBNET.name]
+        for batch in batches(others, _MOST_WRITES):
+            receipts += (await self.call(subjects.DELETE, m.Delete(batch, await self.stamp()))).receipts
+        for batch in batches(subnets, _MOST_SUBNETS):
+            receipts += (await self.call(subjects.DELETE_SUBNETS, m.Delete(batch, None))).receipts
         return receipts
 
     async def stamp(self) -> m.Stamp | None:
+        """Fetches the hub's current revision and time. A write that carries them cannot undo what was done later."""
         return (await self.call(subjects.LIST_PODS, m.ListPods(only=()))).stamp
 
     async def pods(self, only: Iterable[Key] | None = None) -> list[m.PodEntry]:
+        """Lists the submitted pods, or only those with the given keys."""
         entries: list[m.PodEntry] = []
-        for keys in [None] if only is None else batches(only, 1000):
+        key_batches = [None] if only is None else batches(only, 1000)
+        for keys in key_batches:
             page = m.PodPage((), more=True)
             while page.more:
-                after = (page.pods[-1].report.namespace, page.pods[-1].report.name) if page.pods else None
+                after = _pod_key(page.pods[-1]) if page.pods else None
                 page = await self.call(subjects.LIST_PODS, m.ListPods(after, keys))
                 entries += page.pods
         return entries
@@ -130,32 +150,32 @@ class HubClient:
         seconds: float,
         advance: Callable[[int], None] = lambda _: None,
     ) -> list[m.PodEntry]:
-        """Until each pod is done or gone, or the time is up. Returns those that exist, in the order given."""
-        deadline, waiting = time.monotonic() + seconds, list(pods)
+        """Waits until each pod is done or gone, or the time is up. Returns those that exist, in the order given."""
+        deadline = time.monotonic() + seconds
+        waiting = list(pods)
         while waiting and time.monotonic() < deadline:
-            waiting = list({(e.report.namespace, e.report.name) for e in await self.pods(waiting) if not done(e)})
+            waiting = list({_pod_key(entry) for entry in await self.pods(waiting) if not done(entry)})
             advance(len(pods) - len(waiting))
             await asyncio.sleep(min(1, _POLL_SECONDS + len(waiting) / 2000) if waiting else 0)
-        found = {(entry.report.namespace, entry.report.name): entry for entry in await self.pods(pods)}
+        found = {_pod_key(entry): entry for entry in await self.pods(pods)}
         return [found[key] for key in pods if key in found]
 
     async def holders(self, query: m.FindHolders, clusters: Iterable[str]) -> dict[str, list[m.Holder] | None]:
-        """By cluster; None for one that does not answer."""
+        """Returns each cluster's lease holders that match the query, or None for a cluster that does not answer."""
 
-        async def of(cluster: str) -> list[m.Holder] | None:
+        async def of_cluster(cluster: str) -> list[m.Holder] | None:
             found: list[m.Holder] = []
             with contextlib.suppress(Unavailable):
                 while True:
-                    page = await self.bus.call(
-                        subjects.HOLDERS, replace(query, after=found[-1].claim if found else None), cluster
-                    )
+                    after = found[-1].claim if found else None
+                    page = await self.bus.call(subjects.HOLDERS, replace(query, after=after), cluster)
                     found += page.holders
                     if not page.more:
                         return found
             return None
 
         names = list(clusters)
-        return dict(zip(names, await asyncio.gather(*map(of, names)), strict=True))
+        return dict(zip(names, await asyncio.gather(*map(of_cluster, names)), strict=True))
 
     async def cluster_names(self) -> list[str]:
         return [cluster.name for cluster in await self.clusters()]
@@ -164,7 +184,8 @@ class HubClient:
         return (await self.call(subjects.LIST_CLUSTERS, m.Empty())).clusters
 
     async def subnet_labels(self) -> dict[str, dict[str, str]]:
-        return {each.name: each.metadata.labels for each in (await self.call(subjects.BOOKS, m.Empty())).subnets}
+        subnets = (await self.call(subjects.BOOKS, m.Empty())).subnets
+        return {subnet.name: subnet.metadata.labels for subnet in subnets}
 
     async def subnets(self) -> tuple[m.SubnetReport, ...]:
         return (await self.call(subjects.LIST_SUBNETS, m.Empty())).subnets

@@ -43,7 +43,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 _LEADING_FLAGS = ("-n", "--namespace", "--nats", "--credentials")
-_WAITING = {"--wait=false": "--wait=0", "--wait=true": "--wait=60"}
+_WAIT_ALIASES = {"--wait=false": "--wait=0", "--wait=true": "--wait=60"}
 
 
 def _print_version(wanted: bool) -> None:
@@ -91,9 +91,11 @@ for _command in _COMMANDS:
 
 
 def as_kubectl_reads(arguments: list[str]) -> list[str]:
-    """kubectl also takes `-o=json`, `--wait=false`, and `-n NAME` before the command."""
-    words = [part for word in arguments for part in (word.split("=", 1) if re.match(r"-[fnlo]=", word) else [word])]
-    words = [_WAITING.get(word, word) for word in words]
+    """Rewrites the forms that kubectl also takes: `-o=json`, `--wait=false`, and `-n NAME` before the command."""
+    words: list[str] = []
+    for argument in arguments:
+        words += argument.split("=", 1) if re.match(r"-[fnlo]=", argument) else [argument]
+    words = [_WAIT_ALIASES.get(word, word) for word in words]
     command = 0
     while command < len(words) and words[command].partition("=")[0] in _LEADING_FLAGS:
         command += 1 if "=" in words[command] else 2
@@ -101,6 +103,7 @@ def as_kubectl_reads(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    """Sets up the process, and runs the command line."""
     collect_rarely()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy is used for columns only, and its threads cost memory
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -109,10 +112,11 @@ def main() -> None:
 
 
 def run() -> None:
-    """Ends in SystemExit."""
+    """Runs the command in `sys.argv`, and turns an expected error into one line on stderr. Ends in SystemExit."""
     try:
         app(as_kubectl_reads(sys.argv[1:]), prog_name="moorline")
     except (InputError, SettingsError, CommandError, Unavailable, Rejected) as error:
         complain(str(error))
-        unreadable = isinstance(error, InputError | SettingsError)
-        sys.exit(2 if unreadable else error.status if isinstance(error, CommandError) else 1)
+        if isinstance(error, InputError | SettingsError):
+            sys.exit(2)
+        sys.exit(error.status if isinstance(error, CommandError) else 1)

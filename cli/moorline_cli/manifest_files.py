@@ -1,4 +1,4 @@
-"""What the commands that take `-f` have in common."""
+"""Loads manifest files and prints receipts, for the commands that take `-f`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -18,6 +18,7 @@ from moorline_model.k8s.meta import parse_selector
 
 
 def load(files: Iterable[str], namespace: str | None = None) -> Manifests:
+    """Reads the files, and prints their notices on stderr."""
     manifests = read(files, namespace)
     for notice in (*manifests.notices, *manifests.skipped):
         complain(notice)
@@ -25,6 +26,7 @@ def load(files: Iterable[str], namespace: str | None = None) -> Manifests:
 
 
 def load_for_hub(files: Iterable[str], namespace: str | None = None, selector: str = "") -> Manifests:
+    """Reads the files, keeps the objects that match the selector, and warns of those that the hub does not take."""
     with usage():
         labels = parse_selector(selector)
     manifests = load(files, namespace)
@@ -33,31 +35,37 @@ def load_for_hub(files: Iterable[str], namespace: str | None = None, selector: s
         if not manifests.items:
             raise CommandError(f"no object in the files has the labels {selector}")
     skipped = Counter(
-        "bound Pod" if i.kind is kinds.POD else i.kind.name for i in manifests.items if not submittable(i)
+        "bound Pod" if item.kind is kinds.POD else item.kind.name for item in manifests.items if not submittable(item)
     )
-    skipped.update(type(each).__name__ for each in manifests.policies if not isinstance(each, PriorityClass))
-    skipped.update(type(each).__name__ for each in manifests.scaling.objects)
+    skipped.update(type(policy).__name__ for policy in manifests.policies if not isinstance(policy, PriorityClass))
+    skipped.update(type(value).__name__ for value in manifests.scaling.objects)
     for kind, count in skipped.items():
-        complain(f"skipping {count} {kind} object{'s' * (count > 1)}: only a cluster can provide that")
+        complain(f"skipping {count} {kind} object{'s' if count > 1 else ''}: only a cluster can provide that")
     return manifests
 
 
 def _written_labels(item: Item) -> dict[str, str]:
-    """As for kubectl, a Deployment is chosen by its own labels, and not by those of its pods."""
+    """Returns the labels written in the file.
+
+    As for kubectl, a Deployment is chosen by its own labels, and not by those of its pods.
+    """
     labels = dig(item.document.origin.data, "metadata", "labels")
     return labels if isinstance(labels, dict) else {}
 
 
 def check_sizes(manifests: Manifests) -> None:
-    """Before anything is sent, since one object that fits no message would end the submission half way."""
+    """Reports each object that is too large for the hub.
+
+    Call it before anything is sent, since one object that fits no message would end the submission half way.
+    """
     for item in filter(submittable, manifests.items):
-        most = MAX_BATCH_BYTES if item.kind is kinds.SUBNET else MAX_OBJECT_BYTES
-        if (size := len(encode(submission(item)))) > most:
-            item.document.error((), f"it has {-(-size // 1024):,} KiB as JSON, and the hub takes {most >> 10} KiB")
+        limit = MAX_BATCH_BYTES if item.kind is kinds.SUBNET else MAX_OBJECT_BYTES
+        if (size := len(encode(submission(item)))) > limit:
+            item.document.error((), f"it has {-(-size // 1024):,} KiB as JSON, and the hub takes {limit >> 10} KiB")
 
 
 def show_receipts(receipts: Iterable[Receipt], *, quiet: bool = False) -> bool:
-    """Says whether nothing was refused."""
+    """Prints what became of each object, and returns whether none was refused."""
     accepted = True
     for receipt in receipts:
         name = f"{receipt.object.kind.lower()}/{receipt.object.name}"

@@ -1,4 +1,7 @@
-"""kubectl's ways to name things: `pods a b`, `po/a`, `pods,subnets`. It imports little, since completion uses it."""
+"""Parses kubectl's ways to name things: `pods a b`, `po/a`, `pods,subnets`.
+
+It imports little, since completion uses it.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -29,25 +32,32 @@ class Name(NamedTuple):
 
 
 def plural_of(word: str, spellings: Spellings) -> str | None:
+    """Returns the plural of the kind that the word spells, or None if it spells none."""
     bare = word.lower().removesuffix(".moorline.dev").removesuffix(".resource.k8s.io")
     return next((plural for plural, others in spellings.items() if bare == plural or bare in others), None)
 
 
 def targets(words: Sequence[str], spellings: Spellings, usual: str | None = None) -> dict[str, list[Name]]:
-    """By plural. Each word is `NAME`, `KIND/NAME` or `NAMESPACE/NAME`, after a word of kinds or meaning `usual`."""
+    """Returns the names that the words give, by the plural of their kind.
+
+    The first word may list kinds. Every other word is `NAME`, `KIND/NAME` or `NAMESPACE/NAME`. Where no kind is given,
+    it is `usual`.
+    """
     heads = [plural_of(word, spellings) for word in words[0].split(",")] if words else [None]
     plurals = list(dict.fromkeys(head for head in heads if head)) if all(heads) else []
     found: dict[str, list[Name]] = {plural: [] for plural in plurals}
-    for word in words[bool(plurals) :]:
+    name_words = words[1:] if plurals else words
+    for word in name_words:
         prefix, slash, name = word.partition("/")
-        own = plural_of(prefix, spellings) if slash else None
-        if not (own or plurals or usual):
-            kind = next((each for each in prefix.split(",") if not plural_of(each, spellings)), prefix)
+        own_plural = plural_of(prefix, spellings) if slash else None
+        if not (own_plural or plurals or usual):
+            kind = next((part for part in prefix.split(",") if not plural_of(part, spellings)), prefix)
             raise CommandError(f"cannot list {kind!r}: use {', '.join(spellings)}{suggestion(kind, spellings, 0.7)}", 2)
-        home, _, name = (name if own else word).rpartition("/")
+        namespace, _, name = (name if own_plural else word).rpartition("/")
         if not name:
             raise CommandError(f"{word!r} lacks a name", 2)
-        for plural in [own] if own else plurals or [usual or ""]:
-            found.setdefault(plural, []).append(Name(home or None, name))
+        word_plurals = [own_plural] if own_plural else (plurals or [usual or ""])
+        for plural in word_plurals:
+            found.setdefault(plural, []).append(Name(namespace or None, name))
     named = any(found.values())
     return {plural: names for plural, names in found.items() if names or not named}

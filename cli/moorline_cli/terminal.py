@@ -1,4 +1,4 @@
-"""Writing to the terminal. Whatever users wrote is printed as text, never as markup or control codes."""
+"""Writes to the terminal. Whatever users wrote is printed as text, never as markup or control codes."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ class CommandError(Exception):
 
 @contextlib.contextmanager
 def usage() -> Iterator[None]:
-    """A ValueError in the block is a wrong argument."""
+    """Reports a ValueError in the block as a wrong argument, with exit status 2."""
     try:
         yield
     except ValueError as error:
@@ -31,39 +31,44 @@ def usage() -> Iterator[None]:
 
 
 def printable(text: str) -> str:
+    """Replaces control characters and lone surrogates with spaces."""
     return CONTROLS.sub(" ", re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", text))
 
 
 def say(text: str = "", *, bold: bool = False) -> None:
+    """Prints one line on stdout."""
     typer.secho(printable(text), bold=bold or None)
 
 
 def complain(text: str) -> None:
+    """Prints one line on stderr, after the program's name."""
     print(f"moorline: {printable(text)}", file=sys.stderr)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns, never wrapped or cut, so that a row stays one line for grep and awk."""
+    """Prints aligned columns, never wrapped or cut, so that a row stays one line for grep and awk."""
     GrowingTable(header).add(rows)
 
 
 class GrowingTable:
-    """Rows may be added later. A column widens when one needs it to."""
+    """A table that prints rows as they are added. A column widens when a row needs it to."""
 
     def __init__(self, header: Sequence[str]) -> None:
-        self._unprinted, self._widths = [list(header)], [0] * len(header)
+        self._unprinted = [list(header)]
+        self._widths = [0] * len(header)
 
     def add(self, rows: Iterable[Sequence[object]]) -> None:
         header, self._unprinted = self._unprinted, []
-        cells = [*header, *(["-" if cell in (None, "") else str(cell) for cell in row] for row in rows)]
-        self._widths = [max([width, *(len(row[n]) for row in cells)]) for n, width in enumerate(self._widths)]
+        cells = header + [["-" if cell in (None, "") else str(cell) for cell in row] for row in rows]
+        for row in cells:
+            self._widths = [max(width, len(row[column])) for column, width in enumerate(self._widths)]
         for number, row in enumerate(cells):
             line = "  ".join(cell.ljust(width) for cell, width in zip(row, self._widths, strict=True))
             say(line.rstrip(), bold=number < len(header))
 
 
 def has_reader() -> bool:
-    """False once the pipe on stdout is closed, without a write to find out."""
+    """Returns False once the pipe on stdout is closed. It finds out without writing."""
     poller = select.poll()
     poller.register(sys.stdout, 0)
     return not any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
@@ -71,7 +76,10 @@ def has_reader() -> bool:
 
 @contextlib.contextmanager
 def progress(verb: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar of pods that vanishes at the end, and only on a terminal. What it yields takes the number done."""
+    """Shows a progress bar of pods, and yields a function that takes the number done.
+
+    The bar appears only on a terminal, and vanishes at the end.
+    """
     if not (total and sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
         yield lambda _: None
         return

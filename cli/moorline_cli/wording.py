@@ -1,4 +1,4 @@
-"""Counts and lists in English."""
+"""Words counts and lists in English."""
 
 from collections.abc import Iterable
 
@@ -6,9 +6,12 @@ _MOST_NAMED = 5
 
 
 def listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + f" and {len(every) - most} more" * (len(every) > most)
+    """Joins the first few names with commas, and counts the rest: `a, b and 3 more`."""
+    all_names = list(names)
+    shown = ", ".join(all_names[:most])
+    return f"{shown} and {len(all_names) - most} more" if len(all_names) > most else shown
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    """Returns the number with its noun: `1 pod`, `2 pods`."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"

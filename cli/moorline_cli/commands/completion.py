@@ -1,4 +1,4 @@
-"""`moorline completion`."""
+"""`moorline completion` prints a shell's completion script."""
 
 from enum import StrEnum
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""NATS and the four services as child processes on loopback: what `up`, `demo` and the tests run."""
+"""Runs NATS and the four services as child processes on loopback, for `up`, `demo` and the tests."""
 
 import asyncio
 import contextlib
@@ -27,15 +27,19 @@ def nats_server() -> str:
     for folder in (*os.get_exec_path(), "/usr/sbin", str(_CHECKOUT_TOOLS)):
         if found := shutil.which("nats-server", path=folder):
             version = subprocess.run([found, "--version"], capture_output=True, text=True).stdout.rpartition(" v")[2]
-            if not (objection := too_old(version.strip())):
+            objection = too_old(version.strip())
+            if not objection:
                 return found
             problem = f"{found}: {objection}"
     raise CommandError(problem)
 
 
 class Stack:
+    """The child processes of one local fleet, and the folder that holds their state and logs."""
+
     def __init__(self, folder: Path, *, lasting: bool) -> None:
-        self.folder, self.url = folder, ""
+        self.folder = folder
+        self.url = ""
         self.program = [sys.executable, "-P", "-m", "moorline_cli"]
         self._lasting = lasting
         self.nats: Child | None = None
@@ -45,7 +49,10 @@ class Stack:
     @staticmethod
     @contextlib.contextmanager
     def inside(folder: Path | None) -> Iterator["Stack"]:
-        """With no folder, state and logs go to a temporary one."""
+        """Yields an empty stack in the folder, and stops its processes at the end.
+
+        With no folder, state and logs go to a temporary one.
+        """
         with contextlib.ExitStack() as cleanup:
             home = (folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="moorline-")))).absolute()
             try:
@@ -61,6 +68,7 @@ class Stack:
                 stop([stack.nats] if stack.nats else [])
 
     async def start_nats(self, port: int) -> None:
+        """Starts NATS and waits until it listens. Port 0 picks a free port."""
         ports = self.folder / "ports"
         shutil.rmtree(ports, ignore_errors=True)
         ports.mkdir()
@@ -81,55 +89,51 @@ class Stack:
         command[command.index("--port") + 1] = self.url.rpartition(":")[2]  # a restart must not move it
 
     def start(self, name: str, *arguments: str | Path) -> Child:
-        (address := self._address_file(name)).unlink(missing_ok=True)
+        """Starts one service, given its `moorline` arguments."""
+        address = self._address_file(name)
+        address.unlink(missing_ok=True)
         common = ["--nats", self.url, "--listen", "127.0.0.1:0", "--address-file", str(address)]
         command = [*self.program, *map(str, arguments), *common]
         self.services[name] = Child(name, command, self.folder / "logs" / f"{name}.log")
         return self.services[name]
 
     def start_hub(self, schedulers: int, follow: Path | None) -> None:
-        self.start("ipam", "ipam", *(("--kubeconfig", follow) if follow else ()))
+        """Starts the ipam service and the schedulers. `follow` is the kubeconfig that the ipam service gets."""
+        flags = ("--kubeconfig", follow) if follow else ()
+        self.start("ipam", "ipam", *flags)
         for number in range(1, schedulers + 1):
             self.start(f"scheduler-{number}", "scheduler")
 
     def start_simulated(self, cluster: str, fleet: Path) -> None:
+        """Starts the agent and the node driver of a simulated cluster."""
         home = self.folder / "clusters" / cluster
-        self.start(
-            f"agent-{cluster}",
-            "agent",
-            "--cluster",
-            cluster,
-            "--simulate",
-            "--scaling",
-            "-f",
-            fleet,
-            "--state-dir",
-            home,
-        )
+        flags = ("--simulate", "--scaling", "-f", fleet, "--state-dir", home)
+        self.start(f"agent-{cluster}", "agent", "--cluster", cluster, *flags)
         self._start_driver(cluster)
         self.clusters.append(cluster)
 
     def start_real(self, cluster: str, kubeconfig: Path, *, simulate_nodes: bool, scaling: bool = False) -> None:
-        self.start(
-            f"agent-{cluster}", "agent", "--cluster", cluster, "--kubeconfig", kubeconfig, *["--scaling"] * scaling
-        )
+        """Starts the agent of a real cluster and, if asked, a driver that simulates its nodes."""
+        flags = ["--scaling"] if scaling else []
+        self.start(f"agent-{cluster}", "agent", "--cluster", cluster, "--kubeconfig", kubeconfig, *flags)
         if simulate_nodes:
             self._start_driver(cluster, "--kubeconfig", kubeconfig, "--link", "eth0")
         self.clusters.append(cluster)
 
     async def ready(self) -> None:
-        """Every service is ready, and the hub has heard from every cluster."""
+        """Waits until every service is ready, and the hub has heard from every cluster."""
         for name, child in self.services.items():
             await child.until(lambda name=name: self._is_ready(name))  # type: ignore[misc]
         async with HubClient.at(self.url) as hub:
             for cluster in self.clusters:
 
-                async def heard(cluster: str = cluster) -> bool:
-                    return any((each.name, each.state) == (cluster, "ready") for each in await hub.clusters())
+                async def has_joined(cluster: str = cluster) -> bool:
+                    return any(report.name == cluster and report.state == "ready" for report in await hub.clusters())
 
-                await self.services[f"agent-{cluster}"].until(heard)
+                await self.services[f"agent-{cluster}"].until(has_joined)
 
     def address(self, name: str) -> str:
+        """Returns the host and port at which a service serves its health and metrics."""
         return self._address_file(name).read_text().strip()
 
     def _start_driver(self, cluster: str, *arguments: str | Path) -> None:

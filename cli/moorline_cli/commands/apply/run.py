@@ -1,4 +1,4 @@
-"""`moorline apply`."""
+"""`moorline apply` submits the objects in files to the hub, and can wait until their pods are placed."""
 
 import asyncio
 
@@ -27,9 +27,10 @@ async def _apply(nats: Endpoint, manifests: Manifests, wait: float, output: Outp
     async with HubClient.at(nats) as hub:
         receipts = await hub.apply(manifests)
         accepted = show_receipts(receipts, quiet=output in (Output.JSON, Output.YAML))
-        pods = [r.object for r in receipts if r.object.kind == kinds.POD.name and r.result != "refused"]
+        submitted = [receipt.object for receipt in receipts if receipt.result != "refused"]
+        pods = [(target.namespace, target.name) for target in submitted if target.kind == kinds.POD.name]
         with progress("decided", len(pods) if wait else 0) as advance:
-            entries = await hub.wait([(pod.namespace, pod.name) for pod in pods], _decided, wait, advance)
+            entries = await hub.wait(pods, _decided, wait, advance)
     reports = [entry.report for entry in entries]
     if not printers.as_data(output, {"objects": receipts, "pods": reports}) and wait and reports:
         say()

@@ -1,4 +1,4 @@
-"""`moorline audit`."""
+"""`moorline audit` collects what the hub, the clusters and their nodes hold, and reports where they disagree."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import Unavailable
 
 _NODES_AT_ONCE = 256
-_SECOND_LOOK_SECONDS = 2.5
+_RECHECK_SECONDS = 2.5
 
 
 def run(nats: Endpoint, output: Output) -> int:
@@ -23,31 +23,36 @@ def run(nats: Endpoint, output: Output) -> int:
     nodes = sum(holdings is not None for site in sites for holdings in site.nodes.values())
     if not printers.as_data(output, {"findings": found, "clusters": len(sites), "nodes": nodes, "leases": leases}):
         if found:
-            table(["FINDING", "DETAIL"], ((each.kind, each.message) for each in found))
+            table(["FINDING", "DETAIL"], ((finding.kind, finding.message) for finding in found))
             say()
-        faults = sum(each.kind in ("duplicate", "orphan") for each in found) or "no"
+        faults = sum(finding.kind in ("duplicate", "orphan") for finding in found) or "no"
         say(f"Compared {leases} leases in {len(sites)} clusters with {nodes} nodes: {faults} duplicates or orphans.")
-    return int(any(each.fails for each in found))
+    return int(any(finding.fails for finding in found))
 
 
 async def _audit(nats: Endpoint) -> tuple[list[AuditFinding], list[SiteHoldings]]:
-    """The books are not read at one instant, so a finding counts only if a second look shows it too."""
+    """Audits the fleet.
+
+    Its records are not read at one instant, so a fault counts only if a second pass shows it too.
+    """
     async with HubClient.at(nats) as hub:
-        found, sites = await _look(hub)
-        if any(each.fails for each in found):
-            await asyncio.sleep(_SECOND_LOOK_SECONDS)
-            earlier, (found, sites) = set(found), await _look(hub)
-            found = [each for each in found if each in earlier or each.kind not in ("duplicate", "orphan")]
+        found, sites = await _audit_once(hub)
+        if any(finding.fails for finding in found):
+            await asyncio.sleep(_RECHECK_SECONDS)
+            earlier = set(found)
+            found, sites = await _audit_once(hub)
+            found = [finding for finding in found if finding in earlier or finding.kind not in ("duplicate", "orphan")]
     return found, sites
 
 
-async def _look(hub: HubClient) -> tuple[list[AuditFinding], list[SiteHoldings]]:
+async def _audit_once(hub: HubClient) -> tuple[list[AuditFinding], list[SiteHoldings]]:
     books = await hub.call(subjects.BOOKS, m.Empty())
-    clusters = sorted({*await hub.cluster_names(), *(name for grants in books.grants.values() for name in grants)})
-    turns = asyncio.Semaphore(_NODES_AT_ONCE)
+    grantees = {name for grants in books.grants.values() for name in grants}
+    clusters = sorted(grantees.union(await hub.cluster_names()))
+    semaphore = asyncio.Semaphore(_NODES_AT_ONCE)
 
     async def of_node(cluster: str, node: str) -> m.NodeHoldings | None:
-        async with turns:
+        async with semaphore:
             with contextlib.suppress(Unavailable):
                 return await hub.bus.call(subjects.NODE_HOLDINGS, m.Empty(), cluster, node)
         return None
@@ -61,8 +66,7 @@ async def _look(hub: HubClient) -> tuple[list[AuditFinding], list[SiteHoldings]]
                 return SiteHoldings(survey.grants, holders, dict(zip(nodes, answers, strict=True)))
         return None
 
-    sites = await asyncio.gather(
-        *(of_cluster(*pair) for pair in (await hub.holders(m.FindHolders(), clusters)).items())
-    )
+    holders_by_cluster = await hub.holders(m.FindHolders(), clusters)
+    sites = await asyncio.gather(*(of_cluster(name, holders) for name, holders in holders_by_cluster.items()))
     copies = (await hub.call(subjects.HUB_OVERVIEW, m.Empty())).duplicates
     return findings(books, dict(zip(clusters, sites, strict=True)), copies), [site for site in sites if site]

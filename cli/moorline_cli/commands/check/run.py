@@ -1,4 +1,4 @@
-"""`moorline check`."""
+"""`moorline check` lists every problem in manifest files, with nothing running."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,7 @@ from moorline_cli.commands.plan.run import states_of
 from moorline_cli.manifest_files import check_sizes
 from moorline_cli.options import Output
 from moorline_cli.terminal import complain, say
+from moorline_cli.wording import counted
 from moorline_manifests.checks import groups, subnets
 from moorline_manifests.checks.claims import ClaimChecker
 from moorline_manifests.checks.pods import PodChecker
@@ -22,36 +23,43 @@ from moorline_model.node_groups.templates import UnusableGroup
 def run(files: list[str], namespace: str | None, output: Output) -> int:
     unopened: list[Finding] = []
     findings = findings_in(list(texts(files, unopened.append)), namespace)
-    problems = unopened + [each for each in findings if each.severity not in ("notice", "skipped")]
-    places = {each.where for each in problems}
-    for notice in (each for each in findings if each.severity in ("notice", "skipped") and each.where not in places):
-        complain(f"{notice.where}: {notice.message}")
-    if any(each.severity == "unreadable" for each in problems):
+    problems = unopened + [finding for finding in findings if finding.severity not in ("notice", "skipped")]
+    places = {problem.where for problem in problems}
+    for finding in findings:
+        if finding.severity in ("notice", "skipped") and finding.where not in places:
+            complain(f"{finding.where}: {finding.message}")
+    if any(problem.severity == "unreadable" for problem in problems):
         for problem in problems:
             complain(str(problem) if problem.severity == "unreadable" else _line(problem))
         return 2
-    errors = sum(each.severity == "error" for each in problems)
-    counts = {"errors": errors, "warnings": len(problems) - errors}
-    rows = [each._asdict() | {"object": each.object or None, "field": each.field or None} for each in problems]
-    if not printers.as_data(output, {"problems": rows, **counts}):
+    errors = sum(problem.severity == "error" for problem in problems)
+    warnings = len(problems) - errors
+    rows = [
+        problem._asdict() | {"object": problem.object or None, "field": problem.field or None} for problem in problems
+    ]
+    if not printers.as_data(output, {"problems": rows, "errors": errors, "warnings": warnings}):
         for problem in problems:
             say(_line(problem))
-        summary = ", ".join(f"{count} {what[:-1] if count == 1 else what}" for what, count in counts.items())
+        summary = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
         say(summary if problems else "No problems found.", bold=True)
     return 1 if errors else 0
 
 
 def _line(problem: Finding) -> str:
-    """As compilers write it, so that an editor can jump there."""
+    """Formats a problem as compilers do, so that an editor can jump there."""
     return f"{problem.where}: {problem.severity}: {problem.text}"
 
 
 def findings_in(sources: Iterable[tuple[str, str]], namespace: str | None = None) -> list[Finding]:
-    """By file and line, and each once: the pods of a workload share their faults."""
-    sources, found = list(sources), dict[Finding, None]()
+    """Checks the sources, and returns the findings sorted by file and line.
+
+    Each appears once, although the pods of a workload share their faults.
+    """
+    sources = list(sources)
+    found: dict[Finding, None] = {}
     _check(read_texts(sources, namespace, found.setdefault))
-    order = {name: turn for turn, (name, _) in enumerate(sources)}
-    return sorted(found, key=lambda each: (order[each.file], each.line or 0))
+    order = {name: position for position, (name, _) in enumerate(sources)}
+    return sorted(found, key=lambda finding: (order[finding.file], finding.line or 0))
 
 
 def _check(manifests: Manifests) -> None:
@@ -60,12 +68,12 @@ def _check(manifests: Manifests) -> None:
     check_sizes(manifests)
     subnets.check(manifests.of(kinds.SUBNET))
     claims = ClaimChecker(manifests, states)
-    given = {
+    checked_claims = {
         (item.kind.name, item.value.namespace, item.value.name): claims.check(item)
         for item in manifests.items
         if item.kind in (kinds.TEMPLATE, kinds.CLAIM)
     }
-    pods = PodChecker(manifests, states, given)
+    pods = PodChecker(manifests, states, checked_claims)
     for item in manifests.of(kinds.POD):
         if not is_local(item) and not item.value.finished:
             pods.check(item)
@@ -74,4 +82,4 @@ def _check(manifests: Manifests) -> None:
         for name, contents in fleet.clusters.items()
         for template in manifests.scaling.groups(name, [value for _, value in contents.objects])
     )
-    groups.check(manifests.scaling, [each for each in templates if isinstance(each, UnusableGroup)])
+    groups.check(manifests.scaling, [template for template in templates if isinstance(template, UnusableGroup)])

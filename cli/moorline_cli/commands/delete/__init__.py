@@ -28,5 +28,12 @@ def delete(
     """Delete pods, claims, templates, classes or Subnets, by name, label or file."""
     from moorline_cli.commands.delete.run import Choice, run
 
-    choice = Choice(words or [], files or [], namespace, selector, everything, all_namespaces)
+    choice = Choice(
+        words=words or [],
+        files=files or [],
+        namespace=namespace,
+        selector=selector,
+        everything=everything,
+        all_namespaces=all_namespaces,
+    )
     raise typer.Exit(run(Endpoint(nats, credentials), choice, wait, output, ignore_missing=ignore_missing))

@@ -1,4 +1,4 @@
-"""`moorline delete`."""
+"""`moorline delete` deletes submitted objects by name, label or file, and waits until the pods are gone."""
 
 import asyncio
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _KINDS = {kind.plural: kind for kind in SUBMITTED_KINDS}
 
 @dataclass(frozen=True)
 class Choice:
-    """What the command line says is to go."""
+    """The arguments that say which objects to delete."""
 
     words: list[str]
     files: list[str]
@@ -40,7 +40,7 @@ def run(nats: Endpoint, choice: Choice, wait: float, output: Output, *, ignore_m
 
 
 async def _require_pod(nats: Endpoint, first: Reference) -> None:
-    """So that `delete service upf` does not delete the pod upf."""
+    """Fails unless the first word names a pod, so that `delete service upf` does not delete the pod upf."""
     async with HubClient.at(nats) as hub:
         if not await hub.pods([(first.namespace, first.name)]):
             raise CommandError(
@@ -51,8 +51,9 @@ async def _require_pod(nats: Endpoint, first: Reference) -> None:
 
 
 def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
-    """What is named, and what has to be looked up."""
-    matching, namespace = bool(choice.selector.strip() or choice.everything), choice.namespace or "default"
+    """Returns the objects that the arguments name, and the queries that will find the rest."""
+    matching = bool(choice.selector.strip() or choice.everything)
+    namespace = choice.namespace or "default"
     words = choice.words or ([kinds.POD.plural] if matching and not choice.files else [])
     if bool(words) == bool(choice.files) or (choice.files and choice.everything):
         raise CommandError("say what to delete: [KIND] NAME..., [KIND] -l LABELS, [KIND] --all, or -f FILE", 2)
@@ -60,8 +61,8 @@ def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
         raise CommandError("-A goes with -l or --all, and not with -f", 2)
     if choice.files:
         items = list(filter(submittable, load_for_hub(choice.files, choice.namespace, choice.selector).items))
-        for item in items if choice.namespace else ():
-            if item.kind.namespaced and item.value.namespace != choice.namespace:
+        for item in items:
+            if choice.namespace and item.kind.namespaced and item.value.namespace != choice.namespace:
                 raise CommandError(
                     f"{item.document.where()}: {item.kind.name} {item.value.name} is in namespace "
                     f"{item.value.namespace}, but -n says {choice.namespace}, so nothing was deleted",
@@ -75,18 +76,20 @@ def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
             "give names, or -l or --all, not both" if matching else f"say which {min(found)} to delete", 2
         )
     if not matching:
-        return [
-            Reference(kind.name, (home or namespace) if kind.namespaced else "", name)
-            for kind in map(_KINDS.__getitem__, found)
-            for home, name in found[kind.plural]
-        ], []
+        references = []
+        for plural, names in found.items():
+            kind = _KINDS[plural]
+            for own_namespace, name in names:
+                references.append(Reference(kind.name, (own_namespace or namespace) if kind.namespaced else "", name))
+        return references, []
     if others := found.keys() - {kinds.POD.plural, kinds.SUBNET.plural}:
         raise CommandError(f"-l and --all find pods and subnets; delete {min(others)} by name or by file", 2)
     if kinds.SUBNET.plural in found and choice.namespace:
         raise CommandError("Subnets are in no namespace, so nothing was deleted: delete them separately, without -n", 2)
     with usage():
         labels = parse_selector(choice.selector)
-    return [], [Query(plural, (), None if choice.all_namespaces else namespace, labels) for plural in found]
+    scope = None if choice.all_namespaces else namespace
+    return [], [Query(plural, names=(), namespace=scope, labels=labels) for plural in found]
 
 
 async def _delete(
@@ -99,18 +102,22 @@ async def _delete(
     by_name: bool,
     must_exist: bool,
 ) -> int:
-    """Pods go first, since a Subnet cannot be deleted under their leases."""
+    """Deletes the objects and returns the exit status.
+
+    Pods go first, since a Subnet cannot be deleted under their leases.
+    """
     async with HubClient.at(nats) as hub:
         for query in queries:
-            keys = dict.fromkeys(identity[1:] for identity in await listed(hub, query))
-            references += [Reference(_KINDS[query.plural].name, *key) for key in keys]
-        pods = [each for each in references if each.kind == kinds.POD.name]
-        receipts, left = await hub.delete(pods), []
+            keys = dict.fromkeys((namespace, name) for _, namespace, name in await listed(hub, query))
+            references += [Reference(_KINDS[query.plural].name, namespace, name) for namespace, name in keys]
+        pods = [target for target in references if target.kind == kinds.POD.name]
+        receipts = await hub.delete(pods)
+        left = []
         if wait:
             with progress("deleted", len(pods)) as advance:
                 left = await hub.wait([(pod.namespace, pod.name) for pod in pods], lambda _: False, wait, advance)
-        others = (each for each in references if each.kind != kinds.POD.name)
-        receipts += await hub.delete(sorted(others, key=lambda each: each.kind == kinds.NAMESPACE.name))
+        others = (target for target in references if target.kind != kinds.POD.name)
+        receipts += await hub.delete(sorted(others, key=lambda target: target.kind == kinds.NAMESPACE.name))
     if not references:
         complain("nothing matches")
     accepted = show_receipts(receipts, quiet=printers.as_data(output, {"objects": receipts}))

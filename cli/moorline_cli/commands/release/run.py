@@ -1,4 +1,7 @@
-"""`moorline release`: an operator's word that a node runs nothing, in place of an answer that will never come."""
+"""`moorline release` frees the leases of deleted pods on a node that cannot confirm that they are gone.
+
+The operator's word stands in for the answer that the node will never give.
+"""
 
 import asyncio
 
@@ -26,25 +29,30 @@ async def _release(
 ) -> tuple[m.Receipt, ...]:
     async with HubClient.at(nats) as hub:
         answers = await hub.holders(m.FindHolders(node=node), [cluster] if cluster else await hub.cluster_names())
-        possible = [each for each, holders in answers.items() if holders != []]
-        if len(possible) > 1:
+        candidates = [name for name, holders in answers.items() if holders != []]
+        if len(candidates) > 1:
             raise CommandError(
-                f"{' and '.join(possible)} have, or may have, leases on a node {node}: give --cluster", 2
+                f"{' and '.join(candidates)} have, or may have, leases on a node {node}: give --cluster", 2
             )
-        if not possible:
+        if not candidates:
             say(f"node {node} has no leases")
             return ()
-        if (holders := answers[possible[0]]) is None:
-            raise CommandError(f"the agent of cluster {possible[0]} does not answer, and only it can release a lease")
-        say(f"Node {possible[0]}/{node} has these leases. Those of deleted pods would be freed:")
+        cluster = candidates[0]
+        holders = answers[cluster]
+        if holders is None:
+            raise CommandError(f"the agent of cluster {cluster} does not answer, and only it can release a lease")
+        say(f"Node {cluster}/{node} has these leases. Those of deleted pods would be freed:")
         for holder in holders:
-            say(f"  pod {holder.claim[0]}/{holder.lease.pod}{' (ended)' * holder.ended}: {_held(holder.lease)}")
+            ended = " (ended)" if holder.ended else ""
+            say(f"  pod {holder.claim[0]}/{holder.lease.pod}{ended}: {_held(holder.lease)}")
         if dry_run:
             return ()
-        return (await hub.bus.call(subjects.RELEASE_NODE, m.ReleaseNode(node, force), possible[0])).receipts
+        return (await hub.bus.call(subjects.RELEASE_NODE, m.ReleaseNode(node, force), cluster)).receipts
 
 
 def _held(lease: NetworkLease) -> str:
-    addresses = [given.address for each in lease.attachments for given in each.addresses]
+    """Describes a lease by its addresses and VLAN ids, or by its parent NICs if it has neither."""
+    addresses = [leased.address for attachment in lease.attachments for leased in attachment.addresses]
     vlans = [f"VLAN {vlan} on {parent}" for parent, vlan in lease.vlans]
-    return ", ".join((*addresses, *vlans) or (each.parent for each in lease.attachments))
+    parents = [attachment.parent for attachment in lease.attachments]
+    return ", ".join([*addresses, *vlans] or parents)

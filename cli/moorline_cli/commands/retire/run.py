@@ -1,4 +1,4 @@
-"""`moorline retire` and `moorline readmit`: an operator's word that a cluster is gone, or may be used again."""
+"""`moorline retire` gives up on a cluster that is gone, and `moorline readmit` lets it be used again."""
 
 import asyncio
 import contextlib
@@ -25,16 +25,18 @@ def run_retire(nats: Endpoint, cluster: str, *, force: bool, dry_run: bool) -> N
 
 async def _retire(nats: Endpoint, cluster: str, *, force: bool, dry_run: bool) -> None:
     async with HubClient.at(nats) as hub:
-        books, fleet = await hub.call(subjects.BOOKS, m.Empty()), await hub.call(subjects.LIST_CLUSTERS, m.Empty())
-        grants = {network: held[cluster] for network, held in books.grants.items() if cluster in held}
-        if not grants and cluster not in (*fleet.awaited, *(each.name for each in fleet.clusters)):
+        hub_grants = (await hub.call(subjects.BOOKS, m.Empty())).grants
+        fleet = await hub.call(subjects.LIST_CLUSTERS, m.Empty())
+        grants = {network: held[cluster] for network, held in hub_grants.items() if cluster in held}
+        if not grants and cluster not in (*fleet.awaited, *(report.name for report in fleet.clusters)):
             raise CommandError(f"the fleet has no cluster {cluster}")
         reports = (entry.report for entry in await hub.pods())
         pods = [pod for pod in reports if pod.cluster == cluster and pod.state not in ("succeeded", "failed")]
         _show(cluster, grants, pods)
         if dry_run:
             return
-        if not force and (nodes := await _answering(hub, cluster, pods)):
+        nodes = [] if force else await _answering(hub, cluster, pods)
+        if nodes:
             raise CommandError(
                 f"cluster {cluster} still runs pods, since the drivers on {listed(nodes)} answer. "
                 "Only if none of its pods runs any more, give --force"
@@ -50,11 +52,12 @@ def _show(cluster: str, grants: dict[str, AddressSet], pods: list[PodReport]) ->
         say(f"  pods: {listed((f'{pod.namespace}/{pod.name}' for pod in pods), _MOST_PODS_NAMED)}")
     for network, addresses in grants.items():
         if addresses:
-            say(f"  addresses{f' in network {network!r}' * bool(network)}: {cut(str(addresses), _LONGEST_GRANT)}")
+            where = f" in network {network!r}" if network else ""
+            say(f"  addresses{where}: {cut(str(addresses), _LONGEST_GRANT)}")
 
 
 async def _answering(hub: HubClient, cluster: str, pods: list[PodReport]) -> list[str]:
-    """Some of the nodes whose drivers answer. A cluster whose agent is dead may still run everything."""
+    """Returns some of the nodes whose drivers answer. A cluster whose agent is dead may still run everything."""
 
     async def if_alive(node: str) -> str | None:
         with contextlib.suppress(Unavailable):

@@ -1,4 +1,4 @@
-"""A subnet as a bar: for each cluster, the addresses that it uses and the rest of its grant. Pure."""
+"""Lays out a Subnet as a bar: for each cluster, the addresses that it uses and the rest of its grant. Pure."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,6 +13,8 @@ _ZOOM_BELOW = 50
 
 
 class Piece(NamedTuple):
+    """One cluster's part of a bar. `start`, `used` and `width` are in percent of the bar."""
+
     share: Share
     colour: str
     start: float
@@ -27,18 +29,24 @@ class Bar(NamedTuple):
 
 
 def bar(subnet: SubnetReport, colours: Mapping[str, str]) -> Bar:
+    """Lays out a Subnet's bar. If it has too many clusters, those that use least share one piece."""
     shares = list(subnet.clusters)
     if len(shares) > _MOST_SHARES:
         shares.sort(key=lambda share: (-share.used, share.cluster))
         shares, rest = shares[: _MOST_SHARES - 1], shares[_MOST_SHARES - 1 :]
-        shares.append(Share(f"{len(rest)} others", sum(s.granted for s in rest), sum(s.used for s in rest)))
+        granted = sum(share.granted for share in rest)
+        shares.append(Share(f"{len(rest)} others", granted=granted, used=sum(share.used for share in rest)))
     zoomed = 0 < subnet.granted * _ZOOM_BELOW < subnet.total
     whole = subnet.granted if zoomed else max(subnet.total, subnet.granted)
     counts = [count for share in shares for count in (share.used, share.granted - share.used)]
     widths = [max(_THINNEST, 100 * count / whole) if count else 0 for count in (*counts, whole - subnet.granted)]
-    scale, start, pieces = 100 / (sum(widths) or 1), 0.0, []
+    scale = 100 / (sum(widths) or 1)
+    start = 0.0
+    pieces = []
     for number, share in enumerate(shares):
-        used, spare = widths[2 * number] * scale, widths[2 * number + 1] * scale
-        pieces.append(Piece(share, colours.get(share.cluster, "other"), start, used, used + spare))
+        used = widths[2 * number] * scale
+        spare = widths[2 * number + 1] * scale
+        colour = colours.get(share.cluster, "other")
+        pieces.append(Piece(share=share, colour=colour, start=start, used=used, width=used + spare))
         start += used + spare
     return Bar(subnet, pieces, zoomed)

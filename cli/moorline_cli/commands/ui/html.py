@@ -1,4 +1,7 @@
-"""A snapshot as HTML. Every value is escaped, since names, labels and reasons come from tenants and from sites."""
+"""Renders a snapshot as HTML.
+
+Every value is escaped, since names, labels and reasons come from tenants and from sites.
+"""
 
 import jinja2
 
@@ -9,12 +12,14 @@ from moorline_model.reasons.verdicts import readable
 
 
 def _count(number: int | None) -> str:
-    """A /64 has 1.8e19 addresses."""
-    return "\N{EN DASH}" if number is None else f"{number:,}" if number < 10**10 else f"{number:.1e}".replace("+", "")
+    """Formats a count, with an exponent if it is huge: a /64 has 1.8e19 addresses."""
+    if number is None:
+        return "\N{EN DASH}"
+    return f"{number:,}" if number < 10**10 else f"{number:.1e}".replace("+", "")
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{_count(number)} {noun}{'s' * (number != 1)}"
+    return f"{_count(number)} {noun}{'' if number == 1 else 's'}"
 
 
 def _duration(seconds: float) -> str:

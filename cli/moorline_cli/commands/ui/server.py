@@ -1,4 +1,4 @@
-"""The page over HTTP. All viewers share one rendering, and the fleet is asked nothing while nobody looks."""
+"""Serves the page over HTTP. All viewers share one rendering, and the fleet is asked nothing while nobody looks."""
 
 import asyncio
 import ipaddress
@@ -28,27 +28,34 @@ _HEADERS = {
 
 
 class PageServer:
+    """Serves the read-only page and its assets, to requests for an IP address or for one of `hosts`."""
+
     def __init__(self, hosts: Iterable[str]) -> None:
         self._hosts = {"localhost", *(host.lower() for host in hosts if host)}
         self._bus: Bus | None = None
-        self._turn = asyncio.Lock()
-        self._snapshot, self._html, self._good_until = Snapshot(), "", 0.0
+        self._refresh_lock = asyncio.Lock()
+        self._snapshot = Snapshot()
+        self._html = ""
+        self._good_until = 0.0
 
     def add_to(self, application: web.Application) -> None:
         application.middlewares.append(self._guard)
         application.on_response_prepare.append(_add_headers)
-        application.add_routes([web.get("/", self._page), *(_asset(*each) for each in _ASSETS.items())])
+        assets = [_asset(name, content_type) for name, content_type in _ASSETS.items()]
+        application.add_routes([web.get("/", self._page), *assets])
 
     def show(self, bus: Bus) -> None:
+        """Starts to show the fleet on this bus. Until then, the page answers 503."""
         self._bus = bus
 
     async def _page(self, _: web.Request) -> web.Response:
         if self._bus is None:
             raise web.HTTPServiceUnavailable(text="starting\n")
-        async with self._turn:
+        async with self._refresh_lock:
             if time.monotonic() >= self._good_until:
                 self._snapshot = await snapshot(self._bus, self._snapshot)
-                self._html, self._good_until = render(self._snapshot), time.monotonic() + _FRESH_SECONDS
+                self._html = render(self._snapshot)
+                self._good_until = time.monotonic() + _FRESH_SECONDS
         return web.Response(text=self._html, content_type="text/html")
 
     @web.middleware
@@ -60,7 +67,9 @@ class PageServer:
         return await handler(request)
 
     def _answers_to(self, authority: str) -> bool:
-        """Another site could read the page by pointing its own DNS name here. It cannot do that with an address.
+        """Returns whether a Host header is an IP address or an allowed name.
+
+        Another site could read the page by pointing its own DNS name here. It cannot do that with an address.
 
         This holds on any interface, since a container listens on all of them even if its port is published on loopback.
         """
@@ -76,10 +85,10 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
 
 
-def _asset(name: str, kind: str) -> web.RouteDef:
+def _asset(name: str, content_type: str) -> web.RouteDef:
     text = files("moorline_cli.commands.ui").joinpath("files", name).read_text(encoding="utf-8")
 
     async def send(_: web.Request) -> web.Response:
-        return web.Response(text=text, content_type=kind)
+        return web.Response(text=text, content_type=content_type)
 
     return web.get(f"/{name}", send)

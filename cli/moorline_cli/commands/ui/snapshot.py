@@ -30,6 +30,8 @@ class Reading(Generic[R]):
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Everything that the page knows of the fleet at one moment."""
+
     taken: float = 0
     nats: str = ""
     connected: bool = False
@@ -41,6 +43,8 @@ class Snapshot:
 
 
 async def snapshot(bus: Bus, last: Snapshot) -> Snapshot:
+    """Asks the hub and every cluster for their state. Whatever does not answer keeps its value from `last`."""
+
     async def ask(call: Call[m.Empty, R], before: Reading[R], *names: str) -> Reading[R]:
         try:
             return Reading(await bus.call(call, m.Empty(), *names), time.time())
@@ -50,14 +54,15 @@ async def snapshot(bus: Bus, last: Snapshot) -> Snapshot:
     async def ask_each(
         call: Call[m.Empty, R], before: dict[str, Reading[R]], clusters: Reading[m.Clusters]
     ) -> dict[str, Reading[R]]:
-        async def of(cluster: m.ClusterReport) -> Reading[R]:
+        async def ask_cluster(cluster: m.ClusterReport) -> Reading[R]:
             old = before.get(cluster.name, Reading())
             if cluster.state == "silent":  # asking would hold up the page until the deadline
                 return Reading(old.value, old.taken, "its agent sends no heartbeat")
             return await ask(call, old, cluster.name)
 
         known = clusters.value.clusters if clusters.value else ()
-        return dict(zip((each.name for each in known), await asyncio.gather(*map(of, known)), strict=True))
+        readings = await asyncio.gather(*map(ask_cluster, known))
+        return {cluster.name: reading for cluster, reading in zip(known, readings, strict=True)}
 
     if not last.taken:
         with contextlib.suppress(TimeoutError):
@@ -70,5 +75,12 @@ async def snapshot(bus: Bus, last: Snapshot) -> Snapshot:
         overviews = tasks.create_task(ask_each(subjects.CLUSTER_OVERVIEW, last.overviews, clusters))
         groups = await ask_each(subjects.GROUPS, last.groups, clusters)
     return Snapshot(
-        time.time(), bus.shown_url, bus.is_up, clusters, pods.result(), subnets.result(), overviews.result(), groups
+        taken=time.time(),
+        nats=bus.shown_url,
+        connected=bus.is_up,
+        clusters=clusters,
+        pods=pods.result(),
+        subnets=subnets.result(),
+        overviews=overviews.result(),
+        groups=groups,
     )

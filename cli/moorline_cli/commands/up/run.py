@@ -1,4 +1,4 @@
-"""`moorline up`."""
+"""`moorline up` runs NATS and the services on this machine, for simulated or real clusters, until it is stopped."""
 
 import asyncio
 import itertools
@@ -28,6 +28,7 @@ _FIRST_GRANT_SECONDS = 3
 
 
 def demo_file(name: str) -> tuple[str, str]:
+    """Returns the name and the text of a packaged demo file."""
     return name, packaged("moorline_cli").joinpath("demo_files", name).read_text()
 
 
@@ -41,13 +42,15 @@ def run(
     simulate_nodes: bool,
     scaling: bool = False,
 ) -> None:
-    real, sources = _real_clusters(kubeconfigs), list(texts(files))
+    real = _real_clusters(kubeconfigs)
+    sources = list(texts(files))
     read_texts(sources)  # so that a bad file is reported before anything starts
     nats_server()
 
     async def main() -> None:
         with Stack.inside(state_dir) as stack:
-            fleet = sources or ([] if real or (stack.folder / "fleet").exists() else [demo_file("fleet.yaml")])
+            has_fleet = sources or real or (stack.folder / "fleet").exists()
+            fleet = sources if has_fleet else [demo_file("fleet.yaml")]
             await bring_up(stack, fleet, real, port, schedulers, simulate_nodes=simulate_nodes, scaling=scaling)
             rows = (
                 (name, child.process.pid, f"http://{stack.address(name)}/metrics")
@@ -74,8 +77,12 @@ async def bring_up(
     simulate_nodes: bool = True,
     scaling: bool = False,
 ) -> None:
-    """With no sources, a state folder's earlier fleet comes back. With real clusters, the sources give only Subnets."""
-    saved, manifests = stack.folder / "fleet", read_texts(sources)
+    """Starts a fleet on the stack, applies its Subnets, and waits a moment for their first grants.
+
+    With no sources, a state folder's earlier fleet comes back. With real clusters, the sources give only Subnets.
+    """
+    saved = stack.folder / "fleet"
+    manifests = read_texts(sources)
     for notice in (*manifests.notices, *manifests.skipped):
         complain(notice)
     if sources and not real:
@@ -92,19 +99,21 @@ async def bring_up(
     stack.start_hub(schedulers, follow=next(iter(real.values()), None))
     for name, kubeconfig in real.items():
         stack.start_real(name, kubeconfig, simulate_nodes=simulate_nodes, scaling=scaling)
-    for name in () if real else fleet.clusters:
-        stack.start_simulated(name, saved)
+    if not real:
+        for name in fleet.clusters:
+            stack.start_simulated(name, saved)
     await stack.ready()
     async with HubClient.at(stack.url) as hub:
         show_receipts(await hub.apply(Manifests(manifests.of(kinds.SUBNET))), quiet=True)
         deadline = time.monotonic() + _FIRST_GRANT_SECONDS
-        while time.monotonic() < deadline and any(
-            subnet.total and not subnet.granted for subnet in await hub.subnets()
-        ):
+        while time.monotonic() < deadline:
+            if all(subnet.granted for subnet in await hub.subnets() if subnet.total):
+                break
             await asyncio.sleep(0.05)
 
 
 async def _supervise(stack: Stack) -> None:
+    """Restarts each child that ends. Status 2 means input that cannot be read, so that ends the command."""
     assert stack.nats
     while True:
         await asyncio.sleep(1)
@@ -117,7 +126,10 @@ async def _supervise(stack: Stack) -> None:
 
 
 def _real_clusters(arguments: list[str]) -> dict[str, Path]:
-    """A cluster that is not given a name gets its kubeconfig's name for it, numbered if that is taken."""
+    """Returns the kubeconfig of each `[NAME=]FILE` argument, by cluster name.
+
+    A cluster that is not given a name gets its kubeconfig's name for it, numbered if that is taken.
+    """
     clusters: dict[str, Path] = {}
     for argument in arguments:
         name, _, file = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
@@ -125,17 +137,18 @@ def _real_clusters(arguments: list[str]) -> dict[str, Path]:
             settings = yaml.safe_load(next(texts([file]))[1])
         except yaml.YAMLError as error:
             raise InputError(file, None, f"not a kubeconfig: {error}") from None
-        current = (
-            each
-            for _, each in mappings(dig(settings, "contexts"))
-            if each.get("name") == settings.get("current-context")
+        contexts = (context for _, context in mappings(dig(settings, "contexts")))
+        current = next(
+            (context for context in contexts if context.get("name") == settings.get("current-context")), None
         )
-        if not (own := dig(next(current, None), "context", "cluster")):
+        own_name = dig(current, "context", "cluster")
+        if not own_name:
             raise InputError(file, None, "not a kubeconfig with a current context")
         if name in clusters:
             raise CommandError(f"two clusters are named {name}", 2)
-        base = re.sub(r"[^a-z0-9]+", "-", str(own).lower())[-60:].strip("-") or "cluster"
-        spare = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
+        base = re.sub(r"[^a-z0-9]+", "-", str(own_name).lower())[-60:].strip("-") or "cluster"
+        candidates = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
+        name = name or next(candidate for candidate in candidates if candidate not in clusters)
         with usage():
-            clusters[check_name(name or next(each for each in spare if each not in clusters))] = Path(file).absolute()
+            clusters[check_name(name)] = Path(file).absolute()
     return clusters

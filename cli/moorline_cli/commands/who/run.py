@@ -1,4 +1,4 @@
-"""`moorline who`."""
+"""`moorline who` shows which pods hold an address or a VLAN id, and which Subnets reserve the address."""
 
 import asyncio
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ from moorline_model.network.subnets import excluded
 
 
 class HolderReport(Report, frozen=True):
+    """One interface of a pod that holds what was asked for."""
+
     namespace: str
     pod: str
     cluster: str
@@ -38,7 +40,10 @@ def run(nats: Endpoint, address: str | None, vlan: int | None, network: str | No
 
 
 def _block(text: str) -> tuple[int, int]:
-    """`10.0.0.7/24`, as `get pods` prints an address, is that one address; `10.0.0.0/24` is all of them."""
+    """Parses the argument into its first and last address.
+
+    `10.0.0.7/24`, as `get pods` prints an address, is that one address; `10.0.0.0/24` is all of them.
+    """
     first, last = parse_block(text)
     host = parse_address(text.partition("/")[0]) if "/" in text else first
     return (first, last) if host == first else (host, host)
@@ -46,17 +51,28 @@ def _block(text: str) -> tuple[int, int]:
 
 def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> Iterator[HolderReport]:
     for holder in holders:
-        where = holder.claim[0], holder.lease.pod, cluster, holder.lease.node, holder.claim[1]
-        for each in filter(query.matches, holder.lease.attachments):
-            addresses = tuple(leased.address for leased in each.addresses)
-            yield HolderReport(*where, each.interface, each.parent, each.vlan, each.network, addresses, holder.ended)
+        namespace, claim = holder.claim
+        for attachment in filter(query.matches, holder.lease.attachments):
+            yield HolderReport(
+                namespace=namespace,
+                pod=holder.lease.pod,
+                cluster=cluster,
+                node=holder.lease.node,
+                claim=claim,
+                interface=attachment.interface,
+                parent=attachment.parent,
+                vlan=attachment.vlan,
+                network=attachment.network,
+                addresses=tuple(leased.address for leased in attachment.addresses),
+                ended=holder.ended,
+            )
 
 
 async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
     async with HubClient.at(nats) as hub:
         answers = await hub.holders(query, await hub.cluster_names())
         subnets = (await hub.call(subjects.BOOKS, m.Empty())).subnets if query.addresses else ()
-    found = [each for cluster, holders in answers.items() for each in _holdings(cluster, holders or [], query)]
+    found = [report for cluster, holders in answers.items() for report in _holdings(cluster, holders or [], query)]
     silent = [cluster for cluster, holders in answers.items() if holders is None]
     reserving = [
         subnet.name
@@ -77,6 +93,8 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
     return 0 if found or reserving else 1
 
 
-def _row(each: HolderReport) -> tuple[object, ...]:
-    where = f"{each.namespace}/{each.pod}", "ended" if each.ended else "live", each.cluster, each.node
-    return *where, f"{each.interface}@{each.parent}", each.vlan, each.network, ",".join(each.addresses)
+def _row(report: HolderReport) -> tuple[object, ...]:
+    pod = f"{report.namespace}/{report.pod}"
+    state = "ended" if report.ended else "live"
+    interface = f"{report.interface}@{report.parent}"
+    return pod, state, report.cluster, report.node, interface, report.vlan, report.network, ",".join(report.addresses)
