@@ -1,4 +1,4 @@
-"""Whether a claim may be prepared on this node. Pure."""
+"""Decides whether a claim may be prepared on this node. Pure."""
 
 import contextlib
 from collections.abc import Iterable
@@ -16,12 +16,13 @@ from moorline_node_driver.checkpoint import PreparedClaim
 
 
 class NotPrepared(Exception):
-    """The message reaches the pod's events."""
+    """Says why a claim cannot be prepared. The message reaches the pod's events."""
 
 
 def record_for(
     claim: ResourceClaim | None, uid: str, pod: Pod | None, node: str, others: Iterable[PreparedClaim]
 ) -> PreparedClaim:
+    """Checks a claim against its pod and the node's other claims, and returns its record. Raises NotPrepared."""
     if claim is None or claim.uid != uid or claim.status.allocation is None:
         raise NotPrepared("the claim no longer exists, or is not allocated")
     lease = lease_of(claim)
@@ -37,16 +38,21 @@ def record_for(
         raise NotPrepared(f"the claim's lease is for pod {lease.pod}, which is not on this node")
     if pod.spec.host_network:
         raise NotPrepared("a hostNetwork pod cannot have interfaces of its own")
-    configs = {each.interface: _config(claim.status.allocation, each) for each in lease.attachments}
+    configs = {attachment.interface: _config(claim.status.allocation, attachment) for attachment in lease.attachments}
     for other in others:
-        if other.claim_uid != uid and (shared := _exclusive(lease, configs) & _exclusive(other.lease, other.configs)):
+        if other.claim_uid == uid:
+            continue
+        if shared := _exclusive(lease, configs) & _exclusive(other.lease, other.configs):
             raise NotPrepared(f"{min(shared)} is still held by another pod on this node")
 
-    return PreparedClaim(claim.key, uid, lease, configs)
+    return PreparedClaim(claim=claim.key, claim_uid=uid, lease=lease, configs=configs)
 
 
 def _exclusive(lease: NetworkLease, configs: dict[str, Json]) -> set[str]:
-    """An address outside every Subnet, like a MAC, has to be unique on its segment only."""
+    """Names the VLAN ids, addresses and MACs of a lease, which no other pod on this node may hold.
+
+    An address outside every Subnet, like a MAC, has to be unique on its segment only.
+    """
     held = {f"VLAN {vlan} on {parent}" for parent, vlan in lease.vlans}
     for attachment in lease.attachments:
         interface = None
@@ -56,14 +62,19 @@ def _exclusive(lease: NetworkLease, configs: dict[str, Json]) -> set[str]:
         wire = f"VLAN {segment.vlan} of {segment.parent}" if segment.vlan else segment.parent
         for leased in attachment.addresses:
             address = f"address {describe(attachment.network, leased.number)}"
-            held |= {address, f"{address} on {wire}"} if leased.subnet else {f"{address} on {wire}"}
+            held.add(f"{address} on {wire}")
+            if leased.subnet:
+                held.add(address)
         if interface and interface.mac:
             held.add(f"MAC address {interface.mac} on {wire}")
     return held
 
 
 def _config(allocation: Allocation, attachment: Attachment) -> Json:
-    """The claim's config wins over its class's, which come first."""
+    """Returns an attachment's CNI config, checked against its lease.
+
+    The claim's config wins over its class's, which come first.
+    """
     for config in reversed(allocation.devices.config):
         if config.opaque and config.opaque.driver == names.DRIVER and applies(config.requests, attachment.request):
             try:

@@ -1,4 +1,4 @@
-"""The driver's end of the socket that the chained plugin calls."""
+"""Serves the Unix socket through which the chained plugin calls the driver."""
 
 import asyncio
 import contextlib
@@ -19,10 +19,13 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def serving(state_dir: Path, driver: Driver) -> AsyncIterator[None]:
+    """Answers the chained plugin on `cni.sock` for the length of the block, with `ok` or an error message."""
+
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
             try:
-                await _carry_out(driver, (await reader.read()).decode(errors="replace").split("\0")[:-1])
+                request = (await reader.read()).decode(errors="replace")
+                await _handle(driver, request.split("\0")[:-1])
                 writer.write(b"ok")
             except (CniError, OSError) as error:
                 writer.write(str(error).encode()[:4000])
@@ -32,7 +35,8 @@ async def serving(state_dir: Path, driver: Driver) -> AsyncIterator[None]:
             await writer.drain()
 
     (state_dir / "cni.sock").unlink(missing_ok=True)
-    listener, folder = socket.socket(socket.AF_UNIX), os.open(state_dir, os.O_RDONLY)
+    listener = socket.socket(socket.AF_UNIX)
+    folder = os.open(state_dir, os.O_RDONLY)
     try:
         listener.bind(f"/proc/self/fd/{folder}/cni.sock")  # the whole path may be too long for a socket's name
     finally:
@@ -47,17 +51,17 @@ async def serving(state_dir: Path, driver: Driver) -> AsyncIterator[None]:
             yield
 
 
-async def _carry_out(driver: Driver, fields: list[str]) -> None:
+async def _handle(driver: Driver, fields: list[str]) -> None:
     if len(fields) != 5 or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,127}", fields[1], re.ASCII):
         raise CniError("the plugin's request is malformed")
-    command, sandbox, netns, args, expected = fields
+    command, sandbox_id, netns, args, expected = fields
     if command == "DEL":
-        await driver.detach(sandbox)
+        await driver.detach(sandbox_id)
     elif command == "CHECK":
-        await driver.check(sandbox)
+        await driver.check(sandbox_id)
     else:
-        given = dict(pair.partition("=")[::2] for pair in args.split(";"))
+        pairs = (pair.partition("=") for pair in args.split(";"))
+        given = {key: value for key, _, value in pairs}
         passed = ";".join(["IgnoreUnknown=1", *(f"{key}={given[key]}" for key in _PASSED_ARGS if key in given)])
-        await driver.attach(
-            Sandbox(sandbox, given.get("K8S_POD_UID", ""), netns, passed), filter(None, expected.split(","))
-        )
+        sandbox = Sandbox(id=sandbox_id, pod_uid=given.get("K8S_POD_UID", ""), netns=netns, args=passed)
+        await driver.attach(sandbox, filter(None, expected.split(",")))

@@ -1,4 +1,4 @@
-"""The kubelet's DRA plugin service and its registration, over gRPC on Unix sockets."""
+"""Serves the kubelet's DRA plugin API and its plugin registration, over gRPC on Unix sockets."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver]) -> AsyncIterator[None]:
-    """`driver_for` gets a call's metadata, by which simulated nodes share one socket.
+    """Serves NodePrepareResources and NodeUnprepareResources for the length of the block.
+
+    `driver_for` gets a call's metadata, by which simulated nodes share one socket.
 
     Work goes on if its caller gives up, so that the records on disk and in memory stay the same.
     """
@@ -78,7 +80,9 @@ async def _unprepare(driver: Driver, request: dra.NodeUnprepareResourcesRequest)
 
 @contextlib.asynccontextmanager
 async def registered(socket: Path, endpoint: Path, on_verdict: Callable[[str], None]) -> AsyncIterator[None]:
-    """The kubelet calls a socket when it appears in its registry folder, and again whenever the kubelet starts.
+    """Serves the kubelet's plugin registration for the length of the block.
+
+    The kubelet calls a socket when it appears in its registry folder, and again whenever the kubelet starts.
 
     `on_verdict` gets the kubelet's objection each time, which is empty if it took the plugin.
     """

@@ -1,11 +1,14 @@
-"""Writing a file so that a reader sees all of it or none."""
+"""Writes a file so that a reader sees all of it or none."""
 
 import os
 from pathlib import Path
 
 
 def write(path: Path, content: bytes | None, *, sync: bool = False, mode: int = 0o600) -> None:
-    """None removes the file."""
+    """Replaces the file atomically, or removes it if `content` is None.
+
+    With `sync`, the change survives a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     if content is None:
         path.unlink(missing_ok=True)

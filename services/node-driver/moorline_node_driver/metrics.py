@@ -1,8 +1,10 @@
-"""What the node driver measures."""
+"""The node driver's Prometheus metrics."""
 
 from moorline_common.runtime.metrics import timing
 
 PHASES = timing("node_driver_phase", "Preparing and unpreparing a claim, and each CNI call.", "phase")
-PREPARE, UNPREPARE, CNI_ADD, CNI_DEL, CNI_CHECK = (
-    PHASES.labels(phase) for phase in ("prepare", "unprepare", "cni_add", "cni_del", "cni_check")
-)
+PREPARE = PHASES.labels("prepare")
+UNPREPARE = PHASES.labels("unprepare")
+CNI_ADD = PHASES.labels("cni_add")
+CNI_DEL = PHASES.labels("cni_del")
+CNI_CHECK = PHASES.labels("cni_check")

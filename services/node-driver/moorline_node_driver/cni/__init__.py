@@ -1,1 +1,1 @@
-"""Running CNI plugins, and being run as one."""
+"""Runs CNI plugins, and installs the chained plugin through which the container runtime calls the driver."""

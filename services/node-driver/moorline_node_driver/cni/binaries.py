@@ -18,13 +18,17 @@ _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class Binaries:
+    """The executor of a real node: it runs the plugin binaries in `folder`, each for at most `seconds`."""
+
     folder: Path
     seconds: float = 30
 
     async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
         netns = sandbox.netns
         if command == "DEL":  # the plugins check the parent even now, and would fail for ever if it changed or went
-            netns, config = netns if os.path.exists(netns) else "", {k: v for k, v in config.items() if k != "mtu"}
+            config = {key: value for key, value in config.items() if key != "mtu"}
+            if not os.path.exists(netns):
+                netns = ""
         try:
             return await self._run(command, sandbox.id, netns, sandbox.args, interface, config)
         except CniError as error:
@@ -33,15 +37,19 @@ class Binaries:
             raise CniError(f"{config['type']} {command} of {interface}: {error}") from None
 
     async def _run(self, command: str, sandbox: str, netns: str, args: str, interface: str, config: Json) -> Json:
-        variables = {"COMMAND": command, "CONTAINERID": sandbox, "NETNS": netns, "IFNAME": interface, "ARGS": args}
-        settings = {f"CNI_{name}": value for name, value in variables.items()} | {
+        env = {
+            "CNI_COMMAND": command,
+            "CNI_CONTAINERID": sandbox,
+            "CNI_NETNS": netns,
+            "CNI_IFNAME": interface,
+            "CNI_ARGS": args,
             "CNI_PATH": str(self.folder),
             "PATH": _PATH,
         }
         pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
-                self.folder / config["type"], stdin=pipe, stdout=pipe, stderr=pipe, env=settings, start_new_session=True
+                self.folder / config["type"], stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
             )
         except (OSError, ValueError) as error:
             raise CniError(f"cannot run it: {error}") from None
@@ -60,6 +68,6 @@ class Binaries:
         except msgspec.DecodeError:
             raise CniError(f"its output is not JSON: {output[:200]!r}") from None
         if process.returncode:
-            words = "; ".join(str(answer[key]) for key in ("msg", "details") if answer.get(key))
-            raise CniError(words or errors[-300:].decode(errors="replace") or f"exit status {process.returncode}")
+            message = "; ".join(str(answer[key]) for key in ("msg", "details") if answer.get(key))
+            raise CniError(message or errors[-300:].decode(errors="replace") or f"exit status {process.returncode}")
         return answer

@@ -1,4 +1,4 @@
-"""From a CNI config and its lease to what the plugins are given, and from their result to an interface. Pure."""
+"""Builds the plugins' input from a CNI config and its lease, and reads an interface from their result. Pure."""
 
 from moorline_common.messages import Interface
 from moorline_model.codec import Json, digest
@@ -10,14 +10,19 @@ _LINK_LOCAL = "fe80::"
 
 
 def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ...]:
-    """The parent, VLAN id and addresses come from the lease, whatever the config says."""
+    """Returns the config that each plugin is given.
+
+    The parent, VLAN id and addresses come from the lease, whatever the config says.
+    """
     first, *rest = plugins_of(config)
     first = first | {PARENT_KEYS[attachment.plugin]: attachment.parent}
     if attachment.vlan:
         first["vlanId"] = attachment.vlan
-    if (ipam := first.get("ipam") or {}).get("type") == "whereabouts":
+    ipam = first.get("ipam") or {}
+    if ipam.get("type") == "whereabouts":
         addresses = [
-            {"address": a.address} | ({"gateway": a.gateway} if a.gateway else {}) for a in attachment.addresses
+            {"address": leased.address} | ({"gateway": leased.gateway} if leased.gateway else {})
+            for leased in attachment.addresses
         ]
         routes = [_gateway_for(route, attachment) | route for route in ipam.get("routes") or ()]
         first["ipam"] = {"type": "static", "addresses": addresses, "routes": routes, "dns": ipam.get("dns", {})}
@@ -32,14 +37,18 @@ def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ..
 
 
 def _gateway_for(route: Json, attachment: Attachment) -> Json:
-    """The plugins choose the same one, but then fail their own CHECK unless the route names it."""
-    gateways = (each.gateway for each in attachment.addresses if each.gateway)
+    """Returns the `gw` key for a route: the first leased gateway of its IP family, if there is one.
+
+    The plugins choose the same one, but then fail their own CHECK unless the route names it.
+    """
+    gateways = (leased.gateway for leased in attachment.addresses if leased.gateway)
     return next(({"gw": gateway} for gateway in gateways if (":" in gateway) == (":" in route["dst"])), {})
 
 
 def interface_in(result: Json, name: str) -> Interface:
-    listed = result.get("interfaces") or []
-    places = [place for place, each in enumerate(listed) if each.get("name") == name and each.get("sandbox")]
-    addresses = tuple(each["address"] for each in result.get("ips") or () if each.get("interface") in (None, *places))
-    addresses = tuple(address for address in addresses if not address.startswith(_LINK_LOCAL))
-    return Interface(name, listed[places[0]].get("mac", "") if places else "", addresses)
+    """Reads a pod interface's MAC and addresses from a CNI result, leaving out link-local addresses."""
+    links = result.get("interfaces") or []
+    indexes = [index for index, link in enumerate(links) if link.get("name") == name and link.get("sandbox")]
+    mac = links[indexes[0]].get("mac", "") if indexes else ""
+    addresses = [ip["address"] for ip in result.get("ips") or () if ip.get("interface") in (None, *indexes)]
+    return Interface(name, mac, tuple(address for address in addresses if not address.startswith(_LINK_LOCAL)))

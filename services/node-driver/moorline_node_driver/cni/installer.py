@@ -23,7 +23,7 @@ CONFLIST = "0-moorline.conflist"
 
 
 def plugin_binary(given: Path | None) -> bytes:
-    """The one given, or the one on PATH, or else one compiled from the source in this package."""
+    """Returns the chained plugin's binary: the one given, the one on PATH, or else one compiled from our source."""
     if found := given or shutil.which(PLUGIN):
         return Path(found).read_bytes()
     if not shutil.which("cc"):
@@ -37,21 +37,29 @@ def plugin_binary(given: Path | None) -> bytes:
 
 @dataclass(frozen=True)
 class CniInstaller:
+    """Keeps the chained plugin's binary and config list in the container runtime's folders."""
+
     bin_dir: Path
     conf_dir: Path
     state_dir: Path
 
     def ensure(self, binary: bytes) -> str | None:
-        """Mends what is amiss. Returns what is wrong if the plugin is still not in the runtime's path."""
+        """Installs or repairs the binary and the config list.
+
+        Returns what is wrong if the plugin is still not in the runtime's path.
+        """
         configs = sorted(
-            p for p in self.conf_dir.glob("*") if p.suffix in (".conf", ".conflist", ".json") and p.name != CONFLIST
+            path
+            for path in self.conf_dir.glob("*")
+            if path.suffix in (".conf", ".conflist", ".json") and path.name != CONFLIST
         )
         ours = self.conf_dir / CONFLIST
         if not configs:  # our copy stays, or the primary's would be first for a moment when it came back
             return f"{self.conf_dir} has no primary CNI config"
         if configs[0].name < CONFLIST:
             return f"{configs[0]} sorts before {CONFLIST}, so the runtime would not run Moorline's plugin"
-        if not (path := self.bin_dir / PLUGIN).exists() or path.stat().st_size != len(binary):
+        installed = self.bin_dir / PLUGIN
+        if not installed.exists() or installed.stat().st_size != len(binary):
             self.install(binary)
         try:
             content = json.dumps(self._chained(json.loads(configs[0].read_bytes())), indent=2).encode()
@@ -70,6 +78,7 @@ class CniInstaller:
                 path.unlink()
 
     def _chained(self, primary: Json) -> Json:
+        """Returns the primary CNI's config as a list that ends in our plugin."""
         if "plugins" not in primary:
             primary = {"cniVersion": primary["cniVersion"], "name": primary["name"], "plugins": [primary]}
         entry = {

@@ -9,10 +9,12 @@ Command: TypeAlias = Literal["ADD", "DEL", "CHECK"]
 
 
 class CniError(Exception):
-    """The message reaches the pod's events."""
+    """Says why a CNI call failed. The message reaches the pod's events."""
 
 
 class Sandbox(Record, frozen=True):
+    """A pod's sandbox, as the container runtime describes it to CNI plugins."""
+
     id: str
     pod_uid: str
     netns: str = ""
@@ -29,14 +31,17 @@ class Chain(Record, frozen=True):
 
 
 class Executor(Protocol):
-    """One of the two things in which a simulated node differs from a real one. The other is finding NICs."""
+    """Runs one CNI plugin.
+
+    This is one of the two things in which a simulated node differs from a real one. The other is finding NICs.
+    """
 
     async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
-        """Raises CniError."""
+        """Returns the plugin's result. Raises CniError."""
 
 
 async def add(execute: Executor, sandbox: Sandbox, chain: Chain) -> Json:
-    """Stops at the first error, after which a DEL is owed."""
+    """Runs ADD on each plugin, and returns the last result. It stops at the first error, after which a DEL is owed."""
     result: Json = {}
     for plugin in chain.plugins:
         with metrics.CNI_ADD.time():
@@ -45,7 +50,7 @@ async def add(execute: Executor, sandbox: Sandbox, chain: Chain) -> Json:
 
 
 async def delete(execute: Executor, sandbox: Sandbox, chain: Chain) -> None:
-    """Every plugin gets its turn, even after an error in a later one."""
+    """Runs DEL on every plugin in reverse, even after an error, and then raises the last error."""
     errors = []
     for plugin in reversed(chain.plugins):
         try:
@@ -58,15 +63,22 @@ async def delete(execute: Executor, sandbox: Sandbox, chain: Chain) -> None:
 
 
 async def check(execute: Executor, sandbox: Sandbox, chain: Chain) -> None:
+    """Runs CHECK on each plugin whose version has it, unless the chain has checks turned off."""
     if chain.result is None:
         raise CniError(f"{chain.interface} was never attached")
+    if not chain.checked:
+        return
     for plugin in chain.plugins:
-        if chain.checked and "prevResult" in (config := _with_result(plugin, chain)):
+        config = _with_result(plugin, chain)
+        if "prevResult" in config:
             with metrics.CNI_CHECK.time():
                 await execute("CHECK", sandbox, chain.interface, config)
 
 
 def _with_result(plugin: Json, chain: Chain) -> Json:
-    """CHECK, and a result for DEL, came with version 0.4.0."""
+    """Adds the result of ADD as `prevResult`, if the plugin's version takes it.
+
+    CHECK, and a result for DEL, came with version 0.4.0.
+    """
     old = plugin["cniVersion"].startswith(("0.1.", "0.2.", "0.3."))
     return plugin if old or not chain.result else plugin | {"prevResult": chain.result}

@@ -1,4 +1,4 @@
-"""The host's links, over netlink: what there is, when that changes, and which kinds the kernel can make."""
+"""Reads the host's links over netlink, watches them for changes, and finds which kinds the kernel can make."""
 
 import asyncio
 import concurrent.futures
@@ -22,7 +22,7 @@ _PAUSE_SECONDS = 0.2
 
 
 async def following() -> AsyncIterator[list[HostLink]]:
-    """The links now, and again after each burst of changes."""
+    """Yields the links now, and again after each burst of changes."""
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE) as events:
         events.bind((0, _LINK_AND_ADDRESS_GROUPS))
         while True:
@@ -43,38 +43,43 @@ def _list() -> list[HostLink]:
 
 
 def _link(link: Any, addressed: set[int]) -> HostLink:
-    name, mac, kind = (
-        link.get("IFLA_IFNAME"),
-        link.get("IFLA_ADDRESS") or "",
-        link.get(("IFLA_LINKINFO", "IFLA_INFO_KIND")),
+    name = link.get("IFLA_IFNAME")
+    mac = link.get("IFLA_ADDRESS") or ""
+    kind = link.get(("IFLA_LINKINFO", "IFLA_INFO_KIND"))
+    return HostLink(
+        number=link["index"],
+        name=name,
+        mac=mac,
+        mtu=link.get("IFLA_MTU"),
+        speed=_speed(name, mac),
+        kind=kind,
+        parent=link.get("IFLA_LINK") if link.get("IFLA_LINK_NETNSID") is None else None,
+        vlan=link.get(("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_VLAN_ID")) if kind == "vlan" else None,
+        up=bool(link["flags"] & 1),
+        enslaved=bool(link.get("IFLA_MASTER")),
+        addressed=link["index"] in addressed,
     )
-    vlan = link.get(("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_VLAN_ID")) if kind == "vlan" else None
-    parent = link.get("IFLA_LINK") if link.get("IFLA_LINK_NETNSID") is None else None
-    state = {
-        "up": bool(link["flags"] & 1),
-        "enslaved": bool(link.get("IFLA_MASTER")),
-        "addressed": link["index"] in addressed,
-    }
-    return HostLink(link["index"], name, mac, link.get("IFLA_MTU"), _speed(name, mac), kind, parent, vlan, **state)
 
 
 def _speed(name: str, mac: str) -> int | None:
-    """In Mb/s. The MAC shows whether /sys is of this network namespace."""
+    """Returns a link's speed in Mb/s, or None if unknown. The MAC shows whether /sys is of this network namespace."""
     with contextlib.suppress(OSError, ValueError):
         folder = Path("/sys/class/net", name)
-        if (folder / "address").read_text().strip() == mac and (speed := int((folder / "speed").read_text())) > 0:
-            return speed
+        if (folder / "address").read_text().strip() == mac:
+            speed = int((folder / "speed").read_text())
+            return speed if speed > 0 else None
     return None
 
 
 def bring_up(name: str) -> None:
+    """Sets a link up. A link that is missing or refuses is ignored."""
     with IPRoute() as netlink, contextlib.suppress(NetlinkError):
         for index in netlink.link_lookup(ifname=name):
             netlink.link("set", index=index, state="up")
 
 
 def kernel_support() -> set[str]:
-    """The plugin types that the kernel has, found by making one link of each in a network namespace of our own."""
+    """Returns the plugin types that the kernel has, by making a link of each in a network namespace of our own."""
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # the namespace goes with the thread
         return thread.submit(_try_kinds).result()
 

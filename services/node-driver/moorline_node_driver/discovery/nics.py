@@ -1,4 +1,4 @@
-"""Which of the host's links are offered to pods, and as what. Pure."""
+"""Decides which of the host's links are offered to pods, and describes each as a DRA device. Pure."""
 
 from collections.abc import Collection
 from fnmatch import fnmatchcase
@@ -16,6 +16,8 @@ _MOST_FIELDS = 32
 
 
 class HostLink(NamedTuple):
+    """One of the host's Ethernet links, as netlink reports it."""
+
     number: int
     name: str
     mac: str
@@ -31,24 +33,30 @@ class HostLink(NamedTuple):
 
 
 def offered(links: list[HostLink], policy: NodePolicy, working: Collection[str]) -> list[Device]:
-    """`working` are the plugin types whose binary and kernel support are there."""
+    """Returns a device for each link that pods may use as a parent.
+
+    `working` are the plugin types whose binary and kernel support are there.
+    """
     plugins = {plugin for plugin in working if plugin in policy.plugins and (plugin != "bridge" or policy.bridges)}
     vlans = [vlan for allowed in policy.vlans for vlan in allowed]
     devices = []
-    for link in sorted((link for link in links if _is_parent(link, policy)), key=lambda link: link.name):
-        children = [each for each in links if each.parent == link.number]
+    parents = [link for link in links if _is_parent(link, policy)]
+    for link in sorted(parents, key=lambda link: link.name):
+        children = [child for child in links if child.parent == link.number]
         # Moving a NIC into a pod would take the host's addresses and VLANs with it.
-        own = plugins - {"host-device"} if link.addressed or any(c.kind != "veth" for c in children) else plugins
-        device = nic(link.name, own, vlans, taken=[each.vlan for each in children if each.vlan])
-        more = {"mac": Attribute(string=link.mac), "mtu": Attribute(int=link.mtu)}
-        more |= {BRIDGES: Attribute(string=",".join(policy.bridges))} if "bridge" in own else {}
+        host_uses_it = link.addressed or any(child.kind != "veth" for child in children)
+        usable = plugins - {"host-device"} if host_uses_it else plugins
+        device = nic(link.name, usable, vlans, taken=[child.vlan for child in children if child.vlan])
+        extra = {"mac": Attribute(string=link.mac), "mtu": Attribute(int=link.mtu)}
+        if "bridge" in usable:
+            extra[BRIDGES] = Attribute(string=",".join(policy.bridges))
         capacity = {}
         if link.speed:
-            more["speedMbps"] = Attribute(int=link.speed)
+            extra["speedMbps"] = Attribute(int=link.speed)
             capacity[BANDWIDTH] = Capacity(Quantity.of(link.speed * 10**6), RequestPolicy(Quantity(0)))
-        if len(device.attributes) + len(more) + len(capacity) > _MOST_FIELDS:  # its VLAN ids are too scattered to list
-            device = nic(link.name, own - {"vlan"})
-        devices.append(replace(device, attributes=device.attributes | more, capacity=capacity))
+        if len(device.attributes) + len(extra) + len(capacity) > _MOST_FIELDS:  # its VLAN ids are too scattered to list
+            device = nic(link.name, usable - {"vlan"})
+        devices.append(replace(device, attributes=device.attributes | extra, capacity=capacity))
     return devices[:_MOST_DEVICES]
 
 
