@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from bench.planes import create_all, preload
 from bench.results import Figure, progress
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import Change
 from moorline_kube.reflector import list_and_watch
@@ -24,7 +25,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework.runtime import evaluate, reserve
+from moorline_scheduling.engine import evaluate, reserve
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
@@ -129,7 +130,7 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
             await port.bind(pod, node)
 
     async def watch(port: RestClient) -> None:
-        async for news in list_and_watch(port, kinds.POD):
+        async for news in list_and_watch(port, kinds.POD, Clock()):
             for pod in filter(None, [news.object] if isinstance(news, Change) else news.objects):
                 if pod.name not in seen and len(pod.claim_names) == len(statuses):
                     seen.add(pod.name)

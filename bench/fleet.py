@@ -129,7 +129,7 @@ async def measure(*, quick: bool) -> list[Figure]:
     fillers = [o.pod(f"p{number}", "vlan-any", namespace="default", requests=asked) for number in range(filling)]
     # Of every five nodes, four take one, one, two and four of these pods, and the fifth is too small.
     async with Rig.running(clusters, filling * 5 // 8) as fleet:
-        filled = await _loaded(fleet, "exact fill", fillers)
+        synced = await _loaded(fleet, "exact fill", fillers)
     async with Rig.running(clusters, nodes // (2 if quick else 10)) as fleet:
         started = time.perf_counter()
         await _loaded(fleet, "until running", pods := rig.pods(some // 5))
@@ -163,7 +163,7 @@ async def measure(*, quick: bool) -> list[Figure]:
         ),
         Figure(f"rate with {shapes:,} shapes", 100 * _rate(varied) / _rate(start), "%", "at least", 50),
         Figure(f"rate beside {some:,} parked pods", 100 * _rate(crowded) / _rate(start), "%", "at least", 50),
-        Figure("exact fill", filled[-1].placed, "placed", "at least", filling),
+        Figure("exact fill", synced[-1].placed, "placed", "at least", filling),
         Figure("retries with three schedulers", 100 * retries / some, "%", "under", 1),
         Figure("until the simulated kubelets have started the pods", running, "pods/s"),
     ]

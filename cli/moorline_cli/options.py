@@ -38,6 +38,13 @@ class Output(StrEnum):
     YAML = "yaml"
 
 
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
 class Sampling(StrEnum):
     RANDOM = "random"
     ROUND_ROBIN = "round-robin"
@@ -69,6 +76,7 @@ Format = Annotated[Output, flag("output", "How to print.", "-o")]
 Weights = Annotated[list[str] | None, flag("score", "A score's weight. Repeatable.", metavar="NAME=WEIGHT")]
 Listen = Annotated[str, flag("listen", "Where to serve /metrics, /healthz and /readyz.", metavar="HOST:PORT")]
 AddressFile = Annotated[Path | None, flag("address-file", "Write the bound HTTP address here; for port 0.")]
+Logging = Annotated[LogLevel, flag("log-level", "The least that is logged. Decisions about pods are `info`.")]
 Replicas = Annotated[int, flag("replicas", "Copies of a JetStream bucket that has to be created.", min=1, max=5)]
 Restored = Annotated[
     str, flag("restored", "After a restore of the store, a text not given before, such as the date.", metavar="TEXT")

@@ -14,7 +14,7 @@ from moorline_common.messages import ClusterReport, SubnetReport
 from moorline_model import names
 from moorline_model.api.reports import GroupReport, PodReport
 from moorline_model.codec import encode, plain
-from moorline_model.reasons.verdicts import readable
+from moorline_model.reasons.text import readable
 
 
 class _Dumper(yaml.SafeDumper):

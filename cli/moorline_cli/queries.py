@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from moorline_cli.client import HubClient
 from moorline_cli.resource_names import Name
@@ -26,7 +26,10 @@ class Query:
     labels: LabelSelector
 
     def takes(self, namespace: str | None, name: str, labels: dict[str, str], kind: str = "") -> bool:
-        """A name's own namespace wins over -n. A group's may have its kind in front, as `get groups` prints it."""
+        """Returns whether the query selects an object. A name's own namespace wins over -n.
+
+        A group's namespace may have its kind in front, as `get groups` prints it.
+        """
         homes = (None, namespace, f"{kind}/{namespace}")
         return self.labels.matches(labels) and any(
             wanted.name in ("", name) and (namespace is None or (wanted.namespace or self.namespace) in homes)
@@ -34,45 +37,69 @@ class Query:
         )
 
 
-async def listed(hub: HubClient, query: Query, notice: Callable[[str], None] = complain) -> dict[Identity, Any]:
+class Notice(NamedTuple):
+    """Something that the user should know about a listing."""
+
+    text: str
+    silent_cluster: str | None = None
+    """Set if that cluster's reports are missing from the listing."""
+
+
+def _complain(notice: Notice) -> None:
+    complain(notice.text)
+
+
+async def listed(hub: HubClient, query: Query, notify: Callable[[Notice], None] = _complain) -> dict[Identity, Any]:
+    """Returns the reports that the query selects."""
     if query.plural == "pods":
-        keys = [(home, each.name) for each in query.names if (home := each.namespace or query.namespace)]
-        entries = await hub.pods(keys if keys and len(keys) == len(query.names) else None)
-        pods = (e.report for e in entries if query.takes(e.report.namespace, e.report.name, e.labels))
-        found: dict[Identity, Any] = {}
-        for pod in pods:
-            is_copy = ("", pod.namespace, pod.name) in found
-            found[(pod.cluster or "") if is_copy else "", pod.namespace, pod.name] = pod
-        return found
+        return await _pods(hub, query)
     if query.plural == "clusters":
         fleet = await hub.call(subjects.LIST_CLUSTERS, m.Empty())
         if fleet.awaited:
-            notice(f"the hub is recovering, and waits to hear what these hold: {', '.join(fleet.awaited)}")
-        return {("", "", c.name): c for c in fleet.clusters if query.takes(None, c.name, c.labels)}
+            notify(Notice(f"the hub is recovering, and waits to hear what these hold: {', '.join(fleet.awaited)}"))
+        return {
+            ("", "", cluster.name): cluster
+            for cluster in fleet.clusters
+            if query.takes(None, cluster.name, cluster.labels)
+        }
     if query.plural == "subnets":
         labels = await hub.subnet_labels() if query.labels.match_expressions else {}
-        return {("", "", s.name): s for s in await hub.subnets() if query.takes(None, s.name, labels.get(s.name, {}))}
-    groups = ((group, group.group.split("/")) for group in await groups_of(hub, notice))
-    return {
-        (group.cluster, f"{kind}/{namespace}", name): group
-        for group, (kind, namespace, name) in groups
-        if query.takes(namespace, name, group.labels, kind)
-    }
+        subnets = await hub.subnets()
+        return {
+            ("", "", subnet.name): subnet
+            for subnet in subnets
+            if query.takes(None, subnet.name, labels.get(subnet.name, {}))
+        }
+    found = {}
+    for group in await groups_of(hub, notify):
+        kind, namespace, name = group.group.split("/")
+        if query.takes(namespace, name, group.labels, kind):
+            found[group.cluster, f"{kind}/{namespace}", name] = group
+    return found
 
 
-async def groups_of(hub: HubClient, notice: Callable[[str], None] = complain) -> list[GroupReport]:
-    async def of(cluster: str) -> m.Groups:
+async def _pods(hub: HubClient, query: Query) -> dict[Identity, Any]:
+    keys = [(namespace, name.name) for name in query.names if (namespace := name.namespace or query.namespace)]
+    found: dict[Identity, Any] = {}
+    for entry in await hub.pods(keys if keys and len(keys) == len(query.names) else None):
+        pod = entry.report
+        if query.takes(pod.namespace, pod.name, entry.labels):
+            is_copy = ("", pod.namespace, pod.name) in found
+            found[(pod.cluster or "") if is_copy else "", pod.namespace, pod.name] = pod
+    return found
+
+
+async def groups_of(hub: HubClient, notify: Callable[[Notice], None] = _complain) -> list[GroupReport]:
+    """Returns the node groups of every cluster that answers."""
+
+    async def ask(cluster: str) -> m.Groups:
         try:
             return await hub.bus.call(subjects.GROUPS, m.Empty(), cluster)
         except Unavailable:
-            notice(silence_of(cluster))
+            notify(Notice(f"cluster {cluster} does not answer, so its groups are missing", silent_cluster=cluster))
             return m.Groups(scaling=True)
 
-    answers = await asyncio.gather(*map(of, await hub.cluster_names()))
+    answers = await asyncio.gather(*map(ask, await hub.cluster_names()))
     if answers and not any(answer.scaling for answer in answers):
-        notice("no agent runs with --scaling")
+        notify(Notice("no agent runs with --scaling"))
     return [group for answer in answers for group in answer.groups]
-
-
-def silence_of(cluster: str) -> str:
-    return f"cluster {cluster} does not answer, so its groups are missing"

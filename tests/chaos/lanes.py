@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import itertools
 
-from moorline_common.errors import Rejected, Unavailable
-from moorline_kube.client import API_ERRORS
+from moorline_common.errors import Rejected, RemoteError, Unavailable
 from moorline_model import kinds, names
 from tests.support import objects as o
 from tests.support.planning import read
@@ -128,7 +127,7 @@ class Lanes:
         """An API server writes each of these characters as six."""
         pod, port = o.pod(name, namespace="default", schedulerName="nobody"), self._arena.ports["a"]
         pod["spec"]["containers"][0]["args"] = ["<>" * 400_000]
-        with contextlib.suppress(*API_ERRORS):
+        with contextlib.suppress(RemoteError):
             await port.delete(kinds.POD, await port.create(kinds.POD, pod), force=True)
 
     async def _run_briefly(self, pod):

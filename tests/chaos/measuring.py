@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from moorline_common.errors import Unavailable
+from moorline_common.kv import tombstones
 from moorline_common.kv.store import KvStore
 from moorline_model import names
-from moorline_scheduler.store import tombstones
 from moorline_scheduler.store.lifecycle import Stored
 from moorline_scheduler.store.workloads import BUCKET
 from tests.chaos.arena import ROOM

@@ -6,9 +6,8 @@ import contextlib
 import pytest
 
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Unavailable
-from moorline_common.kv.store import Conflict, KvStore, key_of
-from moorline_kube.client import API_ERRORS
+from moorline_common.errors import Conflict, RemoteError, Unavailable
+from moorline_common.kv.store import KvStore, key_of
 from moorline_model import kinds, names
 from moorline_model.codec import plain
 from moorline_model.network.leases import lease_of
@@ -90,7 +89,7 @@ async def test_a_site_that_is_cut_off_starts_and_releases_its_own_pods_after_a_r
             async def answered(call):
                 try:
                     return await call
-                except API_ERRORS as error:
+                except RemoteError as error:
                     raise AssertionError(error) from None
 
             async def granted():

@@ -7,8 +7,7 @@ import time
 
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.errors import Unavailable
-from moorline_kube.client import API_ERRORS
+from moorline_common.errors import RemoteError, Unavailable
 from moorline_model import kinds
 from tests.chaos.arena import ROOM, VLANS
 from tests.support import objects as o
@@ -94,7 +93,7 @@ class Traffic:
 
     async def _evict(self, name, force):
         port = self._arena.ports[next(iter(self._checker.runs[name].values()))[0]]
-        with contextlib.suppress(*API_ERRORS):
+        with contextlib.suppress(RemoteError):
             if pod := await port.get(kinds.POD, ("default", name)):
                 await port.delete(kinds.POD, pod, force=force)
                 return True

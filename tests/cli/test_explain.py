@@ -3,17 +3,12 @@
 import asyncio
 import json
 
-import pytest
-
 from moorline_cli.commands.explain import run as command
-from moorline_cli.commands.explain.advice import LASTING, PASSING
-from moorline_cli.commands.explain.situation import conclude
 from moorline_cli.options import Output
-from moorline_common import messages as m
 from moorline_model import kinds, names
-from moorline_model.api.reports import PodReport, Shortage
+from moorline_model.explain.advice import LASTING, PASSING
 from moorline_model.node_groups.templates import MAX_SIZE
-from moorline_model.reasons.verdicts import TEXTS
+from moorline_model.reasons.text import TEXTS
 from tests.support import objects as o
 from tests.support.planning import codes
 from tests.support.waiting import eventually
@@ -142,20 +137,3 @@ async def test_a_node_on_its_way_and_silence(fleet_of, capsys):
         await fleet.apply(o.pod("there", annotations=only("b")), o.pod("dry2", "one", annotations=only("c")))
         assert "`moorline retire b`" in await explain("there", "waits for cluster b, which does not answer")
         assert "`moorline retire b`" in await explain("dry2", "waits for addresses that depend on cluster b")
-
-
-@pytest.mark.parametrize(
-    ("what", "expected"),
-    [
-        ("10.1.0.4/30", ("b",)),
-        ("10.0.0.0/8", ("b",)),
-        ("net", ("b",)),
-        ("10.2.0.0/30", ()),
-        ("10.1.0.4/30 in network 'red'", ()),
-    ],
-)
-def test_a_silent_cluster_is_named_for_any_range_that_meets_its_grant(what, expected):
-    verdict = m.ClusterVerdict("a", "no-fit", shortages=(Shortage("subnet-exhausted", 1, what=what),))
-    subnet = m.SubnetReport("net", "10.1.0.0/24", "", 254, 30, 0, 254, 0, (m.Share("b", 30, 0),), ())
-    told = m.Explanation(PodReport("default", "p", "pending"), (verdict,))
-    assert conclude(told, [subnet], [m.ClusterReport("b", "silent", None, None, {})]).silent == expected

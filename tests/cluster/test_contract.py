@@ -1,13 +1,13 @@
 """One contract for the cluster port, held by the Kubernetes adapter and by the simulated one, near and far."""
 
 import contextlib
-import types
 import uuid
 
 import pytest
 
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError, guarded
 from moorline_kube.informer import Informer
@@ -17,6 +17,7 @@ from moorline_simulator.apiserver import SimulatedApi
 from moorline_simulator.client import SimulatedClient
 from moorline_simulator.journal import Journal
 from tests.support import objects as o
+from tests.support.clock import VirtualClock
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
@@ -195,9 +196,9 @@ async def test_a_watch_gives_every_change_after_a_listing_in_order(opened):
 
 async def test_the_cache_never_steps_back(opened):
     async with opened as port, task_scope() as tasks:
-        cache = Informer(port, [kinds.CLAIM])
+        cache = Informer(port, [kinds.CLAIM], Clock())
         tasks.create_task(cache.run())
-        await cache.filled()
+        await cache.synced()
         old = await port.create(kinds.CLAIM, new_claim())
         new = await port.update(kinds.CLAIM, old.key, {"metadata": {"labels": {"a": "1"}}})
         await eventually(lambda: cache.of(kinds.CLAIM).get(old.key) == new)
@@ -209,12 +210,11 @@ async def test_the_cache_never_steps_back(opened):
         assert old.key not in cache.of(kinds.CLAIM)
 
 
-async def test_the_cache_forgets_a_deletion_after_five_minutes(monkeypatch):
-    clock, port = types.SimpleNamespace(), SimulatedClient(SimulatedApi())
-    monkeypatch.setattr("moorline_kube.informer.time", clock)
-    cache, pods = Informer(port, [kinds.POD]), [await port.create(kinds.POD, new_pod()) for _ in range(3)]
+async def test_the_cache_forgets_a_deletion_after_five_minutes():
+    clock, port = VirtualClock(), SimulatedClient(SimulatedApi())
+    cache, pods = Informer(port, [kinds.POD], clock), [await port.create(kinds.POD, new_pod()) for _ in range(3)]
     for pod, second in zip(pods, (0, 2, 301), strict=True):
-        clock.monotonic = lambda second=second: second
+        clock.now = second
         cache.drop(kinds.POD, pod)
     for pod in pods:
         cache.put(kinds.POD, pod)
@@ -253,13 +253,12 @@ async def test_a_simulated_cluster_s_journal_is_compacted_while_it_runs(tmp_path
     assert after.objects == sorted(kept, key=lambda pod: pod.key) and int(after.version) > int(version)
 
 
-async def test_a_simulated_cluster_forgets_old_writes_and_old_events(monkeypatch):
-    clock = types.SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr("moorline_simulator.apiserver.time", clock)
-    port = SimulatedClient(SimulatedApi())
+async def test_a_simulated_cluster_forgets_old_writes_and_old_events():
+    clock = VirtualClock()
+    port = SimulatedClient(SimulatedApi(clock=clock))
     start, written = (await port.list(kinds.POD)).version, []
     for second in (0, 60, 100):
-        clock.monotonic = lambda second=second: second
+        clock.now = second
         written.append(await port.create(kinds.POD, new_pod()))
     with refused(EXPIRED):
         await anext(port.watch(kinds.POD, start))

@@ -144,13 +144,13 @@ async def test_cluster_a_cannot_write_cluster_b_s_grants(connect, from_a):
     assert await ledgers.get("_") == before
 
 
-async def test_a_scheduler_may_purge_marks_and_mend_its_bucket(connect):
+async def test_a_scheduler_may_purge_tombstones_and_mend_its_bucket(connect):
     store = await KvStore.open(await connect("hub", "hub/scheduler"), "moorline-workloads", int, 1)
     await store.delete("gone", (await store.put("gone", 1, 0)).revision)
-    await store.purge_mark(purged := await store.latest_revision())
+    await store.purge_tombstone(purged := await store.latest_revision())
     await store.mend_end()
     assert await store.latest_revision() == purged + 1
-    await store.purge_mark(purged + 1)
+    await store.purge_tombstone(purged + 1)
     assert await store.keys() == []
 
 

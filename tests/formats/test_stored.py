@@ -49,7 +49,7 @@ async def test_a_saved_fleet_carries_on(saved, tmp_path):
 
 def test_a_saved_group_record_loads():
     memory = decode((Path(__file__).parent / "group.v1.json").read_bytes(), NodeGroupCheckpoint)
-    assert (memory.failures, memory.learned.allocatable["cpu"].units, memory.learned.nics[0].name) == (1, 7, "eth0")
+    assert (memory.failures, memory.observed.allocatable["cpu"].units, memory.observed.nics[0].name) == (1, 7, "eth0")
 
 
 def test_a_saved_roster_loads():

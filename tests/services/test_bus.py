@@ -10,8 +10,8 @@ import uvloop
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
-from moorline_common.kv.store import Conflict, KvStore, key_of
+from moorline_common.errors import Conflict, NoResponder, Rejected, SettingsError, Unavailable
+from moorline_common.kv.store import KvStore, key_of
 from tests.support.programs import free_ports
 from tests.support.waiting import PATIENCE, eventually
 
@@ -121,9 +121,9 @@ async def test_a_batch_of_writes_is_judged_one_by_one_and_only_a_deletions_mark_
     first, clash, second = await store.put_all([("a", 1, 0), ("a", 2, 0), ("b", 3, 0)])
     assert (first, type(clash), second) == (("a", 1, 1), Conflict, ("b", 3, 2))
     await store.delete("a", first.revision)
-    await store.purge_mark(second.revision)
+    await store.purge_tombstone(second.revision)
     assert await store.keys() == ["a", "b"]
-    await store.purge_mark(3)
+    await store.purge_tombstone(3)
     assert await store.keys() == ["b"]
 
 

@@ -7,11 +7,12 @@ import uuid
 import pytest
 
 from moorline_agent.config import AgentConfig
-from moorline_agent.main import lead
+from moorline_agent.main import run_agent
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
 from moorline_common.process import Health
+from moorline_common.runtime.clock import Clock
 from moorline_ipam import main as ipam
 from moorline_model import kinds, names
 from moorline_model.api.bundles import PodBundle
@@ -44,7 +45,7 @@ class Site:
 
     async def start(self, **settings):
         self.agent = self.background(
-            lead(self.bus, Health(), AgentConfig("c", **settings), SimulatedClient(self._faulty), "agent")
+            run_agent(self.bus, Health(), Clock(), AgentConfig("c", **settings), SimulatedClient(self._faulty), "agent")
         )
 
     async def crash(self):
@@ -99,7 +100,7 @@ async def site(bus, background):
         async with bus.serving(subjects.RELEASE, gone, "c"):
             await asyncio.Future()
 
-    background(ipam.main(bus, health := Health(), config=ipam.IpamConfig()))
+    background(ipam.main(bus, health := Health(), Clock(), config=ipam.IpamConfig()))
     background(node())
     await eventually(lambda: health.ready)
     await bus.call(

@@ -12,6 +12,7 @@ import grpc
 import pytest
 
 from moorline_common import messages as m
+from moorline_common.runtime.clock import Clock
 from moorline_model import kinds, names
 from moorline_model.codec import plain
 from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease
@@ -39,8 +40,8 @@ class Node:
         self.driver = Driver(
             NodeBackend("n1", self.links, lambda _: iter(())),
             self.port,
-            NodeCheckpoint(self.folder),
-            AgentReporter(self.bus, "c"),
+            NodeCheckpoint(self.folder, Clock()),
+            AgentReporter(self.bus, "c", Clock()),
         )
 
     async def allocate(self, name, vlan=300, address="10.1.0.1/24", node="n1", consumer=None, config=None, leased=True):
@@ -104,14 +105,14 @@ async def test_gone_means_refused_from_then_on(node):
 @pytest.mark.parametrize("restarted", [True, False])
 async def test_a_refusal_is_dropped_a_week_after_it_was_last_asked_for(node, monkeypatch, restarted):
     for pod, days in (("old", 7.1), ("young", 6.9), ("again", 7.1)):
-        await node.driver.records.refuse(pod)
+        await node.driver.checkpoint.refuse(pod)
         os.utime(node.folder / f"{pod}.refused", (time.time() - days * 86400,) * 2)
     if restarted:
         node.restart()
     else:
         monkeypatch.setattr("moorline_node_driver.checkpoint._TIDY_SECONDS", 0)
-    await node.driver.records.refuse("again")
-    assert [node.driver.records.refuses(pod) for pod in ("old", "young", "again")] == [False, True, True]
+    await node.driver.checkpoint.refuse("again")
+    assert [node.driver.checkpoint.refuses(pod) for pod in ("old", "young", "again")] == [False, True, True]
 
 
 @pytest.mark.parametrize(
@@ -167,6 +168,6 @@ async def test_a_damaged_record_stops_no_other_pod_and_is_released(node, content
         assert not (await node.call("Prepare", claim)).error
     (file := node.folder / f"{damaged.uid}.json").write_bytes(content)
     node.restart()
-    assert str(file) in caplog.text and node.driver.records.prepared.keys() == {sound.uid}
+    assert str(file) in caplog.text and node.driver.checkpoint.prepared.keys() == {sound.uid}
     assert not (await node.call("Prepare", await node.allocate("r", 302, "10.1.0.3/24"))).error
     assert await node.gone(damaged) and not file.exists()

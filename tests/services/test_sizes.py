@@ -4,19 +4,17 @@ import random
 
 import pytest
 
-from moorline_agent.cluster import Cluster
-from moorline_agent.config import AgentConfig
 from moorline_agent.records.grants import NAME, GrantRecord, Grants
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, SettingsError
+from moorline_common.errors import Conflict, Rejected, SettingsError
 from moorline_common.kv.large_store import LargeStore
-from moorline_common.kv.store import Conflict, KvStore
+from moorline_common.kv.store import KvStore
 from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
-from moorline_model.api.grants import Grant
 from moorline_model.network.addresses import AddressSet, parse_address
+from moorline_model.network.grants import Grant
 from tests.support import objects as o
 from tests.support.planning import addresses
 
@@ -51,17 +49,16 @@ async def test_scattered_grants_are_split_among_config_maps(plane):
     large = Grants({"": Grant(1, AddressSet.of(base + dice.getrandbits(64) for _ in range(100_000)))})
     plane.apply(o.make("v1", "Namespace", names.NAMESPACE))
     async with RestClient.open(plane.kubeconfig) as port:
-        cluster = Cluster(port, AgentConfig("c"), lambda: None, None)
 
         async def maps():
             return [each.name for each in (await port.list(kinds.CONFIG_MAP)).objects if each.name.startswith(NAME)]
 
-        await (record := GrantRecord(cluster)).load()
+        await (record := GrantRecord(port, names.NAMESPACE)).load()
         await record.store(large)
-        record = GrantRecord(cluster)
+        record = GrantRecord(port, names.NAMESPACE)
         assert len(await maps()) > 2 and await record.load() == large
         await record.store(Grants())
-        assert await maps() == [NAME] and await GrantRecord(cluster).load() == Grants()
+        assert await maps() == [NAME] and await GrantRecord(port, names.NAMESPACE).load() == Grants()
 
 
 async def test_two_large_subnets_stop_no_grant(fleet_of):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 
-from moorline_kube.client import API_ERRORS
+from moorline_common.errors import RemoteError
 from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
 from moorline_model.node_groups.templates import CAPACITY, MAX_SIZE
@@ -84,7 +84,7 @@ class Provider:
             machine, *groups = [await port.served(kind) for kind in (kinds.MACHINE, *kinds.GROUPS)]
             while True:
                 for group in [each for kind in groups for each in (await port.list(kind)).objects]:
-                    with contextlib.suppress(*API_ERRORS):
+                    with contextlib.suppress(RemoteError):
                         await self._match(port, machine, sites[group.cluster_name], group)
                 await asyncio.sleep(0.2)
 

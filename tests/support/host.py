@@ -12,6 +12,7 @@ import grpc
 
 from moorline_common.bus.client import Bus
 from moorline_common.process import Health
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope
 from moorline_manifests.fleets import fleet_of
 from moorline_model import kinds, names
@@ -20,11 +21,13 @@ from moorline_model.k8s.claims import ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.nodes import Node
 from moorline_node_driver import main
 from moorline_node_driver.cni.installer import CONFLIST, PLUGIN, CniInstaller
+from moorline_node_driver.config import DriverConfig
 from moorline_node_driver.dra_plugin import SERVICE
 from moorline_node_driver.protos import dra_pb2 as dra
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework.runtime import Feasible, evaluate, reserve
+from moorline_scheduling.engine import evaluate, reserve
+from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import by_key, resolve
 from moorline_simulator.apiserver import SimulatedApi
 from moorline_simulator.client import SimulatedClient
@@ -53,9 +56,11 @@ class Host:
     async def running(policy):
         with tempfile.TemporaryDirectory(prefix="host") as short:
             host, health = Host(Path(short), SimulatedClient(SimulatedApi())), Health()
-            settings = main.DriverConfig("site", "n1", host.paths, host.folder, policy)
+            settings = DriverConfig("site", "n1", host.paths, host.folder, policy)
             async with task_scope() as tasks:
-                tasks.create_task(main.serve(Bus("nats://127.0.0.1:1"), health, settings, host.port))  # never connected
+                tasks.create_task(
+                    main.serve(Bus("nats://127.0.0.1:1"), health, Clock(), settings, host.port)
+                )  # never connected
                 await eventually(lambda: health.ready)
                 async with host.connected():
                     yield host

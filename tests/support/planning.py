@@ -2,7 +2,7 @@
 
 from moorline_cli.commands.plan.run import planned
 from moorline_manifests.reader import read_texts
-from moorline_scheduling.framework.scores import parse_weights
+from moorline_scheduling.plugins import parse_weights
 from tests.support.objects import as_yaml
 
 

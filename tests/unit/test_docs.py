@@ -5,7 +5,7 @@ import re
 import pytest
 
 from moorline_common import subjects
-from moorline_model.reasons.verdicts import TEXTS
+from moorline_model.reasons.text import TEXTS
 from tests.support.programs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

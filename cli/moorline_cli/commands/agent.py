@@ -46,13 +46,14 @@ def agent(
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9462",
     address_file: options.AddressFile = None,
+    log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Service: allocates everything inside one cluster, and creates and binds its pods."""
     from moorline_agent.config import AgentConfig, AutoscalerConfig
     from moorline_agent.main import main
     from moorline_common.process import ProcessConfig, run
     from moorline_model.k8s.meta import check_name, parse_selector
-    from moorline_scheduling.framework.scores import parse_weights
+    from moorline_scheduling.plugins import parse_weights
     from moorline_scheduling.sampler import Strategy
 
     if (simulate and kubeconfig) or (not simulate and (files or state_dir)):
@@ -93,5 +94,7 @@ def agent(
             lease_seconds=lease_seconds,
             scaling=autoscaler if scaling else None,
         )
-    process = ProcessConfig(nats=Endpoint(nats, credentials), listen=listen, address_file=address_file)
+    process = ProcessConfig(
+        nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file
+    )
     raise typer.Exit(run("agent", process, functools.partial(start, config=config)))

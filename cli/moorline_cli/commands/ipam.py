@@ -20,12 +20,15 @@ def ipam(
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9463",
     address_file: options.AddressFile = None,
+    log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Service: keeps the Subnets, and grants their addresses to clusters."""
     from moorline_common.process import ProcessConfig, run
     from moorline_ipam.main import IpamConfig, main
 
-    process = ProcessConfig(nats=Endpoint(nats, credentials), listen=listen, address_file=address_file)
+    process = ProcessConfig(
+        nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file
+    )
     follow = in_cluster or kubeconfig is not None
     config = IpamConfig(replicas=replicas, follow=follow, kubeconfig=kubeconfig, restore=restored)
     raise typer.Exit(run("ipam", process, functools.partial(main, config=config)))

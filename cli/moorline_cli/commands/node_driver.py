@@ -38,6 +38,7 @@ def node_driver(
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9464",
     address_file: options.AddressFile = None,
+    log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Service: publishes a node's NICs, prepares claims, and attaches and releases interfaces."""
     from moorline_common.process import ProcessConfig, run
@@ -46,7 +47,9 @@ def node_driver(
     from moorline_node_driver.cni.installer import CniInstaller
     from moorline_node_driver.policy import NodePolicy
 
-    process = ProcessConfig(nats=Endpoint(nats, credentials), listen=listen, address_file=address_file)
+    process = ProcessConfig(
+        nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file
+    )
     installer = CniInstaller(bin_dir=bin_dir.absolute(), conf_dir=conf_dir, state_dir=state_dir.absolute())
     if uninstall:
         return installer.uninstall()
@@ -57,7 +60,8 @@ def node_driver(
             cluster=cluster, state_dir=state_dir, kubeconfig=kubeconfig, links=tuple(links or ())
         )
         raise typer.Exit(run("node-driver", process, functools.partial(simulated.main, config=simulation)))
-    from moorline_node_driver.main import DriverConfig, main
+    from moorline_node_driver.config import DriverConfig
+    from moorline_node_driver.main import main
 
     if not node:
         raise CommandError("give --node-name", 2)

@@ -21,13 +21,16 @@ def scheduler(
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9461",
     address_file: options.AddressFile = None,
+    log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Service: decides which cluster and node each submitted pod goes to."""
     from moorline_common.process import ProcessConfig, run
     from moorline_scheduler.main import SchedulerConfig, main
     from moorline_scheduling.sampler import Strategy
 
-    process = ProcessConfig(nats=Endpoint(nats, credentials), listen=listen, address_file=address_file)
+    process = ProcessConfig(
+        nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file
+    )
     config = SchedulerConfig(
         sampling=Strategy(sampling),
         cluster_share=cluster_share,

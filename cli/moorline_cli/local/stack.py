@@ -38,6 +38,8 @@ class Stack:
     """The child processes of one local fleet, and the folder that holds their state and logs."""
 
     def __init__(self, folder: Path, *, lasting: bool) -> None:
+        self.log_level = "info"
+        """Of the services."""
         self.folder = folder
         self.url = ""
         self.program = [sys.executable, "-P", "-m", "moorline_cli"]
@@ -93,6 +95,8 @@ class Stack:
         address = self._address_file(name)
         address.unlink(missing_ok=True)
         common = ["--nats", self.url, "--listen", "127.0.0.1:0", "--address-file", str(address)]
+        if self.log_level != "info":
+            common += ["--log-level", self.log_level]
         command = [*self.program, *map(str, arguments), *common]
         self.services[name] = Child(name, command, self.folder / "logs" / f"{name}.log")
         return self.services[name]

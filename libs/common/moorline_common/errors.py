@@ -1,8 +1,12 @@
-"""How talking to another part of Moorline can fail."""
+"""How talking to another part of Moorline, or to a cluster, can fail."""
 
 
-class Unavailable(Exception):
-    """No answer, or no definite one. A request that ended this way may still take effect."""
+class RemoteError(Exception):
+    """The base of the failures that are to be expected from another process. They are no bugs, and get no traceback."""
+
+
+class Unavailable(RemoteError):
+    """No answer came, or no definite one. A request that ended this way may still take effect."""
 
 
 class NoResponder(Unavailable):
@@ -13,8 +17,12 @@ class Unreadable(Unavailable):
     """A stored record is damaged, or of a later version."""
 
 
-class Rejected(Exception):
+class Rejected(RemoteError):
     """The other side understood the request and said no. Raised in a handler, it becomes that answer."""
+
+
+class Conflict(RemoteError):
+    """A write lost a compare-and-swap: someone else changed the record or object first."""
 
 
 class SettingsError(Exception):

@@ -1,8 +1,7 @@
-"""The shell around each service: logs, signals, and `/metrics`, `/healthz` and `/readyz`."""
+"""The process around each service: logs, signals, and `/metrics`, `/healthz` and `/readyz`."""
 
 import asyncio
 import gc
-import json
 import logging
 import signal
 from collections.abc import Callable, Coroutine
@@ -17,6 +16,8 @@ from aiohttp import web
 from moorline_common.bus.client import Bus
 from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import SettingsError, Unavailable
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.logs import configure_logging
 from moorline_common.runtime.tasks import run_until_first
 
 _DRAIN_SECONDS = 12
@@ -39,24 +40,22 @@ class Health:
 class ProcessConfig:
     nats: Endpoint | str
     listen: str
+    log_level: str = "info"
     address_file: Path | None = None
     """Where to write the HTTP address once it is bound, for a port that the system chose."""
     extend: Callable[[web.Application], None] = lambda _: None
     """Adds what else the service serves over HTTP."""
 
 
-Main: TypeAlias = Callable[[Bus, Health], Coroutine[Any, Any, None]]
+Main: TypeAlias = Callable[[Bus, Health, Clock], Coroutine[Any, Any, None]]
 
 
-def run(name: str, shell: ProcessConfig, main: Main) -> int:
-    """Runs until SIGTERM or SIGINT. The exit status is 2 for wrong settings and 1 for any other failure."""
+def run(name: str, config: ProcessConfig, main: Main) -> int:
+    """Runs a service until SIGTERM or SIGINT. Returns the exit status: 2 for wrong settings, 1 for other failures."""
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-    handler = logging.StreamHandler()
-    handler.setFormatter(_JsonLines(name))
-    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
-    logging.captureWarnings(True)
+    configure_logging(name, config.log_level)
     try:
-        uvloop.run(_serve(shell, main))
+        uvloop.run(_serve(config, main))
     except SettingsError as error:
         log.error("%s", error)
         return 2
@@ -69,7 +68,9 @@ def run(name: str, shell: ProcessConfig, main: Main) -> int:
     return 0
 
 
-async def run_while_connected(bus: Bus, health: Health, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+async def run_while_connected(
+    bus: Bus, health: Health, clock: Clock, work: Callable[[], Coroutine[Any, Any, None]]
+) -> None:
     """Starts `work` afresh after each break in the link, since the store may have changed in any way meanwhile."""
     while True:
         broken = await bus.up()
@@ -77,15 +78,16 @@ async def run_while_connected(bus: Bus, health: Health, work: Callable[[], Corou
             await run_until_first(work(), broken.wait())
         except Unavailable as error:
             log.warning("%s; trying again", error)
-            await asyncio.sleep(1)
+            await clock.sleep(1)
         finally:
             health.ready = False
         gc.collect()  # what the work held, such as a mirror of the store, has cycles, and the collector seldom runs
 
 
 def report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop's TLS layer may still answer a peer that has hung up, and takes the closed socket for a fault of its own.
+    """Logs an error of the event loop, unless it only means that a TLS peer has hung up.
 
+    uvloop's TLS layer may still answer such a peer, and takes the closed socket for a fault of its own.
     The request on that connection fails, and is reported, as on any other broken one.
     """
     error = context.get("exception")
@@ -94,32 +96,33 @@ def report_stray(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> No
         loop.default_exception_handler(context)
 
 
-async def _serve(shell: ProcessConfig, main: Main) -> None:
-    stop, health = asyncio.Event(), Health()
+async def _serve(config: ProcessConfig, main: Main) -> None:
+    stop = asyncio.Event()
+    health = Health()
     asyncio.get_running_loop().set_exception_handler(report_stray)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     runner = web.AppRunner(_application(health), access_log=None, shutdown_timeout=1)
-    shell.extend(runner.app)
+    config.extend(runner.app)
     await runner.setup()
     try:
-        host, _, port = shell.listen.rpartition(":")
+        host, _, port = config.listen.rpartition(":")
         try:
             await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
         except (OSError, ValueError, OverflowError) as error:
-            raise SettingsError(f"cannot listen on {shell.listen} (HOST:PORT): {error}") from None
+            raise SettingsError(f"cannot listen on {config.listen} (HOST:PORT): {error}") from None
         health.port = runner.addresses[0][1]
-        if shell.address_file:
-            shell.address_file.write_text(f"{host}:{health.port}\n")
-        async with Bus.persistent(shell.nats) as bus:
+        if config.address_file:
+            config.address_file.write_text(f"{host}:{health.port}\n")
+        async with Bus.persistent(config.nats) as bus:
             _measure(bus, health)
-            await run_until_first(main(bus, health), _stop_gently(bus, health, stop))
+            await run_until_first(main(bus, health, Clock()), _stop_gently(bus, health, stop))
     finally:
         await runner.cleanup()
 
 
 async def _stop_gently(bus: Bus, health: Health, signalled: asyncio.Event) -> None:
-    """Requests in hand are answered. All other work is cancelled afterwards, and is recorded for a successor."""
+    """Waits for a signal, and then for the requests in hand. All other work is recorded for a successor."""
 
     async def drain() -> None:
         if left := await bus.drain(_DRAIN_SECONDS):
@@ -133,7 +136,7 @@ async def _stop_gently(bus: Bus, health: Health, signalled: asyncio.Event) -> No
 
 
 def _measure(bus: Bus, health: Health) -> None:
-    """Made here, since these describe the process, and importing a module does not make it a service."""
+    """Registers the process's own gauges. Importing a module must not do that, since a command is no service."""
     gauge = prometheus_client.Gauge
     gauge("moorline_ready", "1 while /readyz says so.").set_function(lambda: health.serving)
     gauge("moorline_bus_connected", "1 while the link to NATS is up.").set_function(lambda: bus.is_up)
@@ -156,16 +159,3 @@ def _application(health: Health) -> web.Application:
     application = web.Application()
     application.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
     return application
-
-
-class _JsonLines(logging.Formatter):
-    def __init__(self, service: str) -> None:
-        super().__init__()
-        self._service = service
-
-    def format(self, record: logging.LogRecord) -> str:
-        line = {"time": self.formatTime(record, "%Y-%m-%dT%H:%M:%S%z"), "level": record.levelname.lower()}
-        line |= {"service": self._service, "logger": record.name, "message": record.getMessage()}
-        if record.exc_info:
-            line["error"] = self.formatException(record.exc_info)
-        return json.dumps(line)

@@ -1,10 +1,9 @@
 """What Moorline needs from a cluster's API. It is cut low, so that the adapters hold no logic of their own."""
 
-import time
 from collections.abc import AsyncIterator
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from moorline_common.errors import Unavailable
+from moorline_common.errors import Conflict, RemoteError
 from moorline_model.codec import Json
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
@@ -14,7 +13,7 @@ T = TypeVar("T", bound=Object)
 NOT_FOUND, CONFLICT, EXPIRED, INVALID = 404, 409, 410, 422
 
 
-class ApiError(Exception):
+class ApiError(RemoteError):
     """The server said no, and nothing was written."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -22,8 +21,13 @@ class ApiError(Exception):
         self.status = status
 
 
-API_ERRORS = (ApiError, Unavailable)
-"""Every way in which a call can fail. After Unavailable, a write may still land."""
+class ApiConflict(ApiError, Conflict):
+    """The object has changed since it was read, or already exists."""
+
+
+def api_error(status: int, message: str) -> ApiError:
+    """Returns the error for an HTTP status."""
+    return (ApiConflict if status == CONFLICT else ApiError)(status, message)
 
 
 class Listing(NamedTuple, Generic[T]):
@@ -39,16 +43,19 @@ class Change(NamedTuple, Generic[T]):
 
 
 class KubeClient(Protocol):
-    """In a body or a patch, a value that is never patched in part afterwards may be given as a Record."""
+    """One cluster's API. A call raises ApiError, or else Unavailable, after which a write may still land.
+
+    In a body or a patch, a value that is never patched in part may be given as a Record.
+    """
 
     async def served(self, kind: Kind[T]) -> Kind[T] | None:
-        """The kind in the version and under the plural that the cluster prefers, if it has it."""
+        """Returns the kind in the version and under the plural that the cluster prefers, if it has it."""
 
     async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
-        """`node` narrows a list of pods or slices."""
+        """Lists the objects of a kind. `node` narrows a list of pods or slices."""
 
     def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
-        """Changes after `version`. It may end at any time, and raises EXPIRED if that version is too old."""
+        """Yields the changes after `version`. It may end at any time, and raises EXPIRED if that version is too old."""
 
     async def get(self, kind: Kind[T], key: Key) -> T | None: ...
 
@@ -58,17 +65,17 @@ class KubeClient(Protocol):
         """Applies a JSON merge patch. A `resourceVersion` in its metadata is a precondition."""
 
     async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
-        """Through the `scale` subresource. Returns the new version; fails with CONFLICT if `target` has changed."""
+        """Sets the replicas, and returns the new version. Raises ApiConflict if `target` has changed."""
 
     async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
-        """Adds the annotations in the same write. Fails with CONFLICT if the pod has changed."""
+        """Binds the pod, and adds the annotations in the same write. Raises ApiConflict if the pod has changed."""
 
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         """Deletes that UID only, and with `unchanged` only that version. An absent object is no error."""
 
 
 def guarded(target: Object, patch: Json) -> Json:
-    """The patch, to apply only to this version of the object."""
+    """Returns the patch with a precondition, so that it applies only to this version of the object."""
     return patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": target.metadata.resource_version}}
 
 
@@ -86,7 +93,3 @@ def binding(pod: Pod, node: str, annotations: dict[str, str] | None) -> Json:
         "metadata": metadata | marks,
         "target": {"kind": "Node", "name": node},
     }
-
-
-def timestamp() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -5,11 +5,12 @@ The two feeds race, so an object only ever moves to a higher `resourceVersion`, 
 
 import asyncio
 import logging
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.tasks import yield_to_others
 from moorline_kube.client import KubeClient, Listing
 from moorline_kube.reflector import list_and_watch
 from moorline_model.k8s.meta import Key, Object
@@ -28,7 +29,10 @@ def _version(value: Object) -> int:
 
 
 class Informer:
-    def __init__(self, client: KubeClient, kinds: Iterable[Kind[Any]]) -> None:
+    """Caches the objects of some kinds, and tells its listeners of each change."""
+
+    def __init__(self, client: KubeClient, kinds: Iterable[Kind[Any]], clock: Clock) -> None:
+        self._clock = clock
         self._client = client
         self._objects: dict[Kind[Any], dict[Key, Any]] = {kind: {} for kind in kinds}
         self._listed = {kind: asyncio.Event() for kind in self._objects}
@@ -36,7 +40,16 @@ class Informer:
         self._deleted: OrderedDict[str, float] = OrderedDict()
 
     def listen(self, kind: Kind[Any], listener: Listener) -> None:
+        """Calls the listener for each object that is cached already, and then for each change."""
         self._listeners[kind].append(listener)
+        for key, value in list(self._objects[kind].items()):
+            _call(listener, kind, key, None, value)
+
+    def index(self, kind: Kind[T], targets: Callable[[T], list[Key]]) -> "Index[T]":
+        """Returns an index of the kind's objects, which stays up to date."""
+        index = Index(targets)
+        self.listen(kind, index.update)
+        return index
 
     def of(self, kind: Kind[T]) -> dict[Key, T]:
         return self._objects[kind]
@@ -46,12 +59,15 @@ class Informer:
             for kind in self._objects:
                 tasks.create_task(self._follow(kind))
 
-    async def filled(self) -> None:
+    async def synced(self) -> None:
+        """Waits until every kind has been listed once."""
         for listed in self._listed.values():
             await listed.wait()
 
     def put(self, kind: Kind[T], new: T) -> T:
-        metadata, objects = new.metadata, self._objects[kind]
+        """Caches the object, unless a later version or its deletion has been seen. Returns it either way."""
+        metadata = new.metadata
+        objects = self._objects[kind]
         old = objects.get(key := (metadata.namespace, metadata.name))
         if old is not new and metadata.uid not in self._deleted and (old is None or _version(new) > _version(old)):
             if old and old.metadata.uid != metadata.uid:
@@ -62,7 +78,9 @@ class Informer:
         return new
 
     def drop(self, kind: Kind[T], gone: T) -> None:
-        deleted, now = self._deleted, time.monotonic()
+        """Removes the object, and remembers that it is deleted."""
+        deleted = self._deleted
+        now = self._clock.monotonic()
         deleted[gone.uid] = now
         while len(deleted) > _REMEMBERED_DELETIONS or now - next(iter(deleted.values())) > _REMEMBERED_SECONDS:
             deleted.popitem(last=False)
@@ -72,15 +90,11 @@ class Informer:
             self._tell(kind, gone.key, old, None)
 
     def _tell(self, kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:
-        """An error in a listener concerns that object, and ends neither the watch nor the other listeners' work."""
         for listener in self._listeners[kind]:
-            try:
-                listener(old, new)
-            except Exception:
-                log.exception("cannot take in %s %s", kind.name, "/".join(key))
+            _call(listener, kind, key, old, new)
 
     async def _follow(self, kind: Kind[T]) -> None:
-        async for news in list_and_watch(self._client, kind):
+        async for news in list_and_watch(self._client, kind, self._clock):
             if isinstance(news, Listing):
                 present = {value.uid for value in news.objects}
                 for old in list(self._objects[kind].values()):
@@ -89,9 +103,42 @@ class Informer:
                 for number, value in enumerate(news.objects, start=1):
                     self.put(kind, value)
                     if number % 1000 == 0 and not self._listed[kind].is_set():
-                        await asyncio.sleep(0)  # a leader has to renew its lease meanwhile
+                        await yield_to_others()  # a leader has to renew its lease meanwhile
                 self._listed[kind].set()
             elif news.object and news.deleted:
                 self.drop(kind, news.object)
             elif news.object:
                 self.put(kind, news.object)
+
+
+def _call(listener: Listener, kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:
+    """Calls a listener. An error in it concerns that object, and ends neither the watch nor other listeners' work."""
+    try:
+        listener(old, new)
+    except Exception:
+        log.exception("cannot take in %s %s", kind.name, "/".join(key))
+
+
+class Index(Generic[T]):
+    """Finds the objects that point to a key. `targets` returns the keys that one object points to."""
+
+    def __init__(self, targets: Callable[[T], list[Key]]) -> None:
+        self.targets = targets
+        self._sources: dict[Key, set[Key]] = {}
+
+    def __getitem__(self, target: Key) -> set[Key]:
+        return self._sources.get(target, set())
+
+    def update(self, old: T | None, new: T | None) -> None:
+        before = self.targets(old) if old else []
+        after = self.targets(new) if new else []
+        if before == after:
+            return
+        if old:
+            for target in set(before):
+                self._sources[target].discard(old.key)
+                if not self._sources[target]:
+                    del self._sources[target]
+        if new:
+            for target in after:
+                self._sources.setdefault(target, set()).add(new.key)

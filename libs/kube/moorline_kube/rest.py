@@ -1,10 +1,9 @@
-"""The port on a real API server.
+"""The client for a real API server.
 
 kubernetes-asyncio supplies configuration, credentials and the TLS session. Bodies go through msgspec, which is far
 faster than its models and can write the exact bytes that the server demands of a claim's opaque config.
 """
 
-import asyncio
 import contextlib
 import dataclasses
 import logging
@@ -18,10 +17,23 @@ import aiohttp
 import msgspec
 import yaml
 
-from moorline_common.errors import SettingsError, Unavailable
-from moorline_common.runtime.tasks import task_scope
+from moorline_common.errors import RemoteError, SettingsError, Unavailable
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.retry import retry_with_backoff
+from moorline_common.runtime.tasks import task_scope, yield_to_others
 from moorline_kube import claim_edits
-from moorline_kube.client import INVALID, NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
+from moorline_kube.client import (
+    INVALID,
+    NOT_FOUND,
+    ApiError,
+    Change,
+    Listing,
+    api_error,
+    binding,
+    delete_options,
+    guarded,
+)
 from moorline_kube.salvage import UNDECODABLE, decode_object, parsable
 from moorline_model import kinds
 from moorline_model.codec import Json, canonical, decode
@@ -36,7 +48,8 @@ _REQUEST = aiohttp.ClientTimeout(total=10)
 _LIST = aiohttp.ClientTimeout(total=60)
 _WATCH_SECONDS = 240
 _WATCH = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
-_THROTTLED_TRIES = 3
+_THROTTLED, _THROTTLED_TRIES = 429, 3
+_THROTTLED_BACKOFF = Backoff(first=0.5, longest=1)
 _BUFFER_BYTES = 2 << 20
 log = logging.getLogger(__name__)
 
@@ -82,15 +95,21 @@ class RestClient:
     def __init__(
         self, api: Any, session: aiohttp.ClientSession, kubeconfig: Path | None, slices_of: str | None, namespace: str
     ) -> None:
-        self._api, self._kubeconfig, self._slices_of, self._namespace = api, kubeconfig, slices_of, namespace
-        self._session, self._proxy = session, api.rest_client.proxy or _proxy_for(api.configuration.host)
+        self._api = api
+        self._session = session
+        self._kubeconfig = kubeconfig
+        self._slices_of = slices_of
+        self._namespace = namespace
+        self._proxy = api.rest_client.proxy or _proxy_for(api.configuration.host)
+        self._clock = Clock()
+        """A server's throttling passes in real time, whichever clock the client's user runs on."""
 
     @staticmethod
     @contextlib.asynccontextmanager
     async def open(
         kubeconfig: Path | None, slices_of: str | None = None, namespace: str = ""
     ) -> AsyncIterator["RestClient"]:
-        """With no file, it uses its pod's ServiceAccount.
+        """Connects to the cluster of a kubeconfig, or with none as its pod's ServiceAccount.
 
         `slices_of` hides other nodes' slices, and `namespace` keeps lists and watches to that one.
         """
@@ -124,7 +143,7 @@ class RestClient:
         return None
 
     async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
-        """The server makes the next page while this one is being read."""
+        """Lists page by page. The server makes the next page while this one is being read."""
 
         async def fetch(resume: str) -> _Page:
             query = {"limit": "1000"} | self._scope(kind, node) | ({"continue": resume} if resume else {})
@@ -138,7 +157,7 @@ class RestClient:
                     if value := decode_object(kind, item):
                         objects.append(value)
                     if following and number % 50 == 0:
-                        await asyncio.sleep(0)
+                        await yield_to_others()
                 if following is None:
                     return Listing(objects, page.metadata.version)
                 page = await following
@@ -156,7 +175,7 @@ class RestClient:
                 event = _wrapper(line, _Event)
                 if event.type == "ERROR":
                     status = decode(event.object, _Status)
-                    raise ApiError(status.code, status.message)
+                    raise api_error(status.code, status.message)
                 value = None if event.type == "BOOKMARK" else decode_object(kind, event.object)
                 version = (value or decode(event.object, Object)).metadata.resource_version
                 yield Change(value, event.type == "DELETED", version)
@@ -174,7 +193,7 @@ class RestClient:
         return _object(kind, await self._send("POST", path, kind.body(body), {"fieldValidation": "Strict"}))
 
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
-        path = _path(kind, *key) + "/status" * status
+        path = _path(kind, *key) + ("/status" if status else "")
         try:
             return _object(kind, await self._send("PATCH", path, patch))
         except ApiError as error:
@@ -202,7 +221,7 @@ class RestClient:
                 raise
 
     async def read(self, path: str) -> bytes:
-        """What the server says of itself, as at `/version`. This is no part of the port."""
+        """Returns what the server says of itself, as at `/version`. This is no part of KubeClient."""
         return await self._send("GET", path)
 
     def _all(self, kind: Kind[Any]) -> str:
@@ -221,15 +240,11 @@ class RestClient:
         timeout: aiohttp.ClientTimeout = _REQUEST,
         accept: str = _JSON,
     ) -> bytes:
-        for tries in range(1, _THROTTLED_TRIES + 1):
-            try:
-                async with self._response(method, path, body, query, timeout, accept) as response:
-                    return await response.read()
-            except ApiError as error:
-                if error.status != 429 or tries == _THROTTLED_TRIES:
-                    raise
-            await asyncio.sleep(0.5 * tries)
-        raise AssertionError
+        async def attempt() -> bytes:
+            async with self._response(method, path, body, query, timeout, accept) as response:
+                return await response.read()
+
+        return await retry_with_backoff(attempt, self._clock, _THROTTLED_BACKOFF, _is_throttled)
 
     @contextlib.asynccontextmanager
     async def _response(
@@ -241,7 +256,7 @@ class RestClient:
         timeout: aiohttp.ClientTimeout,
         accept: str = _JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A body that is given as bytes is protobuf."""
+        """Sends a request, and yields its response if that is a success. A body of bytes is protobuf."""
         settings, transport = self._api.configuration, self._api.rest_client
         content = "application/merge-patch+json" if method == "PATCH" else _JSON
         headers = {"Content-Type": claim_edits.MEDIA_TYPE if isinstance(body, bytes) else content}
@@ -273,7 +288,11 @@ class RestClient:
         if response.status == 401:  # the token may have been replaced, or a credential plugin may have a new one
             with contextlib.suppress(OSError, ValueError):
                 await _load(self._kubeconfig, self._api.configuration)
-        return Unavailable(f"API server: {message}") if response.status >= 500 else ApiError(response.status, message)
+        return Unavailable(f"API server: {message}") if response.status >= 500 else api_error(response.status, message)
+
+
+def _is_throttled(error: RemoteError, failures: int) -> bool:
+    return isinstance(error, ApiError) and error.status == _THROTTLED and failures < _THROTTLED_TRIES
 
 
 async def _load(kubeconfig: Path | None, settings: Any) -> None:
@@ -300,7 +319,7 @@ def _path(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
 
 
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    """Whole lines, however long: the API server writes some characters as six bytes."""
+    """Yields whole lines, however long: the API server writes some characters as six bytes."""
     begun: list[bytes] = []
     async for chunk in stream.iter_any():
         *ends, rest = chunk.split(b"\n")

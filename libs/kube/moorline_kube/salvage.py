@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 
 def parsable(data: bytes) -> bytes:
-    """JSON that Go takes and msgspec does not, made fit to be split into its objects.
+    """Repairs JSON that Go takes and msgspec does not, so that it can be split into its objects.
 
     Half a surrogate pair and a byte that is no UTF-8 are replaced, as Go replaces them. A value that is nested too deep
     becomes a number that cannot be decoded, so that its own object alone fails.
@@ -60,7 +60,7 @@ def parsable(data: bytes) -> bytes:
 
 
 def decode_object(kind: Kind[T], data: bytes | Raw) -> T | None:
-    """The object, or what is left of it. None for one that cannot be decoded and that placement does not read."""
+    """Decodes the object, or what is left of it. Returns None for a broken one that the engine does not read."""
     try:
         return decode(data, kind.type)
     except UNDECODABLE as error:
@@ -107,7 +107,7 @@ class _Device(msgspec.Struct):
 
 
 def _claim_status(whole: Raw) -> ClaimState:
-    """Each of its devices counts as taken whole."""
+    """Salvages a claim's status. Each of its devices counts as taken whole."""
     if _field(whole, Raw, "status", "allocation") is None:
         return ClaimState()
     devices = _field(whole, list[_Device], "status", "allocation", "devices", "results") or ()
@@ -120,7 +120,7 @@ def _claim_status(whole: Raw) -> ClaimState:
 
 
 def _field(data: Raw, kind: type[V], *path: str) -> V | None:
-    """The value at the path, if it is there and can be decoded."""
+    """Returns the value at the path, if it is there and can be decoded."""
     with contextlib.suppress(KeyError, *UNDECODABLE):
         for key in path:
             data = decode(data, dict[str, Raw])[key]

@@ -21,6 +21,10 @@ class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
     """
 
 
+class Report(Record, frozen=True, omit_defaults=False):
+    """A Record that is printed for users. Every key is always written."""
+
+
 def _to_json(value: Any) -> Any:
     return value.to_json()
 

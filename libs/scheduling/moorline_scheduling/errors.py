@@ -3,31 +3,49 @@
 import contextlib
 from collections.abc import Iterator
 
-from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import Invalid, Verdict, blocked
 
 
 class PodRejected(Exception):
     """Raised inside the engine only. Its entry points return the verdict."""
 
-    def __init__(self, verdict: Unschedulable | Invalid) -> None:
+    def __init__(self, verdict: Verdict, request: str = "") -> None:
         super().__init__(verdict)
         self.verdict = verdict
+        self.request = request
+        """The claim's request for a Subnet that it is about, if it is about one."""
 
     @staticmethod
     def invalid(reason: str) -> "PodRejected":
         return PodRejected(Invalid(reason))
 
     @staticmethod
-    def pending(code: str, what: str) -> "PodRejected":
-        return PodRejected(blocked(code, what))
+    def pending(code: ReasonCode, what: str, request: str = "") -> "PodRejected":
+        return PodRejected(blocked(code, what), request)
+
+
+class SubnetSelectorFailed(PodRejected):
+    """A request's selector neither accepts nor rejects a Subnet."""
+
+    def __init__(self, request: str, device: str, problem: str) -> None:
+        super().__init__(Invalid(f"request {request!r}, device {device}: a selector {problem}"), request)
+        self.problem = problem
+
+
+class SurplusAddresses(PodRejected):
+    """A CNI config takes more addresses than the claim's requests ask for."""
+
+    def __init__(self, addresses: str) -> None:
+        super().__init__(Invalid(f"its CNI config takes more addresses of {addresses} than its requests ask for"))
 
 
 @contextlib.contextmanager
 def concerning(subject: str) -> Iterator[None]:
-    """Says what an invalid verdict from the block is about."""
+    """Puts the subject, if there is one, in front of an invalid verdict from the block."""
     try:
         yield
-    except PodRejected as refusal:
-        if isinstance(refusal.verdict, Invalid):
-            raise PodRejected.invalid(f"{subject}: {refusal.verdict.reason}") from None
+    except PodRejected as rejected:
+        if subject and isinstance(rejected.verdict, Invalid):
+            raise PodRejected.invalid(f"{subject}: {rejected.verdict.reason}") from None
         raise

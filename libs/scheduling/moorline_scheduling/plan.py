@@ -1,113 +1,163 @@
-"""`plan`: the engine in a loop over pods, on clusters that exist only as objects."""
+"""`plan`: the engine in a loop over pods, on clusters that exist only as objects.
+
+The order of pods, the choice of cluster and the choice of node group are those of the running fleet.
+"""
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorline_model.api.reports import GroupVerdict, Holdings, PodReport, ScaleUpStatus
+from moorline_model.api.reports import Holdings, PodReport, unplaced_report
 from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
-from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked, combine
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import GroupVerdict, ScaleUpStatus, Verdict, blocked, combine, may_need_new_node
+from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework import scores
-from moorline_scheduling.framework.runtime import Feasible, evaluate, reserve
+from moorline_scheduling.engine import evaluate, reserve
+from moorline_scheduling.fleet.choice import ClusterSelector, claim_conflict, cluster_to_grow
+from moorline_scheduling.framework.interface import Feasible
+from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
+from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
 
-_Fitting = tuple[Estimator, ResolvedPod, Feasible]
+
+class _NodeOffer(NamedTuple):
+    node: str
+    score: float
+    last_pod_added: float = 0
+    """Files have no history, so ties go to the first cluster and node by name."""
+
+
+class _ClusterOffer(NamedTuple):
+    nodes: list[_NodeOffer]
+    tier: int
 
 
 def plan(
     clusters: Sequence[Estimator],
-    pods: Iterable[Pod],
+    pods: Sequence[Pod],
     *,
     feasible: bool = False,
-    weights: Mapping[str, float] = scores.DEFAULT_WEIGHTS,
-) -> Iterator[PodReport]:
-    """Places each pod in turn, changing the clusters. Ties go to the first cluster and node by name."""
-    clusters = sorted(clusters, key=lambda each: each.state.name)
-    states = [each.state for each in clusters]
-    pods = list(pods)
-    for turn, pod in enumerate(pods, start=1):
-        asks = [(cluster, _resolved(pod, cluster.state, states)) for cluster in clusters]
-        askable = [(cluster, resolved) for cluster, resolved in asks if isinstance(resolved, ResolvedPod)]
-        fitting: list[_Fitting] = []
-        verdicts = [resolved for _, resolved in asks if not isinstance(resolved, ResolvedPod)]
-        for cluster, resolved in askable:
-            outcome = evaluate(
-                cluster.state, resolved, limit=None if feasible else 1, among=cluster.existing(), weights=weights
-            )
+    weights: Mapping[str, float] = DEFAULT_WEIGHTS,
+) -> list[PodReport]:
+    """Places the pods by priority and then in the order given, changing the clusters. Reports in the order given."""
+    queue: SchedulingQueue[int] = SchedulingQueue(now=float, wake_events=REGISTRY.wake_events)
+    for number, pod in enumerate(pods):
+        queue.add(number, priority=pod.spec.priority, created=number)
+    order = [queued.key for queued in queue.pop(len(pods))]
+    ordered = [pods[number] for number in order]
+    planner = _Planner(clusters, weights, feasible=feasible)
+    reports = {
+        number: planner.place(pods[number], behind=ordered[turn : turn + LOOK_AHEAD], now=turn)
+        for turn, number in enumerate(order, start=1)
+    }
+    return [reports[number] for number in range(len(pods))]
+
+
+class _Planner:
+    def __init__(self, clusters: Sequence[Estimator], weights: Mapping[str, float], *, feasible: bool) -> None:
+        self._clusters = {cluster.state.name: cluster for cluster in sorted(clusters, key=lambda one: one.state.name)}
+        self._weights = weights
+        self._list_feasible = feasible
+
+    def place(self, pod: Pod, behind: Sequence[Pod], now: float) -> PodReport:
+        """Places one pod on a node that is there, or else on one that a group is to add."""
+        resolved: dict[str, ResolvedPod] = {}
+        verdicts: list[Verdict] = []
+        for name, cluster in self._clusters.items():
+            found = self._resolve(pod, cluster.state)
+            if isinstance(found, ResolvedPod):
+                resolved[name] = found
+            else:
+                verdicts.append(found)
+        fitting: dict[str, Feasible] = {}
+        limit = None if self._list_feasible else 1
+        for name, found in resolved.items():
+            cluster = self._clusters[name]
+            outcome = evaluate(cluster.state, found, limit=limit, among=cluster.existing_nodes(), weights=self._weights)
             if isinstance(outcome, Feasible):
-                fitting.append((cluster, resolved, outcome))
+                fitting[name] = outcome
             else:
                 verdicts.append(outcome)
-        report = _place(fitting, turn) if fitting else _grow(pods, askable, combine(verdicts), turn)
-        if feasible:
-            nodes = sorted(f"{cluster.state.name}/{fit.node}" for cluster, _, found in fitting for fit in found.fits)
-            report = replace(report, feasible_nodes=tuple(nodes))
-        yield report
+        report = (
+            self._bind(resolved, fitting, now) if fitting else self._grow(pod, resolved, combine(verdicts), behind, now)
+        )
+        if not self._list_feasible:
+            return report
+        nodes = sorted(f"{name}/{fit.node}" for name, outcome in fitting.items() for fit in outcome.fits)
+        return replace(report, feasible_nodes=tuple(nodes))
 
+    def _resolve(self, pod: Pod, state: ClusterState) -> ResolvedPod | Verdict:
+        resolved = state.resolve(pod)
+        if not isinstance(resolved, ResolvedPod):
+            return resolved
+        homes = [(claim.name, home) for _, _, claim in resolved.claims if (home := self._homes(claim.key))]
+        conflict = claim_conflict(state.name, homes, int(state.table.live.sum())) if homes else None
+        return conflict or resolved
 
-def _grow(
-    pods: list[Pod], asks: list[tuple[Estimator, ResolvedPod]], verdict: Unschedulable | Invalid, turn: int
-) -> PodReport:
-    """Packs the pod whose turn it is onto a node that is already to be added, or adds one, in one cluster."""
+    def _homes(self, claim: Key) -> set[str]:
+        """Returns the clusters in which a claim is allocated."""
+        copies = ((name, cluster.state.objects(ResourceClaim).get(claim)) for name, cluster in self._clusters.items())
+        return {name for name, copy in copies if copy and copy.status.allocation}
 
-    def on(cluster: Estimator, resolved: ResolvedPod, nodes: list[str]) -> list[_Fitting]:
-        return [(cluster, resolved, found)] if (found := cluster.fit(resolved, nodes)) else []
+    def _bind(self, resolved: dict[str, ResolvedPod], fitting: dict[str, Feasible], now: float) -> PodReport:
+        offers = {
+            name: _ClusterOffer([_NodeOffer(outcome.fits[0].node, outcome.fits[0].score)], outcome.tier)
+            for name, outcome in fitting.items()
+        }
+        target = ClusterSelector(capacity=lambda _: 1).select("", offers)
+        assert target
+        state = self._clusters[target.cluster].state
+        reservation = reserve(state, resolved[target.cluster], fitting[target.cluster].fits[0], now)
+        report = PodReport(*reservation.pod.key, state="placed", cluster=target.cluster, node=reservation.node)
+        return _commit(state, reservation, report)
 
-    pod = pods[turn - 1]
-    if isinstance(verdict, Invalid) or not any(cluster.has_groups for cluster, _ in asks):
-        return verdict.report(*pod.key)
-    fitting = [found for cluster, resolved in asks for found in on(cluster, resolved, list(cluster.coming))]
-    if not fitting:
-        shape = pod_signature(pod)
-        alike = list(itertools.takewhile(lambda other: pod_signature(other) == shape, pods[turn : turn + LOOK_AHEAD]))
-        answers = [
-            (cluster, resolved, answer)
-            for cluster, resolved in asks
-            for answer in cluster.options(resolved, [functools.partial(cluster.state.resolve, each) for each in alike])
-        ]
-        options = [
-            (answer, cluster, resolved) for cluster, resolved, answer in answers if isinstance(answer, ExpansionOption)
-        ]
+    def _grow(
+        self, pod: Pod, resolved: dict[str, ResolvedPod], verdict: Verdict, behind: Sequence[Pod], now: float
+    ) -> PodReport:
+        """Packs the pod onto a node that is to be added anyway, or adds one, in one cluster."""
+        if not may_need_new_node(verdict):
+            return unplaced_report(pod.key, verdict)
+        options = {
+            name: option for name in resolved if (option := self._clusters[name].upcoming_option(resolved[name]))
+        }
+        group_verdicts: list[GroupVerdict] = []
         if not options:
-            verdicts = tuple(answer for _, _, answer in answers if isinstance(answer, GroupVerdict))
-            return verdict.report(*pod.key, ScaleUpStatus(verdicts=verdicts))
-        best, cluster, resolved = min(options, key=lambda each: each[0])
-        fitting = on(cluster, resolved, [cluster.add(best.group)])
-    placed = _place(fitting, turn)
-    group = next(cluster.coming[placed.node or ""] for cluster, _, _ in fitting if cluster.state.name == placed.cluster)
-    report = verdict.report(*pod.key, ScaleUpStatus(placed.cluster, group))
-    return replace(report, devices=placed.devices, attachments=placed.attachments)
+            for name, found in resolved.items():
+                answer = self._best_option(self._clusters[name], found, behind)
+                if isinstance(answer, ExpansionOption):
+                    options[name] = answer
+                else:
+                    group_verdicts += answer
+        if not options:
+            return unplaced_report(pod.key, verdict, ScaleUpStatus(verdicts=tuple(group_verdicts)))
+        name = cluster_to_grow({name: option.rank for name, option in options.items()})
+        reservation = self._clusters[name].expand(options[name], resolved[name], now)
+        if reservation is None:
+            return unplaced_report(pod.key, blocked(ReasonCode.WORK_BUDGET))
+        report = unplaced_report(pod.key, verdict, ScaleUpStatus(name, options[name].group))
+        return _commit(self._clusters[name].state, reservation, report)
+
+    def _best_option(
+        self, cluster: Estimator, resolved: ResolvedPod, behind: Sequence[Pod]
+    ) -> ExpansionOption | tuple[GroupVerdict, ...]:
+        if not cluster.has_groups:
+            return ()
+        signature = pod_signature(resolved.pod)
+        similar = itertools.takewhile(lambda other: pod_signature(other) == signature, behind)
+        return cluster.best_option(resolved, [functools.partial(cluster.state.resolve, other) for other in similar])
 
 
-def _resolved(pod: Pod, state: ClusterState, clusters: Sequence[ClusterState]) -> ResolvedPod | Unschedulable | Invalid:
-    """A claim is fleet-wide: once one cluster has allocated it, no other may."""
-    resolved = state.resolve(pod)
-    for asked in resolved.claims if isinstance(resolved, ResolvedPod) else ():
-        copies = (other.objects(ResourceClaim).get(asked.claim.key) for other in clusters)
-        if not asked.claim.status.allocation and any(copy and copy.status.allocation for copy in copies):
-            return blocked("claim-elsewhere", asked.claim.name, int(state.table.live.sum()))
-    return resolved
-
-
-def _place(fitting: list[_Fitting], turn: int) -> PodReport:
-    cluster, resolved, found = min(fitting, key=lambda each: (each[2].tier, -each[2].fits[0].score))
-    state = cluster.state
-    with reserve(state, resolved, found.fits[0], now=turn) as reservation:
-        for claim in reservation.claims:
-            state.put(claim)
-        reservation.commit()
-    held, pod = Holdings.of(reservation.claims), resolved.pod
-    return PodReport(
-        pod.namespace,
-        pod.name,
-        "placed",
-        state.name,
-        reservation.node,
-        devices=held.devices,
-        attachments=held.attachments,
-    )
+def _commit(state: ClusterState, reservation: Reservation, report: PodReport) -> PodReport:
+    """Makes a reservation lasting, and returns the report with what the pod holds."""
+    for claim in reservation.claims:
+        state.put(claim)
+    reservation.commit()
+    held = Holdings.of(reservation.claims)
+    return replace(report, devices=held.devices, attachments=held.attachments)

@@ -11,6 +11,7 @@ from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimT
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod, Volume
 from moorline_model.network.mentions import Mention
+from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
 
 T = TypeVar("T", bound=Object)
@@ -70,14 +71,14 @@ def resolve(
         if name := entry.resource_claim_name or made.get(entry.name):
             claim = claims.get((pod.namespace, name))
             if claim is None:
-                return blocked("claim-missing", f"ResourceClaim {name}")
+                return blocked(ReasonCode.CLAIM_MISSING, f"ResourceClaim {name}")
             if source and not any(owner.uid == pod.uid for owner in claim.metadata.owner_references):
-                return blocked("claim-in-use", name)
+                return blocked(ReasonCode.CLAIM_IN_USE, name)
             found.setdefault(name, ResolvedClaim(entry.name, label, claim))
         elif source and entry.name not in made:
             template = templates.get((pod.namespace, source))
             if template is None:
-                return blocked("claim-missing", f"ResourceClaimTemplate {source}")
+                return blocked(ReasonCode.CLAIM_MISSING, f"ResourceClaimTemplate {source}")
             name = f"{pod.name[:170].rstrip('.-')}-{entry.name}{suffix}"
             while (pod.namespace, name) in claims:
                 name += "-0"

@@ -11,6 +11,7 @@ from moorline_common import subjects
 from moorline_common.bus.client import Bus
 from moorline_common.errors import SettingsError
 from moorline_common.process import Health
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope
 from moorline_manifests.fleets import fleet_of
 from moorline_manifests.reader import read
@@ -42,7 +43,7 @@ def read_contents(files: list[str], cluster: str) -> InitialContents:
 
 
 async def main(
-    bus: Bus, health: Health, *, config: AgentConfig, contents: InitialContents, state_dir: Path | None
+    bus: Bus, health: Health, clock: Clock, *, config: AgentConfig, contents: InitialContents, state_dir: Path | None
 ) -> None:
     """Serves the cluster's API to its node driver and runs its agent. A cluster in `state_dir` wins over `contents`."""
 
@@ -51,8 +52,8 @@ async def main(
             await asyncio.Future()
 
     with Journal.open(state_dir) if state_dir else contextlib.nullcontext() as journal:
-        api = SimulatedApi(journal, contents.objects)
+        api = SimulatedApi(journal, contents.objects, clock)
         async with task_scope() as tasks:
             tasks.create_task(serve_api(api))
-            tasks.create_task(SimulatedMachines(SimulatedClient(api)).run())
-            await run_agent(bus, health, config, SimulatedClient(api), _IDENTITY)
+            tasks.create_task(SimulatedMachines(SimulatedClient(api), clock).run())
+            await run_agent(bus, health, clock, config, SimulatedClient(api), _IDENTITY)

@@ -7,7 +7,6 @@ from it. Stored objects are never changed in place.
 import asyncio
 import heapq
 import itertools
-import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -15,15 +14,17 @@ from typing import Any
 
 from moorline_common.bus.batching import batches
 from moorline_common.messages import ApiCall, ApiResult
-from moorline_common.runtime.tasks import nudged
-from moorline_kube.client import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError, timestamp
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.tasks import yield_to_others
+from moorline_kube.client import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError
 from moorline_model import kinds, names
 from moorline_model.codec import Json, convert, plain
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_simulator.journal import Journal
 
-_HISTORY, _HISTORY_SECONDS = 20_000, 75.0
+_HISTORY = 20_000
+_HISTORY_SECONDS = 75.0
 """How far behind a watcher may fall before it must list again."""
 _MOST_EVENTS = 1000
 _PAGE = 500
@@ -35,8 +36,11 @@ _Write = tuple[int, Json, bool, float]
 
 
 class SimulatedApi:
-    def __init__(self, journal: Journal | None = None, contents: Iterable[Json] = ()) -> None:
+    def __init__(
+        self, journal: Journal | None = None, contents: Iterable[Json] = (), clock: Clock | None = None
+    ) -> None:
         """`contents` fills a cluster that the journal does not hold yet, statuses included."""
+        self._clock = clock or Clock()
         self._objects: dict[str, dict[Key, Json]] = defaultdict(dict)
         self._history: dict[str, deque[_Write]] = defaultdict(deque)
         self._waiting: dict[str, set[asyncio.Event]] = defaultdict(set)
@@ -58,7 +62,7 @@ class SimulatedApi:
 
     async def __call__(self, call: ApiCall, *, paged: bool = True) -> ApiResult:
         """`paged` keeps each result small enough for the bus."""
-        await asyncio.sleep(0)  # like a real server, it lets others run between two calls
+        await yield_to_others()  # like a real server, it lets others run between two calls
         if self._journal and self._journal.is_overgrown:
             self._compact(self._journal)
         try:
@@ -92,7 +96,7 @@ class SimulatedApi:
         if self._oldest[kind] <= after <= self._version and not (history and history[-1][0] > after):
             self._waiting[kind].add(changed := asyncio.Event())
             try:
-                await nudged(changed, _LONGEST_WAIT)
+                await self._clock.wait_for(changed, _LONGEST_WAIT)
             finally:
                 self._waiting[kind].discard(changed)
         if not self._oldest[kind] <= after <= self._version:
@@ -105,7 +109,9 @@ class SimulatedApi:
         kind, key = body["kind"], _key(body)
         if key in self._objects[kind]:
             raise ApiError(CONFLICT, f'{_plural(kind)} "{key[1]}" already exists')
-        value = body | {"metadata": body["metadata"] | {"uid": str(uuid.uuid4()), "creationTimestamp": timestamp()}}
+        value = body | {
+            "metadata": body["metadata"] | {"uid": str(uuid.uuid4()), "creationTimestamp": self._clock.timestamp()}
+        }
         if kind != kinds.NODE.name:
             value["status"] = {"phase": "Pending"} if kind == kinds.POD.name else {}
         if kind == kinds.EVENT.name and len(self._objects[kind]) >= _MOST_EVENTS:
@@ -136,7 +142,7 @@ class SimulatedApi:
                 running = call.kind == kinds.POD.name and old["spec"].get("nodeName")
                 running = running and old.get("status", {}).get("phase") not in ("Succeeded", "Failed")
                 grace = call.body.get("gracePeriodSeconds", 30) if running else 0
-                since = old["metadata"].get("deletionTimestamp", timestamp())
+                since = old["metadata"].get("deletionTimestamp", self._clock.timestamp())
                 marks = {"deletionTimestamp": since, "deletionGracePeriodSeconds": grace}
                 return self._replace(old, _merged(old, {"metadata": marks}))
         return old
@@ -161,7 +167,7 @@ class SimulatedApi:
         objects[key] = value
         if deleted:
             del objects[key]
-        history.append((self._version, value, deleted, now := time.monotonic()))
+        history.append((self._version, value, deleted, now := self._clock.monotonic()))
         while len(history) > _HISTORY or now - history[0][3] > _HISTORY_SECONDS:
             self._oldest[kind] = history.popleft()[0]
         for changed in self._waiting[kind]:

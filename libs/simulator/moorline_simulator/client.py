@@ -1,4 +1,4 @@
-"""The port on a simulated cluster, whose API is in this process or, through the bus, in its agent's."""
+"""The KubeClient of a simulated cluster, whose API is in this process or, through the bus, in its agent's."""
 
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
 from moorline_common.messages import ApiCall, ApiResult
-from moorline_kube.client import NOT_FOUND, ApiError, Change, Listing, binding, delete_options, guarded
+from moorline_kube.client import NOT_FOUND, Change, Listing, api_error, binding, delete_options, guarded
 from moorline_model import kinds
 from moorline_model.codec import Json, convert
 from moorline_model.k8s.meta import Key, Object
@@ -34,20 +34,20 @@ class SimulatedClient:
         return kind
 
     async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
-        """Later pages may be newer than the first. A watch from the first page's version makes up for that."""
+        """Lists page by page. Later pages may be newer, which a watch from the first page's version makes up for."""
         page = await self._call(ApiCall("list", kind.name, body={"node": node}))
-        listing = Listing([convert(each, kind.type) for each in page.objects], page.version)
+        listing = Listing([convert(body, kind.type) for body in page.objects], page.version)
         while page.more:
             page = await self._call(ApiCall("list", kind.name, listing.objects[-1].key, {"node": node}))
-            listing.objects.extend(convert(each, kind.type) for each in page.objects)
+            listing.objects.extend(convert(body, kind.type) for body in page.objects)
         return listing
 
     async def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
         while True:
             page = await self._call(ApiCall("watch", kind.name, body={"after": version}))
-            for each, deleted in zip(page.objects, page.deleted, strict=True):
-                version = each["metadata"]["resourceVersion"]
-                yield Change(self._written.pop(version, None) or convert(each, kind.type), deleted, version)
+            for body, deleted in zip(page.objects, page.deleted, strict=True):
+                version = body["metadata"]["resourceVersion"]
+                yield Change(self._written.pop(version, None) or convert(body, kind.type), deleted, version)
 
     async def get(self, kind: Kind[T], key: Key) -> T | None:
         found = await self._call(ApiCall("get", kind.name, key), allow=NOT_FOUND)
@@ -81,5 +81,5 @@ class SimulatedClient:
     async def _call(self, call: ApiCall, allow: int = 200) -> ApiResult:
         result = await self._api(call)
         if result.status not in (200, allow):
-            raise ApiError(result.status, result.message)
+            raise api_error(result.status, result.message)
         return result

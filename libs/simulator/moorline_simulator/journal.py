@@ -1,6 +1,5 @@
 """The file in which a simulated cluster outlives its agent: one line for each write."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,7 @@ from typing import BinaryIO
 
 from moorline_common.errors import SettingsError
 from moorline_common.runtime import folder_lock
+from moorline_common.runtime.tasks import yield_to_others
 from moorline_model.codec import Json, decode, encode
 
 _LEAST_BYTES = 64 << 20
@@ -64,7 +64,7 @@ class Journal:
     async def sync(self) -> None:
         """Lets the other writers of this turn of the event loop append first, so that one sync serves them all."""
         if self._unsynced:
-            await asyncio.sleep(0)
+            await yield_to_others()
         if self._unsynced and self._file:
             self._unsynced = False
             os.fdatasync(self._file.fileno())

@@ -9,16 +9,18 @@ from typing import Any
 
 import grpc
 
-from moorline_common.runtime.tasks import WorkQueue
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import Controller, Requeue
 from moorline_common.subjects import token
-from moorline_kube.client import API_ERRORS, KubeClient, guarded, timestamp
+from moorline_kube.client import KubeClient, guarded
 from moorline_kube.informer import Informer
 from moorline_model import kinds, names
 from moorline_model.codec import plain
-from moorline_model.k8s.meta import Condition, Key
+from moorline_model.k8s.meta import Condition
 from moorline_model.k8s.pods import Pod
 from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.dra_plugin import SERVICE
+from moorline_node_driver.driver import Driver
 from moorline_node_driver.protos import dra_pb2 as dra
 from moorline_simulator.nodes import SimulatedNodes
 
@@ -33,9 +35,12 @@ class _Refused(Exception):
 
 class SimulatedKubelet:
     def __init__(
-        self, client: KubeClient, informer: Informer, nodes: SimulatedNodes, channel: grpc.aio.Channel
+        self, client: KubeClient, informer: Informer, nodes: SimulatedNodes, channel: grpc.aio.Channel, clock: Clock
     ) -> None:
-        self._client, self._informer, self._nodes = client, informer, nodes
+        self._client = client
+        self._informer = informer
+        self._nodes = nodes
+        self._clock = clock
         self._prepare: Any = channel.unary_unary(
             f"/{SERVICE}/NodePrepareResources",
             dra.NodePrepareResourcesRequest.SerializeToString,
@@ -46,31 +51,31 @@ class SimulatedKubelet:
             dra.NodeUnprepareResourcesRequest.SerializeToString,
             dra.NodeUnprepareResourcesResponse.FromString,
         )
-        self._queue: WorkQueue[tuple[str, Key]] = WorkQueue(self._attend, workers=16)
-        informer.listen(kinds.POD, self._pod_changed)
+        self._controller = Controller("the simulated pod", self._reconcile, clock, workers=16)
+        informer.listen(kinds.POD, self._on_pod)
 
     async def run(self) -> None:
-        for _, node in self._informer.of(kinds.NODE):  # pods that vanished while we were away
-            for record in driver.records.prepared.values() if (driver := self._nodes.driver(node)) else ():
-                self._queue.add((node, (record.claim[0], record.lease.pod)))
-        await self._queue.run()
+        for _, node in self._informer.of(kinds.NODE):  # pods may have vanished while we were away
+            if driver := self._nodes.driver(node):
+                for record in driver.checkpoint.prepared.values():
+                    self._controller.add((node, record.claim[0], record.lease.pod))
+        await self._controller.run()
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if (pod := new or old) and pod.spec.node_name:
-            self._queue.add((pod.spec.node_name, pod.key))
+            self._controller.add((pod.spec.node_name, *pod.key))
 
-    async def _attend(self, item: tuple[str, Key]) -> float | None:
-        node, key = item
+    async def _reconcile(self, item: tuple[str, str, str]) -> Requeue | None:
+        node, key = item[0], item[1:]
         pod = self._informer.of(kinds.POD).get(key)
         if (driver := self._nodes.driver(node)) is None:
-            return (
-                1 if pod and ("", node) not in self._informer.of(kinds.NODE) else None
-            )  # the node's event may be late
+            node_may_be_late = pod and ("", node) not in self._informer.of(kinds.NODE)
+            return Requeue(1) if node_may_be_late else None
         pod = pod if pod and pod.spec.node_name == node else None
         running = pod.uid if pod and not pod.finished and not pod.metadata.deletion_timestamp else None
         stale = [
             dra.Claim(namespace=record.claim[0], name=record.claim[1], uid=record.claim_uid)
-            for record in driver.records.prepared.values()
+            for record in driver.checkpoint.prepared.values()
             if (record.claim[0], record.lease.pod) == key and record.lease.pod_uid != running
         ]
         try:
@@ -79,26 +84,27 @@ class SimulatedKubelet:
             if pod and pod.metadata.deletion_timestamp:
                 await self._client.delete(kinds.POD, pod, force=True)
             elif pod and pod.status.phase == "Pending":
-                if claims := await self._our_claims(pod):
-                    await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), node)
-                    await driver.attach(Sandbox(token(pod.uid), pod.uid))
-                others = [each for each in pod.status.conditions if each.type != "Ready"]
-                ready = Condition("Ready", "True", last_transition_time=timestamp())
-                patch = guarded(pod, {"status": {"phase": "Running", "conditions": plain([*others, ready])}})
-                self._informer.put(kinds.POD, await self._client.update(kinds.POD, key, patch, status=True))
+                await self._start(pod, driver)
         except (_Refused, CniError, grpc.aio.AioRpcError) as error:
             log.warning("pod %s on %s: %s", "/".join(key), node, error)
-            return 2
-        except API_ERRORS:
-            return 0.5
+            return Requeue(2)
         return None
+
+    async def _start(self, pod: Pod, driver: Driver) -> None:
+        if claims := await self._our_claims(pod):
+            await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), pod.spec.node_name)
+            await driver.attach(Sandbox(token(pod.uid), pod.uid))
+        others = [condition for condition in pod.status.conditions if condition.type != "Ready"]
+        ready = Condition("Ready", "True", last_transition_time=self._clock.timestamp())
+        patch = guarded(pod, {"status": {"phase": "Running", "conditions": plain([*others, ready])}})
+        self._informer.put(kinds.POD, await self._client.update(kinds.POD, pod.key, patch, status=True))
 
     async def _our_claims(self, pod: Pod) -> Iterable[dra.Claim]:
         ours = []
         for name in pod.claim_names:
             claim = await self._client.get(kinds.CLAIM, (pod.namespace, name))
             if not (
-                claim and claim.status.allocation and any(each.uid == pod.uid for each in claim.status.reserved_for)
+                claim and claim.status.allocation and any(user.uid == pod.uid for user in claim.status.reserved_for)
             ):
                 raise _Refused(f"ResourceClaim {name} is not reserved for the pod")
             if any(result.driver == names.DRIVER for result in claim.status.allocation.devices.results):

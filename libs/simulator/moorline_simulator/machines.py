@@ -1,13 +1,15 @@
 """Stands in for Cluster API and a provider in a simulated cluster: replicas become Machines and nodes, and go again."""
 
-import asyncio
 import logging
 import uuid
 
 from msgspec.structs import replace
 
+from moorline_common.errors import RemoteError
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController
 from moorline_common.runtime.tasks import run_until_first
-from moorline_kube.client import API_ERRORS, KubeClient
+from moorline_kube.client import KubeClient
 from moorline_kube.informer import Informer
 from moorline_model import kinds
 from moorline_model.codec import plain
@@ -23,28 +25,28 @@ log = logging.getLogger(__name__)
 class SimulatedMachines:
     """A node is what its group declares. A MachineDeployment owns its Machines directly."""
 
-    def __init__(self, client: KubeClient) -> None:
-        self._client, self._informer = client, Informer(client, (*kinds.GROUPS, kinds.MACHINE, kinds.DEVICE_TEMPLATE))
-        self._changed = asyncio.Event()
+    def __init__(self, client: KubeClient, clock: Clock) -> None:
+        self._client = client
+        self._clock = clock
+        self._informer = Informer(client, (*kinds.GROUPS, kinds.MACHINE, kinds.DEVICE_TEMPLATE), clock)
+        self._controller = PeriodicController("the simulated Machines", self._reconcile, clock, period=None)
         for kind in kinds.GROUPS:
-            self._informer.listen(kind, lambda _old, _new: self._changed.set())
+            self._informer.listen(kind, lambda _old, _new: self._controller.trigger())
 
     async def run(self) -> None:
-        await run_until_first(self._informer.run(), self._follow())
+        await run_until_first(self._informer.run(), self._controller.run())
 
-    async def _follow(self) -> None:
-        await self._informer.filled()
-        while True:
-            await self._changed.wait()
-            await asyncio.sleep(_BOOT_SECONDS)
-            self._changed.clear()
-            sets = [each for kind in kinds.GROUPS for each in self._informer.of(kind).values()]
-            members = members_of(sets, self._informer.of(kinds.MACHINE).values(), ())
-            for group in (each for each in sets if not each.is_owned):
-                try:
+    async def _reconcile(self) -> None:
+        await self._informer.synced()
+        await self._clock.sleep(_BOOT_SECONDS)
+        sets = [group for kind in kinds.GROUPS for group in self._informer.of(kind).values()]
+        members = members_of(sets, self._informer.of(kinds.MACHINE).values(), ())
+        for group in sets:
+            try:
+                if not group.is_owned:
                     await self._match(group, [machine for machine, _ in members[group.id] if machine])
-                except API_ERRORS as error:
-                    log.warning("cannot simulate the nodes of %s: %s", group.id, error)
+            except RemoteError as error:
+                log.warning("cannot simulate the nodes of %s: %s", group.id, error)
 
     async def _match(self, group: NodeGroup, machines: list[Machine]) -> None:
         replicas = len(machines) if group.spec.replicas is None else group.spec.replicas
@@ -61,20 +63,23 @@ class SimulatedMachines:
 
     async def _boot(self, group: NodeGroup, template: NodeTemplate, name: str) -> None:
         owner = {"kind": group.kind, "name": group.name, "uid": group.uid}
-        metadata, identity = {"namespace": group.namespace, "name": name}, f"simulated:///{name}"
+        metadata = {"namespace": group.namespace, "name": name}
+        identity = f"simulated:///{name}"
         spec = {"providerID": identity, "clusterName": group.cluster_name}
         body = {"metadata": metadata | {"ownerReferences": [owner]}, "spec": spec}
         self._informer.put(kinds.MACHINE, await self._client.create(kinds.MACHINE, body))
-        for each in template.instance(name):
-            if isinstance(each, kinds.NODE.type):
-                each = replace(each, spec=replace(each.spec, provider_id=identity))
-            await self._client.create(kinds.BY_NAME[type(each).__name__], plain(each))
+        for value in template.instance(name):
+            if isinstance(value, kinds.NODE.type):
+                value = replace(value, spec=replace(value.spec, provider_id=identity))
+            await self._client.create(kinds.BY_NAME[type(value).__name__], plain(value))
 
     async def _destroy(self, machine: Machine) -> None:
-        client, name = self._client, machine.status.node_ref.name or short_id(machine.spec.provider_id)
-        for kind in (kinds.POD, kinds.SLICE):
-            for each in (await client.list(kind, node=name)).objects if name else ():
-                await client.delete(kind, each, force=True)
+        client = self._client
+        name = machine.status.node_ref.name or short_id(machine.spec.provider_id)
+        if name:
+            for kind in (kinds.POD, kinds.SLICE):
+                for value in (await client.list(kind, node=name)).objects:
+                    await client.delete(kind, value, force=True)
         for own in (kinds.CSI_NODE, kinds.NODE):
             if found := await client.get(own, ("", name)):
                 await client.delete(own, found)

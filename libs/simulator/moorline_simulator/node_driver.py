@@ -15,6 +15,7 @@ from moorline_common import subjects
 from moorline_common.bus.about import about
 from moorline_common.bus.client import Bus
 from moorline_common.process import Health
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import KubeClient
 from moorline_kube.informer import Informer
@@ -38,15 +39,15 @@ class SimulatedDriverConfig:
     """The NICs of a node that has neither a slice nor an annotation to say otherwise."""
 
 
-async def main(bus: Bus, health: Health, *, config: SimulatedDriverConfig) -> None:
+async def main(bus: Bus, health: Health, clock: Clock, *, config: SimulatedDriverConfig) -> None:
     async with contextlib.AsyncExitStack() as stack:
         client: KubeClient = SimulatedClient.over(bus, config.cluster)
         if config.kubeconfig:
             client = await stack.enter_async_context(RestClient.open(config.kubeconfig))
-        informer = Informer(client, (kinds.NODE, kinds.SLICE, kinds.POD))
+        informer = Informer(client, (kinds.NODE, kinds.SLICE, kinds.POD), clock)
         covers = lacks_kubelet if config.kubeconfig else lambda node: True
-        reporting = AgentReporter(bus, config.cluster)
-        nodes = SimulatedNodes(client, informer, reporting, config.state_dir, covers, config.links)
+        reporter = AgentReporter(bus, config.cluster, clock)
+        nodes = SimulatedNodes(client, informer, reporter, config.state_dir, covers, config.links, clock)
 
         def driver_for(metadata: Mapping[str, Any]) -> Driver:
             driver = nodes.driver(metadata[NODE_KEY])
@@ -68,14 +69,14 @@ async def main(bus: Bus, health: Health, *, config: SimulatedDriverConfig) -> No
         socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorline-"))) / "dra.sock"
         await stack.enter_async_context(dra_plugin.serving(socket, driver_for))
         channel = await stack.enter_async_context(grpc.aio.insecure_channel(f"unix:{socket}"))
-        kubelet = SimulatedKubelet(client, informer, nodes, channel)
+        kubelet = SimulatedKubelet(client, informer, nodes, channel, clock)
         tasks = await stack.enter_async_context(task_scope())
         tasks.create_task(informer.run())
-        await informer.filled()
+        await informer.synced()
         tasks.create_task(nodes.run())
         await nodes.published.wait()
         tasks.create_task(kubelet.run())
-        tasks.create_task(reporting.run())
+        tasks.create_task(reporter.run())
         await stack.enter_async_context(bus.serving(subjects.RELEASE, release, config.cluster))
         await stack.enter_async_context(bus.serving(subjects.NODE_HOLDINGS, holdings, config.cluster))
         await stack.enter_async_context(bus.serving(subjects.DRIVER_HEALTH, condition, config.cluster))

@@ -1,14 +1,14 @@
 """Which nodes are simulated, which NICs each has, and their slices."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from moorline_common.runtime.tasks import WorkQueue
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import Controller
 from moorline_common.subjects import token
 from moorline_kube import slices
-from moorline_kube.client import API_ERRORS, KubeClient
+from moorline_kube.client import KubeClient
 from moorline_kube.informer import Informer
 from moorline_model import kinds, names
 from moorline_model.k8s.meta import comma_list
@@ -21,11 +21,9 @@ from moorline_node_driver.driver import Driver, NodeBackend
 from moorline_node_driver.reporter import AgentReporter
 from moorline_simulator.links import SimulatedLinks
 
-log = logging.getLogger(__name__)
-
 
 def lacks_kubelet(node: Node) -> bool:
-    """In a real cluster, only such a node may be simulated: nothing can be running on it."""
+    """Returns whether nothing can be running on the node. In a real cluster, only such a node may be simulated."""
     return not node.status.node_info.kubelet_version or names.SIMULATED_LINKS in node.metadata.annotations
 
 
@@ -34,69 +32,69 @@ class SimulatedNodes:
         self,
         client: KubeClient,
         informer: Informer,
-        reporting: AgentReporter,
+        reporter: AgentReporter,
         folder: Path,
         covers: Callable[[Node], bool],
         default_links: tuple[str, ...],
+        clock: Clock,
     ) -> None:
-        self._client, self._informer, self._reporting, self._folder = client, informer, reporting, folder
-        self._covers, self._default_links = covers, default_links
+        self.published = asyncio.Event()
+        self._client = client
+        self._informer = informer
+        self._reporter = reporter
+        self._folder = folder
+        self._covers = covers
+        self._default_links = default_links
+        self._clock = clock
         self._drivers: dict[str, Driver] = {}
         self._links: dict[str, SimulatedLinks] = {}
         self._slices: dict[str, dict[str, ResourceSlice]] = {}
-        self._queue = WorkQueue(self._publish, workers=8)
         self._unpublished: set[str] = set()
-        self.published = asyncio.Event()
-        informer.listen(kinds.NODE, lambda old, new: self._stir((new or old).name))
-        informer.listen(kinds.SLICE, self._slice_changed)
+        self._controller = Controller("the NICs of node", self._publish, clock, workers=8)
+        informer.listen(kinds.NODE, lambda old, new: self._enqueue((new or old).name))
+        informer.listen(kinds.SLICE, self._on_slice)
 
     async def run(self) -> None:
         if not self._unpublished:
             self.published.set()
-        await self._queue.run()
+        await self._controller.run()
 
     def driver(self, name: str) -> Driver | None:
         node = self._informer.of(kinds.NODE).get(("", name))
         if name not in self._drivers and node and self._covers(node):
             links = self._links.setdefault(name, SimulatedLinks())
-            records = NodeCheckpoint(self._folder / token(name)[:255])
-            self._drivers[name] = Driver(
-                NodeBackend(name, links, lambda _: iter(())), self._client, records, self._reporting
-            )
+            backend = NodeBackend(name=name, execute=links, objections=lambda _: iter(()))
+            checkpoint = NodeCheckpoint(self._folder / token(name)[:255], self._clock)
+            self._drivers[name] = Driver(backend, self._client, checkpoint, self._reporter)
         return self._drivers.get(name) if node is None or self._covers(node) else None
 
-    def _stir(self, node: str) -> None:
+    def _enqueue(self, node: str) -> None:
         self._unpublished.add(node)
-        self._queue.add(node)
+        self._controller.add(node)
 
-    def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
+    def _on_slice(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         either = new or old
         if either and either.spec.driver == names.DRIVER and either.spec.node_name:
             own = self._slices.setdefault(either.spec.node_name, {})
             own.pop(either.name, None)
-            own.update({new.name: new} if new else {})
-            self._stir(either.spec.node_name)
+            if new:
+                own[new.name] = new
+            self._enqueue(either.spec.node_name)
 
-    async def _publish(self, name: str) -> float | None:
-        """A node whose NICs someone else has described keeps that description, and has those NICs."""
+    async def _publish(self, name: str) -> None:
+        """Publishes a node's NICs. If someone else has described them, the node keeps that and has those NICs."""
         node = self._informer.of(kinds.NODE).get(("", name))
         if node is None or self._covers(node):
-            links, present = self._links.setdefault(name, SimulatedLinks()), self._slices.get(name, {}).values()
-            ours = [each for each in present if each.metadata.labels.get(names.PUBLISHER_LABEL) == "simulation"]
-            described = [parent_name(device) for each in present if each not in ours for device in each.spec.devices]
+            present = self._slices.get(name, {}).values()
+            ours = [piece for piece in present if piece.metadata.labels.get(names.PUBLISHER_LABEL) == "simulation"]
+            described = [parent_name(device) for piece in present if piece not in ours for device in piece.spec.devices]
             listed = node.metadata.annotations.get(names.SIMULATED_LINKS, ",".join(self._default_links)) if node else ""
-            links.nics = list(dict.fromkeys(described or comma_list(listed)))
-            wanted = (
-                [nic_slice(name, (nic(each, PARENT_KEYS) for each in links.nics), "simulation")]
-                if links.nics and not described
-                else []
-            )
-            try:
-                await slices.publish(self._client, self._informer, wanted, ours)
-            except API_ERRORS as error:
-                log.warning("cannot publish the NICs of node %s: %s", name, error)
-                return 1
+            nics = list(dict.fromkeys(described or comma_list(listed)))
+            self._links.setdefault(name, SimulatedLinks()).nics = nics
+            wanted = []
+            if nics and not described:
+                wanted.append(nic_slice(name, (nic(link, PARENT_KEYS) for link in nics), "simulation"))
+            await slices.publish(self._client, self._informer, wanted, ours)
         self._unpublished.discard(name)
         if not self._unpublished:
             self.published.set()
-        return None

@@ -1,4 +1,4 @@
-"""Turns a bundle from the hub into an ask for the engine, and into the pod that the cluster is given."""
+"""Turns a bundle from the hub into a resolved pod for the engine, and into the pod that the cluster is given."""
 
 from collections import ChainMap, OrderedDict
 from collections.abc import Hashable
@@ -10,7 +10,8 @@ from moorline_model.api.bundles import PodBundle
 from moorline_model.codec import Json, convert
 from moorline_model.k8s.claims import ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.pods import Pod
-from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import Verdict, blocked
 from moorline_scheduling.cache.node_table import remember
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.resolved_pod import ResolvedPod, by_key, resolve
@@ -19,36 +20,36 @@ _TEMPLATES: OrderedDict[Hashable, ResourceClaimTemplate] = OrderedDict()
 
 
 def _shared(template: ResourceClaimTemplate) -> ResourceClaimTemplate:
-    """Each pod brings a copy of its template, and its claims would keep that copy alive."""
+    """Returns one object for equal templates. Each pod brings a copy, and its claims would keep that copy alive."""
     if _TEMPLATES.get(template.key) != template:
         remember(_TEMPLATES, template.key, template)
     return _TEMPLATES[template.key]
 
 
-def resolve_bundle(state: ClusterState, bundle: PodBundle, workload: str) -> ResolvedPod | Unschedulable | Invalid:
-    """A submitted template wins over the cluster's. A claim that the cluster has is used, if it is the same claim."""
+def resolve_bundle(state: ClusterState, bundle: PodBundle, workload: str) -> ResolvedPod | Verdict:
+    """Finds the pod's claims. A submitted template wins over the cluster's, and a claim there over an equal one."""
     pod = convert(bundle.pod, Pod)
     pod = replace(pod, metadata=replace(pod.metadata, uid=workload))
     present = state.objects(ResourceClaim)
     for claim in bundle.claims:
         if claim.key in present and present[claim.key].spec != claim.spec:
-            return blocked("cluster-refused", f"{state.name} has a different ResourceClaim named {claim.name}")
-    own, sent = state.objects(ResourceClaimTemplate), by_key(map(_shared, bundle.templates))
+            return blocked(ReasonCode.CLUSTER_REFUSED, f"{state.name} has a different ResourceClaim named {claim.name}")
+    own = state.objects(ResourceClaimTemplate)
+    sent = by_key(map(_shared, bundle.templates))
     claims = ChainMap(present, by_key(bundle.claims)) if bundle.claims else present
     resolved = resolve(pod, claims, ChainMap(sent, own) if own else sent, f"-{workload[:5]}")
-    return (
-        ResolvedPod(resolved.pod, resolved.claims, bundle.classes, bundle.mentions)
-        if isinstance(resolved, ResolvedPod)
-        else resolved
-    )
+    if not isinstance(resolved, ResolvedPod):
+        return resolved
+    return ResolvedPod(pod=resolved.pod, claims=resolved.claims, classes=bundle.classes, mentions=bundle.mentions)
 
 
 def pod_body(bundle: PodBundle, resolved: ResolvedPod, workload: str) -> Json:
-    """Unbound, and naming its claims directly, so that no controller has to be waited for."""
-    metadata, spec = bundle.pod["metadata"], bundle.pod["spec"] | {"schedulerName": names.SCHEDULER}
+    """Returns the pod to create. It names its claims directly, so that no controller has to be waited for."""
+    metadata = bundle.pod["metadata"]
+    spec = bundle.pod["spec"] | {"schedulerName": names.SCHEDULER}
     spec.pop("priority", None)  # admission works it out from the class, and refuses any other value
     if resolved.claims:
-        made = {asked.entry: asked.claim.name for asked in resolved.claims}
+        made = {entry: claim.name for entry, _, claim in resolved.claims}
         spec["resourceClaims"] = [
             {"name": entry.name, "resourceClaimName": entry.resource_claim_name or made[entry.name]}
             for entry in resolved.pod.spec.resource_claims

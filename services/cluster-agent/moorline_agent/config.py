@@ -7,7 +7,7 @@ from pathlib import Path
 from moorline_model import names
 from moorline_model.k8s.clusterapi import API_GROUP
 from moorline_model.k8s.meta import LabelSelector
-from moorline_scheduling.framework.scores import DEFAULT_WEIGHTS
+from moorline_scheduling.plugins import DEFAULT_WEIGHTS
 from moorline_scheduling.sampler import Strategy
 
 

@@ -1,11 +1,11 @@
 """What the agent measures."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 
 from prometheus_client import Counter, Gauge
 
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.metrics import timing
 from moorline_model.api.reports import Timings
 
@@ -26,7 +26,7 @@ _PHASES = [COMMIT_PHASES.labels(phase) for phase in Timings.__struct_fields__]
 
 @contextlib.contextmanager
 def counting(waiting: Callable[[], int]) -> Iterator[None]:
-    """Only while this agent leads."""
+    """Exports the number of waiting pods for as long as this agent leads."""
     WAITING.set_function(waiting)
     try:
         yield
@@ -37,18 +37,21 @@ def counting(waiting: Callable[[], int]) -> Iterator[None]:
 class Stopwatch:
     """Adds up the phases of one commit. A phase is a field of Timings, and phases may nest."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock, started: float) -> None:
+        self._now = clock.monotonic
         self._seconds = dict.fromkeys(Timings.__struct_fields__, 0.0)
         self._open: list[tuple[str, float]] = []
-        self._lapped = time.perf_counter()
+        self._lapped = started
 
     def lap(self, name: str) -> None:
-        """A phase that lasted from the lap before, or from the start, until now."""
-        before, self._lapped = self._lapped, time.perf_counter()
-        self._seconds[name] += self._lapped - before
+        """Adds a phase that lasted from the lap before, or from the start, until now."""
+        now = self._now()
+        self._seconds[name] += now - self._lapped
+        self._lapped = now
 
     def phase(self, name: str) -> "Stopwatch":
-        self._open.append((name, time.perf_counter()))
+        """Times a `with` block."""
+        self._open.append((name, self._now()))
         return self
 
     def __enter__(self) -> None:
@@ -56,7 +59,7 @@ class Stopwatch:
 
     def __exit__(self, *_: object) -> None:
         name, started = self._open.pop()
-        self._seconds[name] += time.perf_counter() - started
+        self._seconds[name] += self._now() - started
 
     def finish(self) -> Timings:
         for histogram, seconds in zip(_PHASES, self._seconds.values(), strict=True):

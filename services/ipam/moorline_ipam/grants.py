@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from moorline_ipam import declarations
 from moorline_ipam.ledger import Account, Ledger
-from moorline_model.api.grants import AddressRequest, Grant, GrantUpdate, UsageReport
 from moorline_model.network.addresses import AddressSet, union
+from moorline_model.network.grants import AddressRequest, Grant, GrantUpdate, UsageReport
 
 SILENT_AFTER = 10.0
 _SEEN_STEP = 3.0

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from msgspec import field
 
 from moorline_common.messages import Share, SubnetReport
-from moorline_model.api.grants import AddressRequest
 from moorline_model.codec import Record
 from moorline_model.network.addresses import AddressSet, union
+from moorline_model.network.grants import AddressRequest
 from moorline_model.network.ownership import AddressPlan, plan_of
 from moorline_model.network.subnets import Subnet
 

@@ -1,8 +1,11 @@
 """What the ipam service measures."""
 
+from collections.abc import Iterable
+
 from prometheus_client import Gauge
 
 from moorline_common.runtime.metrics import timing
+from moorline_model.api.reports import SubnetReport
 
 PHASES = timing("ipam_phase", "Answering a report with a grant or a reclaim, and publishing capacity.", "phase")
 GRANT, RECLAIM, PUBLISH = (PHASES.labels(phase) for phase in ("grant", "reclaim", "publish"))
@@ -12,3 +15,9 @@ ADDRESSES = Gauge(
     ["subnet", "state"],
 )
 AWAITED = Gauge("moorline_ipam_awaited_clusters", "Clusters that must report before anything more is granted.")
+
+
+def count_addresses(reports: Iterable[SubnetReport]) -> None:
+    for report in reports:
+        for state in ("total", "granted", "used", "held"):
+            ADDRESSES.labels(report.name, state).set(getattr(report, state))

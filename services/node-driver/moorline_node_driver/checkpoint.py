@@ -6,10 +6,10 @@ chained plugin looks in: `pods`, with a marker for each pod that has a prepared 
 
 import asyncio
 import logging
-import time
 from pathlib import Path
 from typing import Literal
 
+from moorline_common.runtime.clock import Clock
 from moorline_common.subjects import token, untoken
 from moorline_model.codec import Json, Record, decode, encode
 from moorline_model.k8s.meta import Key
@@ -41,7 +41,8 @@ class AttachedSandbox(Record, frozen=True, omit_defaults=False):
 
 
 class NodeCheckpoint:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clock: Clock) -> None:
+        self._clock = clock
         self._folder = folder
         self.prepared: dict[str, PreparedClaim] = {}
         self.damaged: dict[str, str] = {}
@@ -49,7 +50,7 @@ class NodeCheckpoint:
         for path in folder.glob("*.json"):
             try:
                 record = decode(path.read_bytes(), PreparedClaim)
-                _ = record.lease.addresses, [record.configs[each.interface] for each in record.lease.attachments]
+                _ = record.lease.addresses, [record.configs[link.interface] for link in record.lease.attachments]
                 self.prepared[record.claim_uid] = record
             except (KeyError, ValueError, OSError) as error:
                 log.error("cannot read %s, so its pod keeps its lease until it ends: %s", path, error)
@@ -73,12 +74,13 @@ class NodeCheckpoint:
         self.damaged.pop(record.claim_uid, None)
 
     async def remove_damaged(self, claim_uid: str) -> None:
-        """Also removes the markers of the pods that have no other record, once nothing is damaged."""
+        """Removes an unreadable record. With the last of those go the markers of the pods that have no other."""
         await self._sync(f"{token(claim_uid)}.json", None)
         self.damaged.pop(claim_uid, None)
-        for marker in () if self.damaged else self._folder.glob("pods/*"):
-            if not self.of_pod(untoken(marker.name)):
-                marker.unlink()
+        if not self.damaged:
+            for marker in self._folder.glob("pods/*"):
+                if not self.of_pod(untoken(marker.name)):
+                    marker.unlink()
 
     async def remove(self, record: PreparedClaim) -> None:
         await self._sync(f"{token(record.claim_uid)}.json", None)
@@ -86,9 +88,9 @@ class NodeCheckpoint:
         if not self.of_pod(record.lease.pod_uid):
             write(self._folder / "pods" / token(record.lease.pod_uid), None)
 
-    def note_sandbox(self, attaching: AttachedSandbox) -> None:
-        write(self._folder / "sandboxes" / attaching.sandbox.id, encode(attaching))
-        self.sandboxes[attaching.sandbox.id] = attaching
+    def note_sandbox(self, attached: AttachedSandbox) -> None:
+        write(self._folder / "sandboxes" / attached.sandbox.id, encode(attached))
+        self.sandboxes[attached.sandbox.id] = attached
 
     def forget_sandbox(self, sandbox: str) -> None:
         write(self._folder / "sandboxes" / sandbox, None)
@@ -99,16 +101,16 @@ class NodeCheckpoint:
             (self._folder / f"{token(pod_uid)}.refused").touch()
         else:
             await self._sync(f"{token(pod_uid)}.refused", b"")
-        if time.monotonic() - self._tidied > _TIDY_SECONDS:
+        if self._clock.monotonic() - self._tidied > _TIDY_SECONDS:
             await asyncio.to_thread(self._drop_old_refusals)
 
     def refuses(self, pod_uid: str) -> bool:
         return (self._folder / f"{token(pod_uid)}.refused").exists()
 
     def _drop_old_refusals(self) -> None:
-        self._tidied = time.monotonic()
+        self._tidied = self._clock.monotonic()
         for path in self._folder.glob("*.refused"):
-            if time.time() - path.stat().st_mtime > _REFUSAL_SECONDS:
+            if self._clock.time() - path.stat().st_mtime > _REFUSAL_SECONDS:
                 path.unlink()
 
     async def _sync(self, name: str, content: bytes | None) -> None:

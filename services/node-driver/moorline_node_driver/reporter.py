@@ -3,37 +3,37 @@
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.runtime.tasks import WorkQueue
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import Controller
 
-_RETRY_SECONDS = 2
+_BACKOFF = Backoff(first=0.5, longest=2)
 
 
 class AgentReporter:
-    def __init__(self, bus: Bus, cluster: str) -> None:
-        self._bus, self._cluster = bus, cluster
+    def __init__(self, bus: Bus, cluster: str, clock: Clock) -> None:
+        self._bus = bus
+        self._cluster = cluster
         self._unsent: dict[str, tuple[str, m.Attached]] = {}
-        self._queue = WorkQueue(self._send, workers=8)
+        """By claim UID, each with its node."""
+        self._controller = Controller("the report of claim", self._send, clock, workers=8, backoff=_BACKOFF)
 
     async def run(self) -> None:
-        await self._queue.run()
+        await self._controller.run()
 
     def attached(self, node: str, notice: m.Attached) -> None:
-        """Repeated until the agent has written it to the claim."""
+        """Sends the notice, again and again until the agent has written it to the claim."""
         self._unsent[notice.subject.claim_uid] = node, notice
-        self._queue.add(notice.subject.claim_uid)
+        self._controller.add(notice.subject.claim_uid)
 
     async def released(self, node: str, subject: m.ClaimOnNode) -> None:
-        """Only a hint: the agent keeps asking anyway."""
+        """Sends a hint, once. The agent keeps asking anyway."""
         self._unsent.pop(subject.claim_uid, None)
         await self._bus.publish(subjects.RELEASED, subject, self._cluster, node)
 
-    async def _send(self, claim_uid: str) -> float | None:
+    async def _send(self, claim_uid: str) -> None:
         if entry := self._unsent.get(claim_uid):
-            try:
-                await self._bus.call(subjects.ATTACHED, entry[1], self._cluster, entry[0])
-            except (Unavailable, Rejected):
-                return _RETRY_SECONDS
+            node, notice = entry
+            await self._bus.call(subjects.ATTACHED, notice, self._cluster, node)
             if self._unsent.get(claim_uid) is entry:
                 del self._unsent[claim_uid]
-        return None

@@ -1,80 +1,110 @@
-"""The live set of agents, from their heartbeats. Pure: the caller supplies the time."""
+"""Which of the fleet's clusters answer, from their agents' heartbeats."""
 
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from moorline_common.messages import ClusterReport, Heartbeat
+from moorline_common.messages import Heartbeat
+from moorline_common.runtime.clock import Clock
 from moorline_common.sites.continuity import HubState
+from moorline_model.api.reports import ClusterReport
+from moorline_model.k8s.meta import Key
+from moorline_scheduling.events import ALL_EVENTS, OPENINGS, ClusterEvent
 
-SILENT_AFTER = 4.0
+SILENT_AFTER_SECONDS = 4.0
 
 
-class News(NamedTuple):
-    """What a heartbeat means."""
+class ClusterNews(NamedTuple):
+    """What a heartbeat says has happened in a cluster."""
 
-    gap: bool
+    cluster: str
+    events: frozenset[ClusterEvent]
+    changed_pods: tuple[Key, ...] = ()
+    has_gap: bool = False
     """Heartbeats were missed, so any of the cluster's pods may have changed."""
-    opened: bool
-    arrived: bool
 
 
 class ClusterHealth:
-    def __init__(self, hub: Callable[[], HubState] = HubState) -> None:
+    def __init__(self, clock: Clock, hub: Callable[[], HubState] = HubState) -> None:
+        """`hub` returns the hub's latest record of its sites."""
+        self._clock = clock
         self._hub = hub
         self._last: dict[str, Heartbeat] = {}
         self._live_until: dict[str, float] = {}
         self._heard_at: dict[str, float] = {}
+        self._listeners: list[Callable[[ClusterNews], None]] = []
 
     @property
     def hub(self) -> HubState:
         return self._hub()
 
-    def hear(self, cluster: str, beat: Heartbeat, now: float) -> News:
-        last, was_live = self._last.get(cluster), self.is_live(cluster, now)
-        self._heard_at[cluster] = now
+    def on_news(self, listener: Callable[[ClusterNews], None]) -> None:
+        self._listeners.append(listener)
+
+    def hear(self, beat: Heartbeat, cluster: str) -> None:
+        last = self._last.get(cluster)
+        was_live = self.is_live(cluster)
+        self._heard_at[cluster] = now = self._clock.monotonic()
         if beat.leaving:
             if last and last.term == beat.term:
-                self.doubt(cluster)
-            return News(False, True, False)
-        self._last[cluster], self._live_until[cluster] = beat, now + SILENT_AFTER
-        if last is None or (last.term, last.sequence + 1) != (beat.term, beat.sequence):
-            return News(True, True, True)
-        return News(False, not was_live or last.openings != beat.openings, last.arrivals != beat.arrivals)
+                self.mark_silent(cluster)
+            news = ClusterNews(cluster, ALL_EVENTS, beat.changed)
+        else:
+            self._last[cluster] = beat
+            self._live_until[cluster] = now + SILENT_AFTER_SECONDS
+            if last is None or (last.term, last.sequence + 1) != (beat.term, beat.sequence):
+                news = ClusterNews(cluster, ALL_EVENTS, beat.changed, has_gap=True)
+            else:
+                news = ClusterNews(cluster, _events_between(last, beat) if was_live else ALL_EVENTS, beat.changed)
+        for listener in self._listeners:
+            listener(news)
 
-    def doubt(self, cluster: str) -> None:
-        """An agent that missed a deadline is not asked again before its next heartbeat."""
+    def mark_silent(self, cluster: str) -> None:
+        """Keeps an agent that has missed a deadline from being asked again before its next heartbeat."""
         self._live_until.pop(cluster, None)
 
-    def is_live(self, cluster: str, now: float) -> bool:
-        return now < self._live_until.get(cluster, 0)
+    def is_live(self, cluster: str) -> bool:
+        return self._clock.monotonic() < self._live_until.get(cluster, -math.inf)
 
-    def silence(self, cluster: str, now: float) -> float:
-        """The seconds since the cluster's last heartbeat."""
-        return now - self._heard_at.get(cluster, -math.inf)
+    def seconds_since_heard(self, cluster: str) -> float:
+        return self._clock.monotonic() - self._heard_at.get(cluster, -math.inf)
 
-    def joined(self, now: float) -> list[str]:
-        """The clusters that answer, and have joined since the hub's store last started."""
-        answering = (cluster for cluster in self._live_until if self.is_live(cluster, now))
+    def joined(self) -> list[str]:
+        """Returns the clusters that answer, and have joined since the hub's store last started."""
+        answering = filter(self.is_live, self._live_until)
         return sorted(cluster for cluster in answering if self._last[cluster].era in (None, self.hub.era))
 
-    def live(self, now: float) -> list[str]:
-        """The clusters in which pods may be placed."""
-        return [cluster for cluster in self.joined(now) if cluster not in self.hub.retired]
+    def live(self) -> list[str]:
+        """Returns the clusters in which pods may be placed."""
+        return [cluster for cluster in self.joined() if cluster not in self.hub.retired]
 
-    def growable(self, now: float) -> list[str]:
-        return [cluster for cluster in self.live(now) if self._last[cluster].groups]
+    def growable(self) -> list[str]:
+        return [cluster for cluster in self.live() if self._last[cluster].groups]
 
     def labels(self, cluster: str) -> dict[str, str] | None:
         return self._last[cluster].labels if cluster in self._last else None
 
     def known(self) -> list[str]:
-        """The fleet's members, whether or not they answer."""
+        """Returns the fleet's members, whether or not they answer."""
         return sorted({*self.hub.sites, *self._last}.difference(self.hub.retired))
 
-    def reports(self, now: float) -> Iterator[ClusterReport]:
-        returned = [name for name in self.hub.retired if self.is_live(name, now)]
+    def reports(self) -> Iterator[ClusterReport]:
+        returned = list(filter(self.is_live, self.hub.retired))
         for name in sorted((*self.known(), *returned)):
-            beat, live = self._last.get(name), self.is_live(name, now)
-            sizes = (beat.nodes, beat.pods, beat.labels) if beat else (None, None, {})
-            yield ClusterReport(name, "retired" if name in returned else "ready" if live else "silent", *sizes)
+            beat = self._last.get(name)
+            yield ClusterReport(
+                name=name,
+                state="retired" if name in returned else "ready" if self.is_live(name) else "silent",
+                nodes=beat.nodes if beat else None,
+                pods=beat.pods if beat else None,
+                labels=beat.labels if beat else {},
+            )
+
+
+def _events_between(last: Heartbeat, beat: Heartbeat) -> frozenset[ClusterEvent]:
+    events: frozenset[ClusterEvent] = frozenset()
+    if beat.arrivals != last.arrivals:
+        events |= {ClusterEvent.POD_ADDED}
+    if beat.openings != last.openings:
+        events |= OPENINGS.intersection(beat.opened_by) or OPENINGS
+    return events

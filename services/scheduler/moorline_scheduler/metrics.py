@@ -11,6 +11,6 @@ COMMITS = Counter("moorline_scheduler_commits", "Commits by outcome.", ["outcome
 WAITING = Gauge("moorline_scheduler_waiting_pods", "This scheduler's pods that are queued or parked.", ["state"])
 CLUSTERS = Gauge("moorline_scheduler_clusters", "The fleet's clusters, ready or silent.", ["state"])
 AWAITED = Gauge("moorline_scheduler_awaited_clusters", "Clusters that a recovering hub waits for.")
-MARKS = Gauge("moorline_scheduler_deletion_marks", "Marks of deleted records that have yet to be purged.")
+TOMBSTONES = Gauge("moorline_scheduler_deletion_marks", "Marks of deleted records that have yet to be purged.")
 for _outcome in ("done", "refused", "unknown"):
     COMMITS.labels(_outcome)

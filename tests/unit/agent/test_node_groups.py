@@ -200,11 +200,11 @@ def test_a_live_node_is_believed_and_remembered_until_the_declaration_changes():
         "node.kubernetes.io/instance-type": "instance1",
     }
     live = standing([GroupMember(machine("a"), node("a", cpu=7, labels=labels))], slices=[pool()], settings=BLANK)
-    for found in (live.offer, standing([], live.memory, settings=BLANK).offer):
+    for found in (live.offer, standing([], live.checkpoint, settings=BLANK).offer):
         assert (found.labels, found.capacity["cpu"].units, found.sources[f"driver/{o.GPU}"]) == (labels, 7, "node a")
         assert found.slices[0][1].devices[0].attributes["model"].string == "x"
-    assert standing([], live.memory, settings={"cpu": "4"}).offer.capacity["cpu"].units == 4
-    assert standing([GroupMember(machine("b"), node("b"))], live.memory, settings=BLANK).arriving
+    assert standing([], live.checkpoint, settings={"cpu": "4"}).offer.capacity["cpu"].units == 4
+    assert standing([GroupMember(machine("b"), node("b"))], live.checkpoint, settings=BLANK).arriving
 
 
 def test_plan_learns_from_the_nodes_in_the_files():
@@ -224,20 +224,20 @@ def test_replicas_that_never_come_are_overdue_and_the_backoff_doubles_up_to_a_li
     members = [GroupMember(machine("a"), node("a")), GroupMember(machine("b"), None)]
     early = standing(members, replicas=3)
     assert (early.ready, len(early.arriving), early.overdue) == (1, 2, ())
-    memory, after, rests = early.memory, 910, []
+    memory, after, rests = early.checkpoint, 910, []
     for _ in range(5):
         late = standing(members, memory, after, replicas=3)
         assert (late.arriving, late.overdue) == ((), (members[1], GroupMember(None, None))) and isinstance(
             late.offer, UnusableGroup
         )
-        assert standing(members, late.memory, after + 1, replicas=3).memory == late.memory
-        rests.append((late.memory.resting_until - late.now) / 60)
-        memory, after = late.memory, late.memory.resting_until - BORN
+        assert standing(members, late.checkpoint, after + 1, replicas=3).checkpoint == late.checkpoint
+        rests.append((late.checkpoint.backoff_until - late.now) / 60)
+        memory, after = late.checkpoint, late.checkpoint.backoff_until - BORN
     assert rests == [5, 10, 20, 30, 30]
 
 
 def test_a_failed_machine_is_not_waited_for_and_an_old_broken_node_is_no_timeout():
-    asked = standing([], replicas=1, after=-1).memory
+    asked = standing([], replicas=1, after=-1).checkpoint
     assert (
         "Machine a failed"
         in standing([GroupMember(machine("a", status={"phase": "Failed"}), None)], asked).offer.reason
@@ -253,8 +253,8 @@ def test_what_befalls_a_node_later_is_not_learned():
     tainted = node("a", taints=[{"key": "maintenance", "effect": "NoSchedule"}])
     empty = convert(o.devices("a"), ResourceSlice)
     for slices in ([pool()], [empty]):
-        later = standing([GroupMember(machine("a"), tainted)], first.memory, 5000, slices, GPUS)
-        found = standing([], later.memory, settings=GPUS).offer
+        later = standing([GroupMember(machine("a"), tainted)], first.checkpoint, 5000, slices, GPUS)
+        found = standing([], later.checkpoint, settings=GPUS).offer
         assert (found.taints, len(found.slices[0][1].devices)) == ((), 1)
 
 
@@ -269,7 +269,7 @@ def test_declared_labels_are_awaited_for_a_while_and_startup_taints_do_not_count
 
 def test_one_written_off_machine_does_not_excuse_its_sibling():
     members = [GroupMember(machine("a", status={"phase": "Failed"}), None), GroupMember(machine("b"), None)]
-    memory = replace(standing(members).memory, written_off=("a",))
+    memory = replace(standing(members).checkpoint, written_off=("a",))
     assert standing(members, memory, 20).overdue == () and standing(members, memory, 910).overdue == (members[1],)
 
 

@@ -5,8 +5,7 @@ import pytest
 import uvloop
 
 from moorline_common.process import report_stray
-from moorline_common.runtime.tasks import WorkQueue, run_until_first, task_scope
-from tests.support.waiting import eventually
+from moorline_common.runtime.tasks import run_until_first, task_scope
 
 
 async def test_a_cancellation_is_not_lost_while_a_group_winds_up():
@@ -35,26 +34,6 @@ async def test_a_failed_background_task_ends_its_owner():
         async with task_scope() as tasks:
             tasks.create_task(fail())
             await asyncio.Future()
-
-
-async def test_a_key_that_is_added_while_it_is_worked_on_gets_one_more_turn(background):
-    turns = []
-
-    async def work(key):
-        turns.append(key)
-        if len(turns) == 1:
-            queue.add(key)
-            queue.add(key)
-            await asyncio.sleep(0)
-            assert turns == [key]
-        elif len(turns) == 2:
-            queue.add("end")
-
-    queue = WorkQueue(work, workers=4)
-    queue.add("a")
-    background(queue.run())
-    await eventually(lambda: "end" in turns)
-    assert turns == ["a", "a", "end"]
 
 
 def test_only_an_answer_to_a_tls_peer_that_hung_up_goes_unreported(caplog):

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from moorline_agent.controllers.grant_update import apply_grant_update
 from moorline_ipam import declarations, grants
 from moorline_ipam.ledger import Ledger
-from moorline_model.api.grants import AddressRequest, Grant, UsageReport
 from moorline_model.codec import convert, decode, encode
 from moorline_model.network.addresses import AddressSet, union
+from moorline_model.network.grants import AddressRequest, Grant, UsageReport
 from moorline_model.network.subnets import Subnet, implied_subnet
 from moorline_scheduling.cache.addresses import AddressSpace
 from tests.support import objects as o

@@ -6,9 +6,11 @@ from moorline_manifests.fleets import fleet_of
 from moorline_model.k8s.claims import ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.quantity import parse
 from moorline_model.k8s.slices import Attribute, Capacity, Device
+from moorline_model.reasons.text import clause
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, selects
-from moorline_scheduling.framework.runtime import Effort, evaluate
+from moorline_scheduling.dra.node_search import Effort
+from moorline_scheduling.engine import evaluate
 from moorline_scheduling.resolved_pod import resolve
 from tests.support import objects as o
 from tests.support.planning import codes, fits, one, plan, read
@@ -38,7 +40,7 @@ def searched(*objects, **effort):
 def test_one_device_too_many_is_refused_by_counting(requests):
     verdict, steps = searched(gpus(16), asking(*requests))
     assert [(s.code, s.needed, s.free) for s in verdict.shortages] == [("insufficient-devices", 17, 16)]
-    assert "needs 17, 16 free" in verdict.reason and steps == 0
+    assert "needs 17, 16 free" in clause(verdict) and steps == 0
 
 
 def test_a_fit_takes_one_step_for_each_device():
@@ -53,7 +55,9 @@ def test_running_out_of_steps_is_not_called_a_misfit():
     assert [s.code for s in searched(hard)[0].shortages] == ["device-conflict"]
     verdict, steps = searched(hard, budget=50)
     assert (
-        [s.code for s in verdict.shortages] == ["search-budget"] and "a fit may exist" in verdict.reason and steps == 51
+        [s.code for s in verdict.shortages] == ["search-budget"]
+        and "a fit may exist" in clause(verdict)
+        and steps == 51
     )
 
 

@@ -14,7 +14,8 @@ from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra import demand
 from moorline_scheduling.dra.allocation import allocated_claims
-from moorline_scheduling.framework.runtime import Feasible, evaluate, reserve
+from moorline_scheduling.engine import evaluate, reserve
+from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod
 from tests.differential.worlds import World
 from tests.support import objects as o
@@ -83,7 +84,7 @@ def test_a_state_with_a_past_answers_as_a_new_one_that_always_searches(seed, mon
         for settings in ({"limit": None}, {"limit": 2}, {"limit": 1}, {"among": [node], "weights": {}}):
             with monkeypatch.context() as patch:
                 patch.setattr(demand, "are_apart", lambda _: False)
-                new.shapes.clear()
+                new.prepared_pods.clear()
                 new.demands.clear()
                 expected = answer(new, pod, **settings)
             assert answer(old, pod, **settings) == expected

@@ -13,11 +13,13 @@ from moorline_model.api.reports import Holdings
 from moorline_model.codec import convert
 from moorline_model.k8s.claims import ResourceClaimTemplate
 from moorline_model.k8s.nodes import Node
+from moorline_model.network.addresses import parse_address
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.diagnosis import diagnose
-from moorline_scheduling.framework.runtime import Feasible, evaluate, reserve
+from moorline_scheduling.diagnosis.diagnose import diagnose
+from moorline_scheduling.engine import evaluate, reserve
+from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import resolve
 from moorline_scheduling.scale_up.estimator import Estimator
 from tests.support import objects as o
@@ -101,10 +103,14 @@ def test_a_freed_address_is_reused_last(world):
 
 def test_an_exchange_keeps_the_address_and_wakes_nobody(world):
     state, asks = world
-    first, openings = take(state, asks[0]), state.openings
-    with state.exchanging(first):
+    first, events = take(state, asks[0]), []
+    state.changes.subscribe(events.append)
+    with state.simulate() as simulation:
+        first.release()
+        simulation.prefer(state.address_cache.space(""), [parse_address("10.1.0.1")])
         assert held(take(state, asks[0])) == held(first)
-    assert state.openings == openings and held(take(state, asks[1])) == (3, "10.1.0.2/24")
+        simulation.keep(quietly=True)
+    assert not events and held(take(state, asks[1])) == (3, "10.1.0.2/24")
 
 
 def test_remembered_answers_follow_changes_to_a_node(world):
@@ -143,10 +149,11 @@ def test_a_node_that_moves_is_no_longer_where_it_was():
 def test_explaining_a_pod_wakes_nobody():
     groups = read(group()).scaling.groups("default")
     state, resolved = state_of(o.node("n1", cpu=1), o.pod("p", requests={"cpu": 2}))
-    openings = state.openings
+    events = []
+    state.changes.subscribe(events.append)
     found = diagnose(state, resolved, (), lambda tried: Estimator(tried, groups, []))
     assert [each.helps for each in found.groups] == [True]
-    assert state.openings == openings and state.table.rows.keys() == {"n1"}
+    assert not events and state.table.rows.keys() == {"n1"}
 
 
 def test_a_costly_pod_stops_at_its_budget_and_goes_further_each_time():

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from moorline_common.messages import Books, Holder, NodeHoldings
-from moorline_model.api.reports import Report
+from moorline_model.codec import Report
 from moorline_model.network.addresses import AddressSet, describe, parse_address
 from moorline_model.network.leases import NetworkLease
 from moorline_model.network.segments import FixedUse

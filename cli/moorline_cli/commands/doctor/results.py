@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from moorline_model.api.reports import Report
+from moorline_model.codec import Report
 
 Status: TypeAlias = Literal["ok", "warning", "failed", "skipped"]
 

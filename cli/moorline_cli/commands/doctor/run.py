@@ -18,8 +18,7 @@ from moorline_cli.options import DEFAULT_NATS, DoctorPart, Output
 from moorline_cli.terminal import printable, say
 from moorline_cli.wording import counted
 from moorline_common.bus.endpoint import Endpoint
-from moorline_common.errors import SettingsError, Unavailable
-from moorline_kube.client import API_ERRORS
+from moorline_common.errors import RemoteError, SettingsError, Unavailable
 from moorline_kube.rest import RestClient
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
@@ -59,7 +58,7 @@ async def examine_cluster(named: Path | None) -> list[Check]:
     try:
         async with RestClient.open(named or Path(default)) as api:
             facts = await gather_cluster.gather(api)
-    except (SettingsError, *API_ERRORS) as error:
+    except (SettingsError, RemoteError) as error:
         if not named:
             return [Check("kubernetes", "skipped", f"the cluster of {default} is out of reach: {error}")]
         if isinstance(error, SettingsError):

@@ -1,4 +1,4 @@
-"""`moorline explain`."""
+"""Asks the hub about one pod, and prints its situation, what each cluster says, and what to do."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,6 @@ from collections.abc import Iterable
 
 from moorline_cli import printers
 from moorline_cli.client import HubClient
-from moorline_cli.commands.explain.advice import next_steps
-from moorline_cli.commands.explain.situation import Conclusion, cluster_lines, conclude, scarcity_lines
 from moorline_cli.options import Output
 from moorline_cli.resource_names import LISTED, plural_of
 from moorline_cli.terminal import CommandError, say
@@ -15,6 +13,9 @@ from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import Unavailable
+from moorline_model.explain.advice import next_steps
+from moorline_model.explain.situation import Conclusion, conclude
+from moorline_model.explain.text import cluster_lines, headline, scarcity_lines
 
 
 def run(nats: Endpoint, words: list[str], namespace: str, output: Output, cluster: str | None = None) -> int:
@@ -23,32 +24,39 @@ def run(nats: Endpoint, words: list[str], namespace: str, output: Output, cluste
         raise CommandError("explain takes one pod", 2)
     prefix, _, name = pod.rpartition("/")
     request = m.Explain((namespace if prefix in ("", "po", "pod", "pods") else prefix, name), cluster)
-    told, finding = asyncio.run(_ask(nats, request))
-    steps = next_steps(finding, told)
-    document = {"summary": finding.sentence, "situation": finding.situation, "pod": told.pod}
-    if not printers.as_data(
-        output, {**document, "clusters": told.clusters, "addresses": told.addresses, "next": steps}
-    ):
-        say(finding.sentence, bold=True)
-        for verdict in told.clusters:
-            _section(f"Cluster {verdict.cluster}", cluster_lines(verdict, told))
-        for scarcity in told.addresses:
+    explanation, conclusion = asyncio.run(_ask(nats, request))
+    steps = next_steps(conclusion, explanation)
+    first_line = headline(conclusion, explanation)
+    document = {
+        "summary": first_line,
+        "situation": conclusion.situation,
+        "pod": explanation.pod,
+        "clusters": explanation.clusters,
+        "addresses": explanation.addresses,
+        "next": steps,
+    }
+    if not printers.as_data(output, document):
+        say(first_line, bold=True)
+        for verdict in explanation.clusters:
+            _section(f"Cluster {verdict.cluster}", cluster_lines(verdict, explanation))
+        for scarcity in explanation.addresses:
             _section(f"Who has {scarcity.what}", scarcity_lines(scarcity))
-        if told.pod.attachments:
+        if explanation.pod.attachments:
             say()
-            printers.pods([told.pod], wide=output is Output.WIDE)
+            printers.pods([explanation.pod], wide=output is Output.WIDE)
         if steps:
             _section("What to do", steps)
-    return 0 if told.pod.state in ("placed", "succeeded") else 1
+    return 0 if explanation.pod.state in ("placed", "succeeded") else 1
 
 
 async def _ask(nats: Endpoint, request: m.Explain) -> tuple[m.Explanation, Conclusion]:
     async with HubClient.at(nats) as hub:
-        told, subnets = await hub.call(subjects.EXPLAIN, request), tuple[m.SubnetReport, ...]()
-        if told.clusters:
+        explanation = await hub.call(subjects.EXPLAIN, request)
+        subnets: tuple[m.SubnetReport, ...] = ()
+        if explanation.clusters:
             with contextlib.suppress(Unavailable):
                 subnets = (await hub.bus.call(subjects.LIST_SUBNETS, m.Empty())).subnets
-        return told, conclude(told, subnets, await hub.clusters() if subnets else ())
+        return explanation, conclude(explanation, subnets, await hub.clusters() if subnets else ())
 
 
 def _section(title: str, lines: Iterable[str]) -> None:

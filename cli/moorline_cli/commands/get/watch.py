@@ -8,7 +8,7 @@ from typing import Any
 from moorline_cli import printers
 from moorline_cli.client import HubClient
 from moorline_cli.options import Output
-from moorline_cli.queries import Identity, Query, listed, silence_of
+from moorline_cli.queries import Identity, Notice, Query, listed
 from moorline_cli.terminal import GrowingTable, complain, has_reader
 from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import Unavailable
@@ -51,25 +51,30 @@ def _changes(before: _Reports, now: _Reports) -> Iterator[tuple[str, Any, Any]]:
 
 
 async def _listings(nats: Endpoint, query: Query) -> AsyncGenerator[_Reports, None]:
-    """Only the first listing may fail. What a silent cluster last said stands, and a notice is given when it is new."""
+    """Yields listing after listing. Only the first may fail, and what a silent cluster last said stands."""
     last: _Reports | None = None
-    told: list[str] = []
+    shown: list[Notice] = []
+    connected = True
     while has_reader():
         try:
             async with HubClient.at(nats) as hub:
                 while has_reader():
-                    notices: list[str] = []
+                    notices: list[Notice] = []
                     now = await listed(hub, query, notices.append)
-                    for notice in (each for each in notices if each not in told):
-                        complain(notice)
-                    told = notices
-                    last = {key: old for key, old in (last or {}).items() if silence_of(key[0]) in notices} | now
+                    for notice in notices:
+                        if notice not in shown:
+                            complain(notice.text)
+                    shown = notices
+                    connected = True
+                    silent = {notice.silent_cluster for notice in notices}
+                    last = {key: report for key, report in (last or {}).items() if key[0] in silent} | now
                     yield last
                     await asyncio.sleep(_PAUSE_SECONDS + len(now) * _PAUSE_PER_REPORT)
         except Unavailable as error:
             if last is None:
                 raise
-            if "lost" not in told:
+            if connected:
                 complain(f"{error}; still watching")
-            told = ["lost"]
+            shown = []
+            connected = False
             await asyncio.sleep(_PAUSE_SECONDS)

@@ -1,4 +1,4 @@
-"""`moorline plan`."""
+"""Places the files' pods on the files' clusters with the engine alone, and prints where they go."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -14,8 +14,8 @@ from moorline_model.node_groups.templates import UnusableGroup
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework.scores import DEFAULT_WEIGHTS, parse_weights
 from moorline_scheduling.plan import plan
+from moorline_scheduling.plugins import DEFAULT_WEIGHTS, parse_weights
 from moorline_scheduling.scale_up.estimator import Estimator
 
 _POD_SECONDS = 10.0
@@ -53,7 +53,7 @@ def planned_with_growth(
             if isinstance(group, UnusableGroup):
                 notice(f"{group.group} cannot grow: {group.reason}")
         clusters.append(Estimator(state, groups, scaling.daemons(state.name)))
-    reports = list(plan(clusters, fleet.pods, feasible=feasible, weights=weights))
+    reports = plan(clusters, fleet.pods, feasible=feasible, weights=weights)
     return reports, [each for cluster in clusters for each in cluster.scale_ups()]
 
 

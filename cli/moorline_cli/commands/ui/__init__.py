@@ -17,10 +17,11 @@ def ui(
         list[str] | None, flag("allow-host", "A DNS name to answer to, besides localhost. Repeatable.", metavar="NAME")
     ] = None,
     address_file: options.AddressFile = None,
+    log_level: options.Logging = options.LogLevel.INFO,
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
     """Serve a read-only page that shows the fleet and updates itself."""
     from moorline_cli.commands.ui.run import run
 
-    raise typer.Exit(run(Endpoint(nats, credentials), listen, address_file, hosts or []))
+    raise typer.Exit(run(Endpoint(nats, credentials), listen, address_file, hosts or [], log_level))

@@ -8,7 +8,7 @@ import jinja2
 from moorline_cli.commands.ui.snapshot import Snapshot
 from moorline_cli.commands.ui.view import clock, view
 from moorline_model import names
-from moorline_model.reasons.verdicts import readable
+from moorline_model.reasons.text import readable
 
 
 def _count(number: int | None) -> str:

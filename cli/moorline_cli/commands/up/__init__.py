@@ -19,6 +19,7 @@ def up(
         bool, flag("real-nodes-only", "With --kubeconfig, do not simulate the nodes that have no kubelet.")
     ] = False,
     scaling: Annotated[bool, flag("scaling", "With --kubeconfig, scale the clusters' Cluster API groups.")] = False,
+    log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Run NATS and the services on this machine until stopped, for real clusters or the simulated ones in FILE."""
     from moorline_cli.commands.up.run import run
@@ -31,4 +32,5 @@ def up(
         schedulers,
         simulate_nodes=not real_nodes_only,
         scaling=scaling,
+        log_level=log_level,
     )

@@ -40,7 +40,8 @@ def run(
     schedulers: int,
     *,
     simulate_nodes: bool,
-    scaling: bool = False,
+    scaling: bool,
+    log_level: str,
 ) -> None:
     real = _real_clusters(kubeconfigs)
     sources = list(texts(files))
@@ -51,7 +52,16 @@ def run(
         with Stack.inside(state_dir) as stack:
             has_fleet = sources or real or (stack.folder / "fleet").exists()
             fleet = sources if has_fleet else [demo_file("fleet.yaml")]
-            await bring_up(stack, fleet, real, port, schedulers, simulate_nodes=simulate_nodes, scaling=scaling)
+            await bring_up(
+                stack,
+                fleet,
+                real,
+                port,
+                schedulers,
+                simulate_nodes=simulate_nodes,
+                scaling=scaling,
+                log_level=log_level,
+            )
             rows = (
                 (name, child.process.pid, f"http://{stack.address(name)}/metrics")
                 for name, child in stack.services.items()
@@ -76,6 +86,7 @@ async def bring_up(
     *,
     simulate_nodes: bool = True,
     scaling: bool = False,
+    log_level: str = "info",
 ) -> None:
     """Starts a fleet on the stack, applies its Subnets, and waits a moment for their first grants.
 
@@ -95,6 +106,7 @@ async def bring_up(
         complain(f"not submitting the {len(fleet.pods)} unbound pod(s) in the files: `moorline apply` does that")
     if real and any(contents.objects for contents in fleet.clusters.values()):
         complain("with --kubeconfig, only the Subnets in the files are used")
+    stack.log_level = log_level
     await stack.start_nats(port)
     stack.start_hub(schedulers, follow=next(iter(real.values()), None))
     for name, kubeconfig in real.items():

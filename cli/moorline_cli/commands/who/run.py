@@ -10,7 +10,7 @@ from moorline_cli.terminal import CommandError, complain, say, table, usage
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.endpoint import Endpoint
-from moorline_model.api.reports import Report
+from moorline_model.codec import Report
 from moorline_model.network.addresses import AddressSet, parse_address, parse_block
 from moorline_model.network.subnets import excluded
 

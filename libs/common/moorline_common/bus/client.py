@@ -5,7 +5,6 @@ import contextlib
 import logging
 import re
 import ssl
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -22,6 +21,7 @@ from moorline_common.bus.responder import Responder
 from moorline_common.bus.stalls import StallDetector
 from moorline_common.errors import NoResponder, Rejected, SettingsError, Unavailable
 from moorline_common.messages import Parcel, Part, Problem
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import keeping_cancellation, run_until_first, task_scope
 from moorline_common.subjects import Call, Topic, part_subject
 
@@ -46,7 +46,9 @@ def _accepted(result: T | Problem, who: str) -> T:
 
 class Bus:
     def __init__(self, where: Endpoint | str) -> None:
-        """Raises SettingsError."""
+        """Reads the address and the credentials, and does not connect yet. Raises SettingsError."""
+        self._clock = Clock()
+        """A link's deadlines pass in real time, whichever clock its user runs on."""
         url, folder = Endpoint(where) if isinstance(where, str) else where
         self.client = NatsClient()
         self.credentials = Credentials.load(folder) if folder else None
@@ -65,7 +67,7 @@ class Bus:
     @classmethod
     @contextlib.asynccontextmanager
     async def connected(cls, where: Endpoint | str) -> AsyncIterator["Bus"]:
-        """For a command: one try, and Unavailable if that fails."""
+        """Connects once, as a command does. Raises Unavailable if that fails."""
         bus = cls(where)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -81,7 +83,7 @@ class Bus:
     @classmethod
     @contextlib.asynccontextmanager
     async def persistent(cls, where: Endpoint | str) -> AsyncIterator["Bus"]:
-        """For a service: connects in the background, and again whenever the link breaks."""
+        """Connects in the background, as a service does, and again whenever the link breaks."""
         bus = cls(where)
 
         async def keep() -> None:
@@ -97,7 +99,7 @@ class Bus:
                 broken = await bus.up()
                 await run_until_first(stalls.watch(bus.client), broken.wait())
 
-        bus._stalls = StallDetector()
+        bus._stalls = StallDetector(bus._clock)
         try:
             async with task_scope() as tasks:
                 tasks.create_task(keep())
@@ -143,7 +145,7 @@ class Bus:
             return "that is not a valid URL"
         if not self.credentials and self.client._server_info.get("tls_verify"):
             return "it asks for credentials: give --credentials"
-        if self.credentials and self.credentials.expires < time.time():
+        if self.credentials and self.credentials.expires < self._clock.time():
             return "the credentials have expired: renew them with `moorline credentials`"
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted: {error.verify_message}"
@@ -163,11 +165,11 @@ class Bus:
                 await asyncio.wait(self._answering)
 
         if self.is_up:  # without the link, no answer could be sent
-            await run_until_first(finish(), self._disconnected.wait(), asyncio.sleep(seconds))
+            await run_until_first(finish(), self._disconnected.wait(), self._clock.sleep(seconds))
         return len(self._answering)
 
     async def _close(self) -> None:
-        """A client that is closed in the middle of reconnecting raises the cancellation of its own task."""
+        """Ends the connection. A client that is closed while it reconnects raises the cancellation of its own task."""
         with keeping_cancellation(), contextlib.suppress(OSError, nats.errors.Error, asyncio.CancelledError):
             if self.client.is_connected:
                 with contextlib.suppress(OSError, nats.errors.Error):  # or it would go on reconnecting
@@ -194,7 +196,7 @@ class Bus:
 
     @property
     def has_jetstream(self) -> bool:
-        """This server itself. A leaf has none, and may still reach its hub's."""
+        """Whether this server itself has JetStream. A leaf has none, and may still reach its hub's."""
         return bool(self.client._server_info.get("jetstream"))
 
     async def up(self) -> asyncio.Event:
@@ -203,7 +205,7 @@ class Bus:
         return self._disconnected
 
     async def call(self, call: Call[Q, R], request: Q, *names: str) -> R:
-        """Raises Unavailable or Rejected."""
+        """Sends a request and returns its reply. `names` fill the subject. Raises Unavailable or Rejected."""
         who = f"{call.responder} for {'/'.join(names)}" if names else call.responder
         subject, data = call.subject(*names), seal(request)
 
@@ -251,7 +253,7 @@ class Bus:
             self._asking.pop(denial, None)
 
     async def publish(self, topic: Topic[Q], message: Q, *names: str) -> None:
-        """At most once: nothing may rely on its arrival."""
+        """Publishes a message at most once, so nothing may rely on its arrival."""
         data = seal(message)
         if len(data) > self.client.max_payload:
             log.error("not publishing a %s of %d bytes: it is too large for NATS", type(message).__name__, len(data))
@@ -265,7 +267,7 @@ class Bus:
 
     @contextlib.asynccontextmanager
     async def listening(self, topic: Topic[Q], handler: Callable[..., None], *names: str) -> AsyncIterator[None]:
-        """The handler gets each message, in order, followed by the names in its subject that were not given here."""
+        """Passes each message to the handler, in order, with the names in its subject that were not given here."""
 
         def deliver(received: Msg) -> None:
             message = unseal(received.data, topic.message)
@@ -286,12 +288,13 @@ class Bus:
         shared: bool = False,
         drained: bool = True,
     ) -> AsyncIterator[None]:
-        """Like `listening`, with a task for each request. None means no reply. One `shared` server gets a request.
+        """Answers requests, each in a task of its own. The handler is called as by `listening`, and None is no reply.
 
-        What is not `drained` is served to the last, and `drain` does not wait for it.
+        Of the servers that are `shared`, one gets each request. One that is not `drained` serves to the last, and
+        `drain` does not wait for it.
         """
 
-        responder = Responder(call, handler, len(names), self.client, self._stalls)
+        responder = Responder(call, handler, len(names), self.client, self._stalls, self._clock)
 
         async def answer(received: Msg) -> None:
             reply = await responder.reply_to(received.subject, received.data)
@@ -311,7 +314,7 @@ class Bus:
         async with (
             task_scope() as tasks,
             self._subscribed(part_subject(subject), "", take),
-            self._subscribed(subject, "moorline" * shared, take) as subscription,
+            self._subscribed(subject, "moorline" if shared else "", take) as subscription,
         ):
             if drained:
                 self._served.add(subscription)

@@ -5,11 +5,11 @@ message, or waits for it, is the only one that answers there.
 """
 
 import secrets
-import time
 from dataclasses import dataclass, field
 
 from moorline_common.errors import Rejected
 from moorline_common.messages import Parcel
+from moorline_common.runtime.clock import Clock
 
 PART_BYTES = 512 << 10
 """In base64, this stays well under NATS's default limit of 1 MiB."""
@@ -38,14 +38,15 @@ class Transfer:
 class Transfers:
     """The messages that are on their way, bounded in size and age."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._open: dict[str, Transfer] = {}
 
     def begin(self, parcel: Parcel, parts: list[bytes], subject: str | None = None) -> None:
-        """Raises Rejected for a message past the limit. The oldest transfers make room if need be."""
+        """Starts a transfer, for which the oldest make room if need be. Raises Rejected past the size limit."""
         if not 0 < parcel.count * PART_BYTES <= MAX_MESSAGE_BYTES:
             raise Rejected(f"a message can have {MAX_MESSAGE_BYTES >> 20} MiB")
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._open = {key: each for key, each in self._open.items() if now - each.started < _KEEP_SECONDS}
         self._open[parcel.id] = Transfer(parcel.count, now, parts, subject)
         while sum(each.count for each in self._open.values()) * PART_BYTES > _MAX_HELD_BYTES:

@@ -9,8 +9,9 @@ from nats.aio.client import Client
 from moorline_common.bus.envelope import seal, stand_in, unseal
 from moorline_common.bus.parts import Transfers, parcel_for, split
 from moorline_common.bus.stalls import StallDetector
-from moorline_common.errors import Rejected, Unavailable
+from moorline_common.errors import Rejected, RemoteError, Unavailable
 from moorline_common.messages import Part, Problem
+from moorline_common.runtime.clock import Clock
 from moorline_common.subjects import Call, part_subject
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ class Responder:
         given_names: int,
         client: Client,
         stalls: StallDetector | None,
+        clock: Clock,
     ) -> None:
         """The handler gets the request, and the names in its subject after the first `given_names`."""
         self._call = call
@@ -31,16 +33,16 @@ class Responder:
         self._given_names = given_names
         self._client = client
         self._stalls = stalls
-        self._transfers = Transfers()
+        self._transfers = Transfers(clock)
 
     async def reply_to(self, subject: str, data: bytes) -> bytes | None:
-        """None means that there is no reply."""
+        """Returns the reply to one request, or None if it gets none."""
         try:
             reply = await (self._take_part(data) if subject == part_subject(subject) else self._answer(subject, data))
             return None if reply is None else self._packed(reply)
         except Rejected as error:
             return seal(Problem("refused", str(error)))
-        except Unavailable as error:
+        except RemoteError as error:
             return seal(Problem("unavailable", str(error)))
         except Exception as error:
             log.exception("a request on %s failed", subject)

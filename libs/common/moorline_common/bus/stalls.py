@@ -4,13 +4,12 @@ The server answers pings in order with the messages that it sends. So after a pa
 requests that piled up arrive before the next answer does.
 """
 
-import asyncio
 import contextlib
-import time
 
 import nats.errors
 from nats.aio.client import Client
 
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import keeping_cancellation
 
 _PING_SECONDS = 0.5
@@ -20,23 +19,24 @@ _AFTERMATH_SECONDS = 0.5
 
 
 class StallDetector:
-    def __init__(self) -> None:
-        self._clear_as_of = time.monotonic()
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._clear_as_of = self._clock.monotonic()
         self._suspect_until = 0.0
 
     @property
     def stalled(self) -> bool:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         return now - self._clear_as_of > _STALL_SECONDS or now < self._suspect_until
 
     async def watch(self, client: Client) -> None:
-        """Runs for one connection. Nothing can have piled up on a new one."""
-        self._clear_as_of = time.monotonic()
+        """Pings the server for as long as one connection lasts. Nothing can have piled up on a new one."""
+        self._clear_as_of = self._clock.monotonic()
         while True:
-            sent = time.monotonic()
+            sent = self._clock.monotonic()
             with keeping_cancellation(), contextlib.suppress(nats.errors.Error):
                 await client.flush()
-                if time.monotonic() - self._clear_as_of > _STALL_SECONDS:
-                    self._suspect_until = time.monotonic() + _AFTERMATH_SECONDS
+                if self._clock.monotonic() - self._clear_as_of > _STALL_SECONDS:
+                    self._suspect_until = self._clock.monotonic() + _AFTERMATH_SECONDS
                 self._clear_as_of = sent
-            await asyncio.sleep(_PING_SECONDS)
+            await self._clock.sleep(_PING_SECONDS)

@@ -22,7 +22,7 @@ _READ_TRIES = 5
 
 
 class LargeStore(Generic[T]):
-    """Every method can raise Unavailable. Values are shared between callers, and must not be changed."""
+    """A bucket without a limit on a record's size. Values are shared between callers, and must not be changed."""
 
     def __init__(self, store: KvStore[T], kind: type[T]) -> None:
         self._store = store
@@ -53,7 +53,7 @@ class LargeStore(Generic[T]):
         raise Unavailable(f"record {key} keeps changing, or has lost a part")
 
     async def put(self, key: str, value: T, revision: int) -> None:
-        """Raises Conflict unless `revision` is the key's latest."""
+        """Writes a record. Raises Conflict unless `revision` is the key's latest."""
         parts, parcel = split(data := seal(value)), None
         had_parts = key in self._decoded and _names_parts(self._decoded[key][0])
         if len(parts) > 1:

@@ -17,7 +17,7 @@ from prometheus_client import Counter
 
 from moorline_common.bus.client import Bus
 from moorline_common.bus.envelope import seal, unseal
-from moorline_common.errors import SettingsError, Unavailable, Unreadable
+from moorline_common.errors import Conflict, SettingsError, Unavailable, Unreadable
 from moorline_common.kv.nats_versions import too_old
 from moorline_common.messages import Problem
 from moorline_common.runtime.tasks import keeping_cancellation
@@ -46,10 +46,6 @@ class _Ack(msgspec.Struct):
     seq: int = 0
 
     error: _Refusal | None = None
-
-
-class Conflict(Exception):
-    """Someone else wrote the key first."""
 
 
 class Entry(NamedTuple, Generic[T]):
@@ -84,7 +80,7 @@ def _require_version(bus: Bus, *, replicated: bool) -> None:
 
 
 class KvStore(Generic[T]):
-    """Every method can raise Unavailable. After a write, that means it may have happened."""
+    """One bucket. Every method can raise Unavailable, which for a write means that it may have happened."""
 
     def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any) -> None:
         self._client, self._stream = client, client.jetstream()
@@ -96,7 +92,7 @@ class KvStore(Generic[T]):
 
     @staticmethod
     async def open(bus: Bus, name: str, kind: Any, replicas: int) -> "KvStore[Any]":
-        """Raises SettingsError if the server is too old for the bucket."""
+        """Opens the bucket, which is made if it is missing. Raises SettingsError if the server is too old."""
         _require_version(bus, replicated=replicas > 1)
         stream = bus.client.jetstream()
         with _translated():
@@ -112,7 +108,7 @@ class KvStore(Generic[T]):
         return self._entry(key, *await self.get_bytes(key))
 
     async def get_bytes(self, key: str) -> tuple[bytes, int]:
-        """The key's content and revision. The content of an absent key is empty."""
+        """Returns the key's content and revision. The content of an absent key is empty."""
         with _translated():
             try:
                 found = await self._bucket.get(key)
@@ -129,11 +125,11 @@ class KvStore(Generic[T]):
             await self._stream.purge_stream(f"KV_{self._name}", subject=f"$KV.{self._name}.{key}")
 
     async def put(self, key: str, value: T, revision: int) -> Entry[T]:
-        """Raises Conflict unless `revision` is the key's latest, or 0 for a key that was never written."""
+        """Writes a record. Raises Conflict unless `revision` is the key's latest, or 0 for a key never written."""
         return Entry(key, value, await self.put_bytes(key, seal(value), revision))
 
     async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
-        """As `put` for each, in order, with several writes under way at once. It goes on for as long as answers come.
+        """Writes the records in order, several at once, and returns each one's entry or failure.
 
         The server syncs one write after another, so a longer queue would only make other writers time out.
         """
@@ -177,7 +173,7 @@ class KvStore(Generic[T]):
     async def delete(self, key: str, revision: int) -> None:
         await self._write(key, b"", _expecting(revision) | _DELETION)
 
-    async def purge_mark(self, revision: int) -> None:
+    async def purge_tombstone(self, revision: int) -> None:
         """Removes what a deletion left behind, if that is what the leader has at this revision."""
         if (found := await self._message(revision)) and found.subject and not found.data:
             with _translated():
@@ -193,18 +189,18 @@ class KvStore(Generic[T]):
             return (await self._stream.stream_info(f"KV_{self._name}")).state.last_seq
 
     async def keys(self, *, reserved: bool = False) -> list[str]:
-        """The keys of the records, or else the reserved ones."""
+        """Returns the keys of the records, or else the reserved ones."""
         with _translated():
             info = await self._stream.stream_info(f"KV_{self._name}", subjects_filter=">")
         keys = (subject.removeprefix(f"$KV.{self._name}.") for subject in info.state.subjects or {})
         return sorted(key for key in keys if key.startswith(RESERVED) == reserved)
 
     async def entries(self) -> list[Entry[T]]:
-        """For small buckets."""
+        """Reads every record, one at a time, so it suits only small buckets."""
         return [entry for key in await self.keys() if (entry := await self.get(key)).value is not None]
 
     async def follow(self) -> AsyncIterator[Entry[T]]:
-        """The latest entry of each key, then every change, in order of revision."""
+        """Yields the latest entry of each key, then every change, in order of revision."""
         prefix = f"$KV.{self._name}."
         received: list[Msg] = []
         arrived = asyncio.Event()
@@ -253,7 +249,7 @@ class KvStore(Generic[T]):
         ack = decode(reply.data, _Ack) if reply.data else _Ack(error=_Refusal())
         if ack.error and ack.error.err_code in _WRONG_REVISION:
             self._conflicts.inc()
-            return Conflict()
+            return Conflict("the record has changed")
         return Unavailable(f"JetStream: {ack.error.description or 'not available'}") if ack.error else ack.seq
 
     def _entry(self, key: str, data: bytes | None, revision: int) -> Entry[T]:

@@ -15,3 +15,8 @@ from moorline_common.messages.scale_up import *
 from moorline_common.messages.simulator import *
 from moorline_common.messages.sites import *
 from moorline_common.messages.transport import *
+from moorline_model.api.reports import ClusterReport as ClusterReport
+from moorline_model.api.reports import Share as Share
+from moorline_model.api.reports import SubnetReport as SubnetReport
+from moorline_model.explain.findings import ClusterVerdict as ClusterVerdict
+from moorline_model.explain.findings import Explanation as Explanation

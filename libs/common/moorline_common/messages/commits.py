@@ -67,6 +67,8 @@ class Decision(Record, frozen=True):
     """Tried in order."""
     anywhere: bool = False
     """If others have taken those meanwhile, the cluster's best node will do."""
+    submitted: float = 0
+    """When the hub took the pod, which is its age in the agent's queue."""
 
 
 class Commit(Record, frozen=True):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from moorline_model.api.reports import PodReport, Report, Timings
+from moorline_model.api.reports import ClusterReport, PodReport, Timings
 from moorline_model.codec import Json, Record
 from moorline_model.k8s.meta import Key
 
@@ -57,14 +57,6 @@ class PodPage(Record, frozen=True):
     pods: tuple[PodEntry, ...]
     more: bool = False
     stamp: Stamp | None = None
-
-
-class ClusterReport(Report, frozen=True):
-    name: str
-    state: Literal["ready", "silent", "retired"]
-    nodes: int | None
-    pods: int | None
-    labels: dict[str, str]
 
 
 class Clusters(Record, frozen=True):

@@ -1,35 +1,15 @@
 """Between the ipam service and users or agents."""
 
-from moorline_model.api.grants import GrantUpdate, UsageReport
-from moorline_model.api.reports import Report
+from moorline_model.api.reports import SubnetReport
 from moorline_model.codec import Record
+from moorline_model.k8s.meta import Key
 from moorline_model.network.addresses import AddressSet
+from moorline_model.network.grants import GrantUpdate, UsageReport
 from moorline_model.network.subnets import Subnet
 
 
 class ApplySubnets(Record, frozen=True):
     subnets: tuple[Subnet, ...]
-
-
-class Share(Report, frozen=True):
-    cluster: str
-    granted: int
-    used: int
-
-
-class SubnetReport(Report, frozen=True):
-    name: str
-    cidr: str
-    network: str
-    total: int
-    granted: int
-    used: int
-    free: int
-    held: int
-    """Used, by pods that have ended on nodes that do not answer."""
-    clusters: tuple[Share, ...]
-    waiting_for: tuple[str, ...]
-    """The clusters that must report before anything more is granted."""
 
 
 class Subnets(Record, frozen=True):
@@ -43,12 +23,22 @@ class Books(Record, frozen=True):
     subnets: tuple[Subnet, ...]
 
 
+class LeaseChange(Record, frozen=True):
+    """A pod has begun or ceased to hold addresses. It is sent only so that ipam can log it."""
+
+    pod: Key
+    addresses: tuple[str, ...]
+    released: bool = False
+
+
 class Standings(Record, frozen=True):
-    """By address space."""
+    """A cluster's report, by address space."""
 
     spaces: dict[str, UsageReport]
     era: str | None = None
     """The hub's era in which the agent last joined."""
+    lease_changes: tuple[LeaseChange, ...] = ()
+    """Since the last report that was answered."""
 
 
 class Orders(Record, frozen=True):

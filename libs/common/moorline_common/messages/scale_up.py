@@ -1,9 +1,10 @@
 """How a scheduler asks clusters to add nodes for pods that fit nowhere."""
 
 from moorline_model.api.bundles import PodBundle
-from moorline_model.api.reports import GroupReport, GroupVerdict
+from moorline_model.api.reports import GroupReport
 from moorline_model.codec import Record
 from moorline_model.network.addresses import AddressSet
+from moorline_model.reasons.verdicts import GroupVerdict
 
 
 class Demand(Record, frozen=True):

@@ -31,7 +31,9 @@ class Heartbeat(Record, frozen=True):
     nodes: int = 0
     pods: int = 0
     openings: int = 0
+    """Counts the events that can make room."""
     arrivals: int = 0
+    """Counts the pods that were put on nodes."""
     changed: tuple[Key, ...] = ()
     """Fleet pods that changed since the heartbeat before. After a gap in `sequence`, any may have."""
     leaving: bool = False
@@ -39,6 +41,8 @@ class Heartbeat(Record, frozen=True):
     """The node groups that the agent scales."""
     era: str | None = None
     """The hub's era in which the agent last joined."""
+    opened_by: tuple[str, ...] = ()
+    """The kinds of those events since the heartbeat before. If none is named, it may have been any."""
 
 
 class Routers(Record, frozen=True):

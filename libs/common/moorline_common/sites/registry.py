@@ -4,11 +4,9 @@ A name belongs to the first cluster that joins with it, known by its kube-system
 """
 
 import asyncio
-import contextlib
 import functools
 import logging
 import secrets
-import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -16,9 +14,12 @@ from msgspec.structs import replace
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.kv.store import RESERVED, Conflict, KvStore, key_of
-from moorline_common.runtime.tasks import nudged
+from moorline_common.errors import Conflict, Rejected, Unavailable
+from moorline_common.kv.store import RESERVED, KvStore, key_of
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController, Requeue
+from moorline_common.runtime.retry import retry_on_conflict
 from moorline_common.sites import continuity
 from moorline_common.sites.continuity import HubState, ReportKind
 from moorline_common.subjects import untoken
@@ -28,6 +29,8 @@ _BUCKET = "moorline-clusters"
 _STATE_KEY = f"{RESERVED}hub"
 _SEEN_STEP_SECONDS = 20
 _QUICKEST_TICK_SECONDS = 0.1
+_REFRESH_SECONDS = 0.25
+_RECOVERY_REFRESH_SECONDS = 0.05
 _TRIES = 20
 log = logging.getLogger(__name__)
 
@@ -39,53 +42,69 @@ class SiteRecord(Record, frozen=True):
 
 
 class SiteRegistry:
-    """Its methods can raise Unavailable."""
+    """Reads and changes the hub's record of its sites. Its methods can raise Unavailable."""
 
-    def __init__(self, bus: Bus, members: KvStore[SiteRecord], states: KvStore[HubState]) -> None:
+    def __init__(self, bus: Bus, clock: Clock, members: KvStore[SiteRecord], states: KvStore[HubState]) -> None:
         self.state = HubState()
         """As it was last read or written."""
         self._bus = bus
+        self._clock = clock
         self._members = members
         self._states = states
         self._roster = bus.credentials.sites() if bus.credentials else ()
-        self._turn = asyncio.Lock()
-        self._tick_soon = asyncio.Event()
+        self._lock = asyncio.Lock()
+        self._ticker = PeriodicController(
+            "the hub's checkpoint", self._tick, clock, period=continuity.TICK_SECONDS, pause=_QUICKEST_TICK_SECONDS
+        )
 
     @staticmethod
-    async def open(bus: Bus, replicas: int, restore: str = "") -> "SiteRegistry":
-        """Call it on each new connection, before any other use of the store."""
+    async def open(bus: Bus, clock: Clock, replicas: int, restore: str = "") -> "SiteRegistry":
+        """Opens the record, and starts a new era if the store has restarted.
+
+        Call it on each new connection, before any other use of the store.
+        """
         members = await KvStore.open(bus, _BUCKET, SiteRecord, replicas)
-        registry = SiteRegistry(bus, members, await KvStore.open(bus, _BUCKET, HubState, replicas))
+        registry = SiteRegistry(bus, clock, members, await KvStore.open(bus, _BUCKET, HubState, replicas))
         names = tuple(untoken(entry.key) for entry in await members.entries())
 
         def start(state: HubState) -> HubState:
             state = state if state.era else replace(state, sites=names)
-            return continuity.started(state, bus.server, restore, registry._roster, _new_era(), time.time())
+            return continuity.started(state, bus.server, restore, registry._roster, _new_era(), clock.time())
 
         await registry._change(start)
         return registry
 
     async def run(self) -> None:
         """Advances the counter and announces it: every few seconds, and soon after each call of `advance`."""
-        while True:
-            self._tick_soon.clear()
-            with contextlib.suppress(Unavailable):
-                state = await self._change(functools.partial(continuity.ticked, now=time.time()))
-                await self._bus.publish(subjects.CHECKPOINT, state.checkpoint)
-            await asyncio.sleep(_QUICKEST_TICK_SECONDS)
-            await nudged(self._tick_soon, continuity.TICK_SECONDS)
+        await self._ticker.run()
+
+    async def follow(self) -> None:
+        """Keeps `state` current. The hub's other processes take in joins and reports too."""
+
+        async def refresh() -> Requeue:
+            state = await self.read()
+            return Requeue(_RECOVERY_REFRESH_SECONDS if state.recovering else _REFRESH_SECONDS)
+
+        backoff = Backoff(first=_REFRESH_SECONDS, longest=_REFRESH_SECONDS)
+        await PeriodicController("the record of sites", refresh, self._clock, period=None, backoff=backoff).run()
 
     def advance(self) -> None:
-        """Call it after a write that a rollback must not undo unnoticed."""
-        self._tick_soon.set()
+        """Has the counter advanced soon. Call it after a write that a rollback must not undo unnoticed."""
+        self._ticker.trigger()
+
+    async def _tick(self) -> None:
+        state = await self._change(functools.partial(continuity.ticked, now=self._clock.time()))
+        await self._bus.publish(subjects.CHECKPOINT, state.checkpoint)
 
     async def read(self) -> HubState:
         return await self._change(lambda state: state)
 
     async def join(self, request: m.Join, cluster: str) -> m.Joined:
-        """A retired name stays retired for its old cluster. Another cluster may take it, and starts afresh."""
-        state, entry = await self.read(), await self._members.get(key_of(cluster))
-        member, now = entry.value, time.time()
+        """Admits a cluster under its name. A retired name stays retired, unless another cluster takes it."""
+        state = await self.read()
+        entry = await self._members.get(key_of(cluster))
+        member = entry.value
+        now = self._clock.time()
         is_new = member.uid != request.uid if member else request.heard is None
         if member and is_new and cluster not in state.retired:
             raise Rejected(
@@ -119,17 +138,19 @@ class SiteRegistry:
         return member.seen if member else 0
 
     async def _change(self, step: Callable[[HubState], HubState]) -> HubState:
-        async with self._turn:
-            for _ in range(_TRIES):
-                entry = await self._states.get(_STATE_KEY)
-                before = entry.value or HubState()
-                after = step(before)
-                with contextlib.suppress(Conflict):
-                    if after != before:
-                        await self._states.put(_STATE_KEY, after, entry.revision)
-                    self._adopt(after)
-                    return after
-        raise Unavailable("the hub's record of its sites is contended")
+        async def attempt(_is_retry: bool) -> HubState:
+            entry = await self._states.get(_STATE_KEY)
+            before = entry.value or HubState()
+            after = step(before)
+            if after != before:
+                await self._states.put(_STATE_KEY, after, entry.revision)
+            self._adopt(after)
+            return after
+
+        async with self._lock:
+            return await retry_on_conflict(
+                attempt, tries=_TRIES, contended="the hub's record of its sites is contended"
+            )
 
     def _adopt(self, state: HubState) -> None:
         if state.era != self.state.era:

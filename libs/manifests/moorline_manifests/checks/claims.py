@@ -20,13 +20,15 @@ from moorline_model.k8s.pods import Container, Pod, PodSpec
 from moorline_model.network.addresses import Cidr, parse_cidr
 from moorline_model.network.cni import Interface
 from moorline_model.network.subnets import Subnet, implied_subnet
-from moorline_model.reasons.verdicts import Invalid
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.text import clause
+from moorline_model.reasons.verdicts import Invalid, codes_of
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import DeviceDescription
 from moorline_scheduling.dra.demand import BUILT_IN_CLASS, ClaimReader, SubRequest
-from moorline_scheduling.errors import PodRejected
-from moorline_scheduling.framework.runtime import evaluate
+from moorline_scheduling.engine import evaluate
+from moorline_scheduling.errors import PodRejected, SubnetSelectorFailed, SurplusAddresses
 from moorline_scheduling.network.links import contradicts, wanted
 from moorline_scheduling.network.needs import SubnetSelection, is_about_subnets
 from moorline_scheduling.resolved_pod import ResolvedClaim, ResolvedPod
@@ -101,10 +103,6 @@ def _sound(document: Document, path: FieldPath, listed: tuple[Selector, ...]) ->
     return tuple(result)
 
 
-def _text(refusal: PodRejected) -> str:
-    return refusal.verdict.reason if isinstance(refusal.verdict, Invalid) else refusal.verdict.summary
-
-
 def _exclusive(subrequest: SubRequest, *, sure: bool) -> Iterator[str]:
     """An alternative's VLAN id is not sure to be taken, since another may do."""
     if subrequest.interface and subrequest.interface.name:
@@ -157,7 +155,7 @@ class _Claim(ClaimReader):
             frozenset(taken),
         )
 
-    def refuse(self, reason: str, request: str, *field: str | int) -> None:
+    def refuse(self, reason: str, request: str, *field: str | int, about_addresses: bool = False) -> None:
         self._faulty = True
         if field == ("config",):  # its own check has said what is wrong with it
             self._lost_addresses = True
@@ -165,9 +163,7 @@ class _Claim(ClaimReader):
         path = (*self._places[request][0], *field) if request else (*self._path, *field)
         if request and field[:1] == ("selectors",):
             path = self._selector_path(request, str(field[1]))
-        for_subnet = (
-            request.partition("/")[0] not in self._alternatives and self._lost_addresses and "contradicts" in reason
-        )
+        for_subnet = request.partition("/")[0] not in self._alternatives and self._lost_addresses and about_addresses
         against_config = request and not field and (for_subnet or self._document.is_spoiled(*self._path, "config"))
         if not against_config and not self._document.is_spoiled(*path):
             self._error(path, reason)
@@ -247,16 +243,15 @@ class _Claim(ClaimReader):
 
     def _refused_addresses(self, first: PodRejected) -> None:
         """It is about a request for a subnet, or else the first of the interfaces whose addresses do not add up."""
-        text = _text(first)
-        if request := next((name for name in self._places if f"request {name!r}" in text), None):
-            self._report(first, request)
+        if first.request in self._places:
+            self._report(first, first.request)
             return
         follows = self._faulty or self._document.is_spoiled(*self._path)
         for name, addressing in self._addressing.items():
             try:
                 addressing.needs()
             except PodRejected as refusal:
-                if not (follows and "takes more addresses" in _text(refusal)):
+                if not (follows and isinstance(refusal, SurplusAddresses)):
                     self._report(refusal, name)
         self._faulty = True
 
@@ -264,12 +259,13 @@ class _Claim(ClaimReader):
         path, subrequest = self._places[request]
         about = [s.cel.expression for s in subrequest.selectors if s.cel and is_about_subnets(s.cel.expression)]
         path = self._selector_path(request, about[0]) if about else path
-        if isinstance(refusal.verdict, Invalid):
-            self._error(path, re.sub(r"^request \S+, device \S+: a selector", "the selector", _text(refusal)))
-        elif refusal.verdict.shortages[0].code == "address-reserved":
-            self._error(path, _text(refusal))
+        verdict = refusal.verdict
+        if isinstance(refusal, SubnetSelectorFailed):
+            self._error(path, f"the selector {refusal.problem}")
+        elif isinstance(verdict, Invalid) or ReasonCode.ADDRESS_RESERVED in codes_of(verdict):
+            self._error(path, clause(verdict))
         else:
-            self._document.warn(path, f"{_text(refusal)} in the files; its pods wait unless the fleet has one")
+            self._document.warn(path, f"{clause(verdict)} in the files; its pods wait unless the fleet has one")
 
     def _try_selectors(self, subrequest: SubRequest) -> None:
         world, certain, expressions = self._world, True, subrequest.selectors
@@ -292,8 +288,8 @@ class _Claim(ClaimReader):
 
     def _try_on_nodes(self) -> None:
         """Some refusals come only with the search for devices."""
-        resolved = ResolvedPod(self._pod, (ResolvedClaim("claim", "it", self._claim),))
+        resolved = ResolvedPod(self._pod, (ResolvedClaim("claim", "", self._claim),))
         for state in self._world.states:
             if isinstance(verdict := evaluate(state, resolved), Invalid):
-                self._error((*self._path, "requests"), verdict.reason.removeprefix("it: ").removeprefix("it, "))
+                self._error((*self._path, "requests"), verdict.reason)
                 return

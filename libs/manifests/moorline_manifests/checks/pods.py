@@ -18,7 +18,7 @@ from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.k8s.pods import Container, Pod, Resources, Volume
 from moorline_model.reasons.verdicts import Invalid
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework.runtime import evaluate
+from moorline_scheduling.engine import evaluate
 from moorline_scheduling.resolved_pod import ResolvedPod
 
 _OUR_PREFIX = "moorline.dev/"

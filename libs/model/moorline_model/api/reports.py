@@ -1,32 +1,18 @@
-"""What `plan` and `get pods` say about a pod. Every key is always written."""
+"""What `plan` and `get` say about pods, clusters, Subnets and node groups."""
 
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import msgspec
-from msgspec.structs import force_setattr
 
-from moorline_model.codec import Record
+from moorline_model.codec import Report
 from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.meta import Key
 from moorline_model.network.leases import lease_of
-from moorline_model.texts import cut
+from moorline_model.reasons.text import sentence
+from moorline_model.reasons.verdicts import Invalid, ScaleUpStatus, Shortage, Verdict
 
 State: TypeAlias = Literal["pending", "placed", "scaling", "invalid", "succeeded", "failed", "deleting"]
-_LONGEST_GROUP_REASON = 1000
-
-
-class Report(Record, frozen=True, omit_defaults=False):
-    pass
-
-
-class Shortage(Report, frozen=True):
-    """One reason why nodes were rejected. `free` is the most that any of those nodes had."""
-
-    code: str
-    nodes: int = 0
-    needed: int | float | None = None
-    free: int | float | None = None
-    what: str = ""
 
 
 class DeviceReport(Report, frozen=True):
@@ -45,6 +31,8 @@ class AttachmentReport(Report, frozen=True):
 
 
 class Holdings(Report, frozen=True):
+    """The devices and interfaces that a pod's claims give it."""
+
     devices: tuple[DeviceReport, ...] = ()
     attachments: tuple[AttachmentReport, ...] = ()
 
@@ -53,11 +41,25 @@ class Holdings(Report, frozen=True):
         devices: list[DeviceReport] = []
         attachments: list[AttachmentReport] = []
         for claim in claims:
-            for r in claim.status.allocation.devices.results if claim.status.allocation else ():
-                devices.append(DeviceReport(claim.name, r.driver, r.device, r.pool, r.request))
-            for a in lease.attachments if (lease := lease_of(claim)) else ():
-                addresses = tuple(leased.address for leased in a.addresses)
-                attachments.append(AttachmentReport(a.interface, a.parent, a.vlan, addresses))
+            if allocation := claim.status.allocation:
+                devices += (
+                    DeviceReport(
+                        claim=claim.name,
+                        driver=result.driver,
+                        device=result.device,
+                        pool=result.pool,
+                        request=result.request,
+                    )
+                    for result in allocation.devices.results
+                )
+            if lease := lease_of(claim):
+                for link in lease.attachments:
+                    addresses = tuple(leased.address for leased in link.addresses)
+                    attachments.append(
+                        AttachmentReport(
+                            interface=link.interface, parent=link.parent, vlan=link.vlan, addresses=addresses
+                        )
+                    )
         return Holdings(tuple(devices), tuple(attachments))
 
 
@@ -77,32 +79,57 @@ class PodReport(Report, frozen=True):
     feasible_nodes: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
 
 
+def unplaced_report(pod: Key, verdict: Verdict, scale_up: ScaleUpStatus | None = None) -> PodReport:
+    """Returns the report of a pod that fits no node."""
+    if isinstance(verdict, Invalid):
+        return PodReport(*pod, state="invalid", reason=verdict.reason, more_nodes_help=False)
+    cluster = scale_up.cluster if scale_up else None
+    return PodReport(
+        *pod,
+        state="scaling" if cluster else "pending",
+        cluster=cluster,
+        reason=sentence(verdict, scale_up),
+        more_nodes_help=verdict.more_nodes_help or bool(cluster),
+        shortages=verdict.shortages,
+    )
+
+
+class ClusterReport(Report, frozen=True):
+    name: str
+    state: Literal["ready", "silent", "retired"]
+    nodes: int | None
+    pods: int | None
+    labels: dict[str, str]
+
+
+class Share(Report, frozen=True):
+    """One cluster's part of a Subnet."""
+
+    cluster: str
+    granted: int
+    used: int
+
+
+class SubnetReport(Report, frozen=True):
+    name: str
+    cidr: str
+    network: str
+    total: int
+    granted: int
+    used: int
+    free: int
+    held: int
+    """Used, by pods that have ended on nodes that do not answer."""
+    clusters: tuple[Share, ...]
+    waiting_for: tuple[str, ...]
+    """The clusters that must report before anything more is granted."""
+
+
 class ScaleUp(Report, frozen=True):
     group: str
     cluster: str
     before: int = msgspec.field(name="from")
     after: int = msgspec.field(name="to")
-
-
-class GroupVerdict(Report, frozen=True):
-    """Whether a new node of a group would take a pod, and why not."""
-
-    group: str
-    cluster: str
-    reason: str
-    helps: bool = False
-
-    def __post_init__(self) -> None:
-        force_setattr(self, "reason", cut(self.reason, _LONGEST_GROUP_REASON))
-
-
-class ScaleUpStatus(Record, frozen=True):
-    """What node groups can do for a pod that fits no node."""
-
-    cluster: str | None = None
-    """The one cluster that grows for it."""
-    group: str = ""
-    verdicts: tuple[GroupVerdict, ...] = ()
 
 
 class GroupReport(Report, frozen=True):

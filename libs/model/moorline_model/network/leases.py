@@ -5,6 +5,7 @@ the allocation.
 """
 
 import contextlib
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import field
@@ -104,3 +105,9 @@ def lease_of(claim: ResourceClaim) -> NetworkLease | None:
             if lease := read_lease(status):
                 return lease
     return None
+
+
+def leased_addresses(claims: Iterable[ResourceClaim]) -> list[str]:
+    """Returns the addresses that the claims hold, each with its prefix length."""
+    leases = filter(None, map(lease_of, claims))
+    return [leased.address for lease in leases for attachment in lease.attachments for leased in attachment.addresses]

@@ -1,1 +1,1 @@
-"""Why a pod waits: the codes, how they are classified, and their English."""
+"""Why a pod waits: typed codes, bounded verdicts, and the one place that turns them into English."""

@@ -1,6 +1,5 @@
 """The address book: which Subnets exist, which addresses are taken, and which one to give next."""
 
-import contextlib
 from collections.abc import Container, Iterable, Iterator
 from typing import Generic, TypeVar
 
@@ -50,7 +49,8 @@ class AddressSpace:
         self.free = AddressSet()
         self.wires: SegmentUses[int] = SegmentUses()
         self._last_given: dict[tuple[int, int], int] = {}
-        self._preferred: list[int] = []
+        self.preferred: list[int] = []
+        """Given out before any other. Only a simulation sets them."""
 
     def declare(self, subnets: Iterable[Subnet]) -> None:
         """`plan` stays the same object for as long as they do not change."""
@@ -75,23 +75,23 @@ class AddressSpace:
             if address in self.granted:
                 self.free.add(address, address)
 
-    def given(self, window: AddressSet, address: int) -> None:
-        if address not in self._preferred:
-            self._last_given[window.first_block] = address
+    def restore_grant(self, granted: AddressSet, free: AddressSet, unobtainable: AddressSet) -> None:
+        self.granted = granted
+        self.free = free
+        self.unobtainable = unobtainable
 
-    @contextlib.contextmanager
-    def preferring(self, addresses: list[int]) -> Iterator[None]:
-        self._preferred = addresses
-        try:
-            yield
-        finally:
-            self._preferred = []
+    def set_last_given(self, window: AddressSet, address: int) -> int:
+        """Moves the window's cursor to the address, unless that was preferred. Returns where it was before."""
+        before = self._last_given.get(window.first_block, -1)
+        if address not in self.preferred:
+            self._last_given[window.first_block] = address
+        return before
 
     def next(self, window: AddressSet, pool: AddressSet, skip: Container[int]) -> int | None:
         """The first address of `pool` in `window` after the last one given, so that a freed one rests for long."""
         if not window:
             return None
-        for address in self._preferred:
+        for address in self.preferred:
             if address in window and address in pool and address not in skip:
                 return address
         for start in (self._last_given.get(window.first_block, -1) + 1, 0):
@@ -127,16 +127,6 @@ class AddressCache:
             address_cache.space(network).declare(subnet for subnet in subnets if subnet.spec.network == network)
             address_cache.space(network).grant(AddressSet.everything())
         return address_cache
-
-    @contextlib.contextmanager
-    def bookmarked(self) -> Iterator[None]:
-        """Addresses that are picked in the block, and given back, do not move the order of those to come."""
-        marks = [(space, space._last_given.copy()) for space in self.spaces.values()]
-        try:
-            yield
-        finally:
-            for space, mark in marks:
-                space._last_given = mark
 
     def space(self, network: str) -> AddressSpace:
         if network not in self.spaces:

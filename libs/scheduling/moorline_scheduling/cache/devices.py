@@ -54,6 +54,9 @@ class DeviceInventory:
         self._pool_of: dict[str, tuple[str, str]] = {}
         self._pools_at: dict[str, set[tuple[str, str]]] = {}
 
+    def get(self, name: str) -> ResourceSlice | None:
+        return self.pools[self._pool_of[name]].slices[name] if name in self._pool_of else None
+
     def put(self, name: str, new: ResourceSlice | None) -> set[str]:
         """Adds, replaces or removes a slice. Returns the places, as in `DevicePool.places`, whose devices changed."""
         if new and new.spec.driver == names.DRIVER and new.spec.devices and all(map(subnet_cidr, new.spec.devices)):

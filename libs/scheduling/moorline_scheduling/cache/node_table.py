@@ -1,7 +1,7 @@
 """A cluster's nodes as rows, with a NumPy column for each resource and for each rule's remembered answers."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -31,12 +31,12 @@ class NodeTable:
         self._spare: list[int] = []
         self._total: dict[str, Integers] = {}
         self._used: dict[str, Integers] = {}
-        self.clock = 0
+        self.generation = 0
         """Goes up when a node or its devices change."""
-        self.moves = 0
+        self.device_generation = 0
         """Goes up then too, and when a device is taken or freed. The next two hold its values."""
-        self.freed: Integers = np.zeros(0, np.int64)
-        self.stirred: Integers = np.zeros(0, np.int64)
+        self.devices_freed_at: Integers = np.zeros(0, np.int64)
+        self.devices_changed_at: Integers = np.zeros(0, np.int64)
         self._changed: Integers = np.zeros(0, np.int64)
         self._ranks: Integers | None = None
         self._columns: OrderedDict[Hashable, tuple[int, NDArray[Any]]] = OrderedDict()
@@ -54,6 +54,9 @@ class NodeTable:
         assert node is not None
         return node
 
+    def get(self, name: str) -> Node | None:
+        return self.nodes[self.rows[name]] if name in self.rows else None
+
     def put(self, node: Node) -> bool:
         """Says whether anything changed that bears on placement."""
         row = self._row(node.name)
@@ -65,13 +68,13 @@ class NodeTable:
             column[row] = 0
         for resource, quantity in node.allocatable.items():
             self._own(self._total, resource)[row] = amount(resource, quantity)
-        self.touch(node.name)
+        self.invalidate(node.name)
         return True
 
     def remove(self, name: str) -> None:
         if (row := self.rows.get(name)) is not None:
             self.nodes[row], self.live[row] = None, False
-            self.touch(name)
+            self.invalidate(name)
             self._recycle(name)
 
     def charge(self, name: str, requests: Mapping[str, int], sign: int) -> None:
@@ -82,29 +85,27 @@ class NodeTable:
         if sign < 0:
             self._recycle(name)
 
-    def touch(self, name: str | None) -> None:
+    def invalidate(self, name: str | None) -> None:
         """Forgets what rules have said about one node, or about all."""
-        self.clock += 1
+        self.generation += 1
         if name is None:
-            self._changed[:] = self.clock
+            self._changed[:] = self.generation
         elif name in self.rows:
-            self._changed[self.rows[name]] = self.clock
-        self.stir(name, freed=True)
+            self._changed[self.rows[name]] = self.generation
+        self.note_device_use(name, freed=True)
 
-    def stir(self, name: str | None, *, freed: bool) -> None:
+    def note_device_use(self, name: str | None, *, freed: bool) -> None:
         """A device of one node, or of several, was taken or freed."""
-        self.moves += 1
+        self.device_generation += 1
         if (rows := slice(None) if name is None else self.rows.get(name)) is not None:
-            self.stirred[rows] = self.moves
+            self.devices_changed_at[rows] = self.device_generation
             if freed:
-                self.freed[rows] = self.moves
+                self.devices_freed_at[rows] = self.device_generation
 
-    def has_room(self, row: int, amounts: Iterable[tuple[str, int]]) -> bool:
-        for resource, needed in amounts:
-            total, used = self._total.get(resource), self._used.get(resource)
-            if total is None or total.item(row) - (0 if used is None else used.item(row)) < needed:
-                return False
-        return True
+    def free(self, resource: str, row: int) -> int:
+        """Returns how much of a resource is left on one node."""
+        total, used = self._total.get(resource), self._used.get(resource)
+        return (0 if total is None else total.item(row)) - (0 if used is None else used.item(row))
 
     def total(self, resource: str) -> Integers:
         return self._total[resource] if resource in self._total else np.zeros(len(self), np.int64)
@@ -125,19 +126,19 @@ class NodeTable:
     def column(self, key: Hashable, rule: Callable[[Node], object], dtype: type[np.generic]) -> NDArray[Any]:
         """`rule` for every node. Callers that give equal keys share it, and only changed nodes are asked again."""
         seen, values = self._columns.get(key) or (-1, np.zeros(len(self), dtype))
-        if seen != self.clock:
+        if seen != self.generation:
             for row in np.flatnonzero((self._changed > seen) & self.live).tolist():
                 self._budget.check()
                 values[row] = rule(self.node(row))
         self._columns.pop(key, None)
-        remember(self._columns, key, (self.clock, values))
+        remember(self._columns, key, (self.generation, values))
         return values
 
     def derived(self, key: Hashable, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """A column that is made all at once, and again when any node has changed."""
         found = self._columns.get(key)
-        if found is None or found[0] != self.clock:
-            remember(self._columns, key, found := (self.clock, make()))
+        if found is None or found[0] != self.generation:
+            remember(self._columns, key, found := (self.generation, make()))
         return found[1]
 
     def cell(self, key: Hashable, row: int, rule: Callable[[Node], T]) -> T:
@@ -145,8 +146,8 @@ class NodeTable:
         if (cells := self._cells.get(key)) is None:
             remember(self._cells, key, cells := {})
         found = cells.get(row)
-        if found is None or (found[0] != self.clock and found[0] < self._changed.item(row)):
-            found = cells[row] = self.clock, rule(self.node(row))
+        if found is None or (found[0] != self.generation and found[0] < self._changed.item(row)):
+            found = cells[row] = self.generation, rule(self.node(row))
         value: T = found[1]
         return value
 
@@ -182,10 +183,10 @@ class NodeTable:
         self.nodes += [None] * more
         self.live = np.pad(self.live, (0, more))
         self.last_added = np.pad(self.last_added, (0, more))
-        self._changed, self.freed, self.stirred = (
-            np.pad(c, (0, more)) for c in (self._changed, self.freed, self.stirred)
+        self._changed, self.devices_freed_at, self.devices_changed_at = (
+            np.pad(c, (0, more)) for c in (self._changed, self.devices_freed_at, self.devices_changed_at)
         )
-        self.clock += 1
+        self.generation += 1
         for columns in (self._total, self._used):
             columns.update({resource: np.pad(column, (0, more)) for resource, column in columns.items()})
         self._columns.clear()

@@ -22,13 +22,13 @@ class ObservedAddresses:
         self._pods_of: dict[Key, set[str]] = {}
         self._places: dict[Key, tuple[str | None, Segment]] = {}
 
-    def put(self, pod_uid: str, shown: tuple[Shown, ...]) -> bool:
-        """Replaces what the pod shows. Says whether something was freed."""
+    def put(self, pod_uid: str, shown: tuple[Shown, ...]) -> tuple[Shown, ...]:
+        """Replaces what the pod shows, and returns what it showed before."""
         before = self._by_pod.pop(pod_uid, ())
         if shown:
             self._by_pod[pod_uid] = shown
         if shown == before:
-            return False
+            return before
         self._count(before, -1)
         self._count(shown, +1)
         for definition in {each.definition for each in before}:
@@ -37,7 +37,7 @@ class ObservedAddresses:
                 del self._pods_of[definition]
         for each in shown:
             self._pods_of.setdefault(each.definition, set()).add(pod_uid)
-        return not set(before) <= set(shown)
+        return before
 
     def define(self, key: Key, template: Object | None) -> None:
         self._count(self._naming(key), -1)

@@ -18,6 +18,14 @@ class HostPort(NamedTuple):
     port: int
     address: str
 
+    @property
+    def name(self) -> str:
+        return f"{self.port}/{self.protocol}"
+
+    def clashes(self, other: "HostPort") -> bool:
+        same_address = self.address == other.address or "0.0.0.0" in (self.address, other.address)
+        return same_address and (self.protocol, self.port) == (other.protocol, other.port)
+
 
 class PodInfo(NamedTuple):
     uid: str
@@ -53,6 +61,10 @@ class PodInfo(NamedTuple):
         identity = metadata.uid, metadata.namespace, metadata.name, node, metadata.labels
         leaving = metadata.deletion_timestamp is not None
         return PodInfo(*identity, *footprint, spec.affinity, volume_claims, leaving, assumed)
+
+    def takes_the_same(self, other: "PodInfo") -> bool:
+        """Returns whether the two are equal in all but `assumed`."""
+        return self[:-1] == other[:-1]
 
     @property
     def has_pod_terms(self) -> bool:

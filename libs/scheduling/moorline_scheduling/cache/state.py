@@ -1,39 +1,52 @@
-"""Everything that placement knows about one cluster, and reservations against it.
+"""Everything that the engine knows about one cluster, and reservations against it.
 
-Free means allocatable, less bound, less queued. A reservation and the watch event for the same pod or claim count
-once, in whichever order they come.
+Free means allocatable, less bound, less assumed. A reservation and the watch event for the same pod or claim count
+once, in whichever order they come. Every change goes through a method that records its own undo, which is all that
+`simulate` needs.
 """
 
 import contextlib
-import copy
 from collections import OrderedDict, defaultdict
 from collections.abc import Container, Hashable, Iterator
-from types import TracebackType
 from typing import Any, NamedTuple, TypeVar
 
-from moorline_model import names
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.slices import ResourceSlice
+from moorline_model.k8s.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorline_model.k8s.taint_rules import DeviceTaintRule
-from moorline_model.network.holdings import addresses_without_lease, shown_by, wiring_of
-from moorline_model.network.leases import lease_of
+from moorline_model.kinds import Namespace
+from moorline_model.network.holdings import Shown, shown_by
 from moorline_model.network.mentions import Mentions, mentions_in
-from moorline_model.network.segments import ANY_SEGMENT
-from moorline_model.reasons.verdicts import Invalid, Unschedulable
+from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
-from moorline_scheduling.cache.device_usage import DeviceUsage, uses_of
+from moorline_scheduling.cache.change_log import ChangeLog
+from moorline_scheduling.cache.claims import ClaimCache
+from moorline_scheduling.cache.device_usage import DeviceUsage
 from moorline_scheduling.cache.devices import DeviceInventory
 from moorline_scheduling.cache.node_table import NodeTable
 from moorline_scheduling.cache.observed_addresses import ObservedAddresses
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodIndex, PodInfo
-from moorline_scheduling.network.vlans import picked_in
+from moorline_scheduling.cache.reservation import Reservation
+from moorline_scheduling.cache.simulation import Simulation
+from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.resolved_pod import ResolvedPod, resolve
 
 T = TypeVar("T", bound=Object)
+_EVENTS: dict[type[Object], ClusterEvent] = {
+    DeviceClass: ClusterEvent.DEVICES_CHANGED,
+    DeviceTaintRule: ClusterEvent.DEVICES_CHANGED,
+    ResourceClaimTemplate: ClusterEvent.CLAIM_CHANGED,
+    PersistentVolume: ClusterEvent.VOLUME_CHANGED,
+    PersistentVolumeClaim: ClusterEvent.VOLUME_CHANGED,
+    StorageClass: ClusterEvent.VOLUME_CHANGED,
+    CSINode: ClusterEvent.VOLUME_CHANGED,
+    Namespace: ClusterEvent.NAMESPACE_CHANGED,
+}
+"""The kinds that are only looked up, each with the event for a change to one."""
 
 
 class NodeView(NamedTuple):
@@ -54,294 +67,232 @@ class ClusterState:
         labels: dict[str, str] | None = None,
         address_cache: AddressCache | None = None,
         budget: Budget | None = None,
+        inventory: DeviceInventory | None = None,
     ) -> None:
-        self.name, self.labels = name, labels or {}
+        self.name = name
+        self.labels = labels or {}
         self.budget = budget or Budget()
+        self.changes = ChangeLog()
         self.table = NodeTable(self.budget)
         self.pods = PodIndex()
-        self.inventory = DeviceInventory()
+        self.inventory = inventory or DeviceInventory()
         self.usage = DeviceUsage()
         self.address_cache = address_cache or AddressCache()
         self.mentions = Mentions()
         self.unreadable: dict[Hashable, tuple[str, str]] = {}
         """For each pod or claim that holds something and cannot be decoded: its node, and what it is."""
-        self._shown = ObservedAddresses(self.address_cache, self.mentions)
-        self.openings = 0
-        """Counts the changes after which a pod that did not fit might."""
-        self.arrivals = 0
-        """Counts pods that came to a node, which matters only to pods that need company."""
-        self.rules = 0
+        self.rules_version = 0
         """Counts the changes to device classes, and to what is unreadable."""
-        self.shapes: OrderedDict[Hashable, Any] = OrderedDict()
+        self.prepared_pods: OrderedDict[Hashable, Any] = OrderedDict()
         self.demands: OrderedDict[Hashable, Any] = OrderedDict()
-        self._objects: dict[type[Object], dict[Key, Any]] = defaultdict(dict)
-        self._observed: dict[Key, ResourceClaim] = {}
-        self._assumed: dict[Key, list[ResourceClaim]] = {}
+        self._claims = ClaimCache(
+            changes=self.changes,
+            table=self.table,
+            inventory=self.inventory,
+            usage=self.usage,
+            address_cache=self.address_cache,
+            mentions=self.mentions,
+        )
+        self._observed_addresses = ObservedAddresses(self.address_cache, self.mentions)
+        self._objects: dict[type[Object], dict[Key, Any]] = defaultdict(dict, {ResourceClaim: self._claims.current})
 
     def objects(self, kind: type[T]) -> dict[Key, T]:
-        """Classes, templates, volumes, namespaces, and claims as they will be once reservations are written."""
+        """Returns the classes, templates, volumes, namespaces or claims. Claims include the reservations."""
         return self._objects[kind]
 
-    def resolve(self, pod: Pod) -> ResolvedPod | Unschedulable | Invalid:
+    def resolve(self, pod: Pod) -> ResolvedPod | Verdict:
+        """Finds the pod's claims among the cluster's own."""
         return resolve(pod, self.objects(ResourceClaim), self.objects(ResourceClaimTemplate))
 
-    def put(self, new: Object) -> None:
-        match new:
-            case Node():
-                self.openings += self.table.put(new)
-            case Pod() if new.finished:
-                self.remove(new)
-            case Pod():
-                if new.spec.node_name:  # an older, unbound version of a pod never unbinds it
-                    self.note_unreadable(new, new.spec.node_name if new.unreadable else None)
-                    self._house(PodInfo.of(new, new.spec.node_name))
-                    self.openings += self._shown.put(new.uid, shown_by(new))
-            case ResourceSlice():
-                self._put_slice(new.name, new)
-            case ResourceClaim():
-                held = new.status.allocation
-                reach = held.node_selector if new.unreadable and held and not held.devices.results else None
-                self.note_unreadable(new, reach.only_node if reach else None)
-                self._observed[new.key] = new
-                self._recount(new.key)
-            case _:
-                self._redefine(new, None if new.unreadable else new)
-
-    def remove(self, old: Object) -> None:
-        match old:
-            case Node():
-                self.table.remove(old.name)
-                self.openings += 1
-            case Pod():
-                self.note_unreadable(old, None)
-                self._evict(old.uid)
-                self._shown.put(old.uid, ())
-            case ResourceSlice():
-                self._put_slice(old.name, None)
-            case ResourceClaim():
-                self.note_unreadable(old, None)
-                self._observed.pop(old.key, None)
-                self._recount(old.key)
-            case _:
-                self._redefine(old, None)
+    def is_reserved(self, claim: Key) -> bool:
+        return self._claims.is_assumed(claim)
 
     def view(self, name: str) -> NodeView | None:
         row = self.table.rows.get(name)
         if row is None or not self.table.live[row]:
             return None
-        pods = tuple(self.pods.on_node(name))
+        pods = self.pods.on_node(name)
         resources = self.table.resources() - {SCORED_CPU, SCORED_MEMORY}
         total = {resource: int(self.table.total(resource)[row]) for resource in resources}
-        free = {resource: total[resource] - int(self.table.used(resource)[row]) for resource in resources}
-        bound, assumed = tuple(p for p in pods if not p.assumed), tuple(p for p in pods if p.assumed)
-        return NodeView(self.table.node(row), bound, assumed, total, free, float(self.table.last_added[row]))
-
-    def emptied(self, staying: Container[str]) -> "ClusterState":
-        """The cluster with no claims, every address granted, and only the pods with these UIDs.
-
-        It shares the devices with this state, so whatever is put into it has to be removed again at once.
-        """
-        subnets = (subnet for space in self.address_cache.spaces.values() for subnet in space.plan.subnets.values())
-        empty = ClusterState(self.name, self.labels, AddressCache.owning(subnets), self.budget)
-        empty.inventory = self.inventory
-        empty._objects |= {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
-        for node in self.table:
-            empty.table.put(node)
-        for pod_info in (each for each in self.pods.by_uid.values() if each.uid in staying):
-            empty._house(pod_info)
-        return empty
-
-    def twin(self) -> "ClusterState":
-        """A copy on which to try new nodes, so that this state's counters and remembered answers stay as they are.
-
-        It shares the devices and addresses with this state, so whatever is put into it has to be removed again at once.
-        """
-        twin = self.emptied(self.pods.by_uid)
-        twin.address_cache, twin.usage, twin.mentions = self.address_cache, self.usage, copy.deepcopy(self.mentions)
-        twin._objects[ResourceClaim] = dict(self.objects(ResourceClaim))
-        twin._observed = dict(self.objects(ResourceClaim))
-        return twin
-
-    def is_reserved(self, claim: Key) -> bool:
-        return claim in self._assumed
-
-    def reserve(self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...], now: float) -> "Reservation":
-        """Holds the pod's room on the node, and all that `claims` are allocated."""
-        self._house(PodInfo.of(pod, node, assumed=True))
-        self.table.last_added[self.table.rows[node]] = now
-        for claim in claims:
-            self._assumed.setdefault(claim.key, []).append(claim)
-            self._recount(claim.key)
-        return Reservation(self, pod, node, claims)
+        return NodeView(
+            node=self.table.node(row),
+            pods=tuple(pod for pod in pods if not pod.assumed),
+            assumed_pods=tuple(pod for pod in pods if pod.assumed),
+            total=total,
+            free={resource: total[resource] - int(self.table.used(resource)[row]) for resource in resources},
+            last_pod_added=float(self.table.last_added[row]),
+        )
 
     @contextlib.contextmanager
-    def exchanging(self, old: "Reservation") -> Iterator[None]:
-        """Releases a reservation for a block that replaces it: its addresses come first, and nothing opens."""
-        openings = self.openings
-        old.release()
-        with contextlib.ExitStack() as rewound:
-            for network, addresses in _by_network(old.claims).items():
-                rewound.enter_context(self.address_cache.space(network).preferring(addresses))
-            yield
-        if any(pod_info.assumed and pod_info.name == old.pod.name for pod_info in self.pods.on_node(old.node)):
-            self.openings = openings
+    def simulate(self) -> Iterator[Simulation]:
+        """Asks "what if": whatever the block changes is undone at its end, and wakes no pod.
 
-    def hand_over(self, old: "Reservation", pod: Pod, claims: tuple[ResourceClaim, ...]) -> "Reservation":
-        """The same room, devices and addresses, for a pod that differs in nothing that bears on them. It ends `old`."""
-        pod_info = self.pods.pop(old.pod.uid)
-        assert pod_info and old._state
-        self.pods.add(pod_info._replace(uid=pod.uid))
-        old._state = None
-        for before, claim in zip(old.claims, claims, strict=True):
-            self._assumed[claim.key].remove(before)
-            self._assumed[claim.key].append(claim)
-            self._recount(claim.key)
-        return Reservation(self, pod, old.node, claims)
+        The block works on this very state, so it must not await. Simulations may nest.
+        """
+        with contextlib.ExitStack() as cleanup, self.changes.transaction() as transaction:
+            yield Simulation(self.changes, transaction, cleanup)
 
-    def _end(self, reservation: "Reservation", *, committed: bool) -> None:
-        pod_info = self.pods.by_uid.get(reservation.pod.uid)
-        if pod_info and pod_info.assumed and committed:
-            self._house(pod_info._replace(assumed=False))
-        elif pod_info and pod_info.assumed:
-            self._evict(pod_info.uid)
-        for claim in reservation.claims:
-            self._assumed[claim.key].remove(claim)
-            if not self._assumed[claim.key]:
-                del self._assumed[claim.key]
-            self._recount(claim.key)
+    def without_workloads(self, staying: Container[str]) -> "ClusterState":
+        """Returns a new state with no claims, every address granted, and only the pods with these UIDs.
 
-    def _house(self, pod_info: PodInfo) -> None:
-        old = self.pods.by_uid.get(pod_info.uid)
-        if old and old[:-1] == pod_info[:-1]:  # all but `queued`
-            return self.pods.add(pod_info) if old.assumed != pod_info.assumed else None
-        self.pods.pop(pod_info.uid)
-        self.pods.add(pod_info)
-        self.table.charge(pod_info.node, pod_info.requests, +1)
-        if old:
-            self.table.charge(old.node, old.requests, -1)
-            self.openings += 1
-        else:
-            self.arrivals += 1
-        return None
+        It shares the devices and classes with this state, so it may be changed only inside its own `simulate`.
+        """
+        subnets = (subnet for space in self.address_cache.spaces.values() for subnet in space.plan.subnets.values())
+        empty = ClusterState(self.name, self.labels, AddressCache.owning(subnets), self.budget, self.inventory)
+        empty._objects |= {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
+        for node in self.table:
+            empty.put(node)
+        for pod in self.pods.by_uid.values():
+            if pod.uid in staying:
+                empty._set_pod(pod.uid, pod)
+        return empty
 
-    def _evict(self, uid: str) -> None:
-        if old := self.pods.pop(uid):
-            self.table.charge(old.node, old.requests, -1)
-            self.openings += 1
+    def put(self, new: Object) -> None:
+        """Adds or updates an object of any kind that the engine reads."""
+        match new:
+            case Node():
+                self._set_node(new.name, new)
+            case Pod() if new.finished:
+                self.remove(new)
+            case Pod():
+                if node := new.spec.node_name:  # an older, unbound version of a pod never unbinds it
+                    self.note_unreadable(new, node if new.unreadable else None)
+                    self._set_pod(new.uid, PodInfo.of(new, node))
+                    self._set_shown(new.uid, shown_by(new))
+            case ResourceSlice():
+                self._set_slice(new.name, new)
+            case ResourceClaim():
+                held = new.status.allocation
+                reach = held.node_selector if new.unreadable and held and not held.devices.results else None
+                self.note_unreadable(new, reach.only_node if reach else None)
+                self._claims.observe(new.key, new)
+            case _:
+                self._set_object(type(new), new.key, None if new.unreadable else new)
+
+    def remove(self, old: Object) -> None:
+        match old:
+            case Node():
+                self._set_node(old.name, None)
+            case Pod():
+                self.note_unreadable(old, None)
+                self._set_pod(old.uid, None)
+                self._set_shown(old.uid, ())
+            case ResourceSlice():
+                self._set_slice(old.name, None)
+            case ResourceClaim():
+                self.note_unreadable(old, None)
+                self._claims.observe(old.key, None)
+            case _:
+                self._set_object(type(old), old.key, None)
 
     def note_unreadable(self, value: Object, node: str | None) -> None:
         """Closes the node for as long as the object holds an unknown amount of it. None opens it again."""
         key = type(value), value.key
         entry = (node, f"{type(value).__name__} {'/'.join(value.key)}") if node else None
-        if self.unreadable.get(key) != entry:
+        old = self.unreadable.get(key)
+        if old != entry:
+            self.changes.on_undo(self.note_unreadable, value, old[0] if old else None)
             self.unreadable.pop(key, None)
-            self.unreadable |= {key: entry} if entry else {}
-            self.rules += 1
-            self.openings += 1
+            if entry:
+                self.unreadable[key] = entry
+            self.rules_version += 1
+            self.changes.emit(ClusterEvent.NODE_CHANGED)
 
-    def _mention(self, old: Object | None, new: Object | None) -> None:
+    def reserve(self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...], now: float) -> Reservation:
+        """Holds the pod's room on the node, and all that `claims` are allocated."""
+        self._set_pod(pod.uid, PodInfo.of(pod, node, assumed=True))
+        self._set_last_added(node, now)
+        for claim in claims:
+            self._claims.exchange(None, claim)
+        return self._new_reservation(pod, node, claims)
+
+    def hand_over(self, old: Reservation, pod: Pod, claims: tuple[ResourceClaim, ...]) -> Reservation:
+        """Moves a reservation to a pod that differs in nothing that bears on its place. That ends `old`."""
+        self._set_active(old, False)
+        self._set_uid(old.pod.uid, pod.uid)
+        for before, claim in zip(old.claims, claims, strict=True):
+            self._claims.exchange(before, claim)
+        return self._new_reservation(pod, old.node, claims)
+
+    def _new_reservation(self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...]) -> Reservation:
+        reservation = Reservation(pod, node, claims, self._end_reservation)
+        self.changes.on_undo(self._set_active, reservation, False)
+        return reservation
+
+    def _end_reservation(self, reservation: Reservation, committed: bool) -> None:
+        self._set_active(reservation, False)
+        pod = self.pods.by_uid.get(reservation.pod.uid)
+        if pod and pod.assumed:
+            self._set_pod(pod.uid, pod._replace(assumed=False) if committed else None)
+        for claim in reservation.claims:
+            self._claims.exchange(claim, None)
+
+    def _set_active(self, reservation: Reservation, active: bool) -> None:
+        self.changes.on_undo(self._set_active, reservation, reservation.is_active)
+        reservation.is_active = active
+
+    def _set_uid(self, old: str, new: str) -> None:
+        self.changes.on_undo(self._set_uid, new, old)
+        pod = self.pods.pop(old)
+        assert pod
+        self.pods.add(pod._replace(uid=new))
+
+    def _set_last_added(self, node: str, when: float) -> None:
+        row = self.table.rows[node]
+        self.changes.on_undo(self._set_last_added, node, self.table.last_added.item(row))
+        self.table.last_added[row] = when
+
+    def _set_node(self, name: str, node: Node | None) -> None:
+        old = self.table.get(name)
+        if old and not node:
+            self._set_last_added(name, 0)
+        self.changes.on_undo(self._set_node, name, old)
+        if node is None:
+            self.table.remove(name)
+        if node is None or self.table.put(node):
+            self.changes.emit(ClusterEvent.NODE_CHANGED)
+
+    def _set_pod(self, uid: str, new: PodInfo | None) -> None:
+        old = self.pods.by_uid.get(uid)
+        self.changes.on_undo(self._set_pod, uid, old)
+        if old and new and old.takes_the_same(new):
+            if old.assumed != new.assumed:
+                self.pods.add(new)
+            return
+        self.pods.pop(uid)
+        if new:
+            self.pods.add(new)
+            self.table.charge(new.node, new.requests, +1)
+            self.changes.emit(ClusterEvent.POD_ADDED)
+        if old:
+            self.table.charge(old.node, old.requests, -1)
+            self.changes.emit(ClusterEvent.POD_REMOVED)
+
+    def _set_shown(self, uid: str, shown: tuple[Shown, ...]) -> None:
+        before = self._observed_addresses.put(uid, shown)
+        if before != shown:
+            self.changes.on_undo(self._set_shown, uid, before)
+            if not set(before) <= set(shown):
+                self.changes.emit(ClusterEvent.ADDRESSES_CHANGED)
+
+    def _set_slice(self, name: str, new: ResourceSlice | None) -> None:
+        self.changes.on_undo(self._set_slice, name, self.inventory.get(name))
+        for node in self.inventory.put(name, new):
+            self.table.invalidate(node or None)
+            self.changes.emit(ClusterEvent.DEVICES_CHANGED)
+
+    def _set_object(self, kind: type[Object], key: Key, new: Object | None) -> None:
+        objects = self.objects(kind)
+        old = objects.pop(key, None)
+        self.changes.on_undo(self._set_object, kind, key, old)
+        if new:
+            objects[key] = new
         self.mentions.count(mentions_in(new) if new else (), +1)
         self.mentions.count(mentions_in(old) if old else (), -1)
-
-    def _redefine(self, value: Object, new: Object | None) -> None:
-        """Replaces or removes the object that has `value`'s kind and name."""
-        objects = self.objects(type(value))
-        self._mention(objects.pop(value.key, None), new)
-        if new:
-            objects[value.key] = new
-        if isinstance(value, ResourceClaimTemplate):
-            self._shown.define(value.key, new)
-        self.openings += 1
-        self.rules += isinstance(value, DeviceClass)
-        if isinstance(value, DeviceTaintRule) or (isinstance(value, DeviceClass) and self.objects(DeviceTaintRule)):
-            self.table.touch(None)
-
-    def _put_slice(self, name: str, new: ResourceSlice | None) -> None:
-        for place in self.inventory.put(name, new):
-            self.table.touch(place or None)
-            self.openings += 1
-
-    def _recount(self, key: Key) -> None:
-        claims = self.objects(ResourceClaim)
-        old, new = claims.pop(key, None), self._observed.get(key)
-        if key in self._assumed and not (new and new.status.allocation):
-            new = self._assumed[key][-1]
-        if new:
-            claims[key] = new
-        if not (old and new and (old.spec is new.spec or old.spec == new.spec)):
-            self._mention(old, new)
-        if not (old and new and _hold_the_same(old, new)):
-            if new:
-                self._count(new, +1)
-            if old:
-                self._count(old, -1)
-        if old:
-            kept = new and new.status.allocation and len(new.status.reserved_for) >= len(old.status.reserved_for)
-            self.openings += not new or (bool(old.status.allocation) and not kept)
-
-    def _count(self, claim: ResourceClaim, sign: int) -> None:
-        if not claim.status.allocation:
-            return
-        uses = list(uses_of(claim.status.allocation, lease_of(claim)))
-        self.usage.apply(uses, sign)
-        for driver, pool in {use.id[:2] for use in uses}:
-            known = self.inventory.pools.get((driver, pool))
-            for place in (pool,) if driver == names.DRIVER else known.places if known else ():
-                self.table.stir(place or None, freed=sign < 0)
-        for wired in (wiring := wiring_of(claim)):
-            attachment, segment = wired.attachment, wired.segment
-            ipam = wired.interface.ipam if wired.interface else None
-            for leased in attachment.addresses:
-                homeless = ipam and ipam.any_network and not leased.subnet  # any network may yet get a Subnet for it
-                self.address_cache.hold(None if homeless else attachment.network, leased.number, segment, sign)
-            if wired.interface and wired.interface.mac:
-                self.address_cache.hold(None, wired.interface.mac, segment, sign)
-        self.mentions.count(picked_in(claim, wiring), sign)
-        for address in () if wiring else addresses_without_lease(claim):
-            self.address_cache.hold(None, address, ANY_SEGMENT, sign)
-
-
-def _hold_the_same(old: ResourceClaim, new: ResourceClaim) -> bool:
-    """A lease stands for our own devices, whose results the API server may have trimmed."""
-    before, after = old.status.allocation, new.status.allocation
-    if old is new or not (before and after):
-        return old is new or before is after
-    first, second = lease_of(old), lease_of(new)
-    if not (first and second):
-        return before == after and old.status.devices == new.status.devices
-    foreign = [[result for result in each.devices.results if result.driver != names.DRIVER] for each in (before, after)]
-    same_lease = (first.node, first.attachments, foreign[0]) == (second.node, second.attachments, foreign[1])
-    return same_lease and before.devices.config == after.devices.config and old.spec == new.spec
-
-
-def _by_network(claims: tuple[ResourceClaim, ...]) -> dict[str, list[int]]:
-    found: dict[str, list[int]] = {}
-    for network, address in (pair for lease in map(lease_of, claims) if lease for pair in lease.addresses):
-        found.setdefault(network, []).append(address)
-    return found
-
-
-class Reservation:
-    """Ends in exactly one of commit and release; later calls do nothing. Leaving a `with` block releases it."""
-
-    def __init__(self, state: ClusterState, pod: Pod, node: str, claims: tuple[ResourceClaim, ...]) -> None:
-        self.pod, self.node, self.claims = pod, node, claims
-        self._state: ClusterState | None = state
-
-    def commit(self) -> None:
-        """Call it once the pod is bound and its claims, as written, have been put in the state."""
-        self._end(committed=True)
-
-    def release(self) -> None:
-        self._end(committed=False)
-
-    def _end(self, *, committed: bool) -> None:
-        state, self._state = self._state, None
-        if state:
-            state._end(self, committed=committed)
-
-    def __enter__(self) -> "Reservation":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self.release()
+        if kind is ResourceClaimTemplate:
+            self._observed_addresses.define(key, new)
+        if kind is DeviceClass:
+            self.rules_version += 1
+        if kind is DeviceTaintRule or (kind is DeviceClass and self.objects(DeviceTaintRule)):
+            self.table.invalidate(None)
+        self.changes.emit(_EVENTS[kind])

@@ -20,6 +20,8 @@ _DEVICE_FIELD = re.compile(rf"{_STRING}|//.*|(?<![\w.])(?<!has\()device\s*\.\s*(
 _REBOUND = re.compile(r"\(\s*device\s*,")
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"')
 _MIXED_ORDERING = re.compile(r"overload for '_[<>]=?_' applied to '\((int|uint|double), (int|uint|double)\)'")
+_OVER_BUDGET = "budget"
+"""The CEL library reports its errors only as text."""
 _WORD = re.compile(r"\w+")
 _MOST_UNKNOWN_DOMAINS = 16
 
@@ -28,6 +30,8 @@ class SelectorError(NamedTuple):
     """A selector that neither accepts nor rejects a device."""
 
     problem: str
+    on_any_device: bool = False
+    """Set for a wrong result type or too much work, which do not depend on the device."""
 
 
 class DeviceDescription(NamedTuple):
@@ -77,7 +81,7 @@ def flaw(expression: str) -> SelectorError | None:
         if name and name not in fields and not _REBOUND.search(expression):
             return SelectorError(f"reads device.{name}, which no device has{suggestion(name, fields)}")
     outcome = _evaluate(expression, nothing)
-    if isinstance(outcome, SelectorError) and re.match(r"gives a value|fails: .*budget", outcome.problem):
+    if isinstance(outcome, SelectorError) and outcome.on_any_device:
         return outcome
     if (kind := program.return_type()) not in (cel.Type.BOOL, cel.Type.DYN):
         return SelectorError(f"gives a value of type {kind.name().lower()}, not true or false")
@@ -116,10 +120,14 @@ def _evaluate(expression: str, description: DeviceDescription) -> bool | Selecto
             if value.type() == cel.Type.BOOL:
                 return bool(value.value())
             if value.type() != cel.Type.ERROR:
-                return SelectorError(f"gives a value of type {value.type().name().lower()}, not true or false")
+                return SelectorError(
+                    f"gives a value of type {value.type().name().lower()}, not true or false", on_any_device=True
+                )
             missing = _MISSING_KEY.search(problem := str(value.value()))
             if not missing:
-                return SelectorError(f"fails: {problem.partition(': ')[2] or problem}")
+                return SelectorError(
+                    f"fails: {problem.partition(': ')[2] or problem}", on_any_device=_OVER_BUDGET in problem
+                )
             if missing[1] in supplied or len(supplied) == _MOST_UNKNOWN_DOMAINS:
                 known = [name for side in ("attributes", "capacity") for d in device[side].values() for name in d]
                 hint = suggestion(missing[1], known) if missing[1] not in known else " under that domain"
@@ -129,7 +137,7 @@ def _evaluate(expression: str, description: DeviceDescription) -> bool | Selecto
             for side in ("attributes", "capacity"):
                 device[side].setdefault(missing[1], {})
     except (RuntimeError, ValueError) as error:
-        return SelectorError(f"fails: {error}")
+        return SelectorError(f"fails: {error}", on_any_device=_OVER_BUDGET in str(error))
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -11,18 +11,19 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from moorline_model.api.reports import Shortage
 from moorline_model.k8s.claims import MAX_RESULTS
 from moorline_model.k8s.quantity import NANO
 from moorline_model.k8s.slices import Attribute
 from moorline_model.network.devices import BANDWIDTH
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.cache.devices import PublishedDevice
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra.candidates import DeviceCandidate, candidates
 from moorline_scheduling.dra.demand import SubRequest
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.network import address_choice
-from moorline_scheduling.network.address_choice import AddressChoice, Pools
+from moorline_scheduling.network.address_choice import AddressChoice
 from moorline_scheduling.network.links import wanted
 
 STEP_BUDGET = 20_000
@@ -51,11 +52,9 @@ class _OutOfSteps(Exception):
 
 
 class Allocator:
-    def __init__(
-        self, state: ClusterState, requests: list[tuple[SubRequest, ...]], row: int, pools: Pools, budget: int
-    ) -> None:
+    def __init__(self, state: ClusterState, requests: list[tuple[SubRequest, ...]], row: int, budget: int) -> None:
         self.steps = 0
-        self._state, self._requests, self._row, self._pools, self._budget = state, requests, row, pools, budget
+        self._state, self._requests, self._row, self._budget = state, requests, row, budget
         self._node = state.table.node(row)
         self._picks: list[DeviceChoice] = []
         self._values: dict[Hashable, list[Attribute]] = {}
@@ -69,8 +68,8 @@ class Allocator:
         try:
             self._request(0)
         except _OutOfSteps:
-            return AllocationFailure(Shortage("search-budget", 1, what=labels))
-        return self._outcome or AllocationFailure(Shortage("device-conflict", 1, what=labels))
+            return AllocationFailure(Shortage(ReasonCode.SEARCH_BUDGET, 1, what=labels))
+        return self._outcome or AllocationFailure(Shortage(ReasonCode.DEVICE_CONFLICT, 1, what=labels))
 
     def _free(self, subrequest: SubRequest, candidate: DeviceCandidate) -> bool:
         usage, device = self._state.usage, candidate.published.device
@@ -119,7 +118,7 @@ class Allocator:
                     not pool.published_devices
                     or any(published.reaches(self._node) for published in pool.published_devices)
                 ):
-                    raise PodRejected.pending("pool-incomplete", name)
+                    raise PodRejected.pending(ReasonCode.POOL_INCOMPLETE, name)
         for candidate in candidates(self._state, subrequest, self._row):
             everything += 1
             if candidate.failure and subrequest.spec.allocation_mode == "All":
@@ -136,9 +135,11 @@ class Allocator:
         resolvable = not everything or any(candidate.published.node for candidate in everything)
         if (everything and not matching) or (not subrequest.interface and len(matching) < needed <= len(everything)):
             taint = next(c.taint for c in everything if c.taint)
-            return AllocationFailure(Shortage("device-taint", 1, needed, free, str(taint)), resolvable)
+            return AllocationFailure(Shortage(ReasonCode.DEVICE_TAINT, 1, needed, free, str(taint)), resolvable)
         if not subrequest.interface:
-            return AllocationFailure(Shortage("insufficient-devices", 1, needed, free, subrequest.label), resolvable)
+            return AllocationFailure(
+                Shortage(ReasonCode.INSUFFICIENT_DEVICES, 1, needed, free, subrequest.label), resolvable
+            )
         if not matching:
             what = wanted(subrequest.interface) + (
                 f" with {subrequest.bandwidth} bit/s" if subrequest.bandwidth else ""
@@ -150,21 +151,22 @@ class Allocator:
             what += (
                 " that no other namespace has" if not subrequest.selectors and len(subrequest.barred_vlans) > 1 else ""
             )
-            return AllocationFailure(Shortage("no-parent", 1, needed, 0, what))
+            return AllocationFailure(Shortage(ReasonCode.NO_PARENT, 1, needed, 0, what))
         usage, parents = self._state.usage, ", ".join(dict.fromkeys(c.link.parent for c in matching if c.link))
         sharable = [c for c in matching if usage.allows(c.uses[-1]._replace(amounts=()), c.published.device)]
         if not sharable:
-            return AllocationFailure(Shortage("parent-taken", 1, needed, free, parents))
+            return AllocationFailure(Shortage(ReasonCode.PARENT_TAKEN, 1, needed, free, parents))
         if any(usage.allows(c.uses[-1], c.published.device) for c in sharable):
-            code = "vlan-taken" if subrequest.interface.plugin == "vlan" else "parent-taken"
-            return AllocationFailure(
-                Shortage(code, 1, needed, free, wanted(subrequest.interface) if code == "vlan-taken" else parents)
-            )
+            if subrequest.interface.plugin == "vlan":
+                return AllocationFailure(Shortage(ReasonCode.VLAN_TAKEN, 1, needed, free, wanted(subrequest.interface)))
+            return AllocationFailure(Shortage(ReasonCode.PARENT_TAKEN, 1, needed, free, parents))
         spare = max(
             c.published.device.capacity[BANDWIDTH].value.nanos - usage.consumed(c.uses[-1].id, BANDWIDTH)
             for c in sharable
         )
-        return AllocationFailure(Shortage("insufficient-bandwidth", 1, subrequest.bandwidth, spare // NANO, parents))
+        return AllocationFailure(
+            Shortage(ReasonCode.INSUFFICIENT_BANDWIDTH, 1, subrequest.bandwidth, spare // NANO, parents)
+        )
 
     def _request(self, index: int) -> bool:
         if index == len(self._requests):
@@ -254,9 +256,9 @@ class Allocator:
     def _finish(self) -> bool:
         owners = [(pick.subrequest, need) for pick in self._picks for need in pick.subrequest.needs]
         needs, cluster = [need for _, need in owners], self._state.name
-        picked = address_choice.pick(needs, self._pools, lambda subnet: subnet.reaches_node(cluster, self._node))
+        picked = address_choice.pick(needs, lambda subnet: subnet.reaches_node(cluster, self._node))
         if isinstance(picked, Shortage):
-            anywhere = address_choice.pick(needs, self._pools, lambda _: True)
+            anywhere = address_choice.pick(needs, lambda _: True)
             self._outcome = AllocationFailure(picked, resolvable=not isinstance(anywhere, Shortage))
             return all(
                 len(alternatives) == 1 for alternatives in self._requests

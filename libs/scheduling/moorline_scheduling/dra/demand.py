@@ -26,7 +26,8 @@ from moorline_model.k8s.slices import Device
 from moorline_model.network import cni
 from moorline_model.network.devices import BANDWIDTH
 from moorline_model.network.whereabouts import MAX_ADDRESSES
-from moorline_scheduling.cache.node_table import Integers
+from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.cache.node_table import Integers, remember
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, compiled, selects
 from moorline_scheduling.errors import PodRejected, concerning
@@ -44,6 +45,7 @@ from moorline_scheduling.resolved_pod import MAX_REQUESTS, ResolvedClaim, Resolv
 
 _OUR_DRIVER = f'device.driver == "{names.DRIVER}"'
 _MAX_DEVICES = 256
+_MOST_DEMANDS = 256
 BUILT_IN_CLASS = DeviceClass(ObjectMeta(names.DEVICE_CLASS), ClassSpec((Selector(Cel(_OUR_DRIVER)),)))
 
 
@@ -76,7 +78,7 @@ class SubRequest(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.claim.label}, request {self.name!r}"
+        return f"{self.claim.label}, request {self.name!r}" if self.claim.label else f"request {self.name!r}"
 
 
 class ClaimDemand:
@@ -114,7 +116,7 @@ class ClaimDemand:
         vlans = self._has_vlans and state.mentions.vlans_version
         addresses = self._spaces and state.mentions.addresses_version
         spaces = state.address_cache.spaces.values() if self._any_network else self._spaces
-        return state.rules, vlans, addresses, [(space.plan, space.gateways) for space in spaces]
+        return state.rules_version, vlans, addresses, [(space.plan, space.gateways) for space in spaces]
 
     def missed_at(self, rows: int) -> Integers:
         if len(self._missed_at) < rows:
@@ -122,8 +124,24 @@ class ClaimDemand:
         return self._missed_at
 
 
+def demand_key(resolved: ResolvedPod) -> bytes:
+    """Returns a key that is equal for pods whose unallocated claims ask for the same."""
+    pod = resolved.pod
+    claims = [(entry, label, claim.spec) for entry, label, claim in resolved.claims if not claim.status.allocation]
+    return encode((claims, resolved.classes, resolved.mentions, pod.namespace, pod.spec.host_network))
+
+
 def demand_of(state: ClusterState, resolved: ResolvedPod) -> ClaimDemand:
-    """Raises PodRejected."""
+    """Returns what the pod's unallocated claims ask for, from the state's cache if it can. Raises PodRejected."""
+    key = demand_key(resolved)
+    demand: ClaimDemand | None = state.demands.pop(key, None)
+    if demand is None or not demand.holds(state):
+        demand = _read_demand(state, resolved)
+    remember(state.demands, key, demand, _MOST_DEMANDS)
+    return demand
+
+
+def _read_demand(state: ClusterState, resolved: ResolvedPod) -> ClaimDemand:
     classes = {c.name: c for c in (BUILT_IN_CLASS, *resolved.classes, *state.objects(DeviceClass).values())}
     requests: list[tuple[SubRequest, ...]] = []
     for asked in resolved.claims:
@@ -180,8 +198,12 @@ class ClaimReader:
         self._origin, self._devices = ClaimOrigin(asked.entry, asked.label), asked.claim.spec.devices
         self._addressing: dict[str, InterfaceAddresses] = {}
 
-    def refuse(self, reason: str, request: str, *field: str | int) -> None:
-        """The field is the request's, or with no request the claim's. `check` overrides this, and reads on."""
+    def refuse(self, reason: str, request: str, *field: str | int, about_addresses: bool = False) -> None:
+        """Raises PodRejected. `check` overrides this, notes the problem on its field, and reads on.
+
+        The field is the request's, or with no request the claim's. `about_addresses` is set if the request and the
+        CNI config disagree about those.
+        """
         raise PodRejected.invalid(reason)
 
     def requests(self) -> list[tuple[SubRequest, ...]]:
@@ -198,6 +220,7 @@ class ClaimReader:
                     f"request {selection.request!r} contradicts the CNI config, "
                     f"which does not take {selection.amount} address(es) from a subnet that the request selects",
                     selection.request,
+                    about_addresses=True,
                 )
         fewest = sum(min(subrequest.spec.count for subrequest in alternatives) for alternatives in requests)
         if fewest > MAX_RESULTS:
@@ -227,7 +250,7 @@ class ClaimReader:
 
     def _class(self, spec: Exactly) -> DeviceClass:
         if spec.device_class_name not in self._classes:
-            raise PodRejected.pending("class-missing", spec.device_class_name)
+            raise PodRejected.pending(ReasonCode.CLASS_MISSING, spec.device_class_name)
         return self._classes[spec.device_class_name]
 
     def _selectors(self, name: str, spec: Exactly) -> Iterator[str]:
@@ -276,11 +299,13 @@ class ClaimReader:
         return SubnetSelection(request.name, selectors, min(count, MAX_ADDRESSES))
 
     def _refuse_extras(self, name: str, spec: Exactly, *allowed: str) -> None:
-        extras = [f"capacity {key!r}" for key in spec.capacity.requests if key not in allowed]
-        extras += ["adminAccess"] * spec.admin_access
-        extras += [f"allocationMode {spec.allocation_mode}"] * (spec.allocation_mode != "ExactCount")
-        for extra in extras:
-            self.refuse(f"request {name!r}: {extra} is not supported for network devices", name, extra.split()[0])
+        extras = [("capacity", f"capacity {key!r}") for key in spec.capacity.requests if key not in allowed]
+        if spec.admin_access:
+            extras.append(("adminAccess", "adminAccess"))
+        if spec.allocation_mode != "ExactCount":
+            extras.append(("allocationMode", f"allocationMode {spec.allocation_mode}"))
+        for field, extra in extras:
+            self.refuse(f"request {name!r}: {extra} is not supported for network devices", name, field)
 
     def _subrequest(self, name: str, spec: Exactly) -> SubRequest:
         if spec.allocation_mode not in ("ExactCount", "All"):
@@ -338,4 +363,5 @@ class ClaimReader:
             cluster, namespace = self._state.name, self._resolved.pod.namespace
             self._addressing[name] = InterfaceAddresses(name, interface, space, cluster, namespace, mentions)
         if asks and not (interface.ipam and self._addressing[name].answer(selection)):
-            self.refuse(f"request {name!r} contradicts its CNI config: the subnets or address counts differ", name)
+            reason = f"request {name!r} contradicts its CNI config: the subnets or address counts differ"
+            self.refuse(reason, name, about_addresses=True)

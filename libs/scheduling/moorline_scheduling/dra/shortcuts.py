@@ -44,12 +44,12 @@ def first_free(state: ClusterState, demand: ClaimDemand, row: int) -> tuple[Devi
 
 def known_infeasible(state: ClusterState, demand: ClaimDemand) -> Mask:
     """The nodes that lacked the devices, and where none has been freed or changed since."""
-    mask: Mask = demand.missed_at(len(state.table)) >= state.table.freed
+    mask: Mask = demand.missed_at(len(state.table)) >= state.table.devices_freed_at
     return mask
 
 
 def mark_infeasible(state: ClusterState, demand: ClaimDemand, row: int) -> None:
-    demand.missed_at(len(state.table))[row] = state.table.moves
+    demand.missed_at(len(state.table))[row] = state.table.device_generation
 
 
 def failure_on(
@@ -57,6 +57,6 @@ def failure_on(
 ) -> AllocationFailure | None:
     """Why a barren node is. The numbers in that change when a device is taken too."""
     known = demand.misses.get(row)
-    if known is None or known[0] < state.table.stirred[row]:
-        known = demand.misses[row] = state.table.moves, search()
+    if known is None or known[0] < state.table.devices_changed_at[row]:
+        known = demand.misses[row] = state.table.device_generation, search()
     return known[1] if isinstance(known[1], AllocationFailure) else None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from moorline_model import names
 from moorline_model.k8s.meta import ObjectMeta, comma_list, parse_selector
+from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.errors import PodRejected
 
 
@@ -34,6 +35,6 @@ def tier(pod: ObjectMeta, cluster: str, labels: Mapping[str, str]) -> int:
     selected = _selects(pod, names.CLUSTER_SELECTOR, labels)
     liked = _selects(pod, names.PREFERRED_CLUSTER_SELECTOR, labels)
     if not selected or not allows(pod, cluster, None):
-        raise PodRejected.pending("cluster-excluded", cluster)
+        raise PodRejected.pending(ReasonCode.CLUSTER_EXCLUDED, cluster)
     preferred = comma_list(pod.annotations.get(names.PREFERRED_CLUSTERS, ""))
     return preferred.index(cluster) if cluster in preferred else len(preferred) + (not liked)

@@ -2,17 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from moorline_model.api.grants import AddressRequest
-from moorline_model.api.reports import Shortage
 from moorline_model.network.addresses import AddressSet, union
+from moorline_model.network.grants import AddressRequest
 from moorline_model.network.subnets import Subnet
-from moorline_scheduling.cache.addresses import AddressSpace
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.network.needs import AddressNeed, AddressSource, node_bound
-
-Pools: TypeAlias = Callable[[AddressSpace], AddressSet]
-"""Which addresses of a space to pick from."""
 
 
 class AddressChoice(NamedTuple):
@@ -21,9 +18,7 @@ class AddressChoice(NamedTuple):
     address: int
 
 
-def pick(
-    needs: Sequence[AddressNeed], pools: Pools, reaches: Callable[[Subnet], bool]
-) -> tuple[AddressChoice, ...] | Shortage:
+def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tuple[AddressChoice, ...] | Shortage:
     """The picks are in the order of the needs. The narrowest go first; one that finds nothing asks for a swap."""
     sources = [[s for s in need.sources if s.subnet is None or reaches(s.subnet)] for need in needs]
     picks: dict[int, AddressChoice] = {}
@@ -32,7 +27,7 @@ def pick(
         need = needs[index]
         rivals = {other: picked.address for other, picked in picks.items() if _competes(need, picked)}
         for source in sources[index]:
-            pool = pools(need.space) if source.subnet else _free_on_segment(need, source)
+            pool = need.space.free if source.subnet else _free_on_segment(need, source)
             if (address := need.space.next(source.window, pool, set(rivals.values()))) is not None:
                 picks[index] = AddressChoice(need, source, address)
                 return True
@@ -46,15 +41,15 @@ def pick(
     for index in sorted(range(len(needs)), key=lambda i: sum(source.window.size for source in sources[i])):
         need = needs[index]
         if not sources[index]:
-            return Shortage("subnet-unreachable", 1, what=need.what)
+            return Shortage(ReasonCode.SUBNET_UNREACHABLE, 1, what=need.what)
         if assign(index, set()):
             continue
         if need.fixed:
-            return Shortage("address-taken", 1, what=need.what)
-        free = union(source.window for source in sources[index]) & pools(need.space)
+            return Shortage(ReasonCode.ADDRESS_TAKEN, 1, what=need.what)
+        free = union(source.window for source in sources[index]) & need.space.free
         served = sum(p.address in free for p in picks.values() if p.need.network == need.network)
         waiting = sum(other.what == need.what for i, other in enumerate(needs) if i not in picks)
-        return Shortage("subnet-exhausted", 1, served + waiting, free.size, need.what)
+        return Shortage(ReasonCode.SUBNET_EXHAUSTED, 1, served + waiting, free.size, need.what)
     return tuple(picks[index] for index in range(len(needs)))
 
 
@@ -69,12 +64,12 @@ def _free_on_segment(need: AddressNeed, source: AddressSource) -> AddressSet:
     return AddressSet() if taken else source.window
 
 
-def pick_apart(needs: Sequence[AddressNeed], pools: Pools) -> tuple[AddressChoice, ...] | None:
+def pick_apart(needs: Sequence[AddressNeed]) -> tuple[AddressChoice, ...] | None:
     """As `pick`, for needs that `are_apart`. None leaves the rest to that."""
     picks, given = [], list[int]()
     for need in needs:
         source = need.sources[0]
-        if (address := need.space.next(source.window, pools(need.space), given)) is None:
+        if (address := need.space.next(source.window, need.space.free, given)) is None:
             return None
         picks.append(AddressChoice(need, source, address))
         given.append(address)

@@ -12,9 +12,10 @@ from moorline_model.network.mentions import Mention
 from moorline_model.network.segments import ANY_SEGMENT, Segment
 from moorline_model.network.subnets import Subnet, excluded
 from moorline_model.network.whereabouts import MAX_ADDRESSES, Ipam, StaticAddress
+from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.addresses import AddressCache, AddressSpace
 from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, selects
-from moorline_scheduling.errors import PodRejected
+from moorline_scheduling.errors import PodRejected, SubnetSelectorFailed, SurplusAddresses
 
 _ABOUT_SUBNETS = re.compile(rf"{re.escape(names.WHEREABOUTS_DOMAIN)}|labels\.moorline\.dev|\bsubnet(Name)?\b")
 
@@ -92,7 +93,7 @@ class InterfaceAddresses:
             what = self._named(f"a subnet that request {selection.request!r} selects")
             need = self._selected(self._need(selection.request, what, None, AddressSet.everything()), selection)
             if not need.sources:
-                raise PodRejected.pending("subnet-undeclared", what)
+                raise PodRejected.pending(ReasonCode.SUBNET_UNDECLARED, what, selection.request)
             subnets = ", ".join(str(source.subnet.cidr) for source in need.sources if source.subnet)
             self._dynamic += [need._replace(what=self._named(subnets))] * (selection.amount or 1)
             return True
@@ -113,9 +114,7 @@ class InterfaceAddresses:
         asked = {self._dynamic[index].what for index in self._asked}
         for index, need in enumerate(self._dynamic):
             if need.what in asked and index not in self._asked:
-                raise PodRejected.invalid(
-                    f"its CNI config takes more addresses of {need.what} than its requests ask for"
-                )
+                raise SurplusAddresses(need.what)
         if not self._dynamic and not self._ipam.static:
             raise PodRejected.invalid("its whereabouts config has no range, and no selector chooses a subnet")
         if (count := len(self._dynamic) + len(self._ipam.static)) > MAX_ADDRESSES:
@@ -138,7 +137,7 @@ class InterfaceAddresses:
                     window.discard(link.first + 1, link.first + 1)
                 sources.append(AddressSource(subnet, window, link.prefix, gateway))
         if not sources:
-            raise PodRejected.pending("subnet-undeclared", what)
+            raise PodRejected.pending(ReasonCode.SUBNET_UNDECLARED, what, request if cidr is None else "")
         sources.sort(key=lambda source: source.subnet is None or source.subnet.cidr != cidr)
         return AddressNeed(request, self._space, self._ipam.network, what, tuple(sources))
 
@@ -151,7 +150,7 @@ class InterfaceAddresses:
         what = self._named(format_address(address))
         owners = plan.owners(address)
         if role := self._role(static, owners):
-            raise PodRejected.pending("address-reserved", f"{what} is {role}")
+            raise PodRejected.pending(ReasonCode.ADDRESS_RESERVED, f"{what} is {role}")
         window = AddressSet.of([address]) - plan.reserved
         sources = tuple(AddressSource(owner, window, static.prefix, static.gateway) for owner in owners or (None,))
         return AddressNeed(self._request, self._space, self._ipam.network, what, sources, True, self._interface.segment)
@@ -177,9 +176,7 @@ class InterfaceAddresses:
             device = subnet_device(subnet, self._plan.usable[subnet.name].size)
             outcome = selects(selection.selectors, DeviceDescription.of(names.DRIVER, device))
             if isinstance(outcome, SelectorError):
-                raise PodRejected.invalid(
-                    f"request {selection.request!r}, device {device.name}: a selector {outcome.problem}"
-                )
+                raise SubnetSelectorFailed(selection.request, device.name, outcome.problem)
             return outcome
 
         return need._replace(sources=tuple(s for s in need.sources if s.subnet and passes(s.subnet)))
@@ -193,7 +190,7 @@ class InterfaceAddresses:
         if not sources:
             here = any(source.subnet and source.subnet.reaches_cluster(self._cluster) for source in need.sources)
             barred = f"namespace {self._namespace}" if here else f"cluster {self._cluster}"
-            raise PodRejected.pending("subnet-unreachable", f"{need.what}, for {barred},")
+            raise PodRejected.pending(ReasonCode.SUBNET_UNREACHABLE, f"{need.what}, for {barred},")
         return need._replace(sources=sources)
 
 

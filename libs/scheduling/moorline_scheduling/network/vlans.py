@@ -1,11 +1,11 @@
 """Keeps namespaces apart on the VLANs that Moorline picks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from moorline_model.k8s.claims import ResourceClaim, Selector
+from moorline_model.k8s.claims import Selector
 from moorline_model.network.cni import Interface
-from moorline_model.network.holdings import Wired
-from moorline_model.network.mentions import Mention, vlans_selected, vlans_selected_in
+from moorline_model.network.mentions import Mention, vlans_selected
+from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.errors import PodRejected
 
 _DEFAULT_VLAN = 1
@@ -22,12 +22,5 @@ def barred_ids(
         named = {_DEFAULT_VLAN, *(each.number for each in others if each.kind == "vlan")}
         return frozenset(given_away | (named - vlans_selected(selectors)))
     if (vlan := interface.segment.vlan) in given_away:
-        raise PodRejected.pending("vlan-taken", f"VLAN {vlan}, which was picked for another namespace,")
+        raise PodRejected.pending(ReasonCode.VLAN_TAKEN, f"VLAN {vlan}, which was picked for another namespace,")
     return frozenset()
-
-
-def picked_in(claim: ResourceClaim, wiring: Iterable[Wired]) -> Iterator[Mention]:
-    """The ids that Moorline chose for the claim."""
-    for attachment, interface in wiring:
-        if attachment.vlan and interface and interface.picks_vlan and attachment.vlan not in vlans_selected_in(claim):
-            yield Mention("picked", attachment.vlan, claim.namespace)

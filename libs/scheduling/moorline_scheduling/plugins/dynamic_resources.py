@@ -1,31 +1,69 @@
-"""A claim that is already allocated ties the pod to the nodes that reach its devices."""
+"""ResourceClaims. One that is allocated ties the pod to the nodes that reach its devices.
+
+The devices for the other claims are found last, node by node, by the allocator in `moorline_scheduling.dra`.
+"""
 
 from collections.abc import Iterator
 
 from moorline_model import names
 from moorline_model.network.leases import lease_of
-from moorline_scheduling.errors import PodRejected
-from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.cache.reservation import Reservation
+from moorline_scheduling.errors import PodRejected, concerning
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import AllocateClaim, CycleState, Plugin, Rejection, rejection
+from moorline_scheduling.resolved_pod import ResolvedPod
 
 _MOST_CONSUMERS = 256
 
 
-def check(cycle: CycleState) -> Iterator[Rejection]:
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
     for _, label, claim in cycle.resolved.claims:
         status = claim.status
         if claim.metadata.deletion_timestamp:
-            raise PodRejected.pending("claim-missing", f"ResourceClaim {claim.name}, which is being deleted,")
+            raise PodRejected.pending(ReasonCode.CLAIM_MISSING, f"ResourceClaim {claim.name}, which is being deleted,")
         if not status.allocation:
             continue
         results, lease = status.allocation.devices.results, lease_of(claim)
         if any(result.binding_conditions for result in results):
-            raise PodRejected.invalid(f"{label}: bindingConditions are not supported")
+            with concerning(label):
+                raise PodRejected.invalid("bindingConditions are not supported")
         others = sum(consumer.uid != cycle.pod.uid for consumer in status.reserved_for)
         if others >= _MOST_CONSUMERS or (
             any(result.driver == names.DRIVER for result in results)  # an interface is in one pod only
             and not (lease and lease.pod_uid == cycle.pod.uid)
         ):
-            raise PodRejected.pending("claim-in-use", claim.name)
+            raise PodRejected.pending(ReasonCode.CLAIM_IN_USE, claim.name)
         if reach := status.allocation.node_selector:
             away = ~cycle.nodes_where("claim", reach, reach.matches)
-            yield rejection(away, "claim-elsewhere", claim.name)._replace(resolvable=reach.only_node is None)
+            yield rejection(away, ReasonCode.CLAIM_ELSEWHERE, claim.name)._replace(resolvable=reach.only_node is None)
+
+
+def _has_claims_in_use(resolved: ResolvedPod) -> bool:
+    return any(claim.status.allocation or claim.metadata.deletion_timestamp for _, _, claim in resolved.claims)
+
+
+def _pre_bind(reservation: Reservation) -> Iterator[AllocateClaim]:
+    return map(AllocateClaim, reservation.claims)
+
+
+_REASONS = (
+    ReasonCode.CLAIM_MISSING,
+    ReasonCode.CLAIM_IN_USE,
+    ReasonCode.CLAIM_ELSEWHERE,
+    ReasonCode.CLASS_MISSING,
+    ReasonCode.INSUFFICIENT_DEVICES,
+    ReasonCode.DEVICE_TAINT,
+    ReasonCode.DEVICE_CONFLICT,
+    ReasonCode.SEARCH_BUDGET,
+    ReasonCode.POOL_INCOMPLETE,
+)
+PLUGIN = Plugin(
+    name="DynamicResources",
+    node_filter=_filter,
+    reads_objects=_has_claims_in_use,
+    pre_bind=_pre_bind,
+    wakes_on=dict.fromkeys(
+        _REASONS, frozenset({ClusterEvent.CLAIM_CHANGED, ClusterEvent.DEVICES_CHANGED, ClusterEvent.NODE_CHANGED})
+    ),
+)

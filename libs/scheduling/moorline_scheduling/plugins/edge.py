@@ -6,10 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from moorline_model.k8s.nodes import Node
+from moorline_model.k8s.pods import Pod
 from moorline_model.names import GEO_LOCATION, POLARIS
+from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.node_table import Floats
 from moorline_scheduling.errors import PodRejected
-from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import CycleState, Plugin, Rejection, Score, rejection
 
 _EARTH_RADIUS_KM = 6371.0
 _DEFAULT_DISTANCE_KM = 10.0
@@ -43,7 +46,7 @@ def _limit(cycle: CycleState, name: str) -> float | None:
     return None if text is None else _number(text)
 
 
-def distances(cycle: CycleState) -> tuple[Floats, float] | None:
+def _distances(cycle: CycleState) -> tuple[Floats, float] | None:
     """Each node's distance from the pod's target and the most allowed, in km. A node with no location is too far."""
     text = _setting(cycle, "geo-location.target-location")
     if text is None:
@@ -65,9 +68,9 @@ def distances(cycle: CycleState) -> tuple[Floats, float] | None:
     return column, _DEFAULT_DISTANCE_KM if limit is None else limit
 
 
-def check(cycle: CycleState) -> Iterator[Rejection]:
-    if found := distances(cycle):
-        yield rejection(found[0] > found[1], "too-far", f"{found[1]:g}")
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
+    if found := _distances(cycle):
+        yield rejection(found[0] > found[1], ReasonCode.TOO_FAR, f"{found[1]:g}")
     minimums = {POLARIS + label: n for name, label in _BATTERY.items() if (n := _limit(cycle, name)) is not None}
 
     def too_weak(node: Node) -> bool:
@@ -75,4 +78,23 @@ def check(cycle: CycleState) -> Iterator[Rejection]:
         return any(label in labels and not _number(labels[label]) >= least for label, least in minimums.items())
 
     if minimums:
-        yield rejection(cycle.nodes_where("battery", minimums, too_weak), "battery")
+        yield rejection(cycle.nodes_where("battery", minimums, too_weak), ReasonCode.BATTERY)
+
+
+def _nearness(cycle: CycleState) -> Floats | float:
+    if (found := _distances(cycle)) is None:
+        return 0
+    distances, limit = found
+    return 1 - np.minimum(distances / max(limit, 1e-9), 1)
+
+
+def _has_settings(pod: Pod) -> bool:
+    return any(key.startswith(POLARIS) for key in (*pod.metadata.labels, *pod.metadata.annotations))
+
+
+PLUGIN = Plugin(
+    name="Edge",
+    node_filter=_filter,
+    scores=(Score("nearness", _nearness, weight=2, is_asked_for=_has_settings),),
+    wakes_on={ReasonCode.TOO_FAR: {ClusterEvent.NODE_CHANGED}, ReasonCode.BATTERY: {ClusterEvent.NODE_CHANGED}},
+)

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
-from moorline_scheduling.cache.pods import HostPort
-from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, Rejection, rejection
 
 
-def _clash(a: HostPort, b: HostPort) -> bool:
-    return (a.protocol, a.port) == (b.protocol, b.port) and (
-        a.address == b.address or "0.0.0.0" in (a.address, b.address)
-    )
-
-
-def check(cycle: CycleState) -> Iterator[Rejection]:
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
     for port in cycle.pod_info.ports:
-        holders = [r for r in cycle.state.pods.with_port(port) if any(_clash(port, held) for held in r.ports)]
-        yield rejection(cycle.per_node(holders) > 0, "host-port", f"{port.port}/{port.protocol}")
+        holders = [pod for pod in cycle.state.pods.with_port(port) if any(map(port.clashes, pod.ports))]
+        yield rejection(cycle.per_node(holders) > 0, ReasonCode.HOST_PORT, port.name)
+
+
+PLUGIN = Plugin(
+    name="HostPorts",
+    filter=Filter(_filter, applies=lambda cycle: cycle.pod_info.ports),
+    wakes_on={ReasonCode.HOST_PORT: {ClusterEvent.POD_REMOVED, ClusterEvent.NODE_CHANGED}},
+)

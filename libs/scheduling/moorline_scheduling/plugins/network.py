@@ -1,43 +1,135 @@
-"""A node must reach subnets with enough free addresses. This spares the device search a hopeless pod."""
+"""Secondary networks: a node must reach Subnets with enough free addresses, and a fixed MAC must be free.
 
-from collections.abc import Iterator
+The filter spares the allocator a hopeless pod. NICs and VLAN ids are devices, so the allocator finds those.
+"""
+
+import functools
+from collections.abc import Container, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
-from moorline_model.api.reports import Shortage
+from moorline_model import names
+from moorline_model.network.leases import lease_of
+from moorline_model.network.subnets import Subnet
+from moorline_model.reasons.codes import SHORT_OF_ADDRESSES, SHORT_OF_LINKS, ReasonCode
+from moorline_model.reasons.verdicts import MOST_OF_A_CODE, Shortage, Unschedulable, codes_of
 from moorline_scheduling.cache.node_table import Mask
-from moorline_scheduling.dra.demand import SubRequest
-from moorline_scheduling.framework.interface import CycleState, Rejection
-from moorline_scheduling.network.address_choice import Pools, pick
-from moorline_scheduling.network.needs import node_bound
+from moorline_scheduling.cache.reservation import Reservation
+from moorline_scheduling.errors import PodRejected
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import AnnotatePod, CycleState, Filter, Plugin, Rejection, Retry
+from moorline_scheduling.network.address_choice import grant_requests, pick
+from moorline_scheduling.network.needs import AddressNeed, node_bound
 
 
-def check(cycle: CycleState, requests: list[tuple[SubRequest, ...]], pools: Pools) -> Iterator[Rejection]:
-    needs = [need for alternatives in requests if len(alternatives) == 1 for need in alternatives[0].needs]
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
+    if mac := _taken_mac(cycle):
+        raise PodRejected.pending(ReasonCode.MAC_TAKEN, mac)
+    if cycle.addresses is not None:
+        return
+    needs = [need for alternatives in cycle.demand.requests if len(alternatives) == 1 for need in alternatives[0].needs]
     if not needs:
         return
+    anywhere = pick(needs, lambda _: True)
+    if node_bound(needs) and cycle.state.table.live.any():
+        yield from _filter_by_reach(cycle, needs, resolvable=not isinstance(anywhere, Shortage))
+    elif isinstance(anywhere, Shortage):
+        yield _rejection(cycle.state.table.live, anywhere, resolvable=False)
+
+
+def _filter_by_reach(cycle: CycleState, needs: list[AddressNeed], *, resolvable: bool) -> Iterator[Rejection]:
+    """Checks the addresses once for each set of nodes that reach the same Subnets."""
     state = cycle.state
-    anywhere = pick(needs, pools, lambda _: True)
-    if not node_bound(needs) or not state.table.live.any():
-        if isinstance(anywhere, Shortage):
-            yield _rejection(state.table.live, anywhere, resolvable=False)
-        return
     subnets = {source.subnet.name: source.subnet for need in needs for source in need.sources if source.subnet}
     reach = [
-        cycle.nodes_where("subnet", subnet.spec, lambda node, subnet=subnet: subnet.reaches_node(state.name, node))  # type: ignore[misc]
+        cycle.nodes_where("subnet", subnet.spec, functools.partial(subnet.reaches_node, state.name))
         for subnet in subnets.values()
     ]
     patterns, groups = np.unique(np.transpose(reach), axis=0, return_inverse=True)
-    for group, pattern in enumerate(patterns):  # nodes that reach the same subnets share one answer
+    for group, pattern in enumerate(patterns):
         state.budget.check()
         reached = {name for name, reaches in zip(subnets, pattern, strict=True) if reaches}
-        outcome = pick(needs, pools, lambda subnet, reached=reached: subnet.name in reached)  # type: ignore[misc]
+        outcome = pick(needs, functools.partial(_is_among, reached))
         if isinstance(outcome, Shortage):
-            yield _rejection(groups.ravel() == group, outcome, resolvable=not isinstance(anywhere, Shortage))
+            yield _rejection(groups.ravel() == group, outcome, resolvable=resolvable)
+
+
+def _is_among(subnet_names: Container[str], subnet: Subnet) -> bool:
+    return subnet.name in subnet_names
 
 
 def _rejection(nodes: Mask, shortage: Shortage, *, resolvable: bool) -> Rejection:
-    def explain(blamed: Mask) -> Iterator[Shortage]:
-        yield Shortage(shortage.code, int(blamed.sum()), shortage.needed, shortage.free, shortage.what)
+    """Returns a Rejection that is always named, since no node can make up for addresses."""
+    return Rejection(nodes, lambda blamed: [replace(shortage, nodes=int(blamed.sum()))], resolvable, always_named=True)
 
-    return Rejection(nodes, explain, resolvable)
+
+def _taken_mac(cycle: CycleState) -> str | None:
+    for use in cycle.demand.fixed:
+        if use.kind == "mac" and cycle.state.address_cache.macs.is_taken(use.value, use.segment):
+            return use.value
+    return None
+
+
+def _post_filter(cycle: CycleState, verdict: Unschedulable, retry: Retry) -> Unschedulable | None:
+    """Tells addresses that the fleet lacks from those that only this cluster lacks, by granting it all it could get."""
+    if codes_of(verdict).isdisjoint(SHORT_OF_ADDRESSES):
+        return None
+    with cycle.state.simulate() as simulation:
+        for space in {need.space for need in cycle.demand.needs}:
+            simulation.grant_obtainable(space)
+        outcome = retry()
+    if isinstance(outcome, Unschedulable):
+        return outcome
+    choices = [choice for _, choice in outcome.fits[0].solution.addresses if choice.source.subnet]
+    requests = grant_requests(choices)
+    shortages = []
+    for request in requests:
+        need = next(
+            choice.need
+            for choice in choices
+            if choice.need.network == request.network and choice.address in request.window
+        )
+        free = (request.window & need.space.free).size
+        if free < request.count:
+            shortages.append(Shortage(ReasonCode.GRANT_PENDING, needed=request.count, free=free, what=need.what))
+    listed = shortages[:MOST_OF_A_CODE] or [Shortage(ReasonCode.GRANT_PENDING, what=choices[0].need.what)]
+    return Unschedulable(tuple(listed), more_nodes_help=False, wants=requests)
+
+
+def _pre_bind(reservation: Reservation) -> Iterator[AnnotatePod]:
+    """Names the pod's interfaces on the pod, so that its node never starts it without them."""
+    leases = filter(None, map(lease_of, reservation.claims))
+    if interfaces := [attachment.interface for lease in leases for attachment in lease.attachments]:
+        yield AnnotatePod({names.INTERFACES: ",".join(interfaces)})
+
+
+_REASONS = (
+    *SHORT_OF_ADDRESSES,
+    *SHORT_OF_LINKS,
+    ReasonCode.SUBNET_UNDECLARED,
+    ReasonCode.SUBNET_UNREACHABLE,
+    ReasonCode.GRANT_PENDING,
+    ReasonCode.ADDRESS_RESERVED,
+    ReasonCode.MAC_TAKEN,
+    ReasonCode.NO_PARENT,
+)
+_EVENTS = frozenset(
+    {
+        ClusterEvent.ADDRESSES_CHANGED,
+        ClusterEvent.CLAIM_CHANGED,
+        ClusterEvent.DEVICES_CHANGED,
+        ClusterEvent.NODE_CHANGED,
+    }
+)
+PLUGIN = Plugin(
+    name="Network",
+    filter=Filter(
+        _filter,
+        applies=lambda cycle: cycle.demand.needs or cycle.demand.fixed,
+        passes=lambda cycle, _row: cycle.addresses is not None and not _taken_mac(cycle),
+    ),
+    post_filter=_post_filter,
+    pre_bind=_pre_bind,
+    wakes_on=dict.fromkeys(_REASONS, _EVENTS),
+)

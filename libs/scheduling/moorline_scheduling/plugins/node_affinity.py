@@ -1,14 +1,21 @@
-"""A node must match the pod's `nodeSelector` and one term of its required node affinity."""
+"""A node must match the pod's `nodeSelector` and one term of its required node affinity. Preferred terms score."""
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from moorline_model.codec import encode
 from moorline_model.k8s.nodes import Node
-from moorline_scheduling.cache.node_table import Mask
-from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.cache.node_table import Floats, Mask
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import CycleState, Plugin, Rejection, Score, rejection
 
 
 def selected(cycle: CycleState) -> Mask:
-    labels, required = cycle.pod.spec.node_selector, cycle.pod.spec.affinity.node_affinity.required
+    """Returns the nodes that the pod's selector and required affinity allow."""
+    labels = cycle.pod.spec.node_selector
+    required = cycle.pod.spec.affinity.node_affinity.required
 
     def matches(node: Node) -> bool:
         return labels.items() <= node.metadata.labels.items() and (required is None or required.matches(node))
@@ -16,5 +23,27 @@ def selected(cycle: CycleState) -> Mask:
     return cycle.nodes_where("node-affinity", (labels, required), matches)
 
 
-def check(cycle: CycleState) -> Iterator[Rejection]:
-    yield rejection(~selected(cycle), "node-affinity")
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
+    yield rejection(~selected(cycle), ReasonCode.NODE_AFFINITY)
+
+
+def _score(cycle: CycleState) -> Floats | float:
+    terms = cycle.pod.spec.affinity.node_affinity.preferred
+    if not terms:
+        return 0
+    whole = sum(term.weight for term in terms)
+
+    def share(node: Node) -> float:
+        return sum(term.weight for term in terms if term.preference.matches(node)) / whole
+
+    return cycle.state.table.column(("preferred", encode(terms)), share, np.float64)
+
+
+PLUGIN = Plugin(
+    name="NodeAffinity",
+    node_filter=_filter,
+    scores=(
+        Score("node-affinity", _score, weight=2, is_asked_for=lambda pod: pod.spec.affinity.node_affinity.preferred),
+    ),
+    wakes_on={ReasonCode.NODE_AFFINITY: {ClusterEvent.NODE_CHANGED}},
+)

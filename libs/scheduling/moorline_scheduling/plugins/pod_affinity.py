@@ -1,14 +1,17 @@
-"""Required pod affinity and anti-affinity: the pod's own, and the anti-affinity of pods already placed."""
+"""Pod affinity and anti-affinity: the pod's own terms, and those of placed pods that are about it."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from moorline_model.k8s.pods import PodAffinityTerm
+from moorline_model.k8s.pods import Pod, PodAffinityTerm
 from moorline_model.kinds import Namespace
+from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.cache.node_table import Floats
 from moorline_scheduling.cache.pods import PodInfo
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, Rejection, Score, rejection
 
 
 def selects(state: ClusterState, term: PodAffinityTerm, owner: PodInfo, other: PodInfo) -> bool:
@@ -39,7 +42,7 @@ def selected_by(cycle: CycleState, term: PodAffinityTerm) -> Iterator[PodInfo]:
             yield other
 
 
-def check(cycle: CycleState) -> Iterator[Rejection]:
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
     state, pod = cycle.state, cycle.pod_info
     if terms := pod.affinity.pod_affinity.required:
         # As in Kubernetes, only a pod that matches every term counts for any of them.
@@ -49,7 +52,7 @@ def check(cycle: CycleState) -> Iterator[Rejection]:
         near = [cycle.per_domain(term.topology_key, friends) > 0 for term in terms]
         if not np.any(near) and all(selects(state, term, pod, pod) for term in terms):  # the first of its set
             near = [state.table.domains(term.topology_key) > 0 for term in terms]
-        yield rejection(~np.all(near, axis=0), "pod-affinity")
+        yield rejection(~np.all(near, axis=0), ReasonCode.POD_AFFINITY)
     foes: dict[str, list[PodInfo]] = {}
     for term in pod.affinity.pod_anti_affinity.required:
         foes.setdefault(term.topology_key, []).extend(selected_by(cycle, term))
@@ -59,4 +62,44 @@ def check(cycle: CycleState) -> Iterator[Rejection]:
                 foes.setdefault(term.topology_key, []).append(other)
     if foes:
         repelled = [cycle.per_domain(label, cycle.per_node(pods)) > 0 for label, pods in foes.items()]
-        yield rejection(np.asarray(np.any(repelled, axis=0)), "pod-anti-affinity")
+        yield rejection(np.asarray(np.any(repelled, axis=0)), ReasonCode.POD_ANTI_AFFINITY)
+
+
+def _applies(cycle: CycleState) -> bool:
+    return bool(cycle.pod_info.has_pod_terms or cycle.state.pods.with_pod_terms())
+
+
+def _preferred_terms(pod: PodInfo) -> Iterator[tuple[int, PodAffinityTerm]]:
+    """Yields each preferred term with its weight, which is negative for anti-affinity."""
+    for sign, side in ((1, pod.affinity.pod_affinity), (-1, pod.affinity.pod_anti_affinity)):
+        yield from ((sign * preferred.weight, preferred.pod_affinity_term) for preferred in side.preferred)
+
+
+def _score(cycle: CycleState) -> Floats | float:
+    if not _applies(cycle):
+        return 0.5
+    pulls: dict[tuple[int, str], list[PodInfo]] = {}
+    for weight, term in _preferred_terms(cycle.pod_info):
+        pulls.setdefault((weight, term.topology_key), []).extend(selected_by(cycle, term))
+    for other in cycle.state.pods.with_pod_terms():
+        for weight, term in _preferred_terms(other):
+            if selects(cycle.state, term, other, cycle.pod_info):
+                pulls.setdefault((weight, term.topology_key), []).append(other)
+    if not pulls:
+        return 0.5
+    pull = sum(weight * cycle.per_domain(label, cycle.per_node(pods)) for (weight, label), pods in pulls.items())
+    score: Floats = 0.5 + 0.5 * pull / (np.abs(pull) + max(abs(weight) for weight, _ in pulls) / 2)
+    return score
+
+
+def _has_preferred_terms(pod: Pod) -> bool:
+    return bool(pod.spec.affinity.pod_affinity.preferred or pod.spec.affinity.pod_anti_affinity.preferred)
+
+
+_LEAVING = frozenset({ClusterEvent.POD_REMOVED, ClusterEvent.NODE_CHANGED, ClusterEvent.NAMESPACE_CHANGED})
+PLUGIN = Plugin(
+    name="PodAffinity",
+    filter=Filter(_filter, applies=_applies),
+    scores=(Score("pod-affinity", _score, weight=2, is_asked_for=_has_preferred_terms),),
+    wakes_on={ReasonCode.POD_AFFINITY: _LEAVING | {ClusterEvent.POD_ADDED}, ReasonCode.POD_ANTI_AFFINITY: _LEAVING},
+)

@@ -7,8 +7,10 @@ import numpy as np
 
 from moorline_model.k8s.meta import LabelSelector
 from moorline_model.k8s.pods import Spread
-from moorline_scheduling.cache.node_table import Integers, Mask
-from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.cache.node_table import Floats, Integers, Mask
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, Rejection, Score, rejection
 from moorline_scheduling.plugins import node_affinity, taints
 
 
@@ -46,9 +48,30 @@ def domain_counts(cycle: CycleState, when_unsatisfiable: str) -> Iterator[Domain
         yield DomainCounts(constraint, counted, peers, selector is not None and selector.matches(labels))
 
 
-def check(cycle: CycleState) -> Iterator[Rejection]:
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
     for constraint, counted, peers, itself in domain_counts(cycle, "DoNotSchedule"):
         domains = cycle.state.table.domains(constraint.topology_key)
         least = int(peers[counted].min()) if len(np.unique(domains[counted])) >= constraint.min_domains else 0
         uneven = peers + itself - least > constraint.max_skew
-        yield rejection((domains == 0) | uneven, "topology-spread", constraint.topology_key)
+        yield rejection((domains == 0) | uneven, ReasonCode.TOPOLOGY_SPREAD, constraint.topology_key)
+
+
+def _score(cycle: CycleState) -> Floats | float:
+    if not cycle.pod.spec.topology_spread_constraints:
+        return 0
+    scores = [
+        counted / (1 + (peers - peers[counted].min()).clip(0) / constraint.max_skew)
+        for constraint, counted, peers, _ in domain_counts(cycle, "ScheduleAnyway")
+        if counted.any()
+    ]
+    return np.asarray(np.mean(scores, axis=0)) if scores else 0
+
+
+PLUGIN = Plugin(
+    name="TopologySpread",
+    filter=Filter(_filter, applies=lambda cycle: cycle.pod.spec.topology_spread_constraints),
+    scores=(Score("spread", _score, weight=2, is_asked_for=lambda pod: pod.spec.topology_spread_constraints),),
+    wakes_on={
+        ReasonCode.TOPOLOGY_SPREAD: {ClusterEvent.POD_ADDED, ClusterEvent.POD_REMOVED, ClusterEvent.NODE_CHANGED}
+    },
+)

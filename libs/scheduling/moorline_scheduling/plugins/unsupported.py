@@ -2,8 +2,9 @@
 
 from moorline_model import names
 from moorline_model.k8s.claims import DeviceClass
+from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.errors import PodRejected
-from moorline_scheduling.framework.interface import CycleState
+from moorline_scheduling.framework.interface import CycleState, Plugin
 
 _INLINE_DISKS = {
     "aws_elastic_block_store": "awsElasticBlockStore",
@@ -17,8 +18,7 @@ _INLINE_DISKS = {
 }
 
 
-def check(cycle: CycleState) -> None:
-    """Raises PodRejected."""
+def _pre_filter(cycle: CycleState) -> None:
     pod, state = cycle.pod, cycle.state
     if pod.metadata.annotations.get(names.MULTUS_NETWORKS):
         raise PodRejected.invalid(
@@ -38,4 +38,8 @@ def check(cycle: CycleState) -> None:
                 f"extended resource {resource}, backed by a DeviceClass, is not supported: use a claim"
             )
     if pod.spec.scheduling_gates:
-        raise PodRejected.pending("gated", ", ".join(gate.name for gate in pod.spec.scheduling_gates))
+        raise PodRejected.pending(ReasonCode.GATED, ", ".join(gate.name for gate in pod.spec.scheduling_gates))
+
+
+# Only a change to the pod itself removes a gate, and that queues the pod again.
+PLUGIN = Plugin(name="Unsupported", pre_filter=_pre_filter, wakes_on={ReasonCode.GATED: frozenset()})

@@ -7,16 +7,19 @@ import numpy as np
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.errors import PodRejected
-from moorline_scheduling.framework.interface import CycleState, Rejection, rejection
+from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.framework.interface import CycleState, Plugin, Rejection, rejection
+from moorline_scheduling.resolved_pod import ResolvedPod
 
 _ZONE_LABELS = [
     (f"topology.kubernetes.io/{scope}", f"failure-domain.beta.kubernetes.io/{scope}") for scope in ("zone", "region")
 ]
 
 
-def check(cycle: CycleState) -> Iterator[Rejection]:
+def _filter(cycle: CycleState) -> Iterator[Rejection]:
     volumes = [_volume(cycle, name) for name in cycle.pod_info.volume_claims]
     for volume in volumes:
 
@@ -25,7 +28,7 @@ def check(cycle: CycleState) -> Iterator[Rejection]:
             return bool(required and not required.matches(node)) or not _same_zone(volume, node)
 
         nodes = cycle.nodes_where("volume", (volume.spec.node_affinity, volume.metadata.labels), out_of_reach)
-        yield rejection(nodes, "volume-affinity", volume.name)
+        yield rejection(nodes, ReasonCode.VOLUME_AFFINITY, volume.name)
     attached = {volume.spec.csi for volume in volumes if volume.spec.csi}
     for driver in sorted({source.driver for source in attached}):
         yield _slots(cycle.state, driver, {source for source in attached if source.driver == driver})
@@ -35,7 +38,9 @@ def _volume(cycle: CycleState, name: str) -> PersistentVolume:
     state, namespace = cycle.state, cycle.pod.namespace
     claim = state.objects(PersistentVolumeClaim).get((namespace, name))
     if claim is None or claim.metadata.deletion_timestamp:
-        raise PodRejected.pending("volume-unbound", f"PersistentVolumeClaim {name} does not exist or is being deleted")
+        raise PodRejected.pending(
+            ReasonCode.VOLUME_UNBOUND, f"PersistentVolumeClaim {name} does not exist or is being deleted"
+        )
     if not claim.spec.volume_name:
         storage_class = state.objects(StorageClass).get(("", claim.spec.storage_class_name or ""))
         if storage_class and storage_class.volume_binding_mode == "WaitForFirstConsumer":
@@ -45,10 +50,10 @@ def _volume(cycle: CycleState, name: str) -> PersistentVolume:
     volume = state.objects(PersistentVolume).get(("", claim.spec.volume_name))
     if volume is None or claim.status.phase in ("Pending", "Lost"):
         raise PodRejected.pending(
-            "volume-unbound", f"PersistentVolumeClaim {name} is not bound to a volume that exists"
+            ReasonCode.VOLUME_UNBOUND, f"PersistentVolumeClaim {name} is not bound to a volume that exists"
         )
     if "ReadWriteOncePod" in claim.spec.access_modes and any(state.pods.with_volume_claim(namespace, name)):
-        raise PodRejected.pending("volume-in-use", name)
+        raise PodRejected.pending(ReasonCode.VOLUME_IN_USE, name)
     return volume
 
 
@@ -81,4 +86,27 @@ def _slots(state: ClusterState, driver: str, wanted: set[CsiSource]) -> Rejectio
             claims = ((pod.namespace, name) for pod in state.pods.on_node(node.name) for name in pod.volume_claims)
             present = {source for source in _sources(state, claims) if source.driver == driver}
             full[state.table.rows[node.name]] = not wanted <= present and len(present | wanted) > limit
-    return rejection(full, "volume-limit", driver)
+    return rejection(full, ReasonCode.VOLUME_LIMIT, driver)
+
+
+def _has_volume_claims(resolved: ResolvedPod) -> bool:
+    return any(volume.persistent_volume_claim or volume.ephemeral for volume in resolved.pod.spec.volumes)
+
+
+PLUGIN = Plugin(
+    name="Volumes",
+    node_filter=_filter,
+    reads_objects=_has_volume_claims,
+    wakes_on={
+        ReasonCode.VOLUME_UNBOUND: {ClusterEvent.VOLUME_CHANGED},
+        ReasonCode.VOLUME_AFFINITY: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
+        ReasonCode.VOLUME_IN_USE: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.POD_REMOVED},
+        # A pod that is added may attach the very volume that this one needs.
+        ReasonCode.VOLUME_LIMIT: {
+            ClusterEvent.VOLUME_CHANGED,
+            ClusterEvent.NODE_CHANGED,
+            ClusterEvent.POD_REMOVED,
+            ClusterEvent.POD_ADDED,
+        },
+    },
+)

@@ -1,102 +1,94 @@
-"""Works out which nodes a live cluster's waiting pods need, on its real state, and leaves that state as it was."""
+"""Works out which nodes a live cluster's waiting pods need, in a simulation on its real state."""
 
-import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from moorline_model.api.reports import GroupVerdict, ScaleUp
+from moorline_model.api.reports import ScaleUp
 from moorline_model.network.addresses import AddressSet
 from moorline_model.node_groups.templates import NodeTemplate
-from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework.runtime import Feasible, evaluate, reserve
+from moorline_model.reasons.verdicts import GroupVerdict
+from moorline_scheduling.engine import evaluate, reserve
+from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption, PodResolver
 
 MOST_PODS = 1000
-"""Bounds the time that one look takes. The pods behind them get their nodes once these have theirs."""
+"""Bounds the time that one plan takes. The pods behind them get their nodes once these have theirs."""
 _MOST_SECONDS = 3.0
-"""Of CPU, for one look at pods that are costly to fit."""
+"""Of CPU, for one plan with pods that are costly to fit."""
 
 
 class PodEquivalenceGroup(NamedTuple):
-    """Pods of one shape."""
+    """Waiting pods of one signature."""
 
-    askers: Sequence[PodResolver]
+    resolvers: Sequence[PodResolver]
     may_grow: bool = True
     """Otherwise they only keep their places on nodes that are on their way."""
 
 
 class GroupOutcome(NamedTuple):
+    """What the cluster can do for one PodEquivalenceGroup."""
+
     groups: list[str]
-    """For as many of the pods as get a node: its group, or nothing for a node that is there."""
+    """For as many of the pods as get a node: its node group, or nothing for a node that is there."""
     rank: tuple[float, ...]
-    """Of the first pod's node. Lower is better."""
-    verdicts: tuple[GroupVerdict, ...]
+    """That of the first pod's ExpansionOption."""
+    verdicts: tuple[GroupVerdict, ...] = ()
+    """Why the other pods get none."""
 
 
 class ScaleUpPlan(NamedTuple):
-    answers: list[GroupOutcome]
+    outcomes: list[GroupOutcome]
     scale_ups: list[ScaleUp]
-    earmarked: dict[str, AddressSet]
+    reserved: dict[str, AddressSet]
+    """By address space, what the pods would take."""
 
 
 def plan_scale_up(
-    growth: Estimator,
+    estimator: Estimator,
     arriving: Iterable[NodeTemplate],
-    wishes: Sequence[PodEquivalenceGroup],
-    earmarked: Mapping[str, AddressSet],
+    waiting: Sequence[PodEquivalenceGroup],
+    reserved: Mapping[str, AddressSet],
 ) -> ScaleUpPlan:
-    """The pods may have every address that the cluster could be granted, apart from those `earmarked` by others."""
-    spaces = growth.state.address_cache.spaces
-    with _rehearsal(growth.state, earmarked), growth.undo, growth.state.budget.at_most(_MOST_SECONDS):
-        before = {network: space.taken.copy() for network, space in spaces.items()}
+    """Places the waiting pods in order. They may have any obtainable address that others have not `reserved`."""
+    state = estimator.state
+    spaces = dict(state.address_cache.spaces)
+    with state.simulate() as simulation, state.budget.at_most(_MOST_SECONDS):
+        for network, space in spaces.items():
+            simulation.grant_obtainable(space, reserved.get(network))
+        taken_before = {network: space.taken.copy() for network, space in spaces.items()}
         for template in arriving:
-            growth.expect(template)
-        answers, left = [], MOST_PODS
-        for wish in wishes:
-            answers.append(_answer(growth, wish._replace(askers=wish.askers[:left])))
-            left -= len(answers[-1].groups)
-        taken = {network: more for network in before if (more := spaces[network].taken - before[network])}
-    return ScaleUpPlan(answers, list(growth.scale_ups()), taken)
+            estimator.expect(template)
+        outcomes = []
+        left = MOST_PODS
+        for pods in waiting:
+            outcomes.append(_place_group(estimator, pods._replace(resolvers=pods.resolvers[:left])))
+            left -= len(outcomes[-1].groups)
+        taken = {network: more for network, space in spaces.items() if (more := space.taken - taken_before[network])}
+    return ScaleUpPlan(outcomes=outcomes, scale_ups=list(estimator.scale_ups()), reserved=taken)
 
 
-@contextlib.contextmanager
-def _rehearsal(state: ClusterState, earmarked: Mapping[str, AddressSet]) -> Iterator[None]:
-    counts, added = (state.openings, state.arrivals), state.table.last_added.copy()
-    grants = {network: (space.granted, space.unobtainable) for network, space in state.address_cache.spaces.items()}
-    for network, space in state.address_cache.spaces.items():
-        space.grant(space.obtainable() - earmarked.get(network, AddressSet()))
-        space.unobtainable |= earmarked.get(network, AddressSet())
-    try:
-        with state.address_cache.bookmarked():
-            yield
-    finally:
-        for network, (granted, unobtainable) in grants.items():
-            state.address_cache.space(network).grant(granted)
-            state.address_cache.space(network).unobtainable = unobtainable
-        state.openings, state.arrivals = counts
-        state.table.last_added[: len(added)] = added
-
-
-def _answer(growth: Estimator, wish: PodEquivalenceGroup) -> GroupOutcome:
-    state, groups, rank = growth.state, list[str](), tuple[float, ...]()
-    room = True
-    for number, asker in enumerate(wish.askers, start=1):
-        if state.budget.is_spent or not isinstance(resolved := asker(), ResolvedPod):
+def _place_group(estimator: Estimator, pods: PodEquivalenceGroup) -> GroupOutcome:
+    state = estimator.state
+    groups: list[str] = []
+    rank: tuple[float, ...] = ()
+    existing_have_room = True
+    for number, resolver in enumerate(pods.resolvers, start=1):
+        if state.budget.is_spent or not isinstance(resolved := resolver(), ResolvedPod):
             break
-        found = evaluate(state, resolved, among=growth.existing(), weights={}) if room else None
-        room = isinstance(found, Feasible)
-        if not isinstance(found, Feasible) and not (found := growth.fit(resolved, list(growth.coming))):
-            if not wish.may_grow:
-                break
-            answers = list(growth.options(resolved, wish.askers[number : number + LOOK_AHEAD]))
-            if not (best := min((each for each in answers if isinstance(each, ExpansionOption)), default=None)):
-                return GroupOutcome(groups, rank, tuple(each for each in answers if isinstance(each, GroupVerdict)))
-            rank = rank or (1, best.tier, best.urgency, best.waste)
-            found = growth.fit(resolved, [growth.add(best.group)])
-        if not found:  # the budget ran out
+        found = evaluate(state, resolved, among=estimator.existing_nodes(), weights={}) if existing_have_room else None
+        if isinstance(found, Feasible):
+            reserve(state, resolved, found.fits[0], 0)
+            groups.append("")
+            rank = rank or (0, found.tier)
+            continue
+        existing_have_room = False
+        similar = pods.resolvers[number : number + LOOK_AHEAD]
+        option = estimator.best_option(resolved, similar) if pods.may_grow else estimator.upcoming_option(resolved)
+        if not isinstance(option, ExpansionOption):
+            return GroupOutcome(groups, rank, verdicts=option or ())
+        if not estimator.expand(option, resolved, 0):
             break
-        growth.undo.enter_context(reserve(state, resolved, found.fits[0], 0))
-        groups.append(growth.coming.get(found.fits[0].node, ""))
-        rank = rank or (0, found.tier)
-    return GroupOutcome(groups, rank, ())
+        groups.append(option.group)
+        rank = rank or option.rank
+    return GroupOutcome(groups, rank)

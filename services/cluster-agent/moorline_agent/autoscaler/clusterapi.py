@@ -3,15 +3,18 @@
 import asyncio
 import dataclasses
 import logging
-import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from moorline_agent.config import AutoscalerConfig
-from moorline_common.runtime.tasks import nudged, task_scope
-from moorline_kube.client import API_ERRORS, CONFLICT, ApiError, KubeClient, guarded
+from moorline_common.errors import Conflict, RemoteError
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.retry import retry_with_backoff
+from moorline_common.runtime.tasks import task_scope
+from moorline_kube.client import KubeClient, guarded
 from moorline_kube.informer import Informer
 from moorline_model import kinds
 from moorline_model.k8s.clusterapi import InfrastructureTemplate, Machine, NodeGroup
@@ -27,134 +30,163 @@ _MOVED = "clusterctl.cluster.x-k8s.io/delete-for-move"
 log = logging.getLogger(__name__)
 
 
-def _reference(group: NodeGroup) -> tuple[str, str, str, str]:
-    reference = group.spec.template.spec.infrastructure_ref
-    return reference.group, reference.kind, group.namespace, reference.name
+class _TemplateRef(NamedTuple):
+    api_group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @staticmethod
+    def of(group: NodeGroup) -> "_TemplateRef":
+        reference = group.spec.template.spec.infrastructure_ref
+        return _TemplateRef(reference.group, reference.kind, group.namespace, reference.name)
 
 
 class ClusterApiWatcher:
-    def __init__(self, client: KubeClient, config: AutoscalerConfig, cluster: str) -> None:
-        self.on_change: Callable[[], None] = lambda: None
-        self.on_destroyed: Callable[[Machine], None] = lambda _: None
-        self._client, self._config, self._cluster = client, config, cluster
-        self._informer = Informer(client, ())
+    def __init__(
+        self,
+        client: KubeClient,
+        config: AutoscalerConfig,
+        cluster: str,
+        on_node_destroyed: Callable[[str], None],
+        clock: Clock,
+    ) -> None:
+        self._client = client
+        self._config = config
+        self._cluster = cluster
+        self._on_node_destroyed = on_node_destroyed
+        self._clock = clock
+        self._informer = Informer(client, (), clock)
         self._served: dict[str, Kind[Any]] = {}
-        self._infrastructure: dict[tuple[str, str, str, str], InfrastructureTemplate | None] = {}
-        self._stale, self._eager_until = asyncio.Event(), 0.0
+        self._templates: dict[_TemplateRef, InfrastructureTemplate | None] = {}
+        self._new_group = asyncio.Event()
+        self._eager_until = 0.0
+        """Until then a missing template is looked for often, since it may be just behind its group."""
+        self._listeners: list[Callable[[], None]] = []
+
+    def on_change(self, listener: Callable[[], None]) -> None:
+        self._listeners.append(listener)
 
     async def run(self) -> None:
-        """Starts afresh whenever one of the kinds is installed, removed or upgraded."""
+        """Watches, and starts afresh whenever one of the kinds is installed, removed or upgraded."""
         while True:
             served = await self._discover()
-            informer = Informer(self._client, served.values())
+            informer = Informer(self._client, served.values(), self._clock)
             for kind in served.values():
-                informer.listen(kind, self._changed)
+                informer.listen(kind, self._on_object)
             async with task_scope() as tasks:
                 tasks.create_task(informer.run())
-                await informer.filled()
-                self._informer, self._served = informer, served
+                await informer.synced()
+                self._informer = informer
+                self._served = served
                 while _versions(await self._discover()) == _versions(served):
-                    await self._read_infrastructure(_REFRESH_SECONDS if len(served) > 1 else _RETRY_SECONDS)
+                    await self._read_templates(_REFRESH_SECONDS if len(served) > 1 else _RETRY_SECONDS)
 
     def sets(self) -> list[NodeGroup]:
-        """This cluster's groups, and their MachineSets."""
-        every = [each for kind in kinds.GROUPS for each in self._objects(kind)]
+        """Returns this cluster's groups, and their MachineSets."""
+        groups = [group for kind in kinds.GROUPS for group in self._objects(kind)]
         namespace, name = self._config.capi_cluster
-        if not name and any(each.cluster_name == self._cluster for each in every):
+        if not name and any(group.cluster_name == self._cluster for group in groups):
             name = self._cluster
         return [
-            each
-            for each in every
-            if namespace in ("", each.namespace)
-            and name in ("", each.cluster_name)
-            and (each.is_owned or self._config.selector.matches(each.metadata.labels))
+            group
+            for group in groups
+            if namespace in ("", group.namespace)
+            and name in ("", group.cluster_name)
+            and (group.is_owned or self._config.selector.matches(group.metadata.labels))
         ]
 
     def machines(self) -> list[Machine]:
         return self._objects(kinds.MACHINE)
 
     def declarations(self, sets: list[NodeGroup]) -> Iterator[tuple[NodeGroup, NodeTemplate | UnusableGroup]]:
-        """A group whose infrastructure template has not been looked for yet is left out."""
-        groups = [each for each in sets if not each.is_owned and not each.metadata.deletion_timestamp]
-        clusters = sorted({f"{each.namespace}/{each.cluster_name}" for each in groups if each.cluster_name})
-        devices = {each.key: each for each in self._objects(kinds.DEVICE_TEMPLATE)}
+        """Yields each group with what it declares of its nodes, once its machine template has been looked for."""
+        groups = [group for group in sets if not group.is_owned and not group.metadata.deletion_timestamp]
+        clusters = sorted({f"{group.namespace}/{group.cluster_name}" for group in groups if group.cluster_name})
+        devices = {template.key: template for template in self._objects(kinds.DEVICE_TEMPLATE)}
         for group in groups:
             if len(clusters) > 1:
-                problem = (
-                    f"the groups are of several clusters ({', '.join(clusters[:5])}): give the agent --capi-cluster"
-                )
-                yield group, UnusableGroup(group.id, problem)
-            elif _reference(group) in self._infrastructure:
-                yield group, declared(group, self._infrastructure[_reference(group)], devices.get(group.key))
+                problem = f"the groups are of several clusters ({', '.join(clusters[:5])})"
+                yield group, UnusableGroup(group.id, f"{problem}: give the agent --capi-cluster")
+            elif (reference := _TemplateRef.of(group)) in self._templates:
+                yield group, declared(group, self._templates[reference], devices.get(group.key))
 
     async def scale(self, group: NodeGroup, replicas: int) -> None:
-        """Fails with CONFLICT unless `group` is the current version, and then knows the current one."""
-        kind, informer = self._served[group.kind], self._informer
+        """Sets the replicas. Unless `group` is the current version, it reads that and raises Conflict."""
+        kind = self._served[group.kind]
+        informer = self._informer
         try:
             version = await self._client.scale(kind, group, replicas)
-        except ApiError as error:
-            if error.status == CONFLICT and (current := await self._client.get(kind, group.key)):
+        except Conflict:
+            if current := await self._client.get(kind, group.key):
                 informer.put(kind, current)
             raise
-        metadata, spec = replace(group.metadata, resource_version=version), replace(group.spec, replicas=replicas)
-        informer.put(kind, replace(group, metadata=metadata, spec=spec))
+        metadata = replace(group.metadata, resource_version=version)
+        informer.put(kind, replace(group, metadata=metadata, spec=replace(group.spec, replicas=replicas)))
 
     async def annotate(self, machine: Machine, annotations: dict[str, str | None]) -> None:
-        kind, informer = self._served[kinds.MACHINE.name], self._informer
+        kind = self._served[kinds.MACHINE.name]
         patch = guarded(machine, {"metadata": {"annotations": annotations}})
-        informer.put(kind, await self._client.update(kind, machine.key, patch))
+        self._informer.put(kind, await self._client.update(kind, machine.key, patch))
 
     def _objects(self, kind: Kind[T]) -> list[T]:
         return list(self._informer.of(self._served[kind.name]).values()) if kind.name in self._served else []
 
-    def _changed(self, old: Object | None, new: Object | None) -> None:
-        if isinstance(new, NodeGroup) and _reference(new) not in self._infrastructure:
-            self._eager_until = time.monotonic() + _REFRESH_SECONDS  # its template may be just behind it
-            self._stale.set()
+    def _on_object(self, old: Object | None, new: Object | None) -> None:
+        if isinstance(new, NodeGroup) and _TemplateRef.of(new) not in self._templates:
+            self._eager_until = self._clock.monotonic() + _REFRESH_SECONDS
+            self._new_group.set()
         if isinstance(old, Machine) and new is None and _MOVED not in old.metadata.annotations:
-            clusters = {(each.namespace, each.cluster_name) for each in self.sets()}
+            clusters = {(group.namespace, group.cluster_name) for group in self.sets()}
             if clusters == {(old.namespace, old.spec.cluster_name)}:
-                self.on_destroyed(old)
-        self.on_change()
+                self._on_node_destroyed(old.status.node_ref.name)
+        self._announce_change()
+
+    def _announce_change(self) -> None:
+        for listener in self._listeners:
+            listener()
 
     async def _discover(self) -> dict[str, Kind[Any]]:
+        """Returns by name those of the kinds that the management cluster serves."""
         version = f"{self._config.api_group}/v1beta2"
         wanted: list[Kind[Any]] = [dataclasses.replace(k, api_version=version) for k in (*kinds.GROUPS, kinds.MACHINE)]
-        while True:
-            try:
-                found = [await self._client.served(kind) for kind in (*wanted, kinds.DEVICE_TEMPLATE)]
-                return {kind.name: kind for kind in found if kind}
-            except API_ERRORS as error:
-                log.warning("cannot look for Cluster API: %s", error)
-                await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _read_infrastructure(self, seconds: float) -> None:
+        async def attempt() -> dict[str, Kind[Any]]:
+            found = [await self._client.served(kind) for kind in (*wanted, kinds.DEVICE_TEMPLATE)]
+            return {kind.name: kind for kind in found if kind}
+
+        def warn(error: RemoteError, _failures: int) -> bool:
+            log.warning("cannot look for Cluster API: %s", error)
+            return True
+
+        return await retry_with_backoff(attempt, self._clock, Backoff(_RETRY_SECONDS, _RETRY_SECONDS), warn)
+
+    async def _read_templates(self, seconds: float) -> None:
         """Reads every group's template, and for `seconds` those of new groups. They are of too many kinds to watch."""
-        until, read = time.monotonic() + seconds, set[tuple[str, str, str, str]]()
-        while (left := until - time.monotonic()) > 0:
-            for reference in {_reference(each) for each in self.sets()} - read:
+        until = self._clock.monotonic() + seconds
+        read: set[_TemplateRef] = set()
+        while (left := until - self._clock.monotonic()) > 0:
+            for reference in set(map(_TemplateRef.of, self.sets())) - read:
                 read.add(reference)
-                self._infrastructure[reference] = await self._template(reference)
-                self.on_change()
-            lacking = (
-                {key for key in read if self._infrastructure[key] is None}
-                if time.monotonic() < self._eager_until
-                else set()
-            )
-            await nudged(self._stale, min(left, _RETRY_SECONDS) if lacking else left)
-            read -= lacking if time.monotonic() < until else set()
-        self._infrastructure = {key: value for key, value in self._infrastructure.items() if key in read}
+                self._templates[reference] = await self._read_template(reference)
+                self._announce_change()
+            is_eager = self._clock.monotonic() < self._eager_until
+            missing = {reference for reference in read if is_eager and self._templates[reference] is None}
+            await self._clock.wait_for(self._new_group, min(left, _RETRY_SECONDS) if missing else left)
+            if self._clock.monotonic() < until:
+                read -= missing
+        self._templates = {reference: value for reference, value in self._templates.items() if reference in read}
 
-    async def _template(self, reference: tuple[str, str, str, str]) -> InfrastructureTemplate | None:
-        group, name, *key = reference
+    async def _read_template(self, reference: _TemplateRef) -> InfrastructureTemplate | None:
+        key = reference.namespace, reference.name
         try:
-            wanted = Kind(name, f"{group}/v1", "", True, InfrastructureTemplate)
-            kind = await self._client.served(wanted) if name and key[1] else None
-            return await self._client.get(kind, (key[0], key[1])) if kind else None
-        except (*API_ERRORS, ValueError) as error:
-            if reference not in self._infrastructure:
-                log.warning("cannot read %s %s, so only annotations count: %s", name, "/".join(key), error)
-            return self._infrastructure.get(reference)
+            wanted = Kind(reference.kind, f"{reference.api_group}/v1", "", True, InfrastructureTemplate)
+            kind = await self._client.served(wanted) if reference.kind and reference.name else None
+            return await self._client.get(kind, key) if kind else None
+        except (RemoteError, ValueError) as error:
+            if reference not in self._templates:
+                log.warning("cannot read %s %s, so only annotations count: %s", reference.kind, "/".join(key), error)
+            return self._templates.get(reference)
 
 
 def _versions(served: dict[str, Kind[Any]]) -> dict[str, str]:

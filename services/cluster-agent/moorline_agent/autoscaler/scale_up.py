@@ -1,10 +1,8 @@
 """Adds the nodes that waiting pods need: the cluster's own pods, and the fleet's that a scheduler has given it."""
 
-import asyncio
 import functools
 import logging
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,21 +10,27 @@ from msgspec.structs import replace
 from moorline_agent import metrics
 from moorline_agent.autoscaler.clusterapi import ClusterApiWatcher
 from moorline_agent.autoscaler.node_group import NodeGroupStatus
-from moorline_agent.autoscaler.state_registry import NodeGroupRegistry
+from moorline_agent.autoscaler.registry import NodeGroupRegistry
 from moorline_agent.bundles import resolve_bundle
 from moorline_agent.cluster import Cluster
 from moorline_agent.config import AutoscalerConfig
-from moorline_agent.scheduler.cycle import Scheduler
+from moorline_agent.controllers.pod_status import PodStatusWriter
+from moorline_agent.scheduler.attempt import PodQueue
+from moorline_agent.scheduler.local_pods import pods_wanting_nodes
 from moorline_common import messages as m
-from moorline_common.errors import Unavailable
-from moorline_common.runtime.tasks import nudged
-from moorline_kube.client import API_ERRORS, CONFLICT, ApiError
+from moorline_common.errors import Conflict, Unavailable
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController
+from moorline_common.runtime.logs import DecisionLog
+from moorline_kube.client import ApiError
 from moorline_kube.informer import Informer
 from moorline_model import kinds, names
-from moorline_model.api.reports import ScaleUp, ScaleUpStatus
+from moorline_model.api.reports import ScaleUp
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.addresses import AddressSet
 from moorline_model.node_groups.templates import NodeTemplate, complete
+from moorline_model.reasons.verdicts import ScaleUpStatus
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.scale_up.estimator import Estimator
 from moorline_scheduling.scale_up.forecast import (
@@ -38,162 +42,186 @@ from moorline_scheduling.scale_up.forecast import (
 )
 
 _GATHER_SECONDS = 0.1
-_LOOK_SECONDS = 1.0
+_PERIOD_SECONDS = 1.0
 _DEMAND_SECONDS = 10.0
 """A scheduler repeats its demands well within this time."""
 _TRIES = 4
+_BACKOFF = Backoff(first=1, longest=2)
 log = logging.getLogger(__name__)
+_decisions = DecisionLog(__name__)
 
 
-class _Look(NamedTuple):
-    forecast: ScaleUpPlan
+class _Plan(NamedTuple):
+    scale_ups: list[ScaleUp]
     local: list[tuple[list[Pod], GroupOutcome]]
-    prospects: m.Prospects
+    answer: m.Prospects
 
 
 class ScaleUpController:
     def __init__(
         self,
+        *,
         cluster: Cluster,
-        management: ClusterApiWatcher,
-        surveying: NodeGroupRegistry,
-        local: Scheduler,
+        capi: ClusterApiWatcher,
+        registry: NodeGroupRegistry,
+        queue: PodQueue,
+        status: PodStatusWriter,
         daemons: Informer,
         config: AutoscalerConfig,
+        clock: Clock,
     ) -> None:
-        self._cluster, self._management, self._surveying = cluster, management, surveying
-        self._local, self._daemons, self._config = local, daemons, config
+        self._cluster = cluster
+        self._capi = capi
+        self._registry = registry
+        self._queue = queue
+        self._status = status
+        self._daemons = daemons
+        self._config = config
+        self._clock = clock
         self._promised: dict[str, tuple[m.Demands, float]] = {}
-        self._due = asyncio.Event()
-        local.on_stuck = management.on_change = self._due.set
+        """By scheduler, the pods that the cluster is growing for, and when that request lapses."""
+        self._controller = PeriodicController(
+            "the scale-up of node groups", self._reconcile, clock, period=_PERIOD_SECONDS, backoff=_BACKOFF
+        )
+        queue.on_nodes_wanted(self._controller.trigger)
+        capi.on_change(self._controller.trigger)
 
     async def run(self) -> None:
-        while True:
-            await nudged(self._due, _LOOK_SECONDS)
-            await asyncio.sleep(_GATHER_SECONDS)
-            started, busy = time.monotonic() - _GATHER_SECONDS, time.process_time()
-            try:
-                await self._grow(None, started)
-            except API_ERRORS as error:
-                log.warning("cannot scale the node groups: %s", error)
-                await asyncio.sleep(_LOOK_SECONDS)
-            except Exception:  # scheduling goes on
-                log.exception("cannot work out which nodes are needed")
-                await asyncio.sleep(_DEMAND_SECONDS)
-            await asyncio.sleep(min(3 * (time.process_time() - busy), 10))  # placing pods comes first
+        await self._controller.run()
 
     async def offer(self, request: m.Demands) -> m.Prospects:
-        """What the cluster could do for these pods, beside those it has promised nodes to. It changes nothing."""
+        """Says what the cluster could do for these pods, beside those it has promised nodes to. It changes nothing."""
         try:
-            async with self._surveying.turn:
-                return self._look(await self._surveying.survey(), request, promised=False).prospects
+            async with self._registry.lock:
+                return self._plan(await self._registry.refresh(), request, is_promised=False).answer
         except ApiError as error:
             raise Unavailable(str(error)) from None
 
     async def grow(self, request: m.Demands) -> m.Prospects:
-        """The request replaces that scheduler's last. Nodes are added for a fleet pod only here, while it is fresh."""
-        self._promised[request.scheduler] = request, time.monotonic() + _DEMAND_SECONDS
+        """Adds nodes for fleet pods, which happens only here, on a fresh request. It replaces that scheduler's last."""
+        now = self._clock.monotonic()
+        self._promised[request.scheduler] = request, now + _DEMAND_SECONDS
         try:
-            return await self._grow(request, time.monotonic())
+            return await self._grow(request, now)
         except ApiError as error:
             raise Unavailable(str(error)) from None
 
-    def growth(self, state: ClusterState) -> Estimator:
-        """With the groups as they were last surveyed."""
-        daemons = [each.pod for each in self._daemons.of(kinds.DAEMON_SET).values()]
-        return Estimator(state, [each.offer for each in self._surveying.latest.values()], daemons)
+    def estimator(self, state: ClusterState) -> Estimator:
+        """Returns an estimator with the groups as they were last seen."""
+        daemons = [daemon_set.pod for daemon_set in self._daemons.of(kinds.DAEMON_SET).values()]
+        return Estimator(state, [status.offer for status in self._registry.latest.values()], daemons)
+
+    async def _reconcile(self) -> None:
+        started = self._clock.monotonic()
+        await self._clock.sleep(_GATHER_SECONDS)
+        cpu_before = self._clock.cpu_time()
+        await self._grow(None, started)
+        await self._clock.sleep(min(3 * (self._clock.cpu_time() - cpu_before), 10))  # placing pods comes first
 
     async def _grow(self, request: m.Demands | None, started: float) -> m.Prospects:
-        async with self._surveying.turn:
-            for _ in range(_TRIES):
-                standings = await self._surveying.survey()
-                look = self._look(standings, request, promised=True)
-                if all([await self._raise(standings[each.group], each, started) for each in look.forecast.scale_ups]):
+        async with self._registry.lock:
+            for _ in range(_TRIES):  # a group that cannot be scaled changes the plan for the others
+                statuses = await self._registry.refresh()
+                plan = self._plan(statuses, request, is_promised=True)
+                if all([await self._raise_replicas(statuses[step.group], step, started) for step in plan.scale_ups]):
                     break
-        for pods, answer in look.local:
-            for number, pod in enumerate(pods):
-                if number >= len(answer.groups):
-                    self._local.advise(pod.key, ScaleUpStatus(verdicts=answer.verdicts))
-                elif answer.groups[number]:
-                    self._local.advise(pod.key, ScaleUpStatus(self._cluster.state.name, answer.groups[number]))
-        return look.prospects
+        for pods, outcome in plan.local:
+            for pod, group in zip(pods, outcome.groups, strict=False):
+                if group:
+                    self._status.set_scale_up(pod, ScaleUpStatus(cluster=self._cluster.name, group=group))
+            for pod in pods[len(outcome.groups) :]:
+                self._status.set_scale_up(pod, ScaleUpStatus(verdicts=outcome.verdicts))
+        return plan.answer
 
-    def _look(self, standings: dict[str, NodeGroupStatus], request: m.Demands | None, *, promised: bool) -> _Look:
-        """Pods that cannot ask for a node now go first, so that a newcomer never takes theirs without adding one."""
-        state, now = self._cluster.state, time.monotonic()
-        self._promised = {name: entry for name, entry in self._promised.items() if entry[1] > now}
-        replaced = request.scheduler if request and promised else None
-        others = [each for name, (each, _) in self._promised.items() if name != replaced]
-        held = [self._wish(d, self._unplaced(d), may_grow=False) for each in others for d in each.demands]
-        shapes = self._local.stuck() if standings else []
-        own = [
-            PodEquivalenceGroup([functools.partial(state.resolve, pod) for pod in pods[:MOST_PODS]]) for pods in shapes
-        ]
-        waiting = [(demand, self._unplaced(demand)) for demand in (request.demands if request else ())]
-        fresh = [self._wish(demand, workloads, may_grow=True) for demand, workloads in waiting]
-        earmarked = request.earmarked if request else others[-1].earmarked if others else {}
-        forecast = self._foresee(standings, [*held, *(fresh + own if promised else own + fresh)], earmarked)
-        rest = forecast.answers[len(held) :]
-        answers, local = (rest, rest[len(fresh) :]) if promised else (rest[len(own) :], rest)
-        prospects = tuple(
-            m.Prospect(
-                dict.fromkeys(demand.pods.keys() - set(workloads), "")
-                | dict(zip(workloads, answer.groups, strict=False)),
-                answer.rank,
-                answer.verdicts,
-            )
-            for (demand, workloads), answer in zip(waiting, answers, strict=False)
+    def _plan(self, statuses: dict[str, NodeGroupStatus], request: m.Demands | None, *, is_promised: bool) -> _Plan:
+        """Plans for other schedulers' promised pods, the request's pods and the local pods together.
+
+        The first cannot ask for a node now, so they go first, and no newcomer takes their room without adding one.
+        The request's pods go before the local ones if they are promised, and after them if it is only a question.
+        """
+        now = self._clock.monotonic()
+        self._promised = {name: (demands, until) for name, (demands, until) in self._promised.items() if until > now}
+        replaced = request.scheduler if request and is_promised else None
+        others = [demands for name, (demands, _) in self._promised.items() if name != replaced]
+        demands = request.demands if request else ()
+        local_pods = pods_wanting_nodes(self._cluster, self._queue) if statuses else []
+        groups = {
+            "others": [self._fleet_group(demand, may_grow=False) for other in others for demand in other.demands],
+            "request": [self._fleet_group(demand, may_grow=True) for demand in demands],
+            "local": list(map(self._local_group, local_pods)),
+        }
+        order = ("others", "request", "local") if is_promised else ("others", "local", "request")
+        newest = request or (others[-1] if others else None)
+        waiting = [group for part in order for group in groups[part]]
+        plan = self._simulate(statuses, waiting, newest.earmarked if newest else {})
+        remaining = iter(plan.outcomes)
+        outcomes = {part: [next(remaining) for _ in groups[part]] for part in order}
+        prospects = tuple(map(self._prospect, demands, outcomes["request"]))
+        return _Plan(
+            scale_ups=plan.scale_ups,
+            local=list(zip(local_pods, outcomes["local"], strict=True)),
+            answer=m.Prospects(prospects=prospects, earmarked=plan.reserved),
         )
-        return _Look(forecast, list(zip(shapes, local, strict=False)), m.Prospects(prospects, forecast.earmarked))
 
-    def _foresee(
+    def _simulate(
         self,
-        standings: dict[str, NodeGroupStatus],
-        wishes: Sequence[PodEquivalenceGroup],
-        earmarked: Mapping[str, AddressSet],
+        statuses: dict[str, NodeGroupStatus],
+        waiting: list[PodEquivalenceGroup],
+        reserved: Mapping[str, AddressSet],
     ) -> ScaleUpPlan:
-        if not wishes:
-            return ScaleUpPlan([], [], {})
-        growth = self.growth(self._cluster.state)
-        templates = (complete(each.template) for each in standings.values() for _ in each.arriving)
-        return plan_scale_up(growth, (each for each in templates if isinstance(each, NodeTemplate)), wishes, earmarked)
+        if not waiting:
+            return ScaleUpPlan(outcomes=[], scale_ups=[], reserved={})
+        templates = (complete(status.template) for status in statuses.values() for _ in status.arriving)
+        arriving = (template for template in templates if isinstance(template, NodeTemplate))
+        return plan_scale_up(self.estimator(self._cluster.state), arriving, waiting, reserved)
+
+    def _local_group(self, pods: list[Pod]) -> PodEquivalenceGroup:
+        return PodEquivalenceGroup([functools.partial(self._cluster.state.resolve, pod) for pod in pods[:MOST_PODS]])
+
+    def _fleet_group(self, demand: m.Demand, *, may_grow: bool) -> PodEquivalenceGroup:
+        pod = demand.bundle.pod
+        resolvers = []
+        for workload in self._unplaced(demand):
+            body = pod | {"metadata": pod["metadata"] | {"name": demand.pods[workload]}}
+            bundle = replace(demand.bundle, pod=body)
+            resolvers.append(functools.partial(resolve_bundle, self._cluster.state, bundle, workload))
+        return PodEquivalenceGroup(resolvers, may_grow)
+
+    def _prospect(self, demand: m.Demand, outcome: GroupOutcome) -> m.Prospect:
+        unplaced = self._unplaced(demand)
+        groups = dict.fromkeys(demand.pods.keys() - unplaced, "") | dict(zip(unplaced, outcome.groups, strict=False))
+        return m.Prospect(groups=groups, rank=outcome.rank, verdicts=outcome.verdicts)
 
     def _unplaced(self, demand: m.Demand) -> list[str]:
-        """A pod that is being committed here already has its room."""
-        pods, namespace = self._cluster.informer.of(kinds.POD), demand.bundle.pod["metadata"]["namespace"]
-        return [
-            workload
-            for workload, name in demand.pods.items()
-            if workload not in self._cluster.state.pods.by_uid
-            and not ((pod := pods.get((namespace, name))) and pod.metadata.annotations.get(names.WORKLOAD) == workload)
-        ]
+        """Returns the demand's workloads, less those that are being committed here and so have their room."""
+        namespace = demand.bundle.pod["metadata"]["namespace"]
+        unplaced = []
+        for workload, name in demand.pods.items():
+            pod = self._cluster.pod((namespace, name))
+            is_created = pod is not None and pod.metadata.annotations.get(names.WORKLOAD) == workload
+            if not is_created and workload not in self._cluster.state.pods.by_uid:
+                unplaced.append(workload)
+        return unplaced
 
-    def _wish(self, demand: m.Demand, workloads: list[str], *, may_grow: bool) -> PodEquivalenceGroup:
-        state, pod = self._cluster.state, demand.bundle.pod
-        bodies = {each: pod | {"metadata": pod["metadata"] | {"name": demand.pods[each]}} for each in workloads}
-        askers = [
-            functools.partial(resolve_bundle, state, replace(demand.bundle, pod=bodies[each]), each)
-            for each in workloads
-        ]
-        return PodEquivalenceGroup(askers, may_grow)
-
-    async def _raise(self, standing: NodeGroupStatus, scale_up: ScaleUp, started: float) -> bool:
-        """Says whether the look stands. A group that is losing a node waits, or Cluster API would keep that node."""
-        if standing.removing:
+    async def _raise_replicas(self, status: NodeGroupStatus, step: ScaleUp, started: float) -> bool:
+        """Scales one group up, and returns whether the plan still holds."""
+        if status.removing:  # Cluster API would keep the node that is being removed, so this waits
             return True
-        now = time.time()
-        judged = now - standing.patience if standing.memory.judged is None else standing.memory.judged
-        await self._surveying.remember(scale_up.group, replace(standing.memory, asked=now, judged=judged))
+        now = self._clock.time()
+        checkpoint = status.checkpoint
+        overdue_from = now - status.provision_seconds if checkpoint.overdue_from is None else checkpoint.overdue_from
+        await self._registry.store(step.group, replace(checkpoint, requested_at=now, overdue_from=overdue_from))
         try:
-            self._cluster.check_lead()
-            await self._management.scale(standing.group, scale_up.after)
-        except ApiError as error:
-            if error.status != CONFLICT:
-                log.warning("cannot grow %s: %s", scale_up.group, error)
-                failed = standing.memory.failed(f"it could not be scaled: {error}", self._config, now)
-                await self._surveying.remember(scale_up.group, failed)
+            await self._capi.scale(status.group, step.after)
+        except Conflict:
             return False
-        log.info("growing %s from %d to %d", scale_up.group, scale_up.before, scale_up.after)
+        except ApiError as error:
+            log.warning("cannot grow %s: %s", step.group, error)
+            await self._registry.store(
+                step.group, checkpoint.failed(f"it could not be scaled: {error}", self._config, now)
+            )
+            return False
+        _decisions.info("scaled-up", group=step.group, before=step.before, after=step.after)
         metrics.SCALINGS.labels("up").inc()
-        metrics.SCALE_UP.labels("decide").observe(time.monotonic() - started)
+        metrics.SCALE_UP.labels("decide").observe(self._clock.monotonic() - started)
         return True

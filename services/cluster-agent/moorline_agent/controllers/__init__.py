@@ -1,1 +1,1 @@
-"""The controllers that keep the cluster's claims, pods and grants as they should be."""
+"""The agent's controllers. Each is a class with a `run` method, and `term.py` starts them all."""

@@ -1,201 +1,225 @@
-"""Keeps the cluster's grants: in a ConfigMap, in the address book, and as ResourceSlices; and reports to ipam.
+"""Reports the cluster's use of addresses to ipam, and keeps its grants in a ConfigMap and in the engine's state.
 
 An address stops being used before the record gives it up, and starts being used only after the record has it.
 """
 
 import asyncio
-import contextlib
 import logging
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec.structs import replace
 
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.grant_update import apply_grant_update
-from moorline_agent.hub_api.membership import HubMembership
+from moorline_agent.controllers.lease_changes import LeaseChanges
+from moorline_agent.membership import HubMembership
 from moorline_agent.records.grants import GrantRecord, Grants
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.runtime.tasks import nudged
-from moorline_kube import slices
-from moorline_kube.client import API_ERRORS, CONFLICT, ApiError
-from moorline_model import kinds, names
-from moorline_model.api.grants import AddressRequest, Grant, UsageReport
+from moorline_common.errors import RemoteError
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.retry import retry_with_backoff
+from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError
 from moorline_model.codec import encode
 from moorline_model.k8s.meta import Key
 from moorline_model.network.addresses import AddressSet
-from moorline_model.network.devices import subnet_slice
+from moorline_model.network.grants import AddressRequest, Grant, GrantUpdate, UsageReport
 from moorline_model.network.leases import NetworkLease
 from moorline_model.network.mentions import Mention
+from moorline_scheduling.events import ClusterEvent
 
 _REPORT_SECONDS = 2.0
 _PAUSE_SECONDS = 0.05
 _WANT_SECONDS = 5.0
 _CONFIRM_SECONDS = 3.0
 _SCARCE = 256
-_BURST, _BUSY_SECONDS = 10.0, 1.0
-"""After that many reports in quick succession, only an urgent one comes sooner than this."""
+_BURST_REPORTS = 10.0
+_BUSY_SECONDS = 1.0
+"""After a burst of reports, only an urgent one comes sooner than this."""
+_STORE_BACKOFF = Backoff(first=1, longest=1)
 log = logging.getLogger(__name__)
 
 
 class GrantSync:
     def __init__(
-        self, cluster: Cluster, bus: Bus, membership: HubMembership, stranded: Mapping[Key, NetworkLease]
+        self,
+        cluster: Cluster,
+        bus: Bus,
+        membership: HubMembership,
+        unconfirmed: Mapping[Key, NetworkLease],
+        clock: Clock,
     ) -> None:
-        self._cluster, self._bus, self._stranded = cluster, bus, stranded
+        """`unconfirmed` has the leases of ended pods whose nodes do not answer."""
+        self._cluster = cluster
+        self._bus = bus
         self._membership = membership
-        self._record = GrantRecord(cluster)
+        self._unconfirmed = unconfirmed
+        self._clock = clock
+        self._record = GrantRecord(cluster.client, cluster.config.namespace)
+        self._lease_changes = LeaseChanges(cluster.informer)
         self._grants: dict[str, Grant] = {}
         self._census: dict[str, str] = {}
         self._wants: dict[bytes, tuple[AddressRequest, float]] = {}
-        self._news, self._urgent = False, asyncio.Event()
-        self._ordered = asyncio.Event()
+        """Each with the time when it lapses."""
         self._submitted_routers: set[Mention] = set()
-        self._report_now, self._publish_now = cluster.watcher(), asyncio.Event()
-        cluster.informer.listen(kinds.SLICE, lambda _old, _new: self._publish_now.set())
+        self._must_report = False
+        self._changed = asyncio.Event()
+        self._urgent = asyncio.Event()
+        self._answered = asyncio.Event()
+        self._listeners: list[Callable[[], None]] = []
+        cluster.state.changes.subscribe(lambda _: self._changed.set())
+        membership.on_new_era(self._report_at_once)  # a recovering hub waits for a report
+
+    def on_change(self, listener: Callable[[], None]) -> None:
+        """Has the listener called whenever the grants or the Subnets have changed."""
+        self._listeners.append(listener)
 
     async def load(self) -> None:
-        """Needs no hub."""
+        """Reads the grants from the cluster. It needs no hub."""
         self._adopt(await self._record.load())
 
     async def confirmed(self) -> None:
-        """Waits briefly for the hub's first order, since the grants are void if the cluster has been retired."""
+        """Waits briefly for ipam's first answer, since the grants are void if the cluster has been retired."""
         if any(grant.held for grant in self._grants.values()):
-            await nudged(self._ordered, _CONFIRM_SECONDS)
+            await self._clock.wait_for(self._answered, _CONFIRM_SECONDS)
 
-    def rejoined(self) -> None:
-        """A recovering hub waits for a report."""
-        self._news = True
+    def want(self, requests: Iterable[AddressRequest]) -> None:
+        """Asks ipam, for the next few seconds, for addresses that a pod lacks."""
+        for request in requests:
+            key = encode(request)
+            if key not in self._wants:
+                self._report_at_once()
+            self._wants[key] = request, self._clock.monotonic() + _WANT_SECONDS
+            self._changed.set()
+
+    async def run(self) -> None:
+        """Reports again and again. One report is out at a time, so an answer always concerns the current record."""
+        async with (
+            self._bus.listening(subjects.CAPACITY, self._on_capacity),
+            self._bus.listening(subjects.ROUTERS, self._on_routers),
+        ):
+            last_report = None
+            sent_at = 0.0
+            allowance = _BURST_REPORTS
+            while True:
+                report = self._usage()
+                now = self._clock.monotonic()
+                if self._must_report or report != last_report or now - sent_at >= _REPORT_SECONDS:
+                    allowance = max(0, min(_BURST_REPORTS, allowance + (now - sent_at) / _BUSY_SECONDS) - 1)
+                    last_report = report
+                    sent_at = now
+                    await self._send(report)
+                await self._clock.sleep(_PAUSE_SECONDS)
+                await self._clock.wait_for(self._urgent, 0 if allowance >= 1 else _BUSY_SECONDS)
+                await self._clock.wait_for(self._changed, _REPORT_SECONDS / 2)
+
+    def _report_at_once(self) -> None:
+        self._must_report = True
         self._urgent.set()
-        self._report_now.set()
+        self._changed.set()
 
-    def want(self, wants: Iterable[AddressRequest]) -> None:
-        for want in wants:
-            if encode(want) not in self._wants:
-                self._news = True
-                self._urgent.set()
-            self._wants[encode(want)] = want, time.monotonic() + _WANT_SECONDS
-            self._report_now.set()
-
-    def capacity_changed(self, capacity: m.Capacity) -> None:
-        self._news = True
-        self._report_now.set()
+    def _on_capacity(self, capacity: m.Capacity) -> None:
+        self._must_report = True
+        self._changed.set()
         if self._wants or any(subnet.free <= _SCARCE for subnet in capacity.subnets):
             self._urgent.set()
 
-    def routers_announced(self, announced: m.Routers) -> None:
-        state, routers = self._cluster.state, set(announced.mentions)
+    def _on_routers(self, announced: m.Routers) -> None:
+        routers = set(announced.mentions)
         if routers != self._submitted_routers:
-            state.mentions.count(routers, +1)
-            state.mentions.count(self._submitted_routers, -1)
+            self._cluster.state.mentions.count(routers, +1)
+            self._cluster.state.mentions.count(self._submitted_routers, -1)
             self._submitted_routers = routers
-            state.openings += 1
-            self._cluster.notify()
+            self._announce_change()
 
-    async def report(self) -> None:
-        """One report is out at a time, so an order always answers the current record."""
-        last, sent, allowance = None, 0.0, _BURST
-        while True:
-            standings, now = self._standings(), time.monotonic()
-            if self._news or standings != last or now - sent >= _REPORT_SECONDS:
-                allowance = max(0, min(_BURST, allowance + (now - sent) / _BUSY_SECONDS) - 1)
-                self._news, last, sent = False, standings, now
-                self._urgent.clear()
-                try:
-                    orders = await self._bus.call(subjects.REPORT, standings, self._cluster.state.name)
-                except (Unavailable, Rejected):
-                    orders = None
-                if orders:
-                    await self._obey(orders)
-                    self._ordered.set()
-            await asyncio.sleep(_PAUSE_SECONDS)
-            await nudged(self._urgent, 0 if allowance >= 1 else _BUSY_SECONDS)
-            await nudged(self._report_now, _REPORT_SECONDS / 2)
-
-    async def publish(self) -> None:
-        cluster = self._cluster
-        while True:
-            await self._publish_now.wait()
-            self._publish_now.clear()
-            wanted = [
-                subnet_slice(subnet, (space.plan.usable[name] & space.granted).size)
-                for space in cluster.state.address_cache.spaces.values()
-                for name, subnet in space.plan.subnets.items()
-                if subnet.reaches_cluster(cluster.state.name)
-            ]
-            published = cluster.informer.of(kinds.SLICE).values()
-            ours = [each for each in published if each.metadata.labels.get(names.PUBLISHER_LABEL) == "agent"]
-            try:
-                cluster.check_lead()
-                await slices.publish(cluster.client, cluster.informer, wanted, ours)
-            except API_ERRORS as error:
-                log.warning("cannot publish the subnets as ResourceSlices: %s", error)
-                self._publish_now.set()
-                await asyncio.sleep(_REPORT_SECONDS)
-            await asyncio.sleep(4 * _PAUSE_SECONDS)
-
-    def _standings(self) -> m.Standings:
-        now, address_cache = time.monotonic(), self._cluster.state.address_cache
-        self._wants = {key: entry for key, entry in self._wants.items() if entry[1] > now}
-        spaces = {}
-        for network, grant in self._grants.items():
-            wants = tuple(want for want, _ in self._wants.values() if want.network == network)
-            held = (a for lease in self._stranded.values() for space, a in lease.addresses if space == network)
-            space, census = address_cache.space(network), self._census.get(network, "")
-            used = space.taken & space.plan.covered
-            spaces[network] = UsageReport(grant, used, wants, census, AddressSet.of(held), self._gateways(network))
-        return m.Standings(spaces, self._membership.era)
-
-    def _gateways(self, network: str) -> AddressSet:
-        """The routers that the cluster's objects name in Subnets which their namespaces may use."""
-        state = self._cluster.state
-        plan = state.address_cache.space(network).plan
-        named = (each for each in state.mentions.addresses if each.kind == "gateway" and each.is_in(network))
-        return AddressSet.of(
-            each.number
-            for each in named
-            if any(owner.reaches_cluster(state.name) and each.counts_in(owner) for owner in plan.owners(each.number))
-        )
-
-    async def _obey(self, orders: m.Orders) -> None:
-        cluster, grants = self._cluster, dict(self._grants)
-        for network, order in orders.spaces.items():
-            space = cluster.state.address_cache.space(network)
-            grants[network] = apply_grant_update(grants.get(network, Grant()), order, space.taken)
-            space.grant(space.granted & grants[network].held)
-            if space.gateways != order.gateways:
-                space.gateways = order.gateways
-                cluster.state.openings += 1
-            if (space.unobtainable, self._census.get(network)) != (order.unobtainable, order.census):
-                # Addresses that others merely use up change a pod's reason only once this cluster has none either.
-                freed = bool(space.unobtainable - order.unobtainable)
-                cluster.state.openings += freed or bool(self._wants)
-                space.unobtainable, self._census[network] = order.unobtainable, order.census
-                cluster.notify()
+    async def _send(self, report: m.Standings) -> None:
+        self._must_report = False
+        self._urgent.clear()
+        changes = self._lease_changes.take()
+        try:
+            answer = await self._bus.call(subjects.REPORT, replace(report, lease_changes=changes), self._cluster.name)
+        except RemoteError:
+            self._lease_changes.put_back(changes)
+            return
+        grants = self._grants | {network: self._apply(network, update) for network, update in answer.spaces.items()}
         if grants != self._grants:
             await self._store(Grants(grants))
             self._urgent.set()
+        self._answered.set()
+
+    def _usage(self) -> m.Standings:
+        now = self._clock.monotonic()
+        self._wants = {key: (request, until) for key, (request, until) in self._wants.items() if until > now}
+        unconfirmed = [pair for lease in self._unconfirmed.values() for pair in lease.addresses]
+        spaces = {}
+        for network, grant in self._grants.items():
+            space = self._cluster.state.address_cache.space(network)
+            spaces[network] = UsageReport(
+                grant=grant,
+                used=space.taken & space.plan.covered,
+                wants=tuple(request for request, _ in self._wants.values() if request.network == network),
+                census=self._census.get(network, ""),
+                stranded=AddressSet.of(address for own, address in unconfirmed if own == network),
+                gateways=self._gateways(network),
+            )
+        return m.Standings(spaces=spaces, era=self._membership.era)
+
+    def _gateways(self, network: str) -> AddressSet:
+        """Returns the routers that the cluster's objects name in Subnets which their namespaces may use."""
+        state = self._cluster.state
+        plan = state.address_cache.space(network).plan
+        return AddressSet.of(
+            mention.number
+            for mention in state.mentions.addresses
+            if mention.kind == "gateway" and mention.is_in(network)
+            for subnet in plan.owners(mention.number)
+            if subnet.reaches_cluster(state.name) and mention.counts_in(subnet)
+        )
+
+    def _apply(self, network: str, update: GrantUpdate) -> Grant:
+        """Stops using what is to be given back, and returns the grant that is to be stored."""
+        space = self._cluster.state.address_cache.space(network)
+        grant = apply_grant_update(self._grants.get(network, Grant()), update, space.taken)
+        space.grant(space.granted & grant.held)
+        if space.gateways != update.gateways:
+            space.gateways = update.gateways
+            self._announce_change()
+        if (space.unobtainable, self._census.get(network)) != (update.unobtainable, update.census):
+            # Addresses that others merely use up change a pod's reason only once this cluster has none either.
+            if self._wants or space.unobtainable - update.unobtainable:
+                self._announce_change()
+            space.unobtainable = update.unobtainable
+            self._census[network] = update.census
+            self._changed.set()
+        return grant
 
     async def _store(self, grants: Grants) -> None:
         """Repeats the same write until its fate is known, and then takes whatever the record holds."""
-        while True:
+
+        async def attempt() -> Grants:
             try:
                 await self._record.store(grants)
-                return self._adopt(grants)
-            except API_ERRORS as error:
+            except RemoteError as error:
                 log.warning("cannot store the cluster's grants: %s", error)
-                if isinstance(error, ApiError) and error.status in (CONFLICT, 404):
-                    with contextlib.suppress(*API_ERRORS):
-                        return await self.load()
-            await asyncio.sleep(1)
+                if isinstance(error, ApiError) and error.status in (CONFLICT, NOT_FOUND):
+                    return await self._record.load()
+                raise
+            return grants
+
+        self._adopt(await retry_with_backoff(attempt, self._clock, _STORE_BACKOFF, lambda _error, _failures: True))
 
     def _adopt(self, grants: Grants) -> None:
-        self._grants, state = grants.spaces, self._cluster.state
-        for network in {*self._grants, *state.address_cache.spaces}:
+        self._grants = grants.spaces
+        address_cache = self._cluster.state.address_cache
+        for network in {*self._grants, *address_cache.spaces}:
             grant = self._grants.get(network, Grant())
-            state.address_cache.space(network).declare(grant.subnets)
-            state.address_cache.space(network).grant(grant.held)
-        state.openings += 1
-        self._publish_now.set()
-        self._cluster.notify()
+            address_cache.space(network).declare(grant.subnets)
+            address_cache.space(network).grant(grant.held)
+        self._announce_change()
+        for listener in self._listeners:
+            listener()
+
+    def _announce_change(self) -> None:
+        self._cluster.state.changes.emit(ClusterEvent.ADDRESSES_CHANGED)

@@ -2,14 +2,13 @@
 
 from msgspec.structs import replace
 
-from moorline_model.api.grants import Grant, GrantUpdate
 from moorline_model.network.addresses import AddressSet
+from moorline_model.network.grants import Grant, GrantUpdate
 
 
-def apply_grant_update(grant: Grant, order: GrantUpdate, taken: AddressSet) -> Grant:
-    """The record after the order, which answers a report of `grant`. It is `grant` itself if nothing has to change."""
-    held = order.grant.held - (order.give_back - taken)
-    new = replace(order.grant, held=held)
+def apply_grant_update(grant: Grant, update: GrantUpdate, taken: AddressSet) -> Grant:
+    """Returns the record after ipam's answer to a report of `grant`. It is `grant` itself if nothing has to change."""
+    new = replace(update.grant, held=update.grant.held - (update.give_back - taken))
     # An offer that is accepted and given back at once still needs a new number, or the hub would go on counting it.
-    settled = order.grant.number == grant.number + 1 and order.grant.held == grant.held
-    return grant if settled and replace(new, number=grant.number) == grant else new
+    has_no_offer = update.grant.number == grant.number + 1 and update.grant.held == grant.held
+    return grant if has_no_offer and replace(new, number=grant.number) == grant else new

@@ -1,116 +1,129 @@
-"""Puts a pod's fate where `kubectl describe pod` shows it: in its `PodScheduled` condition and in events."""
+"""Puts why a local pod waits where `kubectl describe pod` shows it: in its `PodScheduled` condition and in events."""
 
-import asyncio
-import contextlib
-import time
-import uuid
-from collections import deque
+from typing import NamedTuple
 
 from moorline_agent.cluster import Cluster
-from moorline_common.runtime.tasks import WorkQueue, run_until_first
-from moorline_kube.client import API_ERRORS, CONFLICT, ApiError, timestamp
-from moorline_model import kinds, names
+from moorline_agent.controllers.events import EventRecorder
+from moorline_common.errors import Conflict
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import Controller, Requeue
+from moorline_common.runtime.logs import DecisionLog
+from moorline_kube.client import ApiError
+from moorline_model import kinds
 from moorline_model.codec import plain
 from moorline_model.k8s.meta import Condition, Key
 from moorline_model.k8s.pods import Pod
+from moorline_model.reasons.text import clause, sentence
+from moorline_model.reasons.verdicts import (
+    LONGEST_REASON,
+    ScaleUpStatus,
+    Verdict,
+    codes_of,
+    may_need_new_node,
+    same_cause,
+)
 from moorline_model.texts import cut
 
-_LULL_SECONDS, _LATEST_SECONDS = 0.5, 30.0
-_LONGEST_REASON = 2000
 _CONDITION = "PodScheduled"
 _REST_SECONDS = 1.0
 """A pod's reason is rewritten at most this often."""
-_MOST_EVENTS = 20_000
-"""Of those that wait. If the API server takes them more slowly than pods are bound, the oldest are dropped."""
+_log = DecisionLog(__name__)
+
+
+class _Status(NamedTuple):
+    verdict: Verdict
+    scale_up: ScaleUpStatus | None = None
 
 
 def written_reason(pod: Pod) -> str | None:
-    return next((each.message for each in pod.status.conditions if each.type == _CONDITION), None)
+    return next((condition.message for condition in pod.status.conditions if condition.type == _CONDITION), None)
 
 
 class PodStatusWriter:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, events: EventRecorder, clock: Clock) -> None:
         self._cluster = cluster
+        self._events = events
+        self._clock = clock
+        self._statuses: dict[Key, _Status] = {}
         self._unwritten: dict[Key, tuple[Pod, str]] = {}
-        self._resting: dict[Key, float] = {}
-        self._queue = WorkQueue(self._write, workers=4)
-        self._placed: deque[tuple[Pod, str, str, float]] = deque(maxlen=_MOST_EVENTS)
+        self._resting_until: dict[Key, float] = {}
+        self._controller = Controller("the status of pod", self._reconcile, clock, workers=4)
 
     async def run(self) -> None:
-        await run_until_first(self._queue.run(), self._announce())
+        await self._controller.run()
 
-    def unschedulable(self, pod: Pod, reason: str) -> None:
-        self._unwritten[pod.key] = pod, cut(reason, _LONGEST_REASON)
-        self._queue.add(pod.key)
+    def unschedulable(self, pod: Pod, verdict: Verdict) -> None:
+        earlier = self._statuses.get(pod.key)
+        if earlier is None or earlier.verdict != verdict:
+            write = _log.debug if earlier and same_cause(earlier.verdict, verdict) else _log.info
+            codes = sorted(codes_of(verdict))
+            write("unschedulable", pod.key, cluster=self._cluster.name, codes=codes, reason=clause(verdict))
+        scale_up = earlier.scale_up if earlier and may_need_new_node(verdict) else None
+        self._statuses[pod.key] = _Status(verdict, scale_up)
+        self._write_soon(pod, sentence(verdict, scale_up))
+
+    def set_scale_up(self, pod: Pod, scale_up: ScaleUpStatus) -> None:
+        """Adds to an unschedulable pod's reason what the node groups can do for it."""
+        status = self._statuses.get(pod.key)
+        if status is None or status.scale_up == scale_up or not may_need_new_node(status.verdict):
+            return
+        if scale_up.cluster:
+            _log.info("scale-up-assigned", pod.key, cluster=scale_up.cluster, group=scale_up.group)
+        self._statuses[pod.key] = _Status(status.verdict, scale_up)
+        self._write_soon(pod, sentence(status.verdict, scale_up))
+
+    def scale_up(self, key: Key) -> ScaleUpStatus | None:
+        return self._statuses[key].scale_up if key in self._statuses else None
+
+    def failed(self, pod: Pod, message: str) -> None:
+        self._statuses.pop(pod.key, None)
+        self._write_soon(pod, cut(message, LONGEST_REASON))
 
     def scheduled(self, pod: Pod, node: str) -> None:
-        """The bind itself sets the condition."""
-        self._unwritten.pop(pod.key, None)
-        self._placed.append(
-            (pod, f"Successfully assigned {'/'.join(pod.key)} to {node}", timestamp(), time.monotonic())
-        )
+        """Records the event. The bind itself sets the condition."""
+        self.forget(pod.key)
+        self._events.scheduled(pod, node)
 
-    async def _announce(self) -> None:
-        """An event costs the API server as much as a bind, so in a burst the events wait."""
-        placed = self._placed
-        while True:
-            await asyncio.sleep(_LULL_SECONDS)
-            while placed and (
-                time.monotonic() - placed[-1][3] > _LULL_SECONDS or time.monotonic() - placed[0][3] > _LATEST_SECONDS
-            ):
-                due = [placed.popleft() for _ in range(min(len(placed), 8))]
-                await asyncio.gather(*(self._add_event(*each[:3], placed=True) for each in due))
+    def forget(self, key: Key) -> None:
+        self._statuses.pop(key, None)
+        self._unwritten.pop(key, None)
 
-    async def _write(self, key: Key) -> float | None:
-        if (rest := self._resting.get(key, 0) - time.monotonic()) > 0:
-            return rest
-        self._resting.pop(key, None)
-        if key not in self._unwritten:
+    def _write_soon(self, pod: Pod, message: str) -> None:
+        self._unwritten[pod.key] = pod, message
+        self._controller.add(pod.key)
+
+    async def _reconcile(self, key: Key) -> Requeue | None:
+        rest = self._resting_until.get(key, 0) - self._clock.monotonic()
+        if rest > 0:
+            return Requeue(rest)
+        self._resting_until.pop(key, None)
+        if (entry := self._unwritten.get(key)) is None:
             return None
-        subject, message = entry = self._unwritten.pop(key)
         try:
-            if await self._set_condition(subject, message):
-                await self._add_event(subject, message, timestamp(), placed=False)
-                self._resting[key] = time.monotonic() + _REST_SECONDS
-        except API_ERRORS as error:
-            if isinstance(error, ApiError) and error.status != CONFLICT:
-                return None
-            self._unwritten.setdefault(key, entry)
-        return _REST_SECONDS
+            is_news = await self._set_condition(*entry)
+        except ApiError as error:
+            if isinstance(error, Conflict):
+                raise
+            is_news = False  # the API server would refuse it again
+        if self._unwritten.get(key) is entry:
+            del self._unwritten[key]
+        if not is_news:
+            return None
+        await self._events.failed_scheduling(*entry)
+        self._resting_until[key] = self._clock.monotonic() + _REST_SECONDS
+        return Requeue(_REST_SECONDS)
 
     async def _set_condition(self, subject: Pod, message: str) -> bool:
-        """Says whether that was news."""
-        pod = self._cluster.informer.of(kinds.POD).get(subject.key)
-        pod_info = self._cluster.state.pods.by_uid.get(subject.uid)
-        if not pod or pod.uid != subject.uid or pod.spec.node_name or (pod_info and not pod_info.assumed):
+        """Writes the condition, and returns whether it had to."""
+        pod = self._cluster.pod(subject.key)
+        placed = self._cluster.state.pods.by_uid.get(subject.uid)
+        if not pod or pod.uid != subject.uid or pod.spec.node_name or (placed and not placed.assumed):
             return False
-        old = next((each for each in pod.status.conditions if each.type == _CONDITION), None)
+        old = next((condition for condition in pod.status.conditions if condition.type == _CONDITION), None)
         if old and old.message == message:
             return False
-        new = Condition(
-            _CONDITION, "False", "Unschedulable", message, (old and old.last_transition_time) or timestamp()
-        )
-        conditions = [*(each for each in pod.status.conditions if each is not old), new]
+        since = (old and old.last_transition_time) or self._clock.timestamp()
+        others = [condition for condition in pod.status.conditions if condition is not old]
+        conditions = [*others, Condition(_CONDITION, "False", "Unschedulable", message, since)]
         await self._cluster.update(kinds.POD, pod, {"status": {"conditions": plain(conditions)}}, status=True)
         return True
-
-    async def _add_event(self, pod: Pod, message: str, now: str, *, placed: bool) -> None:
-        event = {
-            "metadata": {"namespace": pod.namespace, "name": f"{pod.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
-            "involvedObject": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
-            },
-            "type": "Normal" if placed else "Warning",
-            "reason": "Scheduled" if placed else "FailedScheduling",
-            "message": message[:1024],
-            "source": {"component": names.SCHEDULER},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        with contextlib.suppress(*API_ERRORS):
-            await self._cluster.client.create(kinds.EVENT, event)

@@ -6,19 +6,18 @@ from msgspec.structs import replace
 
 from moorline_agent.bundles import resolve_bundle
 from moorline_agent.cluster import Cluster
-from moorline_agent.controllers.pod_status import written_reason
-from moorline_agent.scheduler.cycle import Scheduler
+from moorline_agent.controllers.pod_status import PodStatusWriter, written_reason
 from moorline_agent.scheduler.evaluator import OVER_BUDGET
 from moorline_common import messages as m
 from moorline_model import kinds, names
-from moorline_model.api.reports import Holdings, PodReport, State
+from moorline_model.api.reports import Holdings, PodReport, State, unplaced_report
+from moorline_model.explain.findings import ClusterVerdict
 from moorline_model.k8s.pods import Pod
-from moorline_model.reasons.obstacles import Obstacle
-from moorline_model.reasons.verdicts import Invalid, Unschedulable
+from moorline_model.reasons.verdicts import Invalid, Unschedulable, Verdict
 from moorline_scheduling.budget import OverBudget
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.diagnosis import Diagnosis, diagnose
-from moorline_scheduling.framework.runtime import Feasible
+from moorline_scheduling.diagnosis.diagnose import Diagnosis, diagnose
+from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod
 from moorline_scheduling.scale_up.estimator import Estimator
 
@@ -30,53 +29,69 @@ _MOST_SECONDS = 4.0
 class DiagnoseApi:
     """It reserves nothing and asks for no addresses."""
 
-    def __init__(self, cluster: Cluster, local: Scheduler, growth: Callable[[ClusterState], Estimator] | None) -> None:
-        self._cluster, self._local = cluster, local
-        self._growth = growth or (lambda state: Estimator(state, (), ()))
+    def __init__(
+        self, cluster: Cluster, status: PodStatusWriter, estimator: Callable[[ClusterState], Estimator] | None
+    ) -> None:
+        self._cluster = cluster
+        self._status = status
+        self._estimator = estimator or (lambda state: Estimator(state, groups=(), daemons=()))
 
     async def answer(self, request: m.Diagnose) -> m.Diagnosed:
         if request.bundle:
-            return self._look(resolve_bundle(self._cluster.state, request.bundle, "sample"))
-        pod = self._cluster.informer.of(kinds.POD).get(request.pod)
-        return self._own(pod) if pod else m.Diagnosed()
+            return self._reply(self._examine(resolve_bundle(self._cluster.state, request.bundle, "sample")))
+        if (pod := self._cluster.pod(request.pod)) is None:
+            return m.Diagnosed()
+        placed = self._cluster.state.pods.by_uid.get(pod.uid)
+        if node := pod.spec.node_name or (placed and placed.node):
+            return m.Diagnosed(pod=self._placed_report(pod, node))
+        return self._about_pending(pod)
 
-    def _own(self, pod: Pod) -> m.Diagnosed:
-        state, pod_info = self._cluster.state, self._cluster.state.pods.by_uid.get(pod.uid)
-        if node := pod.spec.node_name or (pod_info and pod_info.node):
-            held = Holdings.of(self._cluster.claims_of(pod))
-            shown = _ENDED.get(pod.status.phase, "deleting" if pod.metadata.deletion_timestamp else "placed")
-            report = PodReport(*pod.key, shown, state.name, node, phase=pod.status.phase)
-            return m.Diagnosed(pod=replace(report, devices=held.devices, attachments=held.attachments))
-        ours = pod.spec.scheduler_name == names.SCHEDULER
-        told = self._look(state.resolve(pod) if ours else Invalid(f"its schedulerName is not {names.SCHEDULER}"))
-        assert told.verdict
-        if told.verdict.verdict == "invalid":
-            report = Invalid(told.verdict.reason or "").report(*pod.key)
-        elif told.verdict.verdict == "no-fit":
-            miss = Unschedulable(told.verdict.shortages, bool(told.verdict.more_nodes_help))
-            report = miss.report(*pod.key, self._local.outlook(pod.key))
+    def _placed_report(self, pod: Pod, node: str) -> PodReport:
+        held = Holdings.of(self._cluster.claims_of(pod))
+        return PodReport(
+            *pod.key,
+            state=_ENDED.get(pod.status.phase, "deleting" if pod.metadata.deletion_timestamp else "placed"),
+            cluster=self._cluster.name,
+            node=node,
+            phase=pod.status.phase,
+            devices=held.devices,
+            attachments=held.attachments,
+        )
+
+    def _about_pending(self, pod: Pod) -> m.Diagnosed:
+        if pod.spec.scheduler_name == names.SCHEDULER:
+            found = self._examine(self._cluster.state.resolve(pod))
         else:
-            report = PodReport(*pod.key, "pending", reason=written_reason(pod))
-        return replace(told, pod=report)
+            found = Invalid(f"its schedulerName is not {names.SCHEDULER}")
+        scale_up = self._status.scale_up(pod.key)
+        if isinstance(found, Feasible):
+            report = PodReport(*pod.key, state="pending", reason=written_reason(pod))
+        else:
+            report = unplaced_report(pod.key, found if isinstance(found, Invalid) else found.verdict, scale_up)
+        return replace(self._reply(found), pod=report, growing_group=(scale_up and scale_up.group) or None)
 
-    def _look(self, resolved: ResolvedPod | Unschedulable | Invalid) -> m.Diagnosed:
-        state, name = self._cluster.state, self._cluster.state.name
+    def _examine(self, resolved: ResolvedPod | Verdict) -> Feasible | Diagnosis | Invalid:
+        if isinstance(resolved, Invalid):
+            return resolved
+        if isinstance(resolved, Unschedulable):
+            return Diagnosis.unexamined(resolved)
+        state = self._cluster.state
         fixtures = {pod.uid for pod in self._cluster.informer.of(kinds.POD).values() if pod.comes_with_node}
         try:
             with state.budget.at_most(_MOST_SECONDS):
-                found = (
-                    diagnose(state, resolved, fixtures, self._growth) if isinstance(resolved, ResolvedPod) else resolved
-                )
+                return diagnose(state, resolved, fixtures, self._estimator)
         except OverBudget:
-            found = OVER_BUDGET
+            return Diagnosis.unexamined(OVER_BUDGET)
+
+    def _reply(self, found: Feasible | Diagnosis | Invalid) -> m.Diagnosed:
+        name = self._cluster.name
         if isinstance(found, Feasible):
-            return m.Diagnosed(
-                m.ClusterVerdict(name, "fits", nodes=tuple(fit.node for fit in found.fits)), fixed=found.fixed
-            )
+            nodes = tuple(fit.node for fit in found.fits)
+            return m.Diagnosed(verdict=ClusterVerdict(name, "fits", nodes=nodes), fixed=found.fixed)
         if isinstance(found, Invalid):
-            return m.Diagnosed(m.ClusterVerdict(name, "invalid", found.reason))
-        if isinstance(found, Unschedulable):
-            found = Diagnosis(found, tuple(map(Obstacle, found.shortages)), found.shortages, {})
-        verdict = replace(m.ClusterVerdict.of(name, found.verdict), obstacles=found.obstacles, lasting=found.lasting)
-        wanted = {what: m.FindHolders(*addresses) for what, addresses in found.addresses.items()}
-        return m.Diagnosed(replace(verdict, groups=found.groups), wanted)
+            return m.Diagnosed(verdict=ClusterVerdict.of(name, found))
+        verdict = ClusterVerdict.of(name, found.verdict)
+        return m.Diagnosed(
+            verdict=replace(verdict, obstacles=found.obstacles, lasting=found.lasting, groups=found.groups),
+            addresses={what: m.FindHolders(*addresses) for what, addresses in found.addresses.items()},
+        )

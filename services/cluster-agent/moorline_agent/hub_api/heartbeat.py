@@ -2,89 +2,115 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from moorline_agent.cluster import Cluster
-from moorline_agent.hub_api.membership import HubMembership
+from moorline_agent.cluster import Cluster, is_fleet_pod
+from moorline_agent.membership import HubMembership
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.runtime.tasks import nudged
-from moorline_model import kinds, names
+from moorline_common.runtime.clock import Clock
+from moorline_model import kinds
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
+from moorline_scheduling.events import ClusterEvent
 
-_SECONDS = 1.0
+_PERIOD_SECONDS = 1.0
 _PAUSE_SECONDS = 0.03
 _ARRIVAL_SECONDS = 0.3
+"""Only pods that wait for a neighbour care that a pod was added, and they can wait this long."""
 _MOST_CHANGES = 1000
-
-
-def _outline(pod: Pod | None) -> object:
-    return pod and (pod.status.phase, pod.metadata.deletion_timestamp)
 
 
 class Heartbeats:
     def __init__(
-        self, cluster: Cluster, bus: Bus, term: str, membership: HubMembership, groups: Callable[[], int] = int
+        self,
+        *,
+        cluster: Cluster,
+        bus: Bus,
+        term: str,
+        membership: HubMembership,
+        group_count: Callable[[], int],
+        clock: Clock,
     ) -> None:
+        self._cluster = cluster
+        self._bus = bus
         self._membership = membership
-        self._cluster, self._bus, self._term, self._groups = cluster, bus, term, groups
-        self._changed: dict[Key, None] | None = None
-        self._wake = cluster.watcher()
-        self._due = 0.0
-        cluster.informer.listen(kinds.POD, self._pod_changed)
-        cluster.informer.listen(kinds.CLAIM, self._claim_changed)
-
-    def beat_now(self) -> None:
-        self._due = 0
-        self._wake.set()
+        self._group_count = group_count
+        self._clock = clock
+        self._last = m.Heartbeat(term=term, sequence=0)
+        self._changed_pods: dict[Key, None] = {}
+        self._opened_by: set[ClusterEvent] = set()
+        self._openings = 0
+        self._arrivals = 0
+        self._sent_at = 0.0
+        self._due_at = 0.0
+        self._wake = asyncio.Event()
 
     async def run(self) -> None:
-        state, told, sent = self._cluster.state, tuple[int, ...](), 0.0
-        self._changed = {}  # before the first heartbeat, the hub assumes that everything changed
-        beat = m.Heartbeat(self._term, 0)
+        """Starts to watch only now, since before the first heartbeat the hub assumes that everything has changed."""
+        self._cluster.informer.listen(kinds.POD, self._on_pod)
+        self._cluster.informer.listen(kinds.CLAIM, self._on_claim)
+        self._cluster.state.changes.subscribe(self._on_event)
+        self._membership.on_new_era(self._beat_by)
         try:
-            while True:
-                if told and told[1] != state.arrivals:  # only pods that wait for company care, and they can wait
-                    self._due = min(self._due, sent + _ARRIVAL_SECONDS)
-                news = not told or told[0] != state.openings or beat.groups != self._groups()
-                if self._changed or news or time.monotonic() >= self._due:
-                    sent = time.monotonic()
-                    changed = tuple(itertools.islice(self._changed, _MOST_CHANGES))
-                    self._changed = dict.fromkeys(itertools.islice(self._changed, _MOST_CHANGES, None))
-                    told, self._due = (state.openings, state.arrivals), time.monotonic() + _SECONDS
-                    sizes = int(state.table.live.sum()), len(state.pods.by_uid)
-                    beat = m.Heartbeat(
-                        self._term,
-                        beat.sequence + 1,
-                        state.labels,
-                        *sizes,
-                        state.openings,
-                        state.arrivals,
-                        changed,
-                        groups=self._groups(),
-                        era=self._membership.era,
-                    )
-                    await self._bus.publish(subjects.HEARTBEAT, beat, state.name)
-                await asyncio.sleep(_PAUSE_SECONDS)
-                await nudged(self._wake, 0 if self._changed else self._due - time.monotonic())
+            async with self._bus.listening(subjects.ROLL_CALL, lambda _: self._beat_by()):
+                while True:
+                    if self._clock.monotonic() >= self._due_at or self._group_count() != self._last.groups:
+                        await self._bus.publish(subjects.HEARTBEAT, self._next(), self._cluster.name)
+                    await self._clock.sleep(_PAUSE_SECONDS)
+                    await self._clock.wait_for(self._wake, self._due_at - self._clock.monotonic())
         finally:
-            await self._bus.publish(subjects.HEARTBEAT, replace(beat, leaving=True), state.name)
+            await self._bus.publish(subjects.HEARTBEAT, replace(self._last, leaving=True), self._cluster.name)
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if (
-            old
-            and self._changed is not None
-            and names.WORKLOAD in old.metadata.annotations
-            and _outline(old) != _outline(new)
-        ):
-            self._changed[old.key] = None
+    def _next(self) -> m.Heartbeat:
+        state = self._cluster.state
+        self._last = m.Heartbeat(
+            term=self._last.term,
+            sequence=self._last.sequence + 1,
+            labels=state.labels,
+            nodes=int(state.table.live.sum()),
+            pods=len(state.pods.by_uid),
+            openings=self._openings,
+            opened_by=tuple(self._opened_by),
+            arrivals=self._arrivals,
+            changed=tuple(itertools.islice(self._changed_pods, _MOST_CHANGES)),
+            groups=self._group_count(),
+            era=self._membership.era,
+        )
+        self._opened_by.clear()
+        self._changed_pods = dict.fromkeys(itertools.islice(self._changed_pods, _MOST_CHANGES, None))
+        self._sent_at = self._clock.monotonic()
+        self._due_at = 0 if self._changed_pods else self._sent_at + _PERIOD_SECONDS
+        return self._last
 
-    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        if old and self._changed is not None and not (new and new.status.allocation):
-            self._changed |= dict.fromkeys(self._cluster.belongings.targets(old))
+    def _beat_by(self, deadline: float = 0) -> None:
+        if deadline < self._due_at:
+            self._due_at = deadline
+            self._wake.set()
+
+    def _on_event(self, event: ClusterEvent) -> None:
+        if event is ClusterEvent.POD_ADDED:
+            self._arrivals += 1
+            self._beat_by(self._sent_at + _ARRIVAL_SECONDS)
+        else:
+            self._openings += 1
+            self._opened_by.add(event)
+            self._beat_by()
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and is_fleet_pod(old) and _progress(old) != _progress(new):
+            self._changed_pods[old.key] = None
+            self._beat_by()
+
+    def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if old and not (new and new.status.allocation) and (pods := self._cluster.claims_serving.targets(old)):
+            self._changed_pods |= dict.fromkeys(pods)
+            self._beat_by()
+
+
+def _progress(pod: Pod | None) -> object:
+    return pod and (pod.status.phase, pod.metadata.deletion_timestamp)

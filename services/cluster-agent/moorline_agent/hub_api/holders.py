@@ -12,15 +12,14 @@ _PAGE = 1000
 
 
 async def find(cluster: Cluster, query: m.FindHolders) -> m.Holders:
-    """Reservations count: their leases are about to be written."""
+    """Returns a page of the leases that match. Reservations count, since their leases are about to be written."""
     found = []
     for key, claim in sorted(cluster.state.objects(kinds.CLAIM.type).items()):
         lease = lease_of(claim) if query.after is None or key > query.after else None
         if lease and query.node in (None, lease.node) and any(map(query.matches, lease.attachments)):
-            pod = cluster.informer.of(kinds.POD).get((key[0], lease.pod))
-            live = cluster.state.is_reserved(key) or holds(pod, lease)
+            is_live = cluster.state.is_reserved(key) or holds(cluster.pod((key[0], lease.pod)), lease)
             submitted = names.MADE_FOR in claim.metadata.annotations
-            found.append(m.Holder(key, claim.uid, lease, not live, fixed_uses_of([claim]), submitted))
+            found.append(m.Holder(key, claim.uid, lease, not is_live, fixed_uses_of([claim]), submitted))
             if len(found) > _PAGE:
                 break
     page = next(batches(found, _PAGE), ())
@@ -28,11 +27,11 @@ async def find(cluster: Cluster, query: m.FindHolders) -> m.Holders:
 
 
 async def survey(cluster: Cluster, _: m.Empty) -> m.Survey:
-    specs = (each.spec for each in cluster.informer.of(kinds.SLICE).values())
+    """Returns the cluster's grants, and the nodes that have a node driver."""
+    specs = (piece.spec for piece in cluster.informer.of(kinds.SLICE).values())
     nodes = {spec.node_name for spec in specs if spec.driver == names.DRIVER and spec.node_name}
-    return m.Survey(
-        {network: space.granted for network, space in cluster.state.address_cache.spaces.items()}, tuple(sorted(nodes))
-    )
+    grants = {network: space.granted for network, space in cluster.state.address_cache.spaces.items()}
+    return m.Survey(grants, tuple(sorted(nodes)))
 
 
 async def has_namespace(cluster: Cluster, namespace: m.Reference) -> m.Found:

@@ -1,21 +1,19 @@
 """Sums up the cluster for the ui and the doctor: its own waiting pods, VLANs in use, commit times and nodes."""
 
-import asyncio
-import contextlib
 import heapq
-from collections.abc import AsyncIterator
 
 from moorline_agent import metrics
-from moorline_agent.cluster import Cluster
+from moorline_agent.cluster import Cluster, is_fleet_pod
+from moorline_agent.controllers.pod_status import written_reason
 from moorline_common import messages as m
-from moorline_common import subjects
-from moorline_common.bus.client import Bus
+from moorline_common.runtime.tasks import yield_to_others
 from moorline_common.summaries import PodsByReason, backlog, node_entries
 from moorline_model import kinds, names
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.network.leases import lease_of
 
-_MOST_NODES, _MOST_VLANS = 24, 12
+_MOST_NODES = 24
+_MOST_VLANS = 12
 _NODES_IN_A_PAGE = 2500
 _LEASES_AT_A_TIME = 200
 
@@ -29,16 +27,7 @@ class OverviewApi:
         self._read: dict[str, tuple[str, _Uses]] = {}
         """By claim UID, with the version that was read: a page that is kept open costs only what has changed."""
 
-    @contextlib.asynccontextmanager
-    async def serving(self, bus: Bus) -> AsyncIterator[None]:
-        name = self._cluster.config.cluster
-        async with (
-            bus.serving(subjects.CLUSTER_OVERVIEW, self._overview, name),
-            bus.serving(subjects.LIST_NODES, self._nodes, name),
-        ):
-            yield
-
-    async def _overview(self, _: m.Empty) -> m.ClusterOverview:
+    async def overview(self, _: m.Empty) -> m.ClusterOverview:
         vlans = await self._vlans()
         busiest = tuple(
             m.NodeVlans(node, len(vlans[node]), tuple(heapq.nsmallest(_MOST_VLANS, vlans[node])))
@@ -46,34 +35,37 @@ class OverviewApi:
         )
         return m.ClusterOverview(self._backlog(), sum(map(len, vlans.values())), len(vlans), busiest, _phases())
 
-    async def _nodes(self, request: m.ListNodes) -> m.NodePage:
+    async def nodes(self, request: m.ListNodes) -> m.NodePage:
         informer = self._cluster.informer
         later = (node for node in informer.of(kinds.NODE).values() if node.name > request.after)
         entries = node_entries(later, informer.of(kinds.SLICE).values())
         return m.NodePage(tuple(entries[:_NODES_IN_A_PAGE]), more=len(entries) > _NODES_IN_A_PAGE)
 
     def _backlog(self) -> m.Backlog:
-        crowds = PodsByReason()
+        waiting = PodsByReason()
         for key, pod in self._cluster.informer.of(kinds.POD).items():
             if pod.spec.node_name or pod.spec.scheduler_name != names.SCHEDULER or pod.finished:
                 continue
-            if names.WORKLOAD not in pod.metadata.annotations and not pod.metadata.deletion_timestamp:
-                reason = next((each.message for each in pod.status.conditions if each.type == "PodScheduled"), "")
-                crowds.setdefault(("pending", reason or "waiting for the agent"), {})[key] = pod.metadata.labels
-        return backlog(crowds)
+            if not is_fleet_pod(pod) and not pod.metadata.deletion_timestamp:
+                reason = written_reason(pod) or "waiting for the agent"
+                waiting.setdefault(("pending", reason), {})[key] = pod.metadata.labels
+        return backlog(waiting)
 
     async def _vlans(self) -> dict[str, list[m.VlanUse]]:
-        """Commits go on while new leases are read."""
-        earlier, read, fresh = self._read, dict[str, tuple[str, _Uses]](), 0
+        """Returns the VLANs in use by node. Commits go on while new leases are read."""
+        earlier = self._read
+        read: dict[str, tuple[str, _Uses]] = {}
         by_node: dict[str, list[m.VlanUse]] = {}
+        decoded = 0
         for claim in list(self._cluster.informer.of(kinds.CLAIM).values()):
-            known = earlier.get(claim.uid)
-            if known is None or known[0] != claim.metadata.resource_version:
-                known, fresh = (claim.metadata.resource_version, _uses(claim)), fresh + 1
-                if fresh % _LEASES_AT_A_TIME == 0:
-                    await asyncio.sleep(0)
-            read[claim.uid] = known
-            for node, use in known[1]:
+            version, uses = earlier.get(claim.uid, (None, ()))
+            if version != claim.metadata.resource_version:
+                uses = _uses(claim)
+                decoded += 1
+                if decoded % _LEASES_AT_A_TIME == 0:
+                    await yield_to_others()
+            read[claim.uid] = claim.metadata.resource_version, uses
+            for node, use in uses:
                 by_node.setdefault(node, []).append(use)
         self._read = read
         return by_node
@@ -86,7 +78,8 @@ def _uses(claim: ResourceClaim) -> _Uses:
 
 
 def _phases() -> dict[str, m.PhaseTimes]:
-    seconds, buckets = dict[str, float](), dict[str, list[tuple[float, int]]]()
+    seconds: dict[str, float] = {}
+    buckets: dict[str, list[tuple[float, int]]] = {}
     for sample in (sample for family in metrics.COMMIT_PHASES.collect() for sample in family.samples):
         if sample.name.endswith("_sum"):
             seconds[sample.labels["phase"]] = sample.value

@@ -1,9 +1,7 @@
-"""Answers a sample: for each pod shape, a few good nodes, or why there are none."""
+"""Answers a sample: for each pod signature, a few good nodes, or why there are none."""
 
-import asyncio
 import logging
 import secrets
-import time
 
 import numpy as np
 
@@ -11,79 +9,91 @@ from moorline_agent import metrics
 from moorline_agent.bundles import resolve_bundle
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.grant_sync import GrantSync
+from moorline_agent.scheduler.evaluator import Evaluator
 from moorline_agent.scheduler.fencing import CommitFence
 from moorline_common import messages as m
-from moorline_model.reasons.verdicts import Invalid, Unschedulable
+from moorline_common.runtime.clock import Clock
+from moorline_model.reasons.verdicts import Unschedulable, Verdict
 from moorline_scheduling.cache.node_table import Mask
-from moorline_scheduling.framework.runtime import Feasible
+from moorline_scheduling.engine import internal_error
+from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod
 from moorline_scheduling.sampler import Sampler
 
-_LONGEST_TURN_SECONDS = 0.02
 _LONGEST_SAMPLE_SECONDS = 0.4
 _OFFER_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
 class SampleApi:
-    def __init__(self, cluster: Cluster, fence: CommitFence, addressing: GrantSync) -> None:
-        self._cluster, self._fence, self._addressing = cluster, fence, addressing
+    def __init__(
+        self, cluster: Cluster, evaluator: Evaluator, fence: CommitFence, grants: GrantSync, clock: Clock
+    ) -> None:
+        self._cluster = cluster
+        self._evaluator = evaluator
+        self._fence = fence
+        self._grants = grants
+        self._clock = clock
         self._sampler = Sampler(cluster.config.sampling, cluster.config.node_share, secrets.randbits(64))
-        self._offered = np.zeros(0)
+        self._offered_at = np.zeros(0)
+        """For each node's row, when it was last offered to a pod on the fast path."""
 
     async def sample(self, request: m.Sample) -> m.Sampled:
-        """Answers for as many of the shapes as it can well within the request's deadline."""
+        """Answers for as many of the signatures as it can well within the request's deadline."""
         answers: list[m.Answer] = []
-        started = rested = time.monotonic()
+        deadline = self._clock.monotonic() + _LONGEST_SAMPLE_SECONDS
         with metrics.SAMPLE.time():
-            for shape in request.shapes:
-                await self._cluster.evaluator.breathe()
-                answers.append(self._answer_or_fail(shape, request))
-                if time.monotonic() - started > _LONGEST_SAMPLE_SECONDS:
+            for question in request.shapes:
+                await self._evaluator.let_others_run()
+                try:
+                    answers.append(self._answer(question, exhaustive=request.exhaustive))
+                except Exception as error:
+                    log.exception("cannot sample a pod")
+                    answers.append(internal_error(error))
+                if self._clock.monotonic() > deadline:
                     break
-                if time.monotonic() - rested > _LONGEST_TURN_SECONDS:
-                    await asyncio.sleep(0)
-                    rested = time.monotonic()
-        return m.Sampled(self._fence.ticket(time.monotonic()), tuple(answers))
+        return m.Sampled(ticket=self._fence.ticket(), answers=tuple(answers))
 
-    def _answer_or_fail(self, shape: m.Shape, request: m.Sample) -> m.Answer:
-        try:
-            return self._answer(shape, request)
-        except Exception as error:
-            log.exception("cannot sample a pod")
-            return Invalid(f"Moorline failed on this pod: {type(error).__name__}: {error}")
-
-    def _answer(self, shape: m.Shape, request: m.Sample) -> m.Answer:
-        state, config, exhaustive = self._cluster.state, self._cluster.config, request.exhaustive
-        resolved = resolve_bundle(state, shape.bundle, "sample")
+    def _answer(self, question: m.Shape, *, exhaustive: bool) -> m.Answer:
+        resolved = resolve_bundle(self._cluster.state, question.bundle, "sample")
         if not isinstance(resolved, ResolvedPod):
             return resolved
-        evaluate = self._cluster.evaluator.evaluate
-        outcome, last = None, self._just_offered() if shape.hurried else None
-        if config.node_share < 100 and not exhaustive:
-            nodes = list(state.table)
-            among = [nodes[place].name for place in self._sampler.take(len(nodes))]
-            outcome = evaluate(resolved, limit=shape.limit, among=among, weights=config.weights, last=last)
-        if not isinstance(outcome, Feasible):  # a share of the nodes is a shortcut, never a verdict
-            outcome = evaluate(resolved, limit=shape.limit, weights=config.weights, last=last)
-        if isinstance(outcome, Feasible):
-            rows = [state.table.rows[fit.node] for fit in outcome.fits]
-            added = state.table.last_added[rows].tolist()
-            if shape.hurried:
-                self._offered[rows] = time.monotonic()
-            return m.Candidates(
-                tuple(m.Candidate(f.node, f.score, t) for f, t in zip(outcome.fits, added, strict=True)),
-                outcome.tier,
-                outcome.fixed,
-            )
+        outcome = self._evaluate(resolved, question, exhaustive=exhaustive)
         if isinstance(outcome, Unschedulable):
-            self._addressing.want(outcome.wants if exhaustive else ())
+            if exhaustive:
+                self._grants.want(outcome.wants)
             return Unschedulable(outcome.shortages, outcome.more_nodes_help)
-        return outcome
+        if not isinstance(outcome, Feasible):
+            return outcome
+        table = self._cluster.state.table
+        rows = [table.rows[fit.node] for fit in outcome.fits]
+        if question.hurried:
+            self._offered_at[rows] = self._clock.monotonic()
+        last_added = table.last_added[rows].tolist()
+        nodes = (m.Candidate(fit.node, fit.score, at) for fit, at in zip(outcome.fits, last_added, strict=True))
+        return m.Candidates(nodes=tuple(nodes), tier=outcome.tier, fixed=outcome.fixed)
 
-    def _just_offered(self) -> Mask:
-        """Pods are probably on their way to these nodes. They are never more than half of all."""
-        if missing := len(self._cluster.state.table) - len(self._offered):
-            self._offered = np.pad(self._offered, (0, missing))
-        recent = self._offered > time.monotonic() - _OFFER_SECONDS
-        return recent if 2 * np.count_nonzero(recent) <= len(recent) else self._offered > np.median(self._offered)
+    def _evaluate(self, resolved: ResolvedPod, question: m.Shape, *, exhaustive: bool) -> Feasible | Verdict:
+        config = self._cluster.config
+        options = {
+            "limit": question.limit,
+            "weights": config.weights,
+            "penalized": self._recently_offered() if question.hurried else None,
+        }
+        if config.node_share < 100 and not exhaustive:
+            nodes = list(self._cluster.state.table)
+            share = [nodes[index].name for index in self._sampler.take(len(nodes))]
+            outcome = self._evaluator.evaluate(resolved, among=share, **options)
+            if isinstance(outcome, Feasible):  # a share of the nodes is a shortcut, never a verdict
+                return outcome
+        return self._evaluator.evaluate(resolved, **options)
+
+    def _recently_offered(self) -> Mask:
+        """Returns the nodes to which pods are probably on their way. They are never more than half of all."""
+        if missing := len(self._cluster.state.table) - len(self._offered_at):
+            self._offered_at = np.pad(self._offered_at, (0, missing))
+        recent = self._offered_at > self._clock.monotonic() - _OFFER_SECONDS
+        if 2 * np.count_nonzero(recent) <= len(recent):
+            return recent
+        newer_half: Mask = self._offered_at > np.median(self._offered_at)
+        return newer_half

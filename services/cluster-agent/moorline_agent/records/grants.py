@@ -11,16 +11,18 @@ import secrets
 import zlib
 from typing import Literal
 
-from moorline_agent.cluster import Cluster, fence
-from moorline_common.errors import Unavailable
-from moorline_kube.client import API_ERRORS, guarded
+from moorline_common.errors import RemoteError, Unavailable
+from moorline_kube.client import KubeClient, guarded
+from moorline_kube.fenced_client import fence
 from moorline_model import kinds
-from moorline_model.api.grants import Grant
 from moorline_model.codec import Record, decode, encode
 from moorline_model.kinds import ConfigMap
+from moorline_model.network.grants import Grant
 
 NAME = "moorline-addresses"
-_FILE, _SPARE, _PART = "grants.json", "spare", "part"
+_FILE = "grants.json"
+_SPARE = "spare"
+_PART = "part"
 _MOST_BYTES = 900 << 10
 """A ConfigMap holds 1 MiB."""
 
@@ -38,14 +40,14 @@ class _Split(Record, frozen=True, omit_defaults=False):
 class GrantRecord:
     """Its methods can fail as a call to the cluster does."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._namespace = cluster.config.namespace
+    def __init__(self, client: KubeClient, namespace: str) -> None:
+        self._client = client
+        self._namespace = namespace
         self._stored = ConfigMap()
 
     async def load(self) -> Grants:
-        """Also rewrites the record, which makes a late write by an earlier leader fail."""
-        client = self._cluster.client
+        """Reads the record. It also rewrites it, which makes a late write by an earlier leader fail."""
+        client = self._client
         if stored := await client.get(kinds.CONFIG_MAP, (self._namespace, NAME)):
             self._stored = await client.update(kinds.CONFIG_MAP, stored.key, guarded(stored, fence()))
         else:
@@ -60,9 +62,10 @@ class GrantRecord:
         return decode(zlib.decompress(base64.b64decode("".join(texts))), Grants)
 
     async def store(self, grants: Grants) -> None:
-        """Fails with CONFLICT if the record has changed since it was last read or written here."""
+        """Writes the record. Raises Conflict if it has changed since it was last read or written here."""
         await self._delete_spares()
-        data, replaced = encode(grants), self._parts()
+        data = encode(grants)
+        replaced = self._parts()
         if len(data) > _MOST_BYTES:
             text = base64.b64encode(zlib.compress(data, 1)).decode()
             starts = range(0, len(text), _MOST_BYTES)
@@ -72,28 +75,26 @@ class GrantRecord:
                 await self._create(name, {_PART: part})
             data = encode(_Split(tuple(parts)))
         await self._write({_FILE: data.decode(), _SPARE: " ".join(replaced) or None})
-        with contextlib.suppress(*API_ERRORS):  # the next write tries again
+        with contextlib.suppress(RemoteError):  # the next write tries again
             await self._delete_spares()
 
     def _parts(self) -> tuple[str, ...]:
         return decode(self._stored.data.get(_FILE, "{}"), _Split).parts
 
     async def _write(self, data: dict[str, str | None]) -> None:
-        self._cluster.check_lead()
+
         patch = guarded(self._stored, {"data": data})
-        self._stored = await self._cluster.client.update(kinds.CONFIG_MAP, self._stored.key, patch)
+        self._stored = await self._client.update(kinds.CONFIG_MAP, self._stored.key, patch)
 
     async def _create(self, name: str, data: dict[str, str]) -> ConfigMap:
         body = {"metadata": {"namespace": self._namespace, "name": name}, "data": data}
-        return await self._cluster.client.create(kinds.CONFIG_MAP, body)
+        return await self._client.create(kinds.CONFIG_MAP, body)
 
     async def _delete_spares(self) -> None:
-        """A write whose answer was lost may have made them the parts in use, so the record is rewritten first."""
+        """Deletes the spare parts. It rewrites the record first, in case a write whose answer was lost uses them."""
         if names := self._stored.data.get(_SPARE, "").split():
-            self._stored = await self._cluster.client.update(
-                kinds.CONFIG_MAP, self._stored.key, guarded(self._stored, fence())
-            )
+            self._stored = await self._client.update(kinds.CONFIG_MAP, self._stored.key, guarded(self._stored, fence()))
             for name in names:
-                if spare := await self._cluster.client.get(kinds.CONFIG_MAP, (self._namespace, name)):
-                    await self._cluster.delete(kinds.CONFIG_MAP, spare)
+                if spare := await self._client.get(kinds.CONFIG_MAP, (self._namespace, name)):
+                    await self._client.delete(kinds.CONFIG_MAP, spare)
             await self._write({_SPARE: None})

@@ -6,21 +6,22 @@ Their ids fill a ring of ConfigMaps. A fleet pod keeps its finalizer until its i
 import asyncio
 import itertools
 import logging
-import time
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from moorline_agent.cluster import Cluster
 from moorline_common import messages as m
-from moorline_kube.client import guarded
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.tasks import yield_to_others
+from moorline_kube.client import KubeClient, guarded
 from moorline_model import kinds
 from moorline_model.codec import Record, decode, encode
 from moorline_model.k8s.meta import Key
 from moorline_model.kinds import ConfigMap
 
-PAGES, PAGE_SIZE = 128, 256
+PAGES = 128
+PAGE_SIZE = 256
 _FILE = "runs.json"
 _NONCE_LENGTH = 16
 log = logging.getLogger(__name__)
@@ -36,8 +37,10 @@ class _Page(Record, frozen=True, omit_defaults=False):
 class RunRecord:
     """Its methods can fail as a call to the cluster does."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, client: KubeClient, namespace: str, clock: Clock) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._clock = clock
         self._pages: dict[int, tuple[ConfigMap, _Page]] = {}
         """By their places in the ring."""
         self._stored: set[str] = set()
@@ -55,14 +58,15 @@ class RunRecord:
     async def load(self) -> None:
         pages = {}
         for place in range(PAGES):
-            if (stored := await self._cluster.client.get(kinds.CONFIG_MAP, self._key(place))) is None:
+            if (stored := await self._client.get(kinds.CONFIG_MAP, self._key(place))) is None:
                 break
             try:
                 pages[place] = stored, decode(stored.data[_FILE], _Page)
             except (KeyError, msgspec.DecodeError) as error:
                 log.error("ConfigMap %s cannot be read, and starts afresh: %s", stored.name, error)
-                pages[place] = stored, _Page(place, time.time(), ())
-        self._pages, self._current = pages, True
+                pages[place] = stored, _Page(place, self._clock.time(), ())
+        self._pages = pages
+        self._current = True
         self._stored = {nonce for _, page in pages.values() for nonce in page.nonces}
 
     async def add(self, workload: str) -> None:
@@ -70,7 +74,7 @@ class RunRecord:
         if (nonce := workload[:_NONCE_LENGTH]) in self._stored:
             return
         self._unstored.add(nonce)
-        await asyncio.sleep(0)
+        await yield_to_others()
         async with self._writing:
             while nonce in self._unstored:
                 if not self._current:
@@ -80,23 +84,25 @@ class RunRecord:
     async def _write(self) -> None:
         page = max((page for _, page in self._pages.values()), key=lambda page: page.number, default=None)
         if page is None or len(page.nonces) == PAGE_SIZE:
-            page = _Page(page.number + 1 if page else 0, time.time(), ())
+            page = _Page(page.number + 1 if page else 0, self._clock.time(), ())
         added = tuple(itertools.islice(self._unstored, PAGE_SIZE - len(page.nonces)))
         page = replace(page, nonces=page.nonces + added)
-        client, place = self._cluster.client, page.number % PAGES
+        place = page.number % PAGES
         namespace, name = self._key(place)
         body = {"metadata": {"namespace": namespace, "name": name}, "data": {_FILE: encode(page).decode()}}
-        self._cluster.check_lead()
+
         self._current = False  # so that the pages are read again if the write fails
         if place in self._pages:
             before, replaced = self._pages[place]
-            stored = await client.update(kinds.CONFIG_MAP, before.key, guarded(before, body))
-            self._stored.difference_update(replaced.nonces if replaced.number != page.number else ())
+            stored = await self._client.update(kinds.CONFIG_MAP, before.key, guarded(before, body))
+            if replaced.number != page.number:
+                self._stored.difference_update(replaced.nonces)
         else:
-            stored = await client.create(kinds.CONFIG_MAP, body)
-        self._pages[place], self._current = (stored, page), True
+            stored = await self._client.create(kinds.CONFIG_MAP, body)
+        self._pages[place] = stored, page
+        self._current = True
         self._stored.update(added)
         self._unstored.difference_update(added)
 
     def _key(self, place: int) -> Key:
-        return self._cluster.config.namespace, f"moorline-runs-{place}"
+        return self._namespace, f"moorline-runs-{place}"

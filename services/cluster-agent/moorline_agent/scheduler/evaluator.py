@@ -1,72 +1,77 @@
 """Fits pods within a budget of CPU time, so that a costly one holds up neither the others nor the agent's Lease."""
 
-import asyncio
-import time
-from collections.abc import Callable
 from typing import Any
 
-from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
+from moorline_agent.cluster import POD_SECONDS
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.tasks import yield_to_others
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import Verdict, blocked
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.framework.runtime import Feasible, evaluate
+from moorline_scheduling.engine import evaluate
+from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 
-POD_SECONDS = 0.5
-"""Of CPU, for one try at one pod. What it worked out is kept, so the next try goes further."""
 _BRIEF_SECONDS = 0.03
-"""The same, soon after a pod has used up its budget."""
+"""The budget for one pod, soon after another has used up the full one."""
 _REST_FACTOR = 5
 _REST_SECONDS = _REST_FACTOR * POD_SECONDS
 _RETRY_SECONDS = 15
 """How often a waiting pod is tried again if nothing changes."""
-_SLOW_SECONDS, _BREATH_SECONDS = 0.02, 0.01
+_SLOW_SECONDS = 0.02
+_PAUSE_SECONDS = 0.01
 _FORGET_SECONDS = 600
-OVER_BUDGET = blocked("work-budget")
+OVER_BUDGET = blocked(ReasonCode.WORK_BUDGET)
 
 
 class Evaluator:
     """Pods that use up their budget take turns, and rest several times as long as they ran."""
 
-    def __init__(self, state: ClusterState, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, state: ClusterState, clock: Clock) -> None:
         self._state = state
         self._clock = clock
         self._resting_until: dict[str, float] = {}
-        """By shape."""
-        self._wary_until = 0.0
-        self._breathing_until = 0.0
+        """By signature."""
+        self._brief_until = 0.0
+        self._paused_until = 0.0
+        self._yielded_at = 0.0
 
-    async def breathe(self) -> None:
-        """Lets the agent's other work run after a slow evaluation. Call it before reading the state for the next."""
-        while self._clock() < self._breathing_until:
-            await asyncio.sleep(_BREATH_SECONDS)
+    async def let_others_run(self) -> None:
+        """Gives the agent's other work a turn, if it is due. Call it before reading the state for an evaluation."""
+        if self._clock.monotonic() - self._yielded_at > _SLOW_SECONDS:
+            await yield_to_others()
+            self._yielded_at = self._clock.monotonic()
+        while self._clock.monotonic() < self._paused_until:
+            await self._clock.sleep(_PAUSE_SECONDS)
 
-    def evaluate(self, resolved: ResolvedPod, **options: Any) -> Feasible | Unschedulable | Invalid:
-        """As the engine's."""
-        started = self._clock()
-        shape = _shape(resolved) if self._resting_until else ""
-        if started < self._resting_until.get(shape, 0):
+    def evaluate(self, resolved: ResolvedPod, **options: Any) -> Feasible | Verdict:
+        """Calls the engine's `evaluate`, unless pods like this one are resting."""
+        started = self._clock.monotonic()
+        signature = resolved_signature(resolved) if self._resting_until else ""
+        if started < self._resting_until.get(signature, 0):
             return OVER_BUDGET
-        full = started >= self._wary_until
-        with self._state.budget.at_most(POD_SECONDS if full else _BRIEF_SECONDS):
+        has_full_budget = started >= self._brief_until
+        with self._state.budget.at_most(POD_SECONDS if has_full_budget else _BRIEF_SECONDS):
             outcome = evaluate(self._state, resolved, **options)
-        now = self._clock()
+        now = self._clock.monotonic()
         if now - started > _SLOW_SECONDS:
-            self._breathing_until = now + _BREATH_SECONDS
+            self._paused_until = now + _PAUSE_SECONDS
         if outcome == OVER_BUDGET:
-            self._rest(_shape(resolved), now, full=full)
+            self._rest(resolved_signature(resolved), now, had_full_budget=has_full_budget)
         else:
-            self._resting_until.pop(shape, None)
+            self._resting_until.pop(signature, None)
         return outcome
 
-    def _rest(self, shape: str, now: float, *, full: bool) -> None:
-        """A shape that had the full budget rests until each of the others could have had it too."""
+    def _rest(self, signature: str, now: float, *, had_full_budget: bool) -> None:
+        """Makes a signature rest. After the full budget, that lasts until each of the others could have had it too."""
         resting = {key: until for key, until in self._resting_until.items() if now - until < _FORGET_SECONDS}
-        if full:
-            self._wary_until = now + _REST_SECONDS
-            resting[shape] = now + _REST_SECONDS + _RETRY_SECONDS * len(resting.keys() - {shape})
+        if had_full_budget:
+            self._brief_until = now + _REST_SECONDS
+            resting[signature] = now + _REST_SECONDS + _RETRY_SECONDS * len(resting.keys() - {signature})
         else:
-            resting[shape] = self._wary_until + _REST_FACTOR * _BRIEF_SECONDS * len(resting)
+            resting[signature] = self._brief_until + _REST_FACTOR * _BRIEF_SECONDS * len(resting)
         self._resting_until = resting
 
 
-def _shape(resolved: ResolvedPod) -> str:
-    return pod_signature(resolved.pod, [each.claim.spec for each in resolved.claims])
+def resolved_signature(resolved: ResolvedPod) -> str:
+    return pod_signature(resolved.pod, [entry.claim.spec for entry in resolved.claims])

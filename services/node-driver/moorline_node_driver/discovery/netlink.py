@@ -12,6 +12,7 @@ from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
 
+from moorline_common.runtime.clock import Clock
 from moorline_node_driver.discovery.nics import HostLink
 
 _CLONE_NEWNET = 0x40000000
@@ -21,7 +22,7 @@ _GLOBAL_SCOPE = 0
 _PAUSE_SECONDS = 0.2
 
 
-async def following() -> AsyncIterator[list[HostLink]]:
+async def following(clock: Clock) -> AsyncIterator[list[HostLink]]:
     """Yields the links now, and again after each burst of changes."""
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE) as events:
         events.bind((0, _LINK_AND_ADDRESS_GROUPS))
@@ -30,7 +31,7 @@ async def following() -> AsyncIterator[list[HostLink]]:
                 yield await asyncio.to_thread(_list)
             with contextlib.suppress(OSError):  # an overflow also means that something changed
                 await asyncio.get_running_loop().sock_recv(events, 1)
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await clock.sleep(_PAUSE_SECONDS)
             with contextlib.suppress(OSError):
                 while events.recv(1):
                     pass

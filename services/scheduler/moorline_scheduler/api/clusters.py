@@ -1,39 +1,43 @@
-"""Lists, retires and readmits the fleet's clusters. Any scheduler answers."""
+"""Lists, retires and readmits the fleet's clusters."""
 
 import asyncio
-import time
 
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
 from moorline_common.errors import Rejected
+from moorline_common.runtime.clock import Clock
 from moorline_common.sites.registry import SiteRegistry
 from moorline_model import kinds
-from moorline_scheduler.api.pods import PodApi, Result
 from moorline_scheduler.clusters import ClusterHealth
-from moorline_scheduler.store.lifecycle import Stored, Workload, after
-from moorline_scheduler.store.workloads import WorkloadStore
+from moorline_scheduler.store import lifecycle
+from moorline_scheduler.store.lifecycle import Stored, Workload
+from moorline_scheduler.store.workloads import Versioned, WorkloadStore
 
 RETIRE_AFTER_SECONDS = 300
 """A cluster that has been silent for less may only be restarting."""
+_AT_ONCE = 500
 
 
 class ClustersApi:
-    def __init__(self, books: WorkloadStore, fleet: ClusterHealth, registry: SiteRegistry, front: PodApi) -> None:
-        self._books, self._fleet, self._registry, self._front = books, fleet, registry, front
+    def __init__(self, store: WorkloadStore, clusters: ClusterHealth, registry: SiteRegistry, clock: Clock) -> None:
+        self._store = store
+        self._clusters = clusters
+        self._registry = registry
+        self._clock = clock
 
     async def clusters(self, _: m.Empty) -> m.Clusters:
         hub = await self._registry.read()
         awaited = sorted({*hub.awaits("pods"), *hub.awaits("addresses")})
-        return m.Clusters(tuple(self._fleet.reports(time.monotonic())), tuple(awaited))
+        return m.Clusters(clusters=tuple(self._clusters.reports()), awaited=tuple(awaited))
 
     async def retire(self, request: m.Retire) -> m.Receipts:
-        """The operator's word that the cluster runs nothing any more, taken as its answer about each of its pods."""
+        """Takes the operator's word that the cluster runs nothing any more as its answer about each of its pods."""
         cluster = request.cluster
 
-        def edit(old: Stored | None) -> tuple[Stored | None, Result]:
-            if not isinstance(old, Workload) or old.cluster != cluster:
-                return old, "unchanged"
-            return after(old, m.Refused()), "configured"
+        def transition(old: Versioned) -> Stored | None:
+            if isinstance(old.value, Workload) and old.value.cluster == cluster:
+                return lifecycle.after(old.value, m.Refused())
+            return old.value
 
         if not request.force and (sign := await self._sign_of_life(cluster)):
             raise Rejected(
@@ -42,10 +46,10 @@ class ClustersApi:
                 "only if it is gone for good, give --force"
             )
         await self._registry.retire(cluster)
-        await self._books.catch_up()
-        there = [key for key, each in self._books.workloads.items() if each.cluster == cluster and each.is_out]
-        for keys in batches(there, 500):
-            await asyncio.gather(*(self._front.change(m.Reference(kinds.POD.name, *key), edit) for key in keys))
+        await self._store.catch_up()
+        there = [key for key, pod in self._store.workloads.items() if pod.cluster == cluster and pod.is_dispatched]
+        for keys in batches(there, _AT_ONCE):
+            await asyncio.gather(*(self._store.update(kinds.POD.name, key, transition) for key in keys))
         return m.Receipts((m.Receipt(_reference(cluster), "deleted", f"it had {len(there)} pod(s)"),))
 
     async def readmit(self, request: m.Readmit) -> m.Receipts:
@@ -53,20 +57,22 @@ class ClustersApi:
         if request.cluster not in (*hub.sites, *hub.retired):
             raise Rejected(f"the fleet has no cluster {request.cluster}")
         await self._registry.readmit(request.cluster)
-        result: Result = "configured" if request.cluster in hub.retired else "unchanged"
-        return m.Receipts((m.Receipt(_reference(request.cluster), result),))
+        was_retired = request.cluster in hub.retired
+        return m.Receipts((m.Receipt(_reference(request.cluster), "configured" if was_retired else "unchanged"),))
 
     async def _sign_of_life(self, cluster: str) -> str | None:
-        """Silence counts only for as long as the hub has been there to hear."""
-        if self._fleet.is_live(cluster, time.monotonic()):
+        """Says why the cluster may still be running. Silence counts only for as long as the hub could have heard."""
+        if self._clusters.is_live(cluster):
             return "it is still answering"
-        joined = time.time() - await self._registry.last_seen(cluster)
-        if (silence := min(joined, self._fleet.silence(cluster, time.monotonic()))) < RETIRE_AFTER_SECONDS:
+        since_join = self._clock.time() - await self._registry.last_seen(cluster)
+        silence = min(since_join, self._clusters.seconds_since_heard(cluster))
+        if silence < RETIRE_AFTER_SECONDS:
             return f"it was heard from {silence:.0f} s ago"
-        if (uptime := time.time() - (await self._registry.read()).began) < RETIRE_AFTER_SECONDS:
+        uptime = self._clock.time() - (await self._registry.read()).began
+        if uptime < RETIRE_AFTER_SECONDS:
             return f"the hub's store started only {uptime:.0f} s ago"
         return None
 
 
 def _reference(cluster: str) -> m.Reference:
-    return m.Reference(kinds.CLUSTER.name, "", cluster)
+    return m.Reference(kind=kinds.CLUSTER.name, namespace="", name=cluster)

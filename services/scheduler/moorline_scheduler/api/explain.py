@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -11,14 +10,18 @@ from msgspec.structs import replace
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable
+from moorline_common.errors import Rejected, RemoteError
 from moorline_common.subjects import Call
 from moorline_model.codec import convert
+from moorline_model.explain.findings import ClusterVerdict, Explanation, Occupant, Scarcity
 from moorline_model.k8s.meta import Object
-from moorline_model.reasons.obstacles import Obstacle, Occupant, Scarcity
-from moorline_model.reasons.verdicts import blocked
-from moorline_scheduler.dispatch.desk import Desk
-from moorline_scheduler.store.lifecycle import Workload, report
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import ScaleUpStatus, blocked
+from moorline_scheduler.api.reports import is_cut_off, pod_report
+from moorline_scheduler.clusters import ClusterHealth
+from moorline_scheduler.dispatch.constraints import FleetConstraints
+from moorline_scheduler.store.lifecycle import Workload
+from moorline_scheduler.store.workloads import WorkloadStore
 from moorline_scheduling.fleet.affinity import allows
 
 Q = TypeVar("Q")
@@ -27,89 +30,112 @@ _OCCUPANTS_SHOWN = 6
 
 
 class ExplainApi:
-    def __init__(self, bus: Bus, desk: Desk) -> None:
-        self._bus, self._desk = bus, desk
+    def __init__(self, bus: Bus, store: WorkloadStore, clusters: ClusterHealth, constraints: FleetConstraints) -> None:
+        self._bus = bus
+        self._store = store
+        self._clusters = clusters
+        self._constraints = constraints
 
-    async def explain(self, request: m.Explain) -> m.Explanation:
-        """A submitted pod comes before a cluster's own of the same name, unless the request names a cluster."""
-        desk = self._desk
-        await desk.books.catch_up()
-        workload = desk.books.workloads.get(request.pod)
+    async def explain(self, request: m.Explain) -> Explanation:
+        """Explains a submitted pod, or else a cluster's own. A request that names a cluster is about the pod there."""
+        await self._store.catch_up()
+        workload = self._store.workloads.get(request.pod)
         if workload is None or request.cluster not in (None, workload.cluster):
-            return await self._of_a_cluster(request)
-        silent = workload.cluster is not None and not desk.fleet.is_live(workload.cluster, time.monotonic())
-        shown = report(workload, silent=silent)
-        if workload.stage != "pending":
-            return m.Explanation(shown, (m.ClusterVerdict(workload.cluster or "", "silent"),) if silent else ())
-        barred, question = desk.barred(workload), m.Diagnose(request.pod, desk.books.bundle(workload))
-        answers = await self._ask(subjects.DIAGNOSE, question, set(desk.fleet.known()) - barred.keys())
-        verdicts = {name: m.ClusterVerdict.of(name, miss) for name, miss in barred.items()}
-        verdicts |= {name: self._verdict(workload, name, answer) for name, answer in answers.items()}
-        ordered = tuple(verdicts[name] for name in sorted(verdicts))
-        return m.Explanation(shown, ordered, await self._scarcities(answers.values()))
+            return await self._explain_local_pod(request)
+        if workload.stage == "pending":
+            return await self._explain_pending(workload)
+        silent = (ClusterVerdict(workload.cluster or "", "silent"),) if is_cut_off(workload, self._clusters) else ()
+        committing_to = workload.cluster if workload.stage == "committing" else None
+        return Explanation(pod=pod_report(workload, self._clusters), clusters=silent, committing_to=committing_to)
 
-    async def _of_a_cluster(self, request: m.Explain) -> m.Explanation:
-        name, known = "/".join(request.pod), self._desk.fleet.known()
+    async def _explain_pending(self, workload: Workload) -> Explanation:
+        ruled_out = self._constraints.ruled_out(workload)
+        question = m.Diagnose(pod=workload.key, bundle=self._store.dependencies.bundle(workload))
+        answers = await self._ask(subjects.DIAGNOSE, question, set(self._clusters.known()) - ruled_out.keys())
+        verdicts = {cluster: ClusterVerdict.of(cluster, verdict) for cluster, verdict in ruled_out.items()}
+        verdicts |= {cluster: self._verdict(workload, cluster, answer) for cluster, answer in answers.items()}
+        return Explanation(
+            pod=pod_report(workload, self._clusters),
+            clusters=tuple(verdicts[cluster] for cluster in sorted(verdicts)),
+            addresses=await self._scarcities(answers.values()),
+            growing_group=(workload.scale_up and workload.scale_up.group) or None,
+        )
+
+    async def _explain_local_pod(self, request: m.Explain) -> Explanation:
+        known = self._clusters.known()
         if request.cluster not in (None, *known):
             raise Rejected(f"the fleet has no cluster {request.cluster}, only: {', '.join(known) or 'none'}")
         asked = [request.cluster] if request.cluster else known
         answers = await self._ask(subjects.DIAGNOSE, m.Diagnose(request.pod), asked)
         homes = {cluster: answer for cluster, answer in answers.items() if answer and answer.pod}
+        if not homes:
+            raise Rejected(self._not_found(request, [cluster for cluster, answer in answers.items() if answer is None]))
         if len(homes) > 1:
-            raise Rejected(f"clusters {', '.join(homes)} each have a pod {name}: give --cluster")
-        for answer in homes.values():
-            assert answer.pod
-            return m.Explanation(
-                answer.pod, (answer.verdict,) if answer.verdict else (), await self._scarcities([answer])
-            )
-        silent = ", ".join(cluster for cluster, answer in answers.items() if answer is None)
-        where = (
-            f"cluster {request.cluster} has no pod {name}"
-            if request.cluster
-            else f"no pod {name} was submitted or is in a cluster"
+            raise Rejected(f"clusters {', '.join(homes)} each have a pod {'/'.join(request.pod)}: give --cluster")
+        (answer,) = homes.values()
+        assert answer.pod
+        return Explanation(
+            pod=answer.pod,
+            clusters=(answer.verdict,) if answer.verdict else (),
+            addresses=await self._scarcities([answer]),
+            growing_group=answer.growing_group,
         )
-        where += f", as far as is known: no answer from {silent}" * bool(silent)
-        others = sorted(home for home, own in self._desk.books.workloads if own == request.pod[1])
-        hint = next((f"; namespace {home} has one" for home in others if home != request.pod[0]), "")
-        raise Rejected(where + hint)
 
-    def _verdict(self, workload: Workload, cluster: str, answer: m.Diagnosed | None) -> m.ClusterVerdict:
-        """What was found when all waiting pods were weighed together comes before a group's answer for this alone."""
+    def _not_found(self, request: m.Explain, silent: list[str]) -> str:
+        namespace, name = request.pod
+        if request.cluster:
+            message = f"cluster {request.cluster} has no pod {namespace}/{name}"
+        else:
+            message = f"no pod {namespace}/{name} was submitted or is in a cluster"
+        if silent:
+            message += f", as far as is known: no answer from {', '.join(silent)}"
+        if elsewhere := [key[0] for key in self._store.workloads if key[1] == name and key[0] != namespace]:
+            message += f"; namespace {min(elsewhere)} has one"
+        return message
+
+    def _verdict(self, workload: Workload, cluster: str, answer: m.Diagnosed | None) -> ClusterVerdict:
         if answer is None or answer.verdict is None:
-            labels = self._desk.fleet.labels(cluster)
-            if allows(convert(workload.pod, Object).metadata, cluster, labels):
-                return m.ClusterVerdict(cluster, "silent")
-            return m.ClusterVerdict.of(cluster, blocked("cluster-excluded", cluster))
-        if taken := self._desk.held_elsewhere(cluster, answer.fixed):
-            return replace(m.ClusterVerdict.of(cluster, taken), obstacles=tuple(map(Obstacle, taken.shortages)))
-        weighed = {v.group: v for v in (workload.outlook.verdicts if workload.outlook else ()) if v.cluster == cluster}
-        groups = (weighed.get(each.group, each) if each.helps else each for each in answer.verdict.groups)
+            if allows(convert(workload.pod, Object).metadata, cluster, self._clusters.labels(cluster)):
+                return ClusterVerdict(cluster, "silent")
+            return ClusterVerdict.of(cluster, blocked(ReasonCode.CLUSTER_EXCLUDED, cluster))
+        if conflict := self._constraints.fixed_conflict(cluster, answer.fixed):
+            return ClusterVerdict.of(cluster, conflict)
+        # A group that would help this pod alone may have been found wanting when all waiting pods were weighed.
+        status = workload.scale_up or ScaleUpStatus()
+        weighed = {verdict.group: verdict for verdict in status.verdicts if verdict.cluster == cluster}
+        groups = (weighed.get(alone.group, alone) if alone.helps else alone for alone in answer.verdict.groups)
         return replace(answer.verdict, groups=tuple(groups))
 
     async def _scarcities(self, answers: Iterable[m.Diagnosed | None]) -> tuple[Scarcity, ...]:
-        wanted = {what: query for answer in answers if answer for what, query in answer.addresses.items()}
-        return tuple(await asyncio.gather(*(self._scarcity(*each) for each in sorted(wanted.items()))))
+        queries = {what: query for answer in answers if answer for what, query in answer.addresses.items()}
+        return tuple(await asyncio.gather(*(self._scarcity(what, queries[what]) for what in sorted(queries))))
 
     async def _scarcity(self, what: str, query: m.FindHolders) -> Scarcity:
-        """Leases that wait for a silent node come first: they are the ones to act on."""
-        pages = await self._ask(subjects.HOLDERS, query, self._desk.fleet.known())
+        """Finds who has the addresses. Leases that wait for a silent node come first: they are the ones to act on."""
+        answers = await self._ask(subjects.HOLDERS, query, self._clusters.known())
+        pages = {cluster: page for cluster, page in answers.items() if page}
         occupants = []
         for cluster, page in pages.items():
-            for holder in page.holders if page else ():
-                leased = (each for attachment in holder.lease.attachments for each in attachment.addresses)
-                held = ", ".join(each.address for each in leased if each.number in (query.addresses or ()))
+            for holder in page.holders:
+                leased = (address for attachment in holder.lease.attachments for address in attachment.addresses)
+                held = ", ".join(address.address for address in leased if address.number in (query.addresses or ()))
                 occupants.append(Occupant.leasing(cluster, holder.claim[0], holder.lease, held, ended=holder.ended))
-        shown = sorted(occupants, key=lambda each: not each.ended)[:_OCCUPANTS_SHOWN]
-        return Scarcity(what, len(occupants), any(page.more for page in pages.values() if page), tuple(shown))
+        occupants.sort(key=lambda occupant: not occupant.ended)
+        return Scarcity(
+            what=what,
+            leases=len(occupants),
+            more=any(page.more for page in pages.values()),
+            occupants=tuple(occupants[:_OCCUPANTS_SHOWN]),
+        )
 
     async def _ask(self, call: Call[Q, R], request: Q, clusters: Iterable[str]) -> dict[str, R | None]:
-        """None for a cluster that is silent."""
+        """Returns each cluster's answer, or None for one that is silent."""
 
-        async def of(cluster: str) -> R | None:
-            with contextlib.suppress(Unavailable, Rejected):
-                if self._desk.fleet.is_live(cluster, time.monotonic()):
+        async def ask(cluster: str) -> R | None:
+            with contextlib.suppress(RemoteError):
+                if self._clusters.is_live(cluster):
                     return await self._bus.call(call, request, cluster)
             return None
 
         names = sorted(clusters)
-        return dict(zip(names, await asyncio.gather(*map(of, names)), strict=True))
+        return dict(zip(names, await asyncio.gather(*map(ask, names)), strict=True))

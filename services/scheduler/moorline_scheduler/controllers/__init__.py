@@ -1,1 +1,1 @@
-"""The controllers that keep workload records in step with the clusters."""
+"""The hub's controllers. Each is a class with a `run` method, and `main.py` starts them all."""

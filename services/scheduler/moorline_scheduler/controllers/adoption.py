@@ -1,143 +1,156 @@
 """Finds the pods that run although the store has no record of that, so that none is hidden or placed again.
 
 Each cluster is asked for its pods whenever the store has restarted, and again and again while it is retired. A pod that
-the records do not have there is a stray. It takes over its name's record if that stands for no other pod. Otherwise it
-is recorded as a copy, which is listed and deleted with that name, and takes the name once it is free.
+the records do not have there is an orphan. It takes over its name's record if that stands for no other pod. Otherwise
+it is recorded as a copy, which is listed and deleted with that name, and takes the name once it is free.
 """
 
-import asyncio
-import contextlib
 import logging
-import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.kv.store import Entry
-from moorline_common.runtime.tasks import task_scope
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import Controller, PeriodicController, Requeue
+from moorline_common.runtime.tasks import run_until_first
 from moorline_common.sites.continuity import HubState
 from moorline_common.sites.registry import SiteRegistry
-from moorline_model import kinds
 from moorline_model.k8s.meta import Key
-from moorline_scheduler.dispatch.desk import Desk
+from moorline_scheduler.clusters import ClusterHealth
+from moorline_scheduler.dispatch.feeder import QueueFeeder
 from moorline_scheduler.store import lifecycle
-from moorline_scheduler.store.lifecycle import Dependency, Stored, Workload
-from moorline_scheduler.store.workloads import record_key
+from moorline_scheduler.store.lifecycle import Workload
+from moorline_scheduler.store.workloads import WorkloadStore, Write, raise_first_failure
 
 _PAUSE_SECONDS = 0.05
 _RETIRED_SECONDS = 2.0
+_BACKOFF = Backoff(first=_PAUSE_SECONDS, longest=0.5)
+_MAYBE_NEVER_RAN = "or it never ran: the hub was restored from a snapshot that is older than the cluster's memory"
 log = logging.getLogger(__name__)
 
 
 class AdoptionController:
-    def __init__(self, bus: Bus, desk: Desk, registry: SiteRegistry) -> None:
-        self._bus, self._desk, self._registry = bus, desk, registry
+    def __init__(
+        self,
+        *,
+        bus: Bus,
+        store: WorkloadStore,
+        clusters: ClusterHealth,
+        registry: SiteRegistry,
+        feeder: QueueFeeder,
+        clock: Clock,
+    ) -> None:
+        self._bus = bus
+        self._store = store
+        self._clusters = clusters
+        self._registry = registry
+        self._feeder = feeder
+        self._clock = clock
+        self._asked: dict[str, tuple[str, bool]] = {}
+        """For each cluster that answers, the hub's era and whether it was retired when its survey was queued."""
+        self._surveys = Controller("the survey of cluster", self._survey, clock, workers=64, backoff=_BACKOFF)
         self._surveyed: dict[str, str] = {}
-        """By cluster, the era in which its strays were last recorded."""
-        self._surveying: set[str] = set()
+        """By cluster, the era in which its orphans were last recorded."""
 
     async def run(self) -> None:
-        fleet = self._desk.fleet
-        async with task_scope() as tasks:
-            while True:
-                self._surveyed = {name: era for name, era in self._surveyed.items() if name not in fleet.hub.retired}
-                for cluster in fleet.joined(time.monotonic()):
-                    if cluster not in self._surveying and self._surveyed.get(cluster) != fleet.hub.era:
-                        self._surveying.add(cluster)
-                        tasks.create_task(self._attend(cluster, fleet.hub))
-                with contextlib.suppress(Unavailable):
-                    await self._promote_copies()
-                await asyncio.sleep(_PAUSE_SECONDS)
+        watch = PeriodicController("adoption", self._watch, self._clock, period=_PAUSE_SECONDS, backoff=_BACKOFF)
+        await run_until_first(watch.run(), self._surveys.run())
 
-    async def _attend(self, cluster: str, hub: HubState) -> None:
-        with contextlib.suppress(Unavailable, Rejected):
-            await self._survey(cluster, hub)
-            await self._registry.reported(cluster, "pods", hub.era)
-            if cluster in hub.retired:
-                await asyncio.sleep(_RETIRED_SECONDS)
-            else:
-                self._surveyed[cluster] = hub.era
-        self._surveying.remove(cluster)
+    async def _watch(self) -> None:
+        hub = self._clusters.hub
+        current = {cluster: (hub.era, cluster in hub.retired) for cluster in self._clusters.joined()}
+        self._surveyed = {cluster: era for cluster, era in self._surveyed.items() if cluster not in hub.retired}
+        for cluster, standing in current.items():
+            if self._asked.get(cluster) != standing:
+                self._surveys.add(cluster)
+        self._asked = current
+        for name, keys in list(self._store.copies.items()):
+            for key in list(keys):
+                await self._promote_copy(name, key)
 
-    async def _survey(self, cluster: str, hub: HubState) -> None:
-        """Returns once all that the cluster has is recorded."""
-        books = self._desk.books
-        await books.catch_up()
-        tenants, history = await self._tenants(cluster, with_history=cluster in hub.awaits("pods"))
-        strays = set(tenants)
-        while strays := {key for key in strays if not self._is_recorded(tenants[key], cluster)}:
-            self._desk.set_strays(cluster, strays)
-            await books.catch_up()
-            records = {
-                key: (await self._entry(key), await self._entry(lifecycle.copy_key(key, cluster))) for key in strays
-            }
-            # Each write is over what was stored before the cluster was asked again, so a pod that moved on wins.
-            tenants, history = await self._tenants(cluster, with_history=cluster in hub.awaits("pods"))
-            strays &= tenants.keys()
-            await books.write_all([each for key in strays for each in _recording(tenants[key], cluster, *records[key])])
-            await asyncio.sleep(_PAUSE_SECONDS)
-        self._desk.set_strays(cluster, set())
-        running = {tenant.workload for tenant in tenants.values()}
+    async def _survey(self, cluster: str) -> Requeue | None:
+        hub = self._clusters.hub
+        if cluster not in self._asked or self._surveyed.get(cluster) == hub.era:
+            return None
+        await self._store.catch_up()
+        pods, history = await self._adopt_orphans(cluster, hub)
+        running = {pod.workload for pod in pods.values()}
         forgotten_before = history.since if hub.unproven is None else 0
         while writes := list(self._endings(cluster, set(history.nonces), forgotten_before, running)):
-            await books.write_all(writes)
-            await books.catch_up()
+            await self._store.write_all(writes)
+            await self._store.catch_up()
+        await self._registry.reported(cluster, "pods", hub.era)
+        if cluster in hub.retired:
+            return Requeue(_RETIRED_SECONDS)
+        self._surveyed[cluster] = hub.era
+        return None
 
-    def _is_recorded(self, tenant: m.Tenant, cluster: str) -> bool:
-        return any(lifecycle.stands_for(each, tenant.workload, cluster) for each in self._desk.books.named(tenant.key))
+    async def _adopt_orphans(self, cluster: str, hub: HubState) -> tuple[dict[Key, m.Tenant], m.RunHistory]:
+        """Returns the cluster's pods and history, once each of those pods is recorded."""
+        with_history = cluster in hub.awaits("pods")
+        pods, history = await self._list_pods(cluster, with_history)
+        orphans = set(pods)
+        while orphans := {key for key in orphans if not self._is_recorded(pods[key], cluster)}:
+            self._feeder.hold_back(cluster, orphans)
+            await self._store.catch_up()
+            own = {key: await self._store.read(key) for key in orphans}
+            copies = {key: await self._store.read(lifecycle.copy_key(key, cluster)) for key in orphans}
+            # Each write is over what was stored before the cluster was asked again, so a pod that moved on wins.
+            pods, history = await self._list_pods(cluster, with_history)
+            orphans = orphans & pods.keys()
+            writes = (_adoption(pods[key], cluster, own[key], copies[key][1]) for key in orphans)
+            await self._store.write_all([write for write in writes if write])
+            await self._clock.sleep(_PAUSE_SECONDS)
+        self._feeder.hold_back(cluster, set())
+        return pods, history
 
-    async def _entry(self, key: Key) -> Entry[Stored]:
-        """The mirror lacks the revisions of deleted records."""
-        books, name = self._desk.books, record_key(kinds.POD.name, key)
-        return books.entry(name) if key in books.workloads else await books.store.get(name)
+    def _is_recorded(self, pod: m.Tenant, cluster: str) -> bool:
+        return any(lifecycle.stands_for(record, pod.workload, cluster) for record in self._store.named(pod.key))
 
-    async def _tenants(self, cluster: str, *, with_history: bool) -> tuple[dict[Key, m.Tenant], m.RunHistory]:
-        found: dict[Key, m.Tenant] = {}
+    async def _list_pods(self, cluster: str, with_history: bool) -> tuple[dict[Key, m.Tenant], m.RunHistory]:
+        pods: dict[Key, m.Tenant] = {}
         while True:
-            request = m.ListTenants(next(reversed(found), None), with_history)
+            request = m.ListTenants(after=next(reversed(pods), None), with_history=with_history)
             page = await self._bus.call(subjects.TENANTS, request, cluster)
-            found |= {each.key: each for each in page.pods}
+            pods |= {pod.key: pod for pod in page.pods}
             if not page.more:
-                return found, page.history
+                return pods, page.history
 
-    def _endings(
-        self, cluster: str, nonces: set[str], forgotten_before: float, running: set[str]
-    ) -> Iterable[tuple[Workload, int]]:
+    def _endings(self, cluster: str, nonces: set[str], forgotten_before: float, running: set[str]) -> Iterator[Write]:
         """Ends the unplaced pods that have come and gone in the cluster since the store's snapshot, or may have."""
-        books = self._desk.books
-        for key, record in books.workloads.items() if nonces else ():
+        if not nonces:
+            return
+        for key, record in self._store.workloads.items():
             if record.placement or record.id in running or (record.stage == "committing" and record.recovered):
                 continue
-            if lifecycle.nonce_of(record) in nonces:
-                yield lifecycle.has_run(record, cluster), books.revision(key)
+            if record.nonce in nonces:
+                yield Write(key, lifecycle.has_run(record, cluster), self._store.revision(key))
             elif record.submitted < forgotten_before:
-                note = "or it never ran: the hub was restored from a snapshot that is older than the cluster's memory"
-                yield lifecycle.has_run(record, cluster, note), books.revision(key)
+                yield Write(key, lifecycle.has_run(record, cluster, _MAYBE_NEVER_RAN), self._store.revision(key))
 
-    async def _promote_copies(self) -> None:
-        """Gives a copy its name's record once that is free, and then removes the copy's own."""
-        books = self._desk.books
-        for name, key in [(name, key) for name, keys in books.copies.items() for key in keys]:
-            entry = await self._entry(name)
-            record, copy = entry.value, books.workloads.get(key)
-            if copy is None or isinstance(record, Dependency):
-                continue
-            if lifecycle.stands_for(record, copy.id, copy.cluster or "") and not copy.deleting:
-                await self._desk.write(key, None, books.revision(key))
-            elif not copy.deleting and (promoted := lifecycle.under_own_name(copy, record)):
-                await books.catch_up()  # a deletion marks the copies before it removes the name's record
-                if books.workloads.get(key) is copy:
-                    await self._desk.write(name, promoted, entry.revision)
+    async def _promote_copy(self, name: Key, key: Key) -> None:
+        """Gives a copy its name's record once that is free. The next pass removes the copy's own."""
+        record, revision = await self._store.read(name)
+        copy = self._store.workloads.get(key)
+        if copy is None or copy.deleting:
+            return
+        if lifecycle.stands_for(record, copy.id, copy.cluster or ""):
+            raise_first_failure(await self._store.write_all([Write(key, None, self._store.revision(key))]))
+        elif promoted := lifecycle.under_own_name(copy, record):
+            await self._store.catch_up()  # a deletion marks the copies before it removes the name's record
+            if self._store.workloads.get(key) is copy:
+                raise_first_failure(await self._store.write_all([Write(name, promoted, revision)]))
 
 
-def _recording(tenant: m.Tenant, cluster: str, own: Entry[Stored], spare: Entry[Stored]) -> list[tuple[Workload, int]]:
-    """The write that records a stray: over its name's record if it can have that, and otherwise as a copy."""
-    record, found = own.value, lifecycle.found_in(tenant, cluster)
-    if isinstance(record, Dependency) or lifecycle.stands_for(record, tenant.workload, cluster):
-        return []
+def _adoption(pod: m.Tenant, cluster: str, own: tuple[Workload | None, int], copy_revision: int) -> Write | None:
+    """Returns the write that records an orphan: over its name's record if it can have that, or else as a copy."""
+    record, revision = own
+    if lifecycle.stands_for(record, pod.workload, cluster):
+        return None
+    found = lifecycle.found_in(pod, cluster)
     if named := lifecycle.under_own_name(found, record):
-        return [(named, own.revision)]
-    log.warning("cluster %s runs a pod %s/%s that is not the recorded one", cluster, *tenant.key)
-    return [(found, spare.revision)]
+        return Write(named.key, named, revision)
+    log.warning("cluster %s runs a pod %s/%s that is not the recorded one", cluster, *pod.key)
+    return Write(found.key, found, copy_revision)

@@ -6,134 +6,186 @@ long been silent. So no two clusters grow for one pod, whichever scheduler owns 
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Iterable, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.batching import MAX_BATCH_BYTES
 from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.runtime.tasks import nudged
+from moorline_common.errors import RemoteError
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController
 from moorline_common.subjects import Call
-from moorline_model.api.reports import ScaleUpStatus
 from moorline_model.codec import encode
 from moorline_model.k8s.meta import Key
 from moorline_model.network.addresses import AddressSet
-from moorline_model.reasons.verdicts import Unschedulable
-from moorline_scheduler.dispatch.desk import Desk
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import ScaleUpStatus, Unschedulable, codes_of
+from moorline_scheduler.clusters import ClusterHealth, ClusterNews
+from moorline_scheduler.dispatch.constraints import FleetConstraints
+from moorline_scheduler.store import lifecycle
 from moorline_scheduler.store.lifecycle import Workload
+from moorline_scheduler.store.workloads import WorkloadStore, Write
+from moorline_scheduling.fleet.choice import cluster_to_grow
+from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 from moorline_scheduling.scale_up.forecast import MOST_PODS
 
 _GATHER_SECONDS = 0.1
 _REPEAT_SECONDS = 2.0
 _SILENCE_SECONDS = 60.0
 _MOST_VERDICTS = 20
-_WRITES_AT_ONCE = 256
 
-_Lot = list[Workload]
-"""Pods of one shape, most urgent first."""
+_PodGroup: TypeAlias = list[Workload]
+"""Pods of one signature, most urgent first."""
+_StatusChanges: TypeAlias = Iterable[tuple[Workload, ScaleUpStatus | None]]
 
 
-class ScaleUpAssigner:
-    def __init__(self, bus: Bus, desk: Desk) -> None:
-        self._bus, self._desk = bus, desk
-        self._earmarked: dict[str, dict[str, AddressSet]] = {}
-        """For each cluster that is growing for us."""
+class ScaleUpController:
+    def __init__(
+        self,
+        *,
+        bus: Bus,
+        identity: str,
+        store: WorkloadStore,
+        queue: SchedulingQueue[Key],
+        clusters: ClusterHealth,
+        constraints: FleetConstraints,
+        clock: Clock,
+    ) -> None:
+        self._bus = bus
+        self._identity = identity
+        self._store = store
+        self._queue = queue
+        self._clusters = clusters
+        self._constraints = constraints
+        self._clock = clock
+        self._growable: list[str] = []
+        self._reserved: dict[str, dict[str, AddressSet]] = {}
+        """For each cluster that is growing for us, the addresses that its waiting pods will take."""
         self._absent_since: dict[str, float] = {}
+        self._controller = PeriodicController("scale-up", self._reconcile, clock, period=_REPEAT_SECONDS)
+        queue.on_nodes_wanted(self._controller.trigger)
+        clusters.on_news(self._on_news)
 
     async def run(self) -> None:
-        while True:
-            await nudged(self._desk.stuck_changed, _REPEAT_SECONDS)
-            await asyncio.sleep(_GATHER_SECONDS)
-            busy, able = time.process_time(), self._desk.fleet.growable(time.monotonic())
-            if able:
-                await self._assign(able)
-            await self._remind(able)
-            await asyncio.sleep(min(3 * (time.process_time() - busy), _REPEAT_SECONDS))  # placing pods comes first
+        await self._controller.run()
 
-    def _lots(self) -> dict[str | None, list[_Lot]]:
-        """By the cluster that grows for them."""
-        desk, lots = self._desk, dict[str | None, dict[str, _Lot]]()
-        for key, (_, shape) in sorted(desk.stuck.items(), key=lambda item: item[1][0]):
-            if (workload := desk.books.workloads.get(key)) and workload.stage == "pending":
-                cluster = workload.outlook.cluster if workload.outlook else None
-                lots.setdefault(cluster, {}).setdefault(shape, []).append(workload)
-        return {cluster: list(own.values()) for cluster, own in lots.items()}
+    def _on_news(self, _: ClusterNews) -> None:
+        if self._queue.has_parked and self._clusters.growable() != self._growable:
+            self._controller.trigger()
 
-    async def _assign(self, clusters: list[str]) -> None:
-        lots = [lot for lot in self._lots().get(None, []) if not _awaits_addresses(lot[0])]
-        barred = [self._desk.barred(lot[0]) for lot in lots]
-        open_to = {name: [lot for lot, bars in zip(lots, barred, strict=True) if name not in bars] for name in clusters}
-        asked = {name: own for name, own in open_to.items() if own}
-        answers = await asyncio.gather(*(self._ask(subjects.OFFER, name, own) for name, own in asked.items()))
+    async def _reconcile(self) -> None:
+        await self._clock.sleep(_GATHER_SECONDS)
+        started = self._clock.cpu_time()
+        self._growable = self._clusters.growable()
+        if self._growable:
+            await self._assign_clusters()
+        await self._ask_to_grow()
+        spent = self._clock.cpu_time() - started
+        await self._clock.sleep(min(3 * spent, _REPEAT_SECONDS))  # placing pods comes first
+
+    def _waiting_pods(self) -> dict[str | None, list[_PodGroup]]:
+        """Returns the pods that want a node, by the cluster that grows for them."""
+        groups: dict[str | None, dict[str, _PodGroup]] = {}
+        for pods in self._queue.wanting_nodes():
+            for pod in pods:
+                workload = self._store.workloads[pod.key]
+                cluster = workload.scale_up.cluster if workload.scale_up else None
+                groups.setdefault(cluster, {}).setdefault(pod.signature, []).append(workload)
+        return {cluster: list(own.values()) for cluster, own in groups.items()}
+
+    async def _assign_clusters(self) -> None:
+        """Asks every cluster what it could add for the pods that no cluster grows for, and stores the best offers."""
+        unassigned = self._waiting_pods().get(None, [])
+        groups = [group for group in unassigned if ReasonCode.GRANT_PENDING not in codes_of(group[0].verdict)]
+        asked: dict[str, list[_PodGroup]] = {}
+        for group in groups:
+            ruled_out = self._constraints.ruled_out(group[0])
+            for cluster in self._growable:
+                if cluster not in ruled_out:
+                    asked.setdefault(cluster, []).append(group)
+        replies = await asyncio.gather(*(self._ask(subjects.OFFER, cluster, own) for cluster, own in asked.items()))
         offers: dict[Key, dict[str, m.Prospect]] = {}
-        for (name, own), answer in zip(asked.items(), answers, strict=True):
-            for lot, prospect in zip(own, answer.prospects if answer else (), strict=False):
-                offers.setdefault(lot[0].key, {})[name] = prospect
-        for lot in lots:
-            if prospects := offers.get(lot[0].key):
-                await self._record(_outlooks(lot, prospects))
+        for (cluster, own), reply in zip(asked.items(), replies, strict=True):
+            for group, offer in zip(own, reply.prospects if reply else (), strict=False):
+                offers.setdefault(group[0].key, {})[cluster] = offer
+        for group in groups:
+            if group[0].key in offers:
+                await self._store_statuses(_best_offer(group, offers[group[0].key]))
 
-    async def _remind(self, able: list[str]) -> None:
-        """One cluster after another, so that each knows which addresses the others count on."""
-        now, waiting = time.monotonic(), map(self._desk.books.workloads.get, self._desk.stuck)
-        given = {each.outlook.cluster for each in waiting if each and each.outlook and each.outlook.cluster}
-        self._absent_since = {name: self._absent_since.get(name, now) for name in given - set(able)}
-        for name in sorted(given | self._earmarked.keys()):
-            lots = self._lots().get(name, [])
-            answer = await self._ask(subjects.GROW, name, lots) if name in able else None
-            if not lots or now - self._absent_since.get(name, now) > _SILENCE_SECONDS:
-                self._earmarked.pop(name, None)
-                await self._record((workload, None) for lot in lots for workload in lot)
-            elif answer:
-                self._earmarked[name] = answer.earmarked
-                await self._record(
-                    (each, ScaleUpStatus(name, group) if (group := prospect.groups.get(each.id)) else None)
-                    for lot, prospect in zip(lots, answer.prospects, strict=False)
-                    for each in lot
-                    if prospect.groups.get(each.id) or (each.id not in prospect.groups and prospect.verdicts)
-                )
+    async def _ask_to_grow(self) -> None:
+        """Sends each cluster its pods, one after another, so that each knows which addresses the others count on."""
+        now = self._clock.monotonic()
+        assigned = {cluster for cluster in self._waiting_pods() if cluster}
+        self._absent_since = {name: self._absent_since.get(name, now) for name in assigned.difference(self._growable)}
+        for cluster in sorted(assigned | self._reserved.keys()):
+            groups = self._waiting_pods().get(cluster, [])
+            reply = await self._ask(subjects.GROW, cluster, groups) if cluster in self._growable else None
+            if not groups or now - self._absent_since.get(cluster, now) > _SILENCE_SECONDS:
+                self._reserved.pop(cluster, None)
+                await self._store_statuses((workload, None) for group in groups for workload in group)
+            elif reply:
+                self._reserved[cluster] = reply.earmarked
+                await self._store_statuses(_confirmed(cluster, groups, reply))
 
-    async def _ask(self, call: Call[m.Demands, m.Prospects], cluster: str, lots: list[_Lot]) -> m.Prospects | None:
-        """About as many of the lots as fit one message."""
-        demands, size, earmarked = [], 0, dict[str, AddressSet]()
-        for lot in lots:
-            demand = m.Demand(self._desk.books.bundle(lot[0]), {each.id: each.key[1] for each in lot[:MOST_PODS]})
-            if (size := size + len(encode(demand))) > MAX_BATCH_BYTES:
+    async def _ask(
+        self, call: Call[m.Demands, m.Prospects], cluster: str, groups: list[_PodGroup]
+    ) -> m.Prospects | None:
+        """Asks about as many of the groups as fit one message. Returns None if the cluster does not answer."""
+        demands = []
+        size = 0
+        for group in groups:
+            names = {workload.id: workload.key[1] for workload in group[:MOST_PODS]}
+            demand = m.Demand(bundle=self._store.dependencies.bundle(group[0]), pods=names)
+            size += len(encode(demand))
+            if size > MAX_BATCH_BYTES:
                 break
             demands.append(demand)
-        for spaces in (spaces for other, spaces in self._earmarked.items() if other != cluster):
-            earmarked |= {network: earmarked.get(network, AddressSet()) | each for network, each in spaces.items()}
-        with contextlib.suppress(Unavailable, Rejected):
-            return await self._bus.call(call, m.Demands(self._desk.peers.own, tuple(demands), earmarked), cluster)
+        request = m.Demands(scheduler=self._identity, demands=tuple(demands), earmarked=self._reserved_outside(cluster))
+        with contextlib.suppress(RemoteError):
+            return await self._bus.call(call, request, cluster)
         return None
 
-    async def _record(self, outlooks: Iterable[tuple[Workload, ScaleUpStatus | None]]) -> None:
-        async def write(seen: Workload, outlook: ScaleUpStatus | None) -> None:
-            now = books.workloads.get(seen.key)
-            if now and (now.id, now.stage, now.outlook, now.pod) == (seen.id, "pending", seen.outlook, seen.pod):
-                await self._desk.write(now.key, replace(now, outlook=outlook), books.revision(now.key))
+    def _reserved_outside(self, cluster: str) -> dict[str, AddressSet]:
+        reserved: dict[str, AddressSet] = {}
+        for other, spaces in self._reserved.items():
+            if other != cluster:
+                for network, addresses in spaces.items():
+                    reserved[network] = reserved.get(network, AddressSet()) | addresses
+        return reserved
 
-        books, changes = self._desk.books, [(each, outlook) for each, outlook in outlooks if each.outlook != outlook]
-        for start in range(0, len(changes), _WRITES_AT_ONCE):
-            await asyncio.gather(*(write(*change) for change in changes[start : start + _WRITES_AT_ONCE]))
+    async def _store_statuses(self, changes: _StatusChanges) -> None:
+        """Writes each status to its pod's record, unless the pod has changed since the cluster was asked."""
+        writes = []
+        for seen, status in changes:
+            current = self._store.workloads.get(seen.key)
+            if current is None or current.stage != "pending" or status == seen.scale_up:
+                continue
+            if (current.id, current.scale_up) == (seen.id, seen.scale_up):
+                writes.append(Write(seen.key, lifecycle.with_scale_up(current, status), self._store.revision(seen.key)))
+        await self._store.write_all(writes)
 
 
-def _awaits_addresses(workload: Workload) -> bool:
-    """It has a node, once a grant has come."""
-    verdict = workload.verdict
-    return isinstance(verdict, Unschedulable) and any(each.code == "grant-pending" for each in verdict.shortages)
+def _best_offer(group: _PodGroup, offers: dict[str, m.Prospect]) -> _StatusChanges:
+    """Gives the best offer as many of the pods as it takes. The others are offered again."""
+    if ranks := {cluster: offer.rank for cluster, offer in offers.items() if offer.groups}:
+        cluster = cluster_to_grow(ranks)
+        node_groups = offers[cluster].groups
+        return [(pod, ScaleUpStatus(cluster, node_groups[pod.id])) for pod in group if node_groups.get(pod.id)]
+    verdicts = tuple(verdict for cluster in sorted(offers) for verdict in offers[cluster].verdicts)[:_MOST_VERDICTS]
+    nodes_help = isinstance(group[0].verdict, Unschedulable) and group[0].verdict.more_nodes_help
+    status = ScaleUpStatus(verdicts=verdicts) if verdicts and nodes_help else None
+    return [(pod, status) for pod in group]
 
 
-def _outlooks(lot: _Lot, prospects: dict[str, m.Prospect]) -> Sequence[tuple[Workload, ScaleUpStatus | None]]:
-    """The best offer takes as many of the pods as it can. The others are offered again."""
-    offers = sorted((each.rank, name) for name, each in prospects.items() if each.groups)
-    if offers:
-        name = offers[0][1]
-        return [(each, ScaleUpStatus(name, group)) for each in lot if (group := prospects[name].groups.get(each.id))]
-    verdicts = tuple(each for _, prospect in sorted(prospects.items()) for each in prospect.verdicts)[:_MOST_VERDICTS]
-    helps = isinstance(lot[0].verdict, Unschedulable) and lot[0].verdict.more_nodes_help
-    return [(each, ScaleUpStatus(verdicts=verdicts) if verdicts and helps else None) for each in lot]
+def _confirmed(
+    cluster: str, groups: list[_PodGroup], reply: m.Prospects
+) -> Iterator[tuple[Workload, ScaleUpStatus | None]]:
+    """Yields the node group of each pod that the cluster still grows for, and None for each that it gives up."""
+    for group, offer in zip(groups, reply.prospects, strict=False):
+        for pod in group:
+            if node_group := offer.groups.get(pod.id):
+                yield pod, ScaleUpStatus(cluster, node_group)
+            elif pod.id not in offer.groups and offer.verdicts:
+                yield pod, None

@@ -1,39 +1,34 @@
 """Removes the records of pods that ended long ago."""
 
-import asyncio
-import time
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController
+from moorline_scheduler.sharding import ShardRing
+from moorline_scheduler.store import lifecycle
+from moorline_scheduler.store.workloads import WorkloadStore, Write, raise_first_failure
 
-from msgspec.structs import replace
-
-from moorline_common.bus.batching import batches
-from moorline_model.k8s.meta import Key
-from moorline_scheduler.dispatch.desk import Desk
-
-_LONGEST_PAUSE_SECONDS = 60
+_LONGEST_PERIOD_SECONDS = 60
 _AT_ONCE = 128
 
 
-async def run(desk: Desk, keep_seconds: float) -> None:
-    while True:
-        await asyncio.sleep(min(_LONGEST_PAUSE_SECONDS, keep_seconds / 2))
-        now = time.time()
-        due = [
-            key
-            for key, each in desk.books.workloads.items()
-            if each.is_over and (each.over_since is None or now - each.over_since > keep_seconds)
-            if desk.peers.owns(each)
-        ]
-        for keys in batches(due, _AT_ONCE):
-            await asyncio.gather(*(_advance(desk, key, now, keep_seconds) for key in keys))
+class TtlController:
+    def __init__(self, store: WorkloadStore, ring: ShardRing, clock: Clock, keep_seconds: float) -> None:
+        self._store = store
+        self._ring = ring
+        self._clock = clock
+        self._keep_seconds = keep_seconds
 
+    async def run(self) -> None:
+        period = min(_LONGEST_PERIOD_SECONDS, self._keep_seconds / 2)
+        await PeriodicController("the removal of ended pods", self._reconcile, self._clock, period=period).run()
 
-async def _advance(desk: Desk, key: Key, now: float, keep_seconds: float) -> None:
-    """A finished pod is deleted as a user would delete it, so it goes from its cluster too."""
-    books = desk.books
-    if (workload := books.workloads.get(key)) is None or not workload.is_over or key in desk.busy:
-        return
-    if workload.over_since is None:
-        await desk.write(key, replace(workload, over_since=time.time()), books.revision(key))
-    elif now - workload.over_since > keep_seconds:
-        last = None if workload.stage == "ended" else replace(workload, deleting=True)
-        await desk.write(key, last, books.revision(key))
+    async def _reconcile(self) -> None:
+        now = self._clock.time()
+        writes = []
+        for key, workload in self._store.workloads.items():
+            aged = lifecycle.aged(workload, now, self._keep_seconds)
+            if aged is not workload and self._ring.owns(workload):
+                writes.append(Write(key, aged, self._store.revision(key)))
+        results = []
+        for start in range(0, len(writes), _AT_ONCE):
+            results += await self._store.write_all(writes[start : start + _AT_ONCE])
+        raise_first_failure(results)

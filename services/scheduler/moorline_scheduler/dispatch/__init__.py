@@ -1,1 +1,1 @@
-"""The scheduling cycle, which takes pending pods from the queue and commits them to clusters."""
+"""The way of a pending pod into a cluster: the queue, the scheduling cycle, the commit and its follow-up."""

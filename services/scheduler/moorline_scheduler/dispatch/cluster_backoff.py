@@ -1,38 +1,58 @@
-"""Clusters that refused a pod although it fitted, and until when they are left alone. Pure."""
+"""Remembers the clusters that refused a pod although it fitted, and until when they are not asked about it."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_FIRST_SECONDS, _LONGEST_SECONDS = 1.0, 120.0
-_FREE_CONFLICTS = 20
+from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.clock import Clock
+from moorline_model.k8s.meta import Key
+from moorline_scheduler.store.lifecycle import Workload
+
+_BACKOFF = Backoff(first=1, longest=120)
+_FREE_RACES = 20
 
 
-class _Objection(NamedTuple):
-    text: str
+class _Refusal(NamedTuple):
+    reason: str
     times: int
     until: float
 
 
-class ClusterBackoff:
-    def __init__(self) -> None:
-        self._by_workload: dict[str, dict[str, _Objection]] = {}
-        self._conflicts: dict[str, int] = {}
+@dataclass
+class _History:
+    workload_id: str
+    lost_races: int = 0
+    refusals: dict[str, _Refusal] = field(default_factory=dict)
 
-    def note(self, workload: str, cluster: str, text: str, now: float) -> float | None:
-        """Returns the seconds to leave the cluster alone. A lost race has no text, and counts only if it recurs."""
-        if not text:
-            self._conflicts[workload] = self._conflicts.get(workload, 0) + 1
-            if self._conflicts[workload] % _FREE_CONFLICTS:
+
+class ClusterBackoff:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._histories: dict[Key, _History] = {}
+
+    def note_refusal(self, workload: Workload, cluster: str, reason: str) -> float | None:
+        """Returns the seconds to leave the cluster alone. A lost race has no reason, and counts only if it recurs."""
+        history = self._histories[workload.key] = self._history(workload) or _History(workload.id)
+        if not reason:
+            history.lost_races += 1
+            if history.lost_races % _FREE_RACES:
                 return None
-            text = f"{cluster} keeps offering nodes and then refusing the pod"
-        earlier = self._by_workload.setdefault(workload, {}).get(cluster)
-        times = earlier.times + 1 if earlier else 0
-        seconds = min(_FIRST_SECONDS * 2.0 ** min(times, 10), _LONGEST_SECONDS)
-        self._by_workload[workload][cluster] = _Objection(text, times, now + seconds)
+            reason = f"{cluster} keeps offering nodes and then refusing the pod"
+        times = history.refusals[cluster].times + 1 if cluster in history.refusals else 1
+        seconds = _BACKOFF.delay(times)
+        history.refusals[cluster] = _Refusal(reason=reason, times=times, until=self._clock.monotonic() + seconds)
         return seconds
 
-    def standing(self, workload: str, now: float) -> dict[str, str]:
-        return {cluster: each.text for cluster, each in self._by_workload.get(workload, {}).items() if now < each.until}
+    def refusing(self, workload: Workload) -> dict[str, str]:
+        """Returns the clusters that are being left alone, each with its reason."""
+        if (history := self._history(workload)) is None:
+            return {}
+        now = self._clock.monotonic()
+        return {cluster: refusal.reason for cluster, refusal in history.refusals.items() if now < refusal.until}
 
-    def keep_only(self, workloads: set[str]) -> None:
-        self._by_workload = {key: value for key, value in self._by_workload.items() if key in workloads}
-        self._conflicts = {key: value for key, value in self._conflicts.items() if key in workloads}
+    def forget(self, key: Key) -> None:
+        self._histories.pop(key, None)
+
+    def _history(self, workload: Workload) -> _History | None:
+        history = self._histories.get(workload.key)
+        return history if history and history.workload_id == workload.id else None

@@ -1,265 +1,178 @@
-"""The scheduling loop: take the most urgent pods, sample, decide, record the targets, and commit."""
+"""The hub's scheduling cycle: pop the most urgent pods, sample the clusters, decide, and commit or park each pod."""
 
 import asyncio
 import math
-import random
-import time
 from collections import Counter, deque
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
-from moorline_common import messages as m
-from moorline_common import subjects
-from moorline_common.bus.batching import MAX_BATCH_BYTES, batches
-from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable
-from moorline_common.sites.registry import SiteRegistry
+from moorline_common.bus.batching import MAX_BATCH_BYTES
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.tasks import task_scope, yield_to_others
 from moorline_model.codec import encode
 from moorline_model.k8s.meta import Key
-from moorline_model.reasons.verdicts import Invalid, Unschedulable
+from moorline_model.reasons.verdicts import Invalid, Verdict
 from moorline_scheduler import metrics
-from moorline_scheduler.dispatch import select
-from moorline_scheduler.dispatch.desk import Desk
-from moorline_scheduler.dispatch.sample import ClusterSampler, Inquiry
+from moorline_scheduler.clusters import ClusterHealth
+from moorline_scheduler.dispatch.commit import Assignment, Committer, delay_after
+from moorline_scheduler.dispatch.constraints import FleetConstraints
+from moorline_scheduler.dispatch.sample import ClusterSampler, Sample
 from moorline_scheduler.store import lifecycle
 from moorline_scheduler.store.lifecycle import Workload
-from moorline_scheduling.queue import LARGEST_ROUND, SMALLEST_ROUND, QueuedPod
+from moorline_scheduler.store.workloads import WorkloadStore, Write
+from moorline_scheduling.fleet.choice import FALLBACKS, ClusterSelector
+from moorline_scheduling.queue.backlogs import SMALLEST_BATCH, next_batch_size
+from moorline_scheduling.queue.heap import QueuedPod
+from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 
-_CROWD = 64
-"""Pods in a second."""
-_DECISIONS_PER_MESSAGE = 128
-_MOST_COMMITS_PER_CLUSTER = 256
-_HEAD_START_SECONDS = 0.05
+_BURST_PODS_PER_SECOND = 64
+_PAUSE_SECONDS = 0.05
 _RECOVERY_SECONDS = 3
 """After a restart of the store, pods are told that the hub is recovering only if that lasts longer than this."""
 
 
-class _Aimed(NamedTuple):
-    workload: Workload
-    revision: int
-    ticket: m.Ticket
-    decision: m.Decision
+@dataclass
+class _Decisions:
+    assigned: list[Assignment] = field(default_factory=list)
+    unschedulable: list[tuple[QueuedPod[Key], Verdict]] = field(default_factory=list)
+    deferred: list[tuple[QueuedPod[Key], frozenset[str]]] = field(default_factory=list)
+    """Each pod that fits, with the clusters that it has to wait for."""
 
 
 class SchedulingCycle:
     def __init__(
-        self, bus: Bus, desk: Desk, sampling: ClusterSampler, registry: SiteRegistry, tasks: asyncio.TaskGroup
+        self,
+        *,
+        queue: SchedulingQueue[Key],
+        store: WorkloadStore,
+        clusters: ClusterHealth,
+        constraints: FleetConstraints,
+        sampler: ClusterSampler,
+        committer: Committer,
+        clock: Clock,
     ) -> None:
-        self._registry = registry
-        self._bus, self._desk, self._sampling, self._tasks = bus, desk, sampling, tasks
-        self._in_flight: Counter[str] = Counter()
-        self._lately = 0.0, 0.0
+        self._queue = queue
+        self._store = store
+        self._clusters = clusters
+        self._constraints = constraints
+        self._sampler = sampler
+        self._committer = committer
+        self._clock = clock
+        self._recent_pods = 0.0
+        self._last_cycle_at = 0.0
+        self._ready = asyncio.Event()
+        queue.on_ready(self._ready.set)
 
     async def run(self) -> None:
-        desk, size = self._desk, SMALLEST_ROUND
-        while True:
-            desk.work_waits.clear()
-            if desk.fleet.hub.awaits("pods") and 0 <= time.time() - desk.fleet.hub.began < _RECOVERY_SECONDS:
-                await asyncio.sleep(_HEAD_START_SECONDS)
-            elif batch := desk.waiting.take(size, desk.fleet.live(time.monotonic()), self._busy()):
-                handled = await self._round(batch)
-                size = min(max(2 * handled, SMALLEST_ROUND), LARGEST_ROUND)
-                await asyncio.sleep(0 if handled else _HEAD_START_SECONDS)
-            elif desk.waiting.queued:
-                await asyncio.sleep(_HEAD_START_SECONDS)
-            else:
-                await desk.work_waits.wait()
+        size = SMALLEST_BATCH
+        async with task_scope() as tasks:
+            while True:
+                if self._is_hub_restarting():
+                    await self._clock.sleep(_PAUSE_SECONDS)
+                elif batch := self._queue.pop(size, live=self._clusters.live(), busy=self._committer.busy_clusters()):
+                    handled = await self._schedule(batch, tasks)
+                    size = next_batch_size(handled)
+                    await (yield_to_others() if handled else self._clock.sleep(_PAUSE_SECONDS))
+                elif (seconds := self._queue.seconds_until_ready()) == 0:  # their clusters are all busy
+                    await self._clock.sleep(_PAUSE_SECONDS)
+                else:
+                    await self._clock.wait_for(self._ready, seconds)
 
-    def _busy(self) -> set[str]:
-        return {cluster for cluster, count in self._in_flight.items() if count >= _MOST_COMMITS_PER_CLUSTER}
+    async def _schedule(self, batch: list[QueuedPod[Key]], tasks: asyncio.TaskGroup) -> int:
+        """Runs one cycle. Returns how many of the pods were committed, parked or newly put into a backlog."""
+        workloads = {pod.key: self._store.workloads[pod.key] for pod in batch}
 
-    async def _round(self, batch: list[QueuedPod]) -> int:
-        """Returns how many of the pods were committed, parked or newly put into a backlog."""
-        desk, wakings = self._desk, self._desk.waiting.wakings
-        records = {waiter.key: desk.books.workloads[waiter.key] for waiter in batch}
-        desk.busy.update(records)
-        inquiries = self._inquiries(batch, records)
+        # 1. Ask the clusters once for each signature.
+        samples = self._empty_samples(batch, workloads)
         with metrics.SAMPLE.time():
-            await self._sampling.answer(
-                list(inquiries.values()), crowded=self._is_crowded(len(batch)), busy=self._busy()
-            )
+            is_burst = self._count_arrivals(len(batch)) > _BURST_PODS_PER_SECOND
+            await self._sampler.fill(list(samples.values()), is_burst=is_burst, busy=self._committer.busy_clusters())
+
+        # 2. Decide for each pod, in the queue's order.
         with metrics.DECIDE.time():
-            targets, verdicts, deferred = self._decide(batch, records, inquiries)
-        backlogged = sum(desk.waiting.defer(waiter, clusters) for waiter, clusters in deferred.items())
-        desk.let_go([waiter.key for waiter in deferred])
-        now = time.monotonic()
-        for waiter in (*targets, *verdicts):
-            metrics.QUEUE.observe(now - waiter.since)
-        for shape, count in Counter(waiter.shape for waiter in targets).items():
-            desk.waiting.wake_shape(shape, 2 * count, now)
-        self._in_flight.update(target.cluster for target in targets.values())
-        launching = self._tasks.create_task(self._launch(targets, records, inquiries))
-        # Hurried pods are offered different nodes each time, so the next round need not see these reserved.
-        independent = not deferred and all(
-            inquiries[w.shape].hurried and not (records[w.key].named_claims or target.fixed)
-            for w, target in targets.items()
-        )
-        commits = [] if independent else await launching
-        await asyncio.gather(
-            *(self._park(waiter, records[waiter.key], verdict) for waiter, verdict in verdicts.items())
-        )
-        if desk.waiting.wakings != wakings:  # something opened while the agents were being asked
-            for shape in {waiter.shape for waiter in verdicts}:
-                desk.waiting.wake_shape(shape, 1, now)
+            decisions = self._decide(batch, workloads, samples)
+        backlogged = sum(self._queue.defer(pod, clusters) for pod, clusters in decisions.deferred)
+        now = self._clock.monotonic()
+        for pod in [assignment.pod for assignment in decisions.assigned] + [pod for pod, _ in decisions.unschedulable]:
+            metrics.QUEUE.observe(now - pod.queued_at)
+        for signature, count in Counter(assignment.pod.signature for assignment in decisions.assigned).items():
+            self._queue.wake_signature(signature, 2 * count)
+
+        # 3. Commit, and park those that fit nowhere.
+        starting = self._committer.start(decisions.assigned, tasks)
+        needs_reservations = decisions.deferred or not all(map(_is_independent, decisions.assigned))
+        commits = await starting if needs_reservations else []
+        await self._park(decisions.unschedulable, workloads)
         if commits:  # lets the agents reserve, so that the next sample sees it; a slow one is not waited for
-            await asyncio.wait(commits, timeout=_HEAD_START_SECONDS)
-        return len(targets) + len(verdicts) + backlogged
+            await asyncio.wait(commits, timeout=_PAUSE_SECONDS)
+        return len(decisions.assigned) + len(decisions.unschedulable) + backlogged
 
-    def _is_crowded(self, more: int) -> bool:
-        (count, then), now = self._lately, time.monotonic()
-        self._lately = count * math.exp(then - now) + more, now
-        return self._lately[0] > _CROWD
+    def _is_hub_restarting(self) -> bool:
+        hub = self._clusters.hub
+        return bool(hub.awaits("pods")) and 0 <= self._clock.time() - hub.began < _RECOVERY_SECONDS
 
-    def _inquiries(self, batch: list[QueuedPod], records: dict[Key, Workload]) -> dict[str, Inquiry]:
-        desk, inquiries, samples = self._desk, {}, {waiter.shape: waiter.key for waiter in reversed(batch)}
-        for shape, count in Counter(waiter.shape for waiter in batch).items():
-            workload = records[samples[shape]]
-            answers: dict[str, m.Answer] = {**desk.barred(workload)}
-            bundle = desk.books.bundle(workload)
+    def _count_arrivals(self, pods: int) -> float:
+        """Adds pods to a count that decays by a factor of e each second, and returns it."""
+        now = self._clock.monotonic()
+        self._recent_pods = self._recent_pods * math.exp(self._last_cycle_at - now) + pods
+        self._last_cycle_at = now
+        return self._recent_pods
+
+    def _empty_samples(self, batch: list[QueuedPod[Key]], workloads: dict[Key, Workload]) -> dict[str, Sample]:
+        samples: dict[str, Sample] = {}
+        for pod in batch:
+            if pod.signature in samples:
+                samples[pod.signature].pods += 1
+                continue
+            bundle = self._store.dependencies.bundle(workloads[pod.key])
+            verdicts: dict[str, Verdict] = {**self._constraints.ruled_out(workloads[pod.key])}
             if len(encode(bundle)) > MAX_BATCH_BYTES:
-                problem = Invalid(f"with its claims and classes, the pod has more than {MAX_BATCH_BYTES} bytes")
-                answers = dict.fromkeys(desk.fleet.known(), problem)
-            inquiries[shape] = Inquiry(bundle, count, answers)
-        return inquiries
+                too_large = Invalid(f"with its claims and classes, the pod has more than {MAX_BATCH_BYTES} bytes")
+                verdicts = dict.fromkeys(self._clusters.known(), too_large)
+            samples[pod.signature] = Sample(bundle=bundle, pods=1, verdicts=verdicts)
+        return samples
 
     def _decide(
-        self, batch: list[QueuedPod], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
-    ) -> tuple[
-        dict[QueuedPod, select.Target], dict[QueuedPod, Unschedulable | Invalid], dict[QueuedPod, frozenset[str]]
-    ]:
-        """Gives each pod a target, a verdict, or the clusters that it has to wait for."""
-        targets: dict[QueuedPod, select.Target] = {}
-        verdicts: dict[QueuedPod, Unschedulable | Invalid] = {}
-        deferred: dict[QueuedPod, frozenset[str]] = {}
-        choices = select.ClusterSelector(lambda name: _MOST_COMMITS_PER_CLUSTER - self._in_flight[name])
-        contested: set[Key | str] = set()
-        heads = deque(self._desk.waiting.backlog_heads())
-        known = self._desk.fleet.known()
-        misses = {
-            shape: select.verdict(i.answers, known) for shape, i in inquiries.items() if not select.fits(i.answers)
-        }
-        fixed = {shape: select.fixed_in(inquiry.answers) for shape, inquiry in inquiries.items()}
-        liked = {shape: select.best_clusters(inquiry.answers) for shape, inquiry in inquiries.items()}
-        for waiter in batch:
-            while heads and heads[0][0] < waiter:
-                choices.close(heads.popleft()[1])
-            inquiry = inquiries[waiter.shape]
-            exclusive: set[Key | str] = {*records[waiter.key].named_claims, *fixed[waiter.shape]}
-            if waiter.shape in misses:
-                verdicts[waiter] = misses[waiter.shape]
-            elif contested.isdisjoint(exclusive) and (
-                target := choices.target(waiter.shape, inquiry.answers, hurried=inquiry.hurried)
-            ):
-                targets[waiter] = target
-                contested.update(exclusive)
-            else:
-                deferred[waiter] = liked[waiter.shape]
-                choices.close(liked[waiter.shape])
-        return targets, verdicts, deferred
-
-    async def _park(self, waiter: QueuedPod, workload: Workload, verdict: Unschedulable | Invalid) -> None:
-        revision: int | None = waiter.revision
-        if workload.verdict != verdict:
-            revision = await self._desk.write(waiter.key, replace(workload, verdict=verdict), waiter.revision)
-        if revision:
-            self._desk.park(waiter._replace(revision=revision), verdict)
-        else:
-            self._desk.waiting.wake_shape(waiter.shape, 1, time.monotonic())
-        self._desk.let_go([waiter.key])
-
-    async def _launch(
-        self, targets: dict[QueuedPod, select.Target], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
-    ) -> list[asyncio.Task[None]]:
-        return self._send(await self._unrivalled(await self._aim(targets, records, inquiries)))
-
-    async def _unrivalled(self, aimed: list[_Aimed]) -> list[_Aimed]:
-        """Takes back each target for a pod whose claim, address or MAC another scheduler has sent elsewhere.
-
-        Each scheduler first stores its target and then looks for the other's, so at least one of two sees its rival.
-        """
-        contesting = [each for each in aimed if each.workload.named_claims or each.workload.fixed]
-        if not contesting:
-            return aimed
-        try:
-            await self._desk.books.catch_up_fully()
-            losers = [each for each in contesting if self._desk.has_rival(each.workload)]
-        except Unavailable:
-            losers = contesting
-        if losers:
-            self._in_flight.subtract(each.workload.cluster or "" for each in losers)
-            pending = ((lifecycle.after(each.workload, m.Refused()), each.revision) for each in losers)
-            await self._desk.write_all([(workload, revision) for workload, revision in pending if workload])
-            await asyncio.sleep(random.uniform(0, _HEAD_START_SECONDS))  # both may have given way
-            self._desk.let_go([each.workload.key for each in losers])
-        lost = {each.workload.key for each in losers}
-        return [each for each in aimed if each.workload.key not in lost]
-
-    async def _aim(
-        self, targets: dict[QueuedPod, select.Target], records: dict[Key, Workload], inquiries: dict[str, Inquiry]
-    ) -> list[_Aimed]:
-        writes = [
-            (lifecycle.targeted(records[w.key], target.cluster, target.fixed), w.revision)
-            for w, target in targets.items()
-        ]
-        revisions, aimed = await self._desk.write_all(writes), []
-        if writes:
-            self._registry.advance()
-        for (waiter, target), (workload, _), revision in zip(targets.items(), writes, revisions, strict=True):
-            if revision is None:
-                self._in_flight[target.cluster] -= 1
-                self._desk.let_go([waiter.key])
+        self, batch: list[QueuedPod[Key]], workloads: dict[Key, Workload], samples: dict[str, Sample]
+    ) -> _Decisions:
+        decisions = _Decisions()
+        selector = ClusterSelector(self._committer.capacity)
+        backlog_heads = deque(self._queue.backlogs.heads())
+        members = self._clusters.known()
+        verdicts = {signature: sample.verdict(members) for signature, sample in samples.items() if not sample.offers}
+        given: set[Key | str] = set()  # a claim, fixed address or MAC goes to one pod a cycle
+        for pod in batch:
+            while backlog_heads and backlog_heads[0][0] < pod:
+                selector.close(backlog_heads.popleft()[1])
+            if pod.signature in verdicts:
+                decisions.unschedulable.append((pod, verdicts[pod.signature]))
                 continue
-            inquiry = inquiries[waiter.shape]
-            bundle = replace(inquiry.bundle, pod=workload.pod)
-            decision = m.Decision(workload.attempt, bundle, target.nodes, anywhere=inquiry.hurried)
-            aimed.append(_Aimed(workload, revision, inquiry.tickets[target.cluster], decision))
-        return aimed
+            sample = samples[pod.signature]
+            exclusive: set[Key | str] = {*workloads[pod.key].named_claims, *sample.fixed_values}
+            fallbacks = 0 if sample.is_fast_path else FALLBACKS
+            if given.isdisjoint(exclusive) and (target := selector.select(pod.signature, sample.offers, fallbacks)):
+                decisions.assigned.append(Assignment(pod, workloads[pod.key], target, sample))
+                given |= exclusive
+            else:
+                decisions.deferred.append((pod, sample.preferred_clusters))
+                selector.close(sample.preferred_clusters)
+        return decisions
 
-    def _send(self, aimed: list[_Aimed]) -> list[asyncio.Task[None]]:
-        sent = []
-        for cluster in {each.workload.cluster or "" for each in aimed}:
-            own = {each.workload.id: each for each in aimed if each.workload.cluster == cluster}
-            for decisions in batches((each.decision for each in own.values()), _DECISIONS_PER_MESSAGE):
-                sent.append(
-                    self._tasks.create_task(self._commit(cluster, [own[d.attempt.workload] for d in decisions]))
-                )
-        return sent
+    async def _park(self, pods: list[tuple[QueuedPod[Key], Verdict]], workloads: dict[Key, Workload]) -> None:
+        """Writes each verdict that is new to its pod's record, and parks the pods."""
+        writes = [
+            Write(pod.key, lifecycle.found_unschedulable(workloads[pod.key], verdict), pod.version)
+            for pod, verdict in pods
+            if workloads[pod.key].verdict != verdict
+        ]
+        results = dict(zip((write.key for write in writes), await self._store.write_all(writes), strict=True))
+        for pod, verdict in pods:
+            result = results.get(pod.key, pod.version)
+            if isinstance(result, int):
+                self._queue.park(pod, verdict, version=result)
+            else:
+                self._queue.back_off(pod, delay_after(result))
 
-    async def _commit(self, cluster: str, aimed: list[_Aimed]) -> None:
-        request = m.Commit(aimed[0].ticket, tuple(each.decision for each in aimed))
-        try:
-            with metrics.COMMIT.time():
-                outcomes = (await self._bus.call(subjects.COMMIT, request, cluster)).outcomes
-        except (Unavailable, Rejected) as error:
-            outcomes = (m.Unknown(str(error)),) * len(aimed)
-        self._in_flight[cluster] -= len(aimed)
-        done = await self._record(cluster, list(zip(aimed, outcomes, strict=True)))
-        try:
-            if done:
-                await self._bus.call(subjects.RECORDED, m.Attempts(tuple(each.attempt for each in done)), cluster)
-        except (Unavailable, Rejected):
-            for each in done:  # being asked about a pod tells the agent as much
-                self._desk.follow_up(cluster, each.key)
 
-    async def _record(self, cluster: str, outcomes: list[tuple[_Aimed, m.Outcome]]) -> list[Workload]:
-        """Returns the pods whose records now say `placed`. One that still says `committing` gets settled."""
-        desk, now, writes = self._desk, time.time(), []
-        for kind, count in Counter(type(outcome) for _, outcome in outcomes).items():
-            metrics.COMMITS.labels(kind.__name__.lower()).inc(count)
-        for (workload, revision, _, _), outcome in outcomes:
-            if isinstance(outcome, m.Done):
-                metrics.END_TO_END.observe(max(0, now - workload.submitted))
-            elif isinstance(outcome, m.Refused):
-                pause = desk.objections.note(workload.id, cluster, outcome.objection, time.monotonic())
-                if pause:
-                    asyncio.get_running_loop().call_later(pause + 0.01, desk.enqueue, workload.key)
-            if not isinstance(outcome, m.Unknown) and (after := lifecycle.after(workload, outcome)):
-                writes.append((after, revision))
-        revisions = await desk.write_all(writes)
-        desk.let_go([each.workload.key for each, _ in outcomes])
-        written = {each.key: each for (each, _), revision in zip(writes, revisions, strict=True) if revision}
-        for each, outcome in outcomes:
-            if isinstance(outcome, m.Done) and each.workload.key not in written:
-                desk.follow_up(cluster, each.workload.key)
-        return [each for each in written.values() if each.stage == "placed"]
+def _is_independent(assignment: Assignment) -> bool:
+    """Returns whether the next cycle need not see the pod reserved. The fast path is offered other nodes each time."""
+    return assignment.sample.is_fast_path and not assignment.workload.named_claims and not assignment.fixed

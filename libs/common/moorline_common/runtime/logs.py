@@ -1,0 +1,77 @@
+"""Logs as JSON lines on stderr, and the structured line that each decision gets."""
+
+import contextlib
+import functools
+import json
+import logging
+import sys
+import time
+from collections.abc import Mapping
+
+from moorline_model.k8s.meta import Key
+
+_PACKAGES = ("agent", "cli", "common", "ipam", "kube", "node_driver", "scheduler", "scheduling", "simulator")
+
+
+class _JsonLines(logging.Handler):
+    service = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {"error": logging.Formatter().formatException(record.exc_info)} if record.exc_info else {}
+        self.write(record.levelname.lower(), record.name, record.getMessage(), fields)
+
+    def write(self, level: str, logger: str, message: str, fields: Mapping[str, object]) -> None:
+        second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
+        line = {
+            "time": _time_format(second) % millisecond,
+            "level": level,
+            "service": self.service,
+            "logger": logger,
+            "message": message,
+            **fields,
+        }
+        with contextlib.suppress(OSError):  # a full disk must not stop the work
+            sys.stderr.write(json.dumps(line) + "\n")
+
+
+@functools.lru_cache(maxsize=1)
+def _time_format(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%%03d%z", time.localtime(second))
+
+
+_OUTPUT = _JsonLines()
+
+
+def configure_logging(service: str, level: str) -> None:
+    """Sends every log to stderr. Other libraries stay at `info` or above, since their debugging can show secrets."""
+    _OUTPUT.service = service
+    number = logging.getLevelNamesMapping()[level.upper()]
+    logging.basicConfig(level=max(number, logging.INFO), handlers=[_OUTPUT], force=True)
+    logging.captureWarnings(True)
+    for package in _PACKAGES:
+        logging.getLogger(f"moorline_{package}").setLevel(number)
+
+
+class DecisionLog:
+    """Logs decisions. Each line has an `event`, the `pod` that it is about if there is one, and the caller's fields.
+
+    Every pod gets several lines, so they skip the making of a LogRecord, which would double their cost.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._logger = logging.getLogger(name)
+
+    def info(self, event: str, pod: Key | None = None, **fields: object) -> None:
+        if self._logger.isEnabledFor(logging.INFO):
+            self._write("info", event, pod, fields)
+
+    def debug(self, event: str, pod: Key | None = None, **fields: object) -> None:
+        if self._logger.isEnabledFor(logging.DEBUG):
+            self._write("debug", event, pod, fields)
+
+    def _write(self, level: str, event: str, pod: Key | None, fields: dict[str, object]) -> None:
+        if pod is None:
+            _OUTPUT.write(level, self._logger.name, event, {"event": event, **fields})
+        else:
+            name = "/".join(pod)
+            _OUTPUT.write(level, self._logger.name, f"pod {name}: {event}", {"event": event, "pod": name, **fields})

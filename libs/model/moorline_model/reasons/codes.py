@@ -1,0 +1,88 @@
+"""The codes that say why a pod waits, and every property that code decides by.
+
+A new code also needs its English in `reasons.text`, its row in docs/scheduling.md, and, if a plugin gives it, the
+events that wake such a pod in that plugin's `wakes_on`. Its advice is in `explain.advice`.
+"""
+
+from enum import StrEnum
+
+
+class ReasonCode(StrEnum):
+    SUBNET_EXHAUSTED = "subnet-exhausted"
+    SUBNET_UNDECLARED = "subnet-undeclared"
+    SUBNET_UNREACHABLE = "subnet-unreachable"
+    GRANT_PENDING = "grant-pending"
+    ADDRESS_TAKEN = "address-taken"
+    ADDRESS_RESERVED = "address-reserved"
+    MAC_TAKEN = "mac-taken"
+    VLAN_TAKEN = "vlan-taken"
+    NO_PARENT = "no-parent"
+    PARENT_TAKEN = "parent-taken"
+    INSUFFICIENT_BANDWIDTH = "insufficient-bandwidth"
+    INSUFFICIENT_CPU = "insufficient-cpu"
+    INSUFFICIENT_MEMORY = "insufficient-memory"
+    INSUFFICIENT_RESOURCE = "insufficient-resource"
+    TOO_MANY_PODS = "too-many-pods"
+    INSUFFICIENT_DEVICES = "insufficient-devices"
+    DEVICE_TAINT = "device-taint"
+    DEVICE_CONFLICT = "device-conflict"
+    SEARCH_BUDGET = "search-budget"
+    WORK_BUDGET = "work-budget"
+    UNREADABLE = "unreadable"
+    POOL_INCOMPLETE = "pool-incomplete"
+    CLASS_MISSING = "class-missing"
+    CLAIM_MISSING = "claim-missing"
+    CLAIM_IN_USE = "claim-in-use"
+    CLAIM_ELSEWHERE = "claim-elsewhere"
+    CORDONED = "cordoned"
+    TAINT = "taint"
+    NODE_AFFINITY = "node-affinity"
+    HOST_PORT = "host-port"
+    POD_AFFINITY = "pod-affinity"
+    POD_ANTI_AFFINITY = "pod-anti-affinity"
+    TOPOLOGY_SPREAD = "topology-spread"
+    VOLUME_UNBOUND = "volume-unbound"
+    VOLUME_AFFINITY = "volume-affinity"
+    VOLUME_IN_USE = "volume-in-use"
+    VOLUME_LIMIT = "volume-limit"
+    TOO_FAR = "too-far"
+    BATTERY = "battery"
+    GATED = "gated"
+    NO_NODES = "no-nodes"
+    NO_CLUSTERS = "no-clusters"
+    CLUSTER_EXCLUDED = "cluster-excluded"
+    CLUSTER_SILENT = "cluster-silent"
+    CLUSTER_REFUSED = "cluster-refused"
+    HUB_RECOVERING = "hub-recovering"
+    OTHER = "other"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "ReasonCode":
+        """Reads a code that a later release has added as OTHER, so that the message around it stays readable."""
+        return cls.OTHER
+
+
+SHORT_OF_ADDRESSES = frozenset({ReasonCode.SUBNET_EXHAUSTED, ReasonCode.ADDRESS_TAKEN})
+SHORT_OF_RESOURCES = frozenset(
+    {
+        ReasonCode.INSUFFICIENT_CPU,
+        ReasonCode.INSUFFICIENT_MEMORY,
+        ReasonCode.INSUFFICIENT_RESOURCE,
+        ReasonCode.TOO_MANY_PODS,
+    }
+)
+SHORT_OF_LINKS = frozenset({ReasonCode.VLAN_TAKEN, ReasonCode.PARENT_TAKEN, ReasonCode.INSUFFICIENT_BANDWIDTH})
+SHORT_OF_DEVICES = frozenset({ReasonCode.INSUFFICIENT_DEVICES, ReasonCode.DEVICE_CONFLICT})
+
+FLEET_WIDE = SHORT_OF_ADDRESSES | {ReasonCode.SUBNET_UNDECLARED}
+"""These are the same in every cluster, so they are listed first."""
+NOT_FOR_NEW_NODES = frozenset(
+    {ReasonCode.HUB_RECOVERING, ReasonCode.WORK_BUDGET, ReasonCode.ADDRESS_TAKEN, ReasonCode.MAC_TAKEN}
+)
+"""No node group is asked to grow for a pod that has one of these."""
+UNDECLARED = frozenset({ReasonCode.CLAIM_MISSING, ReasonCode.CLASS_MISSING, ReasonCode.SUBNET_UNDECLARED})
+"""The pod names something that does not exist."""
+HELD_BACK = frozenset({ReasonCode.GATED, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
+"""Something other than room keeps the pod waiting."""
+QUOTING = frozenset({ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
+"""The subject is a whole message, such as the API server's, and may be longer than a name."""

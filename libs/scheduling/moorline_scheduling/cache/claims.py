@@ -1,0 +1,155 @@
+"""A cluster's ResourceClaims, and the count of the devices, addresses and VLAN ids that they hold.
+
+A claim is `observed` as the API server has it, and `assumed` as a reservation is about to write it. It counts once, in
+whichever order the two come.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from moorline_model import names
+from moorline_model.k8s.claims import Allocation, ResourceClaim, Result
+from moorline_model.k8s.meta import Key
+from moorline_model.network.holdings import Wired, addresses_without_lease, wiring_of
+from moorline_model.network.leases import lease_of
+from moorline_model.network.mentions import Mention, Mentions, mentions_in, vlans_selected_in
+from moorline_model.network.segments import ANY_SEGMENT
+from moorline_scheduling.cache.addresses import AddressCache
+from moorline_scheduling.cache.change_log import ChangeLog
+from moorline_scheduling.cache.device_usage import DeviceUsage, uses_of
+from moorline_scheduling.cache.devices import DeviceInventory
+from moorline_scheduling.cache.node_table import NodeTable
+from moorline_scheduling.events import ClusterEvent
+
+
+class ClaimCache:
+    def __init__(
+        self,
+        changes: ChangeLog,
+        table: NodeTable,
+        inventory: DeviceInventory,
+        usage: DeviceUsage,
+        address_cache: AddressCache,
+        mentions: Mentions,
+    ) -> None:
+        self.current: dict[Key, ResourceClaim] = {}
+        """Each claim as it will be once the reservations are written."""
+        self._changes = changes
+        self._table = table
+        self._inventory = inventory
+        self._usage = usage
+        self._address_cache = address_cache
+        self._mentions = mentions
+        self._observed: dict[Key, ResourceClaim] = {}
+        self._assumed: dict[Key, list[ResourceClaim]] = {}
+
+    def is_assumed(self, key: Key) -> bool:
+        return key in self._assumed
+
+    def observe(self, key: Key, claim: ResourceClaim | None) -> None:
+        """Takes in a claim from the API server, or with None its deletion."""
+        old = self._observed.pop(key, None)
+        self._changes.on_undo(self.observe, key, old)
+        if claim:
+            self._observed[key] = claim
+            newly_usable = old is None or (claim.status.allocation and not old.status.allocation)
+            if newly_usable and not (claim.metadata.owner_references or names.MADE_FOR in claim.metadata.annotations):
+                self._changes.emit(ClusterEvent.CLAIM_CHANGED)  # any pod may be waiting for a claim of this name
+        self._recount(key)
+
+    def exchange(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        """Assumes `new` in place of `old`, which is the same claim. Either may be None."""
+        self._changes.on_undo(self.exchange, new, old)
+        claim = new or old
+        assert claim
+        assumed = self._assumed.setdefault(claim.key, [])
+        if old:
+            assumed.remove(old)
+        if new:
+            assumed.append(new)
+        if not assumed:
+            del self._assumed[claim.key]
+        self._recount(claim.key)
+
+    def _recount(self, key: Key) -> None:
+        old = self.current.pop(key, None)
+        new = self._observed.get(key)
+        if key in self._assumed and not (new and new.status.allocation):
+            new = self._assumed[key][-1]
+        if new:
+            self.current[key] = new
+        if not (old and new and (old.spec is new.spec or old.spec == new.spec)):
+            self._mentions.count(mentions_in(new) if new else (), +1)
+            self._mentions.count(mentions_in(old) if old else (), -1)
+        if not (old and new and _hold_the_same(old, new)):
+            if new:
+                self._count(new, +1)
+            if old:
+                self._count(old, -1)
+        if old and _gave_back(old, new):
+            self._changes.emit(ClusterEvent.CLAIM_CHANGED)
+
+    def _count(self, claim: ResourceClaim, sign: int) -> None:
+        """Counts what a claim holds as taken, or with a negative sign as free."""
+        if not claim.status.allocation:
+            return
+        uses = list(uses_of(claim.status.allocation, lease_of(claim)))
+        self._usage.apply(uses, sign)
+        for driver, pool in {use.id[:2] for use in uses}:
+            for node in self._nodes_of(driver, pool):
+                self._table.note_device_use(node or None, freed=sign < 0)
+        wiring = wiring_of(claim)
+        for wired in wiring:
+            self._count_addresses(wired, sign)
+        self._mentions.count(_picked_vlans(claim, wiring), sign)
+        if not wiring:
+            for address in addresses_without_lease(claim):
+                self._address_cache.hold(None, address, ANY_SEGMENT, sign)
+
+    def _nodes_of(self, driver: str, pool: str) -> Iterable[str]:
+        """Returns the nodes that reach a pool. Moorline's own devices are counted by node."""
+        if driver == names.DRIVER:
+            return (pool,)
+        known = self._inventory.pools.get((driver, pool))
+        return known.places if known else ()
+
+    def _count_addresses(self, wired: Wired, sign: int) -> None:
+        attachment, interface = wired.attachment, wired.interface
+        segment = wired.segment
+        any_network = interface and interface.ipam and interface.ipam.any_network
+        for leased in attachment.addresses:
+            network = None if any_network and not leased.subnet else attachment.network  # any may yet get its Subnet
+            self._address_cache.hold(network, leased.number, segment, sign)
+        if interface and interface.mac:
+            self._address_cache.hold(None, interface.mac, segment, sign)
+
+
+def _gave_back(old: ResourceClaim, new: ResourceClaim | None) -> bool:
+    """Returns whether the claim is gone, or has lost its allocation or a consumer."""
+    if new is None:
+        return True
+    kept = new.status.allocation and len(new.status.reserved_for) >= len(old.status.reserved_for)
+    return bool(old.status.allocation) and not kept
+
+
+def _hold_the_same(old: ResourceClaim, new: ResourceClaim) -> bool:
+    """Compares two versions of a claim. A lease stands for our own devices, whose results the API server may trim."""
+    before, after = old.status.allocation, new.status.allocation
+    if old is new or not (before and after):
+        return old is new or before is after
+    first, second = lease_of(old), lease_of(new)
+    if not (first and second):
+        return before == after and old.status.devices == new.status.devices
+    same_lease = first.node == second.node and first.attachments == second.attachments
+    same_config = before.devices.config == after.devices.config and old.spec == new.spec
+    return same_lease and same_config and _foreign_results(before) == _foreign_results(after)
+
+
+def _foreign_results(allocation: Allocation) -> list[Result]:
+    return [result for result in allocation.devices.results if result.driver != names.DRIVER]
+
+
+def _picked_vlans(claim: ResourceClaim, wiring: Iterable[Wired]) -> Iterator[Mention]:
+    """Yields the VLAN ids that Moorline chose for the claim."""
+    for attachment, interface in wiring:
+        if attachment.vlan and interface and interface.picks_vlan and attachment.vlan not in vlans_selected_in(claim):
+            yield Mention("picked", attachment.vlan, claim.namespace)

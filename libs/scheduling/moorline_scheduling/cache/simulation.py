@@ -1,0 +1,35 @@
+"""What can be changed in a simulation, beyond the state's own `put`, `remove` and `reserve`."""
+
+import contextlib
+from collections.abc import Iterable
+
+from moorline_model.network.addresses import AddressSet
+from moorline_scheduling.cache.addresses import AddressSpace
+from moorline_scheduling.cache.change_log import ChangeLog, Transaction
+
+
+class Simulation:
+    """What `ClusterState.simulate` yields."""
+
+    def __init__(self, changes: ChangeLog, transaction: Transaction, cleanup: contextlib.ExitStack) -> None:
+        self._changes = changes
+        self._transaction = transaction
+        self._cleanup = cleanup
+
+    def grant_obtainable(self, space: AddressSpace, reserved: AddressSet | None = None) -> None:
+        """Grants the cluster every address that it could get, apart from those that others have `reserved`."""
+        self._changes.on_undo(space.restore_grant, space.granted, space.free, space.unobtainable)
+        if reserved:
+            space.unobtainable = space.unobtainable | reserved
+        space.grant(space.obtainable() - reserved if reserved else space.obtainable())
+
+    def prefer(self, space: AddressSpace, addresses: Iterable[int]) -> None:
+        """Has these addresses given out before any other, until the simulation ends."""
+        self._cleanup.callback(space.preferred.clear)
+        space.preferred.extend(addresses)
+
+    def keep(self, *, quietly: bool = False) -> None:
+        """Makes the changes real when the block ends. Their events are then emitted, unless `quietly` is set."""
+        self._transaction.kept = True
+        if quietly:
+            self._transaction.events.clear()

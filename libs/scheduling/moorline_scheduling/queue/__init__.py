@@ -1,0 +1,1 @@
+"""The scheduling queue, which the hub and the agent both use."""

@@ -1,0 +1,81 @@
+"""Writes the `Scheduled` and `FailedScheduling` events of local pods."""
+
+import asyncio
+import contextlib
+import uuid
+from collections import deque
+from typing import NamedTuple
+
+from moorline_common.errors import RemoteError
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController
+from moorline_kube.client import KubeClient
+from moorline_model import kinds, names
+from moorline_model.k8s.pods import Pod
+
+_LULL_SECONDS = 0.5
+_LATEST_SECONDS = 30.0
+_AT_ONCE = 8
+_MOST_WAITING = 20_000
+"""If the API server takes events more slowly than pods are bound, the oldest are dropped."""
+
+
+class _Scheduled(NamedTuple):
+    pod: Pod
+    node: str
+    timestamp: str
+    at: float
+
+
+class EventRecorder:
+    """An event costs the API server as much as a bind, so in a burst the `Scheduled` events wait."""
+
+    def __init__(self, client: KubeClient, clock: Clock) -> None:
+        self._client = client
+        self._clock = clock
+        self._waiting: deque[_Scheduled] = deque(maxlen=_MOST_WAITING)
+
+    async def run(self) -> None:
+        await PeriodicController("the pods' events", self._flush, self._clock, period=_LULL_SECONDS).run()
+
+    def scheduled(self, pod: Pod, node: str) -> None:
+        self._waiting.append(_Scheduled(pod, node, self._clock.timestamp(), self._clock.monotonic()))
+
+    async def failed_scheduling(self, pod: Pod, message: str) -> None:
+        await self._create(pod, "Warning", "FailedScheduling", message, self._clock.timestamp())
+
+    async def _flush(self) -> None:
+        while self._is_due():
+            due = [self._waiting.popleft() for _ in range(min(len(self._waiting), _AT_ONCE))]
+            await asyncio.gather(*map(self._create_scheduled, due))
+
+    def _is_due(self) -> bool:
+        if not self._waiting:
+            return False
+        now = self._clock.monotonic()
+        return now - self._waiting[-1].at > _LULL_SECONDS or now - self._waiting[0].at > _LATEST_SECONDS
+
+    async def _create_scheduled(self, event: _Scheduled) -> None:
+        message = f"Successfully assigned {'/'.join(event.pod.key)} to {event.node}"
+        await self._create(event.pod, "Normal", "Scheduled", message, event.timestamp)
+
+    async def _create(self, pod: Pod, severity: str, reason: str, message: str, timestamp: str) -> None:
+        event = {
+            "metadata": {"namespace": pod.namespace, "name": f"{pod.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.uid,
+            },
+            "type": severity,
+            "reason": reason,
+            "message": message[:1024],
+            "source": {"component": names.SCHEDULER},
+            "firstTimestamp": timestamp,
+            "lastTimestamp": timestamp,
+            "count": 1,
+        }
+        with contextlib.suppress(RemoteError):
+            await self._client.create(kinds.EVENT, event)

@@ -1,0 +1,59 @@
+"""One try at placing one pod, and what the scheduling cycle needs from each of the two kinds of pod."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeAlias
+
+from moorline_agent.metrics import Stopwatch
+from moorline_model.k8s.meta import Key
+from moorline_scheduling.queue.heap import QueuedPod
+from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
+
+Writes: TypeAlias = Callable[[], Awaitable[None]]
+"""The part of an attempt that waits for the API server. It runs beside other pods' attempts."""
+
+
+class PodSource(Protocol):
+    """Puts pods into the queue, and carries out their attempts. It ends each attempt in the queue itself."""
+
+    def reserve(self, attempt: "Attempt") -> Writes | None:
+        """Decides, without waiting, so that pods take room in the queue's order. Returns what is left to do."""
+
+    def fail(self, attempt: "Attempt", error: Exception) -> None:
+        """Ends an attempt that has raised an error."""
+
+    def warn(self, attempt: "Attempt", error: Exception) -> None:
+        """Is told that a bind has failed, before the rollback, which can take long."""
+
+
+class QueueKey(Protocol):
+    """Stands for a pod in the queue."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def pod(self) -> Key: ...
+    @property
+    def source(self) -> PodSource: ...
+
+
+PodQueue: TypeAlias = SchedulingQueue[QueueKey]
+
+
+class Attempt:
+    """It holds one of the `--pipelines`, which limit the binds that are in flight at once."""
+
+    def __init__(self, entry: QueuedPod[Any], stopwatch: Stopwatch, pipelines: asyncio.Semaphore) -> None:
+        self.entry = entry
+        self.stopwatch = stopwatch
+        self._pipelines: asyncio.Semaphore | None = pipelines
+
+    def before_rollback(self, error: Exception) -> None:
+        """Lets other pods go ahead while this one's failed bind is undone."""
+        self.free_pipeline()
+        self.entry.key.source.warn(self, error)
+
+    def free_pipeline(self) -> None:
+        if self._pipelines:
+            self._pipelines.release()
+            self._pipelines = None

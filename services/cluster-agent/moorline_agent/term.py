@@ -1,0 +1,203 @@
+"""Puts the agent together for one term as its cluster's leader."""
+
+import contextlib
+import functools
+import logging
+
+from moorline_agent import metrics
+from moorline_agent.autoscaler.manager import Autoscaler, no_groups
+from moorline_agent.cluster import Cluster
+from moorline_agent.controllers.claim_gc import ClaimGc
+from moorline_agent.controllers.claim_status import ClaimStatusWriter
+from moorline_agent.controllers.events import EventRecorder
+from moorline_agent.controllers.grant_sync import GrantSync
+from moorline_agent.controllers.pod_status import PodStatusWriter
+from moorline_agent.controllers.subnet_slices import SubnetSlices
+from moorline_agent.controllers.unbound_pod_gc import UnboundPodGc
+from moorline_agent.hub_api import holders
+from moorline_agent.hub_api.diagnose import DiagnoseApi
+from moorline_agent.hub_api.heartbeat import Heartbeats
+from moorline_agent.hub_api.overview import OverviewApi
+from moorline_agent.hub_api.pods import FleetPodApi
+from moorline_agent.hub_api.release_node import ReleaseNodeApi
+from moorline_agent.hub_api.sample import SampleApi
+from moorline_agent.membership import HubMembership
+from moorline_agent.records.run_history import RunRecord
+from moorline_agent.rollback import CLAIM_FINALIZERS
+from moorline_agent.scheduler.attempt import PodQueue
+from moorline_agent.scheduler.binder import Binder
+from moorline_agent.scheduler.cycle import SchedulingCycle
+from moorline_agent.scheduler.evaluator import Evaluator
+from moorline_agent.scheduler.fencing import CommitFence
+from moorline_agent.scheduler.fleet_pods import FleetPods
+from moorline_agent.scheduler.local_pods import LocalPods
+from moorline_common import subjects
+from moorline_common.bus.about import about_handler
+from moorline_common.bus.client import Bus
+from moorline_common.errors import SettingsError
+from moorline_common.process import Health
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import Runnable
+from moorline_common.runtime.keyed_lock import KeyedLock
+from moorline_common.runtime.tasks import task_scope
+from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError, KubeClient
+from moorline_kube.fenced_client import fence
+from moorline_model import kinds
+from moorline_model.k8s.meta import Key
+from moorline_scheduling.plugins import REGISTRY
+from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
+
+log = logging.getLogger(__name__)
+
+
+async def run_term(
+    bus: Bus, health: Health, clock: Clock, cluster: Cluster, management: KubeClient, membership: HubMembership
+) -> None:
+    """Runs until it is cancelled. `management` is the cluster that keeps the Cluster API objects."""
+    await _fence_claims(cluster.client)
+    async with task_scope() as tasks, contextlib.AsyncExitStack() as stack:
+        # 1. Load the cluster.
+        tasks.create_task(cluster.informer.run())
+        await cluster.informer.synced()
+        term = _Term(bus, clock, cluster, management, membership)
+        await term.load()
+
+        # 2. Schedule the cluster's own pods, which needs no hub.
+        for controller in term.local_controllers():
+            tasks.create_task(controller.run())
+        stack.enter_context(metrics.counting(term.local_pods.pending_count))
+        health.ready = True
+        log.info("leading cluster %s", cluster.name)
+
+        # 3. Work for the hub.
+        await membership.join()
+        for endpoint in term.endpoints():
+            await stack.enter_async_context(endpoint)
+        for controller in term.hub_controllers():
+            tasks.create_task(controller.run())
+        await membership.run()
+
+
+class _Term:
+    def __init__(
+        self, bus: Bus, clock: Clock, cluster: Cluster, management: KubeClient, membership: HubMembership
+    ) -> None:
+        self._bus = bus
+        self._clock = clock
+        self._cluster = cluster
+        self._membership = membership
+        self._pod_locks: KeyedLock[Key] = KeyedLock()
+        self._queue: PodQueue = SchedulingQueue(clock.monotonic, REGISTRY.wake_events)
+        self._evaluator = Evaluator(cluster.state, clock)
+        self._binder = Binder(cluster, clock)
+        self._fence = CommitFence(clock)
+        self._history = RunRecord(cluster.client, cluster.config.namespace, clock)
+        self._claim_gc = ClaimGc(cluster, bus, self._pod_locks, clock)
+        self._grants = GrantSync(cluster, bus, membership, self._claim_gc.unconfirmed, clock)
+        self._events = EventRecorder(cluster.client, clock)
+        self._status = PodStatusWriter(cluster, self._events, clock)
+        self.local_pods = LocalPods(
+            cluster=cluster,
+            queue=self._queue,
+            evaluator=self._evaluator,
+            binder=self._binder,
+            grants=self._grants,
+            status=self._status,
+            clock=clock,
+        )
+        self._autoscaler = cluster.config.scaling and Autoscaler(
+            cluster=cluster,
+            management=management,
+            config=cluster.config.scaling,
+            queue=self._queue,
+            status=self._status,
+            on_node_destroyed=self._claim_gc.note_destroyed,
+            clock=clock,
+        )
+
+    async def load(self) -> None:
+        await self._grants.load()
+        await self._history.load()
+
+    def local_controllers(self) -> list[Runnable]:
+        """Returns what runs with or without a hub. A new controller usually goes into this list."""
+        cluster, clock = self._cluster, self._clock
+        controllers: list[Runnable] = [
+            SchedulingCycle(cluster, self._queue, self._evaluator, self._pod_locks, clock),
+            self.local_pods,
+            self._status,
+            self._events,
+            self._claim_gc,
+            UnboundPodGc(cluster, self._pod_locks, clock),
+            ClaimStatusWriter(cluster, self._bus, clock),
+            SubnetSlices(cluster, self._grants, clock),
+        ]
+        return [*controllers, self._autoscaler] if self._autoscaler else controllers
+
+    def hub_controllers(self) -> list[Runnable]:
+        """Returns what runs once the cluster has joined the hub."""
+        heartbeats = Heartbeats(
+            cluster=self._cluster,
+            bus=self._bus,
+            term=self._fence.term,
+            membership=self._membership,
+            group_count=self._autoscaler.group_count if self._autoscaler else lambda: 0,
+            clock=self._clock,
+        )
+        return [self._grants, heartbeats]
+
+    def endpoints(self) -> list[contextlib.AbstractAsyncContextManager[object]]:
+        """Returns the hub's requests with their handlers."""
+        bus, clock, cluster, autoscaler = self._bus, self._clock, self._cluster, self._autoscaler
+        name = cluster.name
+        fleet_pods = FleetPods(
+            cluster=cluster,
+            queue=self._queue,
+            evaluator=self._evaluator,
+            binder=self._binder,
+            fence=self._fence,
+            clock=clock,
+        )
+        sample = SampleApi(cluster, self._evaluator, self._fence, self._grants, clock)
+        pods = FleetPodApi(cluster, self._fence, self._history, self._pod_locks)
+        diagnose = DiagnoseApi(cluster, self._status, autoscaler.scale_up.estimator if autoscaler else None)
+        overview = OverviewApi(cluster)
+        endpoints: list[contextlib.AbstractAsyncContextManager[object]] = [
+            bus.serving(subjects.SAMPLE, sample.sample, name),
+            bus.serving(subjects.COMMIT, fleet_pods.commit, name),
+            bus.serving(subjects.SETTLE, pods.settle, name),
+            bus.serving(subjects.RECORDED, pods.recorded, name),
+            bus.serving(subjects.INSPECT, pods.inspect, name),
+            bus.serving(subjects.TENANTS, pods.list_pods, name),
+            bus.serving(subjects.REMOVE, pods.remove, name),
+            bus.serving(subjects.DIAGNOSE, diagnose.answer, name),
+            bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
+            bus.serving(subjects.SURVEY, functools.partial(holders.survey, cluster), name),
+            bus.serving(subjects.HAS_NAMESPACE, functools.partial(holders.has_namespace, cluster), name),
+            bus.serving(subjects.RELEASE_NODE, ReleaseNodeApi(cluster, bus, clock).release_node, name),
+            bus.serving(subjects.CLUSTER_OVERVIEW, overview.overview, name),
+            bus.serving(subjects.LIST_NODES, overview.nodes, name),
+            bus.serving(subjects.ABOUT_AGENT, about_handler(bus), name),
+            bus.serving(subjects.GROUPS, autoscaler.groups if autoscaler else no_groups, name),
+        ]
+        if autoscaler:
+            endpoints.append(bus.serving(subjects.OFFER, autoscaler.scale_up.offer, name))
+            endpoints.append(bus.serving(subjects.GROW, autoscaler.scale_up.grow, name))
+        return endpoints
+
+
+async def _fence_claims(client: KubeClient) -> None:
+    """Makes an earlier leader's delayed allocation fail. One can only be on its way to a claim that has a finalizer."""
+    try:
+        claims = (await client.list(kinds.CLAIM)).objects
+    except ApiError as error:
+        if error.status == NOT_FOUND:
+            raise SettingsError(f"the cluster does not serve {kinds.DRA}: Moorline needs Kubernetes 1.34") from None
+        raise
+    for claim in claims:
+        if not claim.status.allocation and CLAIM_FINALIZERS.intersection(claim.metadata.finalizers):
+            try:
+                await client.update(kinds.CLAIM, claim.key, fence())
+            except ApiError as error:
+                if error.status not in (NOT_FOUND, CONFLICT):  # a claim that nobody can change must not stop the rest
+                    log.warning("cannot fence ResourceClaim %s: %s", "/".join(claim.key), error)
