@@ -1,4 +1,4 @@
-"""The address book: which Subnets exist, which addresses are taken, and which one to give next."""
+"""The address cache: which Subnets exist, which addresses are taken, and which one to give next."""
 
 from collections.abc import Container, Iterable, Iterator
 from typing import Generic, TypeVar
@@ -24,6 +24,7 @@ class SegmentUses(Generic[T]):
         return ((value, segment) for value, segments in self._segments.items() for segment in segments)
 
     def count(self, value: T, segment: Segment, sign: int) -> None:
+        """Adds one use of the value if `sign` is +1, and removes one if it is -1."""
         segments = self._segments.setdefault(value, [])
         if sign > 0:
             segments.append(segment)
@@ -33,11 +34,14 @@ class SegmentUses(Generic[T]):
             del self._segments[value]
 
     def is_taken(self, value: T, segment: Segment) -> bool:
-        return any(segment.meets(each) for each in self._segments.get(value, ()))
+        return any(segment.meets(other) for other in self._segments.get(value, ()))
 
 
 class AddressSpace:
-    """One address space, as one cluster sees it. `plan` shares one among its clusters and grants it everything."""
+    """One network's addresses, as one cluster sees them.
+
+    `moorline plan` shares one space among its clusters and grants it every address.
+    """
 
     def __init__(self) -> None:
         self.plan = plan_of(())
@@ -47,27 +51,29 @@ class AddressSpace:
         self.unobtainable = AddressSet()
         self.taken = AddressSet()
         self.free = AddressSet()
-        self.wires: SegmentUses[int] = SegmentUses()
+        self.segments: SegmentUses[int] = SegmentUses()
         self._last_given: dict[tuple[int, int], int] = {}
         self.preferred: list[int] = []
         """Given out before any other. Only a simulation sets them."""
 
     def declare(self, subnets: Iterable[Subnet]) -> None:
-        """`plan` stays the same object for as long as they do not change."""
+        """Sets the Subnets. `plan` stays the same object while they are unchanged, which keeps caches valid."""
         declared = {subnet.name: subnet for subnet in subnets}
         if declared != self.plan.subnets:
             self.plan = plan_of(declared.values())
 
     def grant(self, granted: AddressSet) -> None:
-        self.granted, self.free = granted, granted - self.taken
+        self.granted = granted
+        self.free = granted - self.taken
 
     def obtainable(self) -> AddressSet:
-        """What the cluster could use if it asked for it."""
+        """Returns the addresses that are free now, or that the cluster could be granted."""
         return self.free | (AddressSet.everything() - self.unobtainable - self.taken)
 
     def hold(self, address: int, sign: int, segment: Segment = ANY_SEGMENT) -> None:
-        self.wires.count(address, segment, sign)
-        if address in self.wires:
+        """Counts one more (+1) or one fewer (-1) use of the address on a segment."""
+        self.segments.count(address, segment, sign)
+        if address in self.segments:
             self.taken.add(address, address)
             self.free.discard(address, address)
         else:
@@ -88,7 +94,11 @@ class AddressSpace:
         return before
 
     def next(self, window: AddressSet, pool: AddressSet, skip: Container[int]) -> int | None:
-        """The first address of `pool` in `window` after the last one given, so that a freed one rests for long."""
+        """Returns the next address that is in both `window` and `pool` and not in `skip`, or None.
+
+        Preferred addresses come first. Otherwise it continues after the last one given and wraps around, so that a
+        freed address is reused as late as possible.
+        """
         if not window:
             return None
         for address in self.preferred:
@@ -106,7 +116,7 @@ class AddressCache:
     def __init__(self) -> None:
         self.spaces: dict[str, AddressSpace] = {}
         self.macs: SegmentUses[str] = SegmentUses()
-        self._everywhere: SegmentUses[int] = SegmentUses()
+        self._in_all_networks: SegmentUses[int] = SegmentUses()
 
     def hold(self, network: str | None, value: int | str, segment: Segment, sign: int) -> None:
         """Counts a MAC or an address. An address whose network is not known is taken in all of them."""
@@ -115,14 +125,15 @@ class AddressCache:
         elif network is not None:
             self.space(network).hold(value, sign, segment)
         else:
-            self._everywhere.count(value, segment, sign)
+            self._in_all_networks.count(value, segment, sign)
             for space in self.spaces.values():
                 space.hold(value, sign, segment)
 
     @staticmethod
     def owning(subnets: Iterable[Subnet]) -> "AddressCache":
-        """A book that may use every address of the Subnets."""
-        address_cache, subnets = AddressCache(), list(subnets)
+        """Returns a cache that is granted every address of the Subnets."""
+        address_cache = AddressCache()
+        subnets = list(subnets)
         for network in {subnet.spec.network for subnet in subnets}:
             address_cache.space(network).declare(subnet for subnet in subnets if subnet.spec.network == network)
             address_cache.space(network).grant(AddressSet.everything())
@@ -131,6 +142,6 @@ class AddressCache:
     def space(self, network: str) -> AddressSpace:
         if network not in self.spaces:
             self.spaces[network] = AddressSpace()
-            for address, segment in self._everywhere:
+            for address, segment in self._in_all_networks:
                 self.spaces[network].hold(address, +1, segment)
         return self.spaces[network]

@@ -26,10 +26,13 @@ class PublishedDevice(NamedTuple):
     node: str
     """Empty unless the device is local to one node."""
     reach: NodeSelector | None
+    """The nodes that can use a device that is not local. None stands for all."""
     slice: str = ""
 
     def reaches(self, node: Node) -> bool:
-        return self.node == node.name if self.node else self.reach is None or self.reach.matches(node)
+        if self.node:
+            return self.node == node.name
+        return self.reach is None or self.reach.matches(node)
 
 
 @dataclass
@@ -38,8 +41,8 @@ class DevicePool:
     published_devices: list[PublishedDevice] = field(default_factory=list)
     counters: dict[tuple[str, str, str], int] = field(default_factory=dict)
     """By slice, counter set and counter."""
-    sound: bool = True
-    """Complete, with no device name twice."""
+    is_valid: bool = True
+    """True if all of the pool's slices are present, and no device name occurs twice."""
     places: set[str] = field(default_factory=set)
     """The nodes that it has devices for. An empty name stands for devices that several nodes may reach."""
 
@@ -48,9 +51,9 @@ class DeviceInventory:
     def __init__(self) -> None:
         self.pools: dict[tuple[str, str], DevicePool] = {}
         self.descriptions: Counter[DeviceDescription] = Counter()
-        """Of other drivers' devices."""
+        """How many of the other drivers' devices have each description."""
         self.failing: dict[tuple[str, ...], bool] = {}
-        """Whether selectors fail on one of those descriptions, as far as that has been asked."""
+        """For the selectors checked so far, whether they fail on any of those descriptions."""
         self._pool_of: dict[str, tuple[str, str]] = {}
         self._pools_at: dict[str, set[tuple[str, str]]] = {}
 
@@ -60,7 +63,7 @@ class DeviceInventory:
     def put(self, name: str, new: ResourceSlice | None) -> set[str]:
         """Adds, replaces or removes a slice. Returns the places, as in `DevicePool.places`, whose devices changed."""
         if new and new.spec.driver == names.DRIVER and new.spec.devices and all(map(subnet_cidr, new.spec.devices)):
-            new = None  # addresses come from the address book; these slices only show it
+            new = None  # addresses come from the address cache; these slices only display it
         places: set[str] = set()
         if key := self._pool_of.pop(name, None):
             del self.pools[key].slices[name]
@@ -76,10 +79,12 @@ class DeviceInventory:
         return [(key[1], self.pools[key]) for key in sorted(keys)]
 
     def slices_on(self, node: str) -> list[ResourceSlice]:
-        return [each for key in sorted(self._pools_at.get(node, ())) for each in self.pools[key].slices.values()]
+        pools = (self.pools[key] for key in sorted(self._pools_at.get(node, ())))
+        return [resource_slice for pool in pools for resource_slice in pool.slices.values()]
 
     def published_devices(self, node: Node) -> list[PublishedDevice]:
-        keys, shared = self._pools_at.get(node.name, ()), self._pools_at.get("")
+        keys = self._pools_at.get(node.name, ())
+        shared = self._pools_at.get("")
         pools = (self.pools[key] for key in sorted(shared.union(keys) if shared else keys))
         return [published for pool in pools for published in pool.published_devices if published.reaches(node)]
 
@@ -88,25 +93,29 @@ class DeviceInventory:
         self._index(key, old, -1)
         if not old.slices:
             return old.places
-        self.pools[key] = new = _pool(old.slices)
+        self.pools[key] = new = _build_pool(old.slices)
         self._index(key, new, +1)
         return old.places | new.places
 
     def _index(self, key: tuple[str, str], pool: DevicePool, sign: int) -> None:
+        """Adds the pool to the indexes if `sign` is +1, and removes it if it is -1."""
         for place in pool.places:
             self._pools_at.setdefault(place, set()).symmetric_difference_update({key})
             if not self._pools_at[place]:
                 del self._pools_at[place]
-        for published in pool.published_devices if key[0] != names.DRIVER else ():
+        if key[0] == names.DRIVER:
+            return
+        for published in pool.published_devices:
             self.failing = {}
             self.descriptions[published.description] += sign
             if not self.descriptions[published.description]:
                 del self.descriptions[published.description]
 
 
-def _pool(slices: dict[str, ResourceSlice]) -> DevicePool:
+def _build_pool(slices: dict[str, ResourceSlice]) -> DevicePool:
+    """Builds a pool from those of its slices that have the newest generation."""
     pool = DevicePool(slices)
-    generation = max(each.spec.pool.generation for each in slices.values())
+    generation = max(resource_slice.spec.pool.generation for resource_slice in slices.values())
     current = {name: slices[name].spec for name in sorted(slices) if slices[name].spec.pool.generation == generation}
     for name, spec in current.items():
         for device in spec.devices:
@@ -119,7 +128,8 @@ def _pool(slices: dict[str, ResourceSlice]) -> DevicePool:
             pool.places.add(where.node_name)
         for counters in spec.shared_counters:
             pool.counters |= {(name, counters.name, key): c.value.nanos for key, c in counters.counters.items()}
-        pool.sound &= spec.pool.resource_slice_count == len(current)
+        pool.is_valid &= spec.pool.resource_slice_count == len(current)
     if len({published.id for published in pool.published_devices}) < len(pool.published_devices):
-        pool.published_devices, pool.sound = [], False
+        pool.published_devices = []
+        pool.is_valid = False
     return pool

@@ -1,4 +1,4 @@
-"""Counts the addresses and MACs that running pods show in `network-status`, which something else gave them."""
+"""Counts the addresses and MACs that running pods report in `network-status`, and that Moorline did not assign."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,9 +10,10 @@ from moorline_scheduling.cache.addresses import AddressCache
 
 
 class ObservedAddresses:
-    """An entry names a NetworkAttachmentDefinition. The template that was made from it tells the network and segment.
+    """Marks those addresses as taken in the address cache.
 
-    Without such a template, the address is taken in every network and on every segment.
+    Each entry names a NetworkAttachmentDefinition. The template that was converted from it gives the network and the
+    segment. Without such a template, the address is taken in every network and on every segment.
     """
 
     def __init__(self, address_cache: AddressCache, mentions: Mentions) -> None:
@@ -20,7 +21,7 @@ class ObservedAddresses:
         self._mentions = mentions
         self._by_pod: dict[str, tuple[Shown, ...]] = {}
         self._pods_of: dict[Key, set[str]] = {}
-        self._places: dict[Key, tuple[str | None, Segment]] = {}
+        self._scopes: dict[Key, tuple[str | None, Segment]] = {}
 
     def put(self, pod_uid: str, shown: tuple[Shown, ...]) -> tuple[Shown, ...]:
         """Replaces what the pod shows, and returns what it showed before."""
@@ -31,31 +32,32 @@ class ObservedAddresses:
             return before
         self._count(before, -1)
         self._count(shown, +1)
-        for definition in {each.definition for each in before}:
+        for definition in {entry.definition for entry in before}:
             self._pods_of[definition].remove(pod_uid)
             if not self._pods_of[definition]:
                 del self._pods_of[definition]
-        for each in shown:
-            self._pods_of.setdefault(each.definition, set()).add(pod_uid)
+        for entry in shown:
+            self._pods_of.setdefault(entry.definition, set()).add(pod_uid)
         return before
 
     def define(self, key: Key, template: Object | None) -> None:
-        self._count(self._naming(key), -1)
-        self._places.pop(key, None)
+        """Sets or removes a definition's template, and moves its addresses to the network and segment that it gives."""
+        self._count(self._entries_of(key), -1)
+        self._scopes.pop(key, None)
         interfaces = list(interfaces_in(configs_in(template))) if template else []
         if len(interfaces) == 1:
             (interface,) = interfaces
-            self._places[key] = interface.ipam.known_network if interface.ipam else None, interface.segment
-        self._count(self._naming(key), +1)
+            self._scopes[key] = interface.ipam.known_network if interface.ipam else None, interface.segment
+        self._count(self._entries_of(key), +1)
 
-    def _naming(self, definition: Key) -> Iterator[Shown]:
+    def _entries_of(self, definition: Key) -> Iterator[Shown]:
         pods = self._pods_of.get(definition, ())
-        return (each for uid in pods for each in self._by_pod[uid] if each.definition == definition)
+        return (entry for uid in pods for entry in self._by_pod[uid] if entry.definition == definition)
 
     def _count(self, shown: Iterable[Shown], sign: int) -> None:
         for definition, value in shown:
             if isinstance(value, Mention):
                 self._mentions.count([value], sign)
             else:
-                network, segment = self._places.get(definition, (None, ANY_SEGMENT))
+                network, segment = self._scopes.get(definition, (None, ANY_SEGMENT))
                 self._address_cache.hold(network, value, segment, sign)

@@ -1,4 +1,4 @@
-"""The pods that hold room on nodes, bound or queued, indexed for the rules that look at other pods."""
+"""The pods that hold resources on nodes, bound or assumed, indexed for the rules that look at other pods."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
@@ -9,7 +9,8 @@ from moorline_model.k8s.pods import Affinity, Pod
 from moorline_scheduling.cache.node_table import remember
 from moorline_scheduling.cache.resources import requests_of
 
-SCORED_CPU, SCORED_MEMORY = "scored cpu", "scored memory"
+SCORED_CPU = "scored cpu"
+SCORED_MEMORY = "scored memory"
 """Columns for scoring, in which a pod that asks for nothing still counts for a little, as in kube-scheduler."""
 
 
@@ -42,25 +43,30 @@ class PodInfo(NamedTuple):
 
     @staticmethod
     def of(pod: Pod, node: str = "", *, assumed: bool = False) -> "PodInfo":
-        spec, metadata, status = pod.spec, pod.metadata, pod.status
-        sized = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network
-        key = encode((sized, status.container_statuses, status.init_container_statuses))
+        spec = pod.spec
+        metadata = pod.metadata
+        status = pod.status
+        sizing = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network
+        key = encode((sizing, status.container_statuses, status.init_container_statuses))
         if (footprint := _FOOTPRINTS.get(key)) is None:
-            remember(_FOOTPRINTS, key, footprint := _footprint(pod), 4096)
-        volume_claims = (
-            ()
-            if not spec.volumes
-            else tuple(
-                volume.persistent_volume_claim.claim_name
-                if volume.persistent_volume_claim
-                else f"{pod.name}-{volume.name}"
-                for volume in spec.volumes
-                if volume.persistent_volume_claim or volume.ephemeral
-            )
-        )
-        identity = metadata.uid, metadata.namespace, metadata.name, node, metadata.labels
+            footprint = _footprint(pod)
+            remember(_FOOTPRINTS, key, footprint, 4096)
+        requests, ports = footprint
+        volume_claims = _volume_claims(pod) if spec.volumes else ()
         leaving = metadata.deletion_timestamp is not None
-        return PodInfo(*identity, *footprint, spec.affinity, volume_claims, leaving, assumed)
+        return PodInfo(  # by position, which is faster: this runs for every pod event
+            metadata.uid,
+            metadata.namespace,
+            metadata.name,
+            node,
+            metadata.labels,
+            requests,
+            ports,
+            spec.affinity,
+            volume_claims,
+            leaving,
+            assumed,
+        )
 
     def takes_the_same(self, other: "PodInfo") -> bool:
         """Returns whether the two are equal in all but `assumed`."""
@@ -68,21 +74,32 @@ class PodInfo(NamedTuple):
 
     @property
     def has_pod_terms(self) -> bool:
-        near, far = self.affinity.pod_affinity, self.affinity.pod_anti_affinity
-        return bool(near.required or near.preferred or far.required or far.preferred)
+        affinity = self.affinity.pod_affinity
+        anti_affinity = self.affinity.pod_anti_affinity
+        return bool(affinity.required or affinity.preferred or anti_affinity.required or anti_affinity.preferred)
 
 
 _FOOTPRINTS: OrderedDict[Hashable, tuple[dict[str, int], tuple[HostPort, ...]]] = OrderedDict()
-"""Shared by equal pods, so never changed."""
+"""Cached requests and host ports. Equal pods share an entry, so it must never be changed."""
+
+
+def _volume_claims(pod: Pod) -> tuple[str, ...]:
+    """Returns the names of the pod's PersistentVolumeClaims, with those of its ephemeral volumes."""
+    return tuple(
+        volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else f"{pod.name}-{volume.name}"
+        for volume in pod.spec.volumes
+        if volume.persistent_volume_claim or volume.ephemeral
+    )
 
 
 def _footprint(pod: Pod) -> tuple[dict[str, int], tuple[HostPort, ...]]:
-    spec, requests = pod.spec, requests_of(pod)
+    spec = pod.spec
+    requests = requests_of(pod)
     requests |= {SCORED_CPU: requests.get("cpu") or 100, SCORED_MEMORY: requests.get("memory") or 200 << 20}
-    lasting = (*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always"))
+    long_running = (*spec.containers, *(c for c in spec.init_containers if c.restart_policy == "Always"))
     return requests, tuple(
         HostPort(port.protocol, number, port.host_ip or "0.0.0.0")
-        for container in lasting
+        for container in long_running
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))
     )
@@ -100,7 +117,9 @@ class PodIndex:
 
     def pop(self, uid: str) -> PodInfo | None:
         pod_info = self.by_uid.pop(uid, None)
-        for group in _groups_of(pod_info) if pod_info else ():
+        if pod_info is None:
+            return None
+        for group in _groups_of(pod_info):
             del self._groups[group][uid]
             if not self._groups[group]:
                 del self._groups[group]

@@ -18,11 +18,11 @@ def _nanos(quantities: Mapping[str, Quantity]) -> Counter[str]:
     return Counter({resource: quantity.nanos for resource, quantity in quantities.items()})
 
 
-def _container(container: Container, status: ContainerStatus | None) -> Counter[str]:
-    asked = _nanos(container.resources.limits | container.resources.requests)
+def _container_requests(container: Container, status: ContainerStatus | None) -> Counter[str]:
+    requests = _nanos(container.resources.limits | container.resources.requests)
     if status and status.resources:  # during an in-place resize, the larger of the old and the new size counts
-        asked |= _nanos(status.resources.requests) | _nanos(status.allocated_resources)
-    return asked
+        requests |= _nanos(status.resources.requests) | _nanos(status.allocated_resources)
+    return requests
 
 
 def requests_of(pod: Pod) -> dict[str, int]:
@@ -32,16 +32,15 @@ def requests_of(pod: Pod) -> dict[str, int]:
     peak: Counter[str] = Counter()
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            running += _container(container, statuses.get(container.name))
+            running += _container_requests(container, statuses.get(container.name))
         else:
-            peak |= running + _container(container, None)
+            peak |= running + _container_requests(container, None)
     for container in spec.containers:
-        running += _container(container, statuses.get(container.name))
+        running += _container_requests(container, statuses.get(container.name))
     total = running | peak
     if spec.resources:
-        named = {
-            r for c in (*spec.containers, *spec.init_containers) for r in c.resources.limits | c.resources.requests
-        }
+        containers = (*spec.containers, *spec.init_containers)
+        named = {name for container in containers for name in container.resources.limits | container.resources.requests}
         # A pod-level limit stands in for a request only where no container names the resource; huge pages always.
         limits = {r: q for r, q in spec.resources.limits.items() if r not in named or r.startswith("hugepages-")}
         for resource, nanos in _nanos(limits | spec.resources.requests).items():

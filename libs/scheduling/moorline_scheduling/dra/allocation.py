@@ -1,4 +1,4 @@
-"""Writes a solution down as claim statuses: results, configs, node selector, consumer and lease."""
+"""Turns the allocator's solution into claim statuses: results, configs, node selector, consumer and lease."""
 
 import itertools
 from collections.abc import Iterator
@@ -30,38 +30,43 @@ from moorline_scheduling.resolved_pod import ResolvedPod
 
 
 def allocated_claims(resolved: ResolvedPod, node: str, solution: Solution) -> tuple[ResourceClaim, ...]:
-    named = [pick.subrequest.interface.name for pick in solution.picks if pick.subrequest.interface]
-    spare_names = (name for number in itertools.count(1) if (name := f"net{number}") not in named)
+    """Returns all of the pod's claims, allocated as the solution says and reserved for the pod."""
+    pod = resolved.pod
+    used_names = [pick.subrequest.interface.name for pick in solution.picks if pick.subrequest.interface]
+    spare_names = (name for number in itertools.count(1) if (name := f"net{number}") not in used_names)
     claims = []
-    for asked in resolved.claims:
-        status = asked.claim.status
+    for entry, _, claim in resolved.claims:
+        status = claim.status
         if not status.allocation:
-            picks = [pick for pick in solution.picks if pick.subrequest.claim.entry == asked.entry]
-            shares = _share_ids(f"{resolved.pod.uid}/{asked.entry}")
+            picks = [pick for pick in solution.picks if pick.subrequest.claim.entry == entry]
+            share_ids = _share_ids(f"{pod.uid}/{entry}")
             results: list[Result] = []
             attachments: list[Attachment] = []
             for pick in picks:
-                results.append(_result(pick, shares))
+                results.append(_result(pick, share_ids))
                 if pick.subrequest.interface:
                     addresses = [picked for subrequest, picked in solution.addresses if subrequest is pick.subrequest]
-                    results += _subnet_results(addresses, shares)
-                    attachments.append(
-                        _attachment(pick, pick.subrequest.interface.name or next(spare_names), addresses)
-                    )
-            devices = AllocatedDevices(tuple(results), _configs(asked.claim, picks))
-            entries: tuple[DeviceStatus, ...] = ()
+                    results += _subnet_results(addresses, share_ids)
+                    interface_name = pick.subrequest.interface.name or next(spare_names)
+                    attachments.append(_attachment(pick, interface_name, addresses))
+            devices = AllocatedDevices(tuple(results), _configs(claim, picks))
+            device_statuses: tuple[DeviceStatus, ...] = ()
             if attachments:
                 first = next(result for result in results if result.driver == names.DRIVER)
-                lease = lease_data(NetworkLease(resolved.pod.name, resolved.pod.uid, node, tuple(attachments)))
-                entries = (DeviceStatus(first.driver, first.pool, first.device, first.share_id, data=lease),)
-            status = ClaimState(Allocation(devices, _reach(picks, node)), (), entries)
-        claims.append(replace(asked.claim, status=reserved_for(status, resolved.pod)))
+                lease = NetworkLease(pod=pod.name, pod_uid=pod.uid, node=node, attachments=tuple(attachments))
+                data = lease_data(lease)
+                device_statuses = (DeviceStatus(first.driver, first.pool, first.device, first.share_id, data=data),)
+            status = ClaimState(Allocation(devices, _node_selector(picks, node)), (), device_statuses)
+        claims.append(replace(claim, status=reserved_for(status, pod)))
     return tuple(claims)
 
 
 def handed_over(claim: ResourceClaim, before: Pod, after: Pod) -> ResourceClaim:
-    """The allocation for a pod that has only got another UID."""
-    consumers = [replace(each, uid=after.uid) if each.uid == before.uid else each for each in claim.status.reserved_for]
+    """Returns the claim with its consumer and its lease moved to the same pod under a new UID."""
+    consumers = [
+        replace(consumer, uid=after.uid) if consumer.uid == before.uid else consumer
+        for consumer in claim.status.reserved_for
+    ]
     devices = claim.status.devices
     if (lease := lease_of(claim)) and lease.pod_uid == before.uid:
         devices = (replace(devices[0], data=lease_data(replace(lease, pod_uid=after.uid))),)
@@ -69,29 +74,38 @@ def handed_over(claim: ResourceClaim, before: Pod, after: Pod) -> ResourceClaim:
 
 
 def reserved_for(status: ClaimState, pod: Pod) -> ClaimState:
+    """Returns the status with the pod among its consumers."""
     if status.reserved_for and any(consumer.uid == pod.uid for consumer in status.reserved_for):
         return status
     return replace(status, reserved_for=(*status.reserved_for, Consumer("pods", pod.name, pod.uid)))
 
 
 def _share_ids(seed: str) -> Iterator[str]:
-    """In the form of random UUIDs."""
+    """Yields share IDs that have the form of random UUIDs, but depend only on the seed."""
     text = digest(seed)
     start = f"{text[:8]}-{text[8:12]}-4{text[13:16]}-8{text[17:20]}-{text[20:30]}"
     for number in itertools.count():
         yield f"{start}{number:02x}"
 
 
-def _result(pick: DeviceChoice, shares: Iterator[str]) -> Result:
-    spec, use = pick.subrequest.spec, pick.candidate.uses[0]
-    consumed = {name: Quantity(amount) for name, amount in use.amounts} if use.amounts else {}
-    share = None if use.whole else next(shares)
+def _result(pick: DeviceChoice, share_ids: Iterator[str]) -> Result:
+    spec = pick.subrequest.spec
+    use = pick.candidate.uses[0]
+    device_id = pick.candidate.published.id
     return Result(
-        pick.subrequest.name, *pick.candidate.published.id, spec.admin_access, spec.tolerations, share, consumed
+        request=pick.subrequest.name,
+        driver=device_id.driver,
+        pool=device_id.pool,
+        device=device_id.name,
+        admin_access=spec.admin_access,
+        tolerations=spec.tolerations,
+        share_id=None if use.whole else next(share_ids),
+        consumed_capacity={name: Quantity(amount) for name, amount in use.amounts} if use.amounts else {},
     )
 
 
-def _subnet_results(addresses: list[AddressChoice], shares: Iterator[str]) -> list[Result]:
+def _subnet_results(addresses: list[AddressChoice], share_ids: Iterator[str]) -> list[Result]:
+    """Returns one result for each request and Subnet, which consumes as many `ips` as it has addresses."""
     counts: dict[tuple[str, str, str], int] = {}
     for need, source, _ in addresses:
         if source.subnet:
@@ -99,54 +113,61 @@ def _subnet_results(addresses: list[AddressChoice], shares: Iterator[str]) -> li
             counts[key] = counts.get(key, 0) + 1
     return [
         Result(
-            request, names.DRIVER, pool, device, share_id=next(shares), consumed_capacity={"ips": Quantity.of(count)}
+            request=request,
+            driver=names.DRIVER,
+            pool=pool,
+            device=device,
+            share_id=next(share_ids),
+            consumed_capacity={"ips": Quantity.of(count)},
         )
         for (request, pool, device), count in counts.items()
     ]
 
 
 def _attachment(pick: DeviceChoice, name: str, addresses: list[AddressChoice]) -> Attachment:
-    interface, link = pick.subrequest.interface, pick.candidate.link
+    interface = pick.subrequest.interface
+    link = pick.candidate.link
     assert interface and link
     leased = tuple(
         LeasedAddress(
-            f"{format_address(address)}/{source.prefix}",
-            source.subnet.name if source.subnet else None,
-            None if source.gateway is None else format_address(source.gateway),
+            address=f"{format_address(address)}/{source.prefix}",
+            subnet=source.subnet.name if source.subnet else None,
+            gateway=None if source.gateway is None else format_address(source.gateway),
         )
         for _, source, address in addresses
     )
-    network = addresses[0].need.network if addresses else ""
     return Attachment(
-        pick.subrequest.name,
-        name,
-        interface.plugin,
-        link.parent,
-        link.published.id.name,
-        link.vlan,
-        network,
-        leased,
-        pick.subrequest.bandwidth,
-        interface.link_mode,
+        request=pick.subrequest.name,
+        interface=name,
+        plugin=interface.plugin,
+        parent=link.parent,
+        device=link.published.id.name,
+        vlan=link.vlan,
+        network=addresses[0].need.network if addresses else "",
+        addresses=leased,
+        bandwidth=pick.subrequest.bandwidth,
+        link_mode=interface.link_mode,
     )
 
 
 def _configs(claim: ResourceClaim, picks: list[DeviceChoice]) -> tuple[Config, ...]:
-    alternatives = {pick.subrequest.name: pick.subrequest for pick in picks}
+    """Returns the configs that apply to the chosen sub-requests: first their classes', then the claim's."""
+    subrequests = {pick.subrequest.name: pick.subrequest for pick in picks}
     from_classes = [
         Config(config.opaque, (name,), "FromClass")
-        for name, subrequest in alternatives.items()
+        for name, subrequest in subrequests.items()
         for config in subrequest.device_class.spec.config
     ]
-    chosen = [
-        c
-        for c in claim.spec.devices.config
-        if not c.requests or any(applies(c.requests, name) for name in alternatives)
+    from_claim = [
+        config
+        for config in claim.spec.devices.config
+        if not config.requests or any(applies(config.requests, name) for name in subrequests)
     ]
-    return (*from_classes, *(replace(config, source="FromClaim") for config in chosen))
+    return (*from_classes, *(replace(config, source="FromClaim") for config in from_claim))
 
 
-def _reach(picks: list[DeviceChoice], node: str) -> NodeSelector | None:
+def _node_selector(picks: list[DeviceChoice], node: str) -> NodeSelector | None:
+    """Returns a selector for the nodes that reach all the picked devices, or None if every node does."""
     published_devices = [pick.candidate.published for pick in picks]
     if any(
         published.node or published.device.binds_to_node or published.id.driver == names.DRIVER
@@ -154,6 +175,6 @@ def _reach(picks: list[DeviceChoice], node: str) -> NodeSelector | None:
     ):
         return NodeSelector.named(node)
     terms = [term for published in published_devices if published.reach for term in published.reach.node_selector_terms]
-    labels = tuple(dict.fromkeys(r for term in terms for r in term.match_expressions))
-    fields = tuple(dict.fromkeys(r for term in terms for r in term.match_fields))
+    labels = tuple(dict.fromkeys(requirement for term in terms for requirement in term.match_expressions))
+    fields = tuple(dict.fromkeys(requirement for term in terms for requirement in term.match_fields))
     return NodeSelector((NodeSelectorTerm(labels, fields),)) if terms else None

@@ -21,29 +21,31 @@ class DeviceCandidate(NamedTuple):
     published: PublishedDevice
     uses: tuple[DeviceUse, ...]
     failure: SelectorError | None = None
-    """Why the device can be neither used nor passed over. It counts only if the search gets this far."""
+    """A selector's error on this device. It makes the pod invalid only if the search reaches the device."""
     taint: Taint | None = None
     link: Link | None = None
 
 
-_KEPT_VLANS = 128
+_MAX_CACHED_VLANS = 128
 
 
 def candidates(state: ClusterState, subrequest: SubRequest, row: int) -> Iterator[DeviceCandidate]:
-    """They are made only as far as they are read, since a request for any VLAN id has thousands on each NIC."""
+    """Yields the node's devices that match the sub-request.
+
+    They are built lazily, because a request for any VLAN id has thousands of candidates on each NIC.
+    """
 
     def find(node: Node) -> list[Lazy[DeviceCandidate]]:
         published_devices = state.inventory.published_devices(node)
         if not (interface := subrequest.interface):
-            return [Lazy(lambda: _devices(state, subrequest, published_devices))]
-        roomy = (
-            [published for published in published_devices if subrequest.bandwidth <= _bandwidth(published)]
-            if subrequest.bandwidth
-            else published_devices
-        )
+            return [Lazy(lambda: _device_candidates(state, subrequest, published_devices))]
+        if subrequest.bandwidth:
+            nics = [published for published in published_devices if subrequest.bandwidth <= _bandwidth(published)]
+        else:
+            nics = published_devices
         return [
-            Lazy(functools.partial(_on_link, state, subrequest, node.name, link), _KEPT_VLANS)
-            for link in links(roomy, interface)
+            Lazy(functools.partial(_link_candidates, state, subrequest, node.name, link), _MAX_CACHED_VLANS)
+            for link in links(nics, interface)
         ]
 
     picks_vlan = subrequest.interface is not None and subrequest.interface.picks_vlan
@@ -55,43 +57,40 @@ def candidates(state: ClusterState, subrequest: SubRequest, row: int) -> Iterato
 
 
 def _bandwidth(published: PublishedDevice) -> int:
-    room = published.device.capacity.get(BANDWIDTH)
-    return room.value.units if room else 0
+    capacity = published.device.capacity.get(BANDWIDTH)
+    return capacity.value.units if capacity else 0
 
 
-def _devices(
+def _device_candidates(
     state: ClusterState, subrequest: SubRequest, published_devices: list[PublishedDevice]
 ) -> Iterator[DeviceCandidate | None]:
+    """Yields a candidate for each matching device of another driver, and None for one that a selector rejects."""
     for published in published_devices:
         device = published.device
-        if (
-            published.id.driver == names.DRIVER
-            or (outcome := selects(subrequest.selectors, published.description)) is False
-        ):
+        outcome = published.id.driver != names.DRIVER and selects(subrequest.selectors, published.description)
+        if outcome is False:
             yield None
             continue
         amounts = consumption(device, subrequest.spec.capacity.requests)
         if isinstance(outcome, SelectorError):
-            whole = not device.allow_multiple_allocations
-            yield DeviceCandidate(
-                published, (DeviceUse(published.id, whole),), SelectorError(f"a selector {outcome.problem}")
-            )
+            use = DeviceUse(published.id, whole=not device.allow_multiple_allocations)
+            yield DeviceCandidate(published, (use,), SelectorError(f"a selector {outcome.problem}"))
         elif amounts is not None:
-            use = (
-                DeviceUse(published.id, False, amounts)
-                if device.allow_multiple_allocations
-                else DeviceUse(published.id, True)
-            )
+            shared = device.allow_multiple_allocations
+            use = DeviceUse(published.id, not shared, amounts if shared else ())
             yield DeviceCandidate(published, (use,), taint=taint_on(state, subrequest, published))
 
 
-def _on_link(state: ClusterState, subrequest: SubRequest, node: str, found: Link) -> Iterator[DeviceCandidate | None]:
-    """The link itself, or each of its VLANs if it is a NIC on which any id will do."""
+def _link_candidates(
+    state: ClusterState, subrequest: SubRequest, node: str, base: Link
+) -> Iterator[DeviceCandidate | None]:
+    """Yields the link itself, or each of its VLANs if it is a NIC on which any id will do."""
     interface = subrequest.interface
     assert interface
-    is_trunk = interface.picks_vlan and found.vlan is None
-    all_tainted = is_trunk and taint_on(state, subrequest, found.published) is not None
-    for link in vlans_on(found.published, subrequest.selectors, subrequest.barred_vlans) if is_trunk else [found]:
+    is_trunk = interface.picks_vlan and base.vlan is None
+    all_tainted = is_trunk and taint_on(state, subrequest, base.published) is not None
+    options = vlans_on(base.published, subrequest.selectors, subrequest.barred_vlans) if is_trunk else [base]
+    for link in options:
         if not link or link.vlan in subrequest.barred_vlans:
             yield None
         elif (outcome := selects(subrequest.selectors, link.published.description)) is not False:

@@ -1,4 +1,4 @@
-"""Two ways to spare the search: taking the first free device for each request, and remembering where none was."""
+"""Two shortcuts that avoid the search: pick the first free device for each request, and remember infeasible nodes."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -16,15 +16,17 @@ class Undecided(Enum):
 
 
 def first_free(state: ClusterState, demand: ClaimDemand, row: int) -> tuple[DeviceChoice, ...] | Undecided:
-    """Where it gives picks, they are the ones that the search would find."""
+    """Returns the first free device for each request, if the search would find the same ones."""
     if not demand.simple:
         return Undecided.SEARCH
-    usage, picks, booked = state.usage, list[DeviceChoice](), 0
+    usage = state.usage
+    picks: list[DeviceChoice] = []
+    applied = 0  # how many of the picks are counted in `usage`
     try:
         for (subrequest,) in demand.requests:
             if picks:
                 usage.apply(picks[-1].candidate.uses, +1)
-                booked += 1
+                applied += 1
             for candidate in candidates(state, subrequest, row):
                 device = candidate.published.device
                 if (candidate.link and candidate.link.taken) or not usage.allows_all(candidate.uses, device):
@@ -38,24 +40,27 @@ def first_free(state: ClusterState, demand: ClaimDemand, row: int) -> tuple[Devi
                 return Undecided.SEARCH if picks else Undecided.NONE_FREE
         return tuple(picks)
     finally:
-        for pick in picks[:booked]:
+        for pick in picks[:applied]:
             usage.apply(pick.candidate.uses, -1)
 
 
 def known_infeasible(state: ClusterState, demand: ClaimDemand) -> Mask:
-    """The nodes that lacked the devices, and where none has been freed or changed since."""
-    mask: Mask = demand.missed_at(len(state.table)) >= state.table.devices_freed_at
+    """Returns the nodes that lacked the devices, and on which no device has been freed or changed since."""
+    mask: Mask = demand.infeasible_at(len(state.table)) >= state.table.devices_freed_at
     return mask
 
 
 def mark_infeasible(state: ClusterState, demand: ClaimDemand, row: int) -> None:
-    demand.missed_at(len(state.table))[row] = state.table.device_generation
+    demand.infeasible_at(len(state.table))[row] = state.table.device_generation
 
 
 def failure_on(
     state: ClusterState, demand: ClaimDemand, row: int, search: Callable[[], object]
 ) -> AllocationFailure | None:
-    """Why a barren node is. The numbers in that change when a device is taken too."""
+    """Returns why a node is known to be infeasible.
+
+    It searches again if any of the node's devices has been taken since, because that changes the numbers in the reason.
+    """
     known = demand.misses.get(row)
     if known is None or known[0] < state.table.devices_changed_at[row]:
         known = demand.misses[row] = state.table.device_generation, search()

@@ -1,4 +1,4 @@
-"""Whether a device has a taint that a request does not tolerate: its own, or one from a DeviceTaintRule."""
+"""Device taints: those that a device publishes, and those that a DeviceTaintRule adds."""
 
 from moorline_model.k8s.claims import DeviceClass
 from moorline_model.k8s.nodes import Taint, untolerated
@@ -13,7 +13,10 @@ from moorline_scheduling.dra.demand import BUILT_IN_CLASS, SubRequest
 def taint_on(
     state: ClusterState, subrequest: SubRequest, published: PublishedDevice, vlan_on: str | None = None
 ) -> Taint | None:
-    """The first that is not tolerated. A rule that names a NIC holds for its VLANs too."""
+    """Returns the device's first taint that the sub-request does not tolerate.
+
+    For a VLAN, `vlan_on` is its NIC, because a rule that names a NIC applies to its VLANs too.
+    """
     taints = published.device.taints
     for rule in state.objects(DeviceTaintRule).values():
         if rule.spec.device_selector and _selected(state, rule.spec.device_selector, published, vlan_on):
@@ -22,7 +25,7 @@ def taint_on(
 
 
 def _selected(state: ClusterState, selector: TaintSelector, published: PublishedDevice, vlan_on: str | None) -> bool:
-    """As in Kubernetes, a class that is missing or an expression that fails selects nothing."""
+    """Returns whether a rule selects the device. As in Kubernetes, a missing class or a CEL error selects nothing."""
     if not (
         selector.driver in (None, published.id.driver)
         and selector.pool in (None, published.id.pool)
@@ -30,9 +33,10 @@ def _selected(state: ClusterState, selector: TaintSelector, published: Published
     ):
         return False
     selectors = selector.selectors
-    if wanted := selector.device_class_name:
-        found = state.objects(DeviceClass).get(("", wanted), BUILT_IN_CLASS)
-        if found.name != wanted:
+    if class_name := selector.device_class_name:
+        device_class = state.objects(DeviceClass).get(("", class_name), BUILT_IN_CLASS)
+        if device_class.name != class_name:
             return False
-        selectors = (*found.spec.selectors, *selectors)
-    return selects(tuple(each.cel.expression for each in selectors if each.cel), published.description) is True
+        selectors = (*device_class.spec.selectors, *selectors)
+    expressions = tuple(entry.cel.expression for entry in selectors if entry.cel)
+    return selects(expressions, published.description) is True

@@ -19,21 +19,25 @@ class AddressChoice(NamedTuple):
 
 
 def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tuple[AddressChoice, ...] | Shortage:
-    """The picks are in the order of the needs. The narrowest go first; one that finds nothing asks for a swap."""
+    """Returns an address for each need, in the order of the needs, or the shortage that prevents it.
+
+    The needs with the fewest possible addresses choose first. A need that finds nothing free takes the address of
+    an earlier one that can move to another, as in bipartite matching.
+    """
     sources = [[s for s in need.sources if s.subnet is None or reaches(s.subnet)] for need in needs]
     picks: dict[int, AddressChoice] = {}
 
-    def assign(index: int, asked: set[int]) -> bool:
+    def assign(index: int, visited: set[int]) -> bool:
         need = needs[index]
-        rivals = {other: picked.address for other, picked in picks.items() if _competes(need, picked)}
+        competing = {other: picked.address for other, picked in picks.items() if _competes(need, picked)}
         for source in sources[index]:
             pool = need.space.free if source.subnet else _free_on_segment(need, source)
-            if (address := need.space.next(source.window, pool, set(rivals.values()))) is not None:
+            if (address := need.space.next(source.window, pool, set(competing.values()))) is not None:
                 picks[index] = AddressChoice(need, source, address)
                 return True
-        asked.add(index)
-        for source, (other, address) in itertools.product(sources[index], rivals.items()):
-            if other not in asked and address in source.window and assign(other, asked):
+        visited.add(index)
+        for source, (other, address) in itertools.product(sources[index], competing.items()):
+            if other not in visited and address in source.window and assign(other, visited):
                 picks[index] = AddressChoice(need, source, address)
                 return True
         return False
@@ -41,32 +45,33 @@ def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tup
     for index in sorted(range(len(needs)), key=lambda i: sum(source.window.size for source in sources[i])):
         need = needs[index]
         if not sources[index]:
-            return Shortage(ReasonCode.SUBNET_UNREACHABLE, 1, what=need.what)
+            return Shortage(ReasonCode.SUBNET_UNREACHABLE, nodes=1, what=need.what)
         if assign(index, set()):
             continue
         if need.fixed:
-            return Shortage(ReasonCode.ADDRESS_TAKEN, 1, what=need.what)
+            return Shortage(ReasonCode.ADDRESS_TAKEN, nodes=1, what=need.what)
         free = union(source.window for source in sources[index]) & need.space.free
-        served = sum(p.address in free for p in picks.values() if p.need.network == need.network)
+        served = sum(choice.address in free for choice in picks.values() if choice.need.network == need.network)
         waiting = sum(other.what == need.what for i, other in enumerate(needs) if i not in picks)
-        return Shortage(ReasonCode.SUBNET_EXHAUSTED, 1, served + waiting, free.size, need.what)
+        return Shortage(ReasonCode.SUBNET_EXHAUSTED, nodes=1, needed=served + waiting, free=free.size, what=need.what)
     return tuple(picks[index] for index in range(len(needs)))
 
 
 def _competes(need: AddressNeed, other: AddressChoice) -> bool:
-    """An address outside every Subnet has to be unique on its segment only."""
+    """Returns whether the two must have different addresses. Outside every Subnet, only those on one segment must."""
     in_subnet = other.source.subnet is not None
     return need.network == other.need.network and (in_subnet or need.segment.meets(other.need.segment))
 
 
 def _free_on_segment(need: AddressNeed, source: AddressSource) -> AddressSet:
-    taken = source.window and need.space.wires.is_taken(source.window.first_block[0], need.segment)
+    taken = source.window and need.space.segments.is_taken(source.window.first_block[0], need.segment)
     return AddressSet() if taken else source.window
 
 
 def pick_apart(needs: Sequence[AddressNeed]) -> tuple[AddressChoice, ...] | None:
-    """As `pick`, for needs that `are_apart`. None leaves the rest to that."""
-    picks, given = [], list[int]()
+    """Returns the same as `pick`, but faster, for needs that `are_apart`. None leaves it to `pick` to say why not."""
+    picks = []
+    given: list[int] = []
     for need in needs:
         source = need.sources[0]
         if (address := need.space.next(source.window, need.space.free, given)) is None:
@@ -77,7 +82,10 @@ def pick_apart(needs: Sequence[AddressNeed]) -> tuple[AddressChoice, ...] | None
 
 
 def are_apart(needs: Sequence[AddressNeed]) -> bool:
-    """Whether each has one Subnet, the same on all nodes, and no need's pick can spoil a different one's."""
+    """Returns whether the needs can be met one by one, and alike on all nodes.
+
+    That is so if each has one Subnet, which all nodes reach, and any two windows are either equal or disjoint.
+    """
     if node_bound(needs) or not all(len(need.sources) == 1 and need.sources[0].subnet for need in needs):
         return False
     distinct = {(need.network, *need.sources[0].window.blocks()): need.sources[0].window for need in needs}.values()
@@ -85,17 +93,21 @@ def are_apart(needs: Sequence[AddressNeed]) -> bool:
 
 
 def grant_requests(picks: Sequence[AddressChoice]) -> tuple[AddressRequest, ...]:
-    """What a cluster must be granted. Where windows overlap, counts would not do, so it asks for the very picks."""
+    """Returns what a cluster must be granted to make these picks.
+
+    It asks for a number of addresses from each window. Where windows overlap, a number is ambiguous, so it asks for
+    the picked addresses themselves.
+    """
     groups: dict[tuple[str, str], list[AddressChoice]] = {}
-    for each in picks:
-        groups.setdefault((each.need.network, repr(each.source.window)), []).append(each)
-    wants = []
+    for choice in picks:
+        groups.setdefault((choice.need.network, repr(choice.source.window)), []).append(choice)
+    requests = []
     for (network, _), group in groups.items():
         window = group[0].source.window
         if any(
             key[0] == network and other is not group and other[0].source.window & window
             for key, other in groups.items()
         ):
-            window = AddressSet((each.address, each.address) for each in group)
-        wants.append(AddressRequest(network, window, len(group)))
-    return tuple(wants)
+            window = AddressSet((choice.address, choice.address) for choice in group)
+        requests.append(AddressRequest(network, window, len(group)))
+    return tuple(requests)

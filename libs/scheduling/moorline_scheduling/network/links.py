@@ -29,8 +29,10 @@ from moorline_scheduling.cache.node_table import remember
 from moorline_scheduling.cel.attributes import names_read
 from moorline_scheduling.cel.selectors import DeviceDescription, as_seen_by, selects
 
-_MOST_PORTS, _MOST_DERIVED = 1024, 128
+_MAX_CACHED_PORTS = 1024
+_MAX_CACHED_LINK_DEVICES = 128
 _GUARDED = re.compile(r"has\s*\(|\?|\bin\b(?!\s*\[)|\b(size|exists|exists_one|all|filter|map)\s*\(")
+"""Finds a selector that may test whether an attribute exists, and so cannot be judged on a partial device."""
 
 
 class Link(NamedTuple):
@@ -38,11 +40,11 @@ class Link(NamedTuple):
     parent: str
     vlan: int | None
     taken: bool = False
-    """By the host itself."""
+    """True if the host itself uses this VLAN id."""
 
 
 class _Port(NamedTuple):
-    """What one of our published devices is."""
+    """The parsed attributes of one of our published devices: a NIC, or one VLAN id of a NIC."""
 
     parent: str
     vlan: int | None
@@ -50,62 +52,66 @@ class _Port(NamedTuple):
     plugins: frozenset[str]
     offered: list[range]
     taken: list[range]
-    derived: dict[tuple[str, int | None], tuple[Device, DeviceDescription]]
+    link_devices: dict[tuple[str, int | None], tuple[Device, DeviceDescription]]
 
 
 _PORTS: OrderedDict[Hashable, _Port | None] = OrderedDict()
-"""Nodes often have equal NICs."""
+"""Parsed devices by their content, because nodes often have equal NICs."""
 _UNREJECTED: OrderedDict[Hashable, dict[int, None]] = OrderedDict()
 """For selectors and a kind of NIC, the VLAN ids that they have not been seen to reject."""
 
 
 def links(published_devices: list[PublishedDevice], interface: Interface) -> Iterator[Link]:
-    """The links of the interface's type. For "any VLAN id", a NIC stands for all its ids: see `vlans_on`.
+    """Yields the links that could carry the interface.
 
-    A bridge is made on demand, so any NIC that can will do.
+    If any VLAN id will do, a NIC stands for all of its ids, and `vlans_on` expands it. A bridge is created on demand,
+    so any NIC that allows its name will do.
     """
-    own = [
+    ports = [
         (published, port)
         for published in published_devices
         if published.id.driver == names.DRIVER and (port := _port(published))
     ]
-    listed = set()
-    for published, port in own:
+    nics_with_vlan_devices = set()
+    for published, port in ports:
         if port.vlan is not None:
-            listed.add(port.parent)
+            nics_with_vlan_devices.add(port.parent)
             if (
                 interface.plugin == "vlan"
                 and interface.parent in (None, port.parent)
                 and interface.vlan in (None, port.vlan)
             ):
-                yield Link(_as(published, port, published.device.name, port.vlan), port.parent, port.vlan)
-    for published, port in sorted(own, key=lambda each: each[1].parent != interface.parent) if len(own) > 1 else own:
+                yield Link(_link_device(published, port, published.device.name, port.vlan), port.parent, port.vlan)
+    if len(ports) > 1:
+        ports.sort(key=lambda pair: pair[1].parent != interface.parent)  # the NIC that the config names comes first
+    for published, port in ports:
         parent = port.parent
         if port.vlan is not None or interface.plugin not in port.plugins:
             continue
         if interface.plugin == "bridge":
-            bridge, allowed = interface.parent or parent, str(attribute(published.device, BRIDGES) or "*").split(",")
+            bridge = interface.parent or parent
+            allowed = str(attribute(published.device, BRIDGES) or "*").split(",")
             if any(fnmatchcase(bridge, pattern) for pattern in allowed):
-                yield Link(_as(published, port, published.device.name), bridge, None)
+                yield Link(_link_device(published, port, published.device.name), bridge, None)
         elif interface.parent not in (None, parent):
             continue
         elif interface.plugin != "vlan":
-            yield Link(_as(published, port, published.device.name), parent, None)
-        elif parent not in listed and interface.vlan is None:
+            yield Link(_link_device(published, port, published.device.name), parent, None)
+        elif parent not in nics_with_vlan_devices and interface.vlan is None:
             yield Link(published, parent, None)
-        elif parent not in listed and any(interface.vlan in span for span in port.offered):
+        elif parent not in nics_with_vlan_devices and any(interface.vlan in span for span in port.offered):
             yield _vlan_link(published, port, interface.vlan or 0)
 
 
 def vlans_on(nic: PublishedDevice, selectors: tuple[str, ...], barred: Container[int]) -> Iterator[Link | None]:
-    """The NIC's VLANs that the selectors do not reject, with a None for each look at one that they do.
+    """Yields the NIC's VLANs that the selectors do not reject, and None for each one that they are found to reject.
 
-    An answer is shared by all ids if the selectors cannot read the id, and by all NICs that look the same to them.
+    One evaluation serves all ids if the selectors cannot read the id, and all NICs that look the same to them.
     """
     port = _port(nic)
     assert port
-    words = names_read(selectors)
-    if words is not None and "vlanId" not in words:
+    names_used = names_read(selectors)
+    if names_used is not None and "vlanId" not in names_used:
         ids = itertools.chain.from_iterable(port.offered)
         if selectors and selects(selectors, _vlan_link(nic, port, MAX_VLAN).published.description) is False:
             return
@@ -114,7 +120,7 @@ def vlans_on(nic: PublishedDevice, selectors: tuple[str, ...], barred: Container
     key = selectors, as_seen_by(selectors, _vlan_link(nic, port, MAX_VLAN).published.description), *port.offered
     if (unrejected := _UNREJECTED.get(key)) is None:
         unrejected = dict.fromkeys(itertools.chain.from_iterable(port.offered))
-        remember(_UNREJECTED, key, unrejected, _MOST_PORTS)
+        remember(_UNREJECTED, key, unrejected, _MAX_CACHED_PORTS)
     for vlan in [vlan for vlan in unrejected if vlan not in barred]:
         link = _vlan_link(nic, port, vlan) if vlan in unrejected else None
         if link and selects(selectors, link.published.description) is False:
@@ -124,12 +130,12 @@ def vlans_on(nic: PublishedDevice, selectors: tuple[str, ...], barred: Container
 
 
 def _vlan_link(nic: PublishedDevice, port: _Port, vlan: int) -> Link:
-    device = _as(nic, port, vlan_device_name(port.parent, vlan), vlan)
+    device = _link_device(nic, port, vlan_device_name(port.parent, vlan), vlan)
     return Link(device, port.parent, vlan, bool(port.taken) and any(vlan in ids for ids in port.taken))
 
 
 def contradicts(selectors: tuple[str, ...], interface: Interface) -> str | None:
-    """A selector that rejects the config's device on any node at all, judged by what the config alone fixes."""
+    """Returns a selector that would reject the interface's device on every node, going by the CNI config alone."""
     known = {"kind": Attribute(string="vlan" if interface.plugin == "vlan" else "nic")}
     known[supports(interface.plugin)] = Attribute(bool=True)
     if interface.parent and interface.plugin != "bridge":
@@ -141,6 +147,7 @@ def contradicts(selectors: tuple[str, ...], interface: Interface) -> str | None:
 
 
 def wanted(interface: Interface) -> str:
+    """Returns the link that the interface needs in words, such as "macvlan on eth1"."""
     if interface.plugin == "bridge":
         return f"bridge {interface.parent}"
     kind = interface.plugin if interface.plugin != "vlan" else f"VLAN {interface.vlan or 'of any allowed id'}"
@@ -152,13 +159,13 @@ def _support_keys() -> list[str]:
     return [supports(plugin) for plugin in PARENT_KEYS]
 
 
-def _can(nic: Device, plugin: str) -> bool:
-    """A NIC that says nothing about plugin types can do all."""
+def _supports_plugin(nic: Device, plugin: str) -> bool:
+    """Returns whether the NIC can carry the CNI plugin. One that lists no plugins can carry all."""
     return bool(attribute(nic, supports(plugin))) or all(attribute(nic, key) is None for key in _support_keys())
 
 
 def _port(published: PublishedDevice) -> _Port | None:
-    """None for a subnet."""
+    """Returns the parsed device, or None if it stands for a Subnet."""
     device = published.device
     key = (
         published.description.content,
@@ -168,25 +175,25 @@ def _port(published: PublishedDevice) -> _Port | None:
         bool(device.consumes_counters),
     )
     if key not in _PORTS:
-        named = VLAN_DEVICE.fullmatch(device.name)
-        vlan = attribute(device, "vlanId") or (int(named[2]) if named else None)
-        plugins = frozenset(plugin for plugin in PARENT_KEYS if _can(device, plugin))
+        vlan_name = VLAN_DEVICE.fullmatch(device.name)
+        vlan = attribute(device, "vlanId") or (int(vlan_name[2]) if vlan_name else None)
+        plugins = frozenset(plugin for plugin in PARENT_KEYS if _supports_plugin(device, plugin))
         if isinstance(vlan, int):
-            parent = str(attribute(device, "name") or (named[1] if named else device.name))
-            port = _Port(parent, vlan, plugins, [], [], {})
+            parent = str(attribute(device, "name") or (vlan_name[1] if vlan_name else device.name))
+            port = _Port(parent, vlan, plugins, offered=[], taken=[], link_devices={})
         else:
             try:
                 offered, taken = offered_vlans(device), taken_vlans(device)
             except ValueError:  # a NIC whose ids cannot be read offers none
                 offered, taken = [], []
-            port = _Port(parent_name(device), None, plugins, offered, taken, {})
-        remember(_PORTS, key, None if subnet_cidr(device) else port, _MOST_PORTS)
+            port = _Port(parent_name(device), None, plugins, offered=offered, taken=taken, link_devices={})
+        remember(_PORTS, key, None if subnet_cidr(device) else port, _MAX_CACHED_PORTS)
     return _PORTS[key]
 
 
-def _as(published: PublishedDevice, port: _Port, name: str, vlan: int | None = None) -> PublishedDevice:
-    """The device as selectors and constraints see it, with the attributes that every link has."""
-    if (found := port.derived.get((name, vlan))) is None:
+def _link_device(published: PublishedDevice, port: _Port, name: str, vlan: int | None = None) -> PublishedDevice:
+    """Returns the device as selectors and constraints see it, with the attributes that every link has."""
+    if (found := port.link_devices.get((name, vlan))) is None:
         attributes = {supports(plugin): Attribute(bool=plugin in port.plugins) for plugin in PARENT_KEYS}
         attributes |= published.device.attributes
         attributes |= {
@@ -197,8 +204,12 @@ def _as(published: PublishedDevice, port: _Port, name: str, vlan: int | None = N
             attributes["vlanId"] = Attribute(int=vlan)
         device = replace(published.device, name=name, attributes=attributes, allow_multiple_allocations=False)
         found = device, DeviceDescription.of(names.DRIVER, device)
-        if len(port.derived) < _MOST_DERIVED and not device.consumes_counters:
-            port.derived[name, vlan] = found
+        if len(port.link_devices) < _MAX_CACHED_LINK_DEVICES and not device.consumes_counters:
+            port.link_devices[name, vlan] = found
     return PublishedDevice(
-        DeviceId(names.DRIVER, published.id.pool, name), *found, published.node, published.reach, published.slice
+        DeviceId(names.DRIVER, published.id.pool, name),
+        *found,
+        published.node,
+        published.reach,
+        published.slice,
     )

@@ -21,7 +21,10 @@ _ABOUT_SUBNETS = re.compile(rf"{re.escape(names.WHEREABOUTS_DOMAIN)}|labels\.moo
 
 
 class AddressSource(NamedTuple):
-    """Where an address may come from. One with no Subnet is a fixed address outside them all, which needs no grant."""
+    """A range that an address may come from.
+
+    A source without a Subnet is a static address outside all Subnets, which needs no grant.
+    """
 
     subnet: Subnet | None
     window: AddressSet
@@ -30,6 +33,8 @@ class AddressSource(NamedTuple):
 
 
 class AddressNeed(NamedTuple):
+    """One address that an interface needs. `what` names it in reasons, and `fixed` is set if it is static."""
+
     request: str
     space: AddressSpace
     network: str
@@ -52,21 +57,21 @@ def is_about_subnets(expression: str) -> bool:
 
 
 def network_of(ipam: Ipam, address_cache: AddressCache) -> str:
-    """The address space of an interface's addresses. Raises PodRejected if it could be one of several."""
+    """Returns the name of the interface's address space. Raises PodRejected if it could be one of several."""
     if not ipam.any_network:
         return ipam.network
     addresses = AddressSet.of(static.address for static in ipam.static)
-    homes = sorted(name for name, space in address_cache.spaces.items() if space.plan.covered & addresses)
-    if len(homes) > 1 and homes[0]:
-        listed = ", ".join(map(repr, homes))
+    networks = sorted(name for name, space in address_cache.spaces.items() if space.plan.covered & addresses)
+    if len(networks) > 1 and networks[0]:
+        listed = ", ".join(map(repr, networks))
         raise PodRejected.invalid(
             f"its static addresses are in Subnets of the networks {listed}: name one in network_name"
         )
-    return homes[0] if homes else ""
+    return networks[0] if networks else ""
 
 
 class InterfaceAddresses:
-    """The needs of one interface. Its methods raise Refusal."""
+    """Builds the address needs of one interface. Its methods raise PodRejected."""
 
     def __init__(
         self,
@@ -79,60 +84,69 @@ class InterfaceAddresses:
     ) -> None:
         assert interface.ipam
         ipam = interface.ipam
-        self._request, self._interface, self._ipam, self._space = request, interface, ipam, space
+        self._request = request
+        self._interface = interface
+        self._ipam = ipam
+        self._space = space
         self._plan = space.plan
-        self._mentions = [each for each in mentions if not each.is_vlan and each.is_in(ipam.network)]
-        self._own_numbers = AddressSet.of((*interface.gateways, *(each.address for each in ipam.static)))
-        self._cluster, self._namespace = cluster, namespace
-        self._dynamic = [self._need(request, self._named(str(r.cidr)), r.cidr, r.allowed) for r in ipam.ranges]
-        self._asked: set[int] = set()
+        self._cluster = cluster
+        self._namespace = namespace
+        self._mentions = [mention for mention in mentions if not mention.is_vlan and mention.is_in(ipam.network)]
+        self._own_addresses = AddressSet.of((*interface.gateways, *(static.address for static in ipam.static)))
+        self._dynamic = [
+            self._dynamic_need(request, self._with_network(str(r.cidr)), r.cidr, r.allowed) for r in ipam.ranges
+        ]
+        self._narrowed: set[int] = set()
+        """The indexes in `_dynamic` of the needs that a selection has narrowed."""
 
-    def answer(self, selection: SubnetSelection) -> bool:
-        """Says whether the ask is about this interface. With no ranges in the config, the ask chooses the subnet."""
+    def apply_selection(self, selection: SubnetSelection) -> bool:
+        """Narrows the needs to the selected Subnets. Returns False if the selection does not fit this interface.
+
+        If the CNI config has no ranges, the selection chooses the Subnet.
+        """
         if not self._ipam.ranges:
-            what = self._named(f"a subnet that request {selection.request!r} selects")
-            need = self._selected(self._need(selection.request, what, None, AddressSet.everything()), selection)
+            what = self._with_network(f"a subnet that request {selection.request!r} selects")
+            need = self._narrow(self._dynamic_need(selection.request, what, None, AddressSet.everything()), selection)
             if not need.sources:
                 raise PodRejected.pending(ReasonCode.SUBNET_UNDECLARED, what, selection.request)
             subnets = ", ".join(str(source.subnet.cidr) for source in need.sources if source.subnet)
-            self._dynamic += [need._replace(what=self._named(subnets))] * (selection.amount or 1)
+            self._dynamic += [need._replace(what=self._with_network(subnets))] * (selection.amount or 1)
             return True
-        narrowed = {index: self._selected(need, selection) for index, need in enumerate(self._dynamic)}
-        matching = [index for index, need in narrowed.items() if need.sources and index not in self._asked]
-        own = selection.request == self._request
-        if len(matching) < (len(narrowed) if own else selection.amount or 1) or (
-            own and selection.amount not in (None, len(matching))
-        ):
+        narrowed = {index: self._narrow(need, selection) for index, need in enumerate(self._dynamic)}
+        matching = [index for index, need in narrowed.items() if need.sources and index not in self._narrowed]
+        is_own = selection.request == self._request
+        count = len(narrowed) if is_own else selection.amount or 1  # the interface's own selectors cover all ranges
+        if len(matching) < count or (is_own and selection.amount not in (None, len(matching))):
             return False
-        for index in matching if own else matching[: selection.amount or 1]:
+        for index in matching[:count]:
             self._dynamic[index] = narrowed[index]._replace(request=selection.request)
-            self._asked.add(index)
+            self._narrowed.add(index)
         return True
 
     def needs(self) -> tuple[AddressNeed, ...]:
-        """Call it once every ask is answered."""
-        asked = {self._dynamic[index].what for index in self._asked}
+        """Returns the interface's needs. Call it after all selections have been applied."""
+        selected_ranges = {self._dynamic[index].what for index in self._narrowed}
         for index, need in enumerate(self._dynamic):
-            if need.what in asked and index not in self._asked:
+            if need.what in selected_ranges and index not in self._narrowed:
                 raise SurplusAddresses(need.what)
         if not self._dynamic and not self._ipam.static:
             raise PodRejected.invalid("its whereabouts config has no range, and no selector chooses a subnet")
         if (count := len(self._dynamic) + len(self._ipam.static)) > MAX_ADDRESSES:
             raise PodRejected.invalid(f"it asks for {count} addresses, and an interface can have {MAX_ADDRESSES}")
-        return tuple(self._permitted(need) for need in (*self._dynamic, *map(self._fixed, self._ipam.static)))
+        return tuple(self._permitted(need) for need in (*self._dynamic, *map(self._static_need, self._ipam.static)))
 
-    def _named(self, what: str) -> str:
+    def _with_network(self, what: str) -> str:
         return f"{what} in network {self._ipam.network!r}" if self._ipam.network else what
 
-    def _need(self, request: str, what: str, cidr: Cidr | None, allowed: AddressSet) -> AddressNeed:
+    def _dynamic_need(self, request: str, what: str, cidr: Cidr | None, allowed: AddressSet) -> AddressNeed:
         sources = []
         for name, subnet in self._plan.subnets.items():
             block = subnet.cidr
             if not subnet.only_reserves and (cidr is None or cidr.overlaps(block)):
-                link = block if cidr is None else max(cidr, block, key=lambda each: each.prefix)
+                link = block if cidr is None else max(cidr, block, key=lambda candidate: candidate.prefix)
                 gateway = _gateway(link, self._ipam.gateway, subnet)
-                window = (allowed & self._plan.usable[name]) - self._own_numbers - self._space.gateways
-                window -= AddressSet.of(each.number for each in self._heeded(subnet))
+                window = (allowed & self._plan.usable[name]) - self._own_addresses - self._space.gateways
+                window -= AddressSet.of(mention.number for mention in self._mentions_in(subnet))
                 if self._interface.bridge_routes and gateway is None:
                     window.discard(link.first + 1, link.first + 1)
                 sources.append(AddressSource(subnet, window, link.prefix, gateway))
@@ -141,23 +155,27 @@ class InterfaceAddresses:
         sources.sort(key=lambda source: source.subnet is None or source.subnet.cidr != cidr)
         return AddressNeed(request, self._space, self._ipam.network, what, tuple(sources))
 
-    def _heeded(self, subnet: Subnet) -> Iterator[Mention]:
-        return (each for each in self._mentions if each.counts_in(subnet))
+    def _mentions_in(self, subnet: Subnet) -> Iterator[Mention]:
+        return (mention for mention in self._mentions if mention.counts_in(subnet))
 
-    def _fixed(self, static: StaticAddress) -> AddressNeed:
-        """A fixed address inside a Subnet must be in the cluster's grant, like any other."""
-        address, plan = static.address, self._plan
-        what = self._named(format_address(address))
+    def _static_need(self, static: StaticAddress) -> AddressNeed:
+        """Returns the need for a static address. Inside a Subnet it must be in the cluster's grant, like any other."""
+        address = static.address
+        plan = self._plan
+        what = self._with_network(format_address(address))
         owners = plan.owners(address)
-        if role := self._role(static, owners):
+        if role := self._reserved_role(static, owners):
             raise PodRejected.pending(ReasonCode.ADDRESS_RESERVED, f"{what} is {role}")
         window = AddressSet.of([address]) - plan.reserved
         sources = tuple(AddressSource(owner, window, static.prefix, static.gateway) for owner in owners or (None,))
-        return AddressNeed(self._request, self._space, self._ipam.network, what, sources, True, self._interface.segment)
+        return AddressNeed(
+            self._request, self._space, self._ipam.network, what, sources, fixed=True, segment=self._interface.segment
+        )
 
-    def _role(self, static: StaticAddress, owners: list[Subnet]) -> str | None:
-        """What the address is, if it is one that no pod may have."""
-        address, block = static.address, static.cidr
+    def _reserved_role(self, static: StaticAddress, owners: list[Subnet]) -> str | None:
+        """Returns what the address is reserved as, or None if a pod may have it."""
+        address = static.address
+        block = static.cidr
         if role := self._plan.role_of(address):
             return role
         if address in self._interface.gateways:
@@ -166,12 +184,14 @@ class InterfaceAddresses:
             return f"the {'network' if address == block.first else 'broadcast'} address of {block}"
         for owner in owners:
             set_aside = not owner.implied and address in excluded(owner.spec.exclude)  # as for a pod that routes
-            named = any((each.kind, each.number) == ("gateway", address) for each in self._heeded(owner))
-            if (named or address in self._space.gateways) and not set_aside:
+            is_gateway = any(
+                (mention.kind, mention.number) == ("gateway", address) for mention in self._mentions_in(owner)
+            )
+            if (is_gateway or address in self._space.gateways) and not set_aside:
                 return f"the gateway of another config in Subnet {owner.name}"
         return None
 
-    def _selected(self, need: AddressNeed, selection: SubnetSelection) -> AddressNeed:
+    def _narrow(self, need: AddressNeed, selection: SubnetSelection) -> AddressNeed:
         def passes(subnet: Subnet) -> bool:
             device = subnet_device(subnet, self._plan.usable[subnet.name].size)
             outcome = selects(selection.selectors, DeviceDescription.of(names.DRIVER, device))
@@ -182,14 +202,18 @@ class InterfaceAddresses:
         return need._replace(sources=tuple(s for s in need.sources if s.subnet and passes(s.subnet)))
 
     def _permitted(self, need: AddressNeed) -> AddressNeed:
+        """Returns the need with only those sources that this cluster and namespace may use."""
+
         def permits(subnet: Subnet) -> bool:
             return subnet.reaches_cluster(self._cluster) and subnet.admits(self._namespace)
 
         need = need._replace(sources=tuple(source for source in need.sources if source.window) or need.sources)
         sources = tuple(source for source in need.sources if source.subnet is None or permits(source.subnet))
         if not sources:
-            here = any(source.subnet and source.subnet.reaches_cluster(self._cluster) for source in need.sources)
-            barred = f"namespace {self._namespace}" if here else f"cluster {self._cluster}"
+            reaches_cluster = any(
+                source.subnet and source.subnet.reaches_cluster(self._cluster) for source in need.sources
+            )
+            barred = f"namespace {self._namespace}" if reaches_cluster else f"cluster {self._cluster}"
             raise PodRejected.pending(ReasonCode.SUBNET_UNREACHABLE, f"{need.what}, for {barred},")
         return need._replace(sources=sources)
 
@@ -201,5 +225,5 @@ def _gateway(link: Cidr, configured: int | None, subnet: Subnet) -> int | None:
 
 
 def node_bound(needs: Sequence[AddressNeed]) -> bool:
-    """Whether the answer can differ from node to node."""
+    """Returns whether any of the needs has a Subnet that only some nodes reach."""
     return any(s.subnet and (s.subnet.spec.nodes or s.subnet.spec.node_selector) for n in needs for s in n.sources)

@@ -15,12 +15,15 @@ _DEFAULT_VLAN = 1
 def barred_ids(
     interface: Interface, selectors: Iterable[Selector], namespace: str, mentions: Iterable[Mention]
 ) -> frozenset[int]:
-    """Returns the ids not to pick for the interface. Raises PodRejected if it names one that another was given."""
-    others = [each for each in mentions if each.namespace != namespace]
-    given_away = {each.number for each in others if each.kind == "picked"}
+    """Returns the VLAN ids not to pick for the interface.
+
+    Raises PodRejected if the interface names an id that was picked for another namespace.
+    """
+    others = [mention for mention in mentions if mention.namespace != namespace]
+    picked = {mention.number for mention in others if mention.kind == "picked"}
     if interface.picks_vlan:
-        named = {_DEFAULT_VLAN, *(each.number for each in others if each.kind == "vlan")}
-        return frozenset(given_away | (named - vlans_selected(selectors)))
-    if (vlan := interface.segment.vlan) in given_away:
+        named = {_DEFAULT_VLAN, *(mention.number for mention in others if mention.kind == "vlan")}
+        return frozenset(picked | (named - vlans_selected(selectors)))
+    if (vlan := interface.segment.vlan) in picked:
         raise PodRejected.pending(ReasonCode.VLAN_TAKEN, f"VLAN {vlan}, which was picked for another namespace,")
     return frozenset()
