@@ -1,4 +1,4 @@
-"""Which of a device's attributes a selector can read, so that devices which differ only in others share one answer."""
+"""Finds the attributes that a selector can read, so that devices which differ only in others share one result."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ _LIST_TEST = re.compile(r"\bin\s*\[[\d$,\s-]*\]")
 
 @functools.lru_cache(maxsize=4096)
 def names_read(expressions: tuple[str, ...]) -> frozenset[str] | None:
-    """Every word in the selectors, which includes the names that they read. None if they may compute a name."""
+    """Returns every word in the selectors, a superset of the names that they read. None if they may compute a name."""
     for expression in expressions:
         if _COMPUTED_KEYS.search(_LIST_TEST.sub("", _PLAIN_STRING.sub("$", expression))):
             return None

@@ -31,7 +31,9 @@ def box_quantity(nanos: int) -> _Boxed:
 def box_semver(text: str, normalize: bool = False) -> _Boxed:
     if normalize:
         core, tail = re.fullmatch(r"v?([^-+]*)(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
-        text = ".".join([*(str(int(part)) for part in core.split(".")), "0", "0"][: max(3, core.count(".") + 1)]) + tail
+        parts = [str(int(part)) for part in core.split(".")]
+        parts += ["0"] * (3 - len(parts))
+        text = ".".join(parts) + tail
     if not _SEMVER.fullmatch(text):
         raise ValueError(f"{text!r} is not a semantic version")
     return {"<semver>": text.partition("+")[0]}
@@ -48,6 +50,7 @@ def _nanos(value: _Boxed | int) -> int:
 
 
 def _precedence(value: _Boxed) -> tuple[Any, ...]:
+    """Returns a key that orders versions as semver does: major, minor, patch, then pre-release labels."""
     core, _, tail = _unbox(value, "semver").partition("-")
     labels = [(0, int(part), "") if part.isdigit() else (1, 0, part) for part in tail.split(".") if part]
     return (*map(int, core.split(".")), not labels, labels)
@@ -126,8 +129,8 @@ def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
 
 def _position(within: str | list[Any], wanted: Any, offset: int | None = None, *, last: bool = False) -> int:
     if isinstance(within, list):
-        places = [place for place, item in enumerate(within) if item == wanted]
-        return places[-1 if last else 0] if places else -1
+        positions = [position for position, item in enumerate(within) if item == wanted]
+        return positions[-1 if last else 0] if positions else -1
     if offset is None:
         return within.rfind(wanted) if last else within.find(wanted)
     if offset < 0:
@@ -201,6 +204,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _with_bytes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a function so that it gets `bytes` where the runtime passes a `bytearray`."""
     return lambda *arguments: function(*(bytes(a) if isinstance(a, bytearray) else a for a in arguments))
 
 
@@ -212,7 +216,9 @@ def declarations() -> list[cel.FunctionDecl]:
     for signature, function in _FUNCTIONS.items():
         name, *parameters, result = re.split(r"[(,) ]+", signature)
         for choice in itertools.product(*(parameter.split("|") for parameter in parameters)):
-            taken = [types[parameter] for parameter in choice]
-            overload = cel.Overload(f"{name}{choice}", types[result], taken, name[0] == ".", _with_bytes(function))
+            parameter_types = [types[parameter] for parameter in choice]
+            overload = cel.Overload(
+                f"{name}{choice}", types[result], parameter_types, name[0] == ".", _with_bytes(function)
+            )
             overloads.setdefault(name.lstrip("."), []).append(overload)
-    return [cel.FunctionDecl(name, each) for name, each in overloads.items()]
+    return [cel.FunctionDecl(name, variants) for name, variants in overloads.items()]

@@ -72,15 +72,18 @@ def compiled(expression: str) -> cel.Expression | SelectorError:
 
 
 def flaw(expression: str) -> SelectorError | None:
-    """What is wrong with a selector whatever the device: more than `compiled` finds, since `device` is only a map."""
+    """Returns what is wrong with a selector on any device, or None.
+
+    It finds more than `compiled` does, because the compiler knows `device` only as a map.
+    """
     if isinstance(program := compiled(expression), SelectorError):
         return program
-    nothing = DeviceDescription.of("", Device(""))
-    fields = _variable(nothing)
+    empty_device = DeviceDescription.of("", Device(""))
+    fields = _device_variable(empty_device)
     for name in _DEVICE_FIELD.findall(expression):
         if name and name not in fields and not _REBOUND.search(expression):
             return SelectorError(f"reads device.{name}, which no device has{suggestion(name, fields)}")
-    outcome = _evaluate(expression, nothing)
+    outcome = _evaluate(expression, empty_device)
     if isinstance(outcome, SelectorError) and outcome.on_any_device:
         return outcome
     if (kind := program.return_type()) not in (cel.Type.BOOL, cel.Type.DYN):
@@ -96,7 +99,8 @@ def _by_domain(driver: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]
     return domains
 
 
-def _variable(description: DeviceDescription) -> dict[str, Any]:
+def _device_variable(description: DeviceDescription) -> dict[str, Any]:
+    """Returns the value of `device` in a selector."""
     attributes, capacity, shared = decode(description.content, tuple[dict[str, Attribute], dict[str, Capacity], bool])
     values = {key: library.box_semver(a.version) if a.version else a.value for key, a in attributes.items()}
     amounts = {key: library.box_quantity(c.value.nanos) for key, c in capacity.items()}
@@ -113,8 +117,8 @@ def _evaluate(expression: str, description: DeviceDescription) -> bool | Selecto
     if isinstance(program, SelectorError):
         return program
     try:
-        device = _variable(description)
-        supplied: set[str] = set()
+        device = _device_variable(description)
+        added_domains: set[str] = set()
         while True:
             value = program.eval(data={"device": device})
             if value.type() == cel.Type.BOOL:
@@ -123,32 +127,40 @@ def _evaluate(expression: str, description: DeviceDescription) -> bool | Selecto
                 return SelectorError(
                     f"gives a value of type {value.type().name().lower()}, not true or false", on_any_device=True
                 )
-            missing = _MISSING_KEY.search(problem := str(value.value()))
+            problem = str(value.value())
+            missing = _MISSING_KEY.search(problem)
             if not missing:
                 return SelectorError(
                     f"fails: {problem.partition(': ')[2] or problem}", on_any_device=_OVER_BUDGET in problem
                 )
-            if missing[1] in supplied or len(supplied) == _MOST_UNKNOWN_DOMAINS:
-                known = [name for side in ("attributes", "capacity") for d in device[side].values() for name in d]
+            if missing[1] in added_domains or len(added_domains) == _MOST_UNKNOWN_DOMAINS:
+                known = [
+                    name
+                    for section in ("attributes", "capacity")
+                    for domain in device[section].values()
+                    for name in domain
+                ]
                 hint = suggestion(missing[1], known) if missing[1] not in known else " under that domain"
                 return SelectorError(f"reads {missing[1]!r}, which the device does not have{hint}")
             # An unknown domain is an empty map. If the key was an attribute, the same error comes again.
-            supplied.add(missing[1])
-            for side in ("attributes", "capacity"):
-                device[side].setdefault(missing[1], {})
+            added_domains.add(missing[1])
+            for section in ("attributes", "capacity"):
+                device[section].setdefault(missing[1], {})
     except (RuntimeError, ValueError) as error:
         return SelectorError(f"fails: {error}", on_any_device=_OVER_BUDGET in str(error))
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def selects(expressions: tuple[str, ...], description: DeviceDescription) -> bool | SelectorError:
-    """Selectors run in order and stop at the first that is not true."""
-    outcome = _selects(expressions, as_seen_by(expressions, description))
-    return _selects(expressions, description) if isinstance(outcome, SelectorError) else outcome  # for the hint in it
+    """Returns whether all the selectors accept the device. They run in order, and stop at the first that does not."""
+    outcome = _evaluate_all(expressions, as_seen_by(expressions, description))
+    if isinstance(outcome, SelectorError):  # the error's hint needs all of the device's attributes
+        return _evaluate_all(expressions, description)
+    return outcome
 
 
 def as_seen_by(expressions: tuple[str, ...], description: DeviceDescription) -> DeviceDescription:
-    """The description without the attributes that the selectors cannot read, such as a serial number."""
+    """Returns the description without the attributes that the selectors cannot read, such as a serial number."""
     if (words := names_read(expressions)) is None:
         return description
     attributes, *rest = decode(description.content, tuple[dict[str, Raw], Raw, Raw])
@@ -157,7 +169,7 @@ def as_seen_by(expressions: tuple[str, ...], description: DeviceDescription) -> 
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _selects(expressions: tuple[str, ...], description: DeviceDescription) -> bool | SelectorError:
+def _evaluate_all(expressions: tuple[str, ...], description: DeviceDescription) -> bool | SelectorError:
     for expression in expressions:
         outcome = _evaluate(expression, description)
         if outcome is not True:
