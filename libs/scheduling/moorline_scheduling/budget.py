@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 
 class OverBudget(Exception):
-    """Raised inside the engine only, and only where it can stop without harm to what it has remembered."""
+    """The time is spent. Raised inside the engine only, at points where stopping leaves its caches consistent."""
 
 
 class Budget:
@@ -26,7 +26,7 @@ class Budget:
 
     @contextlib.contextmanager
     def at_most(self, seconds: float) -> Iterator[None]:
-        """Limits the block. An outer limit that ends sooner still holds."""
+        """Limits the time that the block may take. An outer limit that ends sooner still applies."""
         outer = self._deadline
         self._deadline = min(outer, self._clock() + seconds)
         try:

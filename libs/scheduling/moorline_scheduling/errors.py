@@ -1,4 +1,4 @@
-"""Ending an evaluation early, with an answer that holds for every node."""
+"""Exceptions that end an evaluation early, with a verdict that holds for every node."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from moorline_model.reasons.verdicts import Invalid, Verdict, blocked
 
 
 class PodRejected(Exception):
-    """Raised inside the engine only. Its entry points return the verdict."""
+    """The pod can go on no node. Raised inside the engine only: its entry points return the verdict."""
 
     def __init__(self, verdict: Verdict, request: str = "") -> None:
         super().__init__(verdict)
         self.verdict = verdict
         self.request = request
-        """The claim's request for a Subnet that it is about, if it is about one."""
+        """The name of the Subnet request that caused the rejection, if one did."""
 
     @staticmethod
     def invalid(reason: str) -> "PodRejected":
@@ -42,7 +42,7 @@ class SurplusAddresses(PodRejected):
 
 @contextlib.contextmanager
 def concerning(subject: str) -> Iterator[None]:
-    """Puts the subject, if there is one, in front of an invalid verdict from the block."""
+    """Prefixes the subject, if there is one, to the reason of an Invalid verdict that the block raises."""
     try:
         yield
     except PodRejected as rejected:

@@ -1,4 +1,4 @@
-"""An ask: a pod together with the claims that it names."""
+"""A resolved pod: a pod together with the claims that it names."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
@@ -16,7 +16,7 @@ from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
 
 T = TypeVar("T", bound=Object)
 MAX_REQUESTS = 128
-"""The claims that one pod can have, and the requests in them all."""
+"""The limit on one pod's claims, and also on the total of their requests."""
 
 
 class ResolvedClaim(NamedTuple):
@@ -31,16 +31,19 @@ class ResolvedPod(NamedTuple):
     pod: Pod
     claims: tuple[ResolvedClaim, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
-    """Classes that travel with the pod. The cluster's own win over them."""
+    """DeviceClasses that were submitted with the pod. A class of the same name in the cluster takes precedence."""
     mentions: tuple[Mention, ...] = ()
-    """What objects that the cluster does not have name by number."""
+    """The VLAN ids and addresses that are named by objects which the cluster does not have."""
 
 
 def pod_signature(pod: Pod, claims: object = None) -> str:
-    """Equal for pods that fit in the same places, as long as none of their claims is allocated."""
-    spec, metadata, name = pod.spec, pod.metadata, ""
+    """Returns a key that is equal for pods that fit on the same nodes, while none of their claims is allocated."""
+    spec = pod.spec
+    metadata = pod.metadata
+    name = ""  # matters only with an ephemeral volume, whose claim is named after the pod
     if spec.volumes:
-        spec = replace(spec, volumes=tuple(v for v in spec.volumes if v != Volume(v.name)))  # the rest have no bearing
+        # A volume of a type that scheduling ignores decodes to its name alone.
+        spec = replace(spec, volumes=tuple(volume for volume in spec.volumes if volume != Volume(volume.name)))
         name = pod.name if any(volume.ephemeral for volume in spec.volumes) else ""
     annotations = metadata.annotations
     if names.FENCE in annotations:
@@ -49,7 +52,7 @@ def pod_signature(pod: Pod, claims: object = None) -> str:
 
 
 def by_key(objects: Iterable[T]) -> dict[Key, T]:
-    return {each.key: each for each in objects}
+    return {value.key: value for value in objects}
 
 
 def resolve(
@@ -58,27 +61,31 @@ def resolve(
     templates: Mapping[Key, ResourceClaimTemplate],
     suffix: str = "",
 ) -> ResolvedPod | Unschedulable | Invalid:
-    """Finds the pod's claims. One that a template is still to make gets the name `POD-ENTRY` and the suffix."""
+    """Finds the pod's claims. A claim yet to be created from a template is named `POD-ENTRY`, plus the suffix."""
     if len(pod.spec.resource_claims) > MAX_REQUESTS:
         return Invalid(f"the pod has {len(pod.spec.resource_claims)} claims, and can have {MAX_REQUESTS}")
-    made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    generated = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
     found: dict[str, ResolvedClaim] = {}
     for entry in pod.spec.resource_claims:
-        source = entry.resource_claim_template_name
-        if bool(source) == bool(entry.resource_claim_name):
+        template_name = entry.resource_claim_template_name
+        if bool(template_name) == bool(entry.resource_claim_name):
             return Invalid(f"resourceClaims entry {entry.name!r} needs resourceClaimName or resourceClaimTemplateName")
-        label = f"claim {entry.name!r} of template {source!r}" if source else f"claim {entry.resource_claim_name!r}"
-        if name := entry.resource_claim_name or made.get(entry.name):
+        label = (
+            f"claim {entry.name!r} of template {template_name!r}"
+            if template_name
+            else f"claim {entry.resource_claim_name!r}"
+        )
+        if name := entry.resource_claim_name or generated.get(entry.name):
             claim = claims.get((pod.namespace, name))
             if claim is None:
                 return blocked(ReasonCode.CLAIM_MISSING, f"ResourceClaim {name}")
-            if source and not any(owner.uid == pod.uid for owner in claim.metadata.owner_references):
+            if template_name and not any(owner.uid == pod.uid for owner in claim.metadata.owner_references):
                 return blocked(ReasonCode.CLAIM_IN_USE, name)
             found.setdefault(name, ResolvedClaim(entry.name, label, claim))
-        elif source and entry.name not in made:
-            template = templates.get((pod.namespace, source))
+        elif template_name and entry.name not in generated:
+            template = templates.get((pod.namespace, template_name))
             if template is None:
-                return blocked(ReasonCode.CLAIM_MISSING, f"ResourceClaimTemplate {source}")
+                return blocked(ReasonCode.CLAIM_MISSING, f"ResourceClaimTemplate {template_name}")
             name = f"{pod.name[:170].rstrip('.-')}-{entry.name}{suffix}"
             while (pod.namespace, name) in claims:
                 name += "-0"

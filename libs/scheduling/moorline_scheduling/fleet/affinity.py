@@ -20,7 +20,10 @@ def has_preference(pod: ObjectMeta) -> bool:
 
 
 def allows(pod: ObjectMeta, cluster: str, labels: Mapping[str, str] | None) -> bool:
-    """A selector cannot rule out a cluster whose labels are not known, and nor can one that is invalid."""
+    """Returns whether the pod may run in the cluster.
+
+    A selector cannot rule out a cluster whose labels are unknown, and an invalid selector rules out none.
+    """
     named = comma_list(pod.annotations.get(names.CLUSTERS, "")) or [cluster]
     if cluster not in named or pod.labels.get(names.CLUSTER_LABEL, cluster) != cluster:
         return False
@@ -31,10 +34,15 @@ def allows(pod: ObjectMeta, cluster: str, labels: Mapping[str, str] | None) -> b
 
 
 def tier(pod: ObjectMeta, cluster: str, labels: Mapping[str, str]) -> int:
-    """Lower is better: named clusters in their order, then selected ones, then the rest. Raises PodRejected."""
+    """Returns how much the pod prefers the cluster; lower is better. Raises PodRejected if it may not run there.
+
+    The preferred clusters come first, in their order, then those that the preferred selector matches, then the rest.
+    """
     selected = _selects(pod, names.CLUSTER_SELECTOR, labels)
-    liked = _selects(pod, names.PREFERRED_CLUSTER_SELECTOR, labels)
+    matches_preference = _selects(pod, names.PREFERRED_CLUSTER_SELECTOR, labels)
     if not selected or not allows(pod, cluster, None):
         raise PodRejected.pending(ReasonCode.CLUSTER_EXCLUDED, cluster)
     preferred = comma_list(pod.annotations.get(names.PREFERRED_CLUSTERS, ""))
-    return preferred.index(cluster) if cluster in preferred else len(preferred) + (not liked)
+    if cluster in preferred:
+        return preferred.index(cluster)
+    return len(preferred) if matches_preference else len(preferred) + 1

@@ -24,19 +24,19 @@ def _filter(cycle: CycleState) -> Iterator[Rejection]:
             raise PodRejected.pending(ReasonCode.CLAIM_MISSING, f"ResourceClaim {claim.name}, which is being deleted,")
         if not status.allocation:
             continue
-        results, lease = status.allocation.devices.results, lease_of(claim)
+        results = status.allocation.devices.results
+        lease = lease_of(claim)
         if any(result.binding_conditions for result in results):
             with concerning(label):
                 raise PodRejected.invalid("bindingConditions are not supported")
         others = sum(consumer.uid != cycle.pod.uid for consumer in status.reserved_for)
-        if others >= _MOST_CONSUMERS or (
-            any(result.driver == names.DRIVER for result in results)  # an interface is in one pod only
-            and not (lease and lease.pod_uid == cycle.pod.uid)
-        ):
+        has_interface = any(result.driver == names.DRIVER for result in results)  # which only one pod can have
+        if others >= _MOST_CONSUMERS or (has_interface and not (lease and lease.pod_uid == cycle.pod.uid)):
             raise PodRejected.pending(ReasonCode.CLAIM_IN_USE, claim.name)
-        if reach := status.allocation.node_selector:
-            away = ~cycle.nodes_where("claim", reach, reach.matches)
-            yield rejection(away, ReasonCode.CLAIM_ELSEWHERE, claim.name)._replace(resolvable=reach.only_node is None)
+        if selector := status.allocation.node_selector:
+            out_of_reach = ~cycle.nodes_where("claim", selector, selector.matches)
+            rejected = rejection(out_of_reach, ReasonCode.CLAIM_ELSEWHERE, claim.name)
+            yield rejected._replace(resolvable=selector.only_node is None)
 
 
 def _has_claims_in_use(resolved: ResolvedPod) -> bool:

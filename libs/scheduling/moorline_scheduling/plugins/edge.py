@@ -17,10 +17,11 @@ from moorline_scheduling.framework.interface import CycleState, Plugin, Rejectio
 _EARTH_RADIUS_KM = 6371.0
 _DEFAULT_DISTANCE_KM = 10.0
 _BATTERY = {"battery.min-level": "battery.level", "battery.min-capacity-mah": "battery.capacity-mah"}
+"""From a pod's setting to the node label that it sets a minimum for."""
 
 
 def _number(text: str) -> float:
-    """NaN for anything that is not a finite number, so that every comparison with it fails."""
+    """Parses a number. Anything that is not finite becomes NaN, so that every comparison with it fails."""
     try:
         return number if math.isfinite(number := float(text)) and "_" not in text else math.nan
     except ValueError:
@@ -28,13 +29,14 @@ def _number(text: str) -> float:
 
 
 def _location(text: str) -> tuple[float, float] | None:
+    """Parses LAT_LON in degrees into radians. Returns None if the text is not a location."""
     north, _, east = text.partition("_")
     latitude, longitude = _number(north), _number(east)
     return (math.radians(latitude), math.radians(longitude)) if abs(latitude) <= 90 and abs(longitude) <= 180 else None
 
 
 def _setting(cycle: CycleState, name: str) -> str | None:
-    """A label, or else an annotation: a label's value cannot start with the minus of a southern latitude."""
+    """Returns the pod's label, or else its annotation, since a label cannot hold a negative latitude."""
     metadata = cycle.pod.metadata
     return metadata.labels.get(POLARIS + name, metadata.annotations.get(POLARIS + name))
 
@@ -47,7 +49,10 @@ def _limit(cycle: CycleState, name: str) -> float | None:
 
 
 def _distances(cycle: CycleState) -> tuple[Floats, float] | None:
-    """Each node's distance from the pod's target and the most allowed, in km. A node with no location is too far."""
+    """Returns each node's distance from the pod's target, and the limit, in km. None if the pod has no target.
+
+    A node without a location is infinitely far away.
+    """
     text = _setting(cycle, "geo-location.target-location")
     if text is None:
         return None
@@ -55,13 +60,13 @@ def _distances(cycle: CycleState) -> tuple[Floats, float] | None:
         raise PodRejected.invalid(f"{POLARIS}geo-location.target-location is {text!r}, not LAT_LON as in 48.2_16.37")
 
     def distance(node: Node) -> float:
-        key = GEO_LOCATION
-        if (here := _location(node.metadata.labels.get(key, node.metadata.annotations.get(key, "")))) is None:
+        metadata = node.metadata
+        here = _location(metadata.labels.get(GEO_LOCATION, metadata.annotations.get(GEO_LOCATION, "")))
+        if here is None:
             return math.inf
         north, east = (math.sin((a - b) / 2) ** 2 for a, b in zip(here, target, strict=True))
-        return (
-            2 * _EARTH_RADIUS_KM * math.asin(min(1, math.sqrt(north + math.cos(here[0]) * math.cos(target[0]) * east)))
-        )
+        haversine = north + math.cos(here[0]) * math.cos(target[0]) * east
+        return 2 * _EARTH_RADIUS_KM * math.asin(min(1, math.sqrt(haversine)))
 
     limit = _limit(cycle, "geo-location.max-distance-km")
     column = cycle.state.table.column(("distance", target), distance, np.float64)
@@ -70,7 +75,8 @@ def _distances(cycle: CycleState) -> tuple[Floats, float] | None:
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
     if found := _distances(cycle):
-        yield rejection(found[0] > found[1], ReasonCode.TOO_FAR, f"{found[1]:g}")
+        distances, limit = found
+        yield rejection(distances > limit, ReasonCode.TOO_FAR, f"{limit:g}")
     minimums = {POLARIS + label: n for name, label in _BATTERY.items() if (n := _limit(cycle, name)) is not None}
 
     def too_weak(node: Node) -> bool:

@@ -60,7 +60,7 @@ def _is_among(subnet_names: Container[str], subnet: Subnet) -> bool:
 
 
 def _rejection(nodes: Mask, shortage: Shortage, *, resolvable: bool) -> Rejection:
-    """Returns a Rejection that is always named, since no node can make up for addresses."""
+    """Returns a Rejection that is always reported, because no other node could make up for missing addresses."""
     return Rejection(nodes, lambda blamed: [replace(shortage, nodes=int(blamed.sum()))], resolvable, always_named=True)
 
 
@@ -72,7 +72,10 @@ def _taken_mac(cycle: CycleState) -> str | None:
 
 
 def _post_filter(cycle: CycleState, verdict: Unschedulable, retry: Retry) -> Unschedulable | None:
-    """Tells addresses that the fleet lacks from those that only this cluster lacks, by granting it all it could get."""
+    """Returns the grants to wait for if only this cluster lacks addresses, and not the whole fleet.
+
+    It finds that out by evaluating the pod again as if the cluster had been granted all that it could get.
+    """
     if codes_of(verdict).isdisjoint(SHORT_OF_ADDRESSES):
         return None
     with cycle.state.simulate() as simulation:

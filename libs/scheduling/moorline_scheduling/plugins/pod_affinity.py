@@ -15,7 +15,7 @@ from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, 
 
 
 def selects(state: ClusterState, term: PodAffinityTerm, owner: PodInfo, other: PodInfo) -> bool:
-    """Whether a term in `owner`'s spec is about `other`."""
+    """Returns whether a term in `owner`'s spec selects `other`."""
     if term.label_selector is None or not term.label_selector.matches(other.labels):
         return False
     for keys, equal in ((term.match_label_keys, True), (term.mismatch_label_keys, False)):
@@ -29,13 +29,14 @@ def selects(state: ClusterState, term: PodAffinityTerm, owner: PodInfo, other: P
 
 
 def selected_by(cycle: CycleState, term: PodAffinityTerm) -> Iterator[PodInfo]:
-    """The placed pods that one of the newcomer's terms is about."""
+    """Yields the placed pods that one of the incoming pod's terms selects."""
     cycle.state.budget.check()
     pods = cycle.state.pods
-    near: Iterable[PodInfo] = pods.by_uid.values()
+    candidates: Iterable[PodInfo] = pods.by_uid.values()
     if term.namespace_selector is None:
-        near = (r for name in set(term.namespaces or [cycle.pod.namespace]) for r in pods.in_namespace(name))
-    for other in near:
+        namespaces = set(term.namespaces or [cycle.pod.namespace])
+        candidates = (pod for namespace in namespaces for pod in pods.in_namespace(namespace))
+    for other in candidates:
         if term.label_selector and term.label_selector.match_expressions:  # there is no limit to how many
             cycle.state.budget.check()
         if selects(cycle.state, term, cycle.pod_info, other):
@@ -43,26 +44,28 @@ def selected_by(cycle: CycleState, term: PodAffinityTerm) -> Iterator[PodInfo]:
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
-    state, pod = cycle.state, cycle.pod_info
+    state = cycle.state
+    pod = cycle.pod_info
     if terms := pod.affinity.pod_affinity.required:
         # As in Kubernetes, only a pod that matches every term counts for any of them.
-        friends = cycle.per_node(
-            r for r in selected_by(cycle, terms[0]) if all(selects(state, t, pod, r) for t in terms)
+        matching = cycle.per_node(
+            other for other in selected_by(cycle, terms[0]) if all(selects(state, term, pod, other) for term in terms)
         )
-        near = [cycle.per_domain(term.topology_key, friends) > 0 for term in terms]
-        if not np.any(near) and all(selects(state, term, pod, pod) for term in terms):  # the first of its set
-            near = [state.table.domains(term.topology_key) > 0 for term in terms]
-        yield rejection(~np.all(near, axis=0), ReasonCode.POD_AFFINITY)
-    foes: dict[str, list[PodInfo]] = {}
+        satisfied = [cycle.per_domain(term.topology_key, matching) > 0 for term in terms]
+        # The first pod of a group that selects itself may go to any node that has the topology keys.
+        if not np.any(satisfied) and all(selects(state, term, pod, pod) for term in terms):
+            satisfied = [state.table.domains(term.topology_key) > 0 for term in terms]
+        yield rejection(~np.all(satisfied, axis=0), ReasonCode.POD_AFFINITY)
+    conflicting: dict[str, list[PodInfo]] = {}
     for term in pod.affinity.pod_anti_affinity.required:
-        foes.setdefault(term.topology_key, []).extend(selected_by(cycle, term))
+        conflicting.setdefault(term.topology_key, []).extend(selected_by(cycle, term))
     for other in state.pods.with_pod_terms():
         for term in other.affinity.pod_anti_affinity.required:
             if selects(state, term, other, pod):
-                foes.setdefault(term.topology_key, []).append(other)
-    if foes:
-        repelled = [cycle.per_domain(label, cycle.per_node(pods)) > 0 for label, pods in foes.items()]
-        yield rejection(np.asarray(np.any(repelled, axis=0)), ReasonCode.POD_ANTI_AFFINITY)
+                conflicting.setdefault(term.topology_key, []).append(other)
+    if conflicting:
+        violated = [cycle.per_domain(label, cycle.per_node(pods)) > 0 for label, pods in conflicting.items()]
+        yield rejection(np.asarray(np.any(violated, axis=0)), ReasonCode.POD_ANTI_AFFINITY)
 
 
 def _applies(cycle: CycleState) -> bool:
@@ -78,17 +81,19 @@ def _preferred_terms(pod: PodInfo) -> Iterator[tuple[int, PodAffinityTerm]]:
 def _score(cycle: CycleState) -> Floats | float:
     if not _applies(cycle):
         return 0.5
-    pulls: dict[tuple[int, str], list[PodInfo]] = {}
+    weighted_pods: dict[tuple[int, str], list[PodInfo]] = {}
     for weight, term in _preferred_terms(cycle.pod_info):
-        pulls.setdefault((weight, term.topology_key), []).extend(selected_by(cycle, term))
+        weighted_pods.setdefault((weight, term.topology_key), []).extend(selected_by(cycle, term))
     for other in cycle.state.pods.with_pod_terms():
         for weight, term in _preferred_terms(other):
             if selects(cycle.state, term, other, cycle.pod_info):
-                pulls.setdefault((weight, term.topology_key), []).append(other)
-    if not pulls:
+                weighted_pods.setdefault((weight, term.topology_key), []).append(other)
+    if not weighted_pods:
         return 0.5
-    pull = sum(weight * cycle.per_domain(label, cycle.per_node(pods)) for (weight, label), pods in pulls.items())
-    score: Floats = 0.5 + 0.5 * pull / (np.abs(pull) + max(abs(weight) for weight, _ in pulls) / 2)
+    total = sum(
+        weight * cycle.per_domain(label, cycle.per_node(pods)) for (weight, label), pods in weighted_pods.items()
+    )
+    score: Floats = 0.5 + 0.5 * total / (np.abs(total) + max(abs(weight) for weight, _ in weighted_pods) / 2)
     return score
 
 
@@ -96,10 +101,10 @@ def _has_preferred_terms(pod: Pod) -> bool:
     return bool(pod.spec.affinity.pod_affinity.preferred or pod.spec.affinity.pod_anti_affinity.preferred)
 
 
-_LEAVING = frozenset({ClusterEvent.POD_REMOVED, ClusterEvent.NODE_CHANGED, ClusterEvent.NAMESPACE_CHANGED})
+_EVENTS = frozenset({ClusterEvent.POD_REMOVED, ClusterEvent.NODE_CHANGED, ClusterEvent.NAMESPACE_CHANGED})
 PLUGIN = Plugin(
     name="PodAffinity",
     filter=Filter(_filter, applies=_applies),
     scores=(Score("pod-affinity", _score, weight=2, is_asked_for=_has_preferred_terms),),
-    wakes_on={ReasonCode.POD_AFFINITY: _LEAVING | {ClusterEvent.POD_ADDED}, ReasonCode.POD_ANTI_AFFINITY: _LEAVING},
+    wakes_on={ReasonCode.POD_AFFINITY: _EVENTS | {ClusterEvent.POD_ADDED}, ReasonCode.POD_ANTI_AFFINITY: _EVENTS},
 )

@@ -66,6 +66,7 @@ def _most_allocated(cycle: CycleState) -> Floats:
 
 
 def _scale(total: Integers) -> Floats:
+    """Returns the factors that map a full node to 0.5. The factor is 0 where the resource is unlimited."""
     return 0.5 / np.maximum(total, 1) * (total < UNLIMITED)
 
 

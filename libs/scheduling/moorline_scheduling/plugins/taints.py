@@ -15,6 +15,7 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
 def tainted(cycle: CycleState) -> Mask:
+    """Returns the nodes that have a taint which the pod does not tolerate."""
     tolerations = cycle.pod.spec.tolerations
     return cycle.nodes_where("taints", tolerations, lambda node: bool(untolerated(node.spec.taints, tolerations)))
 
@@ -35,10 +36,10 @@ def _filter(cycle: CycleState) -> Iterator[Rejection]:
 def _score(cycle: CycleState) -> Floats:
     tolerations = cycle.pod.spec.tolerations
 
-    def willingness(node: Node) -> float:
+    def node_score(node: Node) -> float:
         return 1 / (1 + len(untolerated(node.spec.taints, tolerations, ("PreferNoSchedule",))))
 
-    return cycle.state.table.column(("soft-taints", tolerations), willingness, np.float64)
+    return cycle.state.table.column(("soft-taints", tolerations), node_score, np.float64)
 
 
 PLUGIN = Plugin(

@@ -20,11 +20,13 @@ class DomainCounts(NamedTuple):
     """The nodes that form domains."""
     peers: Integers
     """For each node, the matching pods in its domain."""
-    itself: bool
+    matches_self: bool
+    """Whether the incoming pod matches the constraint's selector."""
 
 
 def domain_counts(cycle: CycleState, when_unsatisfiable: str) -> Iterator[DomainCounts]:
-    table, labels = cycle.state.table, cycle.pod_info.labels
+    table = cycle.state.table
+    labels = cycle.pod_info.labels
     constraints = [c for c in cycle.pod.spec.topology_spread_constraints if c.when_unsatisfiable == when_unsatisfiable]
     labelled = table.live
     for constraint in constraints:
@@ -36,23 +38,25 @@ def domain_counts(cycle: CycleState, when_unsatisfiable: str) -> Iterator[Domain
         if constraint.node_taints_policy == "Honor":
             counted = counted & ~taints.tainted(cycle)
         selector = constraint.label_selector
-        same = LabelSelector({key: labels[key] for key in constraint.match_label_keys if key in labels})
-        # Kubernetes counts no pod for an empty selector, although the newcomer matches it.
-        counts_pods = selector is not None and not selector == same == LabelSelector()
+        same_labels = LabelSelector({key: labels[key] for key in constraint.match_label_keys if key in labels})
+        # Kubernetes counts no pod for an empty selector, although the incoming pod matches it.
+        counts_pods = selector is not None and not selector == same_labels == LabelSelector()
+        candidates = cycle.state.pods.in_namespace(cycle.pod.namespace) if counts_pods else ()
         pods = cycle.per_node(
             other
-            for other in (cycle.state.pods.in_namespace(cycle.pod.namespace) if counts_pods else ())
-            if not other.leaving and selector and selector.matches(other.labels) and same.matches(other.labels)
+            for other in candidates
+            if not other.leaving and selector and selector.matches(other.labels) and same_labels.matches(other.labels)
         )
         peers = cycle.per_domain(constraint.topology_key, pods * counted)
-        yield DomainCounts(constraint, counted, peers, selector is not None and selector.matches(labels))
+        matches_self = selector is not None and selector.matches(labels)
+        yield DomainCounts(constraint, counted=counted, peers=peers, matches_self=matches_self)
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
-    for constraint, counted, peers, itself in domain_counts(cycle, "DoNotSchedule"):
+    for constraint, counted, peers, matches_self in domain_counts(cycle, "DoNotSchedule"):
         domains = cycle.state.table.domains(constraint.topology_key)
         least = int(peers[counted].min()) if len(np.unique(domains[counted])) >= constraint.min_domains else 0
-        uneven = peers + itself - least > constraint.max_skew
+        uneven = peers + matches_self - least > constraint.max_skew
         yield rejection((domains == 0) | uneven, ReasonCode.TOPOLOGY_SPREAD, constraint.topology_key)
 
 

@@ -1,4 +1,4 @@
-"""A node that holds a pod or claim which cannot be decoded has no room that can be counted on."""
+"""Rejects a node that holds a pod or claim which cannot be decoded, because its free resources are unknown."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from moorline_scheduling.framework.interface import CycleState, Plugin, Rejectio
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
-    for what, subject in (("the pod", cycle.pod), *((each.label, each.claim) for each in cycle.resolved.claims)):
+    for what, subject in (("the pod", cycle.pod), *((entry.label, entry.claim) for entry in cycle.resolved.claims)):
         if subject.unreadable:
             raise PodRejected.invalid(f"{what} cannot be read: {subject.unreadable}")
     table = cycle.state.table

@@ -1,4 +1,4 @@
-"""Refuses by name what Moorline does not implement, and holds back a gated pod."""
+"""Rejects a pod that uses a feature which Moorline does not implement, and holds back one with scheduling gates."""
 
 from moorline_model import names
 from moorline_model.k8s.claims import DeviceClass
@@ -19,7 +19,8 @@ _INLINE_DISKS = {
 
 
 def _pre_filter(cycle: CycleState) -> None:
-    pod, state = cycle.pod, cycle.state
+    pod = cycle.pod
+    state = cycle.state
     if pod.metadata.annotations.get(names.MULTUS_NETWORKS):
         raise PodRejected.invalid(
             f"the annotation {names.MULTUS_NETWORKS} is for Multus: `moorline convert` turns it into claims"
@@ -28,10 +29,12 @@ def _pre_filter(cycle: CycleState) -> None:
         if value is not None:
             raise PodRejected.invalid(f"spec.{field} (gang scheduling) is not supported")
     for volume in pod.spec.volumes:
-        for field in (shown for field, shown in _INLINE_DISKS.items() if getattr(volume, field)):
-            raise PodRejected.invalid(f"volume {volume.name!r}: an inline {field} is not supported; use a volume claim")
+        for attribute, field in _INLINE_DISKS.items():
+            if getattr(volume, attribute):
+                reason = f"volume {volume.name!r}: an inline {field} is not supported; use a volume claim"
+                raise PodRejected.invalid(reason)
     classes = (*state.objects(DeviceClass).values(), *cycle.resolved.classes)
-    backed = {each.spec.extended_resource_name for each in classes} - state.table.resources()
+    backed = {device_class.spec.extended_resource_name for device_class in classes} - state.table.resources()
     for resource in cycle.pod_info.requests:
         if resource in backed or resource.startswith("deviceclass.resource.kubernetes.io/"):
             raise PodRejected.invalid(

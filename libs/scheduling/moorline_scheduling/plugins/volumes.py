@@ -20,7 +20,7 @@ _ZONE_LABELS = [
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
-    volumes = [_volume(cycle, name) for name in cycle.pod_info.volume_claims]
+    volumes = [_bound_volume(cycle, name) for name in cycle.pod_info.volume_claims]
     for volume in volumes:
 
         def out_of_reach(node: Node, volume: PersistentVolume = volume) -> bool:
@@ -31,11 +31,13 @@ def _filter(cycle: CycleState) -> Iterator[Rejection]:
         yield rejection(nodes, ReasonCode.VOLUME_AFFINITY, volume.name)
     attached = {volume.spec.csi for volume in volumes if volume.spec.csi}
     for driver in sorted({source.driver for source in attached}):
-        yield _slots(cycle.state, driver, {source for source in attached if source.driver == driver})
+        yield _check_attach_limit(cycle.state, driver, {source for source in attached if source.driver == driver})
 
 
-def _volume(cycle: CycleState, name: str) -> PersistentVolume:
-    state, namespace = cycle.state, cycle.pod.namespace
+def _bound_volume(cycle: CycleState, name: str) -> PersistentVolume:
+    """Returns the volume that the claim is bound to. Raises PodRejected if the pod cannot use the claim."""
+    state = cycle.state
+    namespace = cycle.pod.namespace
     claim = state.objects(PersistentVolumeClaim).get((namespace, name))
     if claim is None or claim.metadata.deletion_timestamp:
         raise PodRejected.pending(
@@ -58,7 +60,7 @@ def _volume(cycle: CycleState, name: str) -> PersistentVolume:
 
 
 def _same_zone(volume: PersistentVolume, node: Node) -> bool:
-    """The older way to tie a volume to a zone is a label. A node with no zone labels at all passes."""
+    """Returns whether the node matches the volume's zone and region labels. A node with no such labels passes."""
     labels = node.metadata.labels
     if not any(key in labels for keys in _ZONE_LABELS for key in keys):
         return True
@@ -78,10 +80,11 @@ def _sources(state: ClusterState, claims: Iterable[Key]) -> Iterator[CsiSource]:
             yield volume.spec.csi
 
 
-def _slots(state: ClusterState, driver: str, wanted: set[CsiSource]) -> Rejection:
+def _check_attach_limit(state: ClusterState, driver: str, wanted: set[CsiSource]) -> Rejection:
+    """Rejects the nodes on which the wanted volumes would exceed the CSI driver's limit."""
     full = np.zeros(len(state.table), np.bool_)
     for node in state.objects(CSINode).values():
-        limit = next((each.allocatable.count for each in node.spec.drivers if each.name == driver), None)
+        limit = next((entry.allocatable.count for entry in node.spec.drivers if entry.name == driver), None)
         if limit is not None and node.name in state.table.rows:
             claims = ((pod.namespace, name) for pod in state.pods.on_node(node.name) for name in pod.volume_claims)
             present = {source for source in _sources(state, claims) if source.driver == driver}
