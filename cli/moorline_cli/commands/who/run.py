@@ -34,8 +34,10 @@ class HolderReport(Report, frozen=True):
 def run(nats: Endpoint, address: str | None, vlan: int | None, network: str | None, output: Output) -> int:
     if address is None and vlan is None:
         raise CommandError("say which: an address, or --vlan ID", 2)
+    if address is not None and not address.strip():
+        raise CommandError("the address is empty: give an address, a range or a CIDR", 2)
     with usage():
-        addresses = AddressSet([_block(address)]) if address else None
+        addresses = None if address is None else AddressSet([_block(address)])
     return asyncio.run(_who(nats, m.FindHolders(network, addresses, vlan), output))
 
 
