@@ -137,18 +137,30 @@ async def _rights(api: RestClient, release: tuple[int, int]) -> dict[Right, bool
 
 
 async def _scales(api: RestClient) -> bool:
-    """Returns whether the agent scales node groups, by the environment that its Deployment and ConfigMaps set."""
+    """Returns whether the agent's Deployment turns scaling on, on the command line or in the environment."""
     agent = await api.get(_DEPLOYMENT, (names.NAMESPACE, shipped.AGENT))
     if not agent:
         return False
     settings: dict[str, str] = {}
     for container in agent.spec["template"]["spec"]["containers"]:
+        command_line = " ".join([*container.get("command", ()), *container.get("args", ())])
+        if "--scaling" in command_line.split():  # it may be inside the script of a `sh -c`
+            return True
         for source in container.get("envFrom", ()):
             if "configMapRef" in source:
-                config_map = await api.get(kinds.CONFIG_MAP, (names.NAMESPACE, source["configMapRef"]["name"]))
-                settings |= config_map.data if config_map else {}
-        settings |= {variable["name"]: variable.get("value", "") for variable in container.get("env", ())}
+                settings |= await _config_map_data(api, source["configMapRef"]["name"])
+        for variable in container.get("env", ()):
+            value = variable.get("value", "")
+            if reference := variable.get("valueFrom", {}).get("configMapKeyRef"):
+                data = await _config_map_data(api, reference["name"])
+                value = data.get(reference["key"], settings.get(variable["name"], ""))
+            settings[variable["name"]] = value
     return settings.get("MOORLINE_SCALING", "").lower() in ("1", "true", "t", "yes", "y", "on")
+
+
+async def _config_map_data(api: RestClient, name: str) -> dict[str, str]:
+    config_map = await api.get(kinds.CONFIG_MAP, (names.NAMESPACE, name))
+    return config_map.data if config_map else {}
 
 
 async def _definitions(api: RestClient) -> dict[str, bool]:
