@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+from moorline_cli.commands.check.run import findings_in
 from moorline_cli.commands.plan.run import planned
 from moorline_manifests.findings import InputError
 from moorline_manifests.reader import read_texts
@@ -211,3 +212,35 @@ def test_generate_name_gives_each_object_a_name_and_is_passed_through():
     given = [report.name for report in planned(manifests) if report.node]
     assert [name[:4] for name in given] == ["job-", "pod-", "pod-"] and len(set(given)) == 3
     assert [each["metadata"] for each in manifests.plain[1:]] == [job["metadata"], pod["metadata"], pod["metadata"]]
+
+
+def findings(*objects):
+    return findings_in([("f", o.as_yaml(*objects))])
+
+
+@pytest.mark.parametrize("value", ["text", ["a"], [], 7, True])
+@pytest.mark.parametrize("field", ["args", "args.cni", "plugins[1].args.cni"])
+def test_args_that_are_not_a_mapping(field, value):
+    config = {
+        "args": o.macvlan(NET) | {"args": value},
+        "args.cni": o.macvlan(NET) | {"args": {"cni": value}},
+        "plugins[1].args.cni": {"plugins": [o.macvlan(NET), {"type": "tuning", "args": {"cni": value}}]},
+    }[field]
+    problem = f"expected a mapping, got {value!r}"
+    warning, error = findings(definition("a", config), using([{"name": "a", "cni-args": {"k": "v"}}]))
+    assert (warning.severity, warning.field, warning.message) == ("warning", f"spec.config.{field}", problem)
+    assert (error.severity, error.object) == ("error", "Pod p")
+    assert error.message == f"cannot add cni-args to the config of default/a: {field}: {problem}"
+
+
+def test_a_pod_s_cni_args_join_the_definition_s():
+    config = o.macvlan(NET) | {"args": {"cni": {"a": "1", "b": "1"}}}
+    manifests = read(definition("a", config), using([{"name": "a", "cni-args": {"b": "2"}}]))
+    assert '"args": {"cni": {"a": "1", "b": "2"}}' in json.dumps(manifests.plain)
+
+
+def test_addresses_that_are_not_a_list():
+    config = o.macvlan(NET, addresses=7) | {"type": "sriov"}
+    found = findings(definition("a", config), using([{"name": "a", "ips": ["192.0.2.1/24"]}]))
+    errors = [finding.message for finding in found if finding.severity == "error"]
+    assert "cannot add ips to the config of default/a: ipam.addresses: expected a list, got 7" in errors

@@ -1,5 +1,6 @@
 """Translates Multus and whereabouts: NetworkAttachmentDefinitions, the pod annotation that names them, and IPPools."""
 
+import contextlib
 import copy
 import json
 import re
@@ -97,6 +98,11 @@ class Networks:
                 dropped.append(f"ipam.{setting}")
         if dropped:
             document.warn((), f"not carried over: {', '.join(dropped)}")
+        try:
+            _check_args(config)
+        except FieldError as errors:
+            for fault in errors.each():
+                note(fault.path, fault.problem)
         self._configs[key] = config
         template = document.made(_template(key, config, None), {_CONFIG: ("spec", "config")})
         if not ipam:
@@ -159,8 +165,12 @@ class Networks:
             elif name == "ips" and dig(plugins[0], "ipam", "type") in ("static", "whereabouts"):
                 ipam = plugins[0]["ipam"]
                 fixed = [{"address": address} for address in typed(selection, "ips", list)]
-                ipam["addresses"] = fixed if ipam["type"] == "static" else [*(ipam.get("addresses") or ()), *fixed]
+                with _adding_to(key, name), at("ipam"):
+                    kept = [] if ipam["type"] == "static" else typed(ipam, "addresses", list) or []
+                ipam["addresses"] = [*kept, *fixed]
             elif name == "cni-args":
+                with _adding_to(key, name):
+                    _check_args(config)
                 for plugin in plugins:
                     plugin["args"] = {"cni": (dig(plugin, "args", "cni") or {}) | typed(selection, name, dict)}
             else:
@@ -170,6 +180,26 @@ class Networks:
         if dropped:
             document.warn((), f"not carried over from the networks annotation for {key[1]}: {', '.join(dropped)}")
         return config
+
+
+def _check_args(config: Json) -> None:
+    """Raises FieldError if a plugin's `args` or `args.cni` is not a mapping."""
+    plugins: dict[FieldPath, Json] = {("plugins", index): plugin for index, plugin in mappings(config.get("plugins"))}
+    with Faults() as faults:
+        for path, plugin in (plugins or {(): config}).items():
+            with faults.at(*path):
+                args = typed(plugin, "args", dict) or {}
+                with at("args"):
+                    typed(args, "cni", dict)
+
+
+@contextlib.contextmanager
+def _adding_to(definition: Key, setting: str) -> Iterator[None]:
+    """Reports a wrong field of the definition as the reason why a pod's setting cannot be added to it."""
+    try:
+        yield
+    except FieldError as error:
+        raise ValueError(f"cannot add {setting} to the config of {'/'.join(definition)}: {error}") from None
 
 
 def _selections(text: object, note: go_config.Note) -> list[Json]:
