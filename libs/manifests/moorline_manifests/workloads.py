@@ -37,7 +37,7 @@ class _Spec(Api, frozen=True):
     ordinals: _Ordinals = _Ordinals()
     volume_claim_templates: tuple[_Named, ...] = ()
     parallelism: _Count = 1
-    completions: int | None = None
+    completions: Annotated[int, Meta(ge=0)] | None = None
     suspend: bool = False
 
 
