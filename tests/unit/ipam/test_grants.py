@@ -50,7 +50,7 @@ class Site:
         self.wants = () if address else (AddressRequest("", window, 1),)
         if address:
             self.space.hold(address, +1)
-            self.space.given(window, address)
+            self.space.set_last_given(window, address)
             self.leases.append(address)
         return address
 
