@@ -1,4 +1,4 @@
-"""Claims, templates and classes, whether or not a pod uses them. The engine's own claim reader judges them."""
+"""Checks claims, templates and classes with the engine's own claim reader, whether or not a pod uses them."""
 
 import contextlib
 import re
@@ -34,7 +34,8 @@ from moorline_scheduling.network.needs import SubnetSelection, is_about_subnets
 from moorline_scheduling.resolved_pod import ResolvedClaim, ResolvedPod
 
 BARE_POD = PodSpec((Container("main"),))
-_ANY_DEVICE, _ANY_SUBNET = Selector(Cel("true")), Selector(Cel("'subnet' != ''"))
+_ANY_DEVICE = Selector(Cel("true"))
+_ANY_SUBNET = Selector(Cel("'subnet' != ''"))
 _NO_CLASS = ""
 _NEEDS_THE_SUBNET = re.compile(r"subnetName|labels\.moorline\.dev")
 _CIDR = re.compile(r"""["']([0-9a-fA-F.:]+/\d{1,3})["']""")
@@ -49,128 +50,154 @@ class Interfaces(NamedTuple):
 
 
 class ClaimChecker:
-    """Checks the classes and taint rules when it is made."""
+    """Checks claims and templates against the rest of the files. Its constructor checks the classes and taint rules."""
 
     def __init__(self, manifests: Manifests, states: list[ClusterState]) -> None:
         declared = [item.value for item in manifests.of(kinds.SUBNET)]
-        self.states, self.configs = states, ConfigChecker(declared)
-        self.subnets = [replace(s, spec=replace(s.spec, clusters=(), namespaces=())) for s in declared]
-        self.anywhere = ClusterState("", address_cache=AddressCache.owning(self.subnets))
-        published_devices = [
-            published
-            for state in states
-            for pool in state.inventory.pools.values()
-            for published in pool.published_devices
-        ]
-        self.nics = list(
-            {(o.id.name, o.description): o for o in published_devices if o.id.driver == names.DRIVER}.values()
-        )
-        self.devices = {published.description for published in published_devices if published.id.driver != names.DRIVER}
-        for template in (each for each in manifests.scaling.objects if isinstance(each, DeviceTemplate)):
-            self.devices |= {DeviceDescription.of(s.driver, d) for s in template.spec.slices for d in s.devices}
-        self.classes, self.faulty_classes = {BUILT_IN_CLASS.name: BUILT_IN_CLASS}, set[str]()
+        self.states = states
+        self.configs = ConfigChecker(declared)
+        self.subnets = [replace(subnet, spec=replace(subnet.spec, clusters=(), namespaces=())) for subnet in declared]
+        self.unrestricted_state = ClusterState("", address_cache=AddressCache.owning(self.subnets))
+        """A cluster in which every namespace reaches every Subnet."""
+        pools = [pool for state in states for pool in state.inventory.pools.values()]
+        published = [device for pool in pools for device in pool.published_devices]
+        distinct_nics = {(nic.id.name, nic.description): nic for nic in published if nic.id.driver == names.DRIVER}
+        self.nics = list(distinct_nics.values())
+        self.devices = {device.description for device in published if device.id.driver != names.DRIVER}
+        for template in manifests.scaling.objects:
+            if isinstance(template, DeviceTemplate):
+                for device_slice in template.spec.slices:
+                    self.devices |= {
+                        DeviceDescription.of(device_slice.driver, device) for device in device_slice.devices
+                    }
+        self.classes = {BUILT_IN_CLASS.name: BUILT_IN_CLASS}
+        self.faulty_classes: set[str] = set()
         self.class_ranges: dict[str, list[tuple[str, Cidr]]] = {}
         for item in manifests.of(kinds.CLASS):
             self._check_class(item)
         for item in manifests.of(kinds.TAINT_RULE):
             if selector := item.value.spec.device_selector:
-                _sound(item.document, ("spec", "deviceSelector"), selector.selectors)
+                _check_selectors(item.document, ("spec", "deviceSelector"), selector.selectors)
 
     def check(self, item: Item) -> Interfaces:
-        return _Claim(self, item).check()
+        return _CheckingReader(self, item).check()
 
     def _check_class(self, item: Item) -> None:
-        own: DeviceClass = item.value
-        sound = _sound(item.document, ("spec",), own.spec.selectors)
-        expressions = [each.cel.expression for each in sound if each.cel]
+        device_class: DeviceClass = item.value
+        runnable = _check_selectors(item.document, ("spec",), device_class.spec.selectors)
+        expressions = _expressions(runnable)
         for expression, problem in selectors.failures(expressions, self.devices):
             item.document.error(("spec", "selectors", expressions.index(expression), "cel", "expression"), problem)
-            self.faulty_classes.add(own.name)
-        if sound != own.spec.selectors or item.document.is_spoiled("spec"):
-            self.faulty_classes.add(own.name)
-        self.class_ranges[own.name] = self.configs.check(item)
-        self.classes[own.name] = replace(own, spec=replace(own.spec, selectors=sound))
+            self.faulty_classes.add(device_class.name)
+        if runnable != device_class.spec.selectors or item.document.is_spoiled("spec"):
+            self.faulty_classes.add(device_class.name)
+        self.class_ranges[device_class.name] = self.configs.check(item)
+        self.classes[device_class.name] = replace(device_class, spec=replace(device_class.spec, selectors=runnable))
 
 
-def _sound(document: Document, path: FieldPath, listed: tuple[Selector, ...]) -> tuple[Selector, ...]:
-    """Reports the broken selectors, and puts ones that accept anything in their places."""
-    result = list(listed)
-    for index, selector in enumerate(listed):
+def _check_selectors(document: Document, path: FieldPath, written: tuple[Selector, ...]) -> tuple[Selector, ...]:
+    """Reports the broken selectors. Returns all of them, with each broken one replaced by one that accepts anything."""
+    runnable = list(written)
+    for index, selector in enumerate(written):
         if problem := selectors.fault_of(selector):
             if not document.is_spoiled(*path, "selectors", index):
-                document.error((*path, "selectors", index, *(("cel", "expression") if selector.cel else ())), problem)
-            result[index] = _ANY_SUBNET if selector.cel and is_about_subnets(selector.cel.expression) else _ANY_DEVICE
-    return tuple(result)
+                field = ("cel", "expression") if selector.cel else ()
+                document.error((*path, "selectors", index, *field), problem)
+            runnable[index] = _ANY_SUBNET if selector.cel and is_about_subnets(selector.cel.expression) else _ANY_DEVICE
+    return tuple(runnable)
 
 
-def _exclusive(subrequest: SubRequest, *, sure: bool) -> Iterator[str]:
-    """An alternative's VLAN id is not sure to be taken, since another may do."""
-    if subrequest.interface and subrequest.interface.name:
-        yield f"interface name {subrequest.interface.name!r}"
-    if subrequest.interface and subrequest.interface.vlan and subrequest.interface.parent and sure:
-        yield wanted(subrequest.interface)
+def _expressions(written: tuple[Selector, ...]) -> list[str]:
+    return [selector.cel.expression for selector in written if selector.cel]
 
 
-class _Claim(ClaimReader):
-    """The engine's reader, made to note each refusal on its field and read on."""
+def _exclusive_resources(alternatives: list[SubRequest]) -> dict[str, SubRequest]:
+    """Returns the interface names and VLAN ids that a request takes, in words, each with the subrequest that does.
 
-    def __init__(self, world: ClaimChecker, item: Item) -> None:
-        self._world, self._document = world, item.document
+    A VLAN id counts only if the request has no other alternative.
+    """
+    resources = {}
+    for subrequest in alternatives:
+        interface = subrequest.interface
+        if interface and interface.name:
+            resources[f"interface name {interface.name!r}"] = subrequest
+        if interface and interface.vlan and interface.parent and len(alternatives) == 1:
+            resources[wanted(interface)] = subrequest
+    return resources
+
+
+class _CheckingReader(ClaimReader):
+    """Reads one claim as the engine does, but reports each refusal on its field and reads on."""
+
+    def __init__(self, checker: ClaimChecker, item: Item) -> None:
+        self._checker = checker
+        self._document = item.document
         self._claim: ResourceClaim = item.value if item.kind is kinds.CLAIM else item.value.instance(item.value.name)
         self._path: FieldPath = ("spec", "devices") if item.kind is kinds.CLAIM else ("spec", "spec", "devices")
-        self._places: dict[str, tuple[FieldPath, Exactly]] = {}
-        spec, self._pod = self._claim.spec, Pod(ObjectMeta("pod", item.value.namespace, "pod"), spec=BARE_POD)
-        self._faulty = bool(spec.class_names & world.faulty_classes) or self._document.is_spoiled("spec")
+        self._paths: dict[str, FieldPath] = {}
+        """Where each subrequest is written, by name."""
+        self._written_selectors: dict[str, tuple[Selector, ...]] = {}
+        self._pod = Pod(ObjectMeta("pod", item.value.namespace, uid="pod"), spec=BARE_POD)
+        spec = self._claim.spec
+        self._faulty = bool(spec.class_names & checker.faulty_classes) or self._document.is_spoiled("spec")
         self._alternatives: dict[str, list[SubRequest]] = {}
-        self._lost_addresses = False
+        self._ranges_unreadable = False
         """Some interface's ranges could not be read, so a request for a subnet cannot be judged."""
-        self._undeclared = world.configs.check(item)
-        self._undeclared += [each for name in spec.class_names for each in world.class_ranges.get(name, ())]
-        requests = tuple(self._request(index, each) for index, each in enumerate(spec.devices.requests))
-        asked = ResolvedClaim("", "", replace(self._claim, spec=ClaimSpec(replace(spec.devices, requests=requests))))
-        unknown = {name: DeviceClass(ObjectMeta(name)) for name in (*spec.class_names, _NO_CLASS)}
-        super().__init__(self._with_stand_ins(), ResolvedPod(self._pod), asked, unknown | world.classes)
+        self._undeclared_ranges = checker.configs.check(item)
+        for name in spec.class_names:
+            self._undeclared_ranges += checker.class_ranges.get(name, ())
+        requests = tuple(self._check_request(index, request) for index, request in enumerate(spec.devices.requests))
+        runnable_claim = replace(self._claim, spec=ClaimSpec(replace(spec.devices, requests=requests)))
+        empty_classes = {name: DeviceClass(ObjectMeta(name)) for name in (*spec.class_names, _NO_CLASS)}
+        super().__init__(
+            self._state_with_assumed_subnets(),
+            ResolvedPod(self._pod),
+            ResolvedClaim("", "", runnable_claim),
+            empty_classes | checker.classes,
+        )
 
     def check(self) -> Interfaces:
         try:
             self.requests()
         except PodRejected as refusal:
-            self._refused_addresses(refusal)
+            self._report_address_refusals(refusal)
         taken: set[str] = set()
+        interface_names: set[str | None] = set()
+        interface_count = 0
         for alternatives in self._alternatives.values():
             for subrequest in alternatives:
                 self._try_selectors(subrequest)
-            for what, subrequest in {
-                own: each for each in alternatives for own in _exclusive(each, sure=len(alternatives) == 1)
-            }.items():
-                if what in taken:
-                    self._error(self._places[subrequest.name][0], f"{what} is used twice in this claim")
-                taken.add(what)
-        if not self._faulty and not taken & {"interface name 'eth0'", "interface name 'lo'"}:
+            for resource, subrequest in _exclusive_resources(alternatives).items():
+                if resource in taken:
+                    self._error(self._paths[subrequest.name], f"{resource} is used twice in this claim")
+                taken.add(resource)
+            if interfaces := [subrequest.interface for subrequest in alternatives if subrequest.interface]:
+                interface_names.update(interface.name for interface in interfaces)
+                interface_count += 1
+        if not self._faulty and not interface_names & {"eth0", "lo"}:
             self._try_on_nodes()
-        return Interfaces(
-            sum(
-                any(subrequest.interface for subrequest in alternatives) for alternatives in self._alternatives.values()
-            ),
-            frozenset(taken),
-        )
+        return Interfaces(interface_count, frozenset(taken))
 
     def refuse(self, reason: str, request: str, *field: str | int, about_addresses: bool = False) -> None:
+        """Reports the refusal on its field, unless it only follows from a problem that is already reported."""
         self._faulty = True
-        if field == ("config",):  # its own check has said what is wrong with it
-            self._lost_addresses = True
+        if field == ("config",):  # ConfigChecker has said what is wrong with it
+            self._ranges_unreadable = True
             return
-        path = (*self._places[request][0], *field) if request else (*self._path, *field)
+        path = (*self._paths[request], *field) if request else (*self._path, *field)
         if request and field[:1] == ("selectors",):
             path = self._selector_path(request, str(field[1]))
-        for_subnet = request.partition("/")[0] not in self._alternatives and self._lost_addresses and about_addresses
-        against_config = request and not field and (for_subnet or self._document.is_spoiled(*self._path, "config"))
-        if not against_config and not self._document.is_spoiled(*path):
+        is_subnet_request = request.partition("/")[0] not in self._alternatives
+        needs_unread_ranges = is_subnet_request and about_addresses and self._ranges_unreadable
+        config_is_broken = needs_unread_ranges or self._document.is_spoiled(*self._path, "config")
+        follows_from_config = request and not field and config_is_broken
+        if not follows_from_config and not self._document.is_spoiled(*path):
             self._error(path, reason)
 
     def _subrequest(self, name: str, spec: Exactly) -> SubRequest:
         alternatives = self._alternatives.setdefault(name.partition("/")[0], [])
-        alternatives.append(subrequest := super()._subrequest(name, spec))
+        subrequest = super()._subrequest(name, spec)
+        alternatives.append(subrequest)
         return subrequest
 
     def _address(self, name: str, interface: Interface, selection: SubnetSelection) -> None:
@@ -179,86 +206,91 @@ class _Claim(ClaimReader):
         except PodRejected as refusal:
             self._report(refusal, name)
             self._addressing.pop(name, None)
-            self._lost_addresses = True
+            self._ranges_unreadable = True
 
     def _error(self, path: FieldPath, problem: str) -> None:
         self._faulty = True
         self._document.error(path, problem)
 
-    def _request(self, index: int, request: Request) -> Request:
-        """Notes where each of its ways is written, and returns it with selectors that the engine can run."""
-        alternatives, own = [], (*self._path, "requests", index)
+    def _check_request(self, index: int, request: Request) -> Request:
+        """Returns the request with selectors that the engine can run, and notes where its subrequests are written."""
+        request_path = (*self._path, "requests", index)
         if not request.alternatives:
-            self._error(own, f"request {request.name!r} needs exactly or firstAvailable")
+            self._error(request_path, f"request {request.name!r} needs exactly or firstAvailable")
             request = replace(request, exactly=Exactly(_NO_CLASS))
+        alternatives = []
         for number, (name, subrequest) in enumerate(request.alternatives):
-            path = (*own, "exactly") if request.exactly else (*own, "firstAvailable", number)
-            self._places.setdefault(name, (path, subrequest))
-            if subrequest.device_class_name not in (*self._world.classes, _NO_CLASS):
-                hint = suggestion(subrequest.device_class_name, self._world.classes, 0.8)
-                problem = (
-                    f"DeviceClass {subrequest.device_class_name} is not in the files, so it must be in the fleet{hint}"
-                )
+            path = (*request_path, "exactly") if request.exactly else (*request_path, "firstAvailable", number)
+            self._paths.setdefault(name, path)
+            self._written_selectors.setdefault(name, subrequest.selectors)
+            class_name = subrequest.device_class_name
+            if class_name not in (*self._checker.classes, _NO_CLASS):
+                hint = suggestion(class_name, self._checker.classes, 0.8)
+                problem = f"DeviceClass {class_name} is not in the files, so it must be in the fleet{hint}"
                 self._document.warn((*path, "deviceClassName"), problem)
-            sound = _sound(self._document, path, subrequest.selectors)
-            self._faulty |= sound != subrequest.selectors
-            if self._undeclared:  # only the real Subnet could answer these
-                sound = tuple(_ANY_SUBNET if s.cel and _NEEDS_THE_SUBNET.search(s.cel.expression) else s for s in sound)
-            alternatives.append(replace(subrequest, selectors=sound))
-        return (
-            replace(request, exactly=alternatives[0])
-            if request.exactly
-            else replace(request, first_available=tuple(alternatives))
-        )
+            runnable = _check_selectors(self._document, path, subrequest.selectors)
+            self._faulty |= runnable != subrequest.selectors
+            if self._undeclared_ranges:  # only the real Subnet could answer a selector on its name or labels
+                runnable = tuple(
+                    _ANY_SUBNET if selector.cel and _NEEDS_THE_SUBNET.search(selector.cel.expression) else selector
+                    for selector in runnable
+                )
+            alternatives.append(replace(subrequest, selectors=runnable))
+        if request.exactly:
+            return replace(request, exactly=alternatives[0])
+        return replace(request, first_available=tuple(alternatives))
 
-    def _with_stand_ins(self) -> ClusterState:
-        """For a range that the files do not declare, the fleet may have its CIDR, or one that a selector names."""
-        if not self._undeclared:
-            return self._world.anywhere
-        stand_ins: list[Subnet] = []
-        for network, cidr in self._undeclared:
-            for block in {cidr, *(each for each in self._named_blocks() if each.overlaps(cidr))}:
+    def _state_with_assumed_subnets(self) -> ClusterState:
+        """Returns a cluster with the files' Subnets, and those that the fleet may have for the undeclared ranges.
+
+        For such a range, the fleet may have the range's own CIDR, or an overlapping one that a selector names.
+        """
+        if not self._undeclared_ranges:
+            return self._checker.unrestricted_state
+        assumed: list[Subnet] = []
+        for network, cidr in self._undeclared_ranges:
+            for block in {cidr, *filter(cidr.overlaps, self._cidrs_in_selectors())}:
                 with contextlib.suppress(FieldError):
-                    (subnet := implied_subnet(str(block), network)).usable()
-                    stand_ins.append(replace(subnet, metadata=ObjectMeta(f"any-{subnet.name}")))
-        return ClusterState("", address_cache=AddressCache.owning([*self._world.subnets, *stand_ins]))
+                    subnet = implied_subnet(str(block), network)
+                    subnet.usable()  # raises if the block makes no valid Subnet
+                    assumed.append(replace(subnet, metadata=ObjectMeta(f"any-{subnet.name}")))
+        return ClusterState("", address_cache=AddressCache.owning([*self._checker.subnets, *assumed]))
 
-    def _named_blocks(self) -> Iterator[Cidr]:
-        for expression in (
-            s.cel.expression for _, subrequest in self._places.values() for s in subrequest.selectors if s.cel
-        ):
-            for text in _CIDR.findall(expression):
-                with contextlib.suppress(ValueError):
-                    yield parse_cidr(text)
+    def _cidrs_in_selectors(self) -> Iterator[Cidr]:
+        for written in self._written_selectors.values():
+            for expression in _expressions(written):
+                for text in _CIDR.findall(expression):
+                    with contextlib.suppress(ValueError):
+                        yield parse_cidr(text)
 
     def _selector_path(self, request: str, expression: str) -> FieldPath:
-        """One that the request does not have is its class's."""
-        path, subrequest = self._places[request]
-        own = (
-            n
-            for n, selector in enumerate(subrequest.selectors)
-            if selector.cel and selector.cel.expression == expression
-        )
-        return next(((*path, "selectors", n, "cel", "expression") for n in own), (*path, "deviceClassName"))
+        """Returns where the request has this selector, or its `deviceClassName` if the selector is its class's."""
+        for index, selector in enumerate(self._written_selectors[request]):
+            if selector.cel and selector.cel.expression == expression:
+                return (*self._paths[request], "selectors", index, "cel", "expression")
+        return (*self._paths[request], "deviceClassName")
 
-    def _refused_addresses(self, first: PodRejected) -> None:
-        """It is about a request for a subnet, or else the first of the interfaces whose addresses do not add up."""
-        if first.request in self._places:
+    def _report_address_refusals(self, first: PodRejected) -> None:
+        """Reports `first` if it names a request, or else each interface whose addresses do not add up.
+
+        The engine stops at the first such interface, so each is tried again here.
+        """
+        if first.request in self._paths:
             self._report(first, first.request)
             return
-        follows = self._faulty or self._document.is_spoiled(*self._path)
+        already_faulty = self._faulty or self._document.is_spoiled(*self._path)
         for name, addressing in self._addressing.items():
             try:
                 addressing.needs()
             except PodRejected as refusal:
-                if not (follows and isinstance(refusal, SurplusAddresses)):
+                if not (already_faulty and isinstance(refusal, SurplusAddresses)):
                     self._report(refusal, name)
         self._faulty = True
 
     def _report(self, refusal: PodRejected, request: str) -> None:
-        path, subrequest = self._places[request]
-        about = [s.cel.expression for s in subrequest.selectors if s.cel and is_about_subnets(s.cel.expression)]
-        path = self._selector_path(request, about[0]) if about else path
+        """Reports a refusal of the request's addresses, on its first subnet selector if it has one."""
+        about_subnets = list(filter(is_about_subnets, _expressions(self._written_selectors[request])))
+        path = self._selector_path(request, about_subnets[0]) if about_subnets else self._paths[request]
         verdict = refusal.verdict
         if isinstance(refusal, SubnetSelectorFailed):
             self._error(path, f"the selector {refusal.problem}")
@@ -268,28 +300,32 @@ class _Claim(ClaimReader):
             self._document.warn(path, f"{clause(verdict)} in the files; its pods wait unless the fleet has one")
 
     def _try_selectors(self, subrequest: SubRequest) -> None:
-        world, certain, expressions = self._world, True, subrequest.selectors
-        if subrequest.interface:
-            expressions = tuple(each for each in expressions if not contradicts((each,), subrequest.interface))
-            devices = selectors.links_of(world.nics, subrequest.interface)
-            if not (certain := bool(devices)):
-                devices = selectors.links_of(
-                    [selectors.usual_nic(subrequest.interface.parent or "eth0")], subrequest.interface
-                )
-        elif subrequest.device_class.name in world.classes.keys() - world.faulty_classes:
-            devices = world.devices
+        """Runs the selectors on the files' devices, and reports those that fail.
+
+        If the files have no NIC for an interface, a typical one is used, and a failure is only a warning.
+        """
+        expressions = subrequest.selectors
+        on_real_devices = True
+        if interface := subrequest.interface:
+            expressions = tuple(expression for expression in expressions if not contradicts((expression,), interface))
+            devices = selectors.links_of(self._checker.nics, interface)
+            if not devices:
+                on_real_devices = False
+                devices = selectors.links_of([selectors.usual_nic(interface.parent or "eth0")], interface)
+        elif subrequest.device_class.name in self._checker.classes.keys() - self._checker.faulty_classes:
+            devices = self._checker.devices
         else:
             return
         for expression, problem in selectors.failures(expressions, devices):
             self._faulty = True
-            self._document.report(
-                "error" if certain else "warning", self._selector_path(subrequest.name, expression), problem
-            )
+            path = self._selector_path(subrequest.name, expression)
+            self._document.report("error" if on_real_devices else "warning", path, problem)
 
     def _try_on_nodes(self) -> None:
-        """Some refusals come only with the search for devices."""
+        """Evaluates the claim in each cluster, since some refusals come only from the search for devices."""
         resolved = ResolvedPod(self._pod, (ResolvedClaim("claim", "", self._claim),))
-        for state in self._world.states:
-            if isinstance(verdict := evaluate(state, resolved), Invalid):
+        for state in self._checker.states:
+            verdict = evaluate(state, resolved)
+            if isinstance(verdict, Invalid):
                 self._error((*self._path, "requests"), verdict.reason)
                 return

@@ -45,11 +45,11 @@ def _check_annotations(document: Document, group: NodeGroup) -> bool:
         elif key.startswith((CAPACITY, "moorline.dev/")):
             document.warn((*_ANNOTATIONS, key), "it has no effect")
     for fault in faults:
-        key = str(fault.path[-1])
+        key = fault.annotation
         if key == group.own_key("paused") or (key == max_key and not annotations.keys() & {min_key, max_key}):
-            document.warn(fault.path, f"it will not be scaled: {fault.problem}")  # which may well be meant
+            document.warn((*_ANNOTATIONS, key), f"it will not be scaled: {fault.problem}")  # which may well be meant
         elif key not in misspelt:
-            document.error(fault.path, fault.problem.removeprefix(f"annotation {key} "))
+            document.error((*_ANNOTATIONS, key), fault.value_problem or fault.problem)
     count_key = CAPACITY + "gpu-count"
     gpu_keys = {CAPACITY + "gpu-type", CAPACITY + "dra-driver"}
     if annotations.get(count_key, "0").strip() != "0" and not gpu_keys & (annotations.keys() | misspelt):

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar
 
 from moorline_model import names
 from moorline_model.codec import digest
-from moorline_model.field_errors import FieldError
 from moorline_model.k8s import quantity
 from moorline_model.k8s.clusterapi import API_GROUP, DeviceTemplate, InfrastructureTemplate, NodeGroup, TemplateSlice
 from moorline_model.k8s.meta import Object, ObjectMeta, comma_list
@@ -44,6 +43,15 @@ _MANAGED_LABEL = re.compile(
 class UnusableGroup(NamedTuple):
     group: str
     reason: str
+
+
+class GroupFault(NamedTuple):
+    """Something that is wrong with how a node group is declared."""
+
+    problem: str
+    annotation: str = ""
+    value_problem: str = ""
+    """If the annotation's value is wrong, the problem without the annotation's name."""
 
 
 class NodeTemplate(NamedTuple):
@@ -111,7 +119,7 @@ def declared(
     return UnusableGroup(group.id, reader.faults[0].problem) if reader.faults else template
 
 
-def annotation_faults(group: NodeGroup) -> tuple[list[FieldError], set[str]]:
+def annotation_faults(group: NodeGroup) -> tuple[list[GroupFault], set[str]]:
     """Returns all that is wrong with the group's annotations, and the keys that have a meaning."""
     reader = _Reader(group, InfrastructureTemplate(), DeviceTemplate())
     reader.template()
@@ -142,8 +150,8 @@ class _Reader:
         self._annotations = group.metadata.annotations
         self._machine = group.spec.template
         self._sources: dict[str, str] = {}
-        self.faults: list[FieldError] = []
-        self.minor_faults: list[FieldError] = []
+        self.faults: list[GroupFault] = []
+        self.minor_faults: list[GroupFault] = []
         """Faults that leave the group usable."""
         self.keys: set[str] = set()
 
@@ -176,14 +184,15 @@ class _Reader:
         taints = self._machine.spec.taints
         return digest((reference.kind, reference.name, labels, taints, annotations, self._devices.spec))
 
-    def _read(self, key: str, parse: Callable[[str], T], default: T, faults: list[FieldError] | None = None) -> T:
+    def _read(self, key: str, parse: Callable[[str], T], default: T, faults: list[GroupFault] | None = None) -> T:
         self.keys.add(key)
         text = self._annotations.get(key, "").strip()
         try:
             return parse(text) if text else default
         except ValueError as error:
-            problem = f"annotation {key} is {self._annotations[key]!r}: {error}"
-            (self.faults if faults is None else faults).append(_annotation_error(key, problem))
+            value_problem = f"is {self._annotations[key]!r}: {error}"
+            fault = GroupFault(f"annotation {key} {value_problem}", annotation=key, value_problem=value_problem)
+            (self.faults if faults is None else faults).append(fault)
             return default
 
     def _from(self, source: str, kind: str, values: dict[str, T]) -> dict[str, T]:
@@ -200,9 +209,9 @@ class _Reader:
         maximum = self._read(max_key, functools.partial(_at_least, minimum or 1), 0)
         paused_key = self._group.own_key("paused")
         if paused_key in self._annotations:
-            self.faults.append(_annotation_error(paused_key, f"it has the annotation {paused_key}"))
+            self.faults.append(GroupFault(f"it has the annotation {paused_key}", annotation=paused_key))
         if not self._annotations.get(max_key, "").strip():
-            self.faults.append(_annotation_error(max_key, f"it lacks the annotation {max_key}"))
+            self.faults.append(GroupFault(f"it lacks the annotation {max_key}", annotation=max_key))
         replicas = minimum if self._group.spec.replicas is None else self._group.spec.replicas
         return replicas, minimum, maximum
 
@@ -251,7 +260,7 @@ class _Reader:
             try:
                 nics.append(_nic(interface.name, interface.capabilities, interface.vlans))
             except ValueError as error:
-                self.faults.append(FieldError((), f"its DeviceTemplate's interface {interface.name}: {error}"))
+                self.faults.append(GroupFault(f"its DeviceTemplate's interface {interface.name}: {error}"))
             self._sources[f"driver/{names.DRIVER}"] = "DeviceTemplate"
         return tuple(nics)
 
@@ -265,10 +274,6 @@ class _Reader:
             slices.append((self._read(CAPACITY + "dra-pool", str, ""), TemplateSlice(driver, devices)))
             self._sources[f"driver/{driver}"] = "annotation"
         return tuple(slices)
-
-
-def _annotation_error(annotation: str, problem: str) -> FieldError:
-    return FieldError(("metadata", "annotations", annotation), problem)
 
 
 @functools.lru_cache(maxsize=256)
