@@ -1,4 +1,4 @@
-"""The words that a command's arguments complete to in a shell."""
+"""Completes a command's arguments in a shell."""
 
 import contextlib
 
@@ -7,7 +7,7 @@ import typer
 from moorline_cli.options import DEFAULT_NATS
 from moorline_cli.resource_names import DELETED, LISTED, Spellings, plural_of
 
-_PATIENCE_SECONDS = 1.5
+_TIMEOUT_SECONDS = 1.5
 
 
 def listable(context: typer.Context, incomplete: str) -> list[str]:
@@ -19,18 +19,20 @@ def deletable(context: typer.Context, incomplete: str) -> list[str]:
 
 
 def _words(context: typer.Context, incomplete: str, spellings: Spellings) -> list[str]:
-    """A kind, and then the names that the fleet has of it."""
+    """Returns the completions: kinds for the first word, and then the fleet's names of that kind."""
     prefix, slash, _ = incomplete.rpartition("/")
-    first = prefix or next(iter(context.params.get("words") or context.args), "")
-    if not first:
+    kind = prefix or next(iter(context.params.get("words") or context.args), "")
+    if not kind:
         return [plural for plural in spellings if plural.startswith(incomplete)]
-    plural = plural_of(first, spellings)
-    offered = (prefix + slash + name for name in (_names(context, plural) if plural and plural in LISTED else ()))
+    plural = plural_of(kind, spellings)
+    if not plural or plural not in LISTED:
+        return []
+    offered = (prefix + slash + name for name in _names(context, plural))
     return [word for word in offered if word.startswith(incomplete)]
 
 
 def _names(context: typer.Context, plural: str) -> list[str]:
-    """None if the fleet does not answer at once: a prompt must not hang or show an error."""
+    """Returns the fleet's names of a kind, or none if it does not answer at once: a prompt must not hang or fail."""
     import asyncio
 
     from moorline_cli.client import HubClient
@@ -40,10 +42,10 @@ def _names(context: typer.Context, plural: str) -> list[str]:
     from moorline_model.k8s.meta import LabelSelector
 
     async def ask() -> list[str]:
-        given = context.params
-        query = Query(plural, (), given.get("namespace"), LabelSelector())
-        nats = Endpoint(given.get("nats") or DEFAULT_NATS, given.get("credentials"))
-        async with asyncio.timeout(_PATIENCE_SECONDS), HubClient.at(nats) as hub:
+        flags = context.params
+        query = Query(plural, (), flags.get("namespace"), LabelSelector())
+        nats = Endpoint(flags.get("nats") or DEFAULT_NATS, flags.get("credentials"))
+        async with asyncio.timeout(_TIMEOUT_SECONDS), HubClient.at(nats) as hub:
             return sorted({name for _, _, name in await listed(hub, query, lambda _: None)})
 
     with contextlib.suppress(TimeoutError, Rejected, SettingsError, Unavailable):

@@ -18,7 +18,7 @@ from moorline_model.reasons.text import readable
 
 
 class _Dumper(yaml.SafeDumper):
-    """It also quotes the texts that PyYAML would read back as they are, but kubectl would not: `n`, `08`, `1e3`."""
+    """Also quotes the strings that kubectl, unlike PyYAML, would read as booleans or numbers: `n`, `08`, `1e3`."""
 
 
 _Dumper.add_implicit_resolver(
@@ -27,7 +27,7 @@ _Dumper.add_implicit_resolver(
 
 
 def as_data(output: Output, document: dict[str, object]) -> bool:
-    """Prints the document if the format is one for programs, and says whether it did."""
+    """Prints the document if the format is one for programs, and returns whether it did."""
     if output is Output.JSON:
         _write_json(msgspec.json.format(encode(document), indent=2))
     elif output is Output.YAML:
@@ -36,20 +36,21 @@ def as_data(output: Output, document: dict[str, object]) -> bool:
 
 
 def as_event(output: Output, document: dict[str, object]) -> None:
-    """One of a stream: a line of JSON, or a YAML document."""
+    """Prints one event of a stream, as a line of JSON or as a YAML document."""
     if output is Output.JSON:
         _write_json(encode(document))
     else:
-        as_yaml([document], marked=True)
+        as_yaml([document], explicit_start=True)
 
 
-def as_yaml(documents: Iterable[object], *, marked: bool = False) -> None:
-    yaml.dump_all(map(plain, documents), sys.stdout, _Dumper, sort_keys=False, explicit_start=marked)
+def as_yaml(documents: Iterable[object], *, explicit_start: bool = False) -> None:
+    yaml.dump_all(map(plain, documents), sys.stdout, _Dumper, sort_keys=False, explicit_start=explicit_start)
     sys.stdout.flush()
 
 
 def _write_json(data: bytes) -> None:
-    sys.stdout.buffer.write(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode() + b"\n")
+    escaped = CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode())
+    sys.stdout.buffer.write(escaped.encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
@@ -62,9 +63,11 @@ class Columns(NamedTuple):
 
 
 def columns(plural: str, *, wide: bool = False, qualified: bool = False) -> Columns:
-    """`qualified` puts the namespace before each pod's name, and not only where it is other than `default`."""
+    """Returns the columns of a kind's table. With `qualified`, even a pod in `default` shows its namespace."""
     if plural == "pods":
-        header = ["POD", "STATE", "CLUSTER", "NODE", "INTERFACES", "VLAN", "ADDRESSES", *["PHASE", "DEVICES"] * wide]
+        header = ["POD", "STATE", "CLUSTER", "NODE", "INTERFACES", "VLAN", "ADDRESSES"]
+        if wide:
+            header += ["PHASE", "DEVICES"]
         return Columns(header, lambda report: _pod_row(report, qualified)[: len(header)])
     if plural == "clusters":
         return Columns(["CLUSTER", "STATE", "NODES", "PODS", "LABELS"], _cluster_row)
@@ -79,35 +82,39 @@ def _pod_name(report: PodReport, qualified: bool) -> str:
 
 
 def _pod_row(report: PodReport, qualified: bool) -> list[object]:
-    links = (f"{a.interface}@{a.parent}" for a in report.attachments)
-    vlans = (str(a.vlan) for a in report.attachments if a.vlan)
-    addresses = (address for a in report.attachments for address in a.addresses)
-    cells: list[object] = [_pod_name(report, qualified), report.state, report.cluster, report.node]
-    cells += map(",".join, (links, vlans, addresses))
-    return [*cells, report.phase, ",".join(device.device for device in report.devices)]
+    attachments = report.attachments
+    links = ",".join(f"{attachment.interface}@{attachment.parent}" for attachment in attachments)
+    vlans = ",".join(str(attachment.vlan) for attachment in attachments if attachment.vlan)
+    addresses = ",".join(address for attachment in attachments for address in attachment.addresses)
+    devices = ",".join(device.device for device in report.devices)
+    name = _pod_name(report, qualified)
+    return [name, report.state, report.cluster, report.node, links, vlans, addresses, report.phase, devices]
 
 
-def _cluster_row(r: ClusterReport) -> tuple[object, ...]:
-    return r.name, r.state, r.nodes, r.pods, ",".join(map("=".join, r.labels.items()))
+def _cluster_row(cluster: ClusterReport) -> tuple[object, ...]:
+    labels = ",".join(f"{key}={value}" for key, value in cluster.labels.items())
+    return cluster.name, cluster.state, cluster.nodes, cluster.pods, labels
 
 
-def _subnet_row(r: SubnetReport) -> tuple[object, ...]:
-    shares = " ".join(f"{share.cluster}={share.used}/{share.granted}" for share in r.clusters)
-    return r.name, r.cidr, r.network, r.total, r.used, r.free, r.held, shares
+def _subnet_row(subnet: SubnetReport) -> tuple[object, ...]:
+    shares = " ".join(f"{share.cluster}={share.used}/{share.granted}" for share in subnet.clusters)
+    return subnet.name, subnet.cidr, subnet.network, subnet.total, subnet.used, subnet.free, subnet.held, shares
 
 
-def _group_row(r: GroupReport) -> tuple[object, ...]:
-    sizes = r.replicas, r.ready, r.arriving, r.minimum, r.maximum
-    node = (_amount(name, r.resources.get(name)) for name in ("cpu", "memory"))
+def _group_row(group: GroupReport) -> tuple[object, ...]:
+    sizes = group.replicas, group.ready, group.arriving, group.minimum, group.maximum
+    cpu = _amount("cpu", group.resources.get("cpu"))
+    memory = _amount("memory", group.resources.get("memory"))
     devices = ",".join(
-        ",".join(own) if name == names.DRIVER else f"{name}={len(own)}" for name, own in r.devices.items()
+        ",".join(device_names) if driver == names.DRIVER else f"{driver}={len(device_names)}"
+        for driver, device_names in group.devices.items()
     )
-    sources = ",".join(dict.fromkeys(source for source in r.sources.values() if source != "default"))
-    return r.group, r.cluster, r.state, *sizes, *node, devices, sources
+    sources = ",".join(dict.fromkeys(source for source in group.sources.values() if source != "default"))
+    return group.group, group.cluster, group.state, *sizes, cpu, memory, devices, sources
 
 
 def pods(reports: Sequence[PodReport], *, wide: bool = False) -> None:
-    """Reasons are too long for a column, so they follow the table, each with the pods that share it."""
+    """Prints the pods' table, and then each reason with the pods that share it. Reasons are too long for a column."""
     qualified = any(report.namespace != "default" for report in reports)
     columns("pods", wide=wide, qualified=qualified).print(reports)
     reasons: dict[str, list[str]] = {}
@@ -119,8 +126,9 @@ def pods(reports: Sequence[PodReport], *, wide: bool = False) -> None:
             reasons.setdefault(f"fits on {', '.join(report.feasible_nodes) or 'no node'}", []).append(name)
     if reasons:
         say()
-    for reason, sharing in reasons.items():
-        say(f"{', '.join(sharing[:3])}{f' and {len(sharing) - 3} more' * (len(sharing) > 3)}: {reason}")
+    for reason, pod_names in reasons.items():
+        more = f" and {len(pod_names) - 3} more" if len(pod_names) > 3 else ""
+        say(f"{', '.join(pod_names[:3])}{more}: {reason}")
 
 
 def clusters(reports: Iterable[ClusterReport], *, wide: bool = False) -> None:
@@ -135,25 +143,28 @@ def subnets(reports: Sequence[SubnetReport], *, wide: bool = False) -> None:
 
 
 def groups(reports: Sequence[GroupReport], *, wide: bool = False) -> None:
-    """Wide adds each value of each template, with its source."""
-
-    def values(r: GroupReport) -> dict[str, object]:
-        found: dict[str, object] = {f"resource/{name}": _amount(name, text) for name, text in r.resources.items()}
-        found |= {f"label/{key}": value for key, value in r.labels.items()}
-        found |= {f"taint/{re.split('[=:]', taint)[0]}": taint for taint in r.taints}
-        return found | {f"driver/{name}": ",".join(own) for name, own in r.devices.items()}
-
+    """Prints the groups' table and their reasons. `wide` adds each value of each template, with its source."""
     columns("groups").print(reports)
     if wide and reports:
         say()
         rows = (
-            (r.group, r.cluster, key, value, r.sources.get(key)) for r in reports for key, value in values(r).items()
+            (report.group, report.cluster, key, value, report.sources.get(key))
+            for report in reports
+            for key, value in _template_values(report).items()
         )
         table(["GROUP", "CLUSTER", "WHAT", "VALUE", "FROM"], rows)
-    if any(report.reason for report in reports):
+    if with_reasons := [report for report in reports if report.reason]:
         say()
-    for report in (report for report in reports if report.reason):
-        say(f"{report.group} in {report.cluster}: {report.reason}")
+        for report in with_reasons:
+            say(f"{report.group} in {report.cluster}: {report.reason}")
+
+
+def _template_values(group: GroupReport) -> dict[str, object]:
+    """Returns the values of the group's node template, under the keys that `sources` uses."""
+    values: dict[str, object] = {f"resource/{name}": _amount(name, text) for name, text in group.resources.items()}
+    values |= {f"label/{key}": value for key, value in group.labels.items()}
+    values |= {f"taint/{re.split('[=:]', taint)[0]}": taint for taint in group.taints}
+    return values | {f"driver/{driver}": ",".join(device_names) for driver, device_names in group.devices.items()}
 
 
 TABLES: dict[str, Callable[..., None]] = {"pods": pods, "clusters": clusters, "subnets": subnets, "groups": groups}

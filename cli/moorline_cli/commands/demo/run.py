@@ -1,4 +1,4 @@
-"""`moorline demo`: the real services on a simulated fleet."""
+"""`moorline demo` runs the real services on a simulated fleet."""
 
 import statistics
 from collections.abc import Callable
@@ -18,13 +18,13 @@ from moorline_manifests.reader import read_texts
 from moorline_model.api.reports import Timings
 from moorline_model.k8s.meta import Key
 
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 def run() -> None:
     nats_server()
-    if number := run_until_signalled(_demo()):
-        raise typer.Exit(128 + number)
+    if signal_number := run_until_signalled(_demo()):
+        raise typer.Exit(128 + signal_number)
 
 
 async def _demo() -> None:
@@ -56,7 +56,7 @@ async def _tour(hub: HubClient) -> None:
     leaving = next(entry.report for entry in entries if _running(entry))
 
     _step(f"4. {leaving.name} is deleted. Once its node confirms, its address goes to the probe that waited.")
-    await hub.delete([Reference("Pod", leaving.namespace, leaving.name)])
+    await hub.delete([Reference(kind="Pod", namespace=leaving.namespace, name=leaving.name)])
     await _show(hub, [key for key in probes if key[1] != leaving.name], _running)
     say()
     printers.subnets(await hub.subnets())
@@ -68,11 +68,11 @@ async def _tour(hub: HubClient) -> None:
 
     timings = [entry.timings for entry in await hub.pods() if entry.timings]
     _step(f"6. The phases of {len(timings)} commits in the cluster agents, in milliseconds.")
-    phases = {field.encode_name: [getattr(t, field.name) for t in timings] for field in msgspec.structs.fields(Timings)}
-    table(
-        ["PHASE", "MEDIAN", "MAX"],
-        ((name, f"{statistics.median(ms):.3f}", f"{max(ms):.3f}") for name, ms in phases.items()),
-    )
+    rows = []
+    for phase in msgspec.structs.fields(Timings):
+        milliseconds = [getattr(timing, phase.name) for timing in timings]
+        rows.append((phase.encode_name, f"{statistics.median(milliseconds):.3f}", f"{max(milliseconds):.3f}"))
+    table(["PHASE", "MEDIAN", "MAX"], rows)
 
 
 def _step(text: str) -> None:
@@ -90,12 +90,13 @@ def _exhausted(entry: PodEntry) -> bool:
 
 async def _submit(hub: HubClient, name: str) -> list[Key]:
     receipts = await hub.apply(read_texts([demo_file(name)]))
-    return [(each.object.namespace, each.object.name) for each in receipts if each.object.kind == "Pod"]
+    return [(receipt.object.namespace, receipt.object.name) for receipt in receipts if receipt.object.kind == "Pod"]
 
 
 async def _show(hub: HubClient, pods: list[Key], settled: Callable[[PodEntry], bool]) -> list[PodEntry]:
-    entries = await hub.wait(pods, settled, _PATIENCE_SECONDS)
+    """Waits for the pods to settle, then prints and returns them."""
+    entries = await hub.wait(pods, settled, _TIMEOUT_SECONDS)
     printers.pods([entry.report for entry in entries])
     if len(entries) < len(pods) or not all(map(settled, entries)):
-        raise CommandError(f"the pods did not settle within {_PATIENCE_SECONDS} s")
+        raise CommandError(f"the pods did not settle within {_TIMEOUT_SECONDS} s")
     return entries

@@ -30,7 +30,9 @@ def get(
     """List the submitted pods, or the fleet's clusters, subnets or node groups."""
     from moorline_cli.commands.get.run import run, run_watch
 
-    where, namespace = Endpoint(nats, credentials), None if all_namespaces else namespace
+    endpoint = Endpoint(nats, credentials)
+    if all_namespaces:
+        namespace = None
     if watch or watch_only:
-        return run_watch(where, words, namespace, selector, output, only_changes=watch_only)
-    raise typer.Exit(run(where, words, namespace, selector, output))
+        return run_watch(endpoint, words, namespace, selector, output, only_changes=watch_only)
+    raise typer.Exit(run(endpoint, words, namespace, selector, output))

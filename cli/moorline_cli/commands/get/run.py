@@ -1,4 +1,4 @@
-"""`moorline get`."""
+"""`moorline get` lists pods, clusters, subnets or node groups, once or as they change."""
 
 import asyncio
 import contextlib
@@ -9,40 +9,50 @@ from moorline_cli.client import HubClient
 from moorline_cli.commands.get.watch import watch
 from moorline_cli.options import Output
 from moorline_cli.queries import Identity, Query, listed
-from moorline_cli.resource_names import LISTED, targets
+from moorline_cli.resource_names import LISTED, Name, targets
 from moorline_cli.terminal import CommandError, complain, say, usage
 from moorline_common.bus.endpoint import Endpoint
 from moorline_model.k8s.meta import parse_selector
 
 
 def run(nats: Endpoint, words: list[str], namespace: str | None, selector: str, output: Output) -> int:
-    async def ask() -> list[dict[Identity, Any]]:
-        async with HubClient.at(nats) as hub:
-            return [await listed(hub, query) for query in queries]
-
     queries = _queries(words, namespace, selector)
-    answers = list(zip(queries, asyncio.run(ask()), strict=True))
-    if not printers.as_data(output, {query.plural: list(found.values()) for query, found in answers}):
-        for turn, (query, found) in enumerate(answers):
-            if turn:
+    listings = asyncio.run(_list_all(nats, queries))
+    reports = {query.plural: list(listing.values()) for query, listing in listings}
+    if not printers.as_data(output, dict(reports)):
+        for index, plural in enumerate(reports):
+            if index:
                 say()
-            printers.TABLES[query.plural](list(found.values()), wide=output is Output.WIDE)
+            printers.TABLES[plural](reports[plural], wide=output is Output.WIDE)
     missing = [
-        f"{query.plural[:-1]}/{name}"
-        for query, found in answers
-        for home, name in query.names
-        if not any(key[2] == name and (home or key[1]) in (key[1], key[1].partition("/")[2]) for key in found)
+        f"{query.plural[:-1]}/{wanted.name}"
+        for query, listing in listings
+        for wanted in query.names
+        if not any(_matches(wanted, identity) for identity in listing)
     ]
     for name in missing:
         complain(f"{name} not found")
     return 1 if missing else 0
 
 
+async def _list_all(nats: Endpoint, queries: list[Query]) -> list[tuple[Query, dict[Identity, Any]]]:
+    async with HubClient.at(nats) as hub:
+        return [(query, await listed(hub, query)) for query in queries]
+
+
+def _matches(wanted: Name, identity: Identity) -> bool:
+    """Returns whether a listed object has the name. A group's namespace matches with or without its kind in front."""
+    _, namespace, name = identity
+    return name == wanted.name and (
+        not wanted.namespace or wanted.namespace in (namespace, namespace.partition("/")[2])
+    )
+
+
 def run_watch(
     nats: Endpoint, words: list[str], namespace: str | None, selector: str, output: Output, *, only_changes: bool
 ) -> None:
-    query, *more = _queries(words, namespace, selector)
-    if more:
+    query, *others = _queries(words, namespace, selector)
+    if others:
         raise CommandError("-w watches one kind at a time", 2)
     with contextlib.suppress(BrokenPipeError):
         asyncio.run(watch(nats, query, output, only_changes=only_changes))

@@ -1,4 +1,4 @@
-"""`get -w`. It lists again and again and prints the difference, so a restart in the fleet loses it nothing."""
+"""`get -w` lists repeatedly and prints the differences, so it carries on across a restart in the fleet."""
 
 import asyncio
 import contextlib
@@ -20,38 +20,45 @@ _Reports = dict[Identity, Any]
 
 
 async def watch(nats: Endpoint, query: Query, output: Output, *, only_changes: bool) -> None:
-    """Ends when nobody reads the output any more."""
+    """Prints each change until nobody reads the output any more."""
+    columns = printers.columns(query.plural, wide=output is Output.WIDE)
+    header = ["EVENT", *columns.header]
+    if query.plural in ("pods", "groups"):
+        header.append("REASON")
+    table = GrowingTable(header)
 
     def row(report: Any) -> list[object]:
         reason = [report.reason] if hasattr(report, "reason") else []
         return [*columns.row(report), *reason]
 
-    columns = printers.columns(query.plural, wide=output is Output.WIDE)
-    table = GrowingTable(["EVENT", *columns.header, *["REASON"] * (query.plural in ("pods", "groups"))])
-    before: _Reports | None = None
+    previous: _Reports | None = None
     async with contextlib.aclosing(_listings(nats, query)) as listings:
-        async for now in listings:
-            if before is None:
-                before = now if only_changes else {}
-            events = list(_changes(before, now))
+        async for current in listings:
+            if previous is None:
+                previous = current if only_changes else {}
+            events = list(_changes(previous, current))
             if output in (Output.JSON, Output.YAML):
                 for event, _, report in events:
                     printers.as_event(output, {"type": event, "object": report})
             else:  # a change that no column shows would print the same row again
                 table.add([event, *row(new)] for event, old, new in events if not old or row(old) != row(new))
-            before = now
+            previous = current
 
 
-def _changes(before: _Reports, now: _Reports) -> Iterator[tuple[str, Any, Any]]:
-    """Each with the report that it modifies, if any, and the one to show."""
-    yield from (("DELETED", None, old) for key, old in before.items() if key not in now)
-    for key, new in now.items():
-        if new != (old := before.get(key)):
+def _changes(previous: _Reports, current: _Reports) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each event's type, the report that it modifies (if any), and the report to show."""
+    yield from (("DELETED", None, old) for key, old in previous.items() if key not in current)
+    for key, new in current.items():
+        old = previous.get(key)
+        if new != old:
             yield "MODIFIED" if old else "ADDED", old, new
 
 
 async def _listings(nats: Endpoint, query: Query) -> AsyncGenerator[_Reports, None]:
-    """Yields listing after listing. Only the first may fail, and what a silent cluster last said stands."""
+    """Yields listings for as long as the output has a reader. Only the first raises Unavailable; later ones retry.
+
+    A cluster that does not answer keeps its last reports, so that they do not show as deleted.
+    """
     last: _Reports | None = None
     shown: list[Notice] = []
     connected = True
@@ -60,16 +67,17 @@ async def _listings(nats: Endpoint, query: Query) -> AsyncGenerator[_Reports, No
             async with HubClient.at(nats) as hub:
                 while has_reader():
                     notices: list[Notice] = []
-                    now = await listed(hub, query, notices.append)
+                    current = await listed(hub, query, notices.append)
                     for notice in notices:
                         if notice not in shown:
                             complain(notice.text)
                     shown = notices
                     connected = True
                     silent = {notice.silent_cluster for notice in notices}
-                    last = {key: report for key, report in (last or {}).items() if key[0] in silent} | now
+                    kept = {key: report for key, report in (last or {}).items() if key[0] in silent}
+                    last = kept | current
                     yield last
-                    await asyncio.sleep(_PAUSE_SECONDS + len(now) * _PAUSE_PER_REPORT)
+                    await asyncio.sleep(_PAUSE_SECONDS + len(current) * _PAUSE_PER_REPORT)
         except Unavailable as error:
             if last is None:
                 raise

@@ -19,7 +19,7 @@ from moorline_scheduling.plugins import DEFAULT_WEIGHTS, parse_weights
 from moorline_scheduling.scale_up.estimator import Estimator
 
 _POD_SECONDS = 10.0
-"""Of CPU, to fit one pod in one cluster."""
+"""The CPU time that fitting one pod in one cluster may take."""
 
 
 def states_of(fleet: FleetContents) -> list[ClusterState]:
@@ -45,16 +45,17 @@ def planned_with_growth(
     feasible: bool = False,
     notice: Callable[[str], None] = lambda _: None,
 ) -> tuple[list[PodReport], list[ScaleUp]]:
-    fleet, scaling = fleet_of(manifests), manifests.scaling
-    clusters = []
+    """Returns where each pod would go, and which node groups would grow. `notice` is told of groups that cannot."""
+    fleet = fleet_of(manifests)
+    estimators = []
     for state in states_of(fleet):
-        groups = scaling.groups(state.name, [value for _, value in fleet.clusters[state.name].objects])
+        groups = manifests.scaling.groups(state.name, [value for _, value in fleet.clusters[state.name].objects])
         for group in groups:
             if isinstance(group, UnusableGroup):
                 notice(f"{group.group} cannot grow: {group.reason}")
-        clusters.append(Estimator(state, groups, scaling.daemons(state.name)))
-    reports = plan(clusters, fleet.pods, feasible=feasible, weights=weights)
-    return reports, [each for cluster in clusters for each in cluster.scale_ups()]
+        estimators.append(Estimator(state, groups, manifests.scaling.daemons(state.name)))
+    reports = plan(estimators, fleet.pods, feasible=feasible, weights=weights)
+    return reports, [scale_up for estimator in estimators for scale_up in estimator.scale_ups()]
 
 
 def run(files: list[str], namespace: str | None, output: Output, weights: list[str], *, feasible: bool) -> int:
@@ -66,8 +67,6 @@ def run(files: list[str], namespace: str | None, output: Output, weights: list[s
         printers.pods(reports, wide=output is Output.WIDE)
         if scale_ups:
             say()
-            table(
-                ["GROUP", "CLUSTER", "FROM", "TO"],
-                ((each.group, each.cluster, each.before, each.after) for each in scale_ups),
-            )
+            rows = ((scale_up.group, scale_up.cluster, scale_up.before, scale_up.after) for scale_up in scale_ups)
+            table(["GROUP", "CLUSTER", "FROM", "TO"], rows)
     return 0 if all(report.state == "placed" for report in reports) else 1
