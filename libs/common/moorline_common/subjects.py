@@ -1,4 +1,4 @@
-"""Every subject, with the types of its request and reply.
+"""Lists every NATS subject, with the types of its request and reply.
 
 Whatever concerns one cluster is under `moorline.cluster.NAME` (sent to it) or `moorline.site.NAME` (sent by it), so
 that credentials can be limited to one cluster.
@@ -16,59 +16,66 @@ _SPECIAL = re.compile(r"[^a-zA-Z0-9-]")
 
 
 def token(text: str) -> str:
-    """Any text as one token of a subject or key, in which dots and wildcards mean nothing."""
-    return _SPECIAL.sub(lambda found: "".join(f"_{byte:02x}" for byte in found[0].encode()), text) or "_"
+    """Escapes any text into one token of a subject or key, so that its dots and wildcards have no effect."""
+    return _SPECIAL.sub(lambda match: "".join(f"_{byte:02x}" for byte in match[0].encode()), text) or "_"
 
 
 def untoken(text: str) -> str:
+    """Returns the text that `token` escaped."""
     escapes = re.compile(rb"_([0-9a-f]{2})?")
-    return escapes.sub(lambda found: bytes.fromhex((found[1] or b"").decode()), text.encode()).decode(errors="replace")
+    return escapes.sub(lambda match: bytes.fromhex((match[1] or b"").decode()), text.encode()).decode(errors="replace")
 
 
 @dataclass(frozen=True)
 class Topic(Generic[Q]):
+    """A subject on which messages are published, with no reply."""
+
     pattern: str
     """Each `*` is filled with a name."""
     message: type[Q]
 
     def subject(self, *names: str) -> str:
-        """Names that are not given stay wildcards."""
+        """Returns the subject with the names filled in, in order. Any further `*` stays a wildcard."""
         given = iter(map(token, names))
         return ".".join(next(given, "*") if part == "*" else part for part in self.pattern.split("."))
 
     def names(self, subject: str) -> list[str]:
-        return [untoken(b) for a, b in zip(self.pattern.split("."), subject.split("."), strict=True) if a == "*"]
+        """Returns the names that fill the pattern's wildcards in `subject`."""
+        pairs = zip(self.pattern.split("."), subject.split("."), strict=True)
+        return [untoken(actual) for expected, actual in pairs if expected == "*"]
 
 
 @dataclass(frozen=True)
 class Call(Topic[Q], Generic[Q, R]):
+    """A subject on which each request gets a reply."""
+
     reply: type[R]
     responder: str
     deadline: float = 5.0
     perishable: bool = False
-    """It carries out a person's wish, which may have changed since. So it is refused if it was held up."""
+    """Whether a delayed request is refused. It carries a user's command, which may no longer be wanted."""
 
 
 def part_subject(subject: str) -> str:
-    """Where the parts of a large request or reply on `subject` travel."""
+    """Returns the subject that carries the parts of a large request or reply on `subject`."""
     return f"{subject.rpartition('.')[0]}.part"
 
 
-SUBMIT = Call("moorline.hub.submit", m.Submit, m.Receipts, "scheduler", 20, perishable=True)
-DELETE = Call("moorline.hub.delete", m.Delete, m.Receipts, "scheduler", 20, perishable=True)
+SUBMIT = Call("moorline.hub.submit", m.Submit, m.Receipts, "scheduler", deadline=20, perishable=True)
+DELETE = Call("moorline.hub.delete", m.Delete, m.Receipts, "scheduler", deadline=20, perishable=True)
 LIST_PODS = Call("moorline.hub.pods", m.ListPods, m.PodPage, "scheduler")
 LIST_CLUSTERS = Call("moorline.hub.clusters", m.Empty, m.Clusters, "scheduler")
-EXPLAIN = Call("moorline.hub.explain", m.Explain, m.Explanation, "scheduler", 10)
-RETIRE_PODS = Call("moorline.hub.retire", m.Retire, m.Receipts, "scheduler", 60, perishable=True)
+EXPLAIN = Call("moorline.hub.explain", m.Explain, m.Explanation, "scheduler", deadline=10)
+RETIRE_PODS = Call("moorline.hub.retire", m.Retire, m.Receipts, "scheduler", deadline=60, perishable=True)
 READMIT = Call("moorline.hub.readmit", m.Readmit, m.Receipts, "scheduler", perishable=True)
 HUB_OVERVIEW = Call("moorline.hub.overview", m.Empty, m.HubOverview, "scheduler")
 ABOUT_SCHEDULER = Call("moorline.hub.about", m.Empty, m.About, "scheduler")
 PRESENCE = Topic("moorline.hub.presence", m.Presence)
 
-APPLY_SUBNETS = Call("moorline.ipam.apply", m.ApplySubnets, m.Receipts, "ipam service", 20, perishable=True)
-DELETE_SUBNETS = Call("moorline.ipam.delete", m.Delete, m.Receipts, "ipam service", 20, perishable=True)
+APPLY_SUBNETS = Call("moorline.ipam.apply", m.ApplySubnets, m.Receipts, "ipam service", deadline=20, perishable=True)
+DELETE_SUBNETS = Call("moorline.ipam.delete", m.Delete, m.Receipts, "ipam service", deadline=20, perishable=True)
 LIST_SUBNETS = Call("moorline.ipam.subnets", m.Empty, m.Subnets, "ipam service")
-RETIRE_GRANTS = Call("moorline.ipam.retire", m.Retire, m.Empty, "ipam service", 20, perishable=True)
+RETIRE_GRANTS = Call("moorline.ipam.retire", m.Retire, m.Empty, "ipam service", deadline=20, perishable=True)
 BOOKS = Call("moorline.ipam.books", m.Empty, m.Books, "ipam service")
 ABOUT_IPAM = Call("moorline.ipam.about", m.Empty, m.About, "ipam service")
 
@@ -79,31 +86,31 @@ CAPACITY = Topic("moorline.fleet.capacity", m.Capacity)
 
 JOIN = Call("moorline.site.*.join", m.Join, m.Joined, "scheduler or ipam service")
 HEARTBEAT = Topic("moorline.site.*.heartbeat", m.Heartbeat)
-REPORT = Call("moorline.site.*.report", m.Standings, m.Orders, "ipam service", 5)
+REPORT = Call("moorline.site.*.report", m.Standings, m.Orders, "ipam service", deadline=5)
 
-SAMPLE = Call("moorline.cluster.*.sample", m.Sample, m.Sampled, "agent", 2)
-COMMIT = Call("moorline.cluster.*.commit", m.Commit, m.Outcomes, "agent", 15)
-SETTLE = Call("moorline.cluster.*.settle", m.Attempts, m.Outcomes, "agent", 15)
+SAMPLE = Call("moorline.cluster.*.sample", m.Sample, m.Sampled, "agent", deadline=2)
+COMMIT = Call("moorline.cluster.*.commit", m.Commit, m.Outcomes, "agent", deadline=15)
+SETTLE = Call("moorline.cluster.*.settle", m.Attempts, m.Outcomes, "agent", deadline=15)
 RECORDED = Call("moorline.cluster.*.recorded", m.Attempts, m.Empty, "agent")
 INSPECT = Call("moorline.cluster.*.inspect", m.Attempts, m.Outcomes, "agent")
-TENANTS = Call("moorline.cluster.*.tenants", m.ListTenants, m.Tenants, "agent", 2)
-REMOVE = Call("moorline.cluster.*.remove", m.Attempts, m.Outcomes, "agent", 15)
-OFFER = Call("moorline.cluster.*.offer", m.Demands, m.Prospects, "agent", 10)
-GROW = Call("moorline.cluster.*.grow", m.Demands, m.Prospects, "agent", 15)
+TENANTS = Call("moorline.cluster.*.tenants", m.ListTenants, m.Tenants, "agent", deadline=2)
+REMOVE = Call("moorline.cluster.*.remove", m.Attempts, m.Outcomes, "agent", deadline=15)
+OFFER = Call("moorline.cluster.*.offer", m.Demands, m.Prospects, "agent", deadline=10)
+GROW = Call("moorline.cluster.*.grow", m.Demands, m.Prospects, "agent", deadline=15)
 GROUPS = Call("moorline.cluster.*.groups", m.Empty, m.Groups, "agent")
 DIAGNOSE = Call("moorline.cluster.*.diagnose", m.Diagnose, m.Diagnosed, "agent")
-HOLDERS = Call("moorline.cluster.*.holders", m.FindHolders, m.Holders, "agent", 3)
+HOLDERS = Call("moorline.cluster.*.holders", m.FindHolders, m.Holders, "agent", deadline=3)
 SURVEY = Call("moorline.cluster.*.survey", m.Empty, m.Survey, "agent")
 CLUSTER_OVERVIEW = Call("moorline.cluster.*.overview", m.Empty, m.ClusterOverview, "agent")
 LIST_NODES = Call("moorline.cluster.*.nodes", m.ListNodes, m.NodePage, "agent")
 ABOUT_AGENT = Call("moorline.cluster.*.about", m.Empty, m.About, "agent")
-RELEASE_NODE = Call("moorline.cluster.*.release-node", m.ReleaseNode, m.Receipts, "agent", 60, perishable=True)
-HAS_NAMESPACE = Call("moorline.cluster.*.namespace", m.Reference, m.Found, "agent", 2)
+RELEASE_NODE = Call("moorline.cluster.*.release-node", m.ReleaseNode, m.Receipts, "agent", deadline=60, perishable=True)
+HAS_NAMESPACE = Call("moorline.cluster.*.namespace", m.Reference, m.Found, "agent", deadline=2)
 
 ATTACHED = Call("moorline.cluster.*.node.*.attached", m.Attached, m.Empty, "agent")
 RELEASED = Topic("moorline.cluster.*.node.*.released", m.ClaimOnNode)
-RELEASE = Call("moorline.cluster.*.node.*.release", m.ClaimOnNode, m.ReleaseAnswer, "node driver", 2)
-NODE_HOLDINGS = Call("moorline.cluster.*.node.*.holdings", m.Empty, m.NodeHoldings, "node driver", 2)
-DRIVER_HEALTH = Call("moorline.cluster.*.node.*.health", m.Empty, m.DriverHealth, "node driver", 2)
+RELEASE = Call("moorline.cluster.*.node.*.release", m.ClaimOnNode, m.ReleaseAnswer, "node driver", deadline=2)
+NODE_HOLDINGS = Call("moorline.cluster.*.node.*.holdings", m.Empty, m.NodeHoldings, "node driver", deadline=2)
+DRIVER_HEALTH = Call("moorline.cluster.*.node.*.health", m.Empty, m.DriverHealth, "node driver", deadline=2)
 
-SIMULATED_API = Call("moorline.cluster.*.simulated-api", m.ApiCall, m.ApiResult, "simulated cluster", 10)
+SIMULATED_API = Call("moorline.cluster.*.simulated-api", m.ApiCall, m.ApiResult, "simulated cluster", deadline=10)

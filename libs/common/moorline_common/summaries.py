@@ -1,4 +1,4 @@
-"""Boils many pods or nodes down to what people are shown. Pure."""
+"""Summarises many pods or nodes for display. It does no I/O."""
 
 import heapq
 import itertools
@@ -13,37 +13,46 @@ from moorline_model.k8s.slices import ResourceSlice
 from moorline_model.network.devices import subnet_cidr
 from moorline_model.texts import cut
 
-_MOST_REASONS, _MOST_EXAMPLES, _MOST_LABELS = 20, 3, 4
-_LONGEST_REASON, _LONGEST_LABEL = 1000, 80
+_MOST_REASONS = 20
+_MOST_EXAMPLES = 3
+_MOST_LABELS = 4
+_LONGEST_REASON = 1000
+_LONGEST_LABEL = 80
 
 PodsByReason = dict[tuple[str, str], dict[Key, Mapping[str, str]]]
-"""By state and reason: the pods that wait so, with their labels."""
+"""The waiting pods and their labels, by state and reason."""
 
 
-def backlog(crowds: PodsByReason) -> m.Backlog:
-    def example(key: Key, labels: Mapping[str, str]) -> m.WaitingPod:
-        first = itertools.islice(labels.items(), _MOST_LABELS)
-        shown = {cut(name, _LONGEST_LABEL): cut(value, _LONGEST_LABEL) for name, value in first}
-        return m.WaitingPod(key, shown, len(labels) - len(shown))
-
+def backlog(waiting: PodsByReason) -> m.Backlog:
+    """Returns the number of waiting pods and their commonest reasons, cut short so that it fits one message."""
+    commonest = heapq.nsmallest(_MOST_REASONS, waiting, key=lambda cause: (-len(waiting[cause]), cause))
     reasons = []
-    for (state, reason), pods in heapq.nsmallest(_MOST_REASONS, crowds.items(), key=lambda e: (-len(e[1]), e[0])):
-        examples = tuple(example(key, pods[key]) for key in heapq.nsmallest(_MOST_EXAMPLES, pods))
-        reasons.append(m.Waiting(state, cut(reason, _LONGEST_REASON), len(pods), examples))
-    return m.Backlog(sum(map(len, crowds.values())), tuple(reasons))
+    for state, reason in commonest:
+        pods = waiting[state, reason]
+        examples = tuple(_example(key, pods[key]) for key in heapq.nsmallest(_MOST_EXAMPLES, pods))
+        reasons.append(m.Waiting(state=state, reason=cut(reason, _LONGEST_REASON), count=len(pods), examples=examples))
+    return m.Backlog(sum(map(len, waiting.values())), tuple(reasons))
+
+
+def _example(pod: Key, labels: Mapping[str, str]) -> m.WaitingPod:
+    first_labels = itertools.islice(labels.items(), _MOST_LABELS)
+    shown = {cut(name, _LONGEST_LABEL): cut(value, _LONGEST_LABEL) for name, value in first_labels}
+    return m.WaitingPod(pod, shown, more_labels=len(labels) - len(shown))
 
 
 def node_entries(nodes: Iterable[Node], slices: Iterable[ResourceSlice]) -> list[m.NodeEntry]:
-    """The nodes on which a driver could run, by name."""
+    """Returns the nodes on which a driver could run, sorted by name, each with its state and its number of NICs."""
     nics: Counter[str] = Counter()
-    for spec in (each.spec for each in slices if each.spec.driver == names.DRIVER):
-        nics[spec.node_name] += sum(not subnet_cidr(device) for device in spec.devices)
+    for resource_slice in slices:
+        spec = resource_slice.spec
+        if spec.driver == names.DRIVER:
+            nics[spec.node_name] += sum(not subnet_cidr(device) for device in spec.devices)
 
     def entry(node: Node) -> m.NodeEntry:
         if not node.status.node_info.kubelet_version:
             return m.NodeEntry(node.name, "no-kubelet", nics[node.name])
-        ready = any((each.type, each.status) == ("Ready", "True") for each in node.status.conditions)
+        ready = any(condition.type == "Ready" and condition.status == "True" for condition in node.status.conditions)
         return m.NodeEntry(node.name, "ready" if ready else "not-ready", nics[node.name])
 
-    linux = (node for node in nodes if node.metadata.labels.get("kubernetes.io/os", "linux") == "linux")
-    return sorted(map(entry, linux), key=lambda each: each.name)
+    linux_nodes = (node for node in nodes if node.metadata.labels.get("kubernetes.io/os", "linux") == "linux")
+    return [entry(node) for node in sorted(linux_nodes, key=lambda node: node.name)]

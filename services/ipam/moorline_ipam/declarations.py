@@ -1,4 +1,4 @@
-"""How applying or deleting a Subnet changes a ledger. Pure."""
+"""Works out how applying or deleting a Subnet changes a ledger. It does no I/O."""
 
 from collections.abc import Iterable
 
@@ -13,40 +13,48 @@ from moorline_model.network.subnets import Subnet, merged
 
 
 def enrolled(ledger: Ledger, clusters: Iterable[str]) -> Ledger:
-    """With an account for each of the clusters."""
+    """Returns the ledger with an account for each of the clusters."""
     return replace(ledger, accounts=dict.fromkeys(clusters, Account()) | ledger.accounts)
 
 
 def declare(ledger: Ledger, subnet: Subnet) -> Ledger:
-    source, marks = subnet.metadata, {names.IMPLIED: "true"} if subnet.implied else {}
-    subnet = Subnet(ObjectMeta(source.name, labels=source.labels, annotations=marks), spec=subnet.spec)
-    subnets = {each.name: each for each in ledger.subnets}
-    if subnet.implied and not subnets.get(subnet.name, subnet).implied:
+    """Returns the ledger with the Subnet added or updated. An explicit one overrides the implied ones it overlaps."""
+    annotations = {names.IMPLIED: "true"} if subnet.implied else {}
+    subnet = Subnet(ObjectMeta(subnet.name, labels=subnet.metadata.labels, annotations=annotations), spec=subnet.spec)
+    subnets = _by_name(ledger.subnets)
+    earlier = subnets.get(subnet.name, subnet)
+    if subnet.implied and not earlier.implied:
         return ledger
-    subnets[subnet.name] = merged(subnets.get(subnet.name, subnet), subnet) if subnet.implied else subnet
-    spelled_out = [each for each in subnets.values() if not each.implied]
-    left = (each.gateway_only() if any(s.overrides(each) for s in spelled_out) else each for each in subnets.values())
-    return _with(ledger, {each.name: each for each in left if each})
+    subnets[subnet.name] = merged(earlier, subnet) if subnet.implied else subnet
+    explicit = [candidate for candidate in subnets.values() if not candidate.implied]
+    kept = []
+    for candidate in subnets.values():
+        if not any(other.overrides(candidate) for other in explicit):
+            kept.append(candidate)
+        elif reservation := candidate.gateway_only():
+            kept.append(reservation)
+    return _update_subnets(ledger, kept)
 
 
 def withdraw(ledger: Ledger, name: str) -> Ledger:
-    return _with(ledger, {each.name: each for each in ledger.subnets if each.name != name})
+    return _update_subnets(ledger, [subnet for subnet in ledger.subnets if subnet.name != name])
 
 
 def restore(ledger: Ledger, earlier: Ledger) -> Ledger:
-    return _with(ledger, {each.name: each for each in earlier.subnets})
+    return _update_subnets(ledger, earlier.subnets)
 
 
 def lost(before: Ledger, after: Ledger, cluster: str) -> AddressSet:
-    """The addresses that the cluster may be using, and that the change would put outside every Subnet it reaches."""
-
+    """Returns the addresses that the cluster may be using, and that the change puts outside every Subnet it reaches."""
     return _gained(after.plan, before.plan, cluster) & before.accounts[cluster].owned
 
 
 def with_subnets(ledger: Ledger, subnets: Iterable[Subnet], version: int) -> Ledger:
-    """Each cluster has to report on the addresses that come within its reach."""
-    changed = replace(ledger, subnets=tuple(sorted(subnets, key=lambda each: each.name)), subnets_version=version)
-    before, after, accounts = ledger.plan, changed.plan, {}
+    """Returns the ledger with these Subnets. Each cluster has to report on the addresses that come within its reach."""
+    changed = replace(ledger, subnets=tuple(sorted(subnets, key=lambda subnet: subnet.name)), subnets_version=version)
+    before = ledger.plan
+    after = changed.plan
+    accounts = {}
     for name, account in ledger.accounts.items():
         unsurveyed = (account.unsurveyed | _gained(before, after, name)) & after.reached_by(name, askable=True)
         accounts[name] = replace(account, unsurveyed=unsurveyed)
@@ -54,14 +62,20 @@ def with_subnets(ledger: Ledger, subnets: Iterable[Subnet], version: int) -> Led
 
 
 def _gained(before: AddressPlan, after: AddressPlan, cluster: str) -> AddressSet:
-    """What the cluster can hand out, or can be asked for, only afterwards."""
+    """Returns the addresses that the cluster can hand out, or be asked for, under `after` but not under `before`."""
     return union(
         after.reached_by(cluster, askable=askable) - before.reached_by(cluster, askable=askable)
         for askable in (False, True)
     )
 
 
-def _with(ledger: Ledger, subnets: dict[str, Subnet]) -> Ledger:
-    if subnets == {each.name: each for each in ledger.subnets}:
+def _update_subnets(ledger: Ledger, subnets: Iterable[Subnet]) -> Ledger:
+    """Returns the ledger with these Subnets under the next version, or unchanged if it already has just these."""
+    by_name = _by_name(subnets)
+    if by_name == _by_name(ledger.subnets):
         return ledger
-    return with_subnets(ledger, subnets.values(), ledger.subnets_version + 1)
+    return with_subnets(ledger, by_name.values(), ledger.subnets_version + 1)
+
+
+def _by_name(subnets: Iterable[Subnet]) -> dict[str, Subnet]:
+    return {subnet.name: subnet for subnet in subnets}

@@ -16,6 +16,7 @@ class Account(Record, frozen=True):
     """What one cluster last reported, and what it has been offered since."""
 
     number: int = 0
+    """The number of the grant that the cluster last reported."""
     held: AddressSet = field(default_factory=AddressSet)
     offered: AddressSet = field(default_factory=AddressSet)
     """Counts as the cluster's until it reports a higher number, after which it can no longer accept it."""
@@ -43,9 +44,9 @@ class Ledger(Record, frozen=True):
     subnets_version: int = 0
     accounts: dict[str, Account] = {}
     census: str = ""
+    """Names the latest census: a round of fresh reports from all clusters, begun when the ledger is found stale."""
     awaited: tuple[str, ...] = ()
-    """While any cluster has yet to answer the census, nothing is granted."""
-
+    """The clusters that have yet to answer the census. Nothing is granted while there are any."""
     retired: tuple[str, ...] = ()
     """The clusters whose own records still have grants that were taken from them."""
 
@@ -55,24 +56,36 @@ class Ledger(Record, frozen=True):
 
     @property
     def grantable(self) -> AddressSet:
-        """The addresses that no cluster owns, or might turn out to."""
-        return self.plan.all_askable - union(each.owned | each.unsurveyed for each in self.accounts.values())
+        """Returns the addresses that no cluster owns, or might turn out to own."""
+        return self.plan.all_askable - union(account.owned | account.unsurveyed for account in self.accounts.values())
 
     def reports(self, awaited: Iterable[str] = ()) -> list[SubnetReport]:
-        """`awaited` are the clusters that the whole hub waits for."""
-        accounts = [(name, account, account.owned) for name, account in sorted(self.accounts.items())]
-        plan, awaited, reports = self.plan, {*awaited, *self.awaited}, []
+        """Returns a report for each Subnet. `awaited` are the clusters that the whole hub waits for."""
+        plan = self.plan
+        awaited = {*awaited, *self.awaited}
+        accounts = self.accounts
+        owned = {cluster: accounts[cluster].owned for cluster in sorted(accounts)}
+        reports = []
         for name, subnet in plan.subnets.items():
             usable = plan.usable[name]
             shares = tuple(
-                Share(cluster, granted, (account.used & usable).size)
-                for cluster, account, owned in accounts
-                if (granted := (owned & usable).size)
+                Share(cluster, granted=granted, used=(accounts[cluster].used & usable).size)
+                for cluster, addresses in owned.items()
+                if (granted := (addresses & usable).size)
             )
-            granted, used = sum(share.granted for share in shares), sum(share.used for share in shares)
-            held = sum((account.stranded & usable).size for _, account, _ in accounts)
-            unheard = (cluster for cluster, account, _ in accounts if account.unsurveyed & plan.askable[name])
-            counts = usable.size, granted, used, usable.size - used, held
-            waiting_for = tuple(sorted(awaited.union(unheard)))
-            reports.append(SubnetReport(name, str(subnet.cidr), self.network, *counts, shares, waiting_for))
+            used = sum(share.used for share in shares)
+            unsurveyed = {cluster for cluster, account in accounts.items() if account.unsurveyed & plan.askable[name]}
+            report = SubnetReport(
+                name=name,
+                cidr=str(subnet.cidr),
+                network=self.network,
+                total=usable.size,
+                granted=sum(share.granted for share in shares),
+                used=used,
+                free=usable.size - used,
+                held=sum((account.stranded & usable).size for account in accounts.values()),
+                clusters=shares,
+                waiting_for=tuple(sorted(awaited | unsurveyed)),
+            )
+            reports.append(report)
         return reports

@@ -1,10 +1,10 @@
-"""Tells a restart of the hub's store from a rollback, and says which sites the hub has to hear from. Pure.
+"""Tells a restart of the hub's store from a rollback, and says which sites the hub has to hear from. It does no I/O.
 
 The store's life is a series of eras. A new one begins when a NATS server has restarted, since it may have come up on
 older files. The hub advances a counter in the store and announces it, and each site remembers the last that it heard.
 A site that heard more than the store has proves a rollback. A site that heard the last of an era vouches for its end.
 The restart counts as clean once half of the sites vouch, or one does and the others have had time to contradict it.
-Until one of the two is known, and after a rollback, the hub is recovering: it awaits every site's account of itself.
+Until one of the two is known, and after a rollback, the hub is recovering: it waits for a report from every site.
 """
 
 from collections.abc import Iterable
@@ -59,11 +59,14 @@ class HubState(Record, frozen=True):
 
 
 def started(state: HubState, server: str, restore: str, roster: Iterable[str], era: str, now: float) -> HubState:
-    """The state once a service has connected. `roster` has the sites that the credentials name."""
+    """Returns the state after a service has connected. A new NATS server or a declared restore begins a new era.
+
+    `roster` has the sites that the credentials name.
+    """
     restored = restore not in ("", state.restore)
     if server in state.servers and not restored:
         return state
-    servers = (*(each for each in state.servers if each != server), server)[-_REMEMBERED_SERVERS:]
+    servers = (*_except(state.servers, server), server)[-_REMEMBERED_SERVERS:]
     state = replace(state, servers=servers, restore=restore or state.restore)
     if restored or not (state.era or state.sites):
         return _new_era(state, era, now, roster, unproven=None)
@@ -73,7 +76,7 @@ def started(state: HubState, server: str, restore: str, roster: Iterable[str], e
 def joined(
     state: HubState, site: str, heard: Checkpoint | None, roster: Iterable[str], era: str, now: float
 ) -> HubState:
-    """The state once a site has said which checkpoint it heard last. `era` names a new era, if one has to begin."""
+    """Returns the state after a site has said which checkpoint it heard last. `era` names a new era, if one begins."""
     known = site in state.sites
     if site not in state.retired:
         state = replace(state, sites=tuple(sorted({*state.sites, site})))
@@ -93,40 +96,44 @@ def joined(
 
 
 def reported(state: HubState, site: str, topic: ReportKind, era: str) -> HubState:
-    """The state once the hub has taken in what the site holds. A report from an earlier era counts for nothing."""
-    return _without(state, site, [topic]) if era == state.era else state
+    """Returns the state after the hub has stored a site's report. A report from an earlier era changes nothing."""
+    return _stop_awaiting(state, site, [topic]) if era == state.era else state
 
 
 def ticked(state: HubState, now: float) -> HubState:
+    """Returns the state with its counter advanced. It ends a recovery whose vouchers nobody contradicted in time."""
     if state.vouchers and now - state.vouched > _OBJECTION_SECONDS:
         state = _proven_clean(state)
     return replace(state, counter=max(state.counter + 1, int(now * 1000)))
 
 
 def retired(state: HubState, site: str) -> HubState:
-    sites = tuple(each for each in state.sites if each != site)
-    state = replace(state, sites=sites, retired=tuple(sorted({*state.retired, site})))
-    return _without(state, site, list(state.awaited))
+    state = replace(state, sites=_except(state.sites, site), retired=tuple(sorted({*state.retired, site})))
+    return _stop_awaiting(state, site, list(state.awaited))
 
 
 def readmitted(state: HubState, site: str) -> HubState:
-    others = tuple(each for each in state.retired if each != site)
-    return replace(state, sites=tuple(sorted({*state.sites, site})), retired=others)
+    return replace(state, sites=tuple(sorted({*state.sites, site})), retired=_except(state.retired, site))
 
 
 def _proven_clean(state: HubState) -> HubState:
     return replace(state, awaited={}, unproven=None, vouchers=())
 
 
-def _new_era(state: HubState, era: str, now: float, others: Iterable[str], unproven: str | None) -> HubState:
-    sites = tuple(sorted({*state.sites, *others}.difference(state.retired)))
+def _new_era(state: HubState, era: str, now: float, more_sites: Iterable[str], unproven: str | None) -> HubState:
+    """Begins an era in which the hub awaits both reports of every site that is not retired."""
+    sites = tuple(sorted({*state.sites, *more_sites}.difference(state.retired)))
     past = dict([*state.past.items(), (state.era, state.counter)][-_REMEMBERED_ERAS:])
     awaited: dict[ReportKind, tuple[str, ...]] = {"pods": sites, "addresses": sites} if sites else {}
     unproven = unproven if unproven in past else None
-    state = replace(state, vouchers=())
-    return ticked(replace(state, era=era, began=now, past=past, sites=sites, awaited=awaited, unproven=unproven), now)
+    state = replace(state, era=era, began=now, past=past, sites=sites, awaited=awaited, unproven=unproven, vouchers=())
+    return ticked(state, now)
 
 
-def _without(state: HubState, site: str, topics: list[ReportKind]) -> HubState:
-    awaited = state.awaited | {topic: tuple(each for each in state.awaits(topic) if each != site) for topic in topics}
+def _stop_awaiting(state: HubState, site: str, topics: list[ReportKind]) -> HubState:
+    awaited = state.awaited | {topic: _except(state.awaits(topic), site) for topic in topics}
     return replace(state, awaited={topic: sites for topic, sites in awaited.items() if sites})
+
+
+def _except(names: tuple[str, ...], unwanted: str) -> tuple[str, ...]:
+    return tuple(name for name in names if name != unwanted)
