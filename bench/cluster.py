@@ -114,7 +114,7 @@ async def _kube_scheduler(plane: ControlPlane, *_: object) -> AsyncIterator[None
 async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> AsyncIterator[None]:
     """A finalizer, the claim's status and the binding. Every claim gets the same allocation."""
     fleet = fleet_of(read(list(_world(workload, 1)), _definitions(workload), _SUBNET, _pod("p", workload, "")))
-    state = ClusterState("default", book=AddressCache.owning(fleet.subnets))
+    state = ClusterState("default", address_cache=AddressCache.owning(fleet.subnets))
     for _, each in fleet.clusters["default"].objects:
         state.put(each)
     ask = state.resolve(fleet.pods[0])

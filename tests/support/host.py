@@ -77,7 +77,7 @@ class Host:
         """Places the manifests' pod as the agent would, on the published NICs. Returns it and its claim."""
         fleet = fleet_of(manifests)
         if self.state is None:
-            self.state = ClusterState("default", book=AddressCache.owning(fleet.subnets))
+            self.state = ClusterState("default", address_cache=AddressCache.owning(fleet.subnets))
             for each in (convert(o.node("n1"), Node), *(await self.port.list(kinds.SLICE)).objects):
                 self.state.put(each)
         pod = await self.port.create(kinds.POD, manifests.of(kinds.POD)[0].body)

@@ -234,9 +234,9 @@ def test_args_that_are_not_a_mapping(field, value):
 
 
 def test_a_pod_s_cni_args_join_the_definition_s():
-    config = o.macvlan(NET) | {"args": {"cni": {"a": "1", "b": "1"}}}
+    config = o.macvlan(NET) | {"args": {"cni": {"a": "1", "b": "1"}, "other": "kept"}}
     manifests = read(definition("a", config), using([{"name": "a", "cni-args": {"b": "2"}}]))
-    assert '"args": {"cni": {"a": "1", "b": "2"}}' in json.dumps(manifests.plain)
+    assert '"args": {"cni": {"a": "1", "b": "2"}, "other": "kept"}' in json.dumps(manifests.plain)
 
 
 def test_addresses_that_are_not_a_list():

@@ -172,7 +172,8 @@ class Networks:
                 with _adding_to(key, name):
                     _check_args(config)
                 for plugin in plugins:
-                    plugin["args"] = {"cni": (dig(plugin, "args", "cni") or {}) | typed(selection, name, dict)}
+                    merged = (dig(plugin, "args", "cni") or {}) | typed(selection, name, dict)
+                    plugin["args"] = (plugin.get("args") or {}) | {"cni": merged}
             else:
                 dropped.append(name)
                 if name == "default-route":  # the route is not made, but its gateway is no address for a pod
