@@ -35,7 +35,7 @@ class SiteHoldings(NamedTuple):
 
 
 def findings(
-    grants: Books, sites: dict[str, SiteHoldings | None], copies: Mapping[str, Sequence[str]]
+    ipam: Books, sites: dict[str, SiteHoldings | None], copies: Mapping[str, Sequence[str]]
 ) -> list[AuditFinding]:
     """Returns every disagreement between the hub, the clusters and their nodes.
 
@@ -46,40 +46,40 @@ def findings(
         AuditFinding("silent-cluster", f"cluster {name} does not answer") for name, site in sites.items() if not site
     ]
     answering = {name: site for name, site in sites.items() if site}
-    found += _overlapping_grants(grants, answering)
+    found += _overlapping_grants(ipam, answering)
     found += (
         AuditFinding("duplicate", f"pod {pod} runs in {' and '.join(clusters)}") for pod, clusters in copies.items()
     )
-    found += _duplicates(grants, answering)
-    found += _fixed_duplicates(grants, answering)
+    found += _duplicates(ipam, answering)
+    found += _fixed_duplicates(ipam, answering)
     for name, site in answering.items():
-        found += _orphans(grants, name, site)
+        found += _orphans(ipam, name, site)
     return found
 
 
-def _overlapping_grants(grants: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
-    for network in {*grants.grants, *(network for site in sites.values() for network in site.grants)}:
+def _overlapping_grants(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
+    for network in {*ipam.grants, *(network for site in sites.values() for network in site.grants)}:
         by_cluster = {name: site.grants.get(network, AddressSet()) for name, site in sites.items()}
-        held = grants.grants.get(network, {}) | by_cluster
+        held = ipam.grants.get(network, {}) | by_cluster
         for one, other in itertools.combinations(sorted(held), 2):
             if shared := held[one] & held[other]:
                 yield AuditFinding("duplicate", f"{shared} is granted to both {one} and {other}")
 
 
-def _duplicates(grants: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
+def _duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
     """Finds VLAN ids and Subnet addresses that have more than one holder.
 
     A lease and a node's record of the same pod are one holder.
     """
     holders: dict[str, dict[str, str]] = defaultdict(dict)
-    reserved = [(subnet, addresses) for subnet in grants.subnets if (addresses := excluded(subnet.spec.reserved))]
+    reserved = [(subnet, addresses) for subnet in ipam.subnets if (addresses := excluded(subnet.spec.reserved))]
     for cluster, site in sites.items():
         prepared = [lease for holdings in site.nodes.values() if holdings for lease in holdings.leases.values()]
         for lease in (*prepared, *(holder.lease for holder in site.holders)):
             holder_id = f"{cluster}/{lease.pod_uid}"
             for parent, vlan in lease.vlans:
                 holders[f"VLAN {vlan} on {parent} of {cluster}/{lease.node}"][holder_id] = _pod(cluster, lease)
-            for network, address in _subnet_addresses(grants, lease):
+            for network, address in _subnet_addresses(ipam, lease):
                 label = describe(network, address)
                 holders[label][holder_id] = _pod(cluster, lease)
                 for subnet, addresses in reserved:
@@ -90,19 +90,19 @@ def _duplicates(grants: Books, sites: dict[str, SiteHoldings]) -> Iterator[Audit
             yield AuditFinding("duplicate", f"{label} is held by {' and '.join(sorted(names.values()))}")
 
 
-def _in_subnet(grants: Books, network: str, address: int) -> bool:
-    return any(subnet.spec.network == network and subnet.cidr.covers(address) for subnet in grants.subnets)
+def _in_subnet(ipam: Books, network: str, address: int) -> bool:
+    return any(subnet.spec.network == network and subnet.cidr.covers(address) for subnet in ipam.subnets)
 
 
-def _subnet_addresses(grants: Books, lease: NetworkLease) -> Iterator[tuple[str, int]]:
+def _subnet_addresses(ipam: Books, lease: NetworkLease) -> Iterator[tuple[str, int]]:
     """Yields the lease's addresses that lie in a Subnet. Each must be unique in the whole fleet."""
     for attachment in lease.attachments:
         for leased in attachment.addresses:
-            if leased.subnet or _in_subnet(grants, attachment.network, leased.number):
+            if leased.subnet or _in_subnet(ipam, attachment.network, leased.number):
                 yield attachment.network, leased.number
 
 
-def _fixed_duplicates(grants: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
+def _fixed_duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
     """Finds MACs, and addresses outside every Subnet, that two pods use.
 
     These must be unique on a segment: within a cluster, and among submitted pods.
@@ -111,7 +111,7 @@ def _fixed_duplicates(grants: Books, sites: dict[str, SiteHoldings]) -> Iterator
     for cluster, site in sites.items():
         for holder in site.holders:
             for use in holder.fixed:
-                if use.kind == "mac" or not _in_subnet(grants, use.network, parse_address(use.value)):
+                if use.kind == "mac" or not _in_subnet(ipam, use.network, parse_address(use.value)):
                     users[use.label].append((cluster, holder, use))
     for label, uses in users.items():
         pods: set[str] = set()
@@ -123,10 +123,10 @@ def _fixed_duplicates(grants: Books, sites: dict[str, SiteHoldings]) -> Iterator
             yield AuditFinding("duplicate", f"{label} is held by {' and '.join(sorted(pods))}")
 
 
-def _orphans(grants: Books, cluster: str, site: SiteHoldings) -> Iterator[AuditFinding]:
+def _orphans(ipam: Books, cluster: str, site: SiteHoldings) -> Iterator[AuditFinding]:
     """Finds grants, leases and interfaces that nothing accounts for, and leases that still wait for their node."""
     for network, held in site.grants.items():
-        if unknown := held - grants.grants.get(network, {}).get(cluster, AddressSet()):
+        if unknown := held - ipam.grants.get(network, {}).get(cluster, AddressSet()):
             yield AuditFinding("orphan", f"cluster {cluster} holds {unknown}, which the hub has not granted to it")
     for holder in site.holders:
         pod = _pod(cluster, holder.lease)
