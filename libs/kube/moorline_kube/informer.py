@@ -43,7 +43,7 @@ class Informer:
         """Calls the listener for each object that is cached already, and then for each change."""
         self._listeners[kind].append(listener)
         for key, value in list(self._objects[kind].items()):
-            _call(listener, kind, key, None, value)
+            _tell([listener], kind, key, None, value)
 
     def index(self, kind: Kind[T], targets: Callable[[T], list[Key]]) -> "Index[T]":
         """Returns an index of the kind's objects, which stays up to date."""
@@ -74,7 +74,7 @@ class Informer:
                 self.drop(kind, old)
                 old = None
             objects[key] = new
-            self._tell(kind, key, old, new)
+            _tell(self._listeners[kind], kind, key, old, new)
         return new
 
     def drop(self, kind: Kind[T], gone: T) -> None:
@@ -87,11 +87,7 @@ class Informer:
         old = self._objects[kind].get(gone.key)
         if old and old.uid == gone.uid:
             del self._objects[kind][gone.key]
-            self._tell(kind, gone.key, old, None)
-
-    def _tell(self, kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:
-        for listener in self._listeners[kind]:
-            _call(listener, kind, key, old, new)
+            _tell(self._listeners[kind], kind, gone.key, old, None)
 
     async def _follow(self, kind: Kind[T]) -> None:
         async for news in list_and_watch(self._client, kind, self._clock):
@@ -111,12 +107,13 @@ class Informer:
                 self.put(kind, news.object)
 
 
-def _call(listener: Listener, kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:
-    """Calls a listener. An error in it concerns that object, and ends neither the watch nor other listeners' work."""
-    try:
-        listener(old, new)
-    except Exception:
-        log.exception("cannot take in %s %s", kind.name, "/".join(key))
+def _tell(listeners: list[Listener], kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:
+    """Calls the listeners. An error in one concerns that object, and ends neither the watch nor the others' work."""
+    for listener in listeners:
+        try:
+            listener(old, new)
+        except Exception:
+            log.exception("cannot take in %s %s", kind.name, "/".join(key))
 
 
 class Index(Generic[T]):

@@ -14,17 +14,14 @@ class Timer(Protocol):
 
 
 class Clock:
-    def monotonic(self) -> float:
-        """Returns seconds that never go back, for deadlines and durations."""
-        return time.monotonic()
+    monotonic = staticmethod(time.monotonic)
+    """Returns seconds that never go back, for deadlines and durations."""
+    cpu_time = staticmethod(time.thread_time)
+    """Returns the seconds of CPU that this thread has used."""
 
     def time(self) -> float:
         """Returns the seconds since 1970, for what is stored or sent."""
         return time.time()
-
-    def cpu_time(self) -> float:
-        """Returns the seconds of CPU that this thread has used."""
-        return time.thread_time()
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
         return asyncio.get_running_loop().call_later(seconds, callback)

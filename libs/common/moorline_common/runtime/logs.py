@@ -1,24 +1,26 @@
 """Logs as JSON lines on stderr, and the structured line that each decision gets."""
 
-import contextlib
 import functools
-import json
 import logging
-import sys
+import os
 import time
 from collections.abc import Mapping
 
+import msgspec
+
 from moorline_model.k8s.meta import Key
 
+_STDERR = 2
 _PACKAGES = ("agent", "cli", "common", "ipam", "kube", "node_driver", "scheduler", "scheduling", "simulator")
 
 
 class _JsonLines(logging.Handler):
     service = ""
+    _formatter = logging.Formatter()
 
     def emit(self, record: logging.LogRecord) -> None:
-        fields = {"error": logging.Formatter().formatException(record.exc_info)} if record.exc_info else {}
-        self.write(record.levelname.lower(), record.name, record.getMessage(), fields)
+        fields = {"error": _printable(self._formatter.formatException(record.exc_info))} if record.exc_info else {}
+        self.write(record.levelname.lower(), record.name, _printable(record.getMessage()), fields)
 
     def write(self, level: str, logger: str, message: str, fields: Mapping[str, object]) -> None:
         second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
@@ -30,8 +32,15 @@ class _JsonLines(logging.Handler):
             "message": message,
             **fields,
         }
-        with contextlib.suppress(OSError):  # a full disk must not stop the work
-            sys.stderr.write(json.dumps(line) + "\n")
+        try:
+            os.write(_STDERR, msgspec.json.format(msgspec.json.encode(line), indent=0) + b"\n")
+        except (OSError, UnicodeError):  # a line that cannot be written must not stop the work
+            return
+
+
+def _printable(text: str) -> str:
+    """Escapes the bytes of a file name that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 @functools.lru_cache(maxsize=1)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
 from typing import Any
 
 
@@ -48,6 +48,6 @@ async def run_until_first(*activities: Coroutine[Any, Any, object]) -> None:
         await asyncio.wait([tasks.create_task(one) for one in activities], return_when=asyncio.FIRST_COMPLETED)
 
 
-async def yield_to_others() -> None:
+def yield_to_others() -> Awaitable[None]:
     """Lets the other tasks that are ready run once."""
-    await asyncio.sleep(0)
+    return asyncio.sleep(0)

@@ -50,6 +50,7 @@ def _parse_common_form(text: str) -> int | None:
     return _V6 + int("".join([group.zfill(4) for group in (*head, *zeros, *tail)]), 16)
 
 
+@functools.lru_cache(maxsize=256)  # each lease repeats its gateway
 def format_address(address: int) -> str:
     if address < _V6:
         return f"{address >> 24}.{address >> 16 & 255}.{address >> 8 & 255}.{address & 255}"

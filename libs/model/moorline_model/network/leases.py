@@ -4,11 +4,11 @@ It lives on the claim, in `status.devices[].data` of the claim's first network r
 the allocation.
 """
 
-import contextlib
 from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from moorline_model.codec import Json, Record, convert, plain
 from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
@@ -85,6 +85,13 @@ def lease_data(lease: NetworkLease) -> Json:
     return data
 
 
+def lease_data_for(data: Json, lease: NetworkLease, pod_uid: str) -> Json:
+    """Returns a lease's `data` with another pod UID."""
+    moved = data | {"podUid": pod_uid}
+    _remember(moved, replace(lease, pod_uid=pod_uid))
+    return moved
+
+
 _CACHE: dict[int, tuple[Json, NetworkLease]] = {}
 """Leases by the id of their data, as many parts read one on each change. Holding the data keeps its id from reuse."""
 
@@ -101,9 +108,11 @@ def lease_of(claim: ResourceClaim) -> NetworkLease | None:
     A lease that is malformed or of a later version gives None too. What such a claim holds still counts as taken.
     """
     for status in claim.status.devices:
-        with contextlib.suppress(ValueError):
+        try:
             if lease := read_lease(status):
                 return lease
+        except ValueError:
+            continue
     return None
 
 

@@ -1,6 +1,5 @@
 """The VLAN ids and addresses that claims, templates and classes name. Moorline does not pick them for others."""
 
-import contextlib
 import functools
 import re
 from collections import Counter
@@ -64,8 +63,10 @@ def interfaces_in(configs: Iterable[Config]) -> Iterator[cni.Interface]:
     """Yields the interface of each CNI config. It skips those that cannot be read: their pods are told why."""
     for config in configs:
         if config.opaque and config.opaque.driver == names.DRIVER:
-            with contextlib.suppress(FieldError):
+            try:
                 yield cni.interface_of(config.opaque.parameters)
+            except FieldError:
+                continue
 
 
 def vlans_selected(selectors: Iterable[Selector]) -> set[int]:

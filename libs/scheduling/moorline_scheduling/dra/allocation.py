@@ -23,7 +23,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.quantity import Quantity
 from moorline_model.network.addresses import format_address
 from moorline_model.network.devices import subnet_device_name, subnet_pool
-from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease, lease_data, lease_of
+from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease, lease_data, lease_data_for, lease_of
 from moorline_scheduling.dra.allocator import DeviceChoice, Solution
 from moorline_scheduling.network.address_choice import AddressChoice
 from moorline_scheduling.resolved_pod import ResolvedPod
@@ -68,8 +68,8 @@ def handed_over(claim: ResourceClaim, before: Pod, after: Pod) -> ResourceClaim:
         for consumer in claim.status.reserved_for
     ]
     devices = claim.status.devices
-    if (lease := lease_of(claim)) and lease.pod_uid == before.uid:
-        devices = (replace(devices[0], data=lease_data(replace(lease, pod_uid=after.uid))),)
+    if (lease := lease_of(claim)) and lease.pod_uid == before.uid and devices[0].data:
+        devices = (replace(devices[0], data=lease_data_for(devices[0].data, lease, after.uid)),)
     return replace(claim, status=ClaimState(claim.status.allocation, tuple(consumers), devices))
 
 

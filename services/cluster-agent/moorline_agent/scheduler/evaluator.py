@@ -51,8 +51,11 @@ class Evaluator:
         if started < self._resting_until.get(signature, 0):
             return OVER_BUDGET
         has_full_budget = started >= self._brief_until
-        with self._state.budget.at_most(POD_SECONDS if has_full_budget else _BRIEF_SECONDS):
+        if has_full_budget:
             outcome = evaluate(self._state, resolved, **options)
+        else:
+            with self._state.budget.at_most(_BRIEF_SECONDS):
+                outcome = evaluate(self._state, resolved, **options)
         now = self._clock.monotonic()
         if now - started > _SLOW_SECONDS:
             self._paused_until = now + _PAUSE_SECONDS

@@ -93,7 +93,8 @@ class Workload(Record, frozen=True, tag="workload"):
     @property
     def named_claims(self) -> list[Key]:
         entries = self.pod["spec"].get("resourceClaims", ())
-        return [(self.key[0], entry["resourceClaimName"]) for entry in entries if entry.get("resourceClaimName")]
+        namespace = self.pod["metadata"]["namespace"]
+        return [(namespace, entry["resourceClaimName"]) for entry in entries if entry.get("resourceClaimName")]
 
 
 Stored: TypeAlias = Workload | Dependency
