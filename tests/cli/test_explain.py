@@ -6,7 +6,7 @@ import json
 from moorline_cli.commands.explain import run as command
 from moorline_cli.options import Output
 from moorline_model import kinds, names
-from moorline_model.explain.advice import LASTING, PASSING
+from moorline_model.explain.advice import ADVICE_IF_FULL, ADVICE_IF_NEVER_FITS
 from moorline_model.node_groups.templates import MAX_SIZE
 from moorline_model.reasons.text import TEXTS
 from tests.support import objects as o
@@ -40,7 +40,7 @@ def asker(fleet, capsys):
 
 
 def test_every_shortage_has_a_remedy():
-    assert {*LASTING, *PASSING, "cluster-silent", "other"} == set(TEXTS)
+    assert {*ADVICE_IF_NEVER_FITS, *ADVICE_IF_FULL, "cluster-silent", "other"} == set(TEXTS)
 
 
 async def test_never_full_and_wrong(fleet_of, capsys):
@@ -69,7 +69,7 @@ async def test_never_full_and_wrong(fleet_of, capsys):
             "  VLAN 300 on eth0 is taken (1 node: needs 1, 0 free): a1",
             "    pod default/first on a1 has VLAN 300 on eth0",
             *("", "Cluster b", "  no NIC offers VLAN 300 on eth0 (1 node: needs 1, 0 free): b1"),
-            *("", "What to do", "  " + PASSING["vlan-taken"].format(what="VLAN 300 on eth0")),
+            *("", "What to do", "  " + ADVICE_IF_FULL["vlan-taken"].format(what="VLAN 300 on eth0")),
             "  Or wait: the pod is placed by itself as soon as there is room.",
         ]
         assert "pod default/first on a1 has 2 CPU" in await explain("large", "has no room for now")

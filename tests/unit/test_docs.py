@@ -37,3 +37,14 @@ def test_the_tests_that_hold_the_promises_exist():
     assert len(cited) > 8
     for file, name in cited:
         assert f"def test_{name}" in (ROOT / f"tests/{file}.py").read_text(), name
+
+
+def test_every_path_in_the_map_of_concepts_exists_and_every_package_is_there():
+    section = (ROOT / "docs/architecture.md").read_text().partition("## Where things are")[2].partition("\n## ")[0]
+    packages, paths = [], []
+    for row in re.findall(r"^\|(.*?)\|.*\|(.*`.*)\|$", section, re.MULTILINE):
+        packages += re.findall("`(.*?)`", row[0])
+        paths += [ROOT / packages[-1] / path for path in re.findall("`(.*?)`", row[1])]
+    assert paths and [path for path in paths if not path.exists()] == []
+    found = [path for pattern in ("libs/*/*", "services/*/*", "cli/*") for path in ROOT.glob(f"{pattern}/__init__.py")]
+    assert sorted(packages) == sorted(str(path.parent.relative_to(ROOT)) for path in found)

@@ -10,7 +10,7 @@ from moorline_model.reasons.codes import ReasonCode
 
 _NODES = "or add nodes"
 _LOOK = "`moorline get subnets` lists those that there are"
-PASSING = {
+ADVICE_IF_FULL = {
     ReasonCode.SUBNET_EXHAUSTED: (
         "Widen subnet {what} and apply it again, or delete a pod that has one of its addresses."
     ),
@@ -45,7 +45,7 @@ PASSING = {
     ReasonCode.VOLUME_LIMIT: f"Delete a pod that has volumes of {{what}}, {_NODES}.",
 }
 """For what other pods cause."""
-LASTING = {
+ADVICE_IF_NEVER_FITS = {
     ReasonCode.SUBNET_EXHAUSTED: "Subnet {what} is too small for even this one pod: widen it and apply it again.",
     ReasonCode.SUBNET_UNDECLARED: f"Apply a Subnet whose cidr is {{what}}, or correct the range in the claim; {_LOOK}.",
     ReasonCode.SUBNET_UNREACHABLE: "Widen the clusters, nodeSelector or namespaces of Subnet {what}, or use another.",
@@ -87,6 +87,7 @@ LASTING = {
     ),
     ReasonCode.CLUSTER_REFUSED: "Mend that in the cluster. The pod is tried there again by itself, within two minutes.",
 }
+"""For what would hold even on an empty cluster."""
 _MOST_REMEDIES = 4
 
 
@@ -97,7 +98,7 @@ def next_steps(conclusion: Conclusion, explanation: Explanation) -> list[str]:
 
 def _for_situation(conclusion: Conclusion, explanation: Explanation) -> Iterator[str]:
     is_full = conclusion.situation == "full"
-    remedies = LASTING | PASSING if is_full else PASSING | LASTING
+    remedies = ADVICE_IF_NEVER_FITS | ADVICE_IF_FULL if is_full else ADVICE_IF_FULL | ADVICE_IF_NEVER_FITS
     known = [shortage for shortage in conclusion.shortages if shortage.code in remedies]
     yield from (remedies[shortage.code].format(what=shortage.what) for shortage in known[:_MOST_REMEDIES])
     if is_full:

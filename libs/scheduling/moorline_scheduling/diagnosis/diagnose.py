@@ -41,19 +41,22 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(
-    state: ClusterState, resolved: ResolvedPod, fixtures: Container[str], estimator: Callable[[ClusterState], Estimator]
+    state: ClusterState,
+    resolved: ResolvedPod,
+    daemon_pods: Container[str],
+    estimator: Callable[[ClusterState], Estimator],
 ) -> Feasible | Diagnosis | Invalid:
-    """Examines one pod. `fixtures` has the UIDs of the pods that come with their nodes, and so never make room."""
+    """Examines one pod. `daemon_pods` has the UIDs of the pods that come with their nodes, and so never make room."""
     blame: Blame = {}
     verdict = evaluate(state, resolved, limit=_NODES_SHOWN, blame=blame)
     if not isinstance(verdict, Unschedulable):
         return verdict
     if ReasonCode.WORK_BUDGET in codes_of(verdict):
         return Diagnosis.unexamined(verdict)
-    empty = state.without_workloads(fixtures)
+    empty = state.without_workloads(daemon_pods)
     alone = _independent(resolved)
     demand = _demand(state, resolved)
-    occupants = OccupantFinder(state, resolved, demand, fixtures)
+    occupants = OccupantFinder(state, resolved, demand, daemon_pods)
     needs = demand.needs if demand else []
     obstacles = []
     for shortage in verdict.shortages:

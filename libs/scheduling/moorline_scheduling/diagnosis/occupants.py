@@ -22,12 +22,12 @@ _LARGEST_SHOWN = 2
 
 class OccupantFinder:
     def __init__(
-        self, state: ClusterState, resolved: ResolvedPod, demand: ClaimDemand | None, fixtures: Container[str]
+        self, state: ClusterState, resolved: ResolvedPod, demand: ClaimDemand | None, daemon_pods: Container[str]
     ) -> None:
         self._state = state
         self._resolved = resolved
         self._subrequests = list(itertools.chain.from_iterable(demand.requests)) if demand else []
-        self._fixtures = fixtures
+        self._daemon_pods = daemon_pods
 
     def find(self, shortage: Shortage, nodes: list[str]) -> Iterator[Occupant]:
         """Yields who causes the shortage: anywhere for a claim or volume, and otherwise on the given nodes."""
@@ -40,7 +40,7 @@ class OccupantFinder:
             users = self._state.pods.with_volume_claim(self._resolved.pod.namespace, what)
             yield from (self._occupant(pod, f"volume claim {what}") for pod in users)
         for node in nodes:
-            pods = [pod for pod in self._state.pods.on_node(node) if pod.uid not in self._fixtures]
+            pods = [pod for pod in self._state.pods.on_node(node) if pod.uid not in self._daemon_pods]
             if code in codes.SHORT_OF_RESOURCES:
                 largest = sorted((pod for pod in pods if pod.requests.get(what)), key=lambda pod: -pod.requests[what])
                 yield from (self._occupant(pod, _amount(what, pod.requests[what])) for pod in largest[:_LARGEST_SHOWN])

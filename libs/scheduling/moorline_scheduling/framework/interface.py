@@ -85,6 +85,7 @@ class Rejection(NamedTuple):
     """The nodes that a filter rules out."""
 
     nodes: Mask
+    """True for each node that is rejected."""
     explain: Callable[[Mask], Iterable[Shortage]]
     """Called only if no node fits, with those of the nodes that no earlier filter has rejected."""
     resolvable: bool = True
@@ -164,7 +165,8 @@ class Plugin:
     node_filter: Callable[[CycleState], Iterable[Rejection]] | None = None
     """Rules out the nodes that could not take the pod even if they were empty.
 
-    Its result is shared by equal pods, and kept until a node or a DeviceClass changes.
+    Its result is shared by equal pods, and kept until a node or a DeviceClass changes. Of a node, it may read only
+    what `_scheduling_fields` in `cache/node_table.py` lists, since no other change counts.
     """
     reads_objects: Callable[[ResolvedPod], object] | None = None
     """Whether `node_filter` reads other objects for this pod, such as its volumes. Its result is then not kept."""

@@ -76,10 +76,10 @@ class DiagnoseApi:
         if isinstance(resolved, Unschedulable):
             return Diagnosis.unexamined(resolved)
         state = self._cluster.state
-        fixtures = {pod.uid for pod in self._cluster.informer.of(kinds.POD).values() if pod.comes_with_node}
+        daemon_pods = {pod.uid for pod in self._cluster.informer.of(kinds.POD).values() if pod.comes_with_node}
         try:
             with state.budget.at_most(_MOST_SECONDS):
-                return diagnose(state, resolved, fixtures, self._estimator)
+                return diagnose(state, resolved, daemon_pods, self._estimator)
         except OverBudget:
             return Diagnosis.unexamined(OVER_BUDGET)
 
