@@ -137,41 +137,32 @@ class KvStore(Generic[T]):
             return []
         results: list[Any] = [Unavailable("JetStream: no answer")] * len(writes)
         inbox = self._client.new_inbox()
-        answered = awaited = 0
-        enough = asyncio.Event()
+        answers: asyncio.Queue[None] = asyncio.Queue()
 
         async def acknowledged(message: Msg) -> None:
-            nonlocal answered
             number = int(message.subject.rpartition(".")[2])
             outcome = self._outcome(message)
             results[number] = outcome if isinstance(outcome, Exception) else Entry(*writes[number][:2], outcome)
-            answered += 1
-            if answered >= awaited:
-                enough.set()
+            answers.put_nowait(None)
 
-        async def until_answered(count: int) -> None:
-            """Waits for as long as answers keep coming."""
-            nonlocal awaited
-            awaited = count
-            while (before := answered) < count:
-                enough.clear()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_ACK_SECONDS):
-                        await enough.wait()
-                if answered == before:
-                    raise TimeoutError
+        async def next_answer() -> None:
+            if not answers.empty():
+                return answers.get_nowait()
+            async with asyncio.timeout(_ACK_SECONDS):
+                return await answers.get()
 
         with contextlib.suppress(Unavailable), _translated():
             subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
             try:
                 for number, (key, value, revision) in enumerate(writes):
-                    if number - answered >= _MOST_UNANSWERED:
-                        await until_answered(number - _MOST_UNANSWERED // 2)  # so that many go out in one system call
+                    if number >= _MOST_UNANSWERED:
+                        await next_answer()
                     data, expected = seal(value), _expecting(revision)
                     if self._echoes is not None:
                         self._echoes[key] = data, value
                     await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
-                await until_answered(len(writes))
+                for _ in range(min(len(writes), _MOST_UNANSWERED)):
+                    await next_answer()
             finally:
                 await subscription.unsubscribe()
         for (key, _, _), result in zip(writes, results, strict=True):
