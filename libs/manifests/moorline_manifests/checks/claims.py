@@ -26,7 +26,8 @@ from moorline_model.reasons.verdicts import Invalid, codes_of
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import DeviceDescription
-from moorline_scheduling.dra.demand import BUILT_IN_CLASS, ClaimReader, SubRequest
+from moorline_scheduling.dra.claim_reader import BUILT_IN_CLASS, ClaimReader
+from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.engine import evaluate
 from moorline_scheduling.errors import PodRejected, SubnetSelectorFailed, SurplusAddresses
 from moorline_scheduling.network.links import contradicts, wanted

@@ -21,7 +21,7 @@ from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.cache.devices import PublishedDevice
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra.candidates import DeviceCandidate, candidates
-from moorline_scheduling.dra.demand import SubRequest
+from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.network import address_choice
 from moorline_scheduling.network.address_choice import AddressChoice

@@ -11,8 +11,8 @@ from moorline_scheduling.cache.device_usage import DeviceUse, consumption, link_
 from moorline_scheduling.cache.devices import PublishedDevice
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import SelectorError, selects
-from moorline_scheduling.dra.demand import SubRequest
 from moorline_scheduling.dra.lazy import Lazy
+from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.dra.taints import taint_on
 from moorline_scheduling.network.links import Link, links, vlans_on
 

@@ -11,8 +11,9 @@ from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import SelectorError, selects
 from moorline_scheduling.dra import shortcuts
 from moorline_scheduling.dra.allocator import STEP_BUDGET, AllocationFailure, Allocator, Solution
-from moorline_scheduling.dra.demand import ClaimDemand, SubRequest
+from moorline_scheduling.dra.demand import ClaimDemand
 from moorline_scheduling.dra.shortcuts import Undecided
+from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.network.address_choice import AddressChoice
 
 

@@ -7,7 +7,8 @@ from moorline_model.network.devices import device_name
 from moorline_scheduling.cache.devices import PublishedDevice
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import selects
-from moorline_scheduling.dra.demand import BUILT_IN_CLASS, SubRequest
+from moorline_scheduling.dra.claim_reader import BUILT_IN_CLASS
+from moorline_scheduling.dra.subrequest import SubRequest
 
 
 def taint_on(

@@ -23,7 +23,8 @@ from moorline_scheduling.cache.pods import PodInfo
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra.allocator import Solution
-from moorline_scheduling.dra.demand import ClaimDemand, SubRequest, demand_of
+from moorline_scheduling.dra.demand import ClaimDemand, demand_of
+from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.network.address_choice import AddressChoice, pick_apart
 from moorline_scheduling.resolved_pod import ResolvedPod
