@@ -59,7 +59,7 @@ async def test_several_interfaces_of_each_kind_come_and_go(host, sandbox):
     links = interfaces(sandbox.pid)
     assert [addresses_of(links[f"net{n}"]) for n in (1, 2, 3)] == [[f"10.1.0.{n}/24"] for n in (1, 2, 3)]
     assert links["net1"]["mtu"] == 1400 and "192.0.2.0/24 via 10.1.0.254 dev net1" in inside(sandbox.pid, "ip", "route")
-    assert "eth1" not in ip("link").replace("wire1@", "")
+    assert "eth1" not in interfaces(os.getpid())
     inside(sandbox.pid, "ip", "address", "flush", "net2")
     assert "bridge CHECK of net2" in await host.cni("CHECK", uid, "s", sandbox.path)
     assert await host.cni("DEL", uid, "s", sandbox.path) == await host.call("Unprepare", claim) == ""

@@ -87,7 +87,7 @@ class Host:
         )
         ask = resolve(pod, by_key(claims), by_key(templates))
         outcome = evaluate(self.state, ask)
-        assert isinstance(outcome, Feasible), outcome.reason
+        assert isinstance(outcome, Feasible), outcome
         (planned,) = reserve(self.state, ask, outcome.fits[0], 0).claims
         await self.port.create(kinds.CLAIM, plain(planned))
         await self.port.bind(pod, "n1")
