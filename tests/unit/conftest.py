@@ -4,6 +4,13 @@ import subprocess
 
 import pytest
 
+from tests.support.clock import VirtualClock
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock()
+
 
 @pytest.fixture(autouse=True)
 def _no_processes(request, monkeypatch):

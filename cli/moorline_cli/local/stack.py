@@ -95,7 +95,7 @@ class Stack:
         address = self._address_file(name)
         address.unlink(missing_ok=True)
         common = ["--nats", self.url, "--listen", "127.0.0.1:0", "--address-file", str(address)]
-        if self.log_level != "info":
+        if self.log_level != "info":  # `program` may be a release without this flag
             common += ["--log-level", self.log_level]
         command = [*self.program, *map(str, arguments), *common]
         self.services[name] = Child(name, command, self.folder / "logs" / f"{name}.log")

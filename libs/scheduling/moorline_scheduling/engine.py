@@ -28,6 +28,7 @@ from moorline_scheduling.resolved_pod import ResolvedPod
 
 Blame: TypeAlias = dict[tuple[ReasonCode, str], list[int]]
 """From a shortage's code and subject to the rows of its nodes."""
+OVER_BUDGET = blocked(ReasonCode.WORK_BUDGET)
 log = logging.getLogger(__name__)
 
 
@@ -66,7 +67,7 @@ def evaluate(
             if isinstance(outcome, Unschedulable):
                 outcome = evaluation.post_filter(cycle, outcome)
     except OverBudget:
-        return blocked(ReasonCode.WORK_BUDGET)
+        return OVER_BUDGET
     except PodRejected as rejected:
         verdict = rejected.verdict
         return _for_all(verdict, _mask(state, among)) if isinstance(verdict, Unschedulable) else verdict

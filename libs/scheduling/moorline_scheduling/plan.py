@@ -14,11 +14,10 @@ from moorline_model.api.reports import Holdings, PodReport, unplaced_report
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
-from moorline_model.reasons.codes import ReasonCode
-from moorline_model.reasons.verdicts import GroupVerdict, ScaleUpStatus, Verdict, blocked, combine, may_need_new_node
+from moorline_model.reasons.verdicts import GroupVerdict, ScaleUpStatus, Verdict, combine, may_need_new_node
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.engine import evaluate, reserve
+from moorline_scheduling.engine import OVER_BUDGET, evaluate, reserve
 from moorline_scheduling.fleet.choice import ClusterSelector, claim_conflict, cluster_to_grow
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
@@ -140,7 +139,7 @@ class _Planner:
         name = cluster_to_grow({name: option.rank for name, option in options.items()})
         reservation = self._clusters[name].expand(options[name], resolved[name], now)
         if reservation is None:
-            return unplaced_report(pod.key, blocked(ReasonCode.WORK_BUDGET))
+            return unplaced_report(pod.key, OVER_BUDGET)
         report = unplaced_report(pod.key, verdict, ScaleUpStatus(name, options[name].group))
         return _commit(self._clusters[name].state, reservation, report)
 

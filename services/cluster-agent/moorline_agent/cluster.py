@@ -1,5 +1,6 @@
 """The leading agent's cluster: its objects in memory, the engine's state, and writes that update both."""
 
+import datetime
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -95,6 +96,12 @@ class Cluster:
 
 def claim_keys(pod: Pod) -> list[Key]:
     return [(pod.namespace, name) for name in pod.claim_names]
+
+
+def created_at(pod: Pod) -> float:
+    """Returns the pod's time of creation in seconds since 1970, or 0 if it has none."""
+    stamp = pod.metadata.creation_timestamp
+    return datetime.datetime.fromisoformat(stamp).timestamp() if stamp else 0
 
 
 def is_fleet_pod(pod: Pod) -> bool:

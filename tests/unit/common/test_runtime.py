@@ -9,14 +9,8 @@ from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.controller import Controller, PeriodicController, Requeue
 from moorline_common.runtime.keyed_lock import KeyedLock
 from moorline_common.runtime.retry import retry_on_conflict, retry_with_backoff
-from tests.support.clock import VirtualClock
 
 BACKOFF = Backoff(first=1, longest=4)
-
-
-@pytest.fixture
-def clock():
-    return VirtualClock()
 
 
 def test_a_backoff_doubles_up_to_its_bound_after_any_number_of_failures():

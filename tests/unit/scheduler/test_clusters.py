@@ -8,14 +8,8 @@ from moorline_scheduler.dispatch.cluster_backoff import ClusterBackoff
 from moorline_scheduler.store.lifecycle import Workload
 from moorline_scheduling.events import ALL_EVENTS, OPENINGS, ClusterEvent
 from tests.support import objects as o
-from tests.support.clock import VirtualClock
 
 WORKLOAD = Workload("id", o.pod("p", namespace="default"), 0)
-
-
-@pytest.fixture
-def clock():
-    return VirtualClock()
 
 
 def test_a_cluster_is_silent_once_its_heartbeats_stop_and_stays_a_member(clock):

@@ -2,20 +2,12 @@
 
 from collections import Counter
 
-import pytest
-
 from moorline_common.messages import Presence
 from moorline_scheduler.sharding import GONE_AFTER_SECONDS, ShardRing
 from moorline_scheduler.store.lifecycle import Workload
 from tests.support import objects as o
-from tests.support.clock import VirtualClock
 
 WORKLOADS = [Workload("id", pod, 0) for pod in o.pods(600, namespace="default")]
-
-
-@pytest.fixture
-def clock():
-    return VirtualClock()
 
 
 def rings_of(clock, names):

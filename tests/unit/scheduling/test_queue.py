@@ -11,16 +11,10 @@ from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.plugins import REGISTRY
 from moorline_scheduling.queue.backlogs import SMALLEST_BATCH
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
-from tests.support.clock import VirtualClock
 
 NO_CPU, TAINTED = blocked(ReasonCode.INSUFFICIENT_CPU), blocked(ReasonCode.TAINT)
 FREED = {ClusterEvent.POD_REMOVED}
 DELAY = Backoff(first=1, longest=4).delay
-
-
-@pytest.fixture
-def clock():
-    return VirtualClock()
 
 
 @pytest.fixture

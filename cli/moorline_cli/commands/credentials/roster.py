@@ -11,7 +11,6 @@ from moorline_model.codec import Record
 from moorline_model.k8s.meta import check_name
 
 PEOPLE = ("operator", "submitter", "viewer")
-ROLES = ("cluster", *PEOPLE)
 HUB_SERVICE = "moorline-nats.moorline-hub.svc"
 LEAF_PORT = 7422
 

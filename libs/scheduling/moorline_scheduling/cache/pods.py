@@ -52,7 +52,7 @@ class PodInfo(NamedTuple):
             footprint = _footprint(pod)
             remember(_FOOTPRINTS, key, footprint, 4096)
         requests, ports = footprint
-        volume_claims = _volume_claims(pod) if spec.volumes else ()
+        volume_claims = volume_claims_of(pod) if spec.volumes else ()
         leaving = metadata.deletion_timestamp is not None
         return PodInfo(  # by position, which is faster: this runs for every pod event
             metadata.uid,
@@ -83,7 +83,7 @@ _FOOTPRINTS: OrderedDict[Hashable, tuple[dict[str, int], tuple[HostPort, ...]]] 
 """Cached requests and host ports. Equal pods share an entry, so it must never be changed."""
 
 
-def _volume_claims(pod: Pod) -> tuple[str, ...]:
+def volume_claims_of(pod: Pod) -> tuple[str, ...]:
     """Returns the names of the pod's PersistentVolumeClaims, with those of its ephemeral volumes."""
     return tuple(
         volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else f"{pod.name}-{volume.name}"

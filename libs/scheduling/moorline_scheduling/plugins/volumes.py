@@ -8,11 +8,11 @@ from moorline_model.k8s.meta import Key
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.cache.pods import volume_claims_of
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.framework.interface import CycleState, Plugin, Rejection, rejection
-from moorline_scheduling.resolved_pod import ResolvedPod
 
 _ZONE_LABELS = [
     (f"topology.kubernetes.io/{scope}", f"failure-domain.beta.kubernetes.io/{scope}") for scope in ("zone", "region")
@@ -92,14 +92,10 @@ def _check_attach_limit(state: ClusterState, driver: str, wanted: set[CsiSource]
     return rejection(full, ReasonCode.VOLUME_LIMIT, driver)
 
 
-def _has_volume_claims(resolved: ResolvedPod) -> bool:
-    return any(volume.persistent_volume_claim or volume.ephemeral for volume in resolved.pod.spec.volumes)
-
-
 PLUGIN = Plugin(
     name="Volumes",
     node_filter=_filter,
-    reads_objects=_has_volume_claims,
+    reads_objects=lambda resolved: volume_claims_of(resolved.pod),
     wakes_on={
         ReasonCode.VOLUME_UNBOUND: {ClusterEvent.VOLUME_CHANGED},
         ReasonCode.VOLUME_AFFINITY: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},

@@ -22,6 +22,8 @@ from moorline_scheduling.queue.backlogs import Backlogs
 from moorline_scheduling.queue.heap import PodHeap, QueuedPod
 
 K = TypeVar("K", bound=Hashable)
+RETRY_ALL_SECONDS = 15
+"""How often a scheduler calls `wake_all`, which keeps the numbers in parked pods' reasons fresh."""
 _RETELLINGS_PER_SECOND = 200
 """Bounds how fast parked pods are tried again only to refresh the numbers in their reasons."""
 

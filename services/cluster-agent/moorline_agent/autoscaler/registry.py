@@ -9,9 +9,9 @@ from moorline_agent.autoscaler.clusterapi import ClusterApiWatcher
 from moorline_agent.autoscaler.node_group import NodeGroupCheckpoint, NodeGroupStatus, assess
 from moorline_agent.cluster import Cluster
 from moorline_agent.config import AutoscalerConfig
+from moorline_agent.records.config_maps import put_config_map
 from moorline_common.errors import RemoteError
 from moorline_common.runtime.clock import Clock
-from moorline_kube.client import guarded
 from moorline_model import kinds
 from moorline_model.codec import decode, digest, encode
 from moorline_model.k8s.clusterapi import NodeGroup
@@ -69,16 +69,9 @@ class NodeGroupRegistry:
         record, before = self._stored[group]
         if checkpoint == before:
             return
-        namespace, name = self._key(group)
-        body = {
-            "metadata": {"namespace": namespace, "name": name},
-            "data": {"group": group, _FILE: encode(checkpoint).decode()},
-        }
+        data = {"group": group, _FILE: encode(checkpoint).decode()}
         del self._stored[group]  # so that it is read again if the write fails
-        if record:
-            record = await self._cluster.client.update(kinds.CONFIG_MAP, record.key, guarded(record, body))
-        else:
-            record = await self._cluster.client.create(kinds.CONFIG_MAP, body)
+        record = await put_config_map(self._cluster.client, self._key(group), data, record)
         self._stored[group] = record, checkpoint
 
     async def _load(self, group: NodeGroup) -> NodeGroupCheckpoint:

@@ -36,7 +36,12 @@ class _Status(NamedTuple):
 
 
 def written_reason(pod: Pod) -> str | None:
-    return next((condition.message for condition in pod.status.conditions if condition.type == _CONDITION), None)
+    condition = _condition_of(pod)
+    return condition.message if condition else None
+
+
+def _condition_of(pod: Pod) -> Condition | None:
+    return next((condition for condition in pod.status.conditions if condition.type == _CONDITION), None)
 
 
 class PodStatusWriter:
@@ -119,7 +124,7 @@ class PodStatusWriter:
         placed = self._cluster.state.pods.by_uid.get(subject.uid)
         if not pod or pod.uid != subject.uid or pod.spec.node_name or (placed and not placed.assumed):
             return False
-        old = next((condition for condition in pod.status.conditions if condition.type == _CONDITION), None)
+        old = _condition_of(pod)
         if old and old.message == message:
             return False
         since = (old and old.last_transition_time) or self._clock.timestamp()

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from moorline_agent.bundles import resolve_bundle
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.pod_status import PodStatusWriter, written_reason
-from moorline_agent.scheduler.evaluator import OVER_BUDGET
 from moorline_common import messages as m
 from moorline_model import kinds, names
 from moorline_model.api.reports import Holdings, PodReport, State, unplaced_report
@@ -17,6 +16,7 @@ from moorline_model.reasons.verdicts import Invalid, Unschedulable, Verdict
 from moorline_scheduling.budget import OverBudget
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.diagnosis.diagnose import Diagnosis, diagnose
+from moorline_scheduling.engine import OVER_BUDGET
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod
 from moorline_scheduling.scale_up.estimator import Estimator

@@ -1,11 +1,10 @@
 """Tells the hub what became of its pods: settles an unknown commit, reports on a bound pod, or removes one."""
 
 import asyncio
-import datetime
 import logging
 from collections.abc import Awaitable, Callable
 
-from moorline_agent.cluster import POD_LOCK_SECONDS, Cluster, claim_keys, is_fleet_pod
+from moorline_agent.cluster import POD_LOCK_SECONDS, Cluster, claim_keys, created_at, is_fleet_pod
 from moorline_agent.records.run_history import RunRecord
 from moorline_agent.rollback import drop_pod_finalizer, undo_bind
 from moorline_agent.scheduler.fencing import CommitFence
@@ -74,7 +73,7 @@ class FleetPodApi:
             claims=tuple(pod.claim_names),
             fixed=fixed_uses_of(self._cluster.claims_of(pod)),
             deleting=metadata.deletion_timestamp is not None,
-            created=datetime.datetime.fromisoformat(metadata.creation_timestamp or "1970-01-01T00:00:00Z").timestamp(),
+            created=created_at(pod),
         )
 
     async def _mark_recorded(self, pod: Pod) -> Pod:

@@ -11,10 +11,11 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from moorline_agent.records.config_maps import put_config_map
 from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import yield_to_others
-from moorline_kube.client import KubeClient, guarded
+from moorline_kube.client import KubeClient
 from moorline_model import kinds
 from moorline_model.codec import Record, decode, encode
 from moorline_model.k8s.meta import Key
@@ -88,17 +89,12 @@ class RunRecord:
         added = tuple(itertools.islice(self._unstored, PAGE_SIZE - len(page.nonces)))
         page = replace(page, nonces=page.nonces + added)
         place = page.number % PAGES
-        namespace, name = self._key(place)
-        body = {"metadata": {"namespace": namespace, "name": name}, "data": {_FILE: encode(page).decode()}}
+        before, replaced = self._pages.get(place, (None, None))
 
         self._current = False  # so that the pages are read again if the write fails
-        if place in self._pages:
-            before, replaced = self._pages[place]
-            stored = await self._client.update(kinds.CONFIG_MAP, before.key, guarded(before, body))
-            if replaced.number != page.number:
-                self._stored.difference_update(replaced.nonces)
-        else:
-            stored = await self._client.create(kinds.CONFIG_MAP, body)
+        stored = await put_config_map(self._client, self._key(place), {_FILE: encode(page).decode()}, before)
+        if replaced and replaced.number != page.number:
+            self._stored.difference_update(replaced.nonces)
         self._pages[place] = stored, page
         self._current = True
         self._stored.update(added)

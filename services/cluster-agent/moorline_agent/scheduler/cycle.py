@@ -16,10 +16,9 @@ from moorline_common.runtime.keyed_lock import KeyedLock
 from moorline_common.runtime.tasks import task_scope
 from moorline_model.k8s.meta import Key
 from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS
 
 _IDLE_SECONDS = 0.1
-_RETRY_ALL_SECONDS = 15
-"""Keeps the numbers in parked pods' reasons fresh."""
 _REST_FACTOR = 3
 _MOST_CHARGED_SECONDS = 0.02
 """For one pod. The evaluator makes a costlier one rest by itself."""
@@ -38,7 +37,7 @@ class SchedulingCycle:
         self._ready = asyncio.Event()
         self._events: set[ClusterEvent] = set()
         self._no_waking_until = 0.0
-        self._retry_all_at = clock.monotonic() + _RETRY_ALL_SECONDS
+        self._retry_all_at = clock.monotonic() + RETRY_ALL_SECONDS
         queue.on_ready(self._ready.set)
         cluster.state.changes.subscribe(self._events.add)
 
@@ -70,7 +69,7 @@ class SchedulingCycle:
         """
         now = self._clock.monotonic()
         if now >= self._retry_all_at:
-            self._retry_all_at = now + _RETRY_ALL_SECONDS
+            self._retry_all_at = now + RETRY_ALL_SECONDS
             self._queue.wake_all()
         elif self._events and now >= self._no_waking_until:
             self._queue.notify(self._events)

@@ -5,23 +5,20 @@ from typing import Any
 from moorline_agent.cluster import POD_SECONDS
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import yield_to_others
-from moorline_model.reasons.codes import ReasonCode
-from moorline_model.reasons.verdicts import Verdict, blocked
+from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.engine import evaluate
+from moorline_scheduling.engine import OVER_BUDGET, evaluate
 from moorline_scheduling.framework.interface import Feasible
+from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 
 _BRIEF_SECONDS = 0.03
 """The budget for one pod, soon after another has used up the full one."""
 _REST_FACTOR = 5
 _REST_SECONDS = _REST_FACTOR * POD_SECONDS
-_RETRY_SECONDS = 15
-"""How often a waiting pod is tried again if nothing changes."""
 _SLOW_SECONDS = 0.02
 _PAUSE_SECONDS = 0.01
 _FORGET_SECONDS = 600
-OVER_BUDGET = blocked(ReasonCode.WORK_BUDGET)
 
 
 class Evaluator:
@@ -70,7 +67,7 @@ class Evaluator:
         resting = {key: until for key, until in self._resting_until.items() if now - until < _FORGET_SECONDS}
         if had_full_budget:
             self._brief_until = now + _REST_SECONDS
-            resting[signature] = now + _REST_SECONDS + _RETRY_SECONDS * len(resting.keys() - {signature})
+            resting[signature] = now + _REST_SECONDS + RETRY_ALL_SECONDS * len(resting.keys() - {signature})
         else:
             resting[signature] = self._brief_until + _REST_FACTOR * _BRIEF_SECONDS * len(resting)
         self._resting_until = resting

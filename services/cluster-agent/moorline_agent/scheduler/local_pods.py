@@ -1,17 +1,16 @@
 """Schedules the cluster's own pods, those with `schedulerName: moorline`. It needs no hub."""
 
-import datetime
 import functools
 from dataclasses import dataclass
 
 from moorline_agent import metrics
-from moorline_agent.cluster import Cluster, is_fleet_pod
+from moorline_agent.cluster import Cluster, created_at, is_fleet_pod
 from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.rollback import undo_bind
 from moorline_agent.scheduler.attempt import Attempt, PodQueue, PodSource, Writes
 from moorline_agent.scheduler.binder import Binder, is_race
-from moorline_agent.scheduler.evaluator import OVER_BUDGET, Evaluator, resolved_signature
+from moorline_agent.scheduler.evaluator import Evaluator, resolved_signature
 from moorline_common.errors import RemoteError
 from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.clock import Clock
@@ -22,7 +21,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Unschedulable, Verdict, codes_of
 from moorline_scheduling.cache.reservation import Reservation
-from moorline_scheduling.engine import internal_error, reserve
+from moorline_scheduling.engine import OVER_BUDGET, internal_error, reserve
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 
@@ -120,9 +119,7 @@ class LocalPods:
                     self._enqueue(pod)
 
     def _enqueue(self, pod: Pod) -> None:
-        stamp = pod.metadata.creation_timestamp
-        created = datetime.datetime.fromisoformat(stamp).timestamp() if stamp else 0
-        self._queue.add(LocalPodKey(pod.key, self), priority=pod.spec.priority, created=created)
+        self._queue.add(LocalPodKey(pod.key, self), priority=pod.spec.priority, created=created_at(pod))
 
     def _evaluate(self, resolved: ResolvedPod, signature: str) -> Feasible | Verdict:
         """Evaluates the pod, unless pods like it are parked with a verdict that no event has put in doubt."""

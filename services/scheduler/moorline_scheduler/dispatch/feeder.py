@@ -12,13 +12,11 @@ from moorline_scheduler.sharding import ShardRing
 from moorline_scheduler.store.lifecycle import Workload, pod_key_of
 from moorline_scheduler.store.workloads import WorkloadStore
 from moorline_scheduling.events import ClusterEvent
-from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
+from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS, SchedulingQueue
 from moorline_scheduling.resolved_pod import pod_signature
 
 _WAKE_PAUSE_SECONDS = 0.05
 _CHECK_SECONDS = 0.25
-_RETRY_ALL_SECONDS = 15
-"""Keeps the numbers in parked pods' reasons fresh."""
 
 
 class QueueFeeder:
@@ -122,7 +120,7 @@ class QueueWaker:
         membership = self._clusters.live(), hub.awaited, hub.retired
         if membership != self._membership or now >= self._retry_all_at:
             self._membership = membership
-            self._retry_all_at = now + _RETRY_ALL_SECONDS
+            self._retry_all_at = now + RETRY_ALL_SECONDS
             self._queue.wake_all()
         elif self._events:
             self._queue.notify(self._events)
