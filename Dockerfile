@@ -12,7 +12,7 @@ RUN python -m venv /opt/moorline \
 COPY . .
 RUN /opt/moorline/bin/pip install --quiet --no-deps . \
  && /opt/moorline/bin/pip uninstall --quiet --yes pip setuptools \
- && cc -O2 -static -s -o /opt/moorline/bin/moorline-cni services/node-driver/moorline_node_driver/cni/moorline-cni.c \
+ && cc -O2 -static -s -o /opt/moorline/bin/moorline-hook services/node-driver/moorline_node_driver/hook/moorline-hook.c \
  && cp scripts/probe /opt/moorline/bin/moorline-probe && chmod 755 /opt/moorline/bin/moorline-probe \
  && ln -s /opt/moorline/lib/python3.*/site-packages/moorline_cli/demo_files /opt/moorline/demo
 

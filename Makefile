@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.tools/bin:$(PATH):$(CURDIR)/.tools/kubernetes/bin
 
-.PHONY: demo test test-fast test-node test-deploy image cni chaos bench bench-quick bench-node lint tools nats protos constraints
+.PHONY: demo test test-fast test-node test-deploy image hook chaos bench bench-quick bench-node lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
@@ -53,9 +53,9 @@ tools: $(INSTALLED) nats
 nats:
 	@scripts/install-nats
 
-cni:
-	mkdir -p dist && $(CC) -O2 -Wall -Wextra -Werror -static -s -o dist/moorline-cni \
-		services/node-driver/moorline_node_driver/cni/moorline-cni.c
+hook:
+	mkdir -p dist && $(CC) -O2 -Wall -Wextra -Werror -static -s -o dist/moorline-hook \
+		services/node-driver/moorline_node_driver/hook/moorline-hook.c
 
 protos: $(INSTALLED)
 	cd services/node-driver && ../../$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \

@@ -29,7 +29,7 @@ x-kubeconfig: &kubeconfig
 services:
   agent-real:
     <<: *real
-    command: [agent]
+    command: [agent, --register-webhooks]
     environment: {<<: *settings, MOORLINE_LISTEN: "127.0.0.1:9462"}
     volumes: [*kubeconfig]
     depends_on:

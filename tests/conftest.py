@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from moorline_cli.local.stack import Stack
 from moorline_common.bus.client import Bus
+from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.programs import require
 from tests.support.shared_planes import SharedPlanes
@@ -46,6 +47,13 @@ def plane(shared_planes):
     """A real control plane with no nodes or workloads."""
     with shared_planes.lend() as lent:
         yield lent
+
+
+@pytest.fixture
+def own_plane(tmp_path):
+    """A real control plane that no other test gets, so that this one may change how it behaves."""
+    with ControlPlane.running(tmp_path / "plane") as running:
+        yield running
 
 
 @pytest.fixture

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from moorline_cli.client import HubClient
 from moorline_cli.resource_names import Name
-from moorline_cli.terminal import complain
+from moorline_cli.terminal import CommandError, complain, usage
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
 from moorline_model.api.reports import GroupReport
 from moorline_model.k8s.meta import LabelSelector
+from moorline_model.network.addresses import AddressSet, parse_address, parse_block
 
 Identity = tuple[str, str, str]
 """Cluster, namespace and name, as far as a kind has them. A pod has a cluster only if it is a second copy."""
@@ -103,3 +104,16 @@ async def groups_of(hub: HubClient, notify: Callable[[Notice], None] = _complain
     if answers and not any(answer.scaling for answer in answers):
         notify(Notice("no agent runs with --scaling"))
     return [group for answer in answers for group in answer.groups]
+
+
+def addresses_in(text: str) -> AddressSet:
+    """Reads an argument that is an address, a range or a CIDR.
+
+    `10.0.0.7/24`, as `get pods` prints an address, is that one address; `10.0.0.0/24` is all of them.
+    """
+    if not text.strip():
+        raise CommandError("the address is empty: give an address, a range or a CIDR", 2)
+    with usage():
+        first, last = parse_block(text)
+        host = parse_address(text.partition("/")[0]) if "/" in text else first
+    return AddressSet([(first, last) if host == first else (host, host)])

@@ -9,7 +9,13 @@ rules:
 # What placement reads.
 - {apiGroups: [""], resources: [nodes, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses, devicetaintrules, resourceclaimtemplates], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, devicetaintrules], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
+# Having the API server trust its webhooks.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [moorline]
+  verbs: [get, patch]
 # Making, binding and removing pods.
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}

@@ -36,11 +36,13 @@ spec:
         - {name: MOORLINE_NATS, value: "tls://moorline-leaf.moorline-system.svc:4222"}
         - {name: MOORLINE_CREDENTIALS, value: /etc/moorline/credentials}
         - {name: MOORLINE_LISTEN, value: ":9462"}
-        ports: [{name: metrics, containerPort: 9462}]
+        - {name: MOORLINE_WEBHOOK_LISTEN, value: ":9443"}
+        ports: [{name: metrics, containerPort: 9462}, {name: webhooks, containerPort: 9443}]
         startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 60}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5, failureThreshold: 6}
         # Not /readyz: only the leader passes that, so no rollout would ever finish.
-        readinessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
+        readinessProbe: {httpGet: {path: /healthz, port: webhooks, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 5}
+        lifecycle: {preStop: {sleep: {seconds: 3}}}  # until the API server has stopped calling this pod
         resources: {requests: {cpu: 250m, memory: 256Mi}, limits: {memory: 2Gi}}
         securityContext:
           allowPrivilegeEscalation: false
@@ -48,7 +50,9 @@ spec:
           capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: credentials, mountPath: /etc/moorline/credentials, readOnly: true}
+        - {name: tmp, mountPath: /tmp}
       volumes:
+      - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
       - {name: credentials, secret: {secretName: moorline-agent, defaultMode: 0440}}
 ---
 apiVersion: policy/v1

@@ -11,6 +11,7 @@ resources:
 - leaf.yaml
 - agent-rbac.yaml
 - agent.yaml
+- webhooks.yaml
 - node-driver-rbac.yaml
 - node-driver.yaml
 configMapGenerator:

@@ -42,6 +42,10 @@ spec:
         - {name: plugins, mountPath: /var/lib/kubelet/plugins/cni.dra.networking.x-k8s.io}
         - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
         - {name: netns, mountPath: /var/run/netns, mountPropagation: HostToContainer}
+        - {name: nri, mountPath: /var/run/nri}
+        - {name: cdi, mountPath: /var/run/cdi}
+        - {name: tuning, mountPath: /etc/cni/tuning, readOnly: true}
+        # These two are written only to remove the chained plugin of version 0.1.0.
         - {name: cni-bin, mountPath: /opt/cni/bin}
         - {name: cni-conf, mountPath: /etc/cni/net.d}
         - {name: cni-run, mountPath: /run/cni}
@@ -52,6 +56,9 @@ spec:
       - {name: plugins, hostPath: {path: /var/lib/kubelet/plugins/cni.dra.networking.x-k8s.io, type: DirectoryOrCreate}}
       - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}}
       - {name: netns, hostPath: {path: /var/run/netns, type: DirectoryOrCreate}}
+      - {name: nri, hostPath: {path: /var/run/nri, type: DirectoryOrCreate}}
+      - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+      - {name: tuning, hostPath: {path: /etc/cni/tuning, type: DirectoryOrCreate}}
       - {name: cni-bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
       - {name: cni-conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}
       - {name: cni-run, hostPath: {path: /run/cni, type: DirectoryOrCreate}}

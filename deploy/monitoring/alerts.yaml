@@ -61,6 +61,20 @@ groups:
     annotations:
       summary: "{{ $value }} address(es) of {{ $labels.subnet }} wait for a silent node."
       description: If the node is dead, run `moorline release --node NAME`.
+  - alert: MoorlineDeviceAllocatedTwice
+    expr: max by (cluster) (moorline_agent_double_allocations) > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $value }} device(s) are held by more pods than they can serve."
+      description: "`moorline audit` names the pods. Delete one of them, and check the webhooks with `moorline doctor`."
+  - alert: MoorlineAddressesSetAside
+    expr: max by (cluster) (moorline_agent_set_aside_addresses) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "Other hosts answer for {{ $value }} address(es) of the Subnets."
+      description: "`moorline audit` names their MACs. Move those hosts, or add the addresses to the Subnet's `reserved`."
   - alert: MoorlinePodsPending
     expr: sum(moorline_scheduler_waiting_pods) > 0 or max by (cluster) (moorline_agent_waiting_pods) > 0
     for: 30m

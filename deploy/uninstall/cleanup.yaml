@@ -1,4 +1,4 @@
-# Takes the chained plugin and its config off every node. A pod that is ready has done so.
+# Takes Moorline's hook off every node, and the chained plugin of version 0.1.0. A pod that is ready has done so.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: moorline-cleanup, namespace: moorline-system}
@@ -22,6 +22,8 @@ spec:
         resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 256Mi}}
         securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
         volumeMounts:
+        - {name: state, mountPath: /var/lib/moorline}
+        - {name: cdi, mountPath: /var/run/cdi}
         - {name: cni-bin, mountPath: /opt/cni/bin}
         - {name: cni-conf, mountPath: /etc/cni/net.d}
       containers:
@@ -34,5 +36,7 @@ spec:
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
       volumes:
+      - {name: state, hostPath: {path: /var/lib/moorline, type: DirectoryOrCreate}}
+      - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
       - {name: cni-bin, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
       - {name: cni-conf, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}

@@ -55,7 +55,16 @@ def stack(plane, closed, tmp_path_factory):
             ("scheduler", "hub", "hub/scheduler"),
             ("ipam", "hub", "hub/ipam"),
             ("ui", "hub", "viewers/vic", "--allow-host", "fleet.example"),
-            ("agent", "a", "clusters/a/agent", *site, "--lease-seconds", 6),
+            (
+                "agent",
+                "a",
+                "clusters/a/agent",
+                *site,
+                "--lease-seconds",
+                6,
+                "--webhook-listen",
+                plane.webhook_address(),
+            ),
             ("node-driver", "a", "clusters/a/node-driver", *site, "--simulate", "--link", "eth0"),
         ):
             running.url, folder = closed.at(server, holder)
@@ -123,7 +132,7 @@ async def test_a_cluster_without_moorline_fails_only_if_it_was_named(plane, monk
     assert check.status == "skipped" and "no Moorline" in check.message
     checks = await examine_cluster(plane.kubeconfig)
     failed = {each.check for each in checks if each.status == "failed"}
-    assert failed == {"workloads", "rbac", "crds", "device-class", "admission", "agent-lease"}
+    assert failed == {"workloads", "rbac", "crds", "device-class", "admission", "webhooks", "agent-lease"}
 
 
 async def test_what_cannot_be_reached_fails_only_if_it_was_named(plane, tmp_path, monkeypatch):
@@ -141,7 +150,7 @@ async def test_what_cannot_be_reached_fails_only_if_it_was_named(plane, tmp_path
 
 
 async def test_an_agent_outside_the_cluster_needs_nothing_installed(stack, in_cluster, on_bus):
-    await in_cluster(dict.fromkeys(("crds", "device-class", "admission"), "warning"))
+    await in_cluster(dict.fromkeys(("crds", "device-class", "admission", "webhooks"), "warning"))
     await on_bus({})
 
 
@@ -152,7 +161,7 @@ async def test_a_whole_installation_is_healthy(stack, plane, viewer, in_cluster)
     result = moorline("doctor", *bus, "-o", "yaml", env=os.environ | {"KUBECONFIG": str(plane.kubeconfig)})
     report = yaml.safe_load(result.stdout)
     assert result.returncode == 0 and report["healthy"]
-    assert [each["status"] for each in report["cluster"]] == ["ok"] * 10
+    assert [each["status"] for each in report["cluster"]] == ["ok"] * 11
     assert {each["check"]: each["status"] for each in report["bus"]}.items() >= {"versions": "ok", "nics": "ok"}.items()
 
 
@@ -214,6 +223,19 @@ def patch(what, change, *more):
             "account-policy",
             {"admission": "failed: policy moorline-slices lets a request pass"},
         ),
+        (
+            patch(
+                "validatingwebhookconfiguration moorline",
+                {"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Fail"},
+            ),
+            "webhooks",
+            {"webhooks": "failed: bindings.moorline.dev should have the failurePolicy Ignore"},
+        ),
+        (
+            ["delete", "mutatingwebhookconfiguration", "moorline"],
+            "webhooks",
+            {"webhooks": "failed: claim-references.moorline.dev is missing"},
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -235,7 +257,7 @@ async def test_what_the_user_may_not_see_is_skipped(stack, plane, tmp_path):
     settings = json.loads(plane.kubeconfig.read_text())
     settings["users"][0]["user"]["token"] = plane.kubectl("create", "token", "default").strip()
     (file := tmp_path / "kubeconfig").write_text(json.dumps(settings))
-    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 8
+    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 9
 
 
 async def test_a_working_node_without_a_driver(stack, plane, in_cluster, on_bus):
@@ -252,7 +274,7 @@ async def test_a_dead_agent_and_a_hub_that_waits_for_it(stack, closed, in_cluste
         child.process.wait()
     closed.start_hub()
     await asyncio.gather(
-        in_cluster({"agent-lease": "has stopped renewing", "nics": "n2"}),
+        in_cluster({"agent-lease": "has stopped renewing", "webhooks": "failed calling webhook", "nics": "n2"}),
         on_bus({"clusters": "failed: the hub is recovering", "grants": "failed: no more addresses are granted until"}),
     )
 

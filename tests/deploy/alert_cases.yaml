@@ -43,6 +43,8 @@ tests:
   - {series: 'moorline_subnet_addresses{subnet="n3", state="used"}', values: 91x60}
   - {series: 'moorline_subnet_addresses{subnet="n3", state="held"}', values: 1x60}
   - {series: 'moorline_agent_waiting_pods{cluster="core"}', values: 1x60}
+  - {series: 'moorline_agent_double_allocations{cluster="core"}', values: 1x60}
+  - {series: 'moorline_agent_set_aside_addresses{cluster="core"}', values: 1x60}
   - {series: 'moorline_scheduler_commits_total{outcome="done"}', values: 0+5x60}
   - {series: 'moorline_scheduler_commits_total{outcome="unknown"}', values: 0+1x60}
   - {series: 'moorline_agent_commit_phase_seconds_bucket{phase="commit_decision", le="10"}', values: 0+9x60}
@@ -51,4 +53,4 @@ tests:
   promql_expr_test:
   - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
     eval_time: 50m
-    exp_samples: [{labels: "{}", value: 13}]
+    exp_samples: [{labels: "{}", value: 15}]

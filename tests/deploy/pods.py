@@ -84,8 +84,10 @@ class Pods:
         container, address = self._specs[name], self.address(name)
         assert self.containers[name].status == "running", self.log(name)
         request = container[probe]["httpGet"]
+        if path:
+            request = {"port": "metrics", "path": path, "scheme": "HTTP"}
         (port,) = (each["containerPort"] for each in container["ports"] if each["name"] == request["port"])
-        return status(f"http://{address}:{port}{path or request['path']}") == 200
+        return status(f"{request['scheme'].lower()}://{address}:{port}{request['path']}") == 200
 
     def log(self, name):
         return self.containers[name].logs().decode()

@@ -17,16 +17,16 @@ import grpc
 import pytest
 
 from moorline_model import names
-from moorline_node_driver.cni.installer import CONFLIST, PLUGIN
 from tests.deploy import web
 from tests.deploy.audited_plane import AuditedPlane
 from tests.deploy.overlays import overlay
 from tests.deploy.pods import NODE, Pods
 from tests.support import objects as o
 from tests.support.cluster_api import API, INFRASTRUCTURE, ClusterApi, Provider
-from tests.support.host import PRIMARY_RESULT, call_driver
+from tests.support.host import call_driver
 from tests.support.namespaces import CNI_PLUGINS, addresses_of, ip, run
 from tests.support.programs import ROOT
+from tests.support.runtime import Runtime
 from tests.support.waiting import eventually, until
 
 pytestmark = pytest.mark.xdist_group("docker")
@@ -75,7 +75,7 @@ class Installation(Pods):
         assert not asyncio.run(call()).error
 
     def as_runtime(self, claim):
-        """Makes a sandbox, and runs the chained plugin that the driver installed. Returns the sandbox's links."""
+        """Makes a sandbox, and runs the hook that the driver installed. Returns the sandbox's links."""
         uid = claim["status"]["reservedFor"][0]["uid"]
         (netns := self.host / "var/run/netns" / uid).touch()
         on_node = (
@@ -86,14 +86,18 @@ class Installation(Pods):
             f"--pid=/proc/{self.engine.pid}/ns/pid_for_children",
         )
         run(*on_node, "unshare", f"--net={netns}", "true")
-        entry = json.loads((self.host / "etc/cni/net.d" / CONFLIST).read_text())["plugins"][-1]
-        entry |= {"cniVersion": "1.0.0", "name": "primary", "prevResult": PRIMARY_RESULT}
-        entry["stateDir"] = str(self.host) + entry["stateDir"]
-        settings = {"COMMAND": "ADD", "CONTAINERID": uid, "NETNS": f"/var/run/netns/{uid}", "IFNAME": "eth0"}
-        settings = {f"CNI_{key}": value for key, value in (settings | {"ARGS": f"K8S_POD_UID={uid}"}).items()}
-        run(self.host / "opt/cni/bin" / PLUGIN, input=json.dumps(entry), env=settings)
+        assert self.runtime.start_sandbox(uid, uid, f"/var/run/netns/{uid}") == self.runtime.start_container(uid) == ""
         links = json.loads(run(*on_node, "nsenter", f"--net={netns}", "ip", "-json", "address"))
         return {link["ifname"]: addresses_of(link) for link in links}
+
+    def route_webhooks(self, agent):
+        """Stands in for kube-proxy, by leading the webhooks' Service to one agent."""
+        spec = {"type": "ExternalName", "externalName": self.address(agent), "clusterIP": None, "clusterIPs": None}
+        self.plane.kubectl(
+            "patch", "service", "-n", names.NAMESPACE, "moorline-webhooks", "-p", json.dumps({"spec": spec})
+        )
+        trial = json.dumps(o.pod("trial", "net", schedulerName="moorline"))
+        until(lambda: not self.plane.attempt("create", "--dry-run=server", "-f", "-", text=trial).returncode)
 
     def ready(self, *apps):
         for name in (name for app in apps for name in self.of(app)):
@@ -110,10 +114,12 @@ def site(engine, image, tmp_path_factory):
     with AuditedPlane.running(folder / "plane", "0.0.0.0") as plane:  # the engine's own network, for containers
         site = Installation(engine, plane, folder)
         site.image = image
+        site.runtime = Runtime(site.host / "var/run/nri/nri.sock", site.host / "var/run/cdi", root=site.host)
         try:
             _prepare_node(site)
-            _install(site)
-            yield site
+            with site.runtime:
+                _install(site)
+                yield site
         finally:
             for name in site.containers:
                 print(f"--- {name}\n{site.log(name)[-2500:]}")
@@ -136,6 +142,8 @@ def _prepare_node(site):
         shutil.copy(CNI_PLUGINS / plugin, site.host / "opt/cni/bin")
     primary = {"cniVersion": "1.0.0", "name": "primary", "plugins": [{"type": "bridge"}]}
     (site.host / "etc/cni/net.d/10-primary.conflist").write_text(json.dumps(primary))
+    for path in ("etc/cni/net.d/0-moorline.conflist", "opt/cni/bin/moorline-cni"):  # as version 0.1.0 has left them
+        (site.host / path).touch()
     for words in ("link add data0 type veth peer name wire0", "link set data0 up", "link set wire0 up"):
         ip(words)
     site.plane.apply(o.node(NODE, labels={"kubernetes.io/os": "linux"}))
@@ -151,6 +159,8 @@ def _install(site):
     as_documented(site, r"mkdir -m 700 admin.*?done")
     os.chown(site.folder / "admin", 65532, 65532)
     site.ready(*REPLICAS)
+    (standby,) = set(site.of("agent")) - {site.leader()}
+    site.route_webhooks(standby)
 
 
 def lease_address(claim):
@@ -161,6 +171,8 @@ def test_a_pod_made_with_kubectl_gets_a_real_interface(site):
     template = o.template("net", o.network(o.macvlan(NET, parent="data0")))
     site.plane.apply(o.subnet("net", NET), template, o.pod("local", "net", schedulerName="moorline"))
     until(lambda: site.plane.get("pod", "local")["spec"].get("nodeName") == NODE)
+    assert site.plane.get("pod", "local")["spec"]["containers"][0]["resources"]["claims"] == [{"name": "net"}]
+    assert os.listdir(site.host / "etc/cni/net.d") == ["10-primary.conflist"]
     claim = site.claim_of("local")
     site.as_kubelet("Prepare", claim)
     assert site.as_runtime(claim)["net1"] == [lease_address(claim)] == ["10.1.0.1/24"]
@@ -239,6 +251,7 @@ def test_no_request_was_forbidden_and_no_secret_was_logged(site):
     assert {each[:3] for each in requests if each[3] < 300} >= {
         ("moorline-agent", "create", "pods/binding"),
         ("moorline-agent", "patch", "resourceclaims/status"),
+        ("moorline-agent", "patch", "mutatingwebhookconfigurations"),
         ("moorline-agent", "patch", "machinedeployments/scale"),
         ("moorline-node-driver", "create", "resourceslices"),
         ("moorline-node-driver", "get", "resourceclaims"),
@@ -284,7 +297,7 @@ def test_applying_again_keeps_the_credentials(site):
     assert site.plane.get("secrets", "-A") == before
 
 
-def test_uninstalling_leaves_no_finalizer_and_no_conflist(site):
+def test_uninstalling_leaves_no_finalizer_and_no_hook(site):
     plane, pods = site.plane, ("first", "team/second", "third")
     finalizers = r"kubectl get pods,resourceclaims [^\n]*"
     assert names.LEASE_FINALIZER in as_documented(site, finalizers)
@@ -298,7 +311,8 @@ def test_uninstalling_leaves_no_finalizer_and_no_conflist(site):
     plane.kubectl("delete", "-n", "moorline-system", "daemonset/moorline-node-driver", "deployment/moorline-agent")
     for name in site.of("node-driver") + site.of("agent"):
         site.containers[name].stop(timeout=30)
-    assert (site.host / "etc/cni/net.d" / CONFLIST).exists()
+    hook = site.host / "var/lib/moorline/bin/moorline-hook"
+    assert hook.exists()
     plane.kubectl("apply", "-k", ROOT / "deploy/uninstall")
     (cleanup,) = site.launch("cleanup", 1, "initContainers")
     assert site.containers[cleanup].wait()["StatusCode"] == 0, site.log(cleanup)
@@ -306,6 +320,8 @@ def test_uninstalling_leaves_no_finalizer_and_no_conflist(site):
     plane.kubectl("delete", "-k", ROOT / "deploy/single-cluster", "--ignore-not-found", "--wait=false")
 
     assert os.listdir(site.host / "etc/cni/net.d") == ["10-primary.conflist"]
+    assert not hook.exists() and not os.listdir(site.host / "var/run/cdi")
+    assert not plane.get("mutatingwebhookconfigurations,validatingwebhookconfigurations")
     assert sorted(os.listdir(site.host / "opt/cni/bin")) == ["macvlan", "static"]
     everything = plane.get("pods,resourceclaims,resourceslices,deviceclasses,validatingadmissionpolicies", "-A")
     assert {each["kind"] for each in everything} <= {"Pod"}

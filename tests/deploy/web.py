@@ -1,9 +1,11 @@
 """HTTP requests to the tests' own servers, past any proxy."""
 
+import ssl
 import urllib.error
 import urllib.request
 
-_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_UNVERIFIED = urllib.request.HTTPSHandler(context=ssl._create_unverified_context())  # as in a kubelet's probes
+_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}), _UNVERIFIED)
 
 
 def read(url):

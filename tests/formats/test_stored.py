@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from moorline_agent.autoscaler.node_group import NodeGroupCheckpoint
-from moorline_agent.records import run_history
+from moorline_agent.records import run_history, set_aside
 from moorline_cli.commands.credentials.issuer import ROSTER, roster_of
 from moorline_cli.local.stack import Stack
 from moorline_common.bus.client import Bus
@@ -50,6 +50,11 @@ async def test_a_saved_fleet_carries_on(saved, tmp_path):
 def test_a_saved_group_record_loads():
     memory = decode((Path(__file__).parent / "group.v1.json").read_bytes(), NodeGroupCheckpoint)
     assert (memory.failures, memory.observed.allocatable["cpu"].units, memory.observed.nics[0].name) == (1, 7, "eth0")
+
+
+def test_a_saved_list_of_addresses_set_aside_loads():
+    (entry,) = decode((Path(__file__).parent / "aside.v1.json").read_bytes(), set_aside._Entries).entries
+    assert (entry.report.address, entry.holder.pod_uid, entry.probe.attachment.parent) == ("10.1.0.2", "p1", "eth0")
 
 
 def test_a_saved_roster_loads():

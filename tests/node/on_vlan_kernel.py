@@ -1,9 +1,11 @@
 """Runs as root under a kernel that has VLANs and ipvlan, and nothing else on it."""
 
 import asyncio
+import os
 
 from moorline_manifests.reader import read_texts
 from moorline_model.network.devices import taken_vlans
+from moorline_node_driver.discovery.netlink import OWN_GROUP
 from moorline_node_driver.policy import NodePolicy
 from tests.support import objects as o
 from tests.support.host import Host
@@ -28,7 +30,7 @@ async def main(peers, sandbox, second):
         peers.pid, "sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore"
     )  # answer only on the address's own VLAN
 
-    async with Host.running(NodePolicy(parents=("eth0",))) as host:
+    async with Host.running(NodePolicy(parents=("eth*",))) as host:
         ip("link add storage link eth0 type vlan id 7")
 
         async def host_vlan_is_taken():
@@ -37,7 +39,7 @@ async def main(peers, sandbox, second):
         await eventually(host_vlan_is_taken)
         pod, claim = await host.place(read_texts([("example", EXAMPLE)]))
         assert await host.call("Prepare", claim) == ""
-        assert await host.cni("ADD", pod.uid, "first", sandbox.path) == ""
+        assert await host.start(pod.uid, "first", sandbox.path) == ""
         link = interfaces(sandbox.pid)["net1"]
         assert (link["linkinfo"]["info_kind"], link["linkinfo"]["info_data"]["id"]) == ("vlan", 300)
         assert sorted(addresses_of(link)) == ["10.10.1.1/24", "10.10.1.2/24", "10.10.2.1/24"]
@@ -47,19 +49,77 @@ async def main(peers, sandbox, second):
         inside(peers.pid, "ip", "address", "del", "10.10.2.201/24", "dev", "v301")
         assert pings(sandbox.pid, "10.10.2.201", count=3), "the same peer is reached once it is on VLAN 300"
 
-        assert await host.cni("ADD", pod.uid, "second", second.path) == ""  # the kernel allows the id only once
+        assert await host.start(pod.uid, "second", second.path) == ""  # the kernel allows the id only once
         assert "net1" not in interfaces(sandbox.pid) and pings(second.pid, "10.10.1.200")
         assert await host.call("Unprepare", claim) == "" and "net1" not in interfaces(second.pid)
 
         pod, claim = await host.place(read(o.template("bare", o.network(o.vlan(301))), o.pod("bare", "bare")))
-        assert await host.call("Prepare", claim) == await host.cni("ADD", pod.uid, "bare", second.path) == ""
+        assert await host.call("Prepare", claim) == await host.start(pod.uid, "bare", second.path) == ""
         assert addresses_of(interfaces(second.pid)["net1"]) == []
         assert await host.call("Unprepare", claim) == ""
 
         config = {"type": "ipvlan", "master": "eth0", "ipam": o.whereabouts("10.10.1.0/24")}
         pod, claim = await host.place(read(o.template("t", o.network(config)), o.pod("p", "t")))
-        assert await host.call("Prepare", claim) == await host.cni("ADD", pod.uid, "third", sandbox.path) == ""
+        assert await host.call("Prepare", claim) == await host.start(pod.uid, "third", sandbox.path) == ""
         assert interfaces(sandbox.pid)["net1"]["linkinfo"]["info_kind"] == "ipvlan"
+        assert await host.call("Unprepare", claim) == ""
+
+        await only_the_pods_own_vlan_is_probed(host, peers)
+        await pods_share_a_subinterface(host, peers, sandbox, second)
+
+
+async def place(host, name, config):
+    return await host.place(read(o.template(name, o.network(config)), o.pod(name, name)))
+
+
+def fixed(address):
+    return {"ipam": {"type": "static", "addresses": [{"address": address}]}}
+
+
+async def only_the_pods_own_vlan_is_probed(host, peers):
+    inside(peers.pid, "ip", "link", "add", "v310", "link", "wire", "up", "type", "vlan", "id", "310")
+    for number in (1, 2, 3):
+        inside(peers.pid, "ip", "address", "add", f"192.0.2.{number}/24", "dev", "v310")
+    _, claim = await place(host, "same", o.vlan(310) | fixed("192.0.2.1/24"))
+    assert f"with MAC address {interfaces(peers.pid)['v310']['address']}" in await host.call("Prepare", claim)
+    assert await host.call("Unprepare", claim) == ""
+    for name, config in (
+        ("other", o.vlan(311) | fixed("192.0.2.2/24")),
+        ("untagged", {"type": "ipvlan", "master": "eth0"} | fixed("192.0.2.3/24")),
+    ):
+        _, claim = await place(host, name, config)
+        assert await host.call("Prepare", claim) == await host.call("Unprepare", claim) == ""
+
+
+async def pods_share_a_subinterface(host, peers, *sandboxes):
+    inside(peers.pid, "ip", "link", "add", "v320", "link", "wire", "up", "type", "vlan", "id", "320")
+    inside(peers.pid, "ip", "address", "add", "198.51.100.200/24", "dev", "v320")
+    for kind in ("macvlan", "ipvlan"):
+        vlan = {"macvlan": 320, "ipvlan": 321}[kind]
+        parent, claims = f"eth0.{vlan}", []
+        for number, sandbox in enumerate(sandboxes, start=1):
+            config = {"type": kind, "master": parent} | fixed(f"198.51.100.{number}/24")
+            pod, claim = await place(host, f"{kind}{number}", config)
+            assert await host.call("Prepare", claim) == await host.start(pod.uid, pod.name, sandbox.path) == ""
+            claims.append(claim)
+        assert pings(sandboxes[0].pid, "198.51.100.2")
+        assert pings(sandboxes[0].pid, "198.51.100.200", seconds=1) == (vlan == 320)
+        made = interfaces(os.getpid())[parent]
+        assert made["linkinfo"]["info_data"]["id"] == vlan and made["addr_info"] == []
+
+        await host.stop_driver()
+        await host.start_driver()
+        nics = await host.nics()
+        assert list(nics) == ["eth0"] and taken_vlans(nics["eth0"]) == [range(7, 8)]
+        assert await host.call("Unprepare", claims[0]) == "" and parent in interfaces(os.getpid())
+        assert "net1" in interfaces(sandboxes[1].pid)
+        assert await host.call("Unprepare", claims[1]) == "" and parent not in interfaces(os.getpid())
+
+    await host.stop_driver()
+    ip(f"link add eth0.9 link eth0 group {OWN_GROUP} type vlan id 9")  # as a crash would leave it
+    await host.start_driver()
+    await eventually(lambda: "eth0.9" not in interfaces(os.getpid()))
+    assert "storage" in interfaces(os.getpid())
 
 
 with Namespace() as a, Namespace() as b, Namespace() as c:

@@ -1,8 +1,8 @@
-"""The driver with the real CNI plugins and the real chained plugin, on links in a namespace of the test's own."""
+"""The driver with the real CNI plugins and the real hook, on links in a namespace of the test's own."""
 
+import asyncio
 import json
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -11,39 +11,37 @@ from hypothesis import strategies as st
 
 from moorline_model import kinds, names
 from moorline_model.network.devices import attribute
+from moorline_model.node_support import Bridge, support_in
 from moorline_node_driver.cni.binaries import Binaries
-from moorline_node_driver.cni.installer import CONFLIST, PLUGIN, plugin_binary
 from moorline_node_driver.cni.runtime import CniError, Sandbox
-from moorline_node_driver.policy import NodePolicy
+from moorline_node_driver.discovery import netlink
+from moorline_node_driver.hook.installer import PROGRAM, hook_binary
 from tests.support import objects as o
 from tests.support.fleet import moorline
-from tests.support.host import Host
-from tests.support.namespaces import Namespace, addresses_of, inside, interfaces, ip, private_network
+from tests.support.namespaces import Namespace, addresses_of, cached_mac, inside, interfaces, ip, neighbour
 from tests.support.planning import read
 from tests.support.programs import require
 from tests.support.waiting import eventually
 
 NET = "10.1.0.0/24"
-PLUGINS = ("macvlan", "bridge", "host-device", "tuning")
 
 
-@pytest.fixture
-def sandbox():
-    with private_network(), Namespace() as namespace:
-        yield namespace
-
-
-@pytest.fixture
-async def host(sandbox):
-    ip("link add eth1 up type veth peer name wire1")
-    async with Host.running(NodePolicy(("eth*",), ("br-*",), plugins=PLUGINS, ipams=("host-local",))) as running:
-        yield running
+async def placed(host, *configs, name="p"):
+    wanted = [o.template("t", o.network(*configs)), o.pod(name, "t")]
+    return await host.place(read(o.subnet("net", NET, gateway="10.1.0.254"), wanted))
 
 
 async def prepared(host, *configs, name="p"):
-    wanted = [o.template("t", o.network(*configs)), o.pod(name, "t")]
-    pod, claim = await host.place(read(o.subnet("net", NET, gateway="10.1.0.254"), wanted))
+    pod, claim = await placed(host, *configs, name=name)
     return pod.uid, claim, await host.call("Prepare", claim)
+
+
+async def support(host):
+    return support_in((await host.port.list(kinds.SLICE)).objects[0])
+
+
+def static(*addresses):
+    return {"ipam": {"type": "static", "addresses": [{"address": each} for each in addresses]}}
 
 
 async def test_several_interfaces_of_each_kind_come_and_go(host, sandbox):
@@ -53,145 +51,215 @@ async def test_several_interfaces_of_each_kind_come_and_go(host, sandbox):
     uid, claim, error = await prepared(
         host, tuned, bridged, {"type": "host-device", "device": "eth1", "ipam": o.whereabouts(NET)}
     )
-    assert (
-        error == await host.cni("ADD", uid, "s", sandbox.path) == await host.cni("CHECK", uid, "s", sandbox.path) == ""
-    )
+    assert error == await host.start(uid, "s", sandbox.path) == ""
     links = interfaces(sandbox.pid)
     assert [addresses_of(links[f"net{n}"]) for n in (1, 2, 3)] == [[f"10.1.0.{n}/24"] for n in (1, 2, 3)]
     assert links["net1"]["mtu"] == 1400 and "192.0.2.0/24 via 10.1.0.254 dev net1" in inside(sandbox.pid, "ip", "route")
     assert "eth1" not in interfaces(os.getpid())
-    inside(sandbox.pid, "ip", "address", "flush", "net2")
-    assert "bridge CHECK of net2" in await host.cni("CHECK", uid, "s", sandbox.path)
-    assert await host.cni("DEL", uid, "s", sandbox.path) == await host.call("Unprepare", claim) == ""
-    assert not interfaces(sandbox.pid) and interfaces(os.getpid()).keys() == {*before, "br-a"}
+    assert await host.stop(uid, "s") == await host.call("Unprepare", claim) == ""
+    assert not interfaces(sandbox.pid) and interfaces(os.getpid()).keys() == before
     assert "UP" in interfaces(os.getpid())["eth1"]["flags"]
+
+
+async def test_the_harmless_chained_plugins_work_and_a_pod_stops_after_its_sandbox_has_gone(host):
+    routed = {"plugins": [o.macvlan(NET), {"type": "sbr"}]}
+    shaping = {"type": "bandwidth", "ingressRate": 8_000_000, "ingressBurst": 800_000}
+    shaped = {"plugins": [{"type": "bridge", "bridge": "br-a"}, shaping]}
+    uid, claim, error = await prepared(host, routed, shaped)
+    with Namespace() as sandbox:
+        assert error == await host.start(uid, "s", sandbox.path) == ""
+        assert "from 10.1.0.1 lookup 100" in inside(sandbox.pid, "ip", "rule")
+        assert "rate 8Mbit" in inside(os.getpid(), "tc", "qdisc")
+    assert await host.call("Unprepare", claim) == ""
 
 
 @pytest.mark.parametrize("change", ["link del eth0", "link set eth0 mtu 1300"])
 async def test_a_pod_can_stop_after_its_parent_changed_or_went(host, sandbox, change):
-    uid, claim, _ = await prepared(host, o.macvlan(NET) | {"mtu": 1400})
-    assert await host.cni("ADD", uid, "s", sandbox.path) == ""
+    uid, claim, _ = await prepared(host, {"plugins": [o.macvlan(NET) | {"mtu": 1400}, {"type": "sbr"}]})
+    assert await host.start(uid, "s", sandbox.path) == ""
     ip(change)
     assert await host.call("Unprepare", claim) == "" and not interfaces(sandbox.pid)
 
 
+async def test_a_nic_that_came_back_from_a_destroyed_sandbox_gets_its_name_again(sandbox):
+    ip("link add net1 type veth peer name wire1")  # as the kernel leaves a physical NIC
+    ip("link set net1 alias eth1")
+    await asyncio.to_thread(netlink.take_back, "eth1")
+    nic = interfaces(os.getpid())["eth1"]
+    assert "UP" in nic["flags"] and "ifalias" not in nic
+
+
 async def test_a_partial_add_is_rolled_back(host, sandbox):
-    uid, claim, _ = await prepared(
-        host, o.macvlan(NET), {"plugins": [o.macvlan(NET), {"type": "tuning", "mtu": 99999}]}
-    )
-    assert "tuning ADD of net2" in await host.cni("ADD", uid, "s", sandbox.path)
-    assert not interfaces(sandbox.pid) and await host.call("Unprepare", claim) == ""
+    broken = {"type": "tuning", "sysctl": {"net.absent": "1"}}
+    uid, claim, _ = await prepared(host, o.macvlan(NET), {"plugins": [o.macvlan(NET), broken]})
+    assert "tuning ADD of net2" in await host.start(uid, "s", sandbox.path)
+    assert await host.call("Unprepare", claim) == "" and not interfaces(sandbox.pid)
 
 
-async def test_a_new_sandbox_gets_the_same_addresses_and_a_late_del_frees_nothing(host, sandbox):
+async def test_someone_else_s_interface_of_the_same_name_is_left_alone(host, sandbox):
+    uid, claim, _ = await prepared(host, o.macvlan(NET))
+    ip(f"link add link eth1 name net1 netns {sandbox.pid} type macvlan")
+    assert "already has an interface net1, which Moorline did not make" in await host.start(uid, "s", sandbox.path)
+    assert await host.call("Unprepare", claim) == "" and "net1" in interfaces(sandbox.pid)
+
+
+async def test_a_new_sandbox_gets_the_same_addresses_and_a_late_stop_frees_nothing(host, sandbox):
     uid, claim, _ = await prepared(host, o.macvlan(NET))
     with Namespace() as old:
-        assert await host.cni("ADD", uid, "old", old.path) == ""
-    assert await host.cni("ADD", uid, "new", sandbox.path) == await host.cni("DEL", uid, "old", sandbox.path) == ""
+        assert await host.start(uid, "old", old.path) == ""
+    assert await host.start(uid, "new", sandbox.path) == await host.stop(uid, "old") == ""
     assert addresses_of(interfaces(sandbox.pid)["net1"]) == ["10.1.0.1/24"]
     assert await host.call("Unprepare", claim) == "" and not interfaces(sandbox.pid)
 
 
 async def test_a_pod_that_is_marked_as_ours_needs_every_interface(host, sandbox):
-    assert await host.cni("ADD", "stranger", "s", sandbox.path, annotations={"a": names.INTERFACES}) == ""
-    assert "for the pod's net1" in await host.cni(
-        "ADD", "stranger", "s", sandbox.path, annotations={names.INTERFACES: "net1"}
-    )
+    def start(uid, annotations):
+        return asyncio.to_thread(host.runtime.start_sandbox, "s", uid, sandbox.path, annotations)
+
+    assert await start("stranger", {"a": names.INTERFACES}) == ""
+    assert "for the pod's net1" in await start("stranger", {names.INTERFACES: "net1"})
     uid, _, _ = await prepared(host, o.macvlan(NET))
-    assert "for the pod's net2" in await host.cni(
-        "ADD", uid, "s", sandbox.path, annotations={names.INTERFACES: "net1,net2"}
-    )
+    assert "for the pod's net2" in await host.start(uid, "s", sandbox.path, {names.INTERFACES: "net1,net2"})
     assert not interfaces(sandbox.pid)
 
 
-@pytest.mark.parametrize(
-    ("config", "words"),
-    [
-        (o.macvlan() | {"ipam": {"type": "dhcp"}}, "IPAM type 'dhcp' is not allowed"),
-        (
-            o.macvlan() | {"ipam": {"type": "host-local", "subnet": "192.0.2.0/24", "dataDir": "/etc"}},
-            "'dataDir' is not allowed",
-        ),
-        (o.macvlan(NET) | {"runtimeConfig": {"ips": ["10.1.0.9/24"]}}, "'runtimeConfig' is not allowed"),
-        (o.macvlan(NET) | {"args": {"cni": {"IPS": ["10.1.0.9/24"]}}}, "would replace the leased addresses"),
-        ({"plugins": [o.macvlan(), {"type": "tuning", "TYPE": "x"}]}, "must be spelled 'type'"),
-        (o.macvlan() | {"mode": "passthru"}, "passthru"),
-        ({"type": "bridge", "bridge": "br-a", "vlan": 1}, "VLAN 1 is not allowed"),
-        ({"type": "bridge", "bridge": "br-a", "vlanTrunk": [{"minID": 1, "maxID": 9}]}, "VLAN 1 is not allowed"),
-    ],
-)
-async def test_configs_that_would_get_round_the_allocation(host, config, words):
-    assert words in (await prepared(host, config))[2]
-
-
-async def test_an_allowed_ipam_is_passed_through(host, sandbox):
-    (host.paths.bin_dir / "host-local").unlink()  # the real one would write to /var/lib
-    (host.paths.bin_dir / "host-local").symlink_to("static")
+async def test_an_allowed_ipam_is_passed_through_and_its_address_is_probed_too(host, sandbox):
+    (host.paths.cni_bin_dir / "host-local").unlink()  # the real one would write to /var/lib
+    (host.paths.cni_bin_dir / "host-local").symlink_to("static")
     uid, _, error = await prepared(
         host, o.macvlan() | {"ipam": {"type": "host-local", "addresses": [{"address": "192.0.2.7/24"}]}}
     )
-    assert error == await host.cni("ADD", uid, "s", sandbox.path) == ""
+    with neighbour("192.0.2.7/24") as other:
+        assert error == "" and f"with MAC address {other.mac}" in await host.start(uid, "s", sandbox.path)
+    assert await host.start(uid, "s", sandbox.path) == ""
     assert addresses_of(interfaces(sandbox.pid)["net1"]) == ["192.0.2.7/24"]
+
+
+@pytest.mark.parametrize("address", ["192.0.2.7/24", "fd00::7/64"])
+@pytest.mark.parametrize(
+    ("config", "wire"),
+    [
+        (o.macvlan(), "wire"),
+        (o.macvlan(), "eth0"),
+        ({"type": "bridge", "bridge": "br-a"}, "wire2"),
+        ({"type": "host-device", "device": "eth1"}, "wire1"),
+    ],
+    ids=["macvlan", "macvlan beside it", "bridge", "host-device"],
+)
+async def test_an_address_in_use_is_found_before_it_is_set_and_a_free_one_is_announced(
+    host, sandbox, config, wire, address
+):
+    bare, before = address.partition("/")[0], interfaces(os.getpid()).keys()
+    with neighbour(address, wire=wire) as other:
+        uid, claim, error = await prepared(host, config | static(address))
+        assert f"address {bare} of net1 is in use by another host, with MAC address {other.mac}" in error
+        assert interfaces(os.getpid()).keys() == before
+        inside(other.pid, "ip", "address", "replace", "192.0.2.200/32", "dev", "lan")
+        inside(other.pid, "ip", "address", "delete", address, "dev", "lan")
+        inside(other.pid, "ip", "neighbour", "add", bare, "dev", "lan", "lladdr", other.mac, "nud", "stale")
+        assert await host.call("Prepare", claim) == await host.start(uid, "s", sandbox.path) == ""
+        link = interfaces(sandbox.pid)["net1"]
+        assert not any(each.get("tentative") for each in link["addr_info"] if each["local"] == bare)
+        await eventually(lambda: cached_mac(other, bare) == link["address"])
+
+
+async def test_a_host_that_appears_after_the_probe_is_found_by_duplicate_address_detection(host, sandbox):
+    uid, claim, error = await prepared(host, o.macvlan() | static("fd00::7/64"))
+    with neighbour("fd00::7/64") as other:
+        assert error == "" and f"with MAC address {other.mac}" in await host.start(uid, "s", sandbox.path)
+    assert await host.call("Unprepare", claim) == "" and not interfaces(sandbox.pid)
+
+
+async def test_the_nodes_own_address_is_in_use(host):
+    ip("address add 192.0.2.7/24 dev eth0")
+
+    async def is_seen():
+        return not attribute((await host.nics())["eth0"], "supportsHostDevice")
+
+    await eventually(is_seen)
+    _, _, error = await prepared(host, o.macvlan() | static("192.0.2.7/24"))
+    assert f"with MAC address {interfaces(os.getpid())['eth0']['address']}" in error
+
+
+async def test_the_tuning_allowlist_is_published_and_holds_at_prepare(host):
+    def setting(name):
+        return {"plugins": [o.macvlan(), {"type": "tuning", "sysctl": {name: "1"}}]}
+
+    assert (await support(host)).sysctls is None
+    _, claim = await placed(host, setting("net.ipv4.ip_forward"))
+    host.paths.tuning_allowlist.write_bytes(b" ^net.ipv4.conf.IFNAME.[a-z_]*$ \r\n\r\n")
+    assert "does not allow sysctl net.ipv4.ip_forward" in await host.call("Prepare", claim)
+    assert (await prepared(host, setting("net.ipv4.conf.IFNAME.arp_filter"), name="q"))[2] == ""
+
+    async def is_published():
+        return (await support(host)).sysctls == ("^net.ipv4.conf.IFNAME.[a-z_]*$",)
+
+    await eventually(is_published)
 
 
 async def test_nics_follow_the_host_and_come_back_when_wiped(host):
     async def offered(check):
-        return check(await host.nics())
+        return check(await host.nics(), await support(host))
 
     nics = await host.nics()
-    assert attribute(nics["eth0"], "mac") == interfaces(os.getpid())["eth0"]["address"] and list(nics) == [
-        "eth0",
-        "eth1",
-    ]
+    assert attribute(nics["eth0"], "mac") == interfaces(os.getpid())["eth0"]["address"]
+    assert list(nics) == ["eth0", "eth1", "br-a"] and not attribute(nics["br-a"], "supportsMacvlan")
     assert attribute(nics["eth0"], "supportsMacvlan") and not attribute(nics["eth0"], "supportsIpvlan")
-    ip("link set eth0 mtu 1300")
-    ip("link set eth1 down")
-    (host.paths.bin_dir / "macvlan").unlink()
-    await eventually(
-        lambda: offered(
-            lambda n: (
-                list(n) == ["eth0"]
-                and attribute(n["eth0"], "mtu") == 1300
-                and not attribute(n["eth0"], "supportsMacvlan")
-            )
-        )
-    )
+    assert await offered(lambda _, s: (s.plugins, s.ipams) == (("bandwidth", "sbr", "tuning"), ("host-local",)))
+    for words in ("eth0 mtu 1300", "eth1 down", "wire down", "uplink mtu 9000", "wire2 down"):
+        ip(f"link set {words}")
+    for plugin in ("macvlan", "sbr", "host-local"):
+        (host.paths.cni_bin_dir / plugin).unlink()
+
+    def has_followed(nics, support):
+        assert list(nics) == ["eth0", "br-a"] and support.bridges == {"br-a": Bridge(9000, carrier=False)}
+        assert [attribute(nics["eth0"], name) for name in ("mtu", "carrier", "supportsMacvlan")] == [1300, False, False]
+        return (support.plugins, support.ipams) == (("bandwidth", "tuning"), ())
+
+    await eventually(lambda: offered(has_followed))
     await host.port.delete(kinds.SLICE, (await host.port.list(kinds.SLICE)).objects[0])
-    await eventually(lambda: offered(bool))
+    await eventually(host.nics)
 
 
-async def test_the_chain_follows_the_primary_cni_and_is_removed_on_uninstall(host, tmp_path):
-    def active():
-        return [
-            each["type"] for each in json.loads(min(host.paths.conf_dir.glob("[!.]*")).read_text()).get("plugins", ())
-        ]
-
-    primary = host.paths.conf_dir / "10-primary.conflist"
-    primary.write_text(
-        json.dumps({"cniVersion": "1.0.0", "name": "p", "plugins": [{"type": "ptp"}, {"type": "portmap"}]})
-    )
-    assert PLUGIN in active()
-    await eventually(lambda: active() == ["ptp", "portmap", PLUGIN])
-    primary.unlink()
-
-    async def withdrawn():
+async def test_no_nic_is_offered_and_no_claim_prepared_unless_the_runtime_can_run_the_hook(host, caplog):
+    async def is_withdrawn():
         return not await host.nics()
 
-    await eventually(withdrawn)
-    assert PLUGIN in active()
-    (host.paths.conf_dir / "00-single.conf").write_text(
-        json.dumps({"cniVersion": "0.4.0", "name": "m", "type": "multus"})
+    _, claim = await placed(host, o.macvlan(NET))
+    host.runtime.version = "1.7.27"
+    host.runtime.hang_up()
+    await eventually(is_withdrawn)
+    assert "containerd 1.7.27 may ignore CDI hooks" in await host.call("Prepare", claim)
+    assert "offering no NICs: the container runtime" in caplog.text and not host.health.ready
+    host.runtime.version = "2.0.0"
+    await eventually(host.nics)
+    assert await host.call("Prepare", claim) == ""
+    (spec,) = host.paths.cdi_dir.iterdir()
+    spec.unlink()
+    await eventually(spec.exists)
+    assert await host.call("Unprepare", claim) == "" and not spec.exists()
+
+
+async def test_uninstalling_removes_the_hook_and_what_the_first_release_installed(host):
+    await prepared(host, o.macvlan())
+    await host.stop_driver()
+    paths = host.paths
+    ours = [paths.cni_conf_dir / "0-moorline.conflist", paths.cni_bin_dir / "moorline-cni"]
+    for path in ours:
+        path.touch()
+    ours += [paths.cdi_dir / "moorline.json", paths.state_dir / "bin" / PROGRAM]
+    assert all(path.exists() for path in ours)
+    folders = {
+        "cni-bin": paths.cni_bin_dir,
+        "cni-conf": paths.cni_conf_dir,
+        "cdi": paths.cdi_dir,
+        "state": paths.state_dir,
+    }
+    assert (
+        moorline("node-driver", "--uninstall", *(f"--{name}-dir={path}" for name, path in folders.items())).returncode
+        == 0
     )
-    await eventually(lambda: active() == ["multus", PLUGIN])
-    (host.paths.conf_dir / CONFLIST).unlink()
-    await eventually(lambda: active() == ["multus", PLUGIN])
-    # On copies, since the driver here is still running and would put everything back.
-    binaries, configs = (
-        shutil.copytree(each, tmp_path / each.name, symlinks=True) for each in (host.paths.bin_dir, host.paths.conf_dir)
-    )
-    assert (binaries / PLUGIN).exists() and (configs / CONFLIST).exists()
-    assert moorline("node-driver", "--uninstall", "--cni-bin-dir", binaries, "--cni-conf-dir", configs).returncode == 0
-    assert [each.name for each in configs.iterdir()] == ["00-single.conf"] and not (binaries / PLUGIN).exists()
+    assert not any(path.exists() for path in ours) and (paths.cni_conf_dir / "10-primary.conflist").exists()
 
 
 async def test_a_plugin_that_hangs_is_stopped(tmp_path):
@@ -202,11 +270,15 @@ async def test_a_plugin_that_hangs_is_stopped(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def chained(tmp_path_factory):
+def hook(tmp_path_factory):
+    """Runs the hook on a node that has confirmed the sandbox `good`."""
     require("cc", install="apt-get install gcc")
-    (path := tmp_path_factory.mktemp("cni") / PLUGIN).write_bytes(plugin_binary(None))
+    folder = tmp_path_factory.mktemp("hook")
+    (folder / "confirmed").mkdir()
+    (folder / "confirmed/good").touch()
+    (path := folder / PROGRAM).write_bytes(hook_binary(None))
     path.chmod(0o755)
-    return lambda data: subprocess.run([path], input=data, env={"CNI_COMMAND": "ADD"}, capture_output=True, timeout=30)
+    return lambda data: subprocess.run([path, folder, "claim"], input=data, capture_output=True, timeout=30)
 
 
 values = st.recursive(
@@ -214,19 +286,23 @@ values = st.recursive(
     lambda inner: st.lists(inner) | st.dictionaries(st.text('"\\}a'), inner),
     max_leaves=8,
 )
+SANDBOX_KEYS = ("io.kubernetes.cri.sandbox-id", "io.kubernetes.cri-o.SandboxID")
 
 
 @settings(max_examples=150)
-@given(values, values, st.sampled_from([None, 1]), st.integers(0, 300))
-def test_the_chained_plugin_reads_any_json_and_fails_cleanly_on_the_rest(chained, result, noise, indent, cut):
-    config = {
-        "noise": noise,
-        "nested": {"prevResult": 1},
-        "prevResult": {"x": result},
-        "stateDir": "/absent",
-        "cniVersion": "1.0.0",
-    }
-    data = json.dumps(config, indent=indent).encode()
-    assert json.loads(chained(data).stdout) == {"x": result}
-    broken = chained(data[: min(cut, len(data) - 1)])
-    assert broken.returncode == 1 and json.loads(broken.stdout)["code"] == 6
+@given(values, st.sampled_from(SANDBOX_KEYS), st.sampled_from([None, 1]), st.integers(0, 300))
+def test_the_hook_reads_any_json_and_fails_cleanly_on_the_rest(hook, noise, key, indent, cut):
+    state = {"noise": noise, "nested": {"annotations": {key: "."}}, "annotations": {"x": noise, key: "good"}, "pid": 1}
+    data = json.dumps(state, indent=indent).encode()
+    assert hook(data).returncode == 0
+    broken = hook(data[: min(cut, len(data) - 1)])
+    assert broken.returncode == 1 and broken.stderr.startswith(b"moorline: the container's state is")
+
+
+@pytest.mark.parametrize("sandbox_id", ["", ".", "../confirmed/good", "x" * 200, 7])
+def test_the_hook_passes_for_no_id_that_could_name_another_file(hook, sandbox_id):
+    result = hook(json.dumps({"annotations": {SANDBOX_KEYS[0]: sandbox_id}}).encode())
+    assert (result.returncode, result.stderr) == (
+        1,
+        b"moorline: the container runtime does not name the container's sandbox\n",
+    )

@@ -5,13 +5,14 @@ import shlex
 import subprocess
 import sys
 
+from tests.support.namespaces import CNI_PLUGINS
 from tests.support.programs import ROOT, require, unpacked
 
-_MODULES = ("llc", "stp", "garp", "mrp", "8021q", "veth", "crc-ccitt", "ipv6", "ipvlan")
+_MODULES = ("llc", "stp", "garp", "mrp", "8021q", "veth", "crc-ccitt", "ipv6", "ipvlan", "macvlan", "af_packet")
 
 
 def test_a_pod_is_on_its_vlan_and_no_other(tmp_path):
-    require("linux.uml", "busybox", "ip", "cc", unpacked("usr/lib/cni/vlan"))
+    require("linux.uml", "busybox", "ip", "cc", CNI_PLUGINS / "vlan")
     modules = [path for name in _MODULES for path in unpacked("usr/lib/uml/modules").rglob(f"{name}.ko")]
     steps = [
         "#!/bin/sh",

@@ -25,6 +25,7 @@ def phase(plane, name):
 
 def install_moorline(plane):
     plane.kubectl("apply", "-k", ROOT / "deploy/cluster")
+    plane.kubectl("delete", "-f", ROOT / "deploy/cluster/webhooks.yaml")  # no pod of the agent runs to serve them
     plane.kubectl("create", "rolebinding", "tenant", "--clusterrole=edit", "--user=tenant")
     forged = o.claim("probe", o.network(o.macvlan()))
     forged["metadata"]["finalizers"] = [names.LEASE_FINALIZER]

@@ -19,7 +19,7 @@ from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLeas
 from moorline_node_driver import dra_plugin
 from moorline_node_driver.checkpoint import NodeCheckpoint
 from moorline_node_driver.cni.runtime import CniError, Sandbox
-from moorline_node_driver.driver import Driver, NodeBackend
+from moorline_node_driver.driver import Driver, PodSandbox
 from moorline_node_driver.reporter import AgentReporter
 from moorline_simulator.apiserver import SimulatedApi
 from moorline_simulator.client import SimulatedClient
@@ -35,13 +35,14 @@ class Node:
         self.restart()
 
     def restart(self):
-        self.links = SimulatedLinks()
+        self.links = SimulatedLinks("n1")
         self.links.nics = ["eth0"]
         self.driver = Driver(
-            NodeBackend("n1", self.links, lambda _: iter(())),
+            self.links,
             self.port,
             NodeCheckpoint(self.folder, Clock()),
             AgentReporter(self.bus, "c", Clock()),
+            Clock(),
         )
 
     async def allocate(self, name, vlan=300, address="10.1.0.1/24", node="n1", consumer=None, config=None, leased=True):
@@ -61,6 +62,9 @@ class Node:
 
     async def call(self, verb, claim):
         return await call_driver(self.channel, verb, claim)
+
+    async def attach(self, sandbox, claim):
+        await self.driver.confirm(PodSandbox(Sandbox(sandbox, claim.status.reserved_for[0].uid), claim.key))
 
     async def gone(self, claim):
         return (await self.driver.release(m.ClaimOnNode(claim.key, claim.uid, claim.status.reserved_for[0].uid))).gone
@@ -85,10 +89,8 @@ async def test_a_prepared_claim_is_held_across_restarts_until_it_is_unprepared(n
         assert (answer.error, [each.device_name for each in answer.devices]) == ("", ["eth0-vlan-300"])
     node.restart()
     assert not await node.gone(claim)
-    await node.driver.attach(Sandbox("first", claim.status.reserved_for[0].uid))
-    await node.driver.attach(
-        Sandbox("second", claim.status.reserved_for[0].uid)
-    )  # would clash on the VLAN id if the first were still there
+    await node.attach("first", claim)
+    await node.attach("second", claim)  # would clash on the VLAN id if the first were still there
     assert [(await node.call("Unprepare", claim)).error for _ in range(2)] == ["", ""]
     assert await node.gone(claim)
 
@@ -99,7 +101,7 @@ async def test_gone_means_refused_from_then_on(node):
     node.restart()
     assert "has been released" in (await node.call("Prepare", claim)).error
     with pytest.raises(CniError, match="no claim is prepared"):
-        await node.driver.attach(Sandbox("first", claim.status.reserved_for[0].uid))
+        await node.attach("first", claim)
 
 
 @pytest.mark.parametrize("restarted", [True, False])

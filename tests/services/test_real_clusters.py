@@ -5,7 +5,12 @@ import json
 import signal
 import subprocess
 
-from moorline_model import names
+import pytest
+
+from moorline_common.errors import Conflict
+from moorline_kube.rest import RestClient
+from moorline_model import kinds, names
+from moorline_model.k8s.claims import DeviceStatus, NetworkData
 from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import MOORLINE, moorline
@@ -216,3 +221,64 @@ async def test_a_taint_rule_holds_pods_off_a_device_until_it_is_deleted(tmp_path
             await eventually(lambda: "too few devices" in reason(plane, "p1"))
             plane.kubectl("delete", "devicetaintrule", "rule")
             await eventually(lambda: len(bound(plane)) == 2)
+
+
+async def test_a_no_execute_taint_on_a_nic_evicts_from_its_vlans_too_unless_it_is_tolerated(fleet_of, tmp_path):
+    def wanting(name, config, *tolerations):
+        devices = o.network(config)
+        devices["requests"][0]["exactly"]["tolerations"] = list(tolerations)
+        return o.template(name, devices), o.pod(name, name, schedulerName=names.SCHEDULER)
+
+    with ControlPlane.running(tmp_path / "plane", "DRADeviceTaints=true") as plane:
+        plane.apply(o.node("n1"), o.nics("n1", "eth0", "eth1"))
+        async with fleet_of(o.subnet("net", NET), real={"site": plane.kubeconfig}):
+            # Kubernetes' own eviction controller counts only tolerations that name the effect.
+            always = {"operator": "Exists", "effect": "NoExecute"}
+            briefly = always | {"tolerationSeconds": 3}
+            plane.apply(
+                *wanting("macvlan", o.macvlan(NET)),
+                *wanting("vlan", o.vlan(300)),
+                *wanting("shared", o.macvlan(parent="eth0.301")),
+                *wanting("brief", o.vlan(302), briefly),
+                *wanting("tolerant", o.vlan(303, NET), always),
+                *wanting("elsewhere", o.vlan(300, NET, parent="eth1")),
+            )
+            await eventually(lambda: len(bound(plane)) == 6)
+            plane.apply(o.taint_rule("nic", "NoExecute", driver=names.DRIVER, device="eth0"))
+            await eventually(lambda: bound(plane).keys() == {"tolerant", "elsewhere"})
+            plane.apply(o.taint_rule("driver", "NoExecute", driver=names.DRIVER))
+            await eventually(lambda: bound(plane).keys() == {"tolerant"})
+            claim = next(
+                each for each in plane.get("resourceclaims") if each["metadata"]["name"].startswith("tolerant")
+            )
+            results = claim["status"]["allocation"]["devices"]["results"]
+            assert [each["tolerations"] for each in results] == [[always], [always]]
+
+
+async def test_another_driver_s_device_status_keeps_its_bytes(plane):
+    devices = o.network(o.macvlan())
+    devices["requests"].append(o.want())
+    plane.apply(o.claim("mixed", devices))
+    theirs = {"driver": o.GPU, "pool": "n1", "device": "a"}
+    ours = {"driver": names.DRIVER, "pool": "n1", "device": "eth0"}
+    ready = {"type": "Ready", "status": "True", "reason": "Up", "message": "", "observedGeneration": 1}
+    entry = theirs | {
+        "data": {"z": 1.0, "a": 2},
+        "conditions": [ready | {"lastTransitionTime": "2026-01-01T00:00:00Z"}],
+    }
+    claim = plane.get("resourceclaim", "mixed")
+    results = [ours | {"request": "net1"}, theirs | {"request": "r"}]
+    claim["status"] = {"allocation": {"devices": {"results": results}}, "devices": [entry]}
+    path = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/mixed"
+    plane.kubectl("replace", "--raw", f"{path}/status", "-f", "-", text=json.dumps(claim, separators=(",", ":")))
+
+    async with RestClient.open(plane.kubeconfig) as client:
+        stale = current = await client.get(kinds.CLAIM, ("default", "mixed"))
+        for interface in ("net1", "net2"):
+            status = DeviceStatus(**ours, network_data=NetworkData(interface))
+            current = await client.set_device_statuses(current, [current.status.devices[0], status])
+            assert current.status.devices[1:] == (status,)
+        with pytest.raises(Conflict):
+            await client.set_device_statuses(stale, [stale.status.devices[0], status])
+    stored = plane.kubectl("get", "--raw", path)
+    assert '"data":{"z":1.0,"a":2}' in stored and '"observedGeneration":1' in stored

@@ -6,6 +6,8 @@ import secrets
 import subprocess
 
 from moorline_cli.local.processes import Child
+from moorline_model import names
+from tests.support import objects as o
 from tests.support.programs import free_ports, require
 from tests.support.waiting import until
 
@@ -16,6 +18,8 @@ class ControlPlane:
     def __init__(self, folder, gates):
         self.folder, self.gates, self.kubeconfig = folder, gates, folder / "kubeconfig"
         self.children = {}
+        self.services = f"127.{200 + secrets.randbelow(50)}.{secrets.randbelow(256)}"
+        """The Services' addresses are on loopback, so a process that listens on one gets the API server's calls."""
 
     @staticmethod
     def running(folder, gates=CONSUMABLE):
@@ -73,7 +77,7 @@ class ControlPlane:
             advertise_address="127.0.0.1",
             secure_port=api.partition(":")[2],
             endpoint_reconciler_type="none",
-            service_cluster_ip_range="127.200.0.0/24",
+            service_cluster_ip_range=f"{self.services}.0/24",
             token_auth_file=tokens,
             authorization_mode="RBAC",
             allow_privileged="true",
@@ -96,6 +100,19 @@ class ControlPlane:
             kube_api_burst=2000,
         )
         until(lambda: self.answers("get", "serviceaccount", "default"), 120)
+
+    def start_scheduler(self):
+        limits = {"kube_api_qps": 2000, "kube_api_burst": 2000}
+        settings = {"kubeconfig": self.kubeconfig, "leader_elect": "false", "secure_port": 0}
+        self.spawn("kube-scheduler", feature_gates=self.gates, **settings, **limits)
+
+    def webhook_address(self):
+        """Makes the webhooks' Service ahead of `deploy/`, and returns the address at which an agent is to listen."""
+        spec = {"clusterIP": f"{self.services}.9", "ports": [{"name": "https", "port": 9443, "targetPort": "webhooks"}]}
+        service = o.make("v1", "Service", "moorline-webhooks", namespace=names.NAMESPACE, spec=spec)
+        self.apply(o.make("v1", "Namespace", names.NAMESPACE))
+        self.kubectl("create", "-f", "-", text=json.dumps(service))
+        return f"{self.services}.9:9443"
 
     def attempt(self, *arguments, text=None):
         command = ["kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "cache", *arguments]

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import json
-import os
-import subprocess
+import copy
 import tempfile
 from pathlib import Path
 
@@ -20,8 +18,7 @@ from moorline_model.codec import convert, plain
 from moorline_model.k8s.claims import ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.nodes import Node
 from moorline_node_driver import main
-from moorline_node_driver.cni.installer import CONFLIST, PLUGIN, CniInstaller
-from moorline_node_driver.config import DriverConfig
+from moorline_node_driver.config import DriverConfig, NodePaths
 from moorline_node_driver.dra_plugin import SERVICE
 from moorline_node_driver.protos import dra_pb2 as dra
 from moorline_scheduling.cache.addresses import AddressCache
@@ -33,9 +30,8 @@ from moorline_simulator.apiserver import SimulatedApi
 from moorline_simulator.client import SimulatedClient
 from tests.support import objects as o
 from tests.support.namespaces import cni_folders
+from tests.support.runtime import Runtime
 from tests.support.waiting import eventually
-
-PRIMARY_RESULT = {"cniVersion": "1.0.0", "ips": [{"address": "198.18.0.2/24"}]}
 
 
 async def call_driver(channel, verb, claim):
@@ -49,21 +45,40 @@ async def call_driver(channel, verb, claim):
 class Host:
     def __init__(self, folder, port):
         self.folder, self.port = folder, port
-        self.paths, self.state = CniInstaller(*cni_folders(folder), folder / "state"), None
+        binaries, configs = cni_folders(folder)
+        self.paths = NodePaths(
+            state_dir=folder / "state",
+            kubelet_dir=folder,
+            cni_bin_dir=binaries,
+            cni_conf_dir=configs,
+            cdi_dir=folder / "cdi",
+            nri_socket=folder / "nri.sock",
+            tuning_allowlist=folder / "allowlist.conf",
+        )
+        self.runtime, self.state, self.health = Runtime(self.paths.nri_socket, self.paths.cdi_dir), None, Health()
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def running(policy):
+    async def running(policy, probe_seconds=0.15):
         with tempfile.TemporaryDirectory(prefix="host") as short:
-            host, health = Host(Path(short), SimulatedClient(SimulatedApi())), Health()
-            settings = DriverConfig("site", "n1", host.paths, host.folder, policy)
-            async with task_scope() as tasks:
-                tasks.create_task(
-                    main.serve(Bus("nats://127.0.0.1:1"), health, Clock(), settings, host.port)
-                )  # never connected
-                await eventually(lambda: health.ready)
-                async with host.connected():
+            host = Host(Path(short), SimulatedClient(SimulatedApi()))
+            host.settings = DriverConfig("site", "n1", host.paths, policy, probe_seconds)
+            with host.runtime:
+                async with task_scope() as host._tasks, host.connected():
+                    await host.start_driver()
                     yield host
+
+    async def start_driver(self):
+        self.health, never_connected = Health(), Bus("nats://127.0.0.1:1")
+        self._driver = self._tasks.create_task(
+            main.serve(never_connected, self.health, Clock(), self.settings, self.port)
+        )
+        await eventually(lambda: self.health.ready)
+        await self.channel.channel_ready()
+
+    async def stop_driver(self):
+        self._driver.cancel()
+        await asyncio.wait([self._driver])
 
     @contextlib.asynccontextmanager
     async def connected(self):
@@ -80,7 +95,10 @@ class Host:
             self.state = ClusterState("default", address_cache=AddressCache.owning(fleet.subnets))
             for each in (convert(o.node("n1"), Node), *(await self.port.list(kinds.SLICE)).objects):
                 self.state.put(each)
-        pod = await self.port.create(kinds.POD, manifests.of(kinds.POD)[0].body)
+        body = copy.deepcopy(manifests.of(kinds.POD)[0].body)
+        references = [{"name": entry["name"]} for entry in body["spec"]["resourceClaims"]]
+        body["spec"]["containers"][0].setdefault("resources", {})["claims"] = references
+        pod = await self.port.create(kinds.POD, body)
         defined = [item.value for item in manifests.items]
         claims, templates = (
             [each for each in defined if isinstance(each, kind)] for kind in (ResourceClaim, ResourceClaimTemplate)
@@ -90,37 +108,17 @@ class Host:
         assert isinstance(outcome, Feasible), outcome
         (planned,) = reserve(self.state, ask, outcome.fits[0], 0).claims
         await self.port.create(kinds.CLAIM, plain(planned))
-        await self.port.bind(pod, "n1")
+        made = {"resourceClaimStatuses": [{"name": ask.claims[0].entry, "resourceClaimName": planned.name}]}
+        await self.port.bind(await self.port.update(kinds.POD, pod.key, {"status": made}, status=True), "n1")
         return pod, await self.port.update(kinds.CLAIM, planned.key, {"status": plain(planned.status)}, status=True)
 
     async def call(self, verb, claim):
         return (await call_driver(self.channel, verb, claim)).error
 
-    def chained(self, command, pod_uid, sandbox, netns, annotations=None):
-        """The arguments of `subprocess.run` with which a runtime would run the chained plugin."""
-        entry = json.loads((self.paths.conf_dir / CONFLIST).read_text())["plugins"][-1]
-        entry |= {"cniVersion": "1.0.0", "name": "primary", "prevResult": PRIMARY_RESULT}
-        entry["runtimeConfig"] = {"io.kubernetes.cri.pod-annotations": annotations or {}}
-        variables = {
-            "COMMAND": command,
-            "CONTAINERID": sandbox,
-            "NETNS": netns,
-            "IFNAME": "eth0",
-            "PATH": self.paths.bin_dir,
-        }
-        variables["ARGS"] = f"IgnoreUnknown=1;K8S_POD_UID={pod_uid};K8S_POD_NAME=p"
-        settings = {f"CNI_{name}": os.fspath(value) for name, value in variables.items()}
-        return {
-            "args": [self.paths.bin_dir / PLUGIN],
-            "input": json.dumps(entry).encode(),
-            "env": settings,
-            "capture_output": True,
-        }
+    async def start(self, pod_uid, sandbox, netns, annotations=None):
+        """Starts a sandbox and then a container, as a runtime would. Returns the first error, or nothing."""
+        error = await asyncio.to_thread(self.runtime.start_sandbox, sandbox, pod_uid, netns, annotations)
+        return error or await asyncio.to_thread(self.runtime.start_container, sandbox)
 
-    async def cni(self, command, *arguments, **more):
-        """The plugin's error, or nothing."""
-        result = await asyncio.to_thread(subprocess.run, **self.chained(command, *arguments, **more))
-        if result.returncode:
-            return json.loads(result.stdout)["msg"]
-        assert command != "ADD" or json.loads(result.stdout) == PRIMARY_RESULT
-        return ""
+    async def stop(self, pod_uid, sandbox):
+        return await asyncio.to_thread(self.runtime.stop_sandbox, sandbox, pod_uid)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests.support.fleet import MOORLINE
 from tests.support.namespaces import cni_folders, ip, run
-from tests.support.programs import require, unpacked
+from tests.support.programs import UNSTABLE, require, unpacked
 from tests.support.waiting import until
 
 IMAGE, NAME = "localhost/busybox:test", "n1"
@@ -50,7 +50,7 @@ class Node:
     @staticmethod
     @contextlib.contextmanager
     def running(plane):
-        require("kubelet", "containerd", "ctr", "runc")
+        require("kubelet", UNSTABLE / "usr/bin/containerd", "runc")
         with tempfile.TemporaryDirectory(prefix="node") as short:  # sockets' paths have at most 107 bytes
             node = Node(plane, Path(short))
             (node.folder / "settings").mkdir()
@@ -68,8 +68,14 @@ class Node:
                         node.stop(name)
                         print(f"--- {name}\n{node.log(name)[-3000:]}")
 
+    @property
+    def root(self):
+        """The node's own view of the files."""
+        return Path(f"/proc/{self._first}/root")
+
     def _within(self, *command):
-        return ["nsenter", "--target", str(self._first), "--mount", "--pid", *map(str, command)]
+        path = f"PATH={UNSTABLE / 'usr/bin'}:{os.environ['PATH']}"
+        return ["nsenter", "--target", str(self._first), "--mount", "--pid", "env", path, *map(str, command)]
 
     def start(self, name, *command):
         with (self.folder / f"{name}.log").open("ab") as log:
@@ -80,6 +86,16 @@ class Node:
         if process.poll() is None:
             os.kill(_only_child(process), number)
         process.wait()
+
+    @contextlib.contextmanager
+    def frozen(self, name):
+        process = self._programs[name]
+        os.kill(_only_child(process), signal.SIGSTOP)
+        until(lambda: "T (stopped)" in _read(Path(f"/proc/{process.pid}/status")))  # nsenter stops with its child
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGCONT)
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
@@ -95,9 +111,9 @@ class Node:
             "disable_cgroup = true\ndisable_apparmor = true\nrestrict_oom_score_adj = true\n"
             f'[{cri}.cni]\nbin_dir = "{self.binaries}"\nconf_dir = "{self.configs}"\n'
         )
-        self.start("containerd", "containerd", "--config", self.folder / "containerd.toml")
+        self.start_containerd()
         _pack_image(self.folder / "image.tar")
-        until(lambda: Path(f"/proc/{self._first}/root/run/containerd/containerd.sock").exists())
+        until(lambda: (self.root / "run/containerd/containerd.sock").exists())
         self.ctr("images", "import", self.folder / "image.tar")
         settings = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -112,11 +128,15 @@ class Node:
             "evictionHard": {"memory.available": "50Mi"},
             "resolvConf": "",
             "syncFrequency": "3s",
+            "eventRecordQPS": 0,
         }
         (self.folder / "kubelet.json").write_text(json.dumps(settings))
         self.start_kubelet()
         until(lambda: self.plane.answers("wait", "--for=condition=Ready", f"node/{NAME}", "--timeout=1s"))
         self.plane.attempt("taint", "node", NAME, "node.kubernetes.io/not-ready-")
+
+    def start_containerd(self):
+        self.start("containerd", "containerd", "--config", self.folder / "containerd.toml")
 
     def start_kubelet(self):
         places = [
@@ -130,12 +150,12 @@ class Node:
         identity = ["--kubeconfig", self.plane.kubeconfig, "--hostname-override", NAME, "--node-ip", "198.19.0.1"]
         self.start("kubelet", "kubelet", *places, *identity, "--feature-gates", self.plane.gates)
 
-    def start_driver(self, nats, registering=True):
+    def start_driver(self, nats, *flags, registering=True, program=MOORLINE):
         places = ["--kubelet-dir", self.folder / "kubelet", "--state-dir", self.folder / "state"]
         places += ["--cni-bin-dir", self.binaries, "--cni-conf-dir", self.configs]
         identity = ["--cluster", "site", "--node-name", NAME, "--kubeconfig", self.plane.kubeconfig, "--nats", nats]
         before = self.registrations
-        self.start("driver", *MOORLINE, "node-driver", *identity, *places, "--parent", "eth*")
+        self.start("driver", *program, "node-driver", *identity, *places, "--parent", "eth*", *flags)
         until(lambda: not registering or self.registrations > before)
 
     @property

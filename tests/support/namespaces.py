@@ -4,13 +4,15 @@ import contextlib
 import ctypes
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 
-from tests.support.programs import give_up, require, unpacked
+from tests.support.programs import UNSTABLE, give_up, require
 
 _CLONE_NEWNET = 0x40000000
-CNI_PLUGINS = unpacked("usr/lib/cni")
+CNI_PLUGINS = UNSTABLE / "usr/lib/cni"
 
 
 def run(*command, **settings):
@@ -102,3 +104,42 @@ def cni_folders(folder):
     }
     (configs / "10-primary.conflist").write_text(json.dumps(primary))
     return binaries, configs
+
+
+@contextlib.contextmanager
+def neighbour(*addresses, wire="wire"):
+    """Another host on the far side of a NIC, with these addresses. Its `mac` is that of its link, `lan`."""
+    with Namespace() as host:
+        ip(f"link add link {wire} name lan netns {host.pid} type macvlan mode bridge")
+        # As behind a switch, its cache outlasts a moment without carrier at the far end.
+        for setting in ("ipv4/conf/lan/arp_evict_nocarrier", "ipv6/conf/lan/ndisc_evict_nocarrier"):
+            inside(host.pid, "sh", "-c", f"echo 0 >/proc/sys/net/{setting}")
+        inside(host.pid, "ip", "link", "set", "lan", "up")
+        for address in addresses:
+            inside(host.pid, "ip", "address", "add", address, "dev", "lan", *["nodad"] * (":" in address))
+        host.mac = interfaces(host.pid)["lan"]["address"]
+        try:
+            yield host
+        finally:
+            inside(host.pid, "ip", "link", "delete", "lan")  # a namespace's links would go only some time after it
+
+
+@contextlib.contextmanager
+def pinging(pid, address):
+    """Pings for the length of the block, and checks that every request but the last was answered."""
+    command = ["nsenter", "--target", str(pid), "--net", "busybox", "ping", "-i", "0.05", "-c", "2400", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ping:
+        try:
+            yield
+        finally:
+            ping.send_signal(signal.SIGINT)
+        output = ping.stdout.read()
+    answered = [int(number) for number in re.findall(r"seq=(\d+)", output)]
+    sent = int(re.search(r"(\d+) packets transmitted", output)[1])
+    assert len(answered) > 5 and answered == list(range(len(answered))) and sent - len(answered) <= 1, output[-300:]
+
+
+def cached_mac(host, address):
+    """The MAC that a neighbour has cached for an address, or None."""
+    entries = json.loads(inside(host.pid, "ip", "-json", "neighbour", "show", address))
+    return entries[0].get("lladdr") if entries else None

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+UNSTABLE = ROOT / ".tools/unstable"
+"""Debian unstable's containerd and CNI plugins."""
 _GIVEN = deque(maxlen=500)
 _OWN = ("deb/usr/bin", "deb/bin", "deb/usr/sbin", "compose/bin")
 os.environ["PATH"] = os.pathsep.join(

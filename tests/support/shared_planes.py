@@ -18,7 +18,8 @@ _CONTENTS = (
 )
 _SETTINGS = (
     "customresourcedefinitions,validatingadmissionpolicies,validatingadmissionpolicybindings,roles,rolebindings,"
-    "clusterrolebindings,namespaces,resourcequotas,limitranges,priorityclasses,storageclasses,persistentvolumes"
+    "clusterrolebindings,namespaces,resourcequotas,limitranges,priorityclasses,storageclasses,persistentvolumes,"
+    "mutatingwebhookconfigurations,validatingwebhookconfigurations"
 )
 
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import socketserver
 import subprocess
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -119,39 +121,46 @@ def test_a_costly_selector_is_refused(expression):
 
 
 @pytest.fixture(scope="module")
-def plugin(tmp_path_factory):
-    """Built so that it traps on undefined behaviour, and aborts on a smashed stack."""
+def hook(tmp_path_factory):
+    """The hook's command, in a folder where the sandbox `good` is confirmed and a stand-in driver refuses any other.
+
+    It is built so that it traps on undefined behaviour, and aborts on a smashed stack.
+    """
     require("cc", install="apt-get install gcc")
-    built, source = tmp_path_factory.mktemp("cni") / "plugin", next(ROOT.glob("services/**/moorline-cni.c"))
+    folder, source = tmp_path_factory.mktemp("hook"), next(ROOT.glob("services/**/moorline-hook.c"))
     checks = [
         "-fsanitize=undefined",
         "-fsanitize-undefined-trap-on-error",
         "-fstack-protector-all",
         "-D_FORTIFY_SOURCE=2",
     ]
-    subprocess.run(["cc", "-O1", *checks, "-o", built, source], check=True)
-    return built
+    subprocess.run(["cc", "-O1", *checks, "-o", folder / "hook", source], check=True)
+    (folder / "confirmed").mkdir()
+    (folder / "confirmed/good").touch()
+
+    class Refusal(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.rfile.read()
+            self.wfile.write(b"refused")
+
+    with socketserver.UnixStreamServer(str(folder / "hook.sock"), Refusal) as driver:
+        threading.Thread(target=driver.serve_forever).start()
+        yield [folder / "hook", folder, "claim"]
+        driver.shutdown()
 
 
 @pytest.mark.processes
 @given(data=st.data())
 @settings(max_examples=400)
-def test_the_chained_plugin_never_crashes_and_never_passes_a_marked_pod(plugin, data):
-    marks = {"io.kubernetes.cri.pod-annotations": {"a": data.draw(st.text('"\\{}[], x', max_size=6))}}
-    marked = data.draw(st.booleans())
-    marks["io.kubernetes.cri.pod-annotations"] |= {"moorline.dev/interfaces": "net1"} if marked else {}
-    config = {
-        "cniVersion": "1.0.0",
-        "stateDir": str(plugin.parent),
-        "runtimeConfig": marks,
-        "prevResult": {"ips": [{}]},
-    }
-    text = whole = json.dumps(config).encode()
+def test_the_hook_never_crashes_and_passes_only_a_confirmed_sandbox(hook, data):
+    key = "io.kubernetes.cri.sandbox-id"
+    sandbox = data.draw(st.sampled_from(["good", "other", "", "..", "../confirmed/good", "a" * 200]))
+    decoys = {"a": data.draw(st.text('"\\{}[], x', max_size=6)), "b": json.dumps({key: "good"})}
+    text = whole = json.dumps({"pid": 1, "bundle": {key: "good"}, "annotations": {key: sandbox} | decoys}).encode()
     if data.draw(st.booleans()):
         place = data.draw(st.integers(0, len(text)))
         text = text[:place] + data.draw(st.binary(max_size=3)) + text[place + data.draw(st.integers(0, 200)) :]
-    arguments = "K8S_POD_UID=" + data.draw(st.text("./;=a", max_size=200))
-    result = subprocess.run(plugin, input=text, capture_output=True, env={"CNI_COMMAND": "ADD", "CNI_ARGS": arguments})
+    result = subprocess.run(hook, input=text, capture_output=True)
     assert result.returncode in (0, 1)
     if text == whole:
-        assert (result.returncode, json.loads(result.stdout).get("code")) == ((1, 11) if marked else (0, None))
+        assert result.returncode == (0 if sandbox == "good" else 1)

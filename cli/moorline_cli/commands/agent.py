@@ -42,6 +42,12 @@ def agent(
     ] = 900,
     unneeded: Annotated[float, flag("unneeded-seconds", "How long an empty node stays.", min=0)] = 600,
     backoff: Annotated[float, flag("backoff-seconds", "How long a group rests after its first failure.", min=1)] = 300,
+    webhook_listen: Annotated[
+        str, flag("webhook-listen", "Serve the admission webhooks here, over HTTPS.", metavar="HOST:PORT")
+    ] = "",
+    register_webhooks: Annotated[
+        bool, flag("register-webhooks", "Outside the cluster: serve the webhooks, and register them while leading.")
+    ] = False,
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9462",
@@ -49,7 +55,7 @@ def agent(
     log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Service: allocates everything inside one cluster, and creates and binds its pods."""
-    from moorline_agent.config import AgentConfig, AutoscalerConfig
+    from moorline_agent.config import AgentConfig, AutoscalerConfig, WebhookConfig
     from moorline_agent.main import main
     from moorline_common.process import ProcessConfig, run
     from moorline_model.k8s.meta import check_name, parse_selector
@@ -62,6 +68,16 @@ def agent(
         raise CommandError(f"--label {stray[0]}: expected KEY=VALUE", 2)
     if not scaling and (management or capi_cluster or group_selector):
         raise CommandError("--management-kubeconfig, --capi-cluster and --group-selector go with --scaling", 2)
+    if simulate and (webhook_listen or register_webhooks):
+        raise CommandError("a simulated cluster has no admission, so the webhook flags do not go with --simulate", 2)
+    host, _, port = (webhook_listen or ":0").rpartition(":")
+    if not (port.isdecimal() and int(port) < 2**16):
+        raise CommandError(f"--webhook-listen {webhook_listen}: expected HOST:PORT", 2)
+    if register_webhooks and host in ("0.0.0.0", "[::]"):
+        raise CommandError(
+            "with --register-webhooks, --webhook-listen needs an address that the API server can call", 2
+        )
+    webhooks = WebhookConfig(host.strip("[]"), int(port), register_webhooks)
     cluster_labels = dict(label.split("=", 1) for label in labels or ())
     if simulate:
         from moorline_simulator import agent as simulated
@@ -93,6 +109,8 @@ def agent(
             pipelines=pipelines,
             lease_seconds=lease_seconds,
             scaling=autoscaler if scaling else None,
+            webhooks=webhooks if webhook_listen or register_webhooks else None,
+            simulated=simulate,
         )
     process = ProcessConfig(
         nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file

@@ -27,9 +27,19 @@ def node_driver(
     state_dir: Annotated[Path, flag("state-dir", "For the records of prepared claims.")] = Path("/var/lib/moorline"),
     kubelet_dir: Annotated[Path, flag("kubelet-dir", "The kubelet's root.")] = Path("/var/lib/kubelet"),
     bin_dir: Annotated[Path, flag("cni-bin-dir", "Where the CNI plugins are.")] = Path("/opt/cni/bin"),
-    conf_dir: Annotated[Path, flag("cni-conf-dir", "Where the primary CNI's config is.")] = Path("/etc/cni/net.d"),
-    cni_plugin: Annotated[Path | None, flag("cni-plugin", "A built moorline-cni to install.")] = None,
-    uninstall: Annotated[bool, flag("uninstall", "Take the chained plugin off this node, and stop.")] = False,
+    conf_dir: Annotated[Path, flag("cni-conf-dir", "Where version 0.1.0 put a CNI config, which is removed.")] = Path(
+        "/etc/cni/net.d"
+    ),
+    nri_socket: Annotated[Path, flag("nri-socket", "The container runtime's.")] = Path("/var/run/nri/nri.sock"),
+    cdi_dir: Annotated[Path, flag("cdi-dir", "Where the container runtime reads CDI specs.")] = Path("/var/run/cdi"),
+    allowlist: Annotated[
+        Path, flag("tuning-allowlist", "The sysctls that the tuning plugin may set, if the file exists.")
+    ] = Path("/etc/cni/tuning/allowlist.conf"),
+    probe_seconds: Annotated[
+        float, flag("probe-seconds", "How long to listen for another host with a pod's address.", min=0, max=5)
+    ] = 0.3,
+    hook: Annotated[Path | None, flag("hook", "A built moorline-hook to install.")] = None,
+    uninstall: Annotated[bool, flag("uninstall", "Take Moorline's hook off this node, and stop.")] = False,
     simulate: Annotated[
         bool, flag("simulate", "Drive simulated nodes, or --kubeconfig's that lack a kubelet.")
     ] = False,
@@ -44,15 +54,17 @@ def node_driver(
     from moorline_common.process import ProcessConfig, run
     from moorline_model.k8s.meta import check_name
     from moorline_model.network.devices import parse_vlans
-    from moorline_node_driver.cni.installer import CniInstaller
+    from moorline_node_driver.config import DriverConfig, NodePaths
+    from moorline_node_driver.hook.installer import HookInstaller
     from moorline_node_driver.policy import NodePolicy
+    from moorline_node_driver.upgrade import remove_chained_plugin
 
     process = ProcessConfig(
         nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file
     )
-    installer = CniInstaller(bin_dir=bin_dir.absolute(), conf_dir=conf_dir, state_dir=state_dir.absolute())
     if uninstall:
-        return installer.uninstall()
+        remove_chained_plugin(conf_dir, bin_dir, state_dir)
+        return HookInstaller(state_dir, cdi_dir).uninstall()
     if simulate:
         from moorline_simulator import node_driver as simulated
 
@@ -60,7 +72,6 @@ def node_driver(
             cluster=cluster, state_dir=state_dir, kubeconfig=kubeconfig, links=tuple(links or ())
         )
         raise typer.Exit(run("node-driver", process, functools.partial(simulated.main, config=simulation)))
-    from moorline_node_driver.config import DriverConfig
     from moorline_node_driver.main import main
 
     if not node:
@@ -75,13 +86,22 @@ def node_driver(
             plugins=tuple(plugins or NodePolicy.plugins),
             ipams=tuple(ipams or ()),
         )
+        paths = NodePaths(
+            state_dir=state_dir.absolute(),
+            kubelet_dir=kubelet_dir.absolute(),
+            cni_bin_dir=bin_dir.absolute(),
+            cni_conf_dir=conf_dir,
+            cdi_dir=cdi_dir,
+            nri_socket=nri_socket,
+            tuning_allowlist=allowlist,
+        )
         config = DriverConfig(
             cluster=cluster,
             node=check_name(node),
-            paths=installer,
-            kubelet_dir=kubelet_dir.absolute(),
+            paths=paths,
             policy=policy,
+            probe_seconds=probe_seconds,
             kubeconfig=kubeconfig,
-            cni_plugin=cni_plugin,
+            hook=hook,
         )
     raise typer.Exit(run("node-driver", process, functools.partial(main, config=config)))

@@ -32,6 +32,7 @@ class Child:
             key: value for key, value in os.environ.items() if not key.startswith("MOORLINE_") or key in _PASSED_ON
         }
         with self.log.open("ab") as log:
+            self._log_start = log.tell()
             self.process = subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
@@ -41,6 +42,10 @@ class Child:
                 start_new_session=True,
                 preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
             )
+
+    def logged(self) -> str:
+        """Returns what the process has written since it was last started."""
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
 
     def last_words(self) -> str:
         line = (self.log.read_text(errors="replace").strip().splitlines() or ["it wrote nothing"])[-1]

@@ -116,9 +116,19 @@ class Stack:
         self._start_driver(cluster)
         self.clusters.append(cluster)
 
-    def start_real(self, cluster: str, kubeconfig: Path, *, simulate_nodes: bool, scaling: bool = False) -> None:
+    def start_real(
+        self,
+        cluster: str,
+        kubeconfig: Path,
+        *,
+        simulate_nodes: bool,
+        scaling: bool = False,
+        webhook_host: str | None = None,
+    ) -> None:
         """Starts the agent of a real cluster and, if asked, a driver that simulates its nodes."""
         flags = ["--scaling"] if scaling else []
+        if webhook_host is not None:
+            flags += ["--register-webhooks", "--webhook-listen", f"{webhook_host}:0"]
         self.start(f"agent-{cluster}", "agent", "--cluster", cluster, "--kubeconfig", kubeconfig, *flags)
         if simulate_nodes:
             self._start_driver(cluster, "--kubeconfig", kubeconfig, "--link", "eth0")

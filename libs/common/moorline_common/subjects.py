@@ -105,9 +105,15 @@ CLUSTER_OVERVIEW = Call("moorline.cluster.*.overview", m.Empty, m.ClusterOvervie
 LIST_NODES = Call("moorline.cluster.*.nodes", m.ListNodes, m.NodePage, "agent")
 ABOUT_AGENT = Call("moorline.cluster.*.about", m.Empty, m.About, "agent")
 RELEASE_NODE = Call("moorline.cluster.*.release-node", m.ReleaseNode, m.Receipts, "agent", deadline=60, perishable=True)
+RELEASE_ADDRESSES = Call(
+    "moorline.cluster.*.release-addresses", m.ReleaseAddresses, m.ReleasedAddresses, "agent", perishable=True
+)
+ARBITRATE = Call("moorline.cluster.*.arbitrate", m.Arbitrate, m.Ruling, "agent", deadline=2)
 HAS_NAMESPACE = Call("moorline.cluster.*.namespace", m.Reference, m.Found, "agent", deadline=2)
 
 ATTACHED = Call("moorline.cluster.*.node.*.attached", m.Attached, m.Empty, "agent")
+CONFLICT = Call("moorline.cluster.*.node.*.conflict", m.ConflictReport, m.ConflictAnswer, "agent", deadline=10)
+PROBE = Call("moorline.cluster.*.node.*.probe", m.Probe, m.Probed, "node driver", deadline=15)
 RELEASED = Topic("moorline.cluster.*.node.*.released", m.ClaimOnNode)
 RELEASE = Call("moorline.cluster.*.node.*.release", m.ClaimOnNode, m.ReleaseAnswer, "node driver", deadline=2)
 NODE_HOLDINGS = Call("moorline.cluster.*.node.*.holdings", m.Empty, m.NodeHoldings, "node driver", deadline=2)

@@ -1,16 +1,19 @@
 """What Moorline needs from a cluster's API. It is cut low, so that the adapters hold no logic of their own."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from moorline_common.errors import Conflict, RemoteError
 from moorline_model.codec import Json
+from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.kinds import Kind
 
 T = TypeVar("T", bound=Object)
-NOT_FOUND, CONFLICT, EXPIRED, INVALID = 404, 409, 410, 422
+NOT_FOUND, CONFLICT, EXPIRED, INVALID, THROTTLED = 404, 409, 410, 422, 429
+FIELD_MANAGER = "moorline"
+"""Marks our binds and allocations, so that the API server does not ask our own webhook about them."""
 
 
 class ApiError(RemoteError):
@@ -63,6 +66,12 @@ class KubeClient(Protocol):
 
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         """Applies a JSON merge patch. A `resourceVersion` in its metadata is a precondition."""
+
+    async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> ResourceClaim:
+        """Replaces `status.devices` with a list that changes or appends entries. The others keep their very bytes.
+
+        Raises ApiConflict if the claim has changed.
+        """
 
     async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
         """Sets the replicas, and returns the new version. Raises ApiConflict if `target` has changed."""

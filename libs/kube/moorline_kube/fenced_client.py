@@ -1,12 +1,13 @@
 """A client that writes only while its process leads."""
 
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TypeVar
 
 from moorline_kube.client import Change, KubeClient, Listing
 from moorline_model import names
 from moorline_model.codec import Json
+from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.kinds import Kind
@@ -45,6 +46,10 @@ class FencedClient:
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         self._check_lead()
         return await self._client.update(kind, key, patch, status=status)
+
+    async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> ResourceClaim:
+        self._check_lead()
+        return await self._client.set_device_statuses(claim, statuses)
 
     async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
         self._check_lead()

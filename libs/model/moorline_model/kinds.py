@@ -36,6 +36,10 @@ class ConfigMap(Object, frozen=True):
     data: dict[str, str] = {}
 
 
+class WebhookConfiguration(Object, frozen=True):
+    webhooks: tuple[Json, ...] = ()
+
+
 class LeaderSpec(Open, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
@@ -71,6 +75,11 @@ NAMESPACE = Kind("Namespace", "v1", "namespaces", False, Namespace)
 EVENT = Kind("Event", "v1", "events", True, Event)
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps", True, ConfigMap)
 LEADER_LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases", True, LeaderLease)
+ADMISSION = "admissionregistration.k8s.io/v1"
+MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS = (
+    Kind(name, ADMISSION, f"{name.lower()}s", False, WebhookConfiguration)
+    for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)
 VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, PersistentVolume)
 VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True, PersistentVolumeClaim)
 STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", False, StorageClass)

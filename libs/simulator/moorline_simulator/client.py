@@ -1,7 +1,7 @@
 """The KubeClient of a simulated cluster, whose API is in this process or, through the bus, in its agent's."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from moorline_common import subjects
@@ -9,7 +9,8 @@ from moorline_common.bus.client import Bus
 from moorline_common.messages import ApiCall, ApiResult
 from moorline_kube.client import NOT_FOUND, Change, Listing, api_error, binding, delete_options, guarded
 from moorline_model import kinds
-from moorline_model.codec import Json, convert
+from moorline_model.codec import Json, convert, plain
+from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.kinds import Kind
@@ -59,6 +60,10 @@ class SimulatedClient:
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         result = await self._call(ApiCall("update-status" if status else "update", kind.name, key, patch))
         return self._kept(kind, result)
+
+    async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> ResourceClaim:
+        patch = guarded(claim, {"status": {"devices": plain(statuses)}})
+        return await self.update(kinds.CLAIM, claim.key, patch, status=True)
 
     async def scale(self, kind: Kind[T], target: T, replicas: int) -> str:
         scaled = await self.update(kind, target.key, guarded(target, {"spec": {"replicas": replicas}}))

@@ -20,7 +20,7 @@ from moorline_model.k8s.meta import Condition
 from moorline_model.k8s.pods import Pod
 from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.dra_plugin import SERVICE
-from moorline_node_driver.driver import Driver
+from moorline_node_driver.driver import Driver, PodSandbox
 from moorline_node_driver.protos import dra_pb2 as dra
 from moorline_simulator.nodes import SimulatedNodes
 
@@ -93,7 +93,7 @@ class SimulatedKubelet:
     async def _start(self, pod: Pod, driver: Driver) -> None:
         if claims := await self._our_claims(pod):
             await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), pod.spec.node_name)
-            await driver.attach(Sandbox(token(pod.uid), pod.uid))
+            await driver.confirm(PodSandbox(Sandbox(token(pod.uid), pod.uid), pod.key))
         others = [condition for condition in pod.status.conditions if condition.type != "Ready"]
         ready = Condition("Ready", "True", last_transition_time=self._clock.timestamp())
         patch = guarded(pod, {"status": {"phase": "Running", "conditions": plain([*others, ready])}})

@@ -1,23 +1,52 @@
 """Stands in for the CNI plugins, with the kernel's rules: a parent must exist, and carries each VLAN id once."""
 
+from collections.abc import Callable, Collection, Iterable
+
+from moorline_common import messages as m
 from moorline_model.codec import Json, digest
 from moorline_model.network.cni import PARENT_KEYS
+from moorline_model.network.segments import subinterface_of
+from moorline_node_driver.checkpoint import AttachedSandbox, PreparedClaim
 from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
 
 
 class SimulatedLinks:
-    def __init__(self) -> None:
+    """The NodeBackend of a simulated node. It allows every config, and its networks have no other hosts."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.nics: list[str] = []
         self._made: dict[tuple[str, str], tuple[str, int | None]] = {}
 
-    async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
+    def refusal(self, record: PreparedClaim) -> str | None:
+        return None
+
+    def guard(self, claim_uids: Collection[str]) -> None:
+        pass
+
+    async def make_parents(self, record: PreparedClaim) -> None:
+        pass
+
+    async def remove_parents(self, kept: Iterable[PreparedClaim]) -> None:
+        pass
+
+    async def probe(self, probe: m.Probe, mac: str | None, through: Sandbox | None = None) -> list[m.AddressConflict]:
+        return []
+
+    def links_in(self, sandbox: Sandbox) -> set[str]:
+        return {interface for owner, interface in self._made if owner == sandbox.id}
+
+    async def bring_into_service(self, attached: AttachedSandbox, is_attached: Callable[[], bool]) -> None:
+        pass
+
+    async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
         key, kind = (sandbox.id, interface), config["type"]
         if command == "DEL":
             self._made.pop(key, None)
         if command != "ADD" or kind not in PARENT_KEYS:
             return dict(config.get("prevResult", {}))
         link = config[PARENT_KEYS[kind]], config["vlanId"] if kind == "vlan" else None
-        if kind != "bridge" and link[0] not in self.nics:
+        if kind != "bridge" and link[0] not in self.nics and not subinterface_of(link[0]):
             raise CniError(f"no link named {link[0]}")
         if key in self._made or (link[1] and link in self._made.values()):
             raise CniError(f"cannot create {interface}: file exists")

@@ -21,12 +21,13 @@ from moorline_kube.client import KubeClient
 from moorline_kube.informer import Informer
 from moorline_kube.rest import RestClient
 from moorline_model import kinds
+from moorline_model.k8s.nodes import Node
 from moorline_node_driver import dra_plugin
 from moorline_node_driver.driver import Driver
 from moorline_node_driver.reporter import AgentReporter
 from moorline_simulator.client import SimulatedClient
 from moorline_simulator.kubelet import NODE_KEY, SimulatedKubelet
-from moorline_simulator.nodes import SimulatedNodes, lacks_kubelet
+from moorline_simulator.nodes import SimulatedNodes
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: SimulatedDrive
         if config.kubeconfig:
             client = await stack.enter_async_context(RestClient.open(config.kubeconfig))
         informer = Informer(client, (kinds.NODE, kinds.SLICE, kinds.POD), clock)
-        covers = lacks_kubelet if config.kubeconfig else lambda node: True
+
+        def covers(node: Node) -> bool:
+            return not (config.kubeconfig and node.has_kubelet)
+
         reporter = AgentReporter(bus, config.cluster, clock)
         nodes = SimulatedNodes(client, informer, reporter, config.state_dir, covers, config.links, clock)
 
@@ -61,6 +65,10 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: SimulatedDrive
         async def holdings(request: m.Empty, node: str) -> m.NodeHoldings | None:
             driver = nodes.driver(node)
             return await driver.holdings(request) if driver else None
+
+        async def probe(request: m.Probe, node: str) -> m.Probed | None:
+            driver = nodes.driver(node)
+            return await driver.probe(request) if driver else None
 
         async def condition(_: m.Empty, name: str) -> m.DriverHealth | None:
             node = informer.of(kinds.NODE).get(("", name))
@@ -80,5 +88,6 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: SimulatedDrive
         await stack.enter_async_context(bus.serving(subjects.RELEASE, release, config.cluster))
         await stack.enter_async_context(bus.serving(subjects.NODE_HOLDINGS, holdings, config.cluster))
         await stack.enter_async_context(bus.serving(subjects.DRIVER_HEALTH, condition, config.cluster))
+        await stack.enter_async_context(bus.serving(subjects.PROBE, probe, config.cluster))
         health.ready = True
         await asyncio.Future()

@@ -17,14 +17,9 @@ from moorline_model.k8s.slices import ResourceSlice
 from moorline_model.network.cni import PARENT_KEYS
 from moorline_model.network.devices import nic, nic_slice, parent_name
 from moorline_node_driver.checkpoint import NodeCheckpoint
-from moorline_node_driver.driver import Driver, NodeBackend
+from moorline_node_driver.driver import Driver
 from moorline_node_driver.reporter import AgentReporter
 from moorline_simulator.links import SimulatedLinks
-
-
-def lacks_kubelet(node: Node) -> bool:
-    """Returns whether nothing can be running on the node. In a real cluster, only such a node may be simulated."""
-    return not node.status.node_info.kubelet_version or names.SIMULATED_LINKS in node.metadata.annotations
 
 
 class SimulatedNodes:
@@ -62,10 +57,9 @@ class SimulatedNodes:
     def driver(self, name: str) -> Driver | None:
         node = self._informer.of(kinds.NODE).get(("", name))
         if name not in self._drivers and node and self._covers(node):
-            links = self._links.setdefault(name, SimulatedLinks())
-            backend = NodeBackend(name=name, execute=links, objections=lambda _: iter(()))
+            links = self._links.setdefault(name, SimulatedLinks(name))
             checkpoint = NodeCheckpoint(self._folder / token(name)[:255], self._clock)
-            self._drivers[name] = Driver(backend, self._client, checkpoint, self._reporter)
+            self._drivers[name] = Driver(links, self._client, checkpoint, self._reporter, self._clock)
         return self._drivers.get(name) if node is None or self._covers(node) else None
 
     def _enqueue(self, node: str) -> None:
@@ -90,7 +84,7 @@ class SimulatedNodes:
             described = [parent_name(device) for piece in present if piece not in ours for device in piece.spec.devices]
             listed = node.metadata.annotations.get(names.SIMULATED_LINKS, ",".join(self._default_links)) if node else ""
             nics = list(dict.fromkeys(described or comma_list(listed)))
-            self._links.setdefault(name, SimulatedLinks()).nics = nics
+            self._links.setdefault(name, SimulatedLinks(name)).nics = nics
             wanted = []
             if nics and not described:
                 wanted.append(nic_slice(name, (nic(link, PARENT_KEYS) for link in nics), "simulation"))

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from moorline_model import names
 from moorline_model.api.bundles import PodBundle
-from moorline_model.codec import Json, convert
-from moorline_model.k8s.claims import ResourceClaim, ResourceClaimTemplate
-from moorline_model.k8s.pods import Pod
+from moorline_model.codec import Json, convert, plain
+from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.k8s.pods import Container, Pod
+from moorline_model.network.claim_references import container_sections, reference_to, with_references
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Verdict, blocked
 from moorline_scheduling.cache.node_table import remember
@@ -40,7 +41,11 @@ def resolve_bundle(state: ClusterState, bundle: PodBundle, workload: str) -> Res
     resolved = resolve(pod, claims, ChainMap(sent, own) if own else sent, f"-{workload[:5]}")
     if not isinstance(resolved, ResolvedPod):
         return resolved
-    return ResolvedPod(pod=resolved.pod, claims=resolved.claims, classes=bundle.classes, mentions=bundle.mentions)
+    if state.runs_containers and resolved.claims:
+        classes = by_key(bundle.classes) | state.objects(DeviceClass)
+        references = (reference_to(entry, claim.spec, classes) for entry, _, claim in resolved.claims)
+        pod = replace(pod, spec=with_references(pod.spec, references))
+    return ResolvedPod(pod=pod, claims=resolved.claims, classes=bundle.classes, mentions=bundle.mentions)
 
 
 def pod_body(bundle: PodBundle, resolved: ResolvedPod, workload: str) -> Json:
@@ -54,8 +59,17 @@ def pod_body(bundle: PodBundle, resolved: ResolvedPod, workload: str) -> Json:
             {"name": entry.name, "resourceClaimName": entry.resource_claim_name or made[entry.name]}
             for entry in resolved.pod.spec.resource_claims
         ]
+        for section, containers in container_sections(resolved.pod.spec):
+            spec[section] = list(map(_with_claims, spec[section], containers))
     marks = {
         "annotations": metadata.get("annotations", {}) | {names.WORKLOAD: workload},
         "finalizers": [*metadata.get("finalizers", ()), names.UNRECORDED_FINALIZER],
     }
     return {"metadata": metadata | marks, "spec": spec}
+
+
+def _with_claims(written: Json, container: Container) -> Json:
+    """Returns the container as it was written, with the claims that it is to list."""
+    if not container.resources.claims:
+        return written
+    return written | {"resources": (written.get("resources") or {}) | {"claims": plain(container.resources.claims)}}

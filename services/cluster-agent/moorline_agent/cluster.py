@@ -1,7 +1,7 @@
 """The leading agent's cluster: its objects in memory, the engine's state, and writes that update both."""
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from moorline_agent.config import AgentConfig
@@ -11,7 +11,7 @@ from moorline_kube.fenced_client import FencedClient
 from moorline_kube.informer import Informer
 from moorline_model import kinds, names
 from moorline_model.codec import Json
-from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.kinds import Kind
@@ -44,7 +44,12 @@ class Cluster:
         self.client = FencedClient(client, check_lead)
         inputs = (*kinds.PLACEMENT_INPUTS, taint_rules) if taint_rules else kinds.PLACEMENT_INPUTS
         self.informer = Informer(self.client, inputs, clock)
-        self.state = ClusterState(config.cluster, config.labels, budget=Budget(clock.cpu_time, POD_SECONDS))
+        self.state = ClusterState(
+            config.cluster,
+            config.labels,
+            budget=Budget(clock.cpu_time, POD_SECONDS),
+            runs_containers=not config.simulated,
+        )
         self.pods_using = self.informer.index(kinds.POD, _claims_used_by)
         """From a claim to the unfinished pods that name it."""
         self.claims_serving = self.informer.index(kinds.CLAIM, _pods_served_by)
@@ -82,6 +87,10 @@ class Cluster:
         """Patches an object. Raises Conflict unless `target` is its current version."""
         updated = await self.client.update(kind, target.key, guarded(target, patch), status=status)
         return self.informer.put(kind, updated)
+
+    async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> None:
+        """Changes or appends entries of `status.devices`. Raises Conflict unless `claim` is its current version."""
+        self.informer.put(kinds.CLAIM, await self.client.set_device_statuses(claim, statuses))
 
     def _update_state(self, old: Object | None, new: Object | None) -> None:
         if new:

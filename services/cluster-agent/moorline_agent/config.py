@@ -25,6 +25,15 @@ class AutoscalerConfig:
 
 
 @dataclass(frozen=True)
+class WebhookConfig:
+    host: str
+    """Empty for all addresses, or with `register` for the one from which the API server is reached."""
+    port: int
+    register: bool = False
+    """Make the webhook configurations, with this process's URL, and delete them at the end."""
+
+
+@dataclass(frozen=True)
 class AgentConfig:
     cluster: str
     labels: dict[str, str] = field(default_factory=dict)
@@ -35,3 +44,5 @@ class AgentConfig:
     pipelines: int = 32
     lease_seconds: int = 12
     scaling: AutoscalerConfig | None = None
+    webhooks: WebhookConfig | None = None
+    simulated: bool = False

@@ -12,6 +12,7 @@ from moorline_agent.cluster import Cluster
 from moorline_agent.config import AgentConfig
 from moorline_agent.membership import HubMembership
 from moorline_agent.term import run_term
+from moorline_agent.webhooks.manager import Webhooks
 from moorline_common.bus.client import Bus
 from moorline_common.errors import RemoteError, Unavailable
 from moorline_common.process import Health
@@ -31,12 +32,22 @@ log = logging.getLogger(__name__)
 
 async def main(bus: Bus, health: Health, clock: Clock, *, config: AgentConfig, kubeconfig: Path | None) -> None:
     """Runs the agent on the cluster of `kubeconfig`, or else on the one that it runs in."""
-    async with RestClient.open(kubeconfig) as client:
-        await run_agent(bus, health, clock, config, client, f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}")
+    identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+    async with RestClient.open(kubeconfig) as client, contextlib.AsyncExitStack() as stack:
+        webhooks = None
+        if config.webhooks:
+            webhooks = await stack.enter_async_context(Webhooks.serving(client, bus, config, config.webhooks, clock))
+        await run_agent(bus, health, clock, config, client, identity, webhooks)
 
 
 async def run_agent(
-    bus: Bus, health: Health, clock: Clock, config: AgentConfig, client: KubeClient, identity: str
+    bus: Bus,
+    health: Health,
+    clock: Clock,
+    config: AgentConfig,
+    client: KubeClient,
+    identity: str,
+    webhooks: Webhooks | None = None,
 ) -> None:
     elector = LeaderElector(client, clock, (config.namespace, _LEASE_NAME), identity, config.lease_seconds)
 
@@ -45,7 +56,7 @@ async def run_agent(
         cluster = Cluster(client, config, clock, elector.check, taint_rules)
         membership = HubMembership(bus, config.cluster, cluster_uid, elector, clock)
         await run_until_first(
-            run_term(bus, health, clock, cluster, FencedClient(management, elector.check), membership),
+            run_term(bus, health, clock, cluster, FencedClient(management, elector.check), membership, webhooks),
             _until_taint_rules_change(client, clock, taint_rules),
         )
 

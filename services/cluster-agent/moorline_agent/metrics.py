@@ -15,6 +15,12 @@ COMMITS = Counter("moorline_agent_commits", "Commits by outcome.", ["outcome"])
 SCALE_UP = timing("agent_scale_up", "From a waiting pod to the replicas write, and from there to its nodes.", "phase")
 SCALINGS = Counter("moorline_agent_scalings", "Node groups grown, shrunk, or backed off from.", ["event"])
 WAITING = Gauge("moorline_agent_waiting_pods", "The cluster's own unbound, ungated pods that are Moorline's to place.")
+SET_ASIDE = Gauge("moorline_agent_set_aside_addresses", "Addresses kept from pods, as another host answered for them.")
+DOUBLE_ALLOCATIONS = Gauge("moorline_agent_double_allocations", "Devices, of any driver, that have too many holders.")
+GAVE_WAY = Counter("moorline_agent_gave_way", "Pods deleted before they started, as another pod had their device.")
+RULINGS = Counter("moorline_agent_rulings", "Other schedulers' allocations and bindings, by outcome.", ["outcome"])
+for _ruling in ("allowed", "denied", "unchecked"):
+    RULINGS.labels(_ruling)
 for _outcome in ("done", "refused", "unknown"):
     COMMITS.labels(_outcome)
 for _phase in ("decide", "provision"):

@@ -7,11 +7,16 @@ import logging
 from moorline_agent import metrics
 from moorline_agent.autoscaler.manager import Autoscaler, no_groups
 from moorline_agent.cluster import Cluster
+from moorline_agent.controllers.address_conflicts import AddressConflicts
 from moorline_agent.controllers.claim_gc import ClaimGc
 from moorline_agent.controllers.claim_status import ClaimStatusWriter
+from moorline_agent.controllers.device_taints import DeviceTaintEviction
+from moorline_agent.controllers.double_allocations import DoubleAllocations
 from moorline_agent.controllers.events import EventRecorder
+from moorline_agent.controllers.eviction import Evictor
 from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
+from moorline_agent.controllers.set_aside import SetAsideAddresses
 from moorline_agent.controllers.subnet_slices import SubnetSlices
 from moorline_agent.controllers.unbound_pod_gc import UnboundPodGc
 from moorline_agent.hub_api import holders
@@ -31,6 +36,8 @@ from moorline_agent.scheduler.evaluator import Evaluator
 from moorline_agent.scheduler.fencing import CommitFence
 from moorline_agent.scheduler.fleet_pods import FleetPods
 from moorline_agent.scheduler.local_pods import LocalPods
+from moorline_agent.webhooks.arbiter import Arbiter
+from moorline_agent.webhooks.manager import Webhooks
 from moorline_common import subjects
 from moorline_common.bus.about import about_handler
 from moorline_common.bus.client import Bus
@@ -51,7 +58,13 @@ log = logging.getLogger(__name__)
 
 
 async def run_term(
-    bus: Bus, health: Health, clock: Clock, cluster: Cluster, management: KubeClient, membership: HubMembership
+    bus: Bus,
+    health: Health,
+    clock: Clock,
+    cluster: Cluster,
+    management: KubeClient,
+    membership: HubMembership,
+    webhooks: Webhooks | None,
 ) -> None:
     """Runs until it is cancelled. `management` is the cluster that keeps the Cluster API objects."""
     await _fence_claims(cluster.client)
@@ -62,7 +75,10 @@ async def run_term(
         term = _Term(bus, clock, cluster, management, membership)
         await term.load()
 
-        # 2. Schedule the cluster's own pods, which needs no hub.
+        # 2. Schedule the cluster's own pods, which needs no hub. Other schedulers are checked from before the first.
+        if webhooks:
+            await stack.enter_async_context(bus.serving(subjects.ARBITRATE, term.arbiter.rule, cluster.name))
+            await stack.enter_async_context(webhooks.leading(term.arbiter))
         for controller in term.local_controllers():
             tasks.create_task(controller.run())
         stack.enter_context(metrics.counting(term.local_pods.pending_count))
@@ -96,6 +112,10 @@ class _Term:
         self._grants = GrantSync(cluster, bus, membership, self._claim_gc.unconfirmed, clock)
         self._events = EventRecorder(cluster.client, clock)
         self._status = PodStatusWriter(cluster, self._events, clock)
+        self._evictor = Evictor(cluster, self._events, clock)
+        self._set_aside = SetAsideAddresses(cluster, bus, clock)
+        self._doubles = DoubleAllocations(cluster, self._evictor, clock)
+        self.arbiter = Arbiter(cluster, clock)
         self.local_pods = LocalPods(
             cluster=cluster,
             queue=self._queue,
@@ -118,6 +138,7 @@ class _Term:
     async def load(self) -> None:
         await self._grants.load()
         await self._history.load()
+        await self._set_aside.load()
 
     def local_controllers(self) -> list[Runnable]:
         """Returns what runs with or without a hub. A new controller usually goes into this list."""
@@ -131,6 +152,18 @@ class _Term:
             UnboundPodGc(cluster, self._pod_locks, clock),
             ClaimStatusWriter(cluster, self._bus, clock),
             SubnetSlices(cluster, self._grants, clock),
+            AddressConflicts(
+                cluster=cluster,
+                bus=self._bus,
+                set_aside=self._set_aside,
+                grants=self._grants,
+                events=self._events,
+                clock=clock,
+            ),
+            self._set_aside,
+            self._doubles,
+            self.arbiter,
+            DeviceTaintEviction(cluster, self._evictor, clock),
         ]
         return [*controllers, self._autoscaler] if self._autoscaler else controllers
 
@@ -172,7 +205,10 @@ class _Term:
             bus.serving(subjects.REMOVE, pods.remove, name),
             bus.serving(subjects.DIAGNOSE, diagnose.answer, name),
             bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
-            bus.serving(subjects.SURVEY, functools.partial(holders.survey, cluster), name),
+            bus.serving(
+                subjects.SURVEY, functools.partial(holders.survey, cluster, self._set_aside, self._doubles), name
+            ),
+            bus.serving(subjects.RELEASE_ADDRESSES, self._set_aside.release, name),
             bus.serving(subjects.HAS_NAMESPACE, functools.partial(holders.has_namespace, cluster), name),
             bus.serving(subjects.RELEASE_NODE, ReleaseNodeApi(cluster, bus, clock).release_node, name),
             bus.serving(subjects.CLUSTER_OVERVIEW, overview.overview, name),

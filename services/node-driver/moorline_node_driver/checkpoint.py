@@ -1,14 +1,16 @@
 """One node's durable memory.
 
-Beside a file for each prepared claim and each pod that it has promised to refuse, it keeps the two folders that the
-chained plugin looks in: `pods`, with a marker for each pod that has a prepared claim, and `sandboxes`.
+It has a file for each prepared claim, for each attached sandbox, and for each pod that it has promised to refuse. The
+folder `confirmed` has a marker for each sandbox whose interfaces are ready, which is all that the hook reads.
 """
 
 import asyncio
 import logging
+import shutil
 from pathlib import Path
 from typing import Literal
 
+from moorline_common.messages import AddressConflict, ClaimOnNode
 from moorline_common.runtime.clock import Clock
 from moorline_common.subjects import token, untoken
 from moorline_model.codec import Json, Record, decode, encode
@@ -29,7 +31,17 @@ class PreparedClaim(Record, frozen=True, omit_defaults=False):
     lease: NetworkLease
     configs: dict[str, Json]
     """The CNI config of each interface, by its name."""
+    pod_interfaces: tuple[str, ...] = ()
+    """The interfaces of all the pod's claims, as the bind has named them."""
+    guarded: bool = False
+    """All of the pod's containers run the hook."""
+    conflict: AddressConflict | None = None
+    """The agent may be replacing this address. Until it has answered, the lease here may be out of date."""
     version: Literal[1] = 1
+
+    @property
+    def subject(self) -> ClaimOnNode:
+        return ClaimOnNode(self.claim, self.claim_uid, self.lease.pod_uid)
 
 
 class AttachedSandbox(Record, frozen=True, omit_defaults=False):
@@ -38,6 +50,11 @@ class AttachedSandbox(Record, frozen=True, omit_defaults=False):
     sandbox: Sandbox
     chains: tuple[Chain, ...]
     version: Literal[1] = 1
+
+    @property
+    def interfaces(self) -> set[str]:
+        """Returns the names of the interfaces that have been made."""
+        return {chain.interface for chain in self.chains if chain.result is not None}
 
 
 class NodeCheckpoint:
@@ -62,35 +79,46 @@ class NodeCheckpoint:
             except (ValueError, OSError) as error:  # it is not synced, since no sandbox survives a loss of power
                 log.warning("dropping %s, which cannot be read; its interfaces go with the sandbox: %s", path, error)
                 path.unlink()
+        self._migrate()
         self._drop_old_refusals()
+
+    def _migrate(self) -> None:
+        """Takes over from version 0.1.0, which kept a marker in `pods` for each pod, and none for a sandbox."""
+        if (self._folder / "pods").exists():
+            for sandbox, attached in self.sandboxes.items():
+                if all(chain.result is not None for chain in attached.chains):
+                    self.confirm(sandbox)
+            shutil.rmtree(self._folder / "pods")
 
     def of_pod(self, pod_uid: str) -> list[PreparedClaim]:
         return [record for record in self.prepared.values() if record.lease.pod_uid == pod_uid]
 
     async def add(self, record: PreparedClaim) -> None:
-        await self._sync(f"pods/{token(record.lease.pod_uid)}", b"")
         await self._sync(f"{token(record.claim_uid)}.json", encode(record))
         self.prepared[record.claim_uid] = record
         self.damaged.pop(record.claim_uid, None)
 
     async def remove_damaged(self, claim_uid: str) -> None:
-        """Removes an unreadable record. With the last of those go the markers of the pods that have no other."""
         await self._sync(f"{token(claim_uid)}.json", None)
         self.damaged.pop(claim_uid, None)
-        if not self.damaged:
-            for marker in self._folder.glob("pods/*"):
-                if not self.of_pod(untoken(marker.name)):
-                    marker.unlink()
 
     async def remove(self, record: PreparedClaim) -> None:
         await self._sync(f"{token(record.claim_uid)}.json", None)
         del self.prepared[record.claim_uid]
-        if not self.of_pod(record.lease.pod_uid):
-            write(self._folder / "pods" / token(record.lease.pod_uid), None)
 
     def note_sandbox(self, attached: AttachedSandbox) -> None:
         write(self._folder / "sandboxes" / attached.sandbox.id, encode(attached))
         self.sandboxes[attached.sandbox.id] = attached
+
+    def confirm(self, sandbox: str) -> None:
+        """Lets the sandbox's containers start from now on, with or without the driver."""
+        write(self._folder / "confirmed" / sandbox, b"")
+
+    def is_confirmed(self, sandbox: str) -> bool:
+        return (self._folder / "confirmed" / sandbox).exists()
+
+    def withdraw_confirmation(self, sandbox: str) -> None:
+        write(self._folder / "confirmed" / sandbox, None)
 
     def forget_sandbox(self, sandbox: str) -> None:
         write(self._folder / "sandboxes" / sandbox, None)

@@ -7,9 +7,11 @@ from moorline_model import names
 from moorline_model.codec import Json
 from moorline_model.field_errors import FieldError
 from moorline_model.k8s.claims import Allocation, ResourceClaim, applies
+from moorline_model.k8s.meta import comma_list
 from moorline_model.k8s.pods import Pod
-from moorline_model.network import cni
+from moorline_model.network import cni, config_rules
 from moorline_model.network.addresses import describe
+from moorline_model.network.claim_references import containers_without
 from moorline_model.network.holdings import Wired
 from moorline_model.network.leases import Attachment, NetworkLease, lease_of
 from moorline_node_driver.checkpoint import PreparedClaim
@@ -42,10 +44,23 @@ def record_for(
     for other in others:
         if other.claim_uid == uid:
             continue
-        if shared := _exclusive(lease, configs) & _exclusive(other.lease, other.configs):
+        ours, theirs = _exclusive(lease, configs), _exclusive(other.lease, other.configs)
+        if shared := ours & (theirs | _shared_vlans(other.lease)) | _shared_vlans(lease) & theirs:
             raise NotPrepared(f"{min(shared)} is still held by another pod on this node")
 
-    return PreparedClaim(claim=claim.key, claim_uid=uid, lease=lease, configs=configs)
+    return PreparedClaim(
+        claim=claim.key,
+        claim_uid=uid,
+        lease=lease,
+        configs=configs,
+        pod_interfaces=tuple(comma_list(pod.metadata.annotations.get(names.INTERFACES, ""))),
+        guarded=not containers_without(pod.spec, pod.entries_of(claim.name)),
+    )
+
+
+def _shared_vlans(lease: NetworkLease) -> set[str]:
+    subinterfaces = filter(None, (attachment.subinterface for attachment in lease.attachments))
+    return {f"VLAN {vlan} on {parent}" for parent, vlan in subinterfaces}
 
 
 def _exclusive(lease: NetworkLease, configs: dict[str, Json]) -> set[str]:
@@ -79,6 +94,8 @@ def _config(allocation: Allocation, attachment: Attachment) -> Json:
         if config.opaque and config.opaque.driver == names.DRIVER and applies(config.requests, attachment.request):
             try:
                 interface = cni.parse_parameters(config.opaque.parameters)
+                if fault := next(config_rules.faults_of(interface), None):
+                    raise fault
             except FieldError as error:
                 raise NotPrepared(f"the CNI config of {attachment.interface}: {error}") from None
             asked = interface.plugin, interface.parent or attachment.parent, interface.vlan or attachment.vlan

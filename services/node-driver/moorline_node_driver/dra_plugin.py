@@ -14,6 +14,7 @@ from moorline_model import names
 from moorline_node_driver.claim_checks import NotPrepared
 from moorline_node_driver.cni.runtime import CniError
 from moorline_node_driver.driver import Driver
+from moorline_node_driver.hook.installer import cdi_device
 from moorline_node_driver.protos import dra_pb2 as dra
 from moorline_node_driver.protos import registration_pb2 as registration
 
@@ -62,6 +63,9 @@ async def _prepare(driver: Driver, request: dra.NodePrepareResourcesRequest) -> 
                     device_name=result.device,
                     share_id=result.share_id,
                 )
+            # A device of no request goes to every container that lists the claim, whichever request it names.
+            answer.devices[0].ClearField("request_names")
+            answer.devices[0].cdi_device_ids.append(cdi_device(claim.uid))
         except (NotPrepared, OSError) as error:
             answer.error = f"ResourceClaim {claim.name}: {error}"
     return response

@@ -1,123 +1,164 @@
-"""The real node that the driver runs on: its NICs, its CNI plugins, and the ResourceSlice that offers the NICs."""
+"""The real node that the driver runs on: its links, its CNI plugins and its networks."""
 
 import asyncio
-import logging
-import os
-from collections.abc import Iterator
+import ipaddress
+import socket
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
 from moorline_common import messages as m
-from moorline_common.errors import RemoteError
-from moorline_common.process import Health
 from moorline_common.runtime.clock import Clock
-from moorline_common.runtime.controller import PeriodicController
-from moorline_kube import slices
-from moorline_kube.client import KubeClient
-from moorline_kube.informer import Informer
-from moorline_model import kinds, names
+from moorline_common.runtime.tasks import run_until_first
 from moorline_model.codec import Json
-from moorline_model.k8s.meta import OwnerReference
-from moorline_model.k8s.slices import Device
-from moorline_model.network.devices import nic_slice, parent_name
-from moorline_node_driver.checkpoint import PreparedClaim
+from moorline_model.network import cni
+from moorline_model.network.leases import Attachment
+from moorline_model.node_support import obstacle_to
+from moorline_model.reasons.text import summary
+from moorline_node_driver import netns, subinterfaces
+from moorline_node_driver.checkpoint import AttachedSandbox, PreparedClaim
 from moorline_node_driver.cni.binaries import Binaries
-from moorline_node_driver.cni.installer import plugin_binary
-from moorline_node_driver.cni.runtime import Command, Sandbox
+from moorline_node_driver.cni.config import interface_in, parent_link
+from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
 from moorline_node_driver.config import DriverConfig
 from moorline_node_driver.discovery import netlink
-from moorline_node_driver.discovery.nics import HostLink, offered
-
-_PUBLISH_SECONDS = 1
-log = logging.getLogger(__name__)
+from moorline_node_driver.discovery.nics import HostLink
+from moorline_node_driver.discovery.offer import Offer, offer
+from moorline_node_driver.hook.installer import HookInstaller, hook_binary
+from moorline_node_driver.neighbours.announcer import Announcer
+from moorline_node_driver.neighbours.frames import Address
+from moorline_node_driver.neighbours.packets import Port
+from moorline_node_driver.neighbours.prober import Prober
 
 
 class Host:
-    def __init__(self, config: DriverConfig, client: KubeClient, health: Health, about: m.About, clock: Clock) -> None:
-        """Installs the chained plugin. Raises OSError without root on the node."""
-        self.discovered = asyncio.Event()
+    """The NodeBackend of a real node."""
+
+    def __init__(self, config: DriverConfig, clock: Clock) -> None:
+        """Installs the hook. Raises OSError without root on the node."""
+        self.name = config.node
         self._config = config
-        self._client = client
-        self._health = health
         self._clock = clock
-        self._condition = m.DriverHealth(
-            about,
-            registration_fault=f"no kubelet has called at {config.kubelet_dir / 'plugins_registry'}",
-            chain_fault="the driver sets it up once it has reached the API server",
-            slice_fault="the driver has yet to list its ResourceSlices",
-        )
-        self._logged_fault = ""
-        self._kernel_types = netlink.kernel_support()
-        self._binary = plugin_binary(config.cni_plugin)
-        self._links: list[HostLink] = []
-        self._publisher = PeriodicController("the NICs' ResourceSlice", self._publish, clock, period=_PUBLISH_SECONDS)
-        self.informer = Informer(client, [kinds.SLICE], clock)
-        self.informer.listen(kinds.SLICE, lambda _old, _new: self._publisher.trigger())
-        config.paths.install(self._binary)
+        self._lacked_by_kernel = netlink.lacked_by_kernel()
+        self._prober = Prober(config.probe_seconds, clock)
+        self._announcer = Announcer(clock)
+        self._hook = HookInstaller(config.paths.state_dir, config.paths.cdi_dir)
+        self._hook_binary = hook_binary(config.hook)
+        self._hook.install(self._hook_binary)
+        self._guarded: Collection[str] = ()
+        self._links: list[HostLink] | None = None
+        self._nri_fault: str | None = None
+        self._subinterfaces: set[str] | None = None
+        """Those that Moorline may have on the host. None until it has looked."""
+        self._listeners: list[Callable[[], None]] = []
+        self._known = asyncio.Event()
 
-    async def condition(self, _: m.Empty) -> m.DriverHealth:
-        return self._condition
+    async def run(self) -> None:
+        try:
+            await run_until_first(self._discover(), self._announcer.run())
+        finally:
+            self._prober.close()
 
-    def note_registration(self, fault: str) -> None:
-        self._condition = replace(self._condition, registration_fault=fault)
+    def on_change(self, listener: Callable[[], None]) -> None:
+        self._listeners.append(listener)
 
-    def objections(self, record: PreparedClaim) -> Iterator[str]:
-        """Yields each reason why this node cannot give the claim its interfaces."""
-        if problem := self._config.paths.ensure(self._binary):
-            yield problem
-        nics = set(map(parent_name, self._offered_nics()))
+    async def known(self) -> None:
+        """Waits until the links have been listed, and the container runtime has been tried."""
+        await self._known.wait()
+
+    def note_nri_fault(self, fault: str) -> None:
+        self._nri_fault = fault
+        self._changed()
+
+    def runtime_fault(self) -> str:
+        """Returns why no pod could safely be given interfaces, or nothing. It puts the hook back if that has gone."""
+        return self._hook.ensure(self._hook_binary, self._guarded) or self._nri_fault or ""
+
+    def offer(self) -> Offer:
+        return offer(self._config, self._links or [], self._lacked_by_kernel)
+
+    def refusal(self, record: PreparedClaim) -> str | None:
+        if fault := self.runtime_fault():
+            return fault
+        nics, support = self.offer()
         for attachment in record.lease.attachments:
-            yield from self._config.policy.objections(attachment, record.configs[attachment.interface], nics)
+            interface = cni.interface_of({"config": record.configs[attachment.interface]})
+            if obstacle := obstacle_to(attachment, interface, nics, support):
+                return f"{attachment.interface}: {summary([replace(obstacle, nodes=0)])}"
+        return None
+
+    def guard(self, claim_uids: Collection[str]) -> None:
+        self._guarded = claim_uids
+        self._hook.ensure(self._hook_binary, claim_uids)  # without its device, a container is not created
+
+    async def make_parents(self, record: PreparedClaim) -> None:
+        for attachment in record.lease.attachments:
+            await self._make_parent(attachment)
+
+    async def remove_parents(self, kept: Iterable[PreparedClaim]) -> None:
+        names = {parent_link(link) for record in kept for link in record.lease.attachments if link.subinterface}
+        if self._subinterfaces is None or self._subinterfaces - names:
+            await asyncio.to_thread(subinterfaces.remove_all_but, names)
+            self._subinterfaces = names
+
+    async def probe(self, probe: m.Probe, mac: str | None, through: Sandbox | None = None) -> list[m.AddressConflict]:
+        attachment = probe.attachment
+        addresses = _addresses(leased.address for leased in attachment.addresses)
+        if through:
+            found = await self._prober.on(Port(attachment.interface, through.netns), addresses)
+        else:
+            if not self._subinterfaces or parent_link(attachment) not in self._subinterfaces:
+                await self._make_parent(attachment)
+            found = self._own(probe, addresses) or await self._prober.before_attach(probe, addresses, mac)
+        return [m.AddressConflict(attachment.interface, str(address), other) for address, other in found.items()]
+
+    def links_in(self, sandbox: Sandbox) -> set[str]:
+        with netns.entered(sandbox.netns):
+            return {name for _, name in socket.if_nameindex()}
 
     async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
-        """Runs a CNI plugin."""
-        result = await Binaries(self._config.paths.bin_dir)(command, sandbox, interface, config)
-        if command == "DEL" and config["type"] == "host-device":  # it comes back down, and would not be offered again
-            await asyncio.to_thread(netlink.bring_up, config["device"])
+        result = await Binaries(self._config.paths.cni_bin_dir)(command, sandbox, interface, config)
+        if command == "DEL" and config["type"] == "host-device":
+            await asyncio.to_thread(netlink.take_back, config["device"])
         return result
 
-    async def discover(self) -> None:
+    async def bring_into_service(self, attached: AttachedSandbox, is_attached: Callable[[], bool]) -> None:
+        ports = {}
+        for chain in attached.chains:
+            port = Port(chain.interface, attached.sandbox.netns)
+            ports[port] = _addresses(interface_in(chain.result or {}, chain.interface).addresses)
+            # The addresses of another IPAM are known only now.
+            if ports[port] and chain.plugins[0]["ipam"]["type"] != "static":
+                for address, mac in (await self._prober.on(port, ports[port])).items():
+                    raise CniError(str(m.AddressConflict(port.name, str(address), mac)))
+            await self._announcer.until_verified(port, ports[port])
+        for port, addresses in ports.items():
+            self._announcer.announce(port, addresses, is_attached)
+
+    async def _make_parent(self, attachment: Attachment) -> None:
+        if attachment.subinterface:
+            if self._subinterfaces is not None:
+                self._subinterfaces.add(parent_link(attachment))
+            await asyncio.to_thread(subinterfaces.ensure, parent_link(attachment), *attachment.subinterface)
+
+    def _own(self, probe: m.Probe, addresses: list[Address]) -> dict[Address, str]:
+        """Returns the addresses that the host has on the parent itself, where no probe would reach it."""
+        if probe.attachment.vlan or probe.tag or not self._config.probe_seconds:
+            return {}
+        parents = (link for link in self._links or () if link.name == probe.attachment.parent)
+        return {address: link.mac for link in parents for address in _addresses(link.addresses) if address in addresses}
+
+    async def _discover(self) -> None:
         async for links in netlink.following(self._clock):
             self._links = links
-            self.discovered.set()
-            self._publisher.trigger()
+            self._changed()
 
-    async def keep_published(self) -> None:
-        """Keeps the slice as it should be. The kubelet wipes it when it starts."""
-        await self.informer.synced()
-        await self._publisher.run()
+    def _changed(self) -> None:
+        if self._links is not None and self._nri_fault is not None:
+            self._known.set()
+        for listener in self._listeners:
+            listener()
 
-    async def _publish(self) -> None:
-        """Offers the NICs, but only while the chained plugin is in place."""
-        chain_fault = slice_fault = ""
-        try:
-            chain_fault = self._config.paths.ensure(self._binary) or ""
-            await self._write_slice([] if chain_fault else self._offered_nics())
-        except OSError as error:
-            chain_fault = str(error)
-        except RemoteError as error:
-            slice_fault = str(error)
-        self._condition = replace(self._condition, chain_fault=chain_fault, slice_fault=slice_fault)
-        fault = slice_fault or chain_fault
-        if fault and fault != self._logged_fault:
-            log.warning("offering no NICs: %s", fault)
-        self._logged_fault = fault
-        self._health.ready = not fault
 
-    def _offered_nics(self) -> list[Device]:
-        def is_installed(plugin: str) -> bool:
-            return os.access(self._config.paths.bin_dir / plugin, os.X_OK)
-
-        working = {plugin for plugin in self._kernel_types if is_installed(plugin) and is_installed("static")}
-        return offered(self._links, self._config.policy, working)
-
-    async def _write_slice(self, nics: list[Device]) -> None:
-        node = self._config.node
-        on_node = (piece for piece in self.informer.of(kinds.SLICE).values() if piece.spec.node_name == node)
-        ours = [piece for piece in on_node if names.PUBLISHER_LABEL in piece.metadata.labels]
-        owners = ours[0].metadata.owner_references if ours else ()
-        if nics and not owners and (owner := await self._client.get(kinds.NODE, ("", node))):
-            owners = (OwnerReference("Node", node, owner.uid, True, "v1"),)  # so that the slice goes with the node
-        wanted = nic_slice(node, nics)
-        wanted = replace(wanted, metadata=replace(wanted.metadata, owner_references=owners))
-        await slices.publish(self._client, self.informer, [wanted] if nics else [], ours)
+def _addresses(texts: Iterable[str]) -> list[Address]:
+    return [ipaddress.ip_interface(text).ip for text in texts]

@@ -1,4 +1,4 @@
-"""Tells the cluster's agent what was attached and released. No pod waits for that."""
+"""Tells the cluster's agent what was attached and released, for which no pod waits, and of addresses in conflict."""
 
 from moorline_common import messages as m
 from moorline_common import subjects
@@ -30,6 +30,10 @@ class AgentReporter:
         """Sends a hint, once. The agent keeps asking anyway."""
         self._unsent.pop(subject.claim_uid, None)
         await self._bus.publish(subjects.RELEASED, subject, self._cluster, node)
+
+    async def conflict(self, node: str, report: m.ConflictReport) -> m.ConflictAnswer:
+        """Asks for another address in place of one that is in use. Raises RemoteError."""
+        return await self._bus.call(subjects.CONFLICT, report, self._cluster, node)
 
     async def _send(self, claim_uid: str) -> None:
         if entry := self._unsent.get(claim_uid):

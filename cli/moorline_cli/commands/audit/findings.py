@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from moorline_common.messages import Books, Holder, NodeHoldings
+from moorline_common.messages import Books, DoubleAllocation, Holder, NodeHoldings, SetAside
 from moorline_model.codec import Report
 from moorline_model.network.addresses import AddressSet, describe, parse_address
 from moorline_model.network.leases import NetworkLease
@@ -14,16 +14,17 @@ from moorline_model.network.subnets import excluded
 
 
 class AuditFinding(Report, frozen=True):
-    kind: Literal["duplicate", "orphan", "silent-cluster", "silent-node", "held"]
+    kind: Literal["duplicate", "orphan", "silent-cluster", "silent-node", "held", "set-aside"]
     message: str
 
     @property
     def fails(self) -> bool:
         """Whether the finding fails the audit.
 
-        A lease that waits for its node is normal, so it passes. A silent cluster fails, since it cannot be checked.
+        A lease that waits for its node passes, and so does an address that is set aside.
+        A silent cluster fails, since it cannot be checked.
         """
-        return self.kind not in ("silent-node", "held")
+        return self.kind not in ("silent-node", "held", "set-aside")
 
 
 class SiteHoldings(NamedTuple):
@@ -32,6 +33,8 @@ class SiteHoldings(NamedTuple):
     grants: dict[str, AddressSet]
     holders: list[Holder]
     nodes: dict[str, NodeHoldings | None]
+    set_aside: tuple[SetAside, ...] = ()
+    double_allocations: tuple[DoubleAllocation, ...] = ()
 
 
 def findings(
@@ -54,7 +57,19 @@ def findings(
     found += _fixed_duplicates(ipam, answering)
     for name, site in answering.items():
         found += _orphans(ipam, name, site)
+        found += _agents_findings(name, site)
     return found
+
+
+def _agents_findings(cluster: str, site: SiteHoldings) -> Iterator[AuditFinding]:
+    for double in site.double_allocations:
+        holders = [f"pod {'/'.join(pod)}" for pod in double.pods]
+        if len(holders) < len(double.claims):
+            holders = [f"ResourceClaim {'/'.join(claim)}" for claim in double.claims]
+        yield AuditFinding("duplicate", f"device {double.device} of {cluster} is held by {' and '.join(holders)}")
+    for aside in site.set_aside:
+        address = describe(aside.network, parse_address(aside.address))
+        yield AuditFinding("set-aside", f"{address} is set aside in {cluster}, since {aside.mac} answered for it")
 
 
 def _overlapping_grants(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:

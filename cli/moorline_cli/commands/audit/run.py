@@ -63,7 +63,8 @@ async def _audit_once(hub: HubClient) -> tuple[list[AuditFinding], list[SiteHold
                 survey = await hub.bus.call(subjects.SURVEY, m.Empty(), cluster)
                 nodes = sorted({*survey.nodes, *(holder.lease.node for holder in holders)})
                 answers = await asyncio.gather(*(of_node(cluster, node) for node in nodes))
-                return SiteHoldings(survey.grants, holders, dict(zip(nodes, answers, strict=True)))
+                by_node = dict(zip(nodes, answers, strict=True))
+                return SiteHoldings(survey.grants, holders, by_node, survey.set_aside, survey.double_allocations)
         return None
 
     holders_by_cluster = await hub.holders(m.FindHolders(), clusters)

@@ -11,10 +11,11 @@ from typing import TypeAlias
 
 import msgspec
 
-from moorline_cli.commands.credentials import certificates, permissions
-from moorline_cli.commands.credentials.certificates import CLIENT, SERVER, CertificateRequest, KeyPair, client, host
+from moorline_cli.commands.credentials import permissions
 from moorline_cli.commands.credentials.roster import HUB_SERVICE, PEOPLE, Roster
+from moorline_common import certificates
 from moorline_common.bus.credentials import AUTHORITY, CERTIFICATE, KEY, SITES
+from moorline_common.certificates import CLIENT, SERVER, CertificateRequest, KeyPair, client, host
 from moorline_model import names
 from moorline_model.codec import Json, decode, encode
 

@@ -37,7 +37,7 @@ _VIEWER = (
     s.DRIVER_HEALTH,
 )
 _SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS)
-_OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT)
+_OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RELEASE_ADDRESSES, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT)
 _CALLS_BY_ROLE = dict(zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True))
 
 
@@ -90,11 +90,11 @@ def hub_settings(roster: Roster) -> str:
 def leaf_settings(cluster: str) -> str:
     """Returns the users of a site's leaf: its agent and its node drivers."""
     name = s.token(cluster)
-    from_nodes = _subjects([s.ATTACHED, s.RELEASED], cluster)
-    to_nodes = _subjects([s.RELEASE, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
+    from_nodes = _subjects([s.ATTACHED, s.RELEASED, s.CONFLICT], cluster)
+    to_nodes = _subjects([s.RELEASE, s.PROBE, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
     agent = _user(
         AGENT,
-        [f"moorline.site.{name}.*", s.RELEASE.subject(cluster)],
+        [f"moorline.site.{name}.*", *(call.subject(cluster) for call in (s.RELEASE, s.PROBE, s.ARBITRATE))],
         [f"moorline.cluster.{name}.*", _FLEET, *from_nodes],
     )
     driver = _user(NODE_DRIVER, [*from_nodes, *_subjects([s.SIMULATED_API], cluster)], to_nodes)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from moorline_cli.commands.doctor import node_checks, shipped
+from moorline_cli.commands.doctor import node_checks, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Check, Unread
 from moorline_cli.commands.doctor.shipped import Right
@@ -50,6 +50,14 @@ def judge(facts: ClusterFacts) -> Iterator[Check]:
     ):
         if outside and check.status == "failed":
             remedy = "A trial can do without. For more, install deploy/cluster or deploy/single-cluster."
+            yield replace(check, status="warning", remedy=remedy)
+        else:
+            yield check
+    for check in _if_read("webhooks", facts.webhooks, webhooks.judge):
+        if outside and isinstance(facts.webhooks, webhooks.WebhookFacts) and not facts.webhooks.registered:
+            remedy = (
+                "Give the agent --register-webhooks, or `moorline up` a --webhook-host that the API server reaches."
+            )
             yield replace(check, status="warning", remedy=remedy)
         else:
             yield check

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.doctor.shipped import Right
+from moorline_cli.commands.doctor.webhooks import WebhookFacts
 from moorline_common import messages as m
 from moorline_model.k8s.claims import DeviceClass
 
@@ -42,6 +43,7 @@ class ClusterFacts:
     """The CRDs that exist, and whether each is established and serves our version."""
     device_class: DeviceClass | Unread | None
     policies: dict[str, Policy] | Unread
+    webhooks: WebhookFacts | Unread
     leader: Leader | Unread
     nodes: list[m.NodeEntry] | Unread
 

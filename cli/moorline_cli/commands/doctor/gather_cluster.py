@@ -1,4 +1,4 @@
-"""Gathers the facts of one cluster from its API server. It changes nothing: an access review is not stored."""
+"""Gathers the facts of one cluster from its API server. It changes nothing: reviews and dry runs are not stored."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from moorline_cli.commands.doctor import shipped
+from moorline_cli.commands.doctor import shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.doctor.shipped import Right
@@ -40,13 +40,12 @@ class _Version(Record, frozen=True):
     git_version: str
 
 
-_ADMISSION = "admissionregistration.k8s.io/v1"
 _ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts", True, _Loose)
 _DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", True, _Loose)
 _LEASE = Kind("Lease", kinds.LEADER_LEASE.api_version, "leases", True, _Loose)
 _DEFINITION = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", False, _Loose)
-_POLICY = Kind("ValidatingAdmissionPolicy", _ADMISSION, "validatingadmissionpolicies", False, _Loose)
-_BINDING = Kind("ValidatingAdmissionPolicyBinding", _ADMISSION, "validatingadmissionpolicybindings", False, _Loose)
+_POLICY = Kind("ValidatingAdmissionPolicy", kinds.ADMISSION, "validatingadmissionpolicies", False, _Loose)
+_BINDING = Kind("ValidatingAdmissionPolicyBinding", kinds.ADMISSION, "validatingadmissionpolicybindings", False, _Loose)
 _REVIEW = Kind("SubjectAccessReview", "authorization.k8s.io/v1", "subjectaccessreviews", False, _Loose)
 _PARTS: tuple[tuple[Kind[Object], str], ...] = (
     (_ACCOUNT, shipped.AGENT),
@@ -78,6 +77,7 @@ async def gather(api: RestClient) -> ClusterFacts:
             definitions=await _or_unread(_definitions(api)),
             device_class=await _or_unread(api.get(kinds.CLASS, ("", names.DEVICE_CLASS))),
             policies=await _or_unread(_policies(api)),
+            webhooks=await _or_unread(webhooks.gather(api)),
             leader=await leader,
             nodes=await nodes,
         )

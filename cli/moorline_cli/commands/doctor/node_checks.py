@@ -27,11 +27,11 @@ _DRIVER_CHECKS = (
         "--root-dir.",
     ),
     _DriverCheck(
-        name="cni-chain",
-        fault_of=lambda driver: driver.chain_fault,
-        healthy="the chained plugin is in place",
-        remedy="Install the primary CNI under a name that sorts after 0-moorline.conflist, and see that the driver's "
-        "--cni-conf-dir, --cni-bin-dir and volumes are the container runtime's folders.",
+        name="runtime",
+        fault_of=lambda driver: driver.runtime_fault,
+        healthy="the container runtime calls the driver through NRI, and has its hook",
+        remedy="Run containerd 2.0 or later with NRI and CDI on, as they are by default. See that the driver's "
+        "--nri-socket, --cdi-dir and volumes are the container runtime's.",
     ),
     _DriverCheck(
         name="slice-writes",
@@ -50,7 +50,7 @@ def nics(clusters: Mapping[str, Sequence[NodeEntry]]) -> Iterator[Check]:
     """
     remedy = (
         "A driver offers only NICs that are up and on which the host has no address, unless --parent (MOORLINE_PARENT) "
-        "names them. It also needs its CNI chain, and the standard plugins, `static` among them."
+        "names them. It also needs a container runtime with NRI, and the standard plugins, `static` among them."
     )
     clusters_without_nics = [
         name
@@ -117,6 +117,22 @@ def drivers(
             yield Check(check, "skipped", "no real node's driver answers")
         elif not causes:
             yield Check(check, "ok", f"{healthy} on {counted(len(real), 'node')}")
+    yield _hooks(real)
+
+
+def _hooks(drivers: Mapping[str, DriverHealth]) -> Check:
+    """Lists the pods that lack the hook, such as those from before an upgrade from version 0.1.0."""
+    pods = [f"{'/'.join(pod)} on {node}" for node, driver in drivers.items() for pod in driver.unguarded_pods]
+    if not drivers:
+        return Check("pod-hooks", "skipped", "no real node's driver answers")
+    if not pods:
+        return Check("pod-hooks", "ok", "every pod with interfaces has the hook")
+    message = f"the hook is missing from {counted(len(pods), 'pod')}: {', '.join(pods)}"
+    remedy = (
+        "Restart them, as with `kubectl rollout restart`. Until then, one whose sandbox is made anew while its node's "
+        "driver is down can run without its interfaces."
+    )
+    return Check("pod-hooks", "warning", message, remedy)
 
 
 def _node_name(cluster: str, node: str) -> str:

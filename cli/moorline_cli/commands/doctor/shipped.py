@@ -37,10 +37,13 @@ def _rights(account: str, group: str, resources: str, verbs: str, name: str = ""
 _DRA = "resource.k8s.io"
 _CAPI = "cluster.x-k8s.io"
 _LEASES = "coordination.k8s.io"
+_WEBHOOK_CONFIGURATIONS = f"{kinds.MUTATING_WEBHOOKS.plural} {kinds.VALIDATING_WEBHOOKS.plural}"
 RIGHTS = (
     *_rights(AGENT, "", "nodes persistentvolumes persistentvolumeclaims", "list watch"),
     *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes", "list watch"),
-    *_rights(AGENT, _DRA, "deviceclasses devicetaintrules resourceclaimtemplates", "list watch"),
+    *_rights(AGENT, _DRA, "deviceclasses devicetaintrules", "list watch"),
+    *_rights(AGENT, _DRA, "resourceclaimtemplates", "get list watch"),
+    *_rights(AGENT, "admissionregistration.k8s.io", _WEBHOOK_CONFIGURATIONS, "get patch", names.WEBHOOKS),
     *_rights(AGENT, "", "namespaces", "get list watch create"),
     *_rights(AGENT, "", "pods", "get list watch create patch delete"),
     *_rights(AGENT, "", "pods/status", "patch"),

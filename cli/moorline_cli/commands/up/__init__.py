@@ -19,6 +19,10 @@ def up(
         bool, flag("real-nodes-only", "With --kubeconfig, do not simulate the nodes that have no kubelet.")
     ] = False,
     scaling: Annotated[bool, flag("scaling", "With --kubeconfig, scale the clusters' Cluster API groups.")] = False,
+    no_webhooks: Annotated[bool, flag("no-webhooks", "With --kubeconfig, register no admission webhooks.")] = False,
+    webhook_host: Annotated[
+        str, flag("webhook-host", "This machine's address for the API server, if not that of its route there.")
+    ] = "",
     log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Run NATS and the services on this machine until stopped, for real clusters or the simulated ones in FILE."""
@@ -32,5 +36,6 @@ def up(
         schedulers,
         simulate_nodes=not real_nodes_only,
         scaling=scaling,
+        webhook_host=None if no_webhooks else webhook_host,
         log_level=log_level,
     )

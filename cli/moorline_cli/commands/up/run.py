@@ -41,6 +41,7 @@ def run(
     *,
     simulate_nodes: bool,
     scaling: bool,
+    webhook_host: str | None,
     log_level: str,
 ) -> None:
     real = _real_clusters(kubeconfigs)
@@ -60,6 +61,7 @@ def run(
                 schedulers,
                 simulate_nodes=simulate_nodes,
                 scaling=scaling,
+                webhook_host=webhook_host,
                 log_level=log_level,
             )
             rows = (
@@ -70,6 +72,10 @@ def run(
             say()
             if real and simulate_nodes:
                 say("Nodes that have no kubelet are simulated; --real-nodes-only turns that off.")
+            for name in real:
+                logged = stack.services[f"agent-{name}"].logged()
+                if found := re.search(r'running without admission webhooks[^"]*', logged):
+                    complain(f"the agent of {name} is {found[0]}. See --webhook-host")
             say(f"Logs are in {stack.folder / 'logs'}. Stop with Ctrl-C.")
             say(f"Moorline is ready at {stack.url}", bold=True)
             await _supervise(stack)
@@ -86,11 +92,13 @@ async def bring_up(
     *,
     simulate_nodes: bool = True,
     scaling: bool = False,
+    webhook_host: str | None = None,
     log_level: str = "info",
 ) -> None:
     """Starts a fleet on the stack, applies its Subnets, and waits a moment for their first grants.
 
     With no sources, a state folder's earlier fleet comes back. With real clusters, the sources give only Subnets.
+    Their agents serve webhooks at `webhook_host`, at an address of their own choice if that is empty, or not at all.
     """
     saved = stack.folder / "fleet"
     manifests = read_texts(sources)
@@ -110,7 +118,7 @@ async def bring_up(
     await stack.start_nats(port)
     stack.start_hub(schedulers, follow=next(iter(real.values()), None))
     for name, kubeconfig in real.items():
-        stack.start_real(name, kubeconfig, simulate_nodes=simulate_nodes, scaling=scaling)
+        stack.start_real(name, kubeconfig, simulate_nodes=simulate_nodes, scaling=scaling, webhook_host=webhook_host)
     if not real:
         for name in fleet.clusters:
             stack.start_simulated(name, saved)

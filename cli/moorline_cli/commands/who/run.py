@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from moorline_cli import printers
 from moorline_cli.client import HubClient
 from moorline_cli.options import Output
-from moorline_cli.terminal import CommandError, complain, say, table, usage
+from moorline_cli.queries import addresses_in
+from moorline_cli.terminal import CommandError, complain, say, table
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.endpoint import Endpoint
 from moorline_model.codec import Report
-from moorline_model.network.addresses import AddressSet, parse_address, parse_block
+from moorline_model.network.addresses import parse_address
 from moorline_model.network.subnets import excluded
 
 
@@ -31,24 +32,34 @@ class HolderReport(Report, frozen=True):
     ended: bool
 
 
+class SetAsideReport(Report, frozen=True):
+    """An address that no pod gets, because the host with this MAC answered for it."""
+
+    address: str
+    network: str
+    cluster: str
+    mac: str
+    since: str
+
+
 def run(nats: Endpoint, address: str | None, vlan: int | None, network: str | None, output: Output) -> int:
     if address is None and vlan is None:
         raise CommandError("say which: an address, or --vlan ID", 2)
-    if address is not None and not address.strip():
-        raise CommandError("the address is empty: give an address, a range or a CIDR", 2)
-    with usage():
-        addresses = None if address is None else AddressSet([_block(address)])
+    addresses = None if address is None else addresses_in(address)
     return asyncio.run(_who(nats, m.FindHolders(network, addresses, vlan), output))
 
 
-def _block(text: str) -> tuple[int, int]:
-    """Parses the argument into its first and last address.
-
-    `10.0.0.7/24`, as `get pods` prints an address, is that one address; `10.0.0.0/24` is all of them.
-    """
-    first, last = parse_block(text)
-    host = parse_address(text.partition("/")[0]) if "/" in text else first
-    return (first, last) if host == first else (host, host)
+async def _set_aside(hub: HubClient, clusters: list[str], query: m.FindHolders) -> list[SetAsideReport]:
+    found = []
+    for cluster in clusters if query.addresses else ():
+        for aside in (await hub.bus.call(subjects.SURVEY, m.Empty(), cluster)).set_aside:
+            if (
+                query.addresses
+                and parse_address(aside.address) in query.addresses
+                and query.network in (None, aside.network)
+            ):
+                found.append(SetAsideReport(aside.address, aside.network, cluster, aside.mac, aside.since))
+    return found
 
 
 def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> Iterator[HolderReport]:
@@ -63,7 +74,7 @@ def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> It
                 claim=claim,
                 interface=attachment.interface,
                 parent=attachment.parent,
-                vlan=attachment.vlan,
+                vlan=attachment.vlan_in_use,
                 network=attachment.network,
                 addresses=tuple(leased.address for leased in attachment.addresses),
                 ended=holder.ended,
@@ -74,6 +85,7 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
     async with HubClient.at(nats) as hub:
         answers = await hub.holders(query, await hub.cluster_names())
         subnets = (await hub.call(subjects.BOOKS, m.Empty())).subnets if query.addresses else ()
+        set_aside = await _set_aside(hub, [name for name, holders in answers.items() if holders is not None], query)
     found = [report for cluster, holders in answers.items() for report in _holdings(cluster, holders or [], query)]
     silent = [cluster for cluster, holders in answers.items() if holders is None]
     reserving = [
@@ -83,16 +95,19 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
         and query.network in (None, subnet.spec.network)
         and excluded(subnet.spec.reserved) & query.addresses
     ]
-    if not printers.as_data(output, {"holders": found, "reservedBy": reserving, "silentClusters": silent}):
+    answer = {"holders": found, "reservedBy": reserving, "setAside": set_aside, "silentClusters": silent}
+    if not printers.as_data(output, answer):
         if found:
             table(["POD", "STATE", "CLUSTER", "NODE", "INTERFACE", "VLAN", "NETWORK", "ADDRESSES"], map(_row, found))
         for name in reserving:
             say(f"Subnet {name} reserves it for something outside Moorline.")
+        for aside in set_aside:
+            say(f"{aside.address} is set aside in {aside.cluster}: {aside.mac} answered for it at {aside.since}.")
     if silent:
         complain(f"no answer from {', '.join(silent)}, which may hold it")
-    elif not found and not reserving:
+    elif not (found or reserving or set_aside):
         complain("no pod holds it")
-    return 0 if found or reserving else 1
+    return 0 if found or reserving or set_aside else 1
 
 
 def _row(report: HolderReport) -> tuple[object, ...]:

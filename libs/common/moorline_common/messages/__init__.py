@@ -4,6 +4,7 @@ Users' programs import these types from here, so their names and fields are as s
 they mirror.
 """
 
+from moorline_common.messages.arbitration import *
 from moorline_common.messages.commits import *
 from moorline_common.messages.diagnostics import *
 from moorline_common.messages.explain import *

@@ -85,6 +85,8 @@ class Done(Record, frozen=True, tag="done"):
     note: str = ""
     """Why the pod failed, or what its release waits for."""
     fixed: tuple[FixedUse, ...] = ()
+    gave_way: bool = False
+    """The pod was deleted for another holder of its device, and never started. So it may be placed again."""
 
 
 class Refused(Record, frozen=True, tag="refused"):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from moorline_model.codec import Record
 from moorline_model.k8s.meta import Key
 
@@ -90,5 +92,8 @@ class DriverHealth(Record, frozen=True):
     about: About
     simulated: bool = False
     registration_fault: str = ""
-    chain_fault: str = ""
+    runtime_fault: str = field(default="", name="chainFault")
+    """Why the container runtime would not call the driver, or its hook."""
     slice_fault: str = ""
+    unguarded_pods: tuple[Key, ...] = ()
+    """The pods with interfaces whose containers do not run the hook."""

@@ -23,7 +23,7 @@ class FindHolders(Record, frozen=True):
     def matches(self, attachment: Attachment) -> bool:
         return (
             self.network in (None, attachment.network)
-            and self.vlan in (None, attachment.vlan)
+            and self.vlan in (None, attachment.vlan_in_use)
             and (self.addresses is None or any(each.number in self.addresses for each in attachment.addresses))
         )
 
@@ -44,11 +44,35 @@ class Holders(Record, frozen=True):
     more: bool = False
 
 
+class SetAside(Record, frozen=True):
+    """A pooled address that is given to no pod, because another host answered for it."""
+
+    network: str
+    address: str
+    subnet: str
+    mac: str
+    node: str
+    pod: Key
+    """The pod that was to have it."""
+    since: str
+
+
+class DoubleAllocation(Record, frozen=True):
+    """A device that its claims hold more of than there is."""
+
+    device: str
+    """As `DRIVER/POOL/NAME`."""
+    claims: tuple[Key, ...]
+    pods: tuple[Key, ...]
+
+
 class Survey(Record, frozen=True):
-    """A cluster's own record of its grants, by address space, and its nodes that have a driver."""
+    """A cluster's own record of its grants, by address space, its nodes that have a driver, and what is amiss."""
 
     grants: dict[str, AddressSet]
     nodes: tuple[str, ...]
+    set_aside: tuple[SetAside, ...] = ()
+    double_allocations: tuple[DoubleAllocation, ...] = ()
 
 
 class NodeHoldings(Record, frozen=True):
@@ -60,3 +84,14 @@ class NodeHoldings(Record, frozen=True):
 class ReleaseNode(Record, frozen=True):
     node: str
     force: bool = False
+
+
+class ReleaseAddresses(Record, frozen=True):
+    """Asks that those of the addresses which are set aside be given out again."""
+
+    addresses: AddressSet
+    dry_run: bool = False
+
+
+class ReleasedAddresses(Record, frozen=True):
+    released: tuple[SetAside, ...]

@@ -19,10 +19,11 @@ from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.k8s.pods import Container, Pod, PodSpec
 from moorline_model.network.addresses import Cidr, parse_cidr
 from moorline_model.network.cni import Interface
+from moorline_model.network.config_rules import clash_among, lacks_addresses
 from moorline_model.network.subnets import Subnet, implied_subnet
-from moorline_model.reasons.codes import ReasonCode
-from moorline_model.reasons.text import clause
-from moorline_model.reasons.verdicts import Invalid, codes_of
+from moorline_model.reasons.codes import LINK_UNFIT, ReasonCode
+from moorline_model.reasons.text import clause, summary
+from moorline_model.reasons.verdicts import Invalid, Unschedulable, codes_of
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import DeviceDescription
@@ -48,6 +49,8 @@ class Interfaces(NamedTuple):
     number: int
     taken: frozenset[str]
     """The interface names and VLAN ids, in words, that nothing else in the pod can have too."""
+    certain: tuple[Interface, ...]
+    """The interfaces that have no alternative."""
 
 
 class ClaimChecker:
@@ -175,9 +178,15 @@ class _CheckingReader(ClaimReader):
             if interfaces := [subrequest.interface for subrequest in alternatives if subrequest.interface]:
                 interface_names.update(interface.name for interface in interfaces)
                 interface_count += 1
-        if not self._faulty and not interface_names & {"eth0", "lo"}:
+        requests = filter(None, self._alternatives.values())
+        certain = tuple(only.interface for only, *others in requests if only.interface and not others)
+        if problem := clash_among(certain):
+            self._error((*self._path, "requests"), problem)
+            certain = ()
+        is_incomplete = any(map(lacks_addresses, certain))  # which is a fault only of the pods that use it so
+        if not (self._faulty or is_incomplete or interface_names & {"eth0", "lo"}):
             self._try_on_nodes()
-        return Interfaces(interface_count, frozenset(taken))
+        return Interfaces(interface_count, frozenset(taken), certain)
 
     def refuse(self, reason: str, request: str, *field: str | int, about_addresses: bool = False) -> None:
         """Reports the refusal on its field, unless it only follows from a problem that is already reported."""
@@ -325,8 +334,14 @@ class _CheckingReader(ClaimReader):
     def _try_on_nodes(self) -> None:
         """Evaluates the claim in each cluster, since some refusals come only from the search for devices."""
         resolved = ResolvedPod(self._pod, (ResolvedClaim("claim", "", self._claim),))
+        unschedulable = []
         for state in self._checker.states:
             verdict = evaluate(state, resolved)
             if isinstance(verdict, Invalid):
                 self._error((*self._path, "requests"), verdict.reason)
                 return
+            if isinstance(verdict, Unschedulable):
+                unschedulable.append(verdict)
+        unfit = [shortage for verdict in unschedulable for shortage in verdict.shortages if shortage.code in LINK_UNFIT]
+        if unfit and len(unschedulable) == len(self._checker.states):
+            self._document.warn((*self._path, "config"), f"no node in the files can make it: {summary(unfit)}")

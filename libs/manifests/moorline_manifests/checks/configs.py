@@ -6,7 +6,7 @@ from moorline_manifests.contents import Item
 from moorline_manifests.validation.rules import configs_of, plugin_path
 from moorline_manifests.yaml.documents import Document
 from moorline_model.field_errors import FieldError, FieldPath, Unsupported
-from moorline_model.network import cni
+from moorline_model.network import cni, config_rules
 from moorline_model.network.addresses import Cidr, describe, format_address, union
 from moorline_model.network.segments import ANY_SEGMENT, FixedUse, Segment
 from moorline_model.network.subnets import Subnet
@@ -32,6 +32,8 @@ class ConfigChecker:
                     if isinstance(error, Unsupported):  # the reader has reported the others
                         document.error(error.path, error.problem)
                 continue
+            for fault in config_rules.faults_of(interface):
+                document.error((*path, "config", *fault.path), fault.problem)
             if interface.name in ("eth0", "lo"):
                 document.error((*path, "ifName"), f"{interface.name!r} is already used by the pod's own network")
             if interface.ipam:

@@ -16,6 +16,8 @@ from moorline_model import kinds, names
 from moorline_model.field_errors import FieldPath, suggestion
 from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.k8s.pods import Container, Pod, Resources, Volume
+from moorline_model.network.cni import Interface
+from moorline_model.network.config_rules import clash_among, lacks_addresses
 from moorline_model.reasons.verdicts import Invalid
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import evaluate
@@ -72,6 +74,7 @@ class PodChecker:
         entries: set[str] = set()
         used_by: dict[str, str] = {}
         interface_count = 0
+        certain: list[Interface] = []
         for index, entry in enumerate(pod.spec.resource_claims):
             path: FieldPath = ("spec", "resourceClaims", index)
             if document.is_spoiled(*path):
@@ -96,6 +99,11 @@ class PodChecker:
                 document.warn(path, f"a claim with an interface serves one pod, and {user} names it: use a template")
             if user == pod.name:
                 continue
+            earlier_clash = clash_among(certain)
+            certain += interfaces.certain
+            for problem in (*map(lacks_addresses, interfaces.certain), None if earlier_clash else clash_among(certain)):
+                if problem:
+                    document.error(path, problem)
             for resource in sorted(interfaces.taken):
                 if used_by.setdefault(resource, entry.name) != entry.name:
                     document.error(path, f"{resource} is already used by {used_by[resource]!r}")

@@ -8,7 +8,7 @@ from moorline_model.k8s.claims import Selector
 from moorline_model.k8s.quantity import Quantity
 from moorline_model.k8s.slices import Attribute, Capacity, Device
 from moorline_model.network.cni import PARENT_KEYS, Interface
-from moorline_model.network.devices import BANDWIDTH, nic
+from moorline_model.network.devices import BANDWIDTH, CARRIER, nic
 from moorline_scheduling.cache.devices import DeviceId, PublishedDevice
 from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, flaw, selects
 from moorline_scheduling.network.links import links, vlans_on
@@ -48,6 +48,7 @@ def links_of(nics: Iterable[PublishedDevice], interface: Interface) -> set[Devic
 def usual_nic(name: str) -> PublishedDevice:
     """Returns a typical NIC, with every attribute that the node driver publishes."""
     base = nic(name, PARENT_KEYS)
+    base.attributes[CARRIER] = Attribute(bool=True)
     measured = {"mac": Attribute(string="02:00:00:00:00:01"), "mtu": Attribute(1500), "speedMbps": Attribute(10_000)}
     device = Device(base.name, base.attributes | measured, {BANDWIDTH: Capacity(Quantity.of(10**10))})
     return PublishedDevice(

@@ -17,6 +17,7 @@ from moorline_model.network import cni
 from moorline_model.network.devices import parse_vlans
 from moorline_model.network.leases import read_lease
 from moorline_model.network.subnets import Subnet, SubnetSpec
+from moorline_model.node_support import cautions
 
 _NODE_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _DEVICE_EFFECTS = ("NoSchedule", "NoExecute", "None")
@@ -136,6 +137,8 @@ def _check_config(document: Document, path: FieldPath, config: Config) -> None:
     plugin = (*path, *plugin_path(interface))
     if interface.plugin != "vlan" and cni.plugins_of(interface.config)[0].get("vlanId"):
         document.warn((*plugin, "vlanId"), f"vlanId has no effect with type {interface.plugin}")
+    for field, caution in cautions(interface):
+        document.warn((*path, "config", *field), caution)
     ipam = interface.ipam
     if ipam and ipam.ignored:
         document.warn((*plugin, "ipam"), f"whereabouts keys with no effect here: {', '.join(ipam.ignored)}")

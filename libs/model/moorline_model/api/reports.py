@@ -57,7 +57,7 @@ class Holdings(Report, frozen=True):
                     addresses = tuple(leased.address for leased in link.addresses)
                     attachments.append(
                         AttachmentReport(
-                            interface=link.interface, parent=link.parent, vlan=link.vlan, addresses=addresses
+                            interface=link.interface, parent=link.parent, vlan=link.vlan_in_use, addresses=addresses
                         )
                     )
         return Holdings(tuple(devices), tuple(attachments))

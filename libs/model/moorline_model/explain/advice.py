@@ -59,6 +59,12 @@ ADVICE_IF_NEVER_FITS = {
     ReasonCode.VLAN_TAKEN: "The nodes use {what} themselves, or the pod asks for it twice: use another vlanId.",
     ReasonCode.NO_PARENT: "Check the config's master and vlanId against the node driver's --parent, --vlans and "
     "--plugin, and that the driver runs: `moorline doctor`.",
+    ReasonCode.NO_CARRIER: "Check the cable and the switch port of {what}. The pod is placed when the link is back.",
+    ReasonCode.MTU_TOO_SMALL: "Lower the config's mtu, or raise the MTU of {what} on the nodes.",
+    ReasonCode.BRIDGE_MISSING: "Make bridge {what} on the nodes with an uplink, or set isGateway so that they route.",
+    ReasonCode.NODE_FORBIDS: "Install and allow {what} on the nodes, with the node driver's --plugin, --ipam or "
+    "--vlans or in the tuning allowlist, or take it out of the config.",
+    ReasonCode.CLAIM_UNLISTED: "See that the webhooks work, with `moorline doctor`. Then have the pod made anew.",
     ReasonCode.INSUFFICIENT_BANDWIDTH: "Claim less bandwidth, or add nodes with faster NICs.",
     ReasonCode.INSUFFICIENT_CPU: "Request less CPU, or add larger nodes.",
     ReasonCode.INSUFFICIENT_MEMORY: "Request less memory, or add larger nodes.",

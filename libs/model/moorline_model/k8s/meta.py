@@ -58,7 +58,7 @@ class OwnerReference(Open, frozen=True):
 
 
 class ObjectMeta(Api, frozen=True):
-    UNREAD = "generateName generation managedFields selfLink deletionGracePeriodSeconds"
+    UNREAD = "generateName generation managedFields selfLink"
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -69,6 +69,7 @@ class ObjectMeta(Api, frozen=True):
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
     owner_references: tuple[OwnerReference, ...] = ()
+    deletion_grace_period_seconds: int | None = None
 
 
 class Object(Api, frozen=True):

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import field
 
+from moorline_model import names
 from moorline_model.k8s.meta import Api, Object, Open
 from moorline_model.k8s.quantity import Quantity
 
@@ -126,6 +127,11 @@ class NodeStatus(Open, frozen=True):
 class Node(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    @property
+    def has_kubelet(self) -> bool:
+        """Returns whether pods really run on the node. In a real cluster, only another node may be simulated."""
+        return bool(self.status.node_info.kubelet_version) and names.SIMULATED_LINKS not in self.metadata.annotations
 
     @property
     def allocatable(self) -> dict[str, Quantity]:

@@ -13,10 +13,17 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
+class ClaimReference(Api, frozen=True):
+    """An entry of the pod's `resourceClaims` that a container uses, or one request of it."""
+
+    name: str
+    request: str = ""
+
+
 class Resources(Api, frozen=True):
-    UNREAD = "claims"
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
+    claims: tuple[ClaimReference, ...] = ()
 
 
 class Port(Api, frozen=True):
@@ -153,6 +160,7 @@ class ClaimStatus(Open, frozen=True):
 
 class ContainerStatus(Open, frozen=True):
     name: str
+    container_id: str = field(default="", name="containerID")
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] = {}
 
@@ -180,6 +188,19 @@ class Pod(Object, frozen=True, kw_only=True):
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def has_started(self) -> bool:
+        """Returns whether the kubelet has reported a container of the pod, or the pod as running."""
+        statuses = (*self.status.init_container_statuses, *self.status.container_statuses)
+        return self.status.phase in ("Running", "Succeeded") or any(status.container_id for status in statuses)
+
+    def entries_of(self, claim: str) -> list[str]:
+        """Returns the names that a ResourceClaim has in the pod's `resourceClaims`."""
+        named = [entry.name for entry in self.spec.resource_claims if entry.resource_claim_name == claim]
+        return named + [
+            entry.name for entry in self.status.resource_claim_statuses if entry.resource_claim_name == claim
+        ]
 
     @property
     def claim_names(self) -> list[str]:

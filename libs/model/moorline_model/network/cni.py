@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorline_model.codec import Json, decode, encode
-from moorline_model.field_errors import Faults, FieldError, Unsupported, at, nearest
+from moorline_model.field_errors import Faults, FieldError, FieldPath, Unsupported, at, nearest
 from moorline_model.network import whereabouts
 from moorline_model.network.addresses import format_address, parse_address
 from moorline_model.network.routers import routers_in, routers_of
@@ -53,6 +53,11 @@ class Interface(NamedTuple):
     """The VLANs that it is on besides its own."""
 
     @property
+    def ipam_type(self) -> str:
+        """Returns the `type` of the config's IPAM, which is empty if it has none."""
+        return str((plugins_of(self.config)[0].get("ipam") or {}).get("type") or "")
+
+    @property
     def picks_vlan(self) -> bool:
         """Returns whether the config leaves the VLAN id to Moorline, so that any free one will do."""
         return self.plugin == "vlan" and self.vlan is None
@@ -61,6 +66,10 @@ class Interface(NamedTuple):
     def segment(self) -> Segment:
         """Returns the interface's layer 2 segment, as far as the config alone says."""
         return Segment.on(self.parent, self.vlan if self.plugin == "vlan" else self.tag)
+
+    def fixes(self, address: int) -> bool:
+        """Returns whether the config asks for this address by number."""
+        return self.ipam is not None and any(static.address == address for static in self.ipam.static)
 
     def fixed_uses(self, segment: Segment) -> list[FixedUse]:
         """Returns the MAC and the static addresses that the config fixes, as uses of `segment`."""
@@ -116,6 +125,12 @@ def _parse_config(name: str | None, config: Json) -> Interface:
 def plugins_of(config: Json) -> list[Json]:
     """Returns the plugins of a config list, or a single config as a list of one."""
     return [plugin for plugin in config.get("plugins") or () if isinstance(plugin, dict)] or [config]
+
+
+def located_plugins(config: Json) -> list[tuple[FieldPath, Json]]:
+    """Returns the plugins as `plugins_of` does, each with its path in the config."""
+    plugins = plugins_of(config)
+    return [((), config)] if plugins[0] is config else [(("plugins", n), plugin) for n, plugin in enumerate(plugins)]
 
 
 def as_mapping(config: object) -> Json:
@@ -178,7 +193,7 @@ def _parse_plugin(name: str | None, plugin: Json, config: Json) -> Interface:
     link_mode = {"macvlan": "macvlan", "ipvlan": f"ipvlan-{plugin.get('mode') or 'l2'}"}.get(kind, "")
     is_bridge = kind == "bridge"
     tag = plugin["vlan"] if is_bridge and type(plugin.get("vlan")) is int else UNTAGGED
-    bridge_routes = is_bridge and any(_any_case(plugin, key) for key in ("isGateway", "isDefaultGateway"))
+    bridge_routes = is_bridge and any(any_case(plugin, key) for key in ("isGateway", "isDefaultGateway"))
     routers = (
         routers_of(ipam, bridge_routes=bridge_routes) if ipam else routers_in(section, bridge_routes=bridge_routes)
     )
@@ -207,19 +222,23 @@ def misspelt_keys(plugin: Json) -> list[tuple[str, str]]:
     return misspelt
 
 
-def _any_case(section: object, key: str) -> object:
+def any_case(section: object, key: str) -> object:
     """Returns the value under `key` as Go finds it: in any case, and the last if there are several."""
     pairs = section.items() if isinstance(section, dict) else ()
     return {name.casefold(): value for name, value in pairs}.get(key.casefold())
+
+
+def cni_args(plugin: Json) -> object:
+    """Returns the plugin's `args.cni`, whose settings some plugins take in place of their own keys."""
+    return any_case(any_case(plugin, "args"), "cni")
 
 
 def _fixed_mac(config: Json) -> str | None:
     """Returns the MAC that the last of the plugins to set one leaves on the interface."""
     for plugin in reversed(plugins_of(config)):
         if plugin.get("type") in ("macvlan", "tuning", "bridge"):
-            arguments = _any_case(_any_case(plugin, "args"), "cni")
-            from_arguments = _any_case(arguments, "mac")
-            from_plugin = _any_case(plugin, "mac")
+            from_arguments = any_case(cni_args(plugin), "mac")
+            from_plugin = any_case(plugin, "mac")
             text = (from_plugin or from_arguments) if plugin["type"] == "macvlan" else (from_arguments or from_plugin)
             if text:
                 return parse_mac(text)
@@ -237,9 +256,9 @@ def _other_vlans(plugin: Json) -> frozenset[int]:
     ids: set[int] = set()
     for entry in trunk:
         with contextlib.suppress(ValueError):
-            ids.add(vlan_id(_any_case(entry, "id")))
+            ids.add(vlan_id(any_case(entry, "id")))
         with contextlib.suppress(ValueError):
-            span = range(vlan_id(_any_case(entry, "minID")), vlan_id(_any_case(entry, "maxID")) + 1)
+            span = range(vlan_id(any_case(entry, "minID")), vlan_id(any_case(entry, "maxID")) + 1)
             if len(span) <= _WIDEST_TRUNK_RANGE:
                 ids.update(span)
     return frozenset(ids)

@@ -7,6 +7,7 @@ A NIC is published once, with the VLAN ids that it offers in an attribute. The e
 import functools
 import re
 from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 
 from moorline_model import names
 from moorline_model.codec import canonical, digest
@@ -22,6 +23,8 @@ BANDWIDTH = "bandwidth"
 """A NIC's capacity, in bits a second."""
 BRIDGES = "bridges"
 """A NIC's attribute: patterns of the bridge names that its node allows."""
+CARRIER = "carrier"
+MTU = "mtu"
 _VLAN_IDS = "vlanIds"
 _TAKEN_IDS = "takenVlanIds"
 _ATTRIBUTE_BYTES = 64
@@ -46,6 +49,17 @@ def vlan_device_name(parent: str, vlan: int) -> str:
 def supports(plugin: str) -> str:
     """Returns the NIC attribute that says whether a plugin type works: `supportsVlan`, `supportsHostDevice`."""
     return "supports" + "".join(word.capitalize() for word in re.split(r"[^a-zA-Z0-9]", plugin))
+
+
+def carries(nic: Device, plugin: str) -> bool:
+    """Returns whether the NIC can carry the CNI plugin. One that lists no plugins can carry all."""
+    listed = any(attribute(nic, supports(kind)) is not None for kind in PARENT_KEYS)
+    return bool(attribute(nic, supports(plugin))) or not listed
+
+
+def allows_bridge(nic: Device, bridge: str) -> bool:
+    patterns = str(attribute(nic, BRIDGES) or "*").split(",")
+    return any(fnmatchcase(bridge, pattern) for pattern in patterns)
 
 
 def nic(name: str, plugins: Iterable[str], vlans: Iterable[int] = ALL_VLANS, taken: Collection[int] = ()) -> Device:
@@ -120,8 +134,10 @@ def parent_name(device: Device) -> str:
     return str(attribute(device, "name") or device.name)
 
 
-def nic_slice(node: str, nics: Iterable[Device], publisher: str = "node-driver") -> ResourceSlice:
-    metadata = ObjectMeta(f"{node[:240]}-moorline", labels={names.PUBLISHER_LABEL: publisher})
+def nic_slice(node: str, nics: Iterable[Device], publisher: str = "node-driver", support: str = "") -> ResourceSlice:
+    """Returns the slice that publishes a node's NICs. `support` is its NodeSupport, as JSON."""
+    annotations = {names.NODE_SUPPORT: support} if support else {}
+    metadata = ObjectMeta(f"{node[:240]}-moorline", labels={names.PUBLISHER_LABEL: publisher}, annotations=annotations)
     pool = Pool(f"{node[:240]}/nics", generation=1, resource_slice_count=1)
     return ResourceSlice(metadata, spec=SliceSpec(driver=names.DRIVER, pool=pool, node_name=node, devices=tuple(nics)))
 

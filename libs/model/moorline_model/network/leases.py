@@ -14,6 +14,7 @@ from moorline_model.codec import Json, Record, convert, plain
 from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
 from moorline_model.names import DRIVER
 from moorline_model.network.addresses import parse_address
+from moorline_model.network.segments import subinterface_of
 
 KIND = "Lease"
 
@@ -44,6 +45,17 @@ class Attachment(Record, frozen=True):
     """What the interface takes of its parent's bandwidth, in bits a second."""
     link_mode: str = field(default="", name="regime")
     """The mode on which interfaces that share a NIC must agree. See `cni.Interface.link_mode`."""
+
+    @property
+    def subinterface(self) -> tuple[str, int] | None:
+        """Returns the NIC and the VLAN id of a parent that the node makes on demand, and that pods share."""
+        found = subinterface_of(self.parent) if self.link_mode else None
+        return found if found and self.device.endswith(f"-vlan-{found[1]}") else None
+
+    @property
+    def vlan_in_use(self) -> int | None:
+        """Returns the VLAN id that the interface has for itself, or shares through a sub-interface."""
+        return self.subinterface[1] if self.subinterface else self.vlan
 
 
 class NetworkLease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND):

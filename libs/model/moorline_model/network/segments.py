@@ -9,6 +9,12 @@ UNTAGGED = 0
 _SUBINTERFACE = re.compile(r"(.+)\.(\d{1,4})", re.ASCII)
 
 
+def subinterface_of(parent: str | None) -> tuple[str, int] | None:
+    """Returns the NIC and the VLAN id of a parent that is named like `eth1.300`."""
+    match = _SUBINTERFACE.fullmatch(parent or "")
+    return (match[1], int(match[2])) if match and not match[2].startswith("0") else None
+
+
 class Segment(Record, frozen=True):
     """A parent NIC or bridge, and a VLAN on it. A part that is None is not known yet, and could be any."""
 

@@ -24,14 +24,17 @@ class ObservedNode(NamedTuple):
     node: Node
     pools: tuple[TemplateSlice, ...]
     """The node's own complete pools that have devices, each as one slice."""
+    support: str
 
     @staticmethod
     def of(node: Node, slices: Iterable[ResourceSlice]) -> "ObservedNode":
         pools: dict[tuple[str, str], list[SliceSpec]] = {}
+        support = ""
         for resource_slice in sorted(slices, key=lambda resource_slice: resource_slice.name):
             spec = resource_slice.spec
             if spec.node_name == node.name:
                 pools.setdefault((spec.driver, spec.pool.name), []).append(spec)
+                support = resource_slice.metadata.annotations.get(names.NODE_SUPPORT, support)
         complete_pools = []
         for (driver, _), specs in sorted(pools.items()):
             newest = max(spec.pool.generation for spec in specs)
@@ -40,7 +43,7 @@ class ObservedNode(NamedTuple):
             if devices and all(spec.pool.resource_slice_count == len(specs) for spec in specs):
                 counters = tuple(counter_set for spec in specs for counter_set in spec.shared_counters)
                 complete_pools.append(TemplateSlice(driver, devices, counters))
-        return ObservedNode(node, tuple(complete_pools))
+        return ObservedNode(node, tuple(complete_pools), support)
 
     def has_arrived(self, template: NodeTemplate) -> bool:
         """Returns whether the node has finished starting.
@@ -67,6 +70,7 @@ class ObservedTemplate(Record, frozen=True):
     taints: tuple[Taint, ...]
     nics: tuple[Device, ...]
     slices: tuple[TemplateSlice, ...]
+    support: str = ""
 
 
 def observe_template(
@@ -83,7 +87,7 @@ def observe_template(
     ]
     if not healthy:
         return None
-    node, pools = max(healthy, key=lambda host: (host.node.metadata.creation_timestamp or "", host.node.name))
+    node, pools, support = max(healthy, key=lambda host: (host.node.metadata.creation_timestamp or "", host.node.name))
     common_taints = (taint for taint in node.spec.taints if all(taint in host.node.spec.taints for host in healthy))
     latest = ObservedTemplate(
         node=node.name,
@@ -93,12 +97,13 @@ def observe_template(
         taints=tuple(taint for taint in common_taints if not taint.key.startswith(_TRANSIENT_TAINTS)),
         nics=tuple(device for pool in pools if pool.driver == names.DRIVER for device in pool.devices),
         slices=tuple(pool for pool in pools if pool.driver != names.DRIVER),
+        support=support,
     )
     if earlier is None or (earlier.node, earlier.fingerprint) != (latest.node, latest.fingerprint):
         return latest
     fuller = max(latest, earlier, key=_device_count)
     lasting_taints = tuple(taint for taint in latest.taints if taint in earlier.taints)
-    return replace(latest, taints=lasting_taints, nics=fuller.nics, slices=fuller.slices)
+    return replace(latest, taints=lasting_taints, nics=fuller.nics, slices=fuller.slices, support=fuller.support)
 
 
 def _device_count(observed: ObservedTemplate) -> int:
@@ -114,6 +119,7 @@ def with_observed(template: NodeTemplate, learned: ObservedTemplate | None) -> N
         labels=learned.labels,
         taints=learned.taints,
         nics=learned.nics,
+        support=learned.support,
         slices=tuple((f"slice-{number}", pool) for number, pool in enumerate(learned.slices)),
     )
     keys = [f"resource/{name}" for name in result.capacity] + [f"label/{key}" for key in result.labels]

@@ -76,6 +76,8 @@ class NodeTemplate(NamedTuple):
     provision_seconds: float | None
     unneeded_seconds: float | None
     notices: tuple[str, ...]
+    support: str = ""
+    """The NodeSupport that a live node of the group has published, as JSON."""
 
     @property
     def drivers(self) -> set[str]:
@@ -87,7 +89,7 @@ class NodeTemplate(NamedTuple):
         status = NodeStatus(capacity=self.capacity, allocatable=self.capacity)
         objects: list[Object] = [Node(metadata, NodeSpec(taints=self.taints), status)]
         if self.nics:
-            objects.append(nic_slice(name, self.nics))
+            objects.append(nic_slice(name, self.nics, support=self.support))
         if self.volume_limits:
             objects.append(CSINode(ObjectMeta(name), CsiNodeSpec(self.volume_limits)))
         for prefix, template_slice in self.slices:

@@ -18,6 +18,11 @@ class ReasonCode(StrEnum):
     VLAN_TAKEN = "vlan-taken"
     NO_PARENT = "no-parent"
     PARENT_TAKEN = "parent-taken"
+    NO_CARRIER = "no-carrier"
+    MTU_TOO_SMALL = "mtu-too-small"
+    BRIDGE_MISSING = "bridge-missing"
+    NODE_FORBIDS = "node-forbids"
+    CLAIM_UNLISTED = "claim-unlisted"
     INSUFFICIENT_BANDWIDTH = "insufficient-bandwidth"
     INSUFFICIENT_CPU = "insufficient-cpu"
     INSUFFICIENT_MEMORY = "insufficient-memory"
@@ -72,6 +77,10 @@ SHORT_OF_RESOURCES = frozenset(
     }
 )
 SHORT_OF_LINKS = frozenset({ReasonCode.VLAN_TAKEN, ReasonCode.PARENT_TAKEN, ReasonCode.INSUFFICIENT_BANDWIDTH})
+LINK_UNFIT = frozenset(
+    {ReasonCode.NO_CARRIER, ReasonCode.MTU_TOO_SMALL, ReasonCode.BRIDGE_MISSING, ReasonCode.NODE_FORBIDS}
+)
+"""The node has the parent, and still could not make the interface."""
 SHORT_OF_DEVICES = frozenset({ReasonCode.INSUFFICIENT_DEVICES, ReasonCode.DEVICE_CONFLICT})
 
 FLEET_WIDE = SHORT_OF_ADDRESSES | {ReasonCode.SUBNET_UNDECLARED}

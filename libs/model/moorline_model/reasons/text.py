@@ -21,6 +21,13 @@ TEXTS = {
     ReasonCode.VLAN_TAKEN: "{what} is taken",
     ReasonCode.NO_PARENT: "no NIC offers {what}",
     ReasonCode.PARENT_TAKEN: "NIC {what} is in use",
+    ReasonCode.NO_CARRIER: "{what} has no carrier",
+    ReasonCode.MTU_TOO_SMALL: "the MTU of {what} is too small",
+    ReasonCode.BRIDGE_MISSING: "bridge {what} does not exist, and a new one would have no uplink",
+    ReasonCode.NODE_FORBIDS: "the node lacks or does not allow {what}",
+    ReasonCode.CLAIM_UNLISTED: (
+        "container {what} does not list the pod's network claim in resources.claims, as Moorline's webhook would have"
+    ),
     ReasonCode.INSUFFICIENT_BANDWIDTH: "too little bandwidth on {what}",
     ReasonCode.INSUFFICIENT_CPU: "too little CPU",
     ReasonCode.INSUFFICIENT_MEMORY: "too little memory",
@@ -120,6 +127,9 @@ def _describe(shortage: Shortage) -> str:
         details.append("1 node" if shortage.nodes == 1 else f"{shortage.nodes} nodes")
     if shortage.needed is not None and shortage.free is not None:
         needed = readable(shortage.what, shortage.needed)
-        details.append(f"needs {needed}, {readable(shortage.what, shortage.free)} free")
+        free = readable(shortage.what, shortage.free)
+        details.append(
+            f"needs {needed}, " + (f"has {free}" if shortage.code == ReasonCode.MTU_TOO_SMALL else f"{free} free")
+        )
     text = TEXTS[shortage.code].format(what=shortage.what)
     return f"{text} ({': '.join(details)})" if details else text

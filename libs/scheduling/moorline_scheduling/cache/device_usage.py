@@ -27,13 +27,14 @@ class DeviceUse(NamedTuple):
 
 
 def link_uses(node: str, device: str, *, whole: bool, bandwidth: int = 0, link_mode: str = "") -> tuple[DeviceUse, ...]:
-    """Returns what one interface consumes of our devices. A VLAN takes its id whole, and then a share of its NIC.
+    """Returns what one interface consumes of our devices. A VLAN takes its id, and then a share of its NIC.
 
+    It takes the id whole, unless it is a macvlan or ipvlan on a sub-interface.
     Our devices are counted by node, whichever pool publishes them.
     """
     amounts = ((BANDWIDTH, bandwidth * NANO),) if bandwidth else ()
     if vlan := VLAN_DEVICE.fullmatch(device):
-        vlan_use = DeviceUse(DeviceId(names.DRIVER, node, device), True)
+        vlan_use = DeviceUse(DeviceId(names.DRIVER, node, device), not link_mode, (), link_mode)
         nic_use = DeviceUse(DeviceId(names.DRIVER, node, vlan[1]), False, amounts)
         return vlan_use, nic_use
     return (DeviceUse(DeviceId(names.DRIVER, node, device), whole, () if whole else amounts, link_mode),)
@@ -113,6 +114,14 @@ class DeviceUsage:
 
     def in_use(self, device: DeviceId) -> bool:
         return (device, True) in self._counts or (device, False) in self._counts
+
+    def is_overused(self, device_id: DeviceId, device: Device | None) -> bool:
+        """Returns whether a device is held whole and by another too, or its shares add up to more than it has."""
+        whole, shares = self._counts[device_id, True], self._counts[device_id, False]
+        if whole:
+            return whole + shares > 1
+        capacities = device.capacity.items() if device else ()
+        return any(self._counts[device_id, name] > capacity.value.nanos for name, capacity in capacities)
 
     def consumed(self, device: DeviceId, capacity: str) -> int:
         return self._counts[device, capacity]

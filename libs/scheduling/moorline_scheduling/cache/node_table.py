@@ -211,7 +211,7 @@ class NodeTable:
 def _scheduling_fields(node: Node) -> object:
     """Returns all the fields of a node that a rule may read."""
     location = node.metadata.annotations.get(names.GEO_LOCATION)
-    return node.metadata.labels, location, node.spec, node.allocatable
+    return node.metadata.labels, location, node.spec, node.allocatable, node.has_kubelet
 
 
 def remember(cache: OrderedDict[Hashable, T], key: Hashable, value: T, most: int = _MAX_CACHED) -> None:

@@ -47,7 +47,8 @@ class PodInfo(NamedTuple):
         metadata = pod.metadata
         status = pod.status
         sizing = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network
-        key = encode((sizing, status.container_statuses, status.init_container_statuses))
+        statuses = (*status.container_statuses, *status.init_container_statuses)
+        key = encode((sizing, [(one.name, one.resources, one.allocated_resources) for one in statuses]))
         if (footprint := _FOOTPRINTS.get(key)) is None:
             footprint = _footprint(pod)
             remember(_FOOTPRINTS, key, footprint, 4096)

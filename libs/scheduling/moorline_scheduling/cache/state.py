@@ -6,8 +6,9 @@ once, in whichever order they come. Every change goes through a method that reco
 """
 
 import contextlib
+import functools
 from collections import OrderedDict, defaultdict
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
@@ -68,7 +69,10 @@ class ClusterState:
         address_cache: AddressCache | None = None,
         budget: Budget | None = None,
         inventory: DeviceInventory | None = None,
+        runs_containers: bool = False,
     ) -> None:
+        self.runs_containers = runs_containers
+        """True for a real cluster, whose pods have passed admission. A simulated one, like a plan, has none."""
         self.name = name
         self.labels = labels or {}
         self.budget = budget or Budget()
@@ -139,6 +143,7 @@ class ClusterState:
         """
         subnets = (subnet for space in self.address_cache.spaces.values() for subnet in space.plan.subnets.values())
         empty = ClusterState(self.name, self.labels, AddressCache.owning(subnets), self.budget, self.inventory)
+        empty.runs_containers = self.runs_containers
         empty._objects |= {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
         for node in self.table:
             empty.put(node)
@@ -205,6 +210,11 @@ class ClusterState:
         for claim in claims:
             self._claims.exchange(None, claim)
         return self._new_reservation(pod, node, claims)
+
+    def assume(self, claim: ResourceClaim) -> Callable[[], None]:
+        """Counts an allocation that someone else is about to write. Returns the function that ends that."""
+        self._claims.exchange(None, claim)
+        return functools.partial(self._claims.exchange, claim, None)
 
     def hand_over(self, old: Reservation, pod: Pod, claims: tuple[ResourceClaim, ...]) -> Reservation:
         """Moves a reservation to a pod that differs in nothing that bears on its place. That ends `old`."""

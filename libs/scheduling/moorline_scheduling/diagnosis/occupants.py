@@ -56,7 +56,7 @@ class OccupantFinder:
         """Yields whoever has one of the VLAN ids, and where none is taken, whoever else uses one of the NICs."""
         row = self._state.table.rows[node]
         links = {
-            (candidate.link.parent, candidate.link.vlan)
+            (candidate.link.trunk or candidate.link.parent, candidate.link.vlan or candidate.link.shared_vlan)
             for subrequest in self._subrequests
             for candidate in itertools.islice(candidates(self._state, subrequest, row), _MOST_LINKS)
             if candidate.link
@@ -69,9 +69,10 @@ class OccupantFinder:
                 continue
             for attachment in lease.attachments:
                 occupant = self._leaseholder(claim, lease, link_of(attachment))
-                if attachment.vlan and (attachment.parent, attachment.vlan) in links:
+                parent, vlan = attachment.subinterface or (attachment.parent, attachment.vlan)
+                if vlan and (parent, vlan) in links:
                     on_vlans.append(occupant)
-                elif attachment.parent in parents:
+                elif parent in parents:
                     on_parents.append(occupant)
         yield from on_vlans or on_parents
 

@@ -18,7 +18,7 @@ from moorline_model.k8s.claims import (
     Result,
     applies,
 )
-from moorline_model.k8s.nodes import NodeSelector, NodeSelectorTerm
+from moorline_model.k8s.nodes import NodeSelector, NodeSelectorTerm, Toleration
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.quantity import Quantity
 from moorline_model.network.addresses import format_address
@@ -46,7 +46,7 @@ def allocated_claims(resolved: ResolvedPod, node: str, solution: Solution) -> tu
                 results.append(_result(pick, share_ids))
                 if pick.subrequest.interface:
                     addresses = [picked for subrequest, picked in solution.addresses if subrequest is pick.subrequest]
-                    results += _subnet_results(addresses, share_ids)
+                    results += _subnet_results(addresses, share_ids, pick.subrequest.spec.tolerations)
                     interface_name = pick.subrequest.interface.name or next(spare_names)
                     attachments.append(_attachment(pick, interface_name, addresses))
             devices = AllocatedDevices(tuple(results), _configs(claim, picks))
@@ -104,8 +104,13 @@ def _result(pick: DeviceChoice, share_ids: Iterator[str]) -> Result:
     )
 
 
-def _subnet_results(addresses: list[AddressChoice], share_ids: Iterator[str]) -> list[Result]:
-    """Returns one result for each request and Subnet, which consumes as many `ips` as it has addresses."""
+def _subnet_results(
+    addresses: list[AddressChoice], share_ids: Iterator[str], tolerations: tuple[Toleration, ...]
+) -> list[Result]:
+    """Returns one result for each request and Subnet, which consumes as many `ips` as it has addresses.
+
+    Each has its interface's tolerations, since Kubernetes evicts a pod for any one result that lacks them.
+    """
     counts: dict[tuple[str, str, str], int] = {}
     for need, source, _ in addresses:
         if source.subnet:
@@ -117,6 +122,7 @@ def _subnet_results(addresses: list[AddressChoice], share_ids: Iterator[str]) ->
             driver=names.DRIVER,
             pool=pool,
             device=device,
+            tolerations=tolerations,
             share_id=next(share_ids),
             consumed_capacity={"ips": Quantity.of(count)},
         )

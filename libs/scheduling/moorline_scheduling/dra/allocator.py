@@ -20,12 +20,12 @@ from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.cache.devices import PublishedDevice
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.dra.candidates import DeviceCandidate, candidates
+from moorline_scheduling.dra.candidates import DeviceCandidate, candidates, obstacle_on
 from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.network import address_choice
 from moorline_scheduling.network.address_choice import AddressChoice
-from moorline_scheduling.network.links import wanted
+from moorline_scheduling.network.links import links, wanted
 
 STEP_BUDGET = 20_000
 
@@ -157,23 +157,29 @@ class Allocator:
             shortage = Shortage(ReasonCode.INSUFFICIENT_DEVICES, nodes=1, needed=needed, free=free, what=what)
             return AllocationFailure(shortage, resolvable)
         if not tolerated:
+            for link in links(self._state.inventory.published_devices(self._node), interface):
+                if obstacle := obstacle_on(self._state, subrequest, link):
+                    return AllocationFailure(obstacle)
             what = _describe_link(subrequest, interface)
             return AllocationFailure(Shortage(ReasonCode.NO_PARENT, nodes=1, needed=needed, free=0, what=what))
         return AllocationFailure(self._link_shortage(subrequest, interface, tolerated, needed, free))
 
     def _link_shortage(
-        self, subrequest: SubRequest, interface: Interface, links: list[DeviceCandidate], needed: int, free: int
+        self, subrequest: SubRequest, interface: Interface, matching: list[DeviceCandidate], needed: int, free: int
     ) -> Shortage:
         """Returns what the matching links lack: a NIC that can be shared, a free VLAN id, or bandwidth."""
         usage = self._state.usage
-        parents = ", ".join(dict.fromkeys(candidate.link.parent for candidate in links if candidate.link))
+        parents = ", ".join(dict.fromkeys(candidate.link.parent for candidate in matching if candidate.link))
         # A link's last use is that of its NIC.
-        sharable = [c for c in links if usage.allows(c.uses[-1]._replace(amounts=()), c.published.device)]
+        sharable = [c for c in matching if usage.allows(c.uses[-1]._replace(amounts=()), c.published.device)]
         if not sharable:
             return Shortage(ReasonCode.PARENT_TAKEN, nodes=1, needed=needed, free=free, what=parents)
         if any(usage.allows(c.uses[-1], c.published.device) for c in sharable):
             if interface.plugin == "vlan":
                 return Shortage(ReasonCode.VLAN_TAKEN, nodes=1, needed=needed, free=free, what=wanted(interface))
+            if (link := sharable[0].link) and link.shared_vlan:
+                what = f"VLAN {link.shared_vlan} on {link.trunk}"
+                return Shortage(ReasonCode.VLAN_TAKEN, nodes=1, needed=needed, free=free, what=what)
             return Shortage(ReasonCode.PARENT_TAKEN, nodes=1, needed=needed, free=free, what=parents)
         spare_nanos = max(
             c.published.device.capacity[BANDWIDTH].value.nanos - usage.consumed(c.uses[-1].id, BANDWIDTH)

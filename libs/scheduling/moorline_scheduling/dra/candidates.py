@@ -7,6 +7,8 @@ from typing import NamedTuple
 from moorline_model import names
 from moorline_model.k8s.nodes import Node, Taint
 from moorline_model.network.devices import BANDWIDTH, vlan_device_name
+from moorline_model.node_support import obstacles, support_in
+from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.cache.device_usage import DeviceUse, consumption, link_uses
 from moorline_scheduling.cache.devices import PublishedDevice
 from moorline_scheduling.cache.state import ClusterState
@@ -46,6 +48,7 @@ def candidates(state: ClusterState, subrequest: SubRequest, row: int) -> Iterato
         return [
             Lazy(functools.partial(_link_candidates, state, subrequest, node.name, link), _MAX_CACHED_VLANS)
             for link in links(nics, interface)
+            if not obstacle_on(state, subrequest, link)
         ]
 
     picks_vlan = subrequest.interface is not None and subrequest.interface.picks_vlan
@@ -54,6 +57,13 @@ def candidates(state: ClusterState, subrequest: SubRequest, row: int) -> Iterato
             yield candidate
             if picks_vlan and not state.usage.allows(candidate.uses[-1], candidate.published.device):
                 break  # the NIC itself has no room, whatever the id
+
+
+def obstacle_on(state: ClusterState, subrequest: SubRequest, link: Link) -> Shortage | None:
+    """Returns why the link's node could not make the sub-request's interface on it, or None if it could."""
+    assert subrequest.requirements
+    support = support_in(state.inventory.get(link.published.slice))
+    return next(obstacles(subrequest.requirements, link.published.device, support), None)
 
 
 def _bandwidth(published: PublishedDevice) -> int:
@@ -103,7 +113,7 @@ def _link_candidates(
                 link_mode=interface.link_mode,
             )
             failure = SelectorError(f"a selector {outcome.problem}") if isinstance(outcome, SelectorError) else None
-            taint = taint_on(state, subrequest, link.published, vlan_on=link.parent if link.vlan else None)
+            taint = taint_on(state, subrequest, link.published, vlan_on=link.trunk)
             yield DeviceCandidate(link.published, uses, failure, taint, link)
             if taint and all_tainted:
                 return

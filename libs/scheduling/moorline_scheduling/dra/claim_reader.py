@@ -18,9 +18,10 @@ from moorline_model.k8s.claims import (
 )
 from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.k8s.slices import Device
-from moorline_model.network import cni
+from moorline_model.network import cni, config_rules
 from moorline_model.network.devices import BANDWIDTH
 from moorline_model.network.whereabouts import MAX_ADDRESSES
+from moorline_model.node_support import requirements_of
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, compiled, selects
@@ -206,7 +207,8 @@ class ClaimReader:
             for index, constraint in enumerate(self._devices.constraints)
             if applies(constraint.requests, name)
         )
-        link = interface and (interface.plugin, interface.parent, interface.vlan, interface.link_mode)
+        requirements = requirements_of(interface) if interface else None
+        link = interface and (interface.plugin, interface.parent, interface.vlan, interface.link_mode, requirements)
         return SubRequest(
             claim=self._origin,
             name=name,
@@ -218,6 +220,7 @@ class ClaimReader:
             needs=(),
             key=encode((selectors, spec.tolerations, spec.capacity, link, sorted(barred))),
             barred_vlans=barred,
+            requirements=requirements,
         )
 
     def _interface(self, name: str, spec: Exactly) -> cni.Interface | None:
@@ -229,10 +232,13 @@ class ClaimReader:
             self.refuse(f"request {name!r} needs one CNI config for {names.DRIVER}, and has {len(configs)}", name)
             return None
         try:
-            return cni.interface_of(configs[0].opaque.parameters)
+            interface = cni.interface_of(configs[0].opaque.parameters)
+            if fault := next(config_rules.faults_of(interface), None):
+                raise fault.under(("config",))
         except FieldError as error:
             self.refuse(f"request {name!r}: {error}", "", "config")
             return None
+        return interface
 
     def _address(self, name: str, interface: cni.Interface, selection: SubnetSelection) -> None:
         """Records the addresses that the interface needs, narrowed by the request's own subnet selectors."""

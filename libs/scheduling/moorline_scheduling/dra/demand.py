@@ -9,6 +9,7 @@ from moorline_model.k8s.claims import (
     MAX_RESULTS,
     DeviceClass,
 )
+from moorline_model.network.config_rules import clash_among, lacks_addresses
 from moorline_scheduling.cache.node_table import Integers, remember
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra.claim_reader import BUILT_IN_CLASS, ClaimReader
@@ -97,6 +98,7 @@ def _read_demand(state: ClusterState, resolved: ResolvedPod) -> ClaimDemand:
     if devices > _MAX_DEVICES:
         raise PodRejected.invalid(f"its claims ask for {devices} devices, and a pod can have {_MAX_DEVICES}")
     _check_macs(requests)
+    _check_links(requests)
     _check_interface_names(requests)
     if resolved.pod.spec.host_network and any(sub.interface for alternatives in requests for sub in alternatives):
         raise PodRejected.invalid("a hostNetwork pod cannot have interfaces of its own")
@@ -113,6 +115,16 @@ def _check_interface_names(requests: list[tuple[SubRequest, ...]]) -> None:
                 holder = taken[name].label if name in taken else "the pod's own network"
                 raise PodRejected.invalid(f"{subrequest.label}: interface name {name!r} is already used by {holder}")
             taken[name] = subrequest
+
+
+def _check_links(requests: list[tuple[SubRequest, ...]]) -> None:
+    """Rejects the pod if no node could make one of its interfaces, or all of those that have no alternative."""
+    for subrequest in itertools.chain.from_iterable(requests):
+        if subrequest.interface and (problem := lacks_addresses(subrequest.interface)):
+            raise PodRejected.invalid(f"{subrequest.label}: {problem}")
+    certain = [only.interface for only, *others in requests if only.interface and not others]
+    if problem := clash_among(certain):
+        raise PodRejected.invalid(problem)
 
 
 def _check_macs(requests: list[tuple[SubRequest, ...]]) -> None:

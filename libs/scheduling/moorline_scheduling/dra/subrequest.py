@@ -9,6 +9,7 @@ from moorline_model.k8s.claims import (
 )
 from moorline_model.network import cni
 from moorline_model.network.devices import BANDWIDTH
+from moorline_model.node_support import Requirements
 from moorline_scheduling.network.needs import (
     AddressNeed,
 )
@@ -35,6 +36,8 @@ class SubRequest(NamedTuple):
     key: bytes
     """Equal for sub-requests that match the same devices."""
     barred_vlans: frozenset[int] = frozenset()
+    requirements: Requirements | None = None
+    """What the interface needs of its node."""
 
     @property
     def bandwidth(self) -> int:

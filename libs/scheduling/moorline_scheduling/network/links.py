@@ -1,11 +1,9 @@
 """The devices on a node that could carry an interface: its NICs, and the VLAN ids that they offer."""
 
-import functools
 import itertools
 import re
 from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterator
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,8 +12,9 @@ from moorline_model import names
 from moorline_model.k8s.slices import Attribute, Device
 from moorline_model.network.cni import MAX_VLAN, PARENT_KEYS, Interface
 from moorline_model.network.devices import (
-    BRIDGES,
+    allows_bridge,
     attribute,
+    carries,
     offered_vlans,
     parent_name,
     subnet_cidr,
@@ -23,6 +22,7 @@ from moorline_model.network.devices import (
     taken_vlans,
     vlan_device_name,
 )
+from moorline_model.network.segments import subinterface_of
 from moorline_scheduling.cache.device_usage import VLAN_DEVICE
 from moorline_scheduling.cache.devices import DeviceId, PublishedDevice
 from moorline_scheduling.cache.node_table import remember
@@ -41,6 +41,15 @@ class Link(NamedTuple):
     vlan: int | None
     taken: bool = False
     """True if the host itself uses this VLAN id."""
+    shared_vlan: int | None = None
+    """The VLAN id of a parent such as `eth1.300` that the node makes on demand."""
+
+    @property
+    def trunk(self) -> str | None:
+        """Returns the NIC that carries the link, if that is a VLAN."""
+        if self.shared_vlan:
+            return self.parent.rpartition(".")[0]
+        return self.parent if self.vlan else None
 
 
 class _Port(NamedTuple):
@@ -65,7 +74,8 @@ def links(published_devices: list[PublishedDevice], interface: Interface) -> Ite
     """Yields the links that could carry the interface.
 
     If any VLAN id will do, a NIC stands for all of its ids, and `vlans_on` expands it. A bridge is created on demand,
-    so any NIC that allows its name will do.
+    so any NIC that allows its name will do. A macvlan or ipvlan on `eth1.300` shares that VLAN of eth1, unless the node
+    offers a NIC of that very name.
     """
     ports = [
         (published, port)
@@ -84,15 +94,21 @@ def links(published_devices: list[PublishedDevice], interface: Interface) -> Ite
                 yield Link(_link_device(published, port, published.device.name, port.vlan), port.parent, port.vlan)
     if len(ports) > 1:
         ports.sort(key=lambda pair: pair[1].parent != interface.parent)  # the NIC that the config names comes first
+    subinterface = subinterface_of(interface.parent) if interface.link_mode else None
+    if subinterface and any(port.parent == interface.parent for _, port in ports):
+        subinterface = None
     for published, port in ports:
         parent = port.parent
         if port.vlan is not None or interface.plugin not in port.plugins:
             continue
         if interface.plugin == "bridge":
             bridge = interface.parent or parent
-            allowed = str(attribute(published.device, BRIDGES) or "*").split(",")
-            if any(fnmatchcase(bridge, pattern) for pattern in allowed):
+            if allows_bridge(published.device, bridge):
                 yield Link(_link_device(published, port, published.device.name), bridge, None)
+        elif subinterface and subinterface[0] == parent and parent not in nics_with_vlan_devices:
+            vlan = subinterface[1]
+            if "vlan" in port.plugins and any(vlan in span for span in port.offered):
+                yield _vlan_link(published, port, vlan)._replace(parent=f"{parent}.{vlan}", vlan=None, shared_vlan=vlan)
         elif interface.parent not in (None, parent):
             continue
         elif interface.plugin != "vlan":
@@ -136,10 +152,11 @@ def _vlan_link(nic: PublishedDevice, port: _Port, vlan: int) -> Link:
 
 def contradicts(selectors: tuple[str, ...], interface: Interface) -> str | None:
     """Returns a selector that would reject the interface's device on every node, going by the CNI config alone."""
-    known = {"kind": Attribute(string="vlan" if interface.plugin == "vlan" else "nic")}
-    known[supports(interface.plugin)] = Attribute(bool=True)
-    if interface.parent and interface.plugin != "bridge":
-        known["name"] = Attribute(string=interface.parent)
+    known = {supports(interface.plugin): Attribute(bool=True)}
+    if not (interface.link_mode and subinterface_of(interface.parent)):  # that is a NIC on some nodes, and else a VLAN
+        known["kind"] = Attribute(string="vlan" if interface.plugin == "vlan" else "nic")
+        if interface.parent and interface.plugin != "bridge":
+            known["name"] = Attribute(string=interface.parent)
     if interface.vlan:
         known["vlanId"] = Attribute(int=interface.vlan)
     description = DeviceDescription.of(names.DRIVER, Device("", known))
@@ -152,16 +169,6 @@ def wanted(interface: Interface) -> str:
         return f"bridge {interface.parent}"
     kind = interface.plugin if interface.plugin != "vlan" else f"VLAN {interface.vlan or 'of any allowed id'}"
     return f"{kind} on {interface.parent}" if interface.parent else kind
-
-
-@functools.cache
-def _support_keys() -> list[str]:
-    return [supports(plugin) for plugin in PARENT_KEYS]
-
-
-def _supports_plugin(nic: Device, plugin: str) -> bool:
-    """Returns whether the NIC can carry the CNI plugin. One that lists no plugins can carry all."""
-    return bool(attribute(nic, supports(plugin))) or all(attribute(nic, key) is None for key in _support_keys())
 
 
 def _port(published: PublishedDevice) -> _Port | None:
@@ -177,7 +184,7 @@ def _port(published: PublishedDevice) -> _Port | None:
     if key not in _PORTS:
         vlan_name = VLAN_DEVICE.fullmatch(device.name)
         vlan = attribute(device, "vlanId") or (int(vlan_name[2]) if vlan_name else None)
-        plugins = frozenset(plugin for plugin in PARENT_KEYS if _supports_plugin(device, plugin))
+        plugins = frozenset(plugin for plugin in PARENT_KEYS if carries(device, plugin))
         if isinstance(vlan, int):
             parent = str(attribute(device, "name") or (vlan_name[1] if vlan_name else device.name))
             port = _Port(parent, vlan, plugins, offered=[], taken=[], link_devices={})

@@ -135,6 +135,14 @@ class InterfaceAddresses:
             raise PodRejected.invalid(f"it asks for {count} addresses, and an interface can have {MAX_ADDRESSES}")
         return tuple(self._permitted(need) for need in (*self._dynamic, *map(self._static_need, self._ipam.static)))
 
+    def other_than(self, address: int, subnet: str) -> AddressNeed:
+        """Returns the need for another address from the same range and Subnet as a leased one."""
+        ranges = zip(self._dynamic, self._ipam.ranges, strict=True)
+        need = next((need for need, entry in ranges if address in entry.allowed), None)
+        need = need or self._dynamic_need(self._request, subnet, None, AddressSet.everything())
+        sources = tuple(source for source in need.sources if source.subnet and source.subnet.name == subnet)
+        return self._permitted(need._replace(sources=sources))
+
     def _with_network(self, what: str) -> str:
         return f"{what} in network {self._ipam.network!r}" if self._ipam.network else what
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from moorline_model.field_errors import suggestion
 from moorline_scheduling.framework.registry import Registry
 from moorline_scheduling.plugins import (
+    claim_references,
     dynamic_resources,
     edge,
     host_ports,
@@ -31,6 +32,7 @@ PLUGINS = (
     edge.PLUGIN,
     volumes.PLUGIN,
     dynamic_resources.PLUGIN,
+    claim_references.PLUGIN,
     network.PLUGIN,
     resources.PLUGIN,
     host_ports.PLUGIN,

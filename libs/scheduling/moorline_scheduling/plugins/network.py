@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorline_model import names
 from moorline_model.network.leases import lease_of
 from moorline_model.network.subnets import Subnet
-from moorline_model.reasons.codes import SHORT_OF_ADDRESSES, SHORT_OF_LINKS, ReasonCode
+from moorline_model.reasons.codes import LINK_UNFIT, SHORT_OF_ADDRESSES, SHORT_OF_LINKS, ReasonCode
 from moorline_model.reasons.verdicts import MOST_OF_A_CODE, Shortage, Unschedulable, codes_of
 from moorline_scheduling.cache.node_table import Mask
 from moorline_scheduling.cache.reservation import Reservation
@@ -110,6 +110,7 @@ def _pre_bind(reservation: Reservation) -> Iterator[AnnotatePod]:
 _REASONS = (
     *SHORT_OF_ADDRESSES,
     *SHORT_OF_LINKS,
+    *LINK_UNFIT,
     ReasonCode.SUBNET_UNDECLARED,
     ReasonCode.SUBNET_UNREACHABLE,
     ReasonCode.GRANT_PENDING,

@@ -23,7 +23,7 @@ from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController
 from moorline_common.runtime.logs import DecisionLog
-from moorline_kube.client import ApiError
+from moorline_kube.client import THROTTLED, ApiError
 from moorline_kube.informer import Informer
 from moorline_model import kinds, names
 from moorline_model.api.reports import ScaleUp
@@ -216,6 +216,8 @@ class ScaleUpController:
         except Conflict:
             return False
         except ApiError as error:
+            if error.status == THROTTLED:  # which says nothing about the group
+                raise
             log.warning("cannot grow %s: %s", step.group, error)
             await self._registry.store(
                 step.group, checkpoint.failed(f"it could not be scaled: {error}", self._config, now)

@@ -15,7 +15,7 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_kube.client import ApiError
 from moorline_model import kinds, names
-from moorline_model.codec import Json, plain
+from moorline_model.codec import Json
 from moorline_model.k8s.claims import DeviceStatus, NetworkData, ResourceClaim
 from moorline_model.k8s.meta import Condition
 from moorline_model.k8s.pods import Pod
@@ -49,7 +49,7 @@ class ClaimStatusWriter:
             if claim and lease_of(claim) == lease:
                 devices = _devices(claim, lease, notice, self._clock.timestamp())
                 if devices != claim.status.devices:
-                    await cluster.update(kinds.CLAIM, claim, {"status": {"devices": plain(devices)}}, status=True)
+                    await cluster.set_device_statuses(claim, devices)
             pod = await cluster.refresh(kinds.POD, pod_key) if is_retry else cluster.pod(pod_key)
             if pod and pod.uid == lease.pod_uid:
                 text = _network_status(pod, notice)

@@ -1,4 +1,4 @@
-"""Writes the `Scheduled` and `FailedScheduling` events of local pods."""
+"""Writes pods' events."""
 
 import asyncio
 import contextlib
@@ -41,8 +41,8 @@ class EventRecorder:
     def scheduled(self, pod: Pod, node: str) -> None:
         self._waiting.append(_Scheduled(pod, node, self._clock.timestamp(), self._clock.monotonic()))
 
-    async def failed_scheduling(self, pod: Pod, message: str) -> None:
-        await self._create(pod, "Warning", "FailedScheduling", message, self._clock.timestamp())
+    async def warning(self, pod: Pod, reason: str, message: str) -> None:
+        await self._create(pod, "Warning", reason, message, self._clock.timestamp())
 
     async def _flush(self) -> None:
         while self._is_due():

@@ -30,8 +30,14 @@ class LeaseChanges:
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         before = old if old and old.status.allocation else None
         after = new if new and new.status.allocation else None
-        if (claim := before or after) is None or (before and after):
+        if before and after and lease_of(before) == lease_of(after):
             return
+        if before:
+            self._note(before, released=True)
+        if after:
+            self._note(after, released=False)
+
+    def _note(self, claim: ResourceClaim, *, released: bool) -> None:
         if (lease := lease_of(claim)) and (addresses := leased_addresses([claim])):
             pod = claim.namespace, lease.pod
-            self._unreported.append(m.LeaseChange(pod, tuple(addresses[:_MOST_ADDRESSES]), released=after is None))
+            self._unreported.append(m.LeaseChange(pod, tuple(addresses[:_MOST_ADDRESSES]), released=released))

@@ -114,7 +114,7 @@ class PodStatusWriter:
             del self._unwritten[key]
         if not is_news:
             return None
-        await self._events.failed_scheduling(*entry)
+        await self._events.warning(entry[0], "FailedScheduling", entry[1])
         self._resting_until[key] = self._clock.monotonic() + _REST_SECONDS
         return Requeue(_REST_SECONDS)
 

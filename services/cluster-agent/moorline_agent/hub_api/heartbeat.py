@@ -16,6 +16,7 @@ from moorline_model import kinds
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
+from moorline_model.network.leases import lease_of
 from moorline_scheduling.events import ClusterEvent
 
 _PERIOD_SECONDS = 1.0
@@ -107,10 +108,15 @@ class Heartbeats:
             self._beat_by()
 
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        if old and not (new and new.status.allocation) and (pods := self._cluster.claims_serving.targets(old)):
+        if old and _holds_other(old, new) and (pods := self._cluster.claims_serving.targets(old)):
             self._changed_pods |= dict.fromkeys(pods)
             self._beat_by()
 
 
+def _holds_other(old: ResourceClaim, new: ResourceClaim | None) -> bool:
+    """Returns whether the claim has been released, or has had an address replaced."""
+    return not (new and new.status.allocation) or lease_of(old) not in (None, lease_of(new))
+
+
 def _progress(pod: Pod | None) -> object:
-    return pod and (pod.status.phase, pod.metadata.deletion_timestamp)
+    return pod and (pod.status.phase, pod.metadata.deletion_timestamp, pod.metadata.deletion_grace_period_seconds)

@@ -2,6 +2,8 @@
 
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.claim_gc import holds
+from moorline_agent.controllers.double_allocations import DoubleAllocations
+from moorline_agent.controllers.set_aside import SetAsideAddresses
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
 from moorline_model import kinds, names
@@ -26,12 +28,12 @@ async def find(cluster: Cluster, query: m.FindHolders) -> m.Holders:
     return m.Holders(page, more=len(page) < len(found))
 
 
-async def survey(cluster: Cluster, _: m.Empty) -> m.Survey:
-    """Returns the cluster's grants, and the nodes that have a node driver."""
+async def survey(cluster: Cluster, set_aside: SetAsideAddresses, doubles: DoubleAllocations, _: m.Empty) -> m.Survey:
+    """Returns the cluster's grants, the nodes that have a node driver, and what is amiss."""
     specs = (piece.spec for piece in cluster.informer.of(kinds.SLICE).values())
     nodes = {spec.node_name for spec in specs if spec.driver == names.DRIVER and spec.node_name}
     grants = {network: space.granted for network, space in cluster.state.address_cache.spaces.items()}
-    return m.Survey(grants, tuple(sorted(nodes)))
+    return m.Survey(grants, tuple(sorted(nodes)), set_aside.reports(), doubles.reports())
 
 
 async def has_namespace(cluster: Cluster, namespace: m.Reference) -> m.Found:

@@ -122,7 +122,8 @@ class FleetPodApi:
 
     async def _inspect(self, attempt: m.Attempt) -> m.Outcome:
         outcome = await self._describe(attempt)
-        if pod := self._pod(attempt):
+        # Whether a pod that gives way has started after all is known only once its kubelet has stopped it.
+        if (pod := self._pod(attempt)) and not (_is_giving_way(pod) and not _has_stopped(pod)):
             await self._mark_recorded(pod)
         return outcome
 
@@ -138,10 +139,12 @@ class FleetPodApi:
             note = f"waiting for node {pod.spec.node_name} to stop the pod"
         claims = self._cluster.claims_of(pod)
         own = [claim for claim in claims if (lease := lease_of(claim)) is None or lease.pod_uid == pod.uid]
+        gave_way = _is_giving_way(pod) and _has_stopped(pod) and not pod.has_started
         return m.Done(
             node=pod.spec.node_name,
             holdings=Holdings.of(own),
-            phase=pod.status.phase,
+            phase="Pending" if gave_way else pod.status.phase,
+            gave_way=gave_way,
             note=cut(note, _LONGEST_NOTE),
             fixed=fixed_uses_of(own),
         )
@@ -164,3 +167,11 @@ class FleetPodApi:
             if not lease and not self._cluster.pods_using[claim.key]:
                 return m.Unknown(f"ResourceClaim {claim.name} is being deleted")
         return m.Gone()
+
+
+def _is_giving_way(pod: Pod) -> bool:
+    return names.GAVE_WAY in pod.metadata.annotations and pod.metadata.deletion_timestamp is not None
+
+
+def _has_stopped(pod: Pod) -> bool:
+    return pod.finished or pod.metadata.deletion_grace_period_seconds == 0

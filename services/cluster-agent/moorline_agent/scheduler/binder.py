@@ -23,6 +23,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of, leased_addresses
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.dra.allocation import reserved_for
+from moorline_scheduling.dra.conflicts import holders, overuses
 from moorline_scheduling.framework.interface import AllocateClaim, AnnotatePod
 from moorline_scheduling.plugins import REGISTRY
 
@@ -48,6 +49,7 @@ class Binder:
                         await self._allocate(pod, write.claim)
                     case AnnotatePod():
                         annotations |= write.annotations
+            self._check_still_alone(reservation)
             with attempt.stopwatch.phase("create_binding"):
                 await self._bind_pod(pod, reservation.node, annotations)
         except Exception as error:
@@ -84,6 +86,15 @@ class Binder:
             )
         except RemoteError:
             return None
+
+    def _check_still_alone(self, reservation: Reservation) -> None:
+        """Raises Conflict if another scheduler has meanwhile given away one of the devices that were picked."""
+        state = self._cluster.state
+        for claim in reservation.claims:
+            is_shared = len(claim.status.reserved_for) > 1
+            for overuse in () if is_shared else overuses(state, claim):
+                if len(holders(state, overuse)) > 1:
+                    raise api_error(CONFLICT, f"device {'/'.join(overuse.device)} was given to another pod meanwhile")
 
     async def _allocate(self, pod: Pod, planned: ResourceClaim) -> None:
         """Writes a claim's allocation and consumer, and first makes the claim if it is a fleet pod's new one."""

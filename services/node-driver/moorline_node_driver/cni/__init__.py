@@ -1,1 +1,1 @@
-"""Runs CNI plugins, and installs the chained plugin through which the container runtime calls the driver."""
+"""Runs CNI plugins."""

@@ -13,6 +13,8 @@ import msgspec
 from moorline_model.codec import Json, decode, encode
 from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
 
+_ONLY_IN_THE_POD = ("sbr", "vrf")
+"""All that these plugins make goes with the sandbox. Their DEL fails for ever once that or the interface has gone."""
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -32,6 +34,8 @@ class Binaries:
         try:
             return await self._run(command, sandbox.id, netns, sandbox.args, interface, config)
         except CniError as error:
+            if command == "DEL" and config["type"] in _ONLY_IN_THE_POD:
+                return {}
             if command == "DEL" and "master" in config and config["master"] not in dict(socket.if_nameindex()).values():
                 return {}  # the interface went with its parent
             raise CniError(f"{config['type']} {command} of {interface}: {error}") from None

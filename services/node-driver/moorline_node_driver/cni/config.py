@@ -7,6 +7,15 @@ from moorline_model.network.leases import Attachment
 
 _DEFAULT_VERSION = "1.0.0"
 _LINK_LOCAL = "fe80::"
+_LONGEST_LINK_NAME = 15
+
+
+def parent_link(attachment: Attachment) -> str:
+    """Returns the name of the parent on the host. A sub-interface whose name would be too long has a shorter one."""
+    if attachment.subinterface and len(attachment.parent) > _LONGEST_LINK_NAME:
+        nic, vlan = attachment.subinterface
+        return f"ml{digest(nic)[:8]}.{vlan}"
+    return attachment.parent
 
 
 def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ...]:
@@ -15,7 +24,7 @@ def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ..
     The parent, VLAN id and addresses come from the lease, whatever the config says.
     """
     first, *rest = plugins_of(config)
-    first = first | {PARENT_KEYS[attachment.plugin]: attachment.parent}
+    first = first | {PARENT_KEYS[attachment.plugin]: parent_link(attachment)}
     if attachment.vlan:
         first["vlanId"] = attachment.vlan
     ipam = first.get("ipam") or {}
@@ -27,7 +36,7 @@ def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ..
         routes = [_gateway_for(route, attachment) | route for route in ipam.get("routes") or ()]
         first["ipam"] = {"type": "static", "addresses": addresses, "routes": routes, "dns": ipam.get("dns", {})}
         first = {"dns": ipam.get("dns", {})} | first  # the vlan plugin reports DNS only from here
-    if attachment.vlan and not ipam:  # the vlan plugin insists on an address, so it gets one more link-local one
+    if attachment.plugin in ("vlan", "ipvlan") and not ipam:  # these insist on an address, so they get a link-local one
         local = ":".join(digest(pod_uid)[start : start + 4] for start in range(0, 16, 4))
         first["ipam"] = {"type": "static", "addresses": [{"address": f"{_LINK_LOCAL}{local}/64"}]}
     shared = {"cniVersion": str(config.get("cniVersion") or _DEFAULT_VERSION), "name": config.get("name") or "moorline"}

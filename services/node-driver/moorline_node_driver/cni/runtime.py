@@ -1,11 +1,11 @@
-"""Runs a list of CNI plugins as the specification asks: ADD and CHECK in order, DEL in reverse."""
+"""Runs a list of CNI plugins as the specification asks: ADD in order, DEL in reverse."""
 
 from typing import Literal, Protocol, TypeAlias
 
 from moorline_model.codec import Json, Record
 from moorline_node_driver import metrics
 
-Command: TypeAlias = Literal["ADD", "DEL", "CHECK"]
+Command: TypeAlias = Literal["ADD", "DEL"]
 
 
 class CniError(Exception):
@@ -27,14 +27,10 @@ class Chain(Record, frozen=True):
     interface: str
     plugins: tuple[Json, ...]
     result: Json | None = None
-    checked: bool = True
 
 
 class Executor(Protocol):
-    """Runs one CNI plugin.
-
-    This is one of the two things in which a simulated node differs from a real one. The other is finding NICs.
-    """
+    """Runs one CNI plugin."""
 
     async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
         """Returns the plugin's result. Raises CniError."""
@@ -62,23 +58,10 @@ async def delete(execute: Executor, sandbox: Sandbox, chain: Chain) -> None:
         raise errors[-1]
 
 
-async def check(execute: Executor, sandbox: Sandbox, chain: Chain) -> None:
-    """Runs CHECK on each plugin whose version has it, unless the chain has checks turned off."""
-    if chain.result is None:
-        raise CniError(f"{chain.interface} was never attached")
-    if not chain.checked:
-        return
-    for plugin in chain.plugins:
-        config = _with_result(plugin, chain)
-        if "prevResult" in config:
-            with metrics.CNI_CHECK.time():
-                await execute("CHECK", sandbox, chain.interface, config)
-
-
 def _with_result(plugin: Json, chain: Chain) -> Json:
     """Adds the result of ADD as `prevResult`, if the plugin's version takes it.
 
-    CHECK, and a result for DEL, came with version 0.4.0.
+    A result for DEL came with version 0.4.0.
     """
     old = plugin["cniVersion"].startswith(("0.1.", "0.2.", "0.3."))
     return plugin if old or not chain.result else plugin | {"prevResult": chain.result}

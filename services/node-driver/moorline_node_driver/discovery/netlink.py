@@ -3,7 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import ctypes
+import errno
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -13,13 +13,22 @@ from typing import Any
 from pyroute2 import IPRoute, NetlinkError
 
 from moorline_common.runtime.clock import Clock
+from moorline_node_driver import netns
 from moorline_node_driver.discovery.nics import HostLink
 
-_CLONE_NEWNET = 0x40000000
+OWN_GROUP = int.from_bytes(b"moor")
+"""The link group of the links that the driver makes on the host."""
+_UP, _LOWER_UP = 0x1, 0x10000
 _LINK_AND_ADDRESS_GROUPS = 0x1 | 0x10 | 0x100
 _ETHERNET = 1
 _GLOBAL_SCOPE = 0
 _PAUSE_SECONDS = 0.2
+
+
+def lacked_by_kernel() -> set[str]:
+    """Returns the plugin types that the kernel cannot serve. Raises OSError without root."""
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:  # pyroute2 runs an event loop of its own
+        return {"vlan", "macvlan", "ipvlan", "bridge", "vrf", "bandwidth"} - thread.submit(_kernel_support).result()
 
 
 async def following(clock: Clock) -> AsyncIterator[list[HostLink]]:
@@ -37,13 +46,29 @@ async def following(clock: Clock) -> AsyncIterator[list[HostLink]]:
                     pass
 
 
+def link_named(netlink: Any, name: str) -> Any:
+    """Returns netlink's description of a link, or None if there is none of that name."""
+    try:
+        return netlink.link("get", ifname=name)[0]
+    except NetlinkError as error:
+        if error.code != errno.ENODEV:
+            raise
+        return None
+
+
 def _list() -> list[HostLink]:
     with IPRoute() as netlink:
-        addressed = {address["index"] for address in netlink.get_addr() if address["scope"] == _GLOBAL_SCOPE}
-        return [_link(link, addressed) for link in netlink.get_links() if link["ifi_type"] == _ETHERNET]
+        addresses: dict[int, list[str]] = {}
+        for address in netlink.get_addr():
+            if address["scope"] == _GLOBAL_SCOPE:
+                addresses.setdefault(address["index"], []).append(
+                    address.get("IFA_LOCAL") or address.get("IFA_ADDRESS")
+                )
+        links = (link for link in netlink.get_links() if link["ifi_type"] == _ETHERNET)
+        return [_link(link, addresses.get(link["index"], [])) for link in links if link.get("IFLA_GROUP") != OWN_GROUP]
 
 
-def _link(link: Any, addressed: set[int]) -> HostLink:
+def _link(link: Any, addresses: list[str]) -> HostLink:
     name = link.get("IFLA_IFNAME")
     mac = link.get("IFLA_ADDRESS") or ""
     kind = link.get(("IFLA_LINKINFO", "IFLA_INFO_KIND"))
@@ -56,9 +81,10 @@ def _link(link: Any, addressed: set[int]) -> HostLink:
         kind=kind,
         parent=link.get("IFLA_LINK") if link.get("IFLA_LINK_NETNSID") is None else None,
         vlan=link.get(("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_VLAN_ID")) if kind == "vlan" else None,
-        up=bool(link["flags"] & 1),
-        enslaved=bool(link.get("IFLA_MASTER")),
-        addressed=link["index"] in addressed,
+        up=bool(link["flags"] & _UP),
+        carrier=bool(link["flags"] & _LOWER_UP),
+        master=link.get("IFLA_MASTER"),
+        addresses=tuple(addresses),
     )
 
 
@@ -72,28 +98,42 @@ def _speed(name: str, mac: str) -> int | None:
     return None
 
 
-def bring_up(name: str) -> None:
-    """Sets a link up. A link that is missing or refuses is ignored."""
+def take_back(name: str) -> None:
+    """Restores a NIC that has come back from a pod. A link that is missing or refuses is ignored.
+
+    It comes back down. If its namespace was destroyed first, it also has another name, with its own as its alias.
+    """
     with IPRoute() as netlink, contextlib.suppress(NetlinkError):
-        for index in netlink.link_lookup(ifname=name):
-            netlink.link("set", index=index, state="up")
+        if link_named(netlink, name) is None:
+            for link in list(netlink.get_links()):
+                if link.get("IFLA_IFALIAS") == name and not link["flags"] & _UP:
+                    netlink.link("set", index=link["index"], ifname=name, ifalias="")
+        netlink.link("set", ifname=name, state="up")
 
 
-def kernel_support() -> set[str]:
-    """Returns the plugin types that the kernel has, by making a link of each in a network namespace of our own."""
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:  # the namespace goes with the thread
-        return thread.submit(_try_kinds).result()
+def _kernel_support() -> set[str]:
+    """Tries each kind of link, in a network namespace of our own."""
+    namespace = netns.create()
+    try:
+        with netns.entered(netns.path_of(namespace)):
+            return _try_kinds()
+    finally:
+        os.close(namespace)
 
 
 def _try_kinds() -> set[str]:
-    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
-    supported = {"host-device"}
+    supported = set()
+    kinds = {"vlan": {"vlan_id": 2}, "macvlan": {}, "ipvlan": {}, "bridge": {}, "vrf": {"vrf_table": 1}}
     with IPRoute() as netlink:
-        for kind, settings in {"vlan": {"vlan_id": 2}, "macvlan": {}, "ipvlan": {}, "bridge": {}}.items():
+        for kind, settings in kinds.items():
             with contextlib.suppress(NetlinkError):
                 netlink.link("add", ifname=f"{kind}-a", kind="veth", peer=f"{kind}-b")
-                parent = {} if kind == "bridge" else {"link": netlink.link_lookup(ifname=f"{kind}-a")[0]}
+                parent = {"link": link_named(netlink, f"{kind}-a")["index"]} if kind.endswith("vlan") else {}
                 netlink.link("add", ifname=f"{kind}-c", kind=kind, **parent, **settings)
                 supported.add(kind)
+        with contextlib.suppress(NetlinkError):
+            netlink.tc(
+                "add", "tbf", link_named(netlink, "lo")["index"], 0x10000, rate="1mbit", burst=10240, limit=10240
+            )
+            supported.add("bandwidth")
     return supported

@@ -1,5 +1,6 @@
 """Decides which of the host's links are offered to pods, and describes each as a DRA device. Pure."""
 
+import re
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -8,11 +9,14 @@ from msgspec.structs import replace
 
 from moorline_model.k8s.quantity import Quantity
 from moorline_model.k8s.slices import Attribute, Capacity, Device, RequestPolicy
-from moorline_model.network.devices import BANDWIDTH, BRIDGES, nic
+from moorline_model.network.devices import BANDWIDTH, BRIDGES, CARRIER, MTU, nic
+from moorline_model.node_support import Bridge
 from moorline_node_driver.policy import NodePolicy
 
 _MOST_DEVICES = 128
 _MOST_FIELDS = 32
+_POD_PORT = re.compile(r"veth[0-9a-f]{8}")
+"""As the bridge plugin names its ports."""
 
 
 class HostLink(NamedTuple):
@@ -28,26 +32,28 @@ class HostLink(NamedTuple):
     parent: int | None
     vlan: int | None
     up: bool
-    enslaved: bool
-    addressed: bool
+    carrier: bool
+    master: int | None
+    addresses: tuple[str, ...]
 
 
-def offered(links: list[HostLink], policy: NodePolicy, working: Collection[str]) -> list[Device]:
+def offered(links: list[HostLink], policy: NodePolicy, plugins: Collection[str]) -> list[Device]:
     """Returns a device for each link that pods may use as a parent.
 
-    `working` are the plugin types whose binary and kernel support are there.
+    `plugins` are the types that make interfaces and are allowed, installed and served by the kernel. An allowed bridge
+    is a device too, since its node may have no NIC besides the bridge's uplink.
     """
-    plugins = {plugin for plugin in working if plugin in policy.plugins and (plugin != "bridge" or policy.bridges)}
+    plugins = {plugin for plugin in plugins if plugin != "bridge" or policy.bridges}
     vlans = [vlan for allowed in policy.vlans for vlan in allowed]
     devices = []
     parents = [link for link in links if _is_parent(link, policy)]
     for link in sorted(parents, key=lambda link: link.name):
         children = [child for child in links if child.parent == link.number]
         # Moving a NIC into a pod would take the host's addresses and VLANs with it.
-        host_uses_it = link.addressed or any(child.kind != "veth" for child in children)
+        host_uses_it = link.addresses or any(child.kind != "veth" for child in children)
         usable = plugins - {"host-device"} if host_uses_it else plugins
         device = nic(link.name, usable, vlans, taken=[child.vlan for child in children if child.vlan])
-        extra = {"mac": Attribute(string=link.mac), "mtu": Attribute(int=link.mtu)}
+        extra = {"mac": Attribute(string=link.mac), MTU: Attribute(int=link.mtu), CARRIER: Attribute(bool=link.carrier)}
         if "bridge" in usable:
             extra[BRIDGES] = Attribute(string=",".join(policy.bridges))
         capacity = {}
@@ -57,12 +63,28 @@ def offered(links: list[HostLink], policy: NodePolicy, working: Collection[str])
         if len(device.attributes) + len(extra) + len(capacity) > _MOST_FIELDS:  # its VLAN ids are too scattered to list
             device = nic(link.name, usable - {"vlan"})
         devices.append(replace(device, attributes=device.attributes | extra, capacity=capacity))
+    if "bridge" in plugins:
+        for name in sorted(bridges(links, policy).keys() - {link.name for link in parents}):
+            device = nic(name, ["bridge"])
+            devices.append(replace(device, attributes=device.attributes | {BRIDGES: Attribute(string=name)}))
     return devices[:_MOST_DEVICES]
 
 
+def bridges(links: list[HostLink], policy: NodePolicy) -> dict[str, Bridge]:
+    """Returns the host's bridges that pods may join, by name."""
+    found = {}
+    for link in links:
+        if link.kind == "bridge" and any(fnmatchcase(link.name, pattern) for pattern in policy.bridges):
+            ports = (port for port in links if port.master == link.number)
+            uplinks = [port for port in ports if port.kind != "tun" and not _POD_PORT.fullmatch(port.name)]
+            mtu = min((port.mtu for port in uplinks), default=None)
+            found[link.name] = Bridge(mtu, carrier=not uplinks or any(port.carrier for port in uplinks))
+    return found
+
+
 def _is_parent(link: HostLink, policy: NodePolicy) -> bool:
-    if not link.up or link.enslaved:
+    if not link.up or link.master:
         return False
     if policy.parents:
         return any(fnmatchcase(link.name, pattern) for pattern in policy.parents)
-    return link.kind in (None, "bond") and not link.addressed
+    return link.kind in (None, "bond") and not link.addresses

@@ -181,6 +181,9 @@ def after(workload: Workload, outcome: m.Outcome) -> Workload | None:
             return None
         case m.Refused() if workload.stage == "committing" and not workload.recovered:
             return replace(workload, stage="pending", cluster=None, fixed=())
+        case m.Gone() if workload.placement and workload.placement.gave_way and not workload.recovered:
+            # A new id, since clusters remember the old one as having run.
+            return submitted(workload.pod, digest(workload.id), workload.submitted)
     return _ended(workload)
 
 
@@ -189,6 +192,7 @@ def _placed(workload: Workload, placement: m.Done) -> Workload:
         keeps_phase = earlier.phase in _FINISHED and placement.phase == "Deleted"
         phase = earlier.phase if keeps_phase else placement.phase
         placement = replace(placement, timings=placement.timings or earlier.timings, phase=phase)
+        placement = replace(placement, gave_way=placement.gave_way or earlier.gave_way)
     return replace(workload, stage="placed", placement=placement, verdict=None, scale_up=None, fixed=())
 
 

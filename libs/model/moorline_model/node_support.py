@@ -1,0 +1,205 @@
+"""Decides whether one node can make one interface. `check`, `plan`, the agent and the node driver all ask here.
+
+A node says what it can do in its ResourceSlice: each NIC in its attributes, and the rest in one annotation. What a
+slice leaves out, as one that was written by hand may, is taken to be no obstacle.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import re2
+
+from moorline_model import names
+from moorline_model.codec import Json, Record, decode
+from moorline_model.field_errors import FieldPath
+from moorline_model.k8s.slices import Device, ResourceSlice
+from moorline_model.network.cni import Interface, any_case, cni_args, located_plugins, plugins_of
+from moorline_model.network.devices import (
+    CARRIER,
+    MTU,
+    allows_bridge,
+    attribute,
+    carries,
+    offered_vlans,
+    parent_name,
+    parse_vlans,
+    taken_vlans,
+)
+from moorline_model.network.leases import Attachment
+from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import Shortage
+
+DEFAULT_PLUGINS = ("vlan", "macvlan", "ipvlan", "tuning", "sbr", "vrf", "bandwidth")
+"""The plugin types that a node driver allows unless it is told otherwise."""
+_LEASED_IPAMS = ("", "whereabouts", "static")
+_QUIET = re2.Options()
+_QUIET.log_errors = False
+
+
+class Bridge(Record, frozen=True):
+    """A bridge that exists on a node. The figures are those of its uplinks, if it has any."""
+
+    mtu: int | None = None
+    carrier: bool = True
+
+
+class NodeSupport(Record, frozen=True, omit_defaults=False):
+    """What a node's driver allows and has installed, apart from its NICs."""
+
+    plugins: tuple[str, ...]
+    """The chained plugins."""
+    ipams: tuple[str, ...]
+    """The IPAM types besides those whose addresses Moorline leases."""
+    vlans: str
+    """The VLAN ids that a bridge's port may have."""
+    bridges: dict[str, Bridge]
+    sysctls: tuple[str, ...] | None = None
+    """The regular expressions of the tuning plugin's allowlist, if the node has one."""
+
+
+class Requirements(NamedTuple):
+    """All of an interface's config that bears on which nodes can make it, besides its parent and VLAN id."""
+
+    bridge: str | None
+    is_routed: bool
+    """The node routes for the bridge, so it needs no uplink."""
+    mtu: int
+    plugins: tuple[str, ...]
+    ipam: str | None
+    sysctls: tuple[str, ...]
+    port_vlans: tuple[tuple[int, int], ...]
+
+
+def requirements_of(interface: Interface) -> Requirements:
+    """Reads an interface in which `config_rules` has found no fault."""
+    first, *chained = plugins_of(interface.config)
+    tunings = [plugin for plugin in chained if plugin["type"] == "tuning"]
+    settings = [*tunings, *map(cni_args, tunings)]
+    mtus = [any_case(section, "mtu") for section in (first, *settings)]
+    sysctls = [any_case(section, "sysctl") for section in settings]
+    is_bridge = interface.plugin == "bridge"
+    return Requirements(
+        bridge=interface.parent if is_bridge else None,
+        is_routed=interface.bridge_routes and bool(interface.ipam_type),
+        # A NIC that moves into the pod takes any MTU that its hardware can.
+        mtu=0 if interface.plugin == "host-device" else max((mtu for mtu in mtus if isinstance(mtu, int)), default=0),
+        plugins=tuple(plugin["type"] for plugin in chained),
+        ipam=None if interface.ipam_type in _LEASED_IPAMS else interface.ipam_type,
+        sysctls=tuple(name for section in sysctls if isinstance(section, dict) for name in section),
+        port_vlans=tuple(_port_vlans(first)) if is_bridge else (),
+    )
+
+
+def _port_vlans(plugin: Json) -> Iterator[tuple[int, int]]:
+    if plugin.get("vlan"):
+        yield plugin["vlan"], plugin["vlan"]
+    for entry in plugin.get("vlanTrunk") or ():
+        if "id" in entry:
+            yield entry["id"], entry["id"]
+        if "minID" in entry:
+            yield entry["minID"], entry["maxID"]
+
+
+def support_in(piece: ResourceSlice | None) -> NodeSupport | None:
+    """Returns what the slice's node allows, or None if the slice does not say."""
+    text = piece.metadata.annotations.get(names.NODE_SUPPORT) if piece else None
+    return _parse_support(text) if text else None
+
+
+@functools.lru_cache(maxsize=256)
+def _parse_support(text: str) -> NodeSupport | None:
+    try:
+        support = decode(text, NodeSupport)
+        parse_vlans(support.vlans)
+    except (msgspec.DecodeError, ValueError):
+        return None
+    return support
+
+
+def obstacles(needs: Requirements, nic: Device, support: NodeSupport | None) -> Iterator[Shortage]:
+    """Yields each reason why the interface cannot be made through a NIC that offers its type and VLAN id."""
+    if support:
+        for what in _forbidden(needs, support):
+            yield Shortage(ReasonCode.NODE_FORBIDS, nodes=1, what=what)
+    link: str
+    if needs.bridge is None:
+        link, mtu, carrier = parent_name(nic), attribute(nic, MTU), attribute(nic, CARRIER)
+    else:
+        bridge = support.bridges.get(needs.bridge) if support else Bridge()
+        if bridge is None and not needs.is_routed:
+            yield Shortage(ReasonCode.BRIDGE_MISSING, nodes=1, what=needs.bridge)
+        bridge = bridge or Bridge()
+        link, mtu, carrier = needs.bridge, bridge.mtu, bridge.carrier
+    if carrier is False:
+        yield Shortage(ReasonCode.NO_CARRIER, nodes=1, what=link)
+    if isinstance(mtu, int) and needs.mtu > mtu:
+        yield Shortage(ReasonCode.MTU_TOO_SMALL, nodes=1, needed=needs.mtu, free=mtu, what=link)
+
+
+def _forbidden(needs: Requirements, support: NodeSupport) -> Iterator[str]:
+    yield from (f"plugin {plugin}" for plugin in needs.plugins if plugin not in support.plugins)
+    if needs.ipam and needs.ipam not in support.ipams:
+        yield f"IPAM type {needs.ipam}"
+    if support.sysctls is not None:
+        for name in needs.sysctls:
+            if not any(_matches(pattern, name) for pattern in support.sysctls):
+                yield f"sysctl {name}"
+    for first, last in needs.port_vlans:
+        allowed = parse_vlans(support.vlans)
+        barred = (vlan for vlan in range(first, last + 1) if not any(vlan in span for span in allowed))
+        if vlan := next(barred, None):
+            yield f"VLAN {vlan}"
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """Matches as the tuning plugin does: anywhere in the name, in Go's syntax. A broken pattern allows nothing."""
+    try:
+        return re2.search(pattern, name, _QUIET) is not None
+    except re2.error:
+        return False
+
+
+def obstacle_to(
+    attachment: Attachment, interface: Interface, nics: Sequence[Device], support: NodeSupport
+) -> Shortage | None:
+    """Returns why a node with these NICs cannot make an interface that was allocated on it, or None if it can."""
+    nic = next((nic for nic in nics if _offers(nic, attachment)), None)
+    if nic is None:
+        kind = f"VLAN {attachment.vlan}" if attachment.vlan else attachment.plugin
+        return Shortage(ReasonCode.NO_PARENT, what=f"{kind} on {attachment.parent}")
+    return next(obstacles(requirements_of(interface), nic, support), None)
+
+
+def _offers(nic: Device, attachment: Attachment) -> bool:
+    if not carries(nic, attachment.plugin):
+        return False
+    if attachment.plugin == "bridge":
+        return allows_bridge(nic, attachment.parent)
+    name, vlan = attachment.subinterface or (attachment.parent, attachment.vlan)
+    if parent_name(nic) != name:
+        return False
+    if vlan is None:
+        return True
+    is_free = not any(vlan in span for span in taken_vlans(nic))
+    return carries(nic, "vlan") and is_free and any(vlan in span for span in offered_vlans(nic))
+
+
+def cautions(interface: Interface) -> Iterator[tuple[FieldPath, str]]:
+    """Yields what a node driver with default settings would refuse in a config, or what may not work, by its path."""
+    (first_path, _), *chained = located_plugins(interface.config)
+    for path, plugin in chained:
+        if isinstance(kind := plugin.get("type"), str) and kind not in DEFAULT_PLUGINS:
+            yield (*path, "type"), f"only nodes whose driver has `--plugin {kind}` take this"
+    ipam = interface.ipam_type
+    if ipam in _LEASED_IPAMS:
+        return
+    caution = (
+        f"Moorline does not track the addresses of {ipam}, and only nodes whose driver has `--ipam {ipam}` take it"
+    )
+    if ipam == "host-local":
+        caution += ". It repeats its addresses on every node: declare the range as a Subnet, and use type whereabouts"
+    if ipam == "dhcp" and interface.plugin == "ipvlan":
+        caution += ". An ipvlan shares its parent's MAC address, so a DHCP server's answer may never reach it"
+    yield (*first_path, "ipam", "type"), caution

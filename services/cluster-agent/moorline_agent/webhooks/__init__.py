@@ -1,0 +1,1 @@
+"""The admission webhooks. One completes Moorline's own pods, and one arbitrates other schedulers' decisions."""

@@ -1,0 +1,61 @@
+"""The webhook configurations. `deploy/cluster/webhooks.yaml` has the same ones, which a test checks."""
+
+from collections.abc import Callable
+
+from moorline_kube.client import FIELD_MANAGER
+from moorline_model import kinds, names
+from moorline_model.codec import Json
+
+REFERENCES, BINDINGS, ALLOCATIONS = "claim-references", "bindings", "allocations"
+"""Each is a webhook's path, and the start of its name."""
+_OWN_NAMESPACES = [names.NAMESPACE, "moorline-hub"]
+_NOT_OURS = {
+    "name": "another-scheduler",
+    "expression": f"request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'",
+}
+
+
+def webhooks(kind: kinds.Kind[kinds.WebhookConfiguration], client_config: Callable[[str], Json]) -> list[Json]:
+    """Returns the webhooks of the mutating or the validating configuration. `client_config` gets each one's path."""
+    settings = {REFERENCES: _REFERENCES} if kind is kinds.MUTATING_WEBHOOKS else _ARBITRATION
+    return [
+        {"name": f"{path}.moorline.dev", "clientConfig": client_config(f"/{path}"), "admissionReviewVersions": ["v1"]}
+        | own
+        for path, own in settings.items()
+    ]
+
+
+def _rule(group: str, operation: str, *resources: str) -> Json:
+    return {"apiGroups": [group], "apiVersions": ["v1"], "operations": [operation], "resources": list(resources)}
+
+
+_REFERENCES = {
+    "rules": [_rule("", "CREATE", "pods")],
+    "namespaceSelector": {
+        "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": _OWN_NAMESPACES}]
+    },
+    "matchConditions": [
+        {"name": "ours", "expression": f"object.spec.?schedulerName.orValue('') == '{names.SCHEDULER}'"},
+        {"name": "has-claims", "expression": "object.spec.?resourceClaims.orValue([]).size() > 0"},
+    ],
+    "failurePolicy": "Fail",
+    "reinvocationPolicy": "IfNeeded",
+    "sideEffects": "None",
+    "timeoutSeconds": 10,
+}
+_FAILS_OPEN = {"failurePolicy": "Ignore", "sideEffects": "NoneOnDryRun", "timeoutSeconds": 3}
+_ARBITRATION = {
+    BINDINGS: {"rules": [_rule("", "CREATE", "pods/binding", "bindings")], "matchConditions": [_NOT_OURS]}
+    | _FAILS_OPEN,
+    ALLOCATIONS: {
+        "rules": [_rule("resource.k8s.io", "UPDATE", "resourceclaims/status")],
+        "matchConditions": [
+            _NOT_OURS,
+            {
+                "name": "allocates",
+                "expression": "object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue()",
+            },
+        ],
+    }
+    | _FAILS_OPEN,
+}

@@ -1,0 +1,46 @@
+"""Works out all that the node offers to pods now: its NICs, and the plugins, bridges and sysctls that it allows."""
+
+import os
+from collections.abc import Container
+from pathlib import Path
+from typing import NamedTuple
+
+from moorline_model.k8s.slices import Device
+from moorline_model.network.cni import PARENT_KEYS
+from moorline_model.node_support import NodeSupport
+from moorline_node_driver.config import DriverConfig
+from moorline_node_driver.discovery.nics import HostLink, bridges, offered
+
+_DHCP_DAEMON = Path("/run/cni/dhcp.sock")
+
+
+class Offer(NamedTuple):
+    nics: list[Device]
+    support: NodeSupport
+
+
+def offer(config: DriverConfig, links: list[HostLink], lacked_by_kernel: Container[str]) -> Offer:
+    policy = config.policy
+
+    def is_installed(plugin: str) -> bool:
+        return os.access(config.paths.cni_bin_dir / plugin, os.X_OK) and (plugin != "dhcp" or _DHCP_DAEMON.exists())
+
+    working = {plugin for plugin in policy.allowed_plugins if is_installed(plugin) and plugin not in lacked_by_kernel}
+    support = NodeSupport(
+        plugins=tuple(sorted(working - PARENT_KEYS.keys())),
+        ipams=tuple(sorted(filter(is_installed, policy.ipams))),
+        vlans=",".join(f"{span[0]}-{span[-1]}" for span in policy.vlans),
+        bridges=bridges(links, policy),
+        sysctls=_allowlist(config.paths.tuning_allowlist),
+    )
+    return Offer(offered(links, policy, working & PARENT_KEYS.keys() if is_installed("static") else ()), support)
+
+
+def _allowlist(path: Path) -> tuple[str, ...] | None:
+    """Reads the tuning plugin's allowlist. As in the plugin, none allows all, and one that cannot be read nothing."""
+    try:
+        return tuple(filter(None, map(str.strip, path.read_text(errors="replace").splitlines())))
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return ()

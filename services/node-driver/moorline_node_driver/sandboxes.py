@@ -1,0 +1,87 @@
+"""Makes and removes a pod's interfaces in its sandbox. The caller holds the pod's lock.
+
+The record of a sandbox is written before each plugin runs, so whatever a crash interrupts can be undone.
+"""
+
+import contextlib
+
+from msgspec.structs import replace
+
+from moorline_common import messages as m
+from moorline_node_driver.backend import NodeBackend
+from moorline_node_driver.checkpoint import AttachedSandbox, NodeCheckpoint
+from moorline_node_driver.cni import runtime
+from moorline_node_driver.cni.config import interface_in, render
+from moorline_node_driver.cni.runtime import Chain, CniError, Sandbox
+from moorline_node_driver.reporter import AgentReporter
+
+
+class Sandboxes:
+    def __init__(self, backend: NodeBackend, checkpoint: NodeCheckpoint, reporter: AgentReporter) -> None:
+        self._backend = backend
+        self._checkpoint = checkpoint
+        self._reporter = reporter
+        for sandbox, attached in checkpoint.sandboxes.items():  # the agent may not have heard before the driver stopped
+            if checkpoint.is_confirmed(sandbox):
+                self._report(attached)
+
+    def of_pod(self, pod_uid: str) -> list[AttachedSandbox]:
+        return [attached for attached in self._checkpoint.sandboxes.values() if attached.sandbox.pod_uid == pod_uid]
+
+    async def add(self, sandbox: Sandbox) -> None:
+        """Gives the sandbox all of the pod's interfaces, or none. Raises CniError."""
+        chains = [
+            Chain(link.interface, render(record.configs[link.interface], link, sandbox.pod_uid))
+            for record in self._checkpoint.of_pod(sandbox.pod_uid)
+            for link in record.lease.attachments
+        ]
+        # Undoing a failed ADD deletes the link of that name, so it must not be someone else's.
+        if taken := self._backend.links_in(sandbox).intersection(chain.interface for chain in chains):
+            raise CniError(f"the pod already has an interface {min(taken)}, which Moorline did not make")
+        try:
+            for number, chain in enumerate(chains):
+                self._checkpoint.note_sandbox(AttachedSandbox(sandbox, tuple(chains[: number + 1])))
+                chains[number] = replace(chain, result=await runtime.add(self._backend.execute, sandbox, chain))
+        except CniError:
+            with contextlib.suppress(CniError):
+                await self.remove(sandbox.id)
+            raise
+        self._checkpoint.note_sandbox(AttachedSandbox(sandbox, tuple(chains)))
+
+    async def confirm(self, sandbox: str) -> None:
+        """Lets the sandbox's containers start. If its interfaces are not usable, removes them and raises CniError."""
+        attached = self._checkpoint.sandboxes[sandbox]
+        try:
+            await self._backend.bring_into_service(
+                attached, lambda: self._checkpoint.sandboxes.get(sandbox) is attached
+            )
+        except (CniError, OSError):
+            await self.remove(sandbox)
+            raise
+        self._checkpoint.confirm(sandbox)
+        self._report(attached)
+
+    async def remove_all(self, pod_uid: str) -> None:
+        for attached in self.of_pod(pod_uid):
+            await self.remove(attached.sandbox.id)
+
+    async def remove(self, sandbox: str) -> None:
+        """Removes one sandbox's interfaces, if it has any. Raises CniError."""
+        self._checkpoint.withdraw_confirmation(sandbox)
+        if attached := self._checkpoint.sandboxes.get(sandbox):
+            for chain in reversed(attached.chains):
+                try:
+                    await runtime.delete(self._backend.execute, attached.sandbox, chain)
+                except CniError:
+                    if chain.result is not None:  # a config that fails ADD often fails DEL too, and would for ever
+                        raise
+            self._checkpoint.forget_sandbox(sandbox)
+
+    def _report(self, attached: AttachedSandbox) -> None:
+        made = {
+            chain.interface: interface_in(chain.result, chain.interface) for chain in attached.chains if chain.result
+        }
+        for record in self._checkpoint.of_pod(attached.sandbox.pod_uid):
+            if made.keys() >= record.configs.keys():
+                notice = m.Attached(record.subject, tuple(made[name] for name in record.configs))
+                self._reporter.attached(self._backend.name, notice)

@@ -1,0 +1,58 @@
+"""A real node that runs the released driver, with a pod on it, is upgraded."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.node.site import pod
+from tests.support.namespaces import neighbour, pinging
+from tests.support.programs import ROOT
+from tests.support.waiting import eventually
+
+RELEASED = "0c92594"
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The command line of the released commit, on this environment's libraries."""
+    archive = subprocess.run(["git", "archive", RELEASED, "cli", "libs", "services"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a clone that has commit {RELEASED}")
+    (folder := tmp_path / "released").mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    roots = [folder / "cli", *folder.glob("libs/*"), *folder.glob("services/*")]
+    return ["env", f"PYTHONPATH={':'.join(map(str, roots))}", sys.executable, "-P", "-m", "moorline_cli"]
+
+
+async def test_no_packet_is_lost_and_the_pod_is_listed_until_it_is_replaced(released, bare_site):
+    site, node = bare_site, bare_site.node
+    primary = {path.name: path.read_bytes() for path in node.configs.iterdir()}
+    site.start_driver(program=released)
+    site.plane.apply(pod("old", "v4"), pod("restarted", "v4"))
+    await site.runs("old", "restarted")
+    assert (node.configs / "0-moorline.conflist").exists() and (node.binaries / "moorline-cni").exists()
+    sandbox = node.sandbox("old")
+
+    with neighbour("10.1.0.200/24"), pinging(sandbox[1], "10.1.0.200"):
+        node.stop("driver", signal.SIGTERM)
+        site.start_driver()
+        assert {path.name: path.read_bytes() for path in node.configs.iterdir()} == primary
+        assert not (node.binaries / "moorline-cni").exists()
+        site.plane.apply(pod("new", "v4"))
+        await site.runs("new")
+        said = await site.doctor_finds({"runtime": "ok", "pod-hooks": "warning"})
+        assert said["pod-hooks"].endswith("2 pods: default/old on site/n1, default/restarted on site/n1")
+
+        # Without the hook, a pod's next sandbox gets its interface all the same while the driver is up.
+        first, pid = node.sandbox("restarted")
+        subprocess.run(["kill", "-KILL", str(pid)], check=True)
+        await eventually(lambda: (now := node.sandbox("restarted")) and now[0] != first)
+        assert site.has_its_addresses("restarted")
+    assert node.sandbox("old") == sandbox and site.has_its_addresses("old")
+
+    site.plane.kubectl("delete", "pods", "old", "restarted")
+    await site.doctor_finds({"pod-hooks": "ok"})
+    site.plane.kubectl("delete", "pod", "new")
+    await site.is_empty()
