@@ -4,13 +4,15 @@ python -m bench.node
 """
 
 import asyncio
+import contextlib
+import io
 import json
 import os
 import subprocess
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
 
 import grpc
 
@@ -76,6 +78,8 @@ async def attaching(folder):
                 try:
                     async with host.connected():
                         watch = await attach_both_ways(host, sandbox)
+                    descriptors = len(os.listdir(f"/proc/{driver.process.pid}/fd"))
+                    expect(descriptors < RUNS / 2, f"the driver has {descriptors} files open after {RUNS} pods")
                     status = Path(f"/proc/{driver.process.pid}/status").read_text()
                 finally:
                     stop([driver])
@@ -136,7 +140,7 @@ def field(number, content):
 
 async def ordinary_pods(folder):
     """containerd's whole RunPodSandbox for a pod without claims, in rounds with and without the driver."""
-    watch = Stopwatch()
+    rounds = []
     async with Site.running(folder) as site:
         site.node.stop("kubelet")  # it would remove sandboxes that it did not ask for
         folder = os.open(site.node.root / "run/containerd", os.O_RDONLY)
@@ -144,22 +148,26 @@ async def ordinary_pods(folder):
             run, remove = (
                 channel.unary_unary(f"/runtime.v1.RuntimeService/{verb}PodSandbox") for verb in ("Run", "Remove")
             )
-            for number, has_driver in enumerate([True, False, False, True] * 5):
+            for number, has_driver in enumerate([True, False, False, True] * 10):
                 if has_driver:
                     connections = site.node.log("driver").count("connected to the") if number else 0
                     site.start_driver(registering=False)
                     await eventually(lambda n=connections: site.node.log("driver").count("connected to the") > n)
                 await asyncio.sleep(1)
+                watch = Stopwatch()
                 for index in range(RUNS // 5):
                     name = f"p{number}-{index}"
                     config = field(1, field(1, name) + field(2, name) + field(3, "default")) + field(8, b"")
-                    with watch(has_driver):
+                    with watch("run"):
                         sandbox = await run(field(1, config))
                     await remove(sandbox)
+                rounds.append(watch["run"])
                 if has_driver:
                     site.node.stop("driver")
         os.close(folder)
-    added = watch[True] - watch[False]
+    added = [(a + d - b - c) / 2 for a, b, c, d in zip(*[iter(rounds)] * 4, strict=True)]
+    cost = f"{mean(added):+.1f} ms on {median(rounds):.0f} ms, standard error {stdev(added) / len(added) ** 0.5:.1f} ms"
+    return [("added to containerd's RunPodSandbox for an ordinary pod", cost)] - watch[False]
     return [("added to containerd's RunPodSandbox for an ordinary pod", f"{added:+.1f} ms on {watch[False]:.0f} ms")]
 
 
@@ -207,5 +215,6 @@ if __name__ == "__main__":
     results = []
     for measure in (attaching, ordinary_pods, binding_pods):
         with private_network(), tempfile.TemporaryDirectory() as scratch:
-            results += asyncio.run(measure(Path(scratch)))
+            with contextlib.redirect_stdout(io.StringIO()):  # the fixtures print their programs' logs
+                results += asyncio.run(measure(Path(scratch)))
     table(["MEDIANS", "COST"], results)

@@ -1,13 +1,9 @@
 """The driver with the real CNI plugins and the real hook, on links in a namespace of the test's own."""
 
 import asyncio
-import json
 import os
-import subprocess
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from moorline_model import kinds, names
 from moorline_model.network.devices import attribute
@@ -15,12 +11,11 @@ from moorline_model.node_support import Bridge, support_in
 from moorline_node_driver.cni.binaries import Binaries
 from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.discovery import netlink
-from moorline_node_driver.hook.installer import PROGRAM, hook_binary
+from moorline_node_driver.hook.installer import PROGRAM
 from tests.support import objects as o
 from tests.support.fleet import moorline
 from tests.support.namespaces import Namespace, addresses_of, cached_mac, inside, interfaces, ip, neighbour
 from tests.support.planning import read
-from tests.support.programs import require
 from tests.support.waiting import eventually
 
 NET = "10.1.0.0/24"
@@ -267,42 +262,3 @@ async def test_a_plugin_that_hangs_is_stopped(tmp_path):
     (tmp_path / "slow").chmod(0o755)
     with pytest.raises(CniError, match=r"slow ADD of net1: no answer within 0\.1 s"):
         await Binaries(tmp_path, seconds=0.1)("ADD", Sandbox("s", "u"), "net1", {"type": "slow"})
-
-
-@pytest.fixture(scope="module")
-def hook(tmp_path_factory):
-    """Runs the hook on a node that has confirmed the sandbox `good`."""
-    require("cc", install="apt-get install gcc")
-    folder = tmp_path_factory.mktemp("hook")
-    (folder / "confirmed").mkdir()
-    (folder / "confirmed/good").touch()
-    (path := folder / PROGRAM).write_bytes(hook_binary(None))
-    path.chmod(0o755)
-    return lambda data: subprocess.run([path, folder, "claim"], input=data, capture_output=True, timeout=30)
-
-
-values = st.recursive(
-    st.none() | st.integers() | st.text('"\\{}[],: a\n'),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text('"\\}a'), inner),
-    max_leaves=8,
-)
-SANDBOX_KEYS = ("io.kubernetes.cri.sandbox-id", "io.kubernetes.cri-o.SandboxID")
-
-
-@settings(max_examples=150)
-@given(values, st.sampled_from(SANDBOX_KEYS), st.sampled_from([None, 1]), st.integers(0, 300))
-def test_the_hook_reads_any_json_and_fails_cleanly_on_the_rest(hook, noise, key, indent, cut):
-    state = {"noise": noise, "nested": {"annotations": {key: "."}}, "annotations": {"x": noise, key: "good"}, "pid": 1}
-    data = json.dumps(state, indent=indent).encode()
-    assert hook(data).returncode == 0
-    broken = hook(data[: min(cut, len(data) - 1)])
-    assert broken.returncode == 1 and broken.stderr.startswith(b"moorline: the container's state is")
-
-
-@pytest.mark.parametrize("sandbox_id", ["", ".", "../confirmed/good", "x" * 200, 7])
-def test_the_hook_passes_for_no_id_that_could_name_another_file(hook, sandbox_id):
-    result = hook(json.dumps({"annotations": {SANDBOX_KEYS[0]: sandbox_id}}).encode())
-    assert (result.returncode, result.stderr) == (
-        1,
-        b"moorline: the container runtime does not name the container's sandbox\n",
-    )

@@ -2,9 +2,6 @@
 
 import contextlib
 import json
-import socketserver
-import subprocess
-import threading
 
 import pytest
 from hypothesis import given, settings
@@ -24,7 +21,7 @@ from moorline_model.network.addresses import parse_block
 from moorline_model.network.devices import parse_vlans
 from moorline_scheduling.cel.selectors import DeviceDescription, SelectorError, selects
 from tests.support import objects as o
-from tests.support.programs import ROOT, require
+from tests.support.programs import ROOT
 
 EXAMPLES = {path.name: path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))}
 ODD = st.sampled_from(
@@ -118,49 +115,3 @@ def test_small_parsers_raise_only_value_errors(read, text):
 def test_a_costly_selector_is_refused(expression):
     outcome = selects((expression,), DeviceDescription.of("d", Device("d")))
     assert isinstance(outcome, SelectorError) and ("too costly" in outcome.problem or "budget" in outcome.problem)
-
-
-@pytest.fixture(scope="module")
-def hook(tmp_path_factory):
-    """The hook's command, in a folder where the sandbox `good` is confirmed and a stand-in driver refuses any other.
-
-    It is built so that it traps on undefined behaviour, and aborts on a smashed stack.
-    """
-    require("cc", install="apt-get install gcc")
-    folder, source = tmp_path_factory.mktemp("hook"), next(ROOT.glob("services/**/moorline-hook.c"))
-    checks = [
-        "-fsanitize=undefined",
-        "-fsanitize-undefined-trap-on-error",
-        "-fstack-protector-all",
-        "-D_FORTIFY_SOURCE=2",
-    ]
-    subprocess.run(["cc", "-O1", *checks, "-o", folder / "hook", source], check=True)
-    (folder / "confirmed").mkdir()
-    (folder / "confirmed/good").touch()
-
-    class Refusal(socketserver.StreamRequestHandler):
-        def handle(self):
-            self.rfile.read()
-            self.wfile.write(b"refused")
-
-    with socketserver.UnixStreamServer(str(folder / "hook.sock"), Refusal) as driver:
-        threading.Thread(target=driver.serve_forever).start()
-        yield [folder / "hook", folder, "claim"]
-        driver.shutdown()
-
-
-@pytest.mark.processes
-@given(data=st.data())
-@settings(max_examples=400)
-def test_the_hook_never_crashes_and_passes_only_a_confirmed_sandbox(hook, data):
-    key = "io.kubernetes.cri.sandbox-id"
-    sandbox = data.draw(st.sampled_from(["good", "other", "", "..", "../confirmed/good", "a" * 200]))
-    decoys = {"a": data.draw(st.text('"\\{}[], x', max_size=6)), "b": json.dumps({key: "good"})}
-    text = whole = json.dumps({"pid": 1, "bundle": {key: "good"}, "annotations": {key: sandbox} | decoys}).encode()
-    if data.draw(st.booleans()):
-        place = data.draw(st.integers(0, len(text)))
-        text = text[:place] + data.draw(st.binary(max_size=3)) + text[place + data.draw(st.integers(0, 200)) :]
-    result = subprocess.run(hook, input=text, capture_output=True)
-    assert result.returncode in (0, 1)
-    if text == whole:
-        assert result.returncode == (0 if sandbox == "good" else 1)

@@ -22,6 +22,7 @@ from moorline_node_driver.cni.config import interface_in, parent_link
 from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
 from moorline_node_driver.config import DriverConfig
 from moorline_node_driver.discovery import netlink
+from moorline_node_driver.discovery.links import following
 from moorline_node_driver.discovery.nics import HostLink
 from moorline_node_driver.discovery.offer import Offer, offer
 from moorline_node_driver.hook.installer import HookInstaller, hook_binary
@@ -149,7 +150,7 @@ class Host:
         return {address: link.mac for link in parents for address in _addresses(link.addresses) if address in addresses}
 
     async def _discover(self) -> None:
-        async for links in netlink.following(self._clock):
+        async for links in following(self._clock):
             self._links = links
             self._changed()
 
