@@ -167,8 +167,7 @@ async def ordinary_pods(folder):
         os.close(folder)
     added = [(a + d - b - c) / 2 for a, b, c, d in zip(*[iter(rounds)] * 4, strict=True)]
     cost = f"{mean(added):+.1f} ms on {median(rounds):.0f} ms, standard error {stdev(added) / len(added) ** 0.5:.1f} ms"
-    return [("added to containerd's RunPodSandbox for an ordinary pod", cost)] - watch[False]
-    return [("added to containerd's RunPodSandbox for an ordinary pod", f"{added:+.1f} ms on {watch[False]:.0f} ms")]
+    return [("added to containerd's RunPodSandbox for an ordinary pod", cost)]
 
 
 async def binding_pods(folder):
@@ -214,7 +213,7 @@ async def bind_both_ways(plane, fleet, agent, label):
 if __name__ == "__main__":
     results = []
     for measure in (attaching, ordinary_pods, binding_pods):
-        with private_network(), tempfile.TemporaryDirectory() as scratch:
-            with contextlib.redirect_stdout(io.StringIO()):  # the fixtures print their programs' logs
-                results += asyncio.run(measure(Path(scratch)))
+        quiet = contextlib.redirect_stdout(io.StringIO())  # the fixtures print their programs' logs
+        with quiet, private_network(), tempfile.TemporaryDirectory() as scratch:
+            results += asyncio.run(measure(Path(scratch)))
     table(["MEDIANS", "COST"], results)
