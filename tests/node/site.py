@@ -1,6 +1,8 @@
 """One real node in a real cluster, and what its tests ask about it."""
 
 import contextlib
+import os
+import signal
 
 from moorline_cli.commands.doctor.run import examine_bus
 from moorline_common.bus.endpoint import Endpoint
@@ -56,6 +58,18 @@ class Site:
 
     async def runs(self, *pods, seconds=90):
         await eventually(lambda: all(phase(self.plane, name) == "Running" for name in pods), seconds)
+
+    async def runs_in_a_new_sandbox(self, name):
+        """Kills the pod's sandbox, and waits until its container runs again in another."""
+        old, pid = self.node.sandbox(name)
+        os.kill(pid, signal.SIGKILL)
+
+        def look():
+            (container,) = self.plane.get("pod", name)["status"]["containerStatuses"]
+            return container["restartCount"] and "running" in container["state"]
+
+        await eventually(look)
+        assert self.node.sandbox(name)[0] != old
 
     def leased(self, name, number=0):
         return [each["address"] for each in leases(self.plane)[name]["attachments"][number]["addresses"]]

@@ -1,7 +1,6 @@
 """Real pods, on a real kubelet and containerd, get real interfaces."""
 
 import json
-import os
 import signal
 
 from moorline_model import names
@@ -53,11 +52,7 @@ async def test_a_deployments_pods_reach_each_other_through_restarts_and_leave_no
         node.start_containerd()
         await eventually(lambda: node.log("driver").count("connected to the container runtime") > connections)
 
-    old_sandbox, pid = node.sandbox(other)
-    os.kill(pid, signal.SIGKILL)
-    await eventually(lambda: (now := node.sandbox(other)) and now[0] != old_sandbox)
-    await eventually(lambda: plane.get("pod", other)["status"]["containerStatuses"][0]["restartCount"])
-    await eventually(lambda: "running" in plane.get("pod", other)["status"]["containerStatuses"][0]["state"])
+    await site.runs_in_a_new_sandbox(other)
     assert site.has_its_addresses(other) and leases(plane) == held
 
     wiped, registrations = plane.get("resourceslice", f"{NAME}-moorline")["metadata"]["uid"], node.registrations

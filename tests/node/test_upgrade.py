@@ -9,7 +9,6 @@ import pytest
 from tests.node.site import pod
 from tests.support.namespaces import neighbour, pinging
 from tests.support.programs import ROOT
-from tests.support.waiting import eventually
 
 RELEASED = "0c92594"
 
@@ -46,9 +45,7 @@ async def test_no_packet_is_lost_and_the_pod_is_listed_until_it_is_replaced(rele
         assert said["pod-hooks"].endswith("2 pods: default/old on site/n1, default/restarted on site/n1")
 
         # Without the hook, a pod's next sandbox gets its interface all the same while the driver is up.
-        first, pid = node.sandbox("restarted")
-        subprocess.run(["kill", "-KILL", str(pid)], check=True)
-        await eventually(lambda: (now := node.sandbox("restarted")) and now[0] != first)
+        await site.runs_in_a_new_sandbox("restarted")
         assert site.has_its_addresses("restarted")
     assert node.sandbox("old") == sandbox and site.has_its_addresses("old")
 
