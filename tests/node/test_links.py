@@ -54,7 +54,7 @@ async def test_the_table_follows_each_kind_of_change():
                 ip(change)
                 links = await settled()
             assert links.keys() == {"eth0", "wire"}
-            assert (links["eth0"].addresses, links["eth0"].mtu) == (("10.1.0.1", "fd00::1"), 1400)
+            assert (links["eth0"].addresses, links["eth0"].mtu) == (("10.1.0.1/25", "fd00::1/64"), 1400)
 
 
 async def test_the_links_are_listed_again_when_the_kernel_has_dropped_events():

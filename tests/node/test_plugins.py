@@ -158,6 +158,50 @@ async def test_an_address_in_use_is_found_before_it_is_set_and_a_free_one_is_ann
         await eventually(lambda: cached_mac(other, bare) == link["address"])
 
 
+@pytest.mark.parametrize(
+    ("config", "wire", "cut", "dead"),
+    [
+        (o.macvlan(), "wire", "wire", "eth0"),
+        ({"type": "host-device", "device": "eth1"}, "wire1", "wire1", "eth1"),
+        ({"type": "bridge", "bridge": "br-a"}, "wire2", "wire2", "uplink"),
+        ({"type": "bridge", "bridge": "br-a"}, "wire2", "br-a", "br-a"),
+    ],
+    ids=["macvlan", "host-device", "uplink", "bridge"],
+)
+async def test_silence_on_a_dead_link_does_not_make_an_address_free(host, sandbox, config, wire, cut, dead):
+    async def is_published():
+        bridge, nics = (await support(host)).bridges["br-a"], await host.nics()
+        return not (bridge.carrier and attribute(nics["eth0"], "carrier") and attribute(nics["eth1"], "carrier"))
+
+    with neighbour("192.0.2.7/24", wire=wire):
+        uid, claim, error = await prepared(host, config | static("192.0.2.7/24"))
+        assert "is in use by another host" in error
+        ip(f"link set {cut} down")
+        await eventually(is_published)
+        assert f"there is no carrier on {dead}, so it is not known" in await host.call("Prepare", claim)
+        assert f"no carrier on {dead}" in await host.start(uid, "s", sandbox.path) and not interfaces(sandbox.pid)
+    ip(f"link set {cut} up")
+
+    async def starts():
+        return not (await host.call("Prepare", claim) or await host.start(uid, "s", sandbox.path))
+
+    await eventually(starts)
+
+
+async def test_a_bridge_takes_its_gateway_only_if_no_other_host_has_that(host, sandbox):
+    routed = {"type": "bridge", "bridge": "br-a", "isGateway": True, "ipam": o.whereabouts(NET)}
+    with neighbour("10.1.0.254/24", wire="wire2") as router:
+        uid, claim, error = await prepared(host, routed)
+        assert f"gateway address 10.1.0.254 of net1 is in use by another host, with MAC address {router.mac}" in error
+    assert await host.call("Prepare", claim) == await host.start(uid, "s", sandbox.path) == ""
+    assert (await prepared(host, routed, name="next"))[2] == ""
+
+    async def is_published():
+        return (await support(host)).bridges["br-a"].addresses == ("10.1.0.254/24",)
+
+    await eventually(is_published)
+
+
 async def test_a_host_that_appears_after_the_probe_is_found_by_duplicate_address_detection(host, sandbox):
     uid, claim, error = await prepared(host, o.macvlan() | static("fd00::7/64"))
     with neighbour("fd00::7/64") as other:
@@ -207,7 +251,8 @@ async def test_nics_follow_the_host_and_come_back_when_wiped(host):
         (host.paths.cni_bin_dir / plugin).unlink()
 
     def has_followed(nics, support):
-        assert list(nics) == ["eth0", "br-a"] and support.bridges == {"br-a": Bridge(9000, carrier=False)}
+        assert list(nics) == ["eth0", "br-a"]
+        assert support.bridges == {"br-a": Bridge(9000, carrier=False, filters_vlans=False)}
         assert [attribute(nics["eth0"], name) for name in ("mtu", "carrier", "supportsMacvlan")] == [1300, False, False]
         return (support.plugins, support.ipams) == (("bandwidth", "tuning"), ())
 

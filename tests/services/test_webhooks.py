@@ -79,6 +79,27 @@ async def test_without_the_webhook_a_real_node_takes_only_pods_that_list_their_c
         assert references(plane.get("pod", "submitted")) == {"init": [{"name": "net"}], "main": [{"name": "net"}]}
 
 
+async def test_a_controllers_pod_that_is_older_than_the_webhook_is_deleted_and_no_other(plane, fleet_of):
+    def owned(name):
+        pod = o.pod(name, "net", **OURS)
+        holder = plane.get("resourceclaimtemplate", "net")
+        owner = {key: holder[key] for key in ("apiVersion", "kind")} | {"name": "net", "uid": holder["metadata"]["uid"]}
+        pod["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        return pod
+
+    def pods():
+        return {pod["metadata"]["name"] for pod in plane.get("pods")}
+
+    real_node(plane)
+    plane.apply(owned("early"), o.pod("bare", "net", **OURS))
+    async with fleet_of(o.subnet("net", NET), real={"site": plane.kubeconfig}, webhook_host=""):
+        await eventually(lambda: pods() == {"bare"})
+        await eventually(lambda: "ClaimUnlisted" in {event["reason"] for event in plane.get("events")})
+        plane.apply(owned("replacement"))
+        await eventually(lambda: bound(plane).keys() == {"replacement"})
+        assert "adds only to new pods" in reason(plane, "bare")
+
+
 def test_up_registers_the_webhooks_while_it_runs_unless_the_api_server_cannot_reach_it(own_plane):
     plane = own_plane
 

@@ -5,7 +5,8 @@ slice leaves out, as one that was written by hand may, is taken to be no obstacl
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+import ipaddress
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -28,11 +29,14 @@ from moorline_model.network.devices import (
     taken_vlans,
 )
 from moorline_model.network.leases import Attachment
+from moorline_model.network.routers import bridge_addresses
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage
 
 DEFAULT_PLUGINS = ("vlan", "macvlan", "ipvlan", "tuning", "sbr", "vrf", "bandwidth")
 """The plugin types that a node driver allows unless it is told otherwise."""
+VLAN_FILTERING = "VLAN filtering"
+_FIREWALL_OPTIONS = ("ipMasq", "macspoofchk")
 _LEASED_IPAMS = ("", "whereabouts", "static")
 _QUIET = re2.Options()
 _QUIET.log_errors = False
@@ -43,6 +47,10 @@ class Bridge(Record, frozen=True):
 
     mtu: int | None = None
     carrier: bool = True
+    filters_vlans: bool = True
+    """Without this a bridge ignores its ports' VLANs, and the plugin turns it on only for a bridge that it makes."""
+    addresses: tuple[str, ...] = ()
+    """The bridge's own, with their prefix lengths."""
 
 
 class NodeSupport(Record, frozen=True, omit_defaults=False):
@@ -57,6 +65,8 @@ class NodeSupport(Record, frozen=True, omit_defaults=False):
     bridges: dict[str, Bridge]
     sysctls: tuple[str, ...] | None = None
     """The regular expressions of the tuning plugin's allowlist, if the node has one."""
+    bridges_lack: tuple[str, ...] = ()
+    """The bridge plugin's options whose programs the driver lacks, and VLAN_FILTERING if the kernel lacks that."""
 
 
 class Requirements(NamedTuple):
@@ -70,16 +80,27 @@ class Requirements(NamedTuple):
     ipam: str | None
     sysctls: tuple[str, ...]
     port_vlans: tuple[tuple[int, int], ...]
+    bridge_options: tuple[str, ...]
+    gateways: tuple[str, ...]
+    """The addresses of which the bridge is to take one for each IP family, without giving up any that it has."""
+    macvlan_mac: str | None
 
 
-def requirements_of(interface: Interface) -> Requirements:
-    """Reads an interface in which `config_rules` has found no fault."""
+def requirements_of(interface: Interface, gateways: Iterable[str] = ()) -> Requirements:
+    """Reads an interface in which `config_rules` has found no fault.
+
+    `gateways` has the `bridge_address` of each address that the interface may get.
+    """
     first, *chained = plugins_of(interface.config)
     tunings = [plugin for plugin in chained if plugin["type"] == "tuning"]
     settings = [*tunings, *map(cni_args, tunings)]
     mtus = [any_case(section, "mtu") for section in (first, *settings)]
     sysctls = [any_case(section, "sysctl") for section in settings]
     is_bridge = interface.plugin == "bridge"
+    port_vlans = tuple(_port_vlans(first)) if is_bridge else ()
+    options = [option for option in _FIREWALL_OPTIONS if is_bridge and any_case(first, option)]
+    # The gateway of a VLAN goes on a link of its own.
+    adds_gateway = interface.bridge_routes and not interface.tag and not any_case(first, "forceAddress")
     return Requirements(
         bridge=interface.parent if is_bridge else None,
         is_routed=interface.bridge_routes and bool(interface.ipam_type),
@@ -88,7 +109,10 @@ def requirements_of(interface: Interface) -> Requirements:
         plugins=tuple(plugin["type"] for plugin in chained),
         ipam=None if interface.ipam_type in _LEASED_IPAMS else interface.ipam_type,
         sysctls=tuple(name for section in sysctls if isinstance(section, dict) for name in section),
-        port_vlans=tuple(_port_vlans(first)) if is_bridge else (),
+        port_vlans=port_vlans,
+        bridge_options=(*options, VLAN_FILTERING) if port_vlans else tuple(options),
+        gateways=tuple(sorted(set(gateways))) if adds_gateway else (),
+        macvlan_mac=interface.mac if interface.plugin == "macvlan" else None,
     )
 
 
@@ -113,6 +137,8 @@ def _parse_support(text: str) -> NodeSupport | None:
     try:
         support = decode(text, NodeSupport)
         parse_vlans(support.vlans)
+        for address in (address for bridge in support.bridges.values() for address in bridge.addresses):
+            ipaddress.ip_interface(address)
     except (msgspec.DecodeError, ValueError):
         return None
     return support
@@ -126,11 +152,15 @@ def obstacles(needs: Requirements, nic: Device, support: NodeSupport | None) -> 
     link: str
     if needs.bridge is None:
         link, mtu, carrier = parent_name(nic), attribute(nic, MTU), attribute(nic, CARRIER)
+        if needs.macvlan_mac and needs.macvlan_mac == attribute(nic, "mac"):
+            yield Shortage(ReasonCode.NODE_FORBIDS, nodes=1, what=f"a macvlan with the MAC address of {link}")
     else:
         bridge = support.bridges.get(needs.bridge) if support else Bridge()
         if bridge is None and not needs.is_routed:
             yield Shortage(ReasonCode.BRIDGE_MISSING, nodes=1, what=needs.bridge)
         bridge = bridge or Bridge()
+        for what in _forbidden_on(bridge, needs):
+            yield Shortage(ReasonCode.NODE_FORBIDS, nodes=1, what=what)
         link, mtu, carrier = needs.bridge, bridge.mtu, bridge.carrier
     if carrier is False:
         yield Shortage(ReasonCode.NO_CARRIER, nodes=1, what=link)
@@ -151,6 +181,29 @@ def _forbidden(needs: Requirements, support: NodeSupport) -> Iterator[str]:
         barred = (vlan for vlan in range(first, last + 1) if not any(vlan in span for span in allowed))
         if vlan := next(barred, None):
             yield f"VLAN {vlan}"
+    yield from (f"a bridge with {option}" for option in needs.bridge_options if option in support.bridges_lack)
+
+
+def _forbidden_on(bridge: Bridge, needs: Requirements) -> Iterator[str]:
+    if needs.port_vlans and not bridge.filters_vlans:
+        yield f"{VLAN_FILTERING} on {needs.bridge}"
+    for is_ipv6 in (False, True):
+        gateways = [gateway for gateway in needs.gateways if (":" in gateway) == is_ipv6]
+        in_the_way = [_address_in_the_way(gateway, bridge) for gateway in gateways]
+        if gateways and all(in_the_way):
+            yield f"gateway {gateways[0]} beside {in_the_way[0]} on {needs.bridge}"
+
+
+def _address_in_the_way(gateway: str, bridge: Bridge) -> str | None:
+    """The plugin lets a bridge have one IPv4 address, and one in each IPv6 subnet."""
+    wanted = ipaddress.ip_interface(gateway)
+    for present in map(ipaddress.ip_interface, bridge.addresses):
+        if present == wanted:
+            return None
+        overlaps = wanted.ip in present.network or present.ip in wanted.network
+        if overlaps or present.version == wanted.version == 4:
+            return str(present)
+    return None
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -169,7 +222,7 @@ def obstacle_to(
     if nic is None:
         kind = f"VLAN {attachment.vlan}" if attachment.vlan else attachment.plugin
         return Shortage(ReasonCode.NO_PARENT, what=f"{kind} on {attachment.parent}")
-    return next(obstacles(requirements_of(interface), nic, support), None)
+    return next(obstacles(requirements_of(interface, bridge_addresses(attachment)), nic, support), None)
 
 
 def _offers(nic: Device, attachment: Attachment) -> bool:

@@ -107,9 +107,9 @@ def claim_keys(pod: Pod) -> list[Key]:
     return [(pod.namespace, name) for name in pod.claim_names]
 
 
-def created_at(pod: Pod) -> float:
-    """Returns the pod's time of creation in seconds since 1970, or 0 if it has none."""
-    stamp = pod.metadata.creation_timestamp
+def created_at(subject: Object) -> float:
+    """Returns the object's time of creation in seconds since 1970, or 0 if it has none."""
+    stamp = subject.metadata.creation_timestamp
     return datetime.datetime.fromisoformat(stamp).timestamp() if stamp else 0
 
 

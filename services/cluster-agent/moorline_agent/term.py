@@ -19,6 +19,7 @@ from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.controllers.set_aside import SetAsideAddresses
 from moorline_agent.controllers.subnet_slices import SubnetSlices
 from moorline_agent.controllers.unbound_pod_gc import UnboundPodGc
+from moorline_agent.controllers.unlisted_claims import UnlistedClaims
 from moorline_agent.hub_api import holders
 from moorline_agent.hub_api.diagnose import DiagnoseApi
 from moorline_agent.hub_api.heartbeat import Heartbeats
@@ -72,7 +73,7 @@ async def run_term(
         # 1. Load the cluster.
         tasks.create_task(cluster.informer.run())
         await cluster.informer.synced()
-        term = _Term(bus, clock, cluster, management, membership)
+        term = _Term(bus, clock, cluster, management, membership, webhooks)
         await term.load()
 
         # 2. Schedule the cluster's own pods, which needs no hub. Other schedulers are checked from before the first.
@@ -96,7 +97,13 @@ async def run_term(
 
 class _Term:
     def __init__(
-        self, bus: Bus, clock: Clock, cluster: Cluster, management: KubeClient, membership: HubMembership
+        self,
+        bus: Bus,
+        clock: Clock,
+        cluster: Cluster,
+        management: KubeClient,
+        membership: HubMembership,
+        webhooks: Webhooks | None,
     ) -> None:
         self._bus = bus
         self._clock = clock
@@ -111,8 +118,9 @@ class _Term:
         self._claim_gc = ClaimGc(cluster, bus, self._pod_locks, clock)
         self._grants = GrantSync(cluster, bus, membership, self._claim_gc.unconfirmed, clock)
         self._events = EventRecorder(cluster.client, clock)
-        self._status = PodStatusWriter(cluster, self._events, clock)
         self._evictor = Evictor(cluster, self._events, clock)
+        self._unlisted = UnlistedClaims(cluster, self._evictor, webhooks.configuration if webhooks else None, clock)
+        self._status = PodStatusWriter(cluster, self._events, self._unlisted.on_unschedulable, clock)
         self._set_aside = SetAsideAddresses(cluster, bus, clock)
         self._doubles = DoubleAllocations(cluster, self._evictor, clock)
         self.arbiter = Arbiter(cluster, clock)
@@ -162,6 +170,7 @@ class _Term:
             ),
             self._set_aside,
             self._doubles,
+            self._unlisted,
             self.arbiter,
             DeviceTaintEviction(cluster, self._evictor, clock),
         ]

@@ -11,6 +11,8 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import DecisionLog
 from moorline_model.network import cni
 from moorline_model.network.addresses import parse_address
+from moorline_model.network.leases import Attachment
+from moorline_model.network.routers import bridge_addresses
 from moorline_node_driver import metrics
 from moorline_node_driver.backend import NodeBackend
 from moorline_node_driver.checkpoint import NodeCheckpoint, PreparedClaim
@@ -60,7 +62,7 @@ class ConflictChecker:
             return record.conflict
         interfaces = {name: cni.interface_of({"config": config}) for name, config in record.configs.items()}
         probes = [
-            self._backend.probe(m.Probe(link, interfaces[link.interface].tag), interfaces[link.interface].mac)
+            self._backend.probe(_probe_for(link, interfaces[link.interface]), interfaces[link.interface].mac)
             for link in record.lease.attachments
             if link.addresses
         ]
@@ -74,8 +76,12 @@ class ConflictChecker:
             metrics.CONFLICTS.inc()
             pod = record.claim[0], record.lease.pod
             _log.info("address-conflict", pod, node=self._backend.name, address=conflict.address, mac=conflict.mac)
+        leased = {(link.interface, one.number) for link in record.lease.attachments for one in link.addresses}
         for conflict in conflicts:
-            if interfaces[conflict.interface].fixes(parse_address(conflict.address)):
+            address = parse_address(conflict.address)
+            if (conflict.interface, address) not in leased:
+                raise NotPrepared(f"the gateway {conflict}, and with isGateway the node's bridge would take it")
+            if interfaces[conflict.interface].fixes(address):
                 raise NotPrepared(str(conflict))
         return conflicts[0] if conflicts else None
 
@@ -91,3 +97,7 @@ class ConflictChecker:
             raise NotPrepared(f"{conflict}, and {answer.refusal}")
         if self._checkpoint.prepared[record.claim_uid].lease == record.lease:
             raise NotPrepared(f"{conflict}, and the claim's lease still has it")
+
+
+def _probe_for(link: Attachment, interface: cni.Interface) -> m.Probe:
+    return m.Probe(link, interface.tag, tuple(bridge_addresses(link)) if interface.bridge_routes else ())

@@ -23,13 +23,13 @@ from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
 from moorline_node_driver.config import DriverConfig
 from moorline_node_driver.discovery import netlink
 from moorline_node_driver.discovery.links import following
-from moorline_node_driver.discovery.nics import HostLink
+from moorline_node_driver.discovery.nics import HostLink, uplinks_of
 from moorline_node_driver.discovery.offer import Offer, offer
 from moorline_node_driver.hook.installer import HookInstaller, hook_binary
 from moorline_node_driver.neighbours.announcer import Announcer
 from moorline_node_driver.neighbours.frames import Address
 from moorline_node_driver.neighbours.packets import Port
-from moorline_node_driver.neighbours.prober import Prober
+from moorline_node_driver.neighbours.prober import Prober, Uplinks
 
 
 class Host:
@@ -106,11 +106,12 @@ class Host:
         attachment = probe.attachment
         addresses = _addresses(leased.address for leased in attachment.addresses)
         if through:
-            found = await self._prober.on(Port(attachment.interface, through.netns), addresses)
+            own_link = Uplinks((attachment.interface,), through.netns)
+            found = await self._prober.on(Port(attachment.interface, through.netns), addresses, own_link)
         else:
             if not self._subinterfaces or parent_link(attachment) not in self._subinterfaces:
                 await self._make_parent(attachment)
-            found = self._own(probe, addresses) or await self._prober.before_attach(probe, addresses, mac)
+            found = self._own(probe, addresses) or await self._probe_before_attach(probe, addresses, mac)
         return [m.AddressConflict(attachment.interface, str(address), other) for address, other in found.items()]
 
     def links_in(self, sandbox: Sandbox) -> set[str]:
@@ -129,12 +130,39 @@ class Host:
             port = Port(chain.interface, attached.sandbox.netns)
             ports[port] = _addresses(interface_in(chain.result or {}, chain.interface).addresses)
             # The addresses of another IPAM are known only now.
-            if ports[port] and chain.plugins[0]["ipam"]["type"] != "static":
-                for address, mac in (await self._prober.on(port, ports[port])).items():
+            first = chain.plugins[0]
+            if ports[port] and first["ipam"]["type"] != "static":
+                is_bridge = first["type"] == "bridge"
+                uplinks = self._bridge_uplinks(first["bridge"]) if is_bridge else Uplinks((port.name,), port.netns)
+                for address, mac in (await self._prober.on(port, ports[port], uplinks)).items():
                     raise CniError(str(m.AddressConflict(port.name, str(address), mac)))
             await self._announcer.until_verified(port, ports[port])
         for port, addresses in ports.items():
             self._announcer.announce(port, addresses, is_attached)
+
+    async def _probe_before_attach(
+        self, probe: m.Probe, addresses: list[Address], mac: str | None
+    ) -> dict[Address, str]:
+        """Probes for the interface's addresses and its bridge's gateways. The node itself may have a gateway."""
+        link = probe.attachment
+        is_bridge = link.plugin == "bridge"
+        uplinks = self._bridge_uplinks(link.parent) if is_bridge else Uplinks((parent_link(link),))
+        gateways = set(_addresses(probe.gateways))
+        found = await self._prober.before_attach(probe, [*addresses, *gateways], mac, uplinks)
+        own = {address for one in self._links or () for address in _addresses(one.addresses)}
+        own_macs = {one.mac for one in self._links or ()}
+        return {
+            address: other
+            for address, other in found.items()
+            if address not in gateways or not (address in own or other in own_macs)
+        }
+
+    def _bridge_uplinks(self, name: str) -> Uplinks:
+        links = self._links or []
+        for bridge in links:
+            if bridge.name == name and (uplinks := uplinks_of(bridge, links)):
+                return Uplinks(tuple(port.name for port in uplinks) if bridge.up else (name,))
+        return Uplinks(())
 
     async def _make_parent(self, attachment: Attachment) -> None:
         if attachment.subinterface:

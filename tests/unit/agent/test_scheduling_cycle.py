@@ -42,7 +42,7 @@ class Agent:
         queue = SchedulingQueue(self.clock.monotonic, REGISTRY.wake_events)
         shared = {"cluster": cluster, "queue": queue, "evaluator": evaluator, "binder": Binder(cluster, self.clock)}
         grants = types.SimpleNamespace(confirmed=lambda: asyncio.sleep(0), want=lambda _: None)
-        status = PodStatusWriter(cluster, EventRecorder(self.client, self.clock), self.clock)
+        status = PodStatusWriter(cluster, EventRecorder(self.client, self.clock), lambda *_: None, self.clock)
         self.fence = CommitFence(self.clock)
         self.fleet = FleetPods(**shared, fence=self.fence, clock=self.clock)
         self.cycle = SchedulingCycle(cluster, queue, evaluator, KeyedLock(), self.clock)

@@ -227,8 +227,8 @@ def test_args_that_are_not_a_mapping(field, value):
         "plugins[1].args.cni": {"plugins": [o.macvlan(NET), {"type": "tuning", "args": {"cni": value}}]},
     }[field]
     problem = f"expected a mapping, got {value!r}"
-    warning, error = findings(definition("a", config), using([{"name": "a", "cni-args": {"k": "v"}}]))
-    assert (warning.severity, warning.field, warning.message) == ("warning", f"spec.config.{field}", problem)
+    fault, error = findings(definition("a", config), using([{"name": "a", "cni-args": {"k": "v"}}]))
+    assert (fault.severity, fault.field, fault.message) == ("error", f"spec.config.{field}", problem)
     assert (error.severity, error.object) == ("error", "Pod p")
     assert error.message == f"cannot add cni-args to the config of default/a: {field}: {problem}"
 

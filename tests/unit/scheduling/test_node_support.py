@@ -17,10 +17,16 @@ SUPPORT = NodeSupport(
     plugins=("tuning", "sbr", "bandwidth"),
     ipams=("host-local",),
     vlans="100-199",
-    bridges={"br0": Bridge(1500), "br-down": Bridge(1500, carrier=False), "br-local": Bridge()},
+    bridges={
+        "br0": Bridge(1500),
+        "br-down": Bridge(1500, carrier=False),
+        "br-local": Bridge(filters_vlans=False, addresses=("10.1.0.9/24", "fd00::9/64")),
+    },
+    bridges_lack=("ipMasq",),
     sysctls=(r"^net\.ipv4\.conf\.IFNAME\.", "(broken"),
 )
 BRIDGE = {"type": "bridge", "bridge": "br0"}
+NIC_MAC = "02:00:00:00:00:aa"
 IPVLAN = {"type": "ipvlan", "master": "eth0"}
 
 
@@ -28,7 +34,7 @@ def node(name="n1", mtu=1500, carrier=True, support=SUPPORT, links=("eth0",), **
     nics = o.nics(name, *links, plugins=cni.PARENT_KEYS, **settings)
     nics["metadata"]["annotations"] = {names.NODE_SUPPORT: encode(support).decode()} if support else {}
     for nic in nics["spec"]["devices"]:
-        nic["attributes"] |= {"mtu": {"int": mtu}, "carrier": {"bool": carrier}}
+        nic["attributes"] |= {"mtu": {"int": mtu}, "carrier": {"bool": carrier}, "mac": {"string": NIC_MAC}}
     return [o.node(name), nics]
 
 
@@ -72,13 +78,19 @@ def problems(*objects):
         (chain(o.macvlan(), {"type": "vrf"}), "needs a `vrfname`"),
         (chain(o.macvlan(), {"type": "bandwidth", "egressRate": 8, "egressBurst": 8}), "shapes only a bridge's port"),
         (chain(BRIDGE, {"type": "bandwidth", "ingressRate": 8}), "ingressRate and ingressBurst go together"),
-        (chain(o.macvlan(), {"type": "sbr"}) | {"cniVersion": "0.2.0"}, "cannot chain plugins"),
+        (chain(o.macvlan(NET), {"type": "sbr"}) | {"cniVersion": "0.2.0"}, "cannot chain plugins"),
         (o.macvlan() | {"cniVersion": "0.9"}, "is not a CNI version"),
         (o.macvlan() | {"name": "my net"}, "refuse the name"),
         (BRIDGE | {"bridge": "a-name-that-is-too-long"}, "cannot be the name of a link"),
         (BRIDGE | {"vlan": 5000}, "5000 is not a VLAN id"),
         (BRIDGE | {"vlanTrunk": [{"minID": 9, "maxID": 3}]}, "a range from `minID` to `maxID`"),
         (BRIDGE | {"vlanTrunk": [{"ID": 1}]}, "a VLAN id in `id`"),
+        (BRIDGE | {"isGateway": "false"}, "expected true or false"),
+        (o.macvlan(NET, routes=[{"dst": "192.0.2.0/24", "gw": "10.9.9.1"}]), "gateway 10.9.9.1 is in none"),
+        (
+            chain(o.macvlan("fd00::/64"), {"type": "tuning", "sysctl": {"net.ipv6.conf.IFNAME.disable_ipv6": "1"}}),
+            "would remove the interface's IPv6 addresses",
+        ),
     ],
 )
 def test_what_no_node_would_make_is_invalid_in_plan_and_an_error_in_check(config, words):
@@ -118,6 +130,9 @@ def test_interfaces_that_rule_each_other_out_whether_in_one_claim_or_two(configs
         (o.vlan(150), {"carrier": False}, "eth0 has no carrier"),
         (BRIDGE | {"bridge": "br-down"}, {}, "br-down has no carrier"),
         (BRIDGE | {"bridge": "br-data"}, {}, "bridge br-data does not exist, and a new one would have no uplink"),
+        (BRIDGE | {"bridge": "br-local", "vlan": 100}, {}, "does not allow VLAN filtering on br-local"),
+        (BRIDGE | {"ipMasq": True}, {}, "does not allow a bridge with ipMasq"),
+        (o.macvlan() | {"mac": NIC_MAC.upper()}, {}, "a macvlan with the MAC address of eth0"),
         (BRIDGE | {"vlan": 1}, {}, "does not allow VLAN 1"),
         (BRIDGE | {"vlanTrunk": [{"id": 100}, {"minID": 190, "maxID": 210}]}, {}, "does not allow VLAN 200"),
         (chain(o.macvlan(), {"type": "vrf", "vrfname": "red"}), {}, "lacks or does not allow plugin vrf"),
@@ -144,7 +159,9 @@ def test_what_this_node_cannot_make_waits_with_the_reason_that_its_driver_would_
     "config",
     [
         chain(
-            o.macvlan() | {"mtu": 1500}, {"type": "sbr"}, {"type": "tuning", "sysctl": {"net.ipv4.conf.IFNAME.x": "1"}}
+            o.macvlan(NET) | {"mtu": 1500},
+            {"type": "sbr"},
+            {"type": "tuning", "sysctl": {"net.ipv4.conf.IFNAME.x": "1"}},
         ),
         chain(BRIDGE | {"vlan": 100}, {"type": "bandwidth", "egressRate": 8, "egressBurst": 8}),
         chain({"type": "host-device", "device": "eth0"}, {"type": "tuning", "mtu": 9000}),
@@ -154,6 +171,23 @@ def test_what_this_node_cannot_make_waits_with_the_reason_that_its_driver_would_
 )
 def test_what_it_can_make_is_placed_without_a_word(config):
     assert fits(node(), o.subnet("net", NET), wanting(config)) == ["n1"] and problems(node(), wanting(config)) == []
+
+
+@pytest.mark.parametrize(
+    ("cidr", "gateway", "keys", "refusal"),
+    [
+        (NET, "10.1.0.9", {}, ""),
+        (NET, None, {"forceAddress": True}, ""),
+        ("fd01::/64", None, {}, ""),
+        (NET, None, {}, "gateway 10.1.0.1/24 beside 10.1.0.9/24 on br-local"),
+        ("10.2.0.0/24", "10.2.0.254", {}, "gateway 10.2.0.254/24 beside 10.1.0.9/24"),
+        ("fd00::/64", None, {}, "gateway fd00::1/64 beside fd00::9/64"),
+    ],
+)
+def test_a_bridge_takes_the_subnets_gateway_unless_its_own_address_is_in_the_way(cidr, gateway, keys, refusal):
+    config = BRIDGE | {"bridge": "br-local", "isGateway": True, "ipam": o.whereabouts(cidr)} | keys
+    report = one(node(), o.subnet("net", cidr, **({"gateway": gateway} if gateway else {})), wanting(config))
+    assert report.state == ("pending" if refusal else "placed") and refusal in (report.reason or "")
 
 
 def test_pods_that_differ_only_in_what_they_need_of_a_node_are_judged_apart():

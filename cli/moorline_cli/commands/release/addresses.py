@@ -22,7 +22,7 @@ async def _release(nats: Endpoint, request: m.ReleaseAddresses, text: str, only:
             try:
                 answer = await hub.bus.call(subjects.RELEASE_ADDRESSES, request, cluster)
             except Unavailable as error:
-                complain(f"cluster {cluster} may have it set aside: {error}")
+                complain(f"no agent of a cluster {cluster} answers, so nothing was released there: {error}")
                 failed = True
                 continue
             for aside in answer.released:

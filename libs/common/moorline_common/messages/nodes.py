@@ -54,6 +54,8 @@ class Probe(Record, frozen=True):
     attachment: Attachment
     tag: int = 0
     """The VLAN of a bridge's port."""
+    gateways: tuple[str, ...] = ()
+    """The addresses that the bridge itself is to take."""
 
 
 class Probed(Record, frozen=True):

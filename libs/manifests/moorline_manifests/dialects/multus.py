@@ -101,8 +101,9 @@ class Networks:
         try:
             _check_args(config)
         except FieldError as errors:
-            for fault in errors.each():
-                note(fault.path, fault.problem)
+            if not self._checking:  # `check` reports these with the config's other faults
+                for fault in errors.each():
+                    note(fault.path, fault.problem)
         self._configs[key] = config
         template = document.made(_template(key, config, None), {_CONFIG: ("spec", "config")})
         if not ipam:

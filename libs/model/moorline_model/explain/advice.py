@@ -62,9 +62,9 @@ ADVICE_IF_NEVER_FITS = {
     ReasonCode.NO_CARRIER: "Check the cable and the switch port of {what}. The pod is placed when the link is back.",
     ReasonCode.MTU_TOO_SMALL: "Lower the config's mtu, or raise the MTU of {what} on the nodes.",
     ReasonCode.BRIDGE_MISSING: "Make bridge {what} on the nodes with an uplink, or set isGateway so that they route.",
-    ReasonCode.NODE_FORBIDS: "Install and allow {what} on the nodes, with the node driver's --plugin, --ipam or "
-    "--vlans or in the tuning allowlist, or take it out of the config.",
-    ReasonCode.CLAIM_UNLISTED: "See that the webhooks work, with `moorline doctor`. Then have the pod made anew.",
+    ReasonCode.NODE_FORBIDS: "Take {what} out of the config, or change the nodes. What a node allows is set by its "
+    "driver's --plugin, --ipam and --vlans, and by the tuning allowlist.",
+    ReasonCode.CLAIM_UNLISTED: "See that the webhooks work, with `moorline doctor`. Then replace the pod.",
     ReasonCode.INSUFFICIENT_BANDWIDTH: "Claim less bandwidth, or add nodes with faster NICs.",
     ReasonCode.INSUFFICIENT_CPU: "Request less CPU, or add larger nodes.",
     ReasonCode.INSUFFICIENT_MEMORY: "Request less memory, or add larger nodes.",

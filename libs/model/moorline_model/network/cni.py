@@ -104,6 +104,8 @@ def parse_parameters(parameters: Json) -> Interface:
             well_formed = name.isprintable() and re.fullmatch(r"[^\s/:,]{1,15}", name) and name not in (".", "..")
             problem = f"{name!r} is not an interface name: use 1 to 15 letters, digits or _.+@=-"
             faults.add(("ifName",), problem, Unsupported if well_formed else FieldError)
+        if name in ("all", "default"):
+            faults.add(("ifName",), f"the kernel keeps the name {name!r} for its own settings", Unsupported)
         with at("config"):
             return _parse_config(name, as_mapping(parameters.get("config")))
 

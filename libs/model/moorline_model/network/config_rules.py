@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from moorline_model.codec import Json
 from moorline_model.field_errors import FieldError, FieldPath
 from moorline_model.network.cni import PARENT_KEYS, Interface, any_case, cni_args, located_plugins, vlan_id
+from moorline_model.network.key_types import type_faults
+from moorline_model.network.route_rules import route_faults
 from moorline_model.network.segments import parse_mac, subinterface_of
 
 _MODES = {"macvlan": ("bridge", "private", "vepa"), "ipvlan": ("l2", "l3", "l3s")}
@@ -43,7 +45,8 @@ def faults_of(interface: Interface) -> Iterator[FieldError]:
     yield from _list_faults(interface.config)
     for index, (path, plugin) in enumerate(located_plugins(interface.config)):
         own = _chained_faults(plugin, interface) if index else _main_faults(plugin, interface)
-        for fault in (*_key_faults(plugin), *_mtu_faults(plugin, interface), *_mac_faults(plugin, interface), *own):
+        values = type_faults(plugin), _mtu_faults(plugin, interface), _mac_faults(plugin, interface)
+        for fault in itertools.chain(_key_faults(plugin), *values, own):
             yield fault.under(path)
 
 
@@ -138,7 +141,16 @@ def _main_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:
     if interface.parent and not _LINK_NAME.fullmatch(subinterface[0] if subinterface else interface.parent):
         yield FieldError((PARENT_KEYS[kind],), f"{interface.parent!r} cannot be the name of a link")
     if kind == "bridge":
+        yield from _bridge_faults(plugin, interface)
         yield from _port_faults(plugin)
+    yield from route_faults(interface)
+
+
+def _bridge_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:
+    if any_case(plugin, "hairpinMode") is True and any_case(plugin, "promiscMode") is True:
+        yield FieldError(("promiscMode",), "the bridge plugin takes hairpinMode or promiscMode, but not both")
+    if any_case(plugin, "disableContainerInterface") is True and interface.ipam_type:
+        yield FieldError(("disableContainerInterface",), "an interface that stays down cannot have an ipam")
 
 
 def _port_faults(plugin: Json) -> Iterator[FieldError]:
@@ -172,9 +184,11 @@ def _chained_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:
         yield from _bandwidth_faults(plugin, interface)
     elif kind == "vrf" and not _LINK_NAME.fullmatch(str(any_case(plugin, "vrfname") or "")):
         yield FieldError(("vrfname",), "the vrf plugin needs a `vrfname` of 1 to 15 characters")
+    elif kind == "sbr" and not interface.ipam_type and interface.plugin not in ("vlan", "ipvlan"):
+        yield FieldError(("type",), "the sbr plugin routes by the interface's addresses, so that needs an ipam")
     elif kind == "tuning":
         for section in (plugin.get("sysctl"), any_case(cni_args(plugin), "sysctl")):
-            yield from _sysctl_faults(section or {})
+            yield from _sysctl_faults(section or {}, interface)
 
 
 def _bandwidth_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:
@@ -189,7 +203,7 @@ def _bandwidth_faults(plugin: Json, interface: Interface) -> Iterator[FieldError
             return
 
 
-def _sysctl_faults(section: object) -> Iterator[FieldError]:
+def _sysctl_faults(section: object, interface: Interface) -> Iterator[FieldError]:
     if not isinstance(section, dict):
         yield FieldError(("sysctl",), "expected a mapping of names to values")
         return
@@ -198,3 +212,10 @@ def _sysctl_faults(section: object) -> Iterator[FieldError]:
             yield FieldError(("sysctl", name), "the tuning plugin sets only sysctls under `net.`")
         elif not isinstance(value, str):
             yield FieldError(("sysctl", name), f'the tuning plugin takes only text: write "{value}"')
+        elif value != "0" and _has_ipv6(interface) and _disables_ipv6(name, interface):
+            yield FieldError(("sysctl", name), "it would remove the interface's IPv6 addresses")
+
+
+def _disables_ipv6(sysctl: str, interface: Interface) -> bool:
+    links = filter(None, ("all", "IFNAME", interface.name))
+    return any(sysctl.replace("/", ".") == f"net.ipv6.conf.{link}.disable_ipv6" for link in links)

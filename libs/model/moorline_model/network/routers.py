@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Iterator
 
 from moorline_model.codec import Json
-from moorline_model.network.addresses import parse_address, parse_cidr
+from moorline_model.network.addresses import format_address, parse_address, parse_cidr
+from moorline_model.network.leases import Attachment
 from moorline_model.network.whereabouts import Ipam
 
 
@@ -43,3 +44,17 @@ def routers_in(section: Json, *, bridge_routes: bool) -> Iterator[int]:
 
 def _mappings(value: object) -> list[Json]:
     return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
+
+
+def bridge_address(address: int, prefix: int, gateway: int | None) -> str:
+    """Returns the address, with its prefix length, that a bridge with `isGateway` takes for a pod's address."""
+    if gateway is None:
+        gateway = parse_cidr(f"{format_address(address)}/{prefix}").first + 1
+    return f"{format_address(gateway)}/{prefix}"
+
+
+def bridge_addresses(attachment: Attachment) -> Iterator[str]:
+    """Yields `bridge_address` for each leased address."""
+    for leased in attachment.addresses:
+        gateway = parse_address(leased.gateway) if leased.gateway else None
+        yield bridge_address(leased.number, parse_cidr(leased.address).prefix, gateway)

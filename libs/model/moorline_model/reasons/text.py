@@ -26,7 +26,8 @@ TEXTS = {
     ReasonCode.BRIDGE_MISSING: "bridge {what} does not exist, and a new one would have no uplink",
     ReasonCode.NODE_FORBIDS: "the node lacks or does not allow {what}",
     ReasonCode.CLAIM_UNLISTED: (
-        "container {what} does not list the pod's network claim in resources.claims, as Moorline's webhook would have"
+        "container {what} does not list the pod's network claim in resources.claims, which Moorline's webhook adds "
+        "only to new pods"
     ),
     ReasonCode.INSUFFICIENT_BANDWIDTH: "too little bandwidth on {what}",
     ReasonCode.INSUFFICIENT_CPU: "too little CPU",

@@ -93,7 +93,7 @@ class ClaimReader:
             self.refuse(f"it asks for {fewest} devices, and a claim can hold {MAX_RESULTS}", "", "requests")
         needs = {name: addressing.needs() for name, addressing in self._addressing.items()}
         return [
-            tuple(subrequest._replace(needs=needs.get(subrequest.name, ())) for subrequest in alternatives)
+            tuple(subrequest.with_needs(needs.get(subrequest.name, ())) for subrequest in alternatives)
             for alternatives in requests
         ]
 

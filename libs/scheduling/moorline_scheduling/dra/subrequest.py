@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from moorline_model.codec import encode
 from moorline_model.k8s.claims import (
     Constraint,
     DeviceClass,
@@ -9,7 +10,8 @@ from moorline_model.k8s.claims import (
 )
 from moorline_model.network import cni
 from moorline_model.network.devices import BANDWIDTH
-from moorline_model.node_support import Requirements
+from moorline_model.network.routers import bridge_address
+from moorline_model.node_support import Requirements, requirements_of
 from moorline_scheduling.network.needs import (
     AddressNeed,
 )
@@ -38,6 +40,15 @@ class SubRequest(NamedTuple):
     barred_vlans: frozenset[int] = frozenset()
     requirements: Requirements | None = None
     """What the interface needs of its node."""
+
+    def with_needs(self, needs: tuple[AddressNeed, ...]) -> "SubRequest":
+        """Returns a copy with these needs. They decide which gateway a routing bridge has to take."""
+        if not (self.interface and self.interface.bridge_routes):
+            return self._replace(needs=needs)
+        sources = [source for need in needs for source in need.sources if source.window]
+        gateways = [bridge_address(source.window.first_block[0], source.prefix, source.gateway) for source in sources]
+        requirements = requirements_of(self.interface, gateways)
+        return self._replace(needs=needs, requirements=requirements, key=self.key + encode(requirements.gateways))
 
     @property
     def bandwidth(self) -> int:

@@ -1,4 +1,4 @@
-"""Deletes a bound pod as Kubernetes' own controllers do: with a `DisruptionTarget` condition and an event."""
+"""Deletes a pod as Kubernetes' own controllers do: with a `DisruptionTarget` condition and an event."""
 
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.events import EventRecorder

@@ -1,5 +1,6 @@
 """Puts why a local pod waits where `kubectl describe pod` shows it: in its `PodScheduled` condition and in events."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from moorline_agent.cluster import Cluster
@@ -45,7 +46,10 @@ def _condition_of(pod: Pod) -> Condition | None:
 
 
 class PodStatusWriter:
-    def __init__(self, cluster: Cluster, events: EventRecorder, clock: Clock) -> None:
+    def __init__(
+        self, cluster: Cluster, events: EventRecorder, on_unschedulable: Callable[[Pod, Verdict], None], clock: Clock
+    ) -> None:
+        self._on_unschedulable = on_unschedulable
         self._cluster = cluster
         self._events = events
         self._clock = clock
@@ -63,6 +67,7 @@ class PodStatusWriter:
             write = _log.debug if earlier and same_cause(earlier.verdict, verdict) else _log.info
             codes = sorted(codes_of(verdict))
             write("unschedulable", pod.key, cluster=self._cluster.name, codes=codes, reason=clause(verdict))
+        self._on_unschedulable(pod, verdict)
         scale_up = earlier.scale_up if earlier and may_need_new_node(verdict) else None
         self._statuses[pod.key] = _Status(verdict, scale_up)
         self._write_soon(pod, sentence(verdict, scale_up))

@@ -19,6 +19,7 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.rest import RestClient
+from moorline_model import names
 
 _CHECK_SECONDS = 5.0
 _FAREWELL_SECONDS = 3.0
@@ -32,6 +33,8 @@ class Webhooks:
         self._outside = outside
         self._namespace = namespace
         self._clock = clock
+        self.configuration = names.OUTSIDE_WEBHOOKS if outside else names.WEBHOOKS
+        """The name of the configurations that lead to this agent."""
 
     @staticmethod
     @contextlib.asynccontextmanager

@@ -15,7 +15,7 @@ from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
 
 _ONLY_IN_THE_POD = ("sbr", "vrf")
 """All that these plugins make goes with the sandbox. Their DEL fails for ever once that or the interface has gone."""
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PLUGIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Binaries:
             "CNI_IFNAME": interface,
             "CNI_ARGS": args,
             "CNI_PATH": str(self.folder),
-            "PATH": _PATH,
+            "PATH": PLUGIN_PATH,
         }
         pipe = asyncio.subprocess.PIPE
         try:

@@ -2,10 +2,13 @@
 
 from moorline_common.messages import Interface
 from moorline_model.codec import Json, digest
-from moorline_model.network.cni import PARENT_KEYS, plugins_of
+from moorline_model.network.cni import PARENT_KEYS, any_case, cni_args, plugins_of
 from moorline_model.network.leases import Attachment
 
 _DEFAULT_VERSION = "1.0.0"
+_RAISED_VERSIONS = {"0.1.0": "0.3.1", "0.2.0": "0.3.1"}
+"""The results of these versions name no interface and no MAC."""
+_DEFAULT_ROUTES = ({"dst": "0.0.0.0/0"}, {"dst": "::/0"})
 _LINK_LOCAL = "fe80::"
 _LONGEST_LINK_NAME = 15
 
@@ -24,10 +27,13 @@ def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ..
     The parent, VLAN id and addresses come from the lease, whatever the config says.
     """
     first, *rest = plugins_of(config)
-    first = first | {PARENT_KEYS[attachment.plugin]: parent_link(attachment)}
+    first = _with_mac_in_place(first) | {PARENT_KEYS[attachment.plugin]: parent_link(attachment)}
     if attachment.vlan:
         first["vlanId"] = attachment.vlan
     ipam = first.get("ipam") or {}
+    if attachment.plugin == "bridge" and any_case(first, "isDefaultGateway") and ipam.get("routes"):
+        # The plugin adds the default routes itself, and fails if they are there already.
+        first["ipam"] = ipam = ipam | {"routes": [route for route in ipam["routes"] if route not in _DEFAULT_ROUTES]}
     if ipam.get("type") == "whereabouts":
         addresses = [
             {"address": leased.address} | ({"gateway": leased.gateway} if leased.gateway else {})
@@ -39,10 +45,22 @@ def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ..
     if attachment.plugin in ("vlan", "ipvlan") and not ipam:  # these insist on an address, so they get a link-local one
         local = ":".join(digest(pod_uid)[start : start + 4] for start in range(0, 16, 4))
         first["ipam"] = {"type": "static", "addresses": [{"address": f"{_LINK_LOCAL}{local}/64"}]}
-    shared = {"cniVersion": str(config.get("cniVersion") or _DEFAULT_VERSION), "name": config.get("name") or "moorline"}
+    version = str(config.get("cniVersion") or _DEFAULT_VERSION)
+    shared = {"cniVersion": _RAISED_VERSIONS.get(version, version), "name": config.get("name") or "moorline"}
     return tuple(
         {key: value for key, value in plugin.items() if key != "capabilities"} | shared for plugin in (first, *rest)
     )
+
+
+def _with_mac_in_place(plugin: Json) -> Json:
+    """Puts a fixed MAC where the plugin reads it: macvlan knows only `mac`, and bridge only `args.cni.mac`."""
+    plain, argument = any_case(plugin, "mac"), any_case(cni_args(plugin), "mac")
+    if plugin["type"] == "macvlan" and argument and not plain:
+        return plugin | {"mac": argument}
+    if plugin["type"] == "bridge" and plain and not argument:
+        arguments = plugin.get("args") or {}
+        return plugin | {"args": arguments | {"cni": (arguments.get("cni") or {}) | {"mac": plain}}}
+    return plugin
 
 
 def _gateway_for(route: Json, attachment: Attachment) -> Json:

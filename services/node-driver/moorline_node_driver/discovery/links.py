@@ -13,10 +13,9 @@ from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_DELLINK, RTM_NEWADDR
 from pyroute2.netlink.rtnl.marshal import MarshalRtnl
 
 from moorline_common.runtime.clock import Clock
-from moorline_node_driver.discovery.netlink import OWN_GROUP, UP
+from moorline_node_driver.discovery.netlink import LOWER_UP, OWN_GROUP, UP, filters_vlans
 from moorline_node_driver.discovery.nics import HostLink
 
-_LOWER_UP = 0x10000
 _LINK_AND_ADDRESS_GROUPS = 0x1 | 0x10 | 0x100
 _ETHERNET = 1
 _GLOBAL_SCOPE = 0
@@ -54,7 +53,7 @@ class _LinkTable:
 
     def __init__(self) -> None:
         self._links: dict[int, HostLink] = {}
-        self._addresses: dict[int, dict[tuple[str, int], None]] = {}
+        self._addresses: dict[int, dict[str, None]] = {}
         """Each link's addresses with their prefix lengths, in the order in which they came."""
         self._parser = MarshalRtnl()
 
@@ -71,15 +70,12 @@ class _LinkTable:
             self._apply(message)
 
     def links(self) -> list[HostLink]:
-        return [
-            link._replace(addresses=tuple(address for address, _ in self._addresses.get(index, ())))
-            for index, link in self._links.items()
-        ]
+        return [link._replace(addresses=tuple(self._addresses.get(index, ()))) for index, link in self._links.items()]
 
     def _apply(self, message: Any) -> None:
         kind, index = message["header"]["type"], message["index"]
         if kind in (RTM_NEWADDR, RTM_DELADDR):
-            address = message.get("IFA_LOCAL") or message.get("IFA_ADDRESS"), message["prefixlen"]
+            address = f"{message.get('IFA_LOCAL') or message.get('IFA_ADDRESS')}/{message['prefixlen']}"
             if kind == RTM_DELADDR:
                 self._addresses.get(index, {}).pop(address, None)
             elif message["scope"] == _GLOBAL_SCOPE:
@@ -111,9 +107,10 @@ def _link(link: Any) -> HostLink:
         parent=link.get("IFLA_LINK") if link.get("IFLA_LINK_NETNSID") is None else None,
         vlan=link.get(("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_VLAN_ID")) if kind == "vlan" else None,
         up=bool(link["flags"] & UP),
-        carrier=bool(link["flags"] & _LOWER_UP),
+        carrier=bool(link["flags"] & LOWER_UP),
         master=link.get("IFLA_MASTER"),
         addresses=(),
+        filters_vlans=kind == "bridge" and filters_vlans(link),
     )
 
 

@@ -4,22 +4,27 @@ import concurrent.futures
 import contextlib
 import errno
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
 
+from moorline_model.node_support import VLAN_FILTERING
 from moorline_node_driver import netns
 
 OWN_GROUP = int.from_bytes(b"moor")
 """The link group of the links that the driver makes on the host."""
 UP = 0x1
 """The flag of a link that is up."""
+LOWER_UP = 0x10000
+"""The flag of a link that is up and has a carrier."""
 
 
 def lacked_by_kernel() -> set[str]:
-    """Returns the plugin types that the kernel cannot serve. Raises OSError without root."""
+    """Returns which of the plugin types and VLAN_FILTERING the kernel cannot serve. Raises OSError without root."""
+    features = {"vlan", "macvlan", "ipvlan", "bridge", "vrf", "bandwidth", VLAN_FILTERING}
     with concurrent.futures.ThreadPoolExecutor(1) as thread:  # pyroute2 runs an event loop of its own
-        return {"vlan", "macvlan", "ipvlan", "bridge", "vrf", "bandwidth"} - thread.submit(_kernel_support).result()
+        return features - thread.submit(_kernel_support).result()
 
 
 def link_named(netlink: Any, name: str) -> Any:
@@ -30,6 +35,17 @@ def link_named(netlink: Any, name: str) -> Any:
         if error.code != errno.ENODEV:
             raise
         return None
+
+
+def filters_vlans(bridge: Any) -> bool:
+    return bool(bridge.get(("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_BR_VLAN_FILTERING")))
+
+
+def carriers(names: Iterable[str], namespace: str = "") -> set[tuple[str, int]]:
+    """Returns those of the links that have a carrier, each with the number of times that its carrier has changed."""
+    with netns.entered(namespace) if namespace else contextlib.nullcontext(), IPRoute() as netlink:
+        links = filter(None, [link_named(netlink, name) for name in names])
+        return {(one.get("IFLA_IFNAME"), one.get("IFLA_CARRIER_CHANGES")) for one in links if one["flags"] & LOWER_UP}
 
 
 def take_back(name: str) -> None:
@@ -70,4 +86,7 @@ def _try_kinds() -> set[str]:
                 "add", "tbf", link_named(netlink, "lo")["index"], 0x10000, rate="1mbit", burst=10240, limit=10240
             )
             supported.add("bandwidth")
+        with contextlib.suppress(NetlinkError):
+            netlink.link("add", ifname="filtering", kind="bridge", br_vlan_filtering=1)
+            supported.add(VLAN_FILTERING)
     return supported

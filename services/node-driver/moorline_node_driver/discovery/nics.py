@@ -35,6 +35,9 @@ class HostLink(NamedTuple):
     carrier: bool
     master: int | None
     addresses: tuple[str, ...]
+    """With their prefix lengths."""
+    filters_vlans: bool = False
+    """It is a bridge that minds its ports' VLANs."""
 
 
 def offered(links: list[HostLink], policy: NodePolicy, plugins: Collection[str]) -> list[Device]:
@@ -75,11 +78,20 @@ def bridges(links: list[HostLink], policy: NodePolicy) -> dict[str, Bridge]:
     found = {}
     for link in links:
         if link.kind == "bridge" and any(fnmatchcase(link.name, pattern) for pattern in policy.bridges):
-            ports = (port for port in links if port.master == link.number)
-            uplinks = [port for port in ports if port.kind != "tun" and not _POD_PORT.fullmatch(port.name)]
-            mtu = min((port.mtu for port in uplinks), default=None)
-            found[link.name] = Bridge(mtu, carrier=not uplinks or any(port.carrier for port in uplinks))
+            uplinks = uplinks_of(link, links)
+            found[link.name] = Bridge(
+                mtu=min((port.mtu for port in uplinks), default=None),
+                carrier=not uplinks or (link.up and any(port.carrier for port in uplinks)),
+                filters_vlans=link.filters_vlans,
+                addresses=link.addresses,
+            )
     return found
+
+
+def uplinks_of(bridge: HostLink, links: list[HostLink]) -> list[HostLink]:
+    """Returns the bridge's ports that lead to neither a pod nor a VM."""
+    ports = (port for port in links if port.master == bridge.number)
+    return [port for port in ports if port.kind != "tun" and not _POD_PORT.fullmatch(port.name)]
 
 
 def _is_parent(link: HostLink, policy: NodePolicy) -> bool:

@@ -1,17 +1,21 @@
 """Works out all that the node offers to pods now: its NICs, and the plugins, bridges and sysctls that it allows."""
 
 import os
-from collections.abc import Container
+import shutil
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from moorline_model.k8s.slices import Device
 from moorline_model.network.cni import PARENT_KEYS
-from moorline_model.node_support import NodeSupport
+from moorline_model.node_support import VLAN_FILTERING, NodeSupport
+from moorline_node_driver.cni.binaries import PLUGIN_PATH
 from moorline_node_driver.config import DriverConfig
 from moorline_node_driver.discovery.nics import HostLink, bridges, offered
 
 _DHCP_DAEMON = Path("/run/cni/dhcp.sock")
+_FIREWALL_PROGRAMS = {"ipMasq": ("iptables", "nft"), "macspoofchk": ("nft",)}
+"""The bridge plugin runs one of these for each option."""
 
 
 class Offer(NamedTuple):
@@ -32,8 +36,17 @@ def offer(config: DriverConfig, links: list[HostLink], lacked_by_kernel: Contain
         vlans=",".join(f"{span[0]}-{span[-1]}" for span in policy.vlans),
         bridges=bridges(links, policy),
         sysctls=_allowlist(config.paths.tuning_allowlist),
+        bridges_lack=tuple(_lacked_by_bridges(lacked_by_kernel)) if "bridge" in working else (),
     )
     return Offer(offered(links, policy, working & PARENT_KEYS.keys() if is_installed("static") else ()), support)
+
+
+def _lacked_by_bridges(lacked_by_kernel: Container[str]) -> Iterator[str]:
+    for option, programs in _FIREWALL_PROGRAMS.items():
+        if not any(shutil.which(program, path=PLUGIN_PATH) for program in programs):
+            yield option
+    if VLAN_FILTERING in lacked_by_kernel:
+        yield VLAN_FILTERING
 
 
 def _allowlist(path: Path) -> tuple[str, ...] | None:

@@ -11,7 +11,7 @@ import itertools
 import os
 import secrets
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyroute2 import IPRoute, NetlinkError
 
@@ -19,13 +19,20 @@ from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_node_driver import netns
 from moorline_node_driver.cni.config import parent_link
-from moorline_node_driver.discovery.netlink import OWN_GROUP, link_named
+from moorline_node_driver.discovery.netlink import OWN_GROUP, carriers, filters_vlans, link_named
 from moorline_node_driver.neighbours import packets
 from moorline_node_driver.neighbours.frames import Address
 from moorline_node_driver.neighbours.packets import Port
 
 _FROM_THE_PARENT = ("ipvlan", "host-device")
 """These have their parent's MAC, so the parent asks for them."""
+
+
+class Uplinks(NamedTuple):
+    """The links through which a probe reaches other hosts. A bridge that stays on its node has none."""
+
+    names: tuple[str, ...]
+    netns: str = ""
 
 
 class Prober:
@@ -39,19 +46,31 @@ class Prober:
     def close(self) -> None:
         os.close(self._namespace)
 
-    async def on(self, port: Port, addresses: list[Address]) -> dict[Address, str]:
-        """Returns the MAC of each address that another host has, as seen from a link that exists. Raises OSError."""
-        return await packets.answering(port, addresses, self._seconds, self._clock) if self._seconds else {}
+    async def on(self, port: Port, addresses: list[Address], uplinks: Uplinks) -> dict[Address, str]:
+        """Returns the MAC of each address that another host has, as seen from a link that exists.
 
-    async def before_attach(self, probe: m.Probe, addresses: list[Address], mac: str | None) -> dict[Address, str]:
+        Raises OSError if the link cannot ask, or if nobody answered and no uplink had a carrier throughout.
+        """
+        if not self._seconds:
+            return {}
+        before = await asyncio.to_thread(carriers, *uplinks)
+        found = await packets.answering(port, addresses, self._seconds, self._clock)
+        if uplinks.names and not found and not before & await asyncio.to_thread(carriers, *uplinks):
+            links = " or ".join(uplinks.names)
+            raise OSError(f"there is no carrier on {links}, so it is not known whether {addresses[0]} is in use")
+        return found
+
+    async def before_attach(
+        self, probe: m.Probe, addresses: list[Address], mac: str | None, uplinks: Uplinks
+    ) -> dict[Address, str]:
         """Does the same on the network of an interface that is yet to be made, perhaps with a fixed MAC."""
         attachment = probe.attachment
         if not self._seconds or attachment.link_mode.startswith("ipvlan-l3"):  # that mode uses no ARP
             return {}
         if attachment.plugin in _FROM_THE_PARENT:
-            return await self.on(Port(parent_link(attachment)), addresses)
+            return await self.on(Port(parent_link(attachment)), addresses, uplinks)
         async with self._temporary_link(probe, mac) as port:
-            return await self.on(port, addresses) if port else {}
+            return await self.on(port, addresses, uplinks) if port else {}
 
     @contextlib.asynccontextmanager
     async def _temporary_link(self, probe: m.Probe, mac: str | None) -> AsyncIterator[Port | None]:
@@ -72,8 +91,7 @@ class Prober:
         with IPRoute() as netlink:
             parent = link_named(netlink, parent_link(attachment))
             if attachment.plugin == "bridge":
-                filters = parent and parent.get(("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_BR_VLAN_FILTERING"))
-                if parent is None or (probe.tag and not filters):
+                if parent is None or (probe.tag and not filters_vlans(parent)):
                     return False
                 self._add_port(netlink, name, parent, probe.tag)
             elif parent is None:
