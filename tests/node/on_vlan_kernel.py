@@ -4,7 +4,9 @@ import asyncio
 import os
 
 from moorline_manifests.reader import read_texts
+from moorline_model import kinds
 from moorline_model.network.devices import taken_vlans
+from moorline_model.node_support import DEFAULT_PLUGINS
 from moorline_node_driver.discovery.netlink import OWN_GROUP
 from moorline_node_driver.policy import NodePolicy
 from tests.support import objects as o
@@ -30,7 +32,7 @@ async def main(peers, sandbox, second):
         peers.pid, "sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore"
     )  # answer only on the address's own VLAN
 
-    async with Host.running(NodePolicy(parents=("eth*",))) as host:
+    async with Host.running(NodePolicy(("eth*",), ("br*",), plugins=(*DEFAULT_PLUGINS, "bridge"))) as host:
         ip("link add storage link eth0 type vlan id 7")
 
         async def host_vlan_is_taken():
@@ -66,6 +68,8 @@ async def main(peers, sandbox, second):
 
         await only_the_pods_own_vlan_is_probed(host, peers)
         await pods_share_a_subinterface(host, peers, sandbox, second)
+        await a_vrf_holds_the_interface(host, sandbox)
+        await a_bridges_port_is_on_its_vlan(host, peers, sandbox)
 
 
 async def place(host, name, config):
@@ -120,6 +124,36 @@ async def pods_share_a_subinterface(host, peers, *sandboxes):
     await host.start_driver()
     await eventually(lambda: "eth0.9" not in interfaces(os.getpid()))
     assert "storage" in interfaces(os.getpid())
+
+
+async def a_vrf_holds_the_interface(host, sandbox):
+    config = {"plugins": [o.vlan(340) | fixed("203.0.113.1/24"), {"type": "vrf", "vrfname": "red"}]}
+    pod, claim = await place(host, "vrf", config)
+    assert await host.call("Prepare", claim) == await host.start(pod.uid, "vrf", sandbox.path) == ""
+    assert interfaces(sandbox.pid)["net1"]["master"] == "red"
+    assert await host.call("Unprepare", claim) == "" and not interfaces(sandbox.pid)
+
+
+async def a_bridges_port_is_on_its_vlan(host, peers, sandbox):
+    ip("link add br0 up type bridge vlan_filtering 1")
+    ip(f"link add uplink up master br0 type veth peer name trunk netns {peers.pid}")
+    inside(os.getpid(), "bridge", "vlan", "add", "dev", "uplink", "vid", "330")
+    for words in ("link set trunk up", "link add v330 link trunk up type vlan id 330"):
+        inside(peers.pid, "ip", *words.split())
+    inside(peers.pid, "ip", "address", "add", "203.0.113.200/24", "dev", "v330")
+
+    async def is_offered():
+        return "br0" in await host.nics()
+
+    await eventually(is_offered)
+    for piece in (await host.port.list(kinds.SLICE)).objects:
+        host.state.put(piece)
+    port = {"type": "bridge", "bridge": "br0", "vlan": 330}
+    _, claim = await place(host, "taken", port | fixed("203.0.113.200/24"))
+    assert f"with MAC address {interfaces(peers.pid)['v330']['address']}" in await host.call("Prepare", claim)
+    pod, claim = await place(host, "tagged", port | fixed("203.0.113.2/24"))
+    assert await host.call("Prepare", claim) == await host.start(pod.uid, "tagged", sandbox.path) == ""
+    assert pings(sandbox.pid, "203.0.113.200")
 
 
 with Namespace() as a, Namespace() as b, Namespace() as c:

@@ -1,4 +1,4 @@
-"""The real `vlan` plugin, under User-mode Linux, since many hosts' kernels have no 802.1Q."""
+"""The real plugins for VLANs, ipvlans and VRFs, under User-mode Linux, since many hosts' kernels have no 802.1Q."""
 
 import os
 import shlex
@@ -8,7 +8,10 @@ import sys
 from tests.support.namespaces import CNI_PLUGINS
 from tests.support.programs import ROOT, require, unpacked
 
-_MODULES = ("llc", "stp", "garp", "mrp", "8021q", "veth", "crc-ccitt", "ipv6", "ipvlan", "macvlan", "af_packet")
+_MODULES = (
+    *("llc", "stp", "garp", "mrp", "8021q", "veth", "crc-ccitt", "ipv6"),
+    *("ipvlan", "macvlan", "af_packet", "bridge", "vrf"),
+)
 
 
 def test_a_pod_is_on_its_vlan_and_no_other(tmp_path):
