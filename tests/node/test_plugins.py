@@ -201,6 +201,11 @@ async def test_a_bridge_takes_its_gateway_only_if_no_other_host_has_that(host, s
 
     await eventually(is_published)
 
+    # The node's own answer for its gateway says nothing about the pod's address.
+    assert await host.stop(uid, "s") == ""
+    ip("link set wire2 down")
+    assert "there is no carrier on uplink" in await host.call("Prepare", claim)
+
 
 async def test_a_host_that_appears_after_the_probe_is_found_by_duplicate_address_detection(host, sandbox):
     uid, claim, error = await prepared(host, o.macvlan() | static("fd00::7/64"))

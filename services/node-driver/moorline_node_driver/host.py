@@ -143,19 +143,17 @@ class Host:
     async def _probe_before_attach(
         self, probe: m.Probe, addresses: list[Address], mac: str | None
     ) -> dict[Address, str]:
-        """Probes for the interface's addresses and its bridge's gateways. The node itself may have a gateway."""
+        """Probes for the interface's addresses, and then for those of its bridge's gateways that the node lacks."""
         link = probe.attachment
-        is_bridge = link.plugin == "bridge"
-        uplinks = self._bridge_uplinks(link.parent) if is_bridge else Uplinks((parent_link(link),))
-        gateways = set(_addresses(probe.gateways))
-        found = await self._prober.before_attach(probe, [*addresses, *gateways], mac, uplinks)
-        own = {address for one in self._links or () for address in _addresses(one.addresses)}
-        own_macs = {one.mac for one in self._links or ()}
-        return {
-            address: other
-            for address, other in found.items()
-            if address not in gateways or not (address in own or other in own_macs)
-        }
+        uplinks = self._bridge_uplinks(link.parent) if link.plugin == "bridge" else Uplinks((parent_link(link),))
+        found = await self._prober.before_attach(probe, addresses, mac, uplinks)
+        if found or not probe.gateways:
+            return found
+        own = _addresses(address for one in self._links or () for address in one.addresses)
+        if lacking := [gateway for gateway in _addresses(probe.gateways) if gateway not in own]:
+            found = await self._prober.before_attach(probe, lacking, mac, uplinks)
+        own_macs = {one.mac for one in self._links or ()}  # another pod may have just given the bridge its gateway
+        return {gateway: other for gateway, other in found.items() if other not in own_macs}
 
     def _bridge_uplinks(self, name: str) -> Uplinks:
         links = self._links or []
