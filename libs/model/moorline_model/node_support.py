@@ -36,7 +36,8 @@ from moorline_model.reasons.verdicts import Shortage
 DEFAULT_PLUGINS = ("vlan", "macvlan", "ipvlan", "tuning", "sbr", "vrf", "bandwidth")
 """The plugin types that a node driver allows unless it is told otherwise."""
 VLAN_FILTERING = "VLAN filtering"
-_FIREWALL_OPTIONS = ("ipMasq", "macspoofchk")
+FIREWALL_PROGRAMS = {"ipMasq": ("iptables", "nft"), "macspoofchk": ("nft",)}
+"""The bridge plugin runs one of these for each option."""
 _LEASED_IPAMS = ("", "whereabouts", "static")
 _QUIET = re2.Options()
 _QUIET.log_errors = False
@@ -98,7 +99,7 @@ def requirements_of(interface: Interface, gateways: Iterable[str] = ()) -> Requi
     sysctls = [any_case(section, "sysctl") for section in settings]
     is_bridge = interface.plugin == "bridge"
     port_vlans = tuple(_port_vlans(first)) if is_bridge else ()
-    options = [option for option in _FIREWALL_OPTIONS if is_bridge and any_case(first, option)]
+    options = [option for option in FIREWALL_PROGRAMS if is_bridge and any_case(first, option)]
     # The gateway of a VLAN goes on a link of its own.
     adds_gateway = interface.bridge_routes and not interface.tag and not any_case(first, "forceAddress")
     return Requirements(

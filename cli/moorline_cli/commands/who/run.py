@@ -50,14 +50,12 @@ def run(nats: Endpoint, address: str | None, vlan: int | None, network: str | No
 
 
 async def _set_aside(hub: HubClient, clusters: list[str], query: m.FindHolders) -> list[SetAsideReport]:
+    if not query.addresses:
+        return []
     found = []
-    for cluster in clusters if query.addresses else ():
+    for cluster in clusters:
         for aside in (await hub.bus.call(subjects.SURVEY, m.Empty(), cluster)).set_aside:
-            if (
-                query.addresses
-                and parse_address(aside.address) in query.addresses
-                and query.network in (None, aside.network)
-            ):
+            if parse_address(aside.address) in query.addresses and query.network in (None, aside.network):
                 found.append(SetAsideReport(aside.address, aside.network, cluster, aside.mac, aside.since))
     return found
 

@@ -108,8 +108,8 @@ class Networks:
         template = document.made(_template(key, config, None), {_CONFIG: ("spec", "config")})
         if not ipam:
             return template, []
-        plugin_path: FieldPath = ("plugins", 0) if config.get("plugins") else ()
-        paths = range_paths(cni.plugins_of(config)[0]["ipam"])
+        plugin_path, plugin = cni.located_plugins(config)[0]
+        paths = range_paths(plugin["ipam"])
         sources = [document.part({}, "spec", "config", *plugin_path, "ipam", *path) for path in paths]
         return template, list(zip(_subnets(ipam), sources, strict=True))
 

@@ -146,4 +146,5 @@ def _check_config(document: Document, path: FieldPath, config: Config) -> None:
 
 def plugin_path(interface: cni.Interface) -> FieldPath:
     """Returns the path, within the parameters, of the plugin that makes the interface."""
-    return ("config", "plugins", 0) if interface.config.get("plugins") else ("config",)
+    path, _ = cni.located_plugins(interface.config)[0]
+    return ("config", *path)

@@ -107,10 +107,7 @@ def _mtu_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:
 
 
 def _has_ipv6(interface: Interface) -> bool:
-    if (ipam := interface.ipam) is None:
-        return False
-    blocks = [entry.cidr for entry in ipam.ranges] + [static.cidr for static in ipam.static]
-    return any(block.family == 6 for block in blocks)
+    return interface.ipam is not None and any(block.family == 6 for block in interface.ipam.blocks)
 
 
 def _mac_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:

@@ -52,7 +52,7 @@ def _blocks(interface: Interface) -> list[Cidr]:
     ipam = interface.ipam
     if ipam is None or (interface.ipam_type == "whereabouts" and not ipam.ranges):
         return []
-    return [entry.cidr for entry in ipam.ranges] + [static.cidr for static in ipam.static]
+    return ipam.blocks
 
 
 def _read(entry: object, ipam: Ipam | None) -> _Route:

@@ -57,6 +57,11 @@ class Ipam(NamedTuple):
     """It names no network and is not expected to, so its addresses belong to the network whose Subnet has them."""
 
     @property
+    def blocks(self) -> list[Cidr]:
+        """Returns the CIDR of each range and of each static address."""
+        return [entry.cidr for entry in self.ranges] + [static.cidr for static in self.static]
+
+    @property
     def known_network(self) -> str | None:
         """Returns the network, or None if the config alone does not say which."""
         return None if self.any_network else self.network

@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 from moorline_model.k8s.slices import Device
 from moorline_model.network.cni import PARENT_KEYS
-from moorline_model.node_support import VLAN_FILTERING, NodeSupport
+from moorline_model.node_support import FIREWALL_PROGRAMS, VLAN_FILTERING, NodeSupport
 from moorline_node_driver.cni.binaries import PLUGIN_PATH
 from moorline_node_driver.config import DriverConfig
 from moorline_node_driver.discovery.nics import HostLink, bridges, offered
 
 _DHCP_DAEMON = Path("/run/cni/dhcp.sock")
-_FIREWALL_PROGRAMS = {"ipMasq": ("iptables", "nft"), "macspoofchk": ("nft",)}
-"""The bridge plugin runs one of these for each option."""
 
 
 class Offer(NamedTuple):
@@ -42,7 +40,7 @@ def offer(config: DriverConfig, links: list[HostLink], lacked_by_kernel: Contain
 
 
 def _lacked_by_bridges(lacked_by_kernel: Container[str]) -> Iterator[str]:
-    for option, programs in _FIREWALL_PROGRAMS.items():
+    for option, programs in FIREWALL_PROGRAMS.items():
         if not any(shutil.which(program, path=PLUGIN_PATH) for program in programs):
             yield option
     if VLAN_FILTERING in lacked_by_kernel:
