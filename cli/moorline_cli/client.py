@@ -17,11 +17,11 @@ from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
 from moorline_manifests.admission import admit
 from moorline_manifests.contents import Item, Manifests
-from moorline_manifests.dialects.multus import network_of_pool
 from moorline_manifests.fleets import is_local
 from moorline_model import kinds
 from moorline_model.codec import Json
 from moorline_model.k8s.meta import Key
+from moorline_model.multus.pools import network_of_pool
 from moorline_model.network.subnets import Subnet
 
 Q = TypeVar("Q")
@@ -176,6 +176,11 @@ class HubClient:
 
         names = list(clusters)
         return dict(zip(names, await asyncio.gather(*map(of_cluster, names)), strict=True))
+
+    async def unleased_holders(self, query: m.FindHolders, clusters: Iterable[str]) -> dict[str, list[m.Holder]]:
+        """Returns the pods that match the query and that Multus has attached without Moorline, by cluster."""
+        answers = await self.holders(replace(query, unleased=True), clusters)
+        return {name: [holder for holder in found or () if holder.unleased] for name, found in answers.items()}
 
     async def cluster_names(self) -> list[str]:
         return [cluster.name for cluster in await self.clusters()]

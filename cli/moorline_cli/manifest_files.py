@@ -10,11 +10,11 @@ from moorline_common.messages import Receipt
 from moorline_manifests.admission import PriorityClass
 from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.reader import read
-from moorline_manifests.yaml.documents import dig
 from moorline_model import kinds
 from moorline_model.api.bundles import MAX_OBJECT_BYTES
 from moorline_model.codec import encode
 from moorline_model.k8s.meta import parse_selector
+from moorline_model.nested import dig
 
 
 def load(files: Iterable[str], namespace: str | None = None) -> Manifests:

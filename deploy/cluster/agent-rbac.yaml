@@ -11,6 +11,12 @@ rules:
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [deviceclasses, devicetaintrules], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
+# Living beside Multus and whereabouts.
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch]}
+- {apiGroups: [whereabouts.cni.cncf.io], resources: [ippools], verbs: [get, list, watch, create, patch]}
+- apiGroups: [whereabouts.cni.cncf.io]
+  resources: [overlappingrangeipreservations]
+  verbs: [get, list, watch, create, patch, delete]
 # Having the API server trust its webhooks.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -45,7 +45,7 @@ spec:
         - {name: nri, mountPath: /var/run/nri}
         - {name: cdi, mountPath: /var/run/cdi}
         - {name: tuning, mountPath: /etc/cni/tuning, readOnly: true}
-        # These two are written only to remove the chained plugin of version 0.1.0.
+        # These two are read for the plugins and for Multus, and written only to remove the chained plugin of version 0.1.0.
         - {name: cni-bin, mountPath: /opt/cni/bin}
         - {name: cni-conf, mountPath: /etc/cni/net.d}
         - {name: cni-run, mountPath: /run/cni}

@@ -6,11 +6,29 @@ spec:
   selector: {app.kubernetes.io/name: moorline-agent}
   ports: [{name: https, port: 9443, targetPort: webhooks}]
 ---
-# Has each container of a pod list the pod's network claims, so that it cannot start without its interfaces.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: moorline}
 webhooks:
+# Hands Moorline the new pods of managed namespaces that have the Multus annotation.
+- name: networks.moorline.dev
+  clientConfig: {service: {name: moorline-webhooks, namespace: moorline-system, port: 9443, path: /networks}}
+  admissionReviewVersions: [v1]
+  rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  namespaceSelector:
+    matchLabels: {moorline.dev/managed: "true"}
+    matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [moorline-system, moorline-hub]}]
+  matchConditions:
+  - {name: has-networks, expression: "object.metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].orValue('') != ''"}
+  - name: no-other-scheduler
+    expression: "object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'moorline']"
+  - {name: own-network, expression: "!object.spec.?hostNetwork.orValue(false)"}
+  - {name: not-static, expression: "!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()"}
+  failurePolicy: Fail
+  reinvocationPolicy: IfNeeded
+  sideEffects: None
+  timeoutSeconds: 10
+# Has each container of a pod list the pod's network claims, so that it cannot start without its interfaces.
 - name: claim-references.moorline.dev
   clientConfig: {service: {name: moorline-webhooks, namespace: moorline-system, port: 9443, path: /claim-references}}
   admissionReviewVersions: [v1]

@@ -9,7 +9,7 @@ from moorline_manifests.reader import read, read_texts
 from tests.support import objects as o
 from tests.support.commands import run
 from tests.support.fleet import moorline
-from tests.support.planning import addresses
+from tests.support.planning import addresses, with_shared_subnet_names
 from tests.support.programs import ROOT
 
 SHARED = ROOT.parent / "shared"
@@ -98,7 +98,9 @@ def test_meridios_network_attachment_definition_converts_and_places():
         and "not carried over: ipam.log_file" in result.stderr
         and "kind: Attractor" in result.stdout
     )
-    (converted,) = planned(read_texts([("converted", result.stdout), ("nodes", o.as_yaml(o.host("n1")))]))
+    (converted,) = planned(
+        read_texts([("converted", with_shared_subnet_names(result.stdout)), ("nodes", o.as_yaml(o.host("n1")))])
+    )
     assert (
         addresses(converted) == ["169.254.100.1/24", "100:100::1/64"]
         and converted.attachments[0].parent == "br-meridio"

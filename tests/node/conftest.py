@@ -1,7 +1,10 @@
+import json
+
 import pytest
 
 from moorline_node_driver.policy import NodePolicy
 from tests.node.site import Site
+from tests.support import multus
 from tests.support.host import Host
 from tests.support.namespaces import Namespace, ip, private_network
 
@@ -37,3 +40,18 @@ async def bare_site(tmp_path):
 def site(bare_site):
     bare_site.start_driver()
     return bare_site
+
+
+@pytest.fixture
+async def multus_site(tmp_path):
+    """A site with kube-scheduler, the CRDs of Multus and whereabouts and a default route in pods. No driver runs."""
+
+    def prepare(plane):
+        plane.start_scheduler()
+        multus.install_crds(plane)
+
+    async with Site.running(tmp_path, prepare) as running:
+        primary = json.loads((path := running.node.configs / "10-primary.conflist").read_text())
+        primary["plugins"][0]["ipam"]["routes"] = [{"dst": "0.0.0.0/0"}]
+        path.write_text(json.dumps(primary))
+        yield running

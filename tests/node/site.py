@@ -1,6 +1,7 @@
 """One real node in a real cluster, and what its tests ask about it."""
 
 import contextlib
+import json
 import os
 import signal
 
@@ -13,7 +14,7 @@ from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.kubelet import IMAGE, Node
-from tests.support.namespaces import addresses_of, interfaces, private_network
+from tests.support.namespaces import addresses_of, inside, interfaces, private_network
 from tests.support.waiting import eventually
 
 NET6 = "fd00::/64"
@@ -31,9 +32,10 @@ class Site:
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def running(folder):
+    async def running(folder, prepare=lambda _plane: None):
         with private_network(), ControlPlane.running(folder / "plane") as plane, Node.running(plane) as node:
             plane.apply(o.template("net", o.network(o.macvlan(NET, NET6))), o.template("v4", o.network(o.macvlan(NET))))
+            prepare(plane)
             subnets = [o.subnet("net", NET), o.subnet("v6", NET6)]
             settings = {"real": {"site": plane.kubeconfig}, "simulate_nodes": False, "webhook_host": ""}
             async with Fleet.running(folder / "fleet", subnets, **settings) as fleet:
@@ -43,8 +45,41 @@ class Site:
     def start_driver(self, *flags, **settings):
         self.node.start_driver(self.fleet.stack.url, *flags, **settings)
 
+    async def has_multus(self, expected=True):
+        """Waits until the driver has published whether the node has Multus."""
+
+        def look():
+            (piece,) = (each for each in self.plane.get("resourceslices") if each["spec"].get("nodeName"))
+            return json.loads(piece["metadata"]["annotations"][names.NODE_SUPPORT])["multus"] == expected
+
+        await eventually(lambda: any(each["spec"].get("nodeName") for each in self.plane.get("resourceslices")))
+        await eventually(look)
+
+    async def running_pods(self, count, *selection):
+        """Waits until exactly that many of the pods run, and returns those by name."""
+
+        def look():
+            found = [each for each in self.plane.get("pods", *selection) if "deletionTimestamp" not in each["metadata"]]
+            running = {each["metadata"]["name"]: each for each in found if each["status"]["phase"] == "Running"}
+            assert len(running) == count, self.plane.kubectl("get", "events", "-A", "--field-selector=type=Warning")
+            return [running]
+
+        return (await eventually(look, 120))[0]
+
+    def network_of(self, name):
+        """What the pod has in its network namespace, apart from its primary address and the MACs that are random."""
+        pid = self.node.sandbox(name)[1]
+        links = {
+            name: (link["linkinfo"]["info_kind"], link["mtu"], addresses_of(link), link["address"])
+            for name, link in interfaces(pid).items()
+            if name != "eth0"
+        }
+        links = {name: (*rest, mac if mac.startswith("02:00:00") else None) for name, (*rest, mac) in links.items()}
+        routes = json.loads(inside(pid, "ip", "-json", "route"))
+        return links, [(route["dst"], route.get("gateway"), route["dev"]) for route in routes]
+
     def events(self, name):
-        found = self.plane.get("events", f"--field-selector=involvedObject.name={name}")
+        found = self.plane.get("events", "-A", f"--field-selector=involvedObject.name={name}")
         return " ".join(each["message"] for each in found)
 
     async def told(self, name, words):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import secrets
 import subprocess
 
@@ -123,6 +124,14 @@ class ControlPlane:
 
     def kubectl(self, *arguments, text=None):
         result = self.attempt(*arguments, text=text)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def helm(self, *arguments):
+        require("helm")
+        home = {f"HELM_{part}_HOME": str(self.folder / "helm") for part in ("CACHE", "CONFIG", "DATA")}
+        command = ["helm", "--kubeconfig", self.kubeconfig, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | home)
         assert result.returncode == 0, result.stderr
         return result.stdout
 

@@ -48,6 +48,12 @@ def agent(
     register_webhooks: Annotated[
         bool, flag("register-webhooks", "Outside the cluster: serve the webhooks, and register them while leading.")
     ] = False,
+    serve_host_local: Annotated[
+        bool, flag("serve-host-local", "Lease the ranges of definitions with host-local, on nodes without Multus.")
+    ] = False,
+    whereabouts_namespace: Annotated[
+        str, flag("whereabouts-namespace", "Where whereabouts keeps its IPPools, if it has yet to make one.")
+    ] = "",
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9462",
@@ -111,6 +117,8 @@ def agent(
             scaling=autoscaler if scaling else None,
             webhooks=webhooks if webhook_listen or register_webhooks else None,
             simulated=simulate,
+            serve_host_local=serve_host_local,
+            whereabouts_namespace=whereabouts_namespace and check_name(whereabouts_namespace, dots=False),
         )
     process = ProcessConfig(
         nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file

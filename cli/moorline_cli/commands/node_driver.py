@@ -24,12 +24,15 @@ def node_driver(
     bridges: Annotated[
         list[str] | None, flag("bridge", "Bridges that pods may join, as a pattern. Repeatable.")
     ] = None,
+    share_host_nic: Annotated[
+        bool, flag("share-host-nic", "Let definitions put a macvlan or ipvlan on a NIC with the host's address.")
+    ] = False,
     state_dir: Annotated[Path, flag("state-dir", "For the records of prepared claims.")] = Path("/var/lib/moorline"),
     kubelet_dir: Annotated[Path, flag("kubelet-dir", "The kubelet's root.")] = Path("/var/lib/kubelet"),
     bin_dir: Annotated[Path, flag("cni-bin-dir", "Where the CNI plugins are.")] = Path("/opt/cni/bin"),
-    conf_dir: Annotated[Path, flag("cni-conf-dir", "Where version 0.1.0 put a CNI config, which is removed.")] = Path(
-        "/etc/cni/net.d"
-    ),
+    conf_dir: Annotated[
+        Path, flag("cni-conf-dir", "Where the runtime reads its CNI config, which may be Multus's.")
+    ] = Path("/etc/cni/net.d"),
     nri_socket: Annotated[Path, flag("nri-socket", "The container runtime's.")] = Path("/var/run/nri/nri.sock"),
     cdi_dir: Annotated[Path, flag("cdi-dir", "Where the container runtime reads CDI specs.")] = Path("/var/run/cdi"),
     allowlist: Annotated[
@@ -85,6 +88,7 @@ def node_driver(
             vlans=tuple(parse_vlans(vlans)),
             plugins=tuple(plugins or NodePolicy.plugins),
             ipams=tuple(ipams or ()),
+            share_host_nic=share_host_nic,
         )
         paths = NodePaths(
             state_dir=state_dir.absolute(),

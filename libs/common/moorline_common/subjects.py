@@ -113,6 +113,7 @@ HAS_NAMESPACE = Call("moorline.cluster.*.namespace", m.Reference, m.Found, "agen
 
 ATTACHED = Call("moorline.cluster.*.node.*.attached", m.Attached, m.Empty, "agent")
 CONFLICT = Call("moorline.cluster.*.node.*.conflict", m.ConflictReport, m.ConflictAnswer, "agent", deadline=10)
+FOUND = Call("moorline.cluster.*.node.*.found", m.FoundAddresses, m.Adoption, "agent", deadline=10)
 PROBE = Call("moorline.cluster.*.node.*.probe", m.Probe, m.Probed, "node driver", deadline=15)
 RELEASED = Topic("moorline.cluster.*.node.*.released", m.ClaimOnNode)
 RELEASE = Call("moorline.cluster.*.node.*.release", m.ClaimOnNode, m.ReleaseAnswer, "node driver", deadline=2)

@@ -11,6 +11,7 @@ from moorline_model.k8s.meta import Key
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.slices import ResourceSlice
 from moorline_model.network.devices import subnet_cidr
+from moorline_model.node_support import support_in
 from moorline_model.texts import cut
 
 _MOST_REASONS = 20
@@ -47,6 +48,8 @@ def node_entries(nodes: Iterable[Node], slices: Iterable[ResourceSlice]) -> list
         spec = resource_slice.spec
         if spec.driver == names.DRIVER:
             nics[spec.node_name] += sum(not subnet_cidr(device) for device in spec.devices)
+            if (support := support_in(resource_slice)) and not spec.devices:  # definitions may still have a parent
+                nics[spec.node_name] += len(support.host_nics) if support.multus or support.host_nic_plugins else 0
 
     def entry(node: Node) -> m.NodeEntry:
         if not node.status.node_info.kubelet_version:

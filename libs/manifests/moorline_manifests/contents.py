@@ -41,6 +41,8 @@ class Manifests:
     notices: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """Notices of unknown kinds."""
+    is_converted: bool = True
+    """False if a conversion has left a pod on Multus, because it would have behaved differently."""
 
     def of(self, kind: Kind[Any]) -> list[Item]:
         return [item for item in self.items if item.kind is kind]

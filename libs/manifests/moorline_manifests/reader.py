@@ -8,19 +8,24 @@ from typing import Any
 
 from moorline_manifests import admission, workloads
 from moorline_manifests.contents import Item, Manifests
-from moorline_manifests.dialects import beta, multus, proposal, spellings
+from moorline_manifests.dialects import beta, proposal, spellings, whereabouts
+from moorline_manifests.dialects.conversion import POD_PATHS, Conversion, objection_to_use
+from moorline_manifests.dialects.definitions import DEFINITION, Definition
+from moorline_manifests.dialects.multus import AnnotatedPod, Networks
 from moorline_manifests.findings import Finding, Report, stop_at_errors
 from moorline_manifests.node_groups import type_for
 from moorline_manifests.validation.rules import validated
 from moorline_manifests.validation.schema import conform
 from moorline_manifests.yaml import files
-from moorline_manifests.yaml.documents import Document, dig, documents
+from moorline_manifests.yaml.documents import Document, documents
 from moorline_model import kinds, names
-from moorline_model.codec import decode, digest
+from moorline_model.codec import Json, decode, digest
 from moorline_model.field_errors import suggestion
 from moorline_model.k8s import clusterapi
 from moorline_model.k8s.meta import Object
 from moorline_model.kinds import Kind
+from moorline_model.multus.annotation import Selection
+from moorline_model.nested import dig
 from moorline_model.network.subnets import Subnet, merged
 
 _KINDS_BY_TYPE = {
@@ -33,25 +38,34 @@ _KNOWN_TYPES = (
     *workloads.KINDS,
     *admission.POLICIES,
     *((clusterapi.API_GROUP, kind) for kind in clusterapi.GROUP_KINDS),
-    *(multus.DEFINITION, multus.POOL, (_OUR_GROUP, kinds.DEVICE_TEMPLATE.name)),
+    *(DEFINITION, whereabouts.POOL, (_OUR_GROUP, kinds.DEVICE_TEMPLATE.name)),
 )
 _LONGEST_PREFIX = 58
 """The length to which the API server cuts a `generateName`."""
 _DRA_VERSIONS = [f"resource.k8s.io/{version}" for version in ("v1", "v1beta2", "v1beta1")]
 
 
-def read(arguments: Iterable[str], namespace: str | None = None, report: Report | None = None) -> Manifests:
+def read(
+    arguments: Iterable[str], namespace: str | None = None, report: Report | None = None, *, converting: bool = False
+) -> Manifests:
     """Reads the files and folders that `-f` names. See `read_texts` for the other parameters."""
-    return read_texts(files.texts(arguments, report or stop_at_errors), namespace, report)
+    return read_texts(files.texts(arguments, report or stop_at_errors), namespace, report, converting=converting)
 
 
 def read_texts(
-    texts: Iterable[tuple[str, str]], namespace: str | None = None, report: Report | None = None
+    texts: Iterable[tuple[str, str]],
+    namespace: str | None = None,
+    report: Report | None = None,
+    *,
+    converting: bool = False,
 ) -> Manifests:
     """Reads (file name, text) pairs into checked objects. `namespace` is for the objects that name none.
 
     Without `report`, nothing is returned unless everything can be read: the first error raises InputError. With it,
     that gets every finding, and the result is only good for finding more. It has one or two pods of each workload.
+
+    With `converting`, the result's `plain` is for kubectl or Helm. Every pod template in it is translated, unless it
+    would then behave differently, and an object that names no namespace gets none.
     """
     result = Manifests()
 
@@ -67,7 +81,7 @@ def read_texts(
             metadata = document.data.get("metadata")
             if _is_namespaced(_type_of(document)) and isinstance(metadata, dict):
                 metadata["namespace"] = metadata.get("namespace") or namespace
-    _Reader(result, all_documents, checking=report is not None).read()
+    _Reader(result, all_documents, checking=report is not None, converting=converting).read()
     return result
 
 
@@ -79,68 +93,91 @@ def _type_of(document: Document) -> tuple[str, str]:
 def _is_namespaced(key: tuple[str, str]) -> bool:
     if key in _KINDS_BY_TYPE:
         return _KINDS_BY_TYPE[key].namespaced
-    return key in (*workloads.KINDS, multus.DEFINITION, ("", "LimitRange")) or type_for(*key) is not None
+    return key in (*POD_PATHS, DEFINITION, ("", "LimitRange")) or type_for(*key) is not None
 
 
 class _Reader:
-    def __init__(self, result: Manifests, all_documents: list[Document], *, checking: bool) -> None:
+    def __init__(self, result: Manifests, all_documents: list[Document], *, checking: bool, converting: bool) -> None:
         self._result = result
         self._documents = all_documents
         self._most_replicas = 2 if checking else None
         self._seen: dict[tuple[str | None, ...], Document] = {}
         self._implied: dict[str, tuple[Subnet, Document]] = {}
-        self._networks = multus.Networks(checking=checking)
+        self._checking = checking
+        self._networks = Networks(checking=checking, names_by_content=converting)
+        self._conversion = Conversion(self._networks, all_documents) if converting else None
+        self._without_namespace: list[Json] = []
         self._generated: Counter[str] = Counter()
 
     def read(self) -> None:
         workloads.check_total(document for document in self._documents if _type_of(document) in workloads.KINDS)
-        for document in self._of(multus.DEFINITION):
+        for document in self._of(DEFINITION):
             self._define_network(document)
         for document in self._documents:
             self._take(document)
+        if self._conversion:
+            self._finish_definitions(self._conversion)
         self._declare_implied_subnets()
         for item in self._result.of(kinds.POD):
             if item.value.spec.node_name and item.value.metadata.annotations.get(names.MULTUS_NETWORKS):
                 problem = "of what Multus gave to bound pods, only the addresses and MACs that they show are counted"
                 item.document.report("notice", (), problem)
                 break
-        for document in self._of(multus.POOL):
+        for document in self._of(whereabouts.POOL):
             with document.checking():
-                subnet = multus.reservation(document, [item.value for item in self._result.of(kinds.SUBNET)])
+                subnet = whereabouts.reservation(document, [item.value for item in self._result.of(kinds.SUBNET)])
                 self._add(kinds.SUBNET, document.part(kinds.SUBNET.body(subnet)))
+        for metadata in self._without_namespace if self._conversion else ():
+            del metadata["namespace"]
 
     def _of(self, key: tuple[str, str]) -> list[Document]:
         return [document for document in self._documents if _type_of(document) == key]
 
     def _define_network(self, document: Document) -> None:
-        spec = document.data.get("spec")
-        if not spec or (isinstance(spec, dict) and spec.keys() == {"config"} and not spec["config"]):
-            document.warn((), "skipping this definition: its config is not in it, but in a file on each node")
-            return
+        key = str(dig(document.data, "metadata", "namespace") or "default"), str(dig(document.data, "metadata", "name"))
+        self._networks.unreadable.add(key)
         with document.checking():
-            template, subnets = self._networks.define(document)
-            self._add(kinds.TEMPLATE, template)
-            for subnet, source in subnets:
+            definition = Definition(document, checking=self._checking)
+            self._networks.definitions[definition.key] = definition
+            if not (self._conversion or definition.only_multus):
+                self._add(kinds.TEMPLATE, definition.own_template(definition.key[1]))
+                for subnet, source in definition.subnets(exclusive=False):
+                    self._imply(subnet, source)
+
+    def _finish_definitions(self, conversion: Conversion) -> None:
+        """Adds the Subnets of what was converted, and keeps the definitions that are still needed."""
+        kept = []
+        for definition in self._networks.definitions.values():
+            is_converted = definition.key in conversion.converted
+            if conversion.is_unused(definition) and not objection_to_use(
+                definition, Selection(definition.key, "net1", {})
+            ):
+                name = f"{definition.key[1][:200]}-{digest(definition.config)[:6]}"
+                self._add(kinds.TEMPLATE, definition.own_template(name))
+                is_converted = True
+            for subnet, source in definition.subnets(exclusive=True) if is_converted else ():
                 self._imply(subnet, source)
+            if conversion.keeps(definition):
+                kept.append(definition.document.data)
+        self._result.plain[:0] = kept
+        self._result.is_converted = conversion.is_complete
 
     def _take(self, document: Document) -> None:
         key = _type_of(document)
         data = document.data
         if (key in workloads.KINDS or key == ("", "Pod")) and not dig(data, "metadata", "name"):
             document = self._with_generated_name(document)
+        self._translate_networks(document, key)
         if kind := _KINDS_BY_TYPE.get(key):
             allowed = _DRA_VERSIONS if kind.api_version == kinds.DRA else [kind.api_version]
             if kind is kinds.TAINT_RULE:
                 allowed = [*allowed, "resource.k8s.io/v1alpha3"]
             if data["apiVersion"] not in allowed:
                 document.error(("apiVersion",), f"{data['apiVersion']} is not supported: use {' or '.join(allowed)}")
-            if kind is kinds.POD:
-                self._translate_networks(document, ())
             if self._read_object(kind, document):
                 self._result.plain.append(data)
             return
         if key in workloads.KINDS:
-            self._translate_networks(document, ("spec", "template"))
             self._expand(document)
         elif key in admission.POLICIES:
             self._result.policies.append(conform(document, admission.POLICIES[key]))
@@ -150,7 +187,7 @@ class _Reader:
             if not self._is_new(document, value, value.metadata.labels.get(names.CLUSTER_LABEL)):
                 return
             self._result.scaling.take(document, value)
-        elif key in (multus.DEFINITION, multus.POOL):
+        elif key in (DEFINITION, whereabouts.POOL):
             return
         else:
             _skip(document)
@@ -166,10 +203,21 @@ class _Reader:
         name = prefix[:_LONGEST_PREFIX] + digest((content, self._generated[content]))[:5]
         return document.part(document.data | {"metadata": document.data["metadata"] | {"name": name}})
 
-    def _translate_networks(self, document: Document, pod_path: tuple[str, ...]) -> None:
-        with document.checking(*pod_path):
-            for template in self._networks.translate(document, pod_path):
-                self._add(kinds.TEMPLATE, template)
+    def _translate_networks(self, document: Document, key: tuple[str, str]) -> None:
+        """Outside a conversion, only the pods that are to be placed are translated."""
+        conversion = self._conversion
+        path = POD_PATHS.get(key)
+        if conversion and key not in (DEFINITION, whereabouts.POOL):
+            conversion.note_uses(document, path)
+        pod = None if path is None else AnnotatedPod.at(document, path)
+        is_to_be_placed = pod and key in (*workloads.KINDS, ("", "Pod")) and not pod.spec.get("nodeName")
+        if not (pod and (conversion or is_to_be_placed)):
+            return
+        with document.checking(*pod.path):
+            selections = pod.selections()
+            if not conversion or (selections and conversion.admits(pod, selections)):
+                for template in self._networks.translate(pod, selections):
+                    self._add(kinds.TEMPLATE, template)
 
     def _expand(self, workload: Document) -> None:
         if workloads.has_pods(workload, self._documents):
@@ -190,6 +238,8 @@ class _Reader:
             namespace = metadata.pop("namespace", None)
             if kind.namespaced:
                 metadata["namespace"] = namespace or "default"
+            if kind.namespaced and not namespace and self._conversion:
+                self._without_namespace.append(metadata)
         self._translate(kind, document)
         value = validated(document, conform(document, kind.type))
         if value is None:

@@ -7,11 +7,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorline_manifests.validation.schema import conform
-from moorline_manifests.yaml.documents import Document, dig
+from moorline_manifests.yaml.documents import Document
 from moorline_manifests.yaml.parser import measure
 from moorline_model.codec import Json
 from moorline_model.k8s.meta import Api, Object, ObjectMeta, Open
 from moorline_model.k8s.pods import PodTemplate
+from moorline_model.nested import dig
 
 KINDS = {("apps", "Deployment"), ("apps", "StatefulSet"), ("batch", "Job")}
 MAX_REPLICAS = 200_000

@@ -8,6 +8,7 @@ from moorline_model.codec import Json, plain
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.clusterapi import API_GROUP, GROUP_KINDS, DeviceTemplate, Machine, NodeGroup
 from moorline_model.k8s.meta import Object, Open
+from moorline_model.k8s.multus import IPPool, NetworkAttachmentDefinition, OverlappingRangeIPReservation
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import DaemonSet, Pod
 from moorline_model.k8s.slices import ResourceSlice
@@ -97,6 +98,20 @@ DEVICE_TEMPLATE = Kind("DeviceTemplate", names.API_VERSION, "devicetemplates", T
 MACHINE = Kind("Machine", f"{API_GROUP}/v1beta2", "machines", True, Machine)
 GROUPS = tuple(Kind(name, MACHINE.api_version, f"{name.lower()}s", True, NodeGroup) for name in GROUP_KINDS)
 """The kinds of node group. A cluster may serve these and MACHINE in another version: ask the cluster's client."""
+
+DEFINITION = Kind(
+    "NetworkAttachmentDefinition",
+    "k8s.cni.cncf.io/v1",
+    "network-attachment-definitions",
+    True,
+    NetworkAttachmentDefinition,
+)
+WHEREABOUTS = "whereabouts.cni.cncf.io/v1alpha1"
+IP_POOL = Kind("IPPool", WHEREABOUTS, "ippools", True, IPPool)
+IP_RESERVATION = Kind(
+    "OverlappingRangeIPReservation", WHEREABOUTS, "overlappingrangeipreservations", True, OverlappingRangeIPReservation
+)
+"""A cluster has these three only if their CRDs are installed."""
 
 PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
     *(NAMESPACE, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM),

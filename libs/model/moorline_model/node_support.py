@@ -15,8 +15,9 @@ import re2
 from moorline_model import names
 from moorline_model.codec import Json, Record, decode
 from moorline_model.field_errors import FieldPath
-from moorline_model.k8s.slices import Device, ResourceSlice
-from moorline_model.network.cni import Interface, any_case, cni_args, located_plugins, plugins_of
+from moorline_model.k8s.slices import Attribute, Device, ResourceSlice
+from moorline_model.network import devices
+from moorline_model.network.cni import Definition, Interface, any_case, cni_args, located_plugins, plugins_of
 from moorline_model.network.devices import (
     CARRIER,
     MTU,
@@ -39,6 +40,7 @@ VLAN_FILTERING = "VLAN filtering"
 FIREWALL_PROGRAMS = {"ipMasq": ("iptables", "nft"), "macspoofchk": ("nft",)}
 """The bridge plugin runs one of these for each option."""
 _LEASED_IPAMS = ("", "whereabouts", "static")
+_HOST_LOCAL_OFFER = ", whose range Moorline serves itself if the agent has --serve-host-local"
 _QUIET = re2.Options()
 _QUIET.log_errors = False
 
@@ -52,6 +54,15 @@ class Bridge(Record, frozen=True):
     """Without this a bridge ignores its ports' VLANs, and the plugin turns it on only for a bridge that it makes."""
     addresses: tuple[str, ...] = ()
     """The bridge's own, with their prefix lengths."""
+
+
+class HostNic(Record, frozen=True):
+    """A link of a node that definitions may name, although it is not offered to claims."""
+
+    mtu: int | None = None
+    carrier: bool = True
+    vlans: tuple[int, ...] = ()
+    """The VLAN ids that the host itself has on it."""
 
 
 class NodeSupport(Record, frozen=True, omit_defaults=False):
@@ -68,23 +79,32 @@ class NodeSupport(Record, frozen=True, omit_defaults=False):
     """The regular expressions of the tuning plugin's allowlist, if the node has one."""
     bridges_lack: tuple[str, ...] = ()
     """The bridge plugin's options whose programs the driver lacks, and VLAN_FILTERING if the kernel lacks that."""
+    multus: bool = False
+    """Multus is the runtime's CNI, so it makes the interfaces of definitions, whatever the driver's policy."""
+    default_route: str = ""
+    """The link of the default route, which a definition with no `master` means."""
+    host_nics: dict[str, HostNic] = {}
+    """With Multus, all links that could be a parent. Without, the NICs that carry the host's addresses."""
+    host_nic_plugins: tuple[str, ...] | None = None
+    """The types that definitions may use on those NICs without Multus. None if the driver does not share them."""
 
 
 class Requirements(NamedTuple):
     """All of an interface's config that bears on which nodes can make it, besides its parent and VLAN id."""
 
-    bridge: str | None
-    is_routed: bool
+    bridge: str | None = None
+    is_routed: bool = False
     """The node routes for the bridge, so it needs no uplink."""
-    mtu: int
-    plugins: tuple[str, ...]
-    ipam: str | None
-    sysctls: tuple[str, ...]
-    port_vlans: tuple[tuple[int, int], ...]
-    bridge_options: tuple[str, ...]
-    gateways: tuple[str, ...]
+    mtu: int = 0
+    plugins: tuple[str, ...] = ()
+    ipam: str | None = None
+    sysctls: tuple[str, ...] = ()
+    port_vlans: tuple[tuple[int, int], ...] = ()
+    bridge_options: tuple[str, ...] = ()
+    gateways: tuple[str, ...] = ()
     """The addresses of which the bridge is to take one for each IP family, without giving up any that it has."""
-    macvlan_mac: str | None
+    macvlan_mac: str | None = None
+    is_definition: bool = False
 
 
 def requirements_of(interface: Interface, gateways: Iterable[str] = ()) -> Requirements:
@@ -92,6 +112,8 @@ def requirements_of(interface: Interface, gateways: Iterable[str] = ()) -> Requi
 
     `gateways` has the `bridge_address` of each address that the interface may get.
     """
+    if interface.needs_multus:
+        return Requirements()
     first, *chained = plugins_of(interface.config)
     tunings = [plugin for plugin in chained if plugin["type"] == "tuning"]
     settings = [*tunings, *map(cni_args, tunings)]
@@ -114,6 +136,7 @@ def requirements_of(interface: Interface, gateways: Iterable[str] = ()) -> Requi
         bridge_options=(*options, VLAN_FILTERING) if port_vlans else tuple(options),
         gateways=tuple(sorted(set(gateways))) if adds_gateway else (),
         macvlan_mac=interface.mac if interface.plugin == "macvlan" else None,
+        is_definition=interface.definition is not None,
     )
 
 
@@ -172,7 +195,8 @@ def obstacles(needs: Requirements, nic: Device, support: NodeSupport | None) -> 
 def _forbidden(needs: Requirements, support: NodeSupport) -> Iterator[str]:
     yield from (f"plugin {plugin}" for plugin in needs.plugins if plugin not in support.plugins)
     if needs.ipam and needs.ipam not in support.ipams:
-        yield f"IPAM type {needs.ipam}"
+        can_be_served = needs.is_definition and needs.ipam == "host-local"
+        yield f"IPAM type {needs.ipam}" + (_HOST_LOCAL_OFFER if can_be_served else "")
     if support.sysctls is not None:
         for name in needs.sysctls:
             if not any(_matches(pattern, name) for pattern in support.sysctls):
@@ -215,10 +239,33 @@ def _matches(pattern: str, name: str) -> bool:
         return False
 
 
+def needs_multus(definition: Definition) -> Shortage:
+    return Shortage(ReasonCode.NEEDS_MULTUS, nodes=1, what=f"{definition.name}: {definition.only_multus}")
+
+
+def shared_host_nic(name: str, support: NodeSupport) -> Device | None:
+    """Returns the device for a NIC that carries the host's address, if Moorline may put definitions on it."""
+    if support.multus or name not in support.host_nics or not support.host_nic_plugins:
+        return None
+    return host_nic_device(name, support.host_nics[name], support.host_nic_plugins)
+
+
+@functools.lru_cache(maxsize=1024)
+def host_nic_device(name: str, host_nic: HostNic, plugins: tuple[str, ...]) -> Device:
+    """Returns the device that a link would be, if it were published."""
+    device = devices.nic(name, plugins, taken=host_nic.vlans)
+    state = {MTU: Attribute(int=host_nic.mtu), CARRIER: Attribute(bool=host_nic.carrier)}
+    return msgspec.structs.replace(device, attributes=device.attributes | state)
+
+
 def obstacle_to(
     attachment: Attachment, interface: Interface, nics: Sequence[Device], support: NodeSupport
 ) -> Shortage | None:
     """Returns why a node with these NICs cannot make an interface that was allocated on it, or None if it can."""
+    if (definition := interface.definition) and definition.only_multus:
+        return needs_multus(definition)
+    if definition and (shared := shared_host_nic(attachment.parent, support)):
+        nics = [*nics, shared]
     nic = next((nic for nic in nics if _offers(nic, attachment)), None)
     if nic is None:
         kind = f"VLAN {attachment.vlan}" if attachment.vlan else attachment.plugin

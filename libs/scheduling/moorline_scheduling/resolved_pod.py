@@ -9,7 +9,7 @@ from moorline_model import names
 from moorline_model.codec import digest
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.meta import Key, Object
-from moorline_model.k8s.pods import Pod, Volume
+from moorline_model.k8s.pods import Pod, PodClaim, Volume
 from moorline_model.network.mentions import Mention
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
@@ -17,6 +17,10 @@ from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
 T = TypeVar("T", bound=Object)
 MAX_REQUESTS = 128
 """The limit on one pod's claims, and also on the total of their requests."""
+
+
+NETWORKS_LABEL = "the networks annotation"
+"""How reasons name the claim that the agent makes from a pod's NetworkAttachmentDefinitions."""
 
 
 class ResolvedClaim(NamedTuple):
@@ -45,6 +49,9 @@ def pod_signature(pod: Pod, claims: object = None) -> str:
         # A volume of a type that scheduling ignores decodes to its name alone.
         spec = replace(spec, volumes=tuple(volume for volume in spec.volumes if volume != Volume(volume.name)))
         name = pod.name if any(volume.ephemeral for volume in spec.volumes) else ""
+    if spec.resource_claims and pod.networks_claim:  # each pod's has a name of its own
+        others = (entry for entry in spec.resource_claims if entry.name != names.NETWORKS_ENTRY)
+        spec = replace(spec, resource_claims=(*others, PodClaim(names.NETWORKS_ENTRY)))
     annotations = metadata.annotations
     if names.FENCE in annotations:
         annotations = {key: value for key, value in annotations.items() if key != names.FENCE}
@@ -60,13 +67,20 @@ def resolve(
     claims: Mapping[Key, ResourceClaim],
     templates: Mapping[Key, ResourceClaimTemplate],
     suffix: str = "",
+    networks: ResourceClaim | None = None,
 ) -> ResolvedPod | Unschedulable | Invalid:
-    """Finds the pod's claims. A claim yet to be created from a template is named `POD-ENTRY`, plus the suffix."""
+    """Finds the pod's claims. A claim yet to be created from a template is named `POD-ENTRY`, plus the suffix.
+
+    `networks` is the claim that stands for the pod's Multus annotation.
+    """
     if len(pod.spec.resource_claims) > MAX_REQUESTS:
         return Invalid(f"the pod has {len(pod.spec.resource_claims)} claims, and can have {MAX_REQUESTS}")
     generated = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
     found: dict[str, ResolvedClaim] = {}
     for entry in pod.spec.resource_claims:
+        if networks and entry.name == names.NETWORKS_ENTRY:
+            found[networks.name] = ResolvedClaim(entry.name, NETWORKS_LABEL, networks)
+            continue
         template_name = entry.resource_claim_template_name
         if bool(template_name) == bool(entry.resource_claim_name):
             return Invalid(f"resourceClaims entry {entry.name!r} needs resourceClaimName or resourceClaimTemplateName")

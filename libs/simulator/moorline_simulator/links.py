@@ -1,6 +1,6 @@
 """Stands in for the CNI plugins, with the kernel's rules: a parent must exist, and carries each VLAN id once."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from moorline_common import messages as m
 from moorline_model.codec import Json, digest
@@ -20,6 +20,23 @@ class SimulatedLinks:
 
     def refusal(self, record: PreparedClaim) -> str | None:
         return None
+
+    def has_multus(self) -> bool:
+        return False
+
+    async def interfaces_in(self, sandbox: Sandbox, record: PreparedClaim) -> dict[str, m.Interface]:
+        """Returns what Multus would have made, if the node's slice says that it has Multus."""
+        return {
+            link.interface: m.Interface(link.interface, "", tuple(leased.address for leased in link.addresses))
+            for link in record.lease.attachments
+            if link.by_multus
+        }
+
+    async def primary_in(self, sandbox: Sandbox) -> m.Interface | None:
+        return None
+
+    async def replace_default_routes(self, sandbox: Sandbox, gateways: Mapping[str, Sequence[str]]) -> None:
+        pass
 
     def guard(self, claim_uids: Collection[str]) -> None:
         pass

@@ -35,15 +35,15 @@ class Cluster:
         config: AgentConfig,
         clock: Clock,
         check_lead: Callable[[], None],
-        taint_rules: Kind[Any] | None = None,
+        optional: Sequence[Kind[Any]] = (),
     ) -> None:
-        """`taint_rules` is the kind DeviceTaintRule as the cluster serves it, if it does."""
+        """`optional` has the kinds that the agent reads and that only some clusters serve, as far as this one does."""
         self.name = config.cluster
         self.config = config
         self.check_lead = check_lead
         self.client = FencedClient(client, check_lead)
-        inputs = (*kinds.PLACEMENT_INPUTS, taint_rules) if taint_rules else kinds.PLACEMENT_INPUTS
-        self.informer = Informer(self.client, inputs, clock)
+        self.optional = optional
+        self.informer = Informer(self.client, (*kinds.PLACEMENT_INPUTS, *optional), clock)
         self.state = ClusterState(
             config.cluster,
             config.labels,
@@ -54,8 +54,10 @@ class Cluster:
         """From a claim to the unfinished pods that name it."""
         self.claims_serving = self.informer.index(kinds.CLAIM, _pods_served_by)
         """From a pod to the claims that were made for it or hold its lease."""
-        for kind in inputs:
-            self.informer.listen(kind, self._update_state)
+        self.state.networks_claims.serve_host_local = config.serve_host_local
+        for kind in (*kinds.PLACEMENT_INPUTS, *optional):
+            if kind.api_version != kinds.WHEREABOUTS:
+                self.informer.listen(kind, self._update_state)
 
     def pod(self, key: Key) -> Pod | None:
         return self.informer.of(kinds.POD).get(key)

@@ -46,3 +46,6 @@ class AgentConfig:
     scaling: AutoscalerConfig | None = None
     webhooks: WebhookConfig | None = None
     simulated: bool = False
+    serve_host_local: bool = False
+    whereabouts_namespace: str = ""
+    """Empty for the one in which whereabouts has made IPPools."""

@@ -26,7 +26,7 @@ from moorline_model import kinds
 from moorline_model.kinds import Kind
 
 _LEASE_NAME = "moorline-agent"
-_DISCOVERY_SECONDS = 30
+_DISCOVERY_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
@@ -52,12 +52,12 @@ async def run_agent(
     elector = LeaderElector(client, clock, (config.namespace, _LEASE_NAME), identity, config.lease_seconds)
 
     async def lead(cluster_uid: str) -> None:
-        taint_rules = await client.served(kinds.TAINT_RULE)
-        cluster = Cluster(client, config, clock, elector.check, taint_rules)
+        optional = await _optional_kinds(client, config)
+        cluster = Cluster(client, config, clock, elector.check, optional)
         membership = HubMembership(bus, config.cluster, cluster_uid, elector, clock)
         await run_until_first(
             run_term(bus, health, clock, cluster, FencedClient(management, elector.check), membership, webhooks),
-            _until_taint_rules_change(client, clock, taint_rules),
+            _until_kinds_change(client, config, clock, optional),
         )
 
     async with contextlib.AsyncExitStack() as stack:
@@ -88,12 +88,21 @@ async def _prepare(client: KubeClient, namespace: str) -> str:
     return system.uid
 
 
-async def _until_taint_rules_change(client: KubeClient, clock: Clock, served: Kind[Any] | None) -> None:
-    """Returns once an upgrade or a feature gate has changed how DeviceTaintRules are served."""
+async def _optional_kinds(client: KubeClient, config: AgentConfig) -> list[Kind[Any]]:
+    """Returns those of the kinds that come with a feature gate or a CRD which the cluster serves."""
+    taint_rules = await client.served(kinds.TAINT_RULE)
+    custom: list[Kind[Any]] = [] if config.simulated else [kinds.DEFINITION, kinds.IP_POOL, kinds.IP_RESERVATION]
+    served = [kind for kind in custom if await client.served(kind)]
+    return [taint_rules, *served] if taint_rules else served
+
+
+async def _until_kinds_change(client: KubeClient, config: AgentConfig, clock: Clock, served: list[Kind[Any]]) -> None:
+    """Returns once an upgrade, a feature gate or a CRD has changed which of the optional kinds are served."""
+    before = [(kind.api_version, kind.name) for kind in served]
     while True:
         await clock.sleep(_DISCOVERY_SECONDS)
         with contextlib.suppress(RemoteError):
-            current = await client.served(kinds.TAINT_RULE)
-            if (current and current.api_version) != (served and served.api_version):
-                log.info("the cluster's DeviceTaintRule API has changed")
+            current = [(kind.api_version, kind.name) for kind in await _optional_kinds(client, config)]
+            if changed := sorted({name for _, name in set(current).symmetric_difference(before)}):
+                log.info("the cluster's API for %s has changed", ", ".join(changed))
                 return

@@ -15,11 +15,14 @@ from moorline_agent.controllers.double_allocations import DoubleAllocations
 from moorline_agent.controllers.events import EventRecorder
 from moorline_agent.controllers.eviction import Evictor
 from moorline_agent.controllers.grant_sync import GrantSync
+from moorline_agent.controllers.lease_edits import LeaseEditor
+from moorline_agent.controllers.left_alone import LeftAlonePods
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.controllers.set_aside import SetAsideAddresses
 from moorline_agent.controllers.subnet_slices import SubnetSlices
 from moorline_agent.controllers.unbound_pod_gc import UnboundPodGc
 from moorline_agent.controllers.unlisted_claims import UnlistedClaims
+from moorline_agent.controllers.unrequested_resources import UnrequestedResources
 from moorline_agent.hub_api import holders
 from moorline_agent.hub_api.diagnose import DiagnoseApi
 from moorline_agent.hub_api.heartbeat import Heartbeats
@@ -39,6 +42,9 @@ from moorline_agent.scheduler.fleet_pods import FleetPods
 from moorline_agent.scheduler.local_pods import LocalPods
 from moorline_agent.webhooks.arbiter import Arbiter
 from moorline_agent.webhooks.manager import Webhooks
+from moorline_agent.whereabouts.adoption import AddressAdoption
+from moorline_agent.whereabouts.pools import WhereaboutsPools
+from moorline_agent.whereabouts.writer import PoolWriter
 from moorline_common import subjects
 from moorline_common.bus.about import about_handler
 from moorline_common.bus.client import Bus
@@ -52,6 +58,8 @@ from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError, KubeClient
 from moorline_kube.fenced_client import fence
 from moorline_model import kinds
 from moorline_model.k8s.meta import Key
+from moorline_model.k8s.pods import Pod
+from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.plugins import REGISTRY
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 
@@ -112,15 +120,18 @@ class _Term:
         self._pod_locks: KeyedLock[Key] = KeyedLock()
         self._queue: PodQueue = SchedulingQueue(clock.monotonic, REGISTRY.wake_events)
         self._evaluator = Evaluator(cluster.state, clock)
-        self._binder = Binder(cluster, clock)
         self._fence = CommitFence(clock)
         self._history = RunRecord(cluster.client, cluster.config.namespace, clock)
         self._claim_gc = ClaimGc(cluster, bus, self._pod_locks, clock)
         self._grants = GrantSync(cluster, bus, membership, self._claim_gc.unconfirmed, clock)
+        self._pools = WhereaboutsPools(cluster)
+        self._pool_writer = PoolWriter(cluster, self._pools, self._grants, clock)
+        self._binder = Binder(cluster, self._pool_writer.securing, clock)
         self._events = EventRecorder(cluster.client, clock)
         self._evictor = Evictor(cluster, self._events, clock)
         self._unlisted = UnlistedClaims(cluster, self._evictor, webhooks.configuration if webhooks else None, clock)
-        self._status = PodStatusWriter(cluster, self._events, self._unlisted.on_unschedulable, clock)
+        self._unrequested = UnrequestedResources(cluster, self._evictor, clock)
+        self._status = PodStatusWriter(cluster, self._events, self._on_unschedulable, clock)
         self._set_aside = SetAsideAddresses(cluster, bus, clock)
         self._doubles = DoubleAllocations(cluster, self._evictor, clock)
         self.arbiter = Arbiter(cluster, clock)
@@ -143,6 +154,10 @@ class _Term:
             clock=clock,
         )
 
+    def _on_unschedulable(self, pod: Pod, verdict: Verdict) -> None:
+        self._unlisted.on_unschedulable(pod, verdict)
+        self._unrequested.on_unschedulable(pod, verdict)
+
     async def load(self) -> None:
         await self._grants.load()
         await self._history.load()
@@ -151,6 +166,7 @@ class _Term:
     def local_controllers(self) -> list[Runnable]:
         """Returns what runs with or without a hub. A new controller usually goes into this list."""
         cluster, clock = self._cluster, self._clock
+        editor = LeaseEditor(cluster, self._pool_writer.securing, clock)
         controllers: list[Runnable] = [
             SchedulingCycle(cluster, self._queue, self._evaluator, self._pod_locks, clock),
             self.local_pods,
@@ -166,8 +182,21 @@ class _Term:
                 set_aside=self._set_aside,
                 grants=self._grants,
                 events=self._events,
+                editor=editor,
                 clock=clock,
             ),
+            AddressAdoption(
+                cluster=cluster,
+                bus=self._bus,
+                pools=self._pools,
+                writer=self._pool_writer,
+                editor=editor,
+                grants=self._grants,
+                events=self._events,
+            ),
+            self._pool_writer,
+            LeftAlonePods(cluster, self._events, clock),
+            self._unrequested,
             self._set_aside,
             self._doubles,
             self._unlisted,

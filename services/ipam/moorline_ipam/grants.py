@@ -77,6 +77,7 @@ def answer(
         unobtainable=union(other.used if name in live else other.owned for name, other in others.items()),
         census=ledger.census,
         gateways=union(other.gateways for other in others.values()),
+        elsewhere=union(other.owned for other in others.values()),
     )
 
 

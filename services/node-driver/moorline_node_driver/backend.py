@@ -1,6 +1,6 @@
 """What the driver needs from its node. A real node and a simulated one differ only in this."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from moorline_common import messages as m
@@ -17,6 +17,9 @@ class NodeBackend(Protocol):
     def refusal(self, record: PreparedClaim) -> str | None:
         """Returns why this node cannot give the claim its interfaces, or None if it can."""
 
+    def has_multus(self) -> bool:
+        """Returns whether Multus is the container runtime's CNI."""
+
     def guard(self, claim_uids: Collection[str]) -> None:
         """Has the container runtime run the hook for the containers that list these claims."""
 
@@ -31,6 +34,15 @@ class NodeBackend(Protocol):
 
     def links_in(self, sandbox: Sandbox) -> set[str]:
         """Returns the names of the links that the sandbox has."""
+
+    async def interfaces_in(self, sandbox: Sandbox, record: PreparedClaim) -> dict[str, m.Interface]:
+        """Returns the links of the sandbox of the claim's pod, with their addresses."""
+
+    async def primary_in(self, sandbox: Sandbox) -> m.Interface | None:
+        """Returns the interface that the runtime's own CNI has made."""
+
+    async def replace_default_routes(self, sandbox: Sandbox, gateways: Mapping[str, Sequence[str]]) -> None:
+        """Leaves the sandbox with no default route but through these gateways, which are given by interface."""
 
     async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
         """Runs one CNI plugin, and returns its result."""

@@ -10,11 +10,12 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
-from moorline_common.messages import AddressConflict, ClaimOnNode
+from moorline_common.messages import AddressConflict, ClaimOnNode, Interface
 from moorline_common.runtime.clock import Clock
 from moorline_common.subjects import token, untoken
 from moorline_model.codec import Json, Record, decode, encode
 from moorline_model.k8s.meta import Key
+from moorline_model.network import cni
 from moorline_model.network.leases import NetworkLease
 from moorline_node_driver.cni.runtime import Chain, Sandbox
 from moorline_node_driver.files import write
@@ -43,18 +44,30 @@ class PreparedClaim(Record, frozen=True, omit_defaults=False):
     def subject(self) -> ClaimOnNode:
         return ClaimOnNode(self.claim, self.claim_uid, self.lease.pod_uid)
 
+    @property
+    def is_for_definitions(self) -> bool:
+        """Returns whether the claim stands for its pod's Multus annotation."""
+        return any(cni.DEFINITION in config for config in self.configs.values())
+
+    def interface(self, name: str) -> cni.Interface:
+        return cni.interface_of({"config": self.configs[name]})
+
 
 class AttachedSandbox(Record, frozen=True, omit_defaults=False):
     """Written before any plugin runs, so that a DEL can always be replayed."""
 
     sandbox: Sandbox
     chains: tuple[Chain, ...]
+    by_multus: tuple[Interface, ...] = ()
+    """The interfaces that Multus has made, and removes."""
+    primary: Interface | None = None
     version: Literal[1] = 1
 
     @property
     def interfaces(self) -> set[str]:
         """Returns the names of the interfaces that have been made."""
-        return {chain.interface for chain in self.chains if chain.result is not None}
+        own = {chain.interface for chain in self.chains if chain.result is not None}
+        return own | {interface.name for interface in self.by_multus}
 
 
 class NodeCheckpoint:

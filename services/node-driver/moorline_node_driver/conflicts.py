@@ -30,7 +30,7 @@ class ConflictChecker:
         backend: NodeBackend,
         checkpoint: NodeCheckpoint,
         reporter: AgentReporter,
-        reread: Callable[[PreparedClaim], Awaitable[None]],
+        reread: Callable[[PreparedClaim], Awaitable[object]],
         clock: Clock,
     ) -> None:
         """`reread` replaces a claim's record with what the cluster has now."""
@@ -60,7 +60,7 @@ class ConflictChecker:
         """Returns a conflict over a pooled address. Raises NotPrepared for a fixed one, which can only be retried."""
         if record.conflict:
             return record.conflict
-        interfaces = {name: cni.interface_of({"config": config}) for name, config in record.configs.items()}
+        interfaces = {name: record.interface(name) for name in record.configs}
         probes = [
             self._backend.probe(_probe_for(link, interfaces[link.interface]), interfaces[link.interface].mac)
             for link in record.lease.attachments

@@ -28,6 +28,7 @@ from moorline_node_driver.checkpoint import NodeCheckpoint, PreparedClaim
 from moorline_node_driver.claim_checks import NotPrepared, record_for
 from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.conflicts import ConflictChecker
+from moorline_node_driver.multus import MultusChecker
 from moorline_node_driver.neighbours.announcer import DuplicateAddress
 from moorline_node_driver.reporter import AgentReporter
 from moorline_node_driver.sandboxes import Sandboxes
@@ -42,6 +43,8 @@ class PodSandbox(NamedTuple):
     pod: Key
     expected: tuple[str, ...] = ()
     """The interfaces that the bind has named on the pod."""
+    pid: int = 0
+    """The process that holds the sandbox, as the host numbers it."""
 
     @staticmethod
     def of(sandbox_id: str, netns: str, pod: Key, pod_uid: str, expected: tuple[str, ...]) -> "PodSandbox":
@@ -71,6 +74,7 @@ class Driver:
         self._reporter = reporter
         self._sandboxes = Sandboxes(backend, checkpoint, reporter)
         self._conflicts = ConflictChecker(backend, checkpoint, reporter, self._reread, clock)
+        self._multus = MultusChecker(backend, checkpoint, reporter, self._reread)
         self._lock = asyncio.Lock()
         self._pod_locks: KeyedLock[str] = KeyedLock()
         self._guard()
@@ -84,7 +88,7 @@ class Driver:
             try:
                 async with self._pod_locks.hold(pod.uid if pod else ""):
                     record = await self._add(claim, uid, pod)
-                    if not self._sandboxes.of_pod(record.lease.pod_uid):
+                    if not self._sandboxes.of_pod(record.lease.pod_uid) and not self._multus.is_expected(record):
                         await self._clear_the_way(record)
             except (NotPrepared, OSError) as error:
                 subject = pod.key if pod else None
@@ -122,6 +126,10 @@ class Driver:
     def is_guarded(self, sandbox: PodSandbox) -> bool:
         """Returns whether the hook holds back all of the pod's containers."""
         return any(record.guarded for record in self.checkpoint.of_pod(sandbox.cni.pod_uid))
+
+    def is_checked(self, sandbox: PodSandbox) -> bool:
+        """Returns whether Multus is to have made some of the pod's interfaces."""
+        return any(map(self._multus.is_expected, self.checkpoint.of_pod(sandbox.cni.pod_uid)))
 
     async def attach(self, sandbox: PodSandbox) -> None:
         """Gives the sandbox all of the pod's interfaces, or none. It is idempotent. Raises CniError or OSError."""
@@ -209,21 +217,25 @@ class Driver:
                 if earlier.subject != record.subject:
                     raise NotPrepared(f"the claim is still prepared for pod {earlier.lease.pod}")
                 return earlier
-            if refusal := self._backend.refusal(record):
+            if not self._multus.is_expected(record) and (refusal := self._backend.refusal(record)):
                 raise NotPrepared(refusal)
             await self.checkpoint.add(record)
             self._guard()
         self._log("prepared", record, claim=record.claim[1])
         return record
 
-    async def _reread(self, earlier: PreparedClaim) -> None:
-        """Takes over the addresses that the claim's lease has now."""
+    async def _reread(self, earlier: PreparedClaim) -> Pod:
+        """Takes over the addresses that the claim's lease has now, and returns the claim's pod."""
         claim, pod = await self._read(earlier.claim)
         async with self._lock:
             record = record_for(claim, earlier.claim_uid, pod, self._backend.name, self.checkpoint.prepared.values())
             if record.subject != earlier.subject:
                 raise NotPrepared("the claim's lease has been released")
-            await self.checkpoint.add(replace(record, guarded=earlier.guarded))
+            record = replace(record, guarded=earlier.guarded)
+            if record != self.checkpoint.prepared.get(record.claim_uid):
+                await self.checkpoint.add(record)
+        assert pod
+        return pod
 
     async def _clear_the_way(self, record: PreparedClaim) -> None:
         async with self._lock:
@@ -242,15 +254,27 @@ class Driver:
             return
         try:
             await self._sandboxes.remove_all(pod_uid)  # an earlier sandbox holds the same VLAN ids and addresses
-            for record in records:
-                await self._clear_the_way(record)
-            await self._sandboxes.add(sandbox.cni)
+            await self._make_or_check(sandbox.cni, records)
         except (CniError, NotPrepared, OSError) as error:
             self._log("attach-failed", records[0], reason=str(error))
-            raise CniError(str(error)) from None
+            raise error if isinstance(error, CniError) else CniError(str(error)) from None
         for record in records:
             self._conflicts.forget(record.claim_uid)
         self._log("attached", records[0], interfaces=interfaces)
+
+    async def _make_or_check(self, sandbox: Sandbox, records: list[PreparedClaim]) -> None:
+        """Checks the interfaces that Multus has made, and makes the others."""
+        own = []
+        by_multus: list[m.Interface] = []
+        for record in records:
+            if (made := await self._multus.check(record, sandbox)) is not None:
+                by_multus += made
+                continue
+            if record.is_for_definitions and (refusal := self._backend.refusal(record)):  # Multus may have gone
+                raise NotPrepared(refusal)
+            await self._clear_the_way(record)
+            own.append(self.checkpoint.prepared[record.claim_uid])
+        await self._sandboxes.add(sandbox, own, by_multus)
 
     async def _attach_and_confirm(self, sandbox: PodSandbox) -> None:
         await self._attach(sandbox)

@@ -3,7 +3,7 @@
 import asyncio
 import ipaddress
 import socket
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,11 +11,10 @@ from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import run_until_first
 from moorline_model.codec import Json
-from moorline_model.network import cni
 from moorline_model.network.leases import Attachment
 from moorline_model.node_support import obstacle_to
 from moorline_model.reasons.text import summary
-from moorline_node_driver import netns, subinterfaces
+from moorline_node_driver import netns, pod_network, subinterfaces
 from moorline_node_driver.checkpoint import AttachedSandbox, PreparedClaim
 from moorline_node_driver.cni.binaries import Binaries
 from moorline_node_driver.cni.config import interface_in, parent_link
@@ -25,6 +24,7 @@ from moorline_node_driver.discovery import netlink
 from moorline_node_driver.discovery.links import following
 from moorline_node_driver.discovery.nics import HostLink, uplinks_of
 from moorline_node_driver.discovery.offer import Offer, offer
+from moorline_node_driver.discovery.runtime_network import runtime_network
 from moorline_node_driver.hook.installer import HookInstaller, hook_binary
 from moorline_node_driver.neighbours.announcer import Announcer
 from moorline_node_driver.neighbours.frames import Address
@@ -83,10 +83,12 @@ class Host:
             return fault
         nics, support = self.offer()
         for attachment in record.lease.attachments:
-            interface = cni.interface_of({"config": record.configs[attachment.interface]})
-            if obstacle := obstacle_to(attachment, interface, nics, support):
+            if obstacle := obstacle_to(attachment, record.interface(attachment.interface), nics, support):
                 return f"{attachment.interface}: {summary([replace(obstacle, nodes=0)])}"
         return None
+
+    def has_multus(self) -> bool:
+        return runtime_network(self._config.paths.cni_conf_dir).is_multus
 
     def guard(self, claim_uids: Collection[str]) -> None:
         self._guarded = claim_uids
@@ -117,6 +119,16 @@ class Host:
     def links_in(self, sandbox: Sandbox) -> set[str]:
         with netns.entered(sandbox.netns):
             return {name for _, name in socket.if_nameindex()}
+
+    async def interfaces_in(self, sandbox: Sandbox, record: PreparedClaim) -> dict[str, m.Interface]:
+        return await asyncio.to_thread(pod_network.interfaces_in, sandbox.netns)
+
+    async def primary_in(self, sandbox: Sandbox) -> m.Interface | None:
+        primary = (await asyncio.to_thread(pod_network.interfaces_in, sandbox.netns)).get("eth0")
+        return primary and replace(primary, network=runtime_network(self._config.paths.cni_conf_dir).name)
+
+    async def replace_default_routes(self, sandbox: Sandbox, gateways: Mapping[str, Sequence[str]]) -> None:
+        await asyncio.to_thread(pod_network.replace_default_routes, sandbox.netns, gateways)
 
     async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
         result = await Binaries(self._config.paths.cni_bin_dir)(command, sandbox, interface, config)

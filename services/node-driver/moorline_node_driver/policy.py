@@ -15,6 +15,8 @@ class NodePolicy:
     plugins: tuple[str, ...] = DEFAULT_PLUGINS
     ipams: tuple[str, ...] = ()
     """The IPAM types allowed besides whereabouts and static, whose addresses are leased."""
+    share_host_nic: bool = False
+    """Definitions may put a macvlan or ipvlan on a NIC that carries the host's address."""
 
     @property
     def allowed_plugins(self) -> set[str]:

@@ -49,9 +49,8 @@ class SlicePublisher:
         """Offers the NICs, but only while the container runtime calls the driver and can run its hook."""
         runtime_fault = self._host.runtime_fault()
         slice_fault = ""
-        offer = self._host.offer()
         try:
-            await self._write(offer._replace(nics=[]) if runtime_fault else offer)
+            await self._write(None if runtime_fault else self._host.offer())
         except RemoteError as error:
             slice_fault = str(error)
         self.condition = replace(self.condition, slice_fault=slice_fault)
@@ -61,13 +60,17 @@ class SlicePublisher:
         self._logged_fault = fault
         self._health.ready = not fault
 
-    async def _write(self, offer: Offer) -> None:
+    async def _write(self, offer: Offer | None) -> None:
+        """A node with no NIC to offer has a slice too, since definitions may use its other links."""
         node = self._host.name
         on_node = (piece for piece in self._informer.of(kinds.SLICE).values() if piece.spec.node_name == node)
         ours = [piece for piece in on_node if names.PUBLISHER_LABEL in piece.metadata.labels]
+        if offer is None:
+            await slices.publish(self._client, self._informer, [], ours)
+            return
         owners = ours[0].metadata.owner_references if ours else ()
-        if offer.nics and not owners and (owner := await self._client.get(kinds.NODE, ("", node))):
+        if not owners and (owner := await self._client.get(kinds.NODE, ("", node))):
             owners = (OwnerReference("Node", node, owner.uid, True, "v1"),)  # so that the slice goes with the node
         wanted = nic_slice(node, offer.nics, support=canonical(offer.support).decode())
         wanted = replace(wanted, metadata=replace(wanted.metadata, owner_references=owners))
-        await slices.publish(self._client, self._informer, [wanted] if offer.nics else [], ours)
+        await slices.publish(self._client, self._informer, [wanted], ours)

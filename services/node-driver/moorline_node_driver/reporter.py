@@ -35,6 +35,10 @@ class AgentReporter:
         """Asks for another address in place of one that is in use. Raises RemoteError."""
         return await self._bus.call(subjects.CONFLICT, report, self._cluster, node)
 
+    async def found(self, node: str, found: m.FoundAddresses) -> m.Adoption:
+        """Asks whether a pod may keep the addresses that Multus gave it. Raises RemoteError."""
+        return await self._bus.call(subjects.FOUND, found, self._cluster, node)
+
     async def _send(self, claim_uid: str) -> None:
         if entry := self._unsent.get(claim_uid):
             node, notice = entry

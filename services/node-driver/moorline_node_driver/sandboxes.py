@@ -4,12 +4,15 @@ The record of a sandbox is written before each plugin runs, so whatever a crash 
 """
 
 import contextlib
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from moorline_common import messages as m
+from moorline_model.codec import Json
+from moorline_model.network.cni import DEFAULT_ROUTE
 from moorline_node_driver.backend import NodeBackend
-from moorline_node_driver.checkpoint import AttachedSandbox, NodeCheckpoint
+from moorline_node_driver.checkpoint import AttachedSandbox, NodeCheckpoint, PreparedClaim
 from moorline_node_driver.cni import runtime
 from moorline_node_driver.cni.config import interface_in, render
 from moorline_node_driver.cni.runtime import Chain, CniError, Sandbox
@@ -28,25 +31,32 @@ class Sandboxes:
     def of_pod(self, pod_uid: str) -> list[AttachedSandbox]:
         return [attached for attached in self._checkpoint.sandboxes.values() if attached.sandbox.pod_uid == pod_uid]
 
-    async def add(self, sandbox: Sandbox) -> None:
-        """Gives the sandbox all of the pod's interfaces, or none. Raises CniError."""
+    async def add(self, sandbox: Sandbox, records: list[PreparedClaim], by_multus: Sequence[m.Interface]) -> None:
+        """Gives the sandbox all the interfaces of these claims, or none. Raises CniError or OSError."""
         chains = [
             Chain(link.interface, render(record.configs[link.interface], link, sandbox.pod_uid))
-            for record in self._checkpoint.of_pod(sandbox.pod_uid)
+            for record in records
             for link in record.lease.attachments
         ]
         # Undoing a failed ADD deletes the link of that name, so it must not be someone else's.
         if taken := self._backend.links_in(sandbox).intersection(chain.interface for chain in chains):
             raise CniError(f"the pod already has an interface {min(taken)}, which Moorline did not make")
+        configs = {name: config for record in records for name, config in record.configs.items()}
+        gateways = {name: config[DEFAULT_ROUTE] or () for name, config in configs.items() if DEFAULT_ROUTE in config}
+        primary = None
         try:
             for number, chain in enumerate(chains):
                 self._checkpoint.note_sandbox(AttachedSandbox(sandbox, tuple(chains[: number + 1])))
                 chains[number] = replace(chain, result=await runtime.add(self._backend.execute, sandbox, chain))
-        except CniError:
+            if gateways:
+                await self._backend.replace_default_routes(sandbox, gateways)
+            if any(record.is_for_definitions for record in records):
+                primary = await self._backend.primary_in(sandbox)
+        except (CniError, OSError):
             with contextlib.suppress(CniError):
                 await self.remove(sandbox.id)
             raise
-        self._checkpoint.note_sandbox(AttachedSandbox(sandbox, tuple(chains)))
+        self._checkpoint.note_sandbox(AttachedSandbox(sandbox, tuple(chains), tuple(by_multus), primary))
 
     async def confirm(self, sandbox: str) -> None:
         """Lets the sandbox's containers start. If its interfaces are not usable, removes them and raises CniError."""
@@ -81,7 +91,18 @@ class Sandboxes:
         made = {
             chain.interface: interface_in(chain.result, chain.interface) for chain in attached.chains if chain.result
         }
+        by_multus = {interface.name: interface for interface in attached.by_multus}
         for record in self._checkpoint.of_pod(attached.sandbox.pod_uid):
-            if made.keys() >= record.configs.keys():
-                notice = m.Attached(record.subject, tuple(made[name] for name in record.configs))
-                self._reporter.attached(self._backend.name, notice)
+            if by_multus.keys() >= record.configs.keys():
+                notice = m.Attached(record.subject, tuple(by_multus[name] for name in record.configs), by_multus=True)
+            elif made.keys() >= record.configs.keys():
+                interfaces = tuple(_with_default_route(made[name], config) for name, config in record.configs.items())
+                primary = attached.primary if record.is_for_definitions else None
+                notice = m.Attached(record.subject, interfaces, primary=primary)
+            else:
+                continue
+            self._reporter.attached(self._backend.name, notice)
+
+
+def _with_default_route(interface: m.Interface, config: Json) -> m.Interface:
+    return replace(interface, gateways=tuple(config.get(DEFAULT_ROUTE) or interface.gateways))

@@ -1,6 +1,7 @@
 """Fleet pods and local pods in the agent's one queue, on a simulated cluster and virtual time."""
 
 import asyncio
+import contextlib
 import types
 import uuid
 
@@ -40,7 +41,12 @@ class Agent:
         evaluate = evaluator.evaluate
         evaluator.evaluate = lambda pod, **options: self.evaluated.append(pod.pod.name) or evaluate(pod, **options)
         queue = SchedulingQueue(self.clock.monotonic, REGISTRY.wake_events)
-        shared = {"cluster": cluster, "queue": queue, "evaluator": evaluator, "binder": Binder(cluster, self.clock)}
+        shared = {
+            "cluster": cluster,
+            "queue": queue,
+            "evaluator": evaluator,
+            "binder": Binder(cluster, contextlib.nullcontext, self.clock),
+        }
         grants = types.SimpleNamespace(confirmed=lambda: asyncio.sleep(0), want=lambda _: None)
         status = PodStatusWriter(cluster, EventRecorder(self.client, self.clock), lambda *_: None, self.clock)
         self.fence = CommitFence(self.clock)

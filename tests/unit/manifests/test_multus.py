@@ -10,29 +10,11 @@ from moorline_manifests.reader import read_texts
 from moorline_model import kinds, names
 from tests.support import objects as o
 from tests.support.commands import run
-from tests.support.planning import addresses, codes, one, plan, read
+from tests.support.multus import definition, pool, using
+from tests.support.planning import addresses, codes, one, plan, read, with_shared_subnet_names
 from tests.support.programs import ROOT
 
 NET = "10.1.0.0/24"
-
-
-def definition(name, config, **metadata):
-    return o.make(
-        "k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", name, **metadata, spec={"config": json.dumps(config)}
-    )
-
-
-def using(networks, name="p", **settings):
-    return o.pod(
-        name,
-        annotations={names.MULTUS_NETWORKS: networks if isinstance(networks, str) else json.dumps(networks)},
-        **settings,
-    )
-
-
-def pool(name, cidr, *offsets):
-    allocations = {str(offset): {"id": "x", "podref": "default/old"} for offset in offsets}
-    return o.make("whereabouts.cni.cncf.io/v1alpha1", "IPPool", name, spec={"range": cidr, "allocations": allocations})
 
 
 WORLD = [o.host("n1"), definition("a", o.macvlan(NET)), definition("b", o.vlan(7, "fd00::/64"), namespace="infra")]
@@ -61,7 +43,7 @@ def test_windows_of_one_cidr_declare_no_more_than_they_use():
 
 
 def test_what_is_not_carried_over_is_listed():
-    noisy = definition("a", o.macvlan(NET, log_file="/x"), annotations={"k8s.v1.cni.cncf.io/resourceName": "a/b"})
+    noisy = definition("a", o.macvlan(NET, log_file="/x"), annotations={"k8s.v1.cni.cncf.io/nodeSelector": "a=b"})
     asked = [
         {
             "name": "a",
@@ -73,8 +55,9 @@ def test_what_is_not_carried_over_is_listed():
     ]
     manifests = read(o.host("n1"), noisy, using(asked))
     assert [notice.split(": ", 1)[1] for notice in manifests.notices] == [
-        "not carried over: annotation k8s.v1.cni.cncf.io/resourceName, ipam.log_file",
-        "not carried over from the networks annotation for a: bandwidth, default-route",
+        "not carried over: annotation k8s.v1.cni.cncf.io/nodeSelector, ipam.log_file",
+        "Pod p: metadata.annotations.k8s.v1.cni.cncf.io/networks: no plugin of default/a reads bandwidth, under "
+        "Multus either",
     ]
     assert "02:00:00:00:00:01" in json.dumps(manifests.plain) and "log_file" not in json.dumps(manifests.plain)
     assert addresses(planned(manifests)[0]) == ["10.1.0.2/24", "192.0.2.1/24"]  # the first is the route's gateway
@@ -115,7 +98,7 @@ def test_a_pool_declares_no_subnet():
 @pytest.mark.parametrize("example", ["multus.yaml", "proposed-syntax.yaml", "vlan-pod.yaml"])
 def test_a_converted_example_places_as_the_original_does(example):
     texts = [(name, (ROOT / "examples" / name).read_text()) for name in ("fleet.yaml", example)]
-    converted = run("convert", "-f", ROOT / "examples" / example).out
+    converted = with_shared_subnet_names(run("convert", "-f", ROOT / "examples" / example).out)
     reports = planned(read_texts(texts))
     assert reports and all(report.node for report in reports)
     assert planned(read_texts([texts[0], ("converted", converted)])) == reports
@@ -133,7 +116,7 @@ def test_a_declared_subnet_has_the_say_over_a_definitions_range_but_not_over_its
 def test_what_cannot_be_known_from_the_files_gets_a_notice():
     bare = o.make("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "on-disk")
     skipped, uncounted = read(bare, using("on-disk", nodeName="n1")).notices
-    assert "skipping this definition" in skipped and "only the addresses and MACs that they show" in uncounted
+    assert "in a file on each node" in skipped and "only the addresses and MACs that they show" in uncounted
 
 
 def written(ipam, plugin='"type": "macvlan", "master": "eth0"'):

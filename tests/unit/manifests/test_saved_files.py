@@ -9,6 +9,7 @@ import yaml
 from moorline_manifests.yaml.parser import parse
 from tests.support import objects as o
 from tests.support.commands import run
+from tests.support.planning import with_shared_subnet_names
 from tests.support.programs import ROOT
 
 FLEET = ROOT / "examples/fleet.yaml"
@@ -77,7 +78,7 @@ def test_plan_check_and_convert_agree_with_the_clean_file(expected, way):
     assert saved != CLEAN
     assert run("plan", "-o", "json", "-f", FLEET, "-f", "-", text=saved).out == expected
     assert run("check", "-f", "-", text=saved).out.endswith("0 errors, 1 warning\n")
-    converted = run("convert", "-f", "-", text=saved).out
+    converted = with_shared_subnet_names(run("convert", "-f", "-", text=saved).out)
     assert run("plan", "-o", "json", "-f", FLEET, "-f", "-", text=converted).out == expected
     assert re.findall(r"(?m)^ *vlanId: (.*)", converted) == ["120", "300"]
 

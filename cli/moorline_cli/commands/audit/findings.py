@@ -35,6 +35,8 @@ class SiteHoldings(NamedTuple):
     nodes: dict[str, NodeHoldings | None]
     set_aside: tuple[SetAside, ...] = ()
     double_allocations: tuple[DoubleAllocation, ...] = ()
+    unleased: tuple[Holder, ...] = ()
+    """The pods that Multus has attached without Moorline."""
 
 
 def findings(
@@ -90,14 +92,15 @@ def _duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFi
     reserved = [(subnet, addresses) for subnet in ipam.subnets if (addresses := excluded(subnet.spec.reserved))]
     for cluster, site in sites.items():
         prepared = [lease for holdings in site.nodes.values() if holdings for lease in holdings.leases.values()]
-        for lease in (*prepared, *(holder.lease for holder in site.holders)):
+        unleased = {holder.lease.pod_uid for holder in site.unleased}
+        for lease in (*prepared, *(holder.lease for holder in (*site.holders, *site.unleased))):
             holder_id = f"{cluster}/{lease.pod_uid}"
             for parent, vlan in lease.vlans:
                 holders[f"VLAN {vlan} on {parent} of {cluster}/{lease.node}"][holder_id] = _pod(cluster, lease)
             for network, address in _subnet_addresses(ipam, lease):
                 label = describe(network, address)
                 holders[label][holder_id] = _pod(cluster, lease)
-                for subnet, addresses in reserved:
+                for subnet, addresses in () if lease.pod_uid in unleased else reserved:  # it is what that is for
                     if subnet.spec.network == network and address in addresses:
                         holders[label][subnet.name] = f"Subnet {subnet.name}'s reservation"
     for label, names in holders.items():
@@ -124,7 +127,7 @@ def _fixed_duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[A
     """
     users: dict[str, list[tuple[str, Holder, FixedUse]]] = defaultdict(list)
     for cluster, site in sites.items():
-        for holder in site.holders:
+        for holder in (*site.holders, *site.unleased):
             for use in holder.fixed:
                 if use.kind == "mac" or not _in_subnet(ipam, use.network, parse_address(use.value)):
                     users[use.label].append((cluster, holder, use))

@@ -64,7 +64,10 @@ async def _audit_once(hub: HubClient) -> tuple[list[AuditFinding], list[SiteHold
                 nodes = sorted({*survey.nodes, *(holder.lease.node for holder in holders)})
                 answers = await asyncio.gather(*(of_node(cluster, node) for node in nodes))
                 by_node = dict(zip(nodes, answers, strict=True))
-                return SiteHoldings(survey.grants, holders, by_node, survey.set_aside, survey.double_allocations)
+                unleased = (await hub.unleased_holders(m.FindHolders(), [cluster]))[cluster]
+                return SiteHoldings(
+                    survey.grants, holders, by_node, survey.set_aside, survey.double_allocations, tuple(unleased)
+                )
         return None
 
     holders_by_cluster = await hub.holders(m.FindHolders(), clusters)

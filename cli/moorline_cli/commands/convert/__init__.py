@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+import typer
+
 from moorline_cli import options
 from moorline_cli.options import Output, flag
 
@@ -14,4 +16,4 @@ def convert(
     """Print the files as plain objects for kubectl or Git, with Multus networks and other dialects translated."""
     from moorline_cli.commands.convert.run import run
 
-    run(files, namespace, output)
+    raise typer.Exit(run(files, namespace, output))

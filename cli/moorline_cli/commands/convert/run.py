@@ -4,9 +4,9 @@ from moorline_cli import printers
 from moorline_cli.options import Output
 from moorline_cli.terminal import complain
 from moorline_manifests.reader import read
-from moorline_manifests.yaml.documents import dig
 from moorline_model import kinds, names
 from moorline_model.codec import Json, plain
+from moorline_model.nested import dig
 
 
 def _apply_order(body: Json) -> int:
@@ -24,8 +24,9 @@ def _with_header_first(body: Json) -> Json:
     return {key: body[key] for key in ("apiVersion", "kind", "metadata") if key in body} | body
 
 
-def run(files: list[str], namespace: str | None, output: Output) -> None:
-    manifests = read(files, namespace)
+def run(files: list[str], namespace: str | None, output: Output) -> int:
+    """Returns 1 if a pod was left on Multus. What is printed can be applied even then."""
+    manifests = read(files, namespace, converting=True)
     for notice in manifests.notices:
         complain(notice)
     for item in manifests.of(kinds.SUBNET):  # printed, an implied Subnet is spelled out
@@ -39,3 +40,4 @@ def run(files: list[str], namespace: str | None, output: Output) -> None:
         printers.as_data(output, {"apiVersion": "v1", "kind": "List", "items": objects})
     else:
         printers.as_yaml(objects)
+    return 0 if manifests.is_converted else 1

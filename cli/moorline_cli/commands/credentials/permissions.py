@@ -90,7 +90,7 @@ def hub_settings(roster: Roster) -> str:
 def leaf_settings(cluster: str) -> str:
     """Returns the users of a site's leaf: its agent and its node drivers."""
     name = s.token(cluster)
-    from_nodes = _subjects([s.ATTACHED, s.RELEASED, s.CONFLICT], cluster)
+    from_nodes = _subjects([s.ATTACHED, s.RELEASED, s.CONFLICT, s.FOUND], cluster)
     to_nodes = _subjects([s.RELEASE, s.PROBE, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
     agent = _user(
         AGENT,

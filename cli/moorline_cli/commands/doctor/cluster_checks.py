@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from moorline_cli.commands.doctor import node_checks, shipped, webhooks
+from moorline_cli.commands.doctor import multus, node_checks, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Check, Unread
 from moorline_cli.commands.doctor.shipped import Right
@@ -63,6 +63,7 @@ def judge(facts: ClusterFacts) -> Iterator[Check]:
             yield check
     yield from _if_read("agent-lease", facts.leader, _leader)
     yield from _if_read("nics", facts.nodes, lambda nodes: node_checks.nics({"": nodes}))
+    yield from _if_read("multus", facts.multus, multus.judge)
 
 
 def _has_leader(facts: ClusterFacts) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from moorline_cli.commands.doctor.multus import MultusFacts
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.doctor.shipped import Right
 from moorline_cli.commands.doctor.webhooks import WebhookFacts
@@ -46,6 +47,7 @@ class ClusterFacts:
     webhooks: WebhookFacts | Unread
     leader: Leader | Unread
     nodes: list[m.NodeEntry] | Unread
+    multus: MultusFacts | Unread
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from moorline_cli.commands.doctor import shipped, webhooks
+from moorline_cli.commands.doctor import multus, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.doctor.shipped import Right
@@ -80,6 +80,7 @@ async def gather(api: RestClient) -> ClusterFacts:
             webhooks=await _or_unread(webhooks.gather(api)),
             leader=await leader,
             nodes=await nodes,
+            multus=await _or_unread(multus.gather(api)),
         )
     raise AssertionError
 

@@ -50,7 +50,8 @@ def nics(clusters: Mapping[str, Sequence[NodeEntry]]) -> Iterator[Check]:
     """
     remedy = (
         "A driver offers only NICs that are up and on which the host has no address, unless --parent (MOORLINE_PARENT) "
-        "names them. It also needs a container runtime with NRI, and the standard plugins, `static` among them."
+        "names them, or --share-host-nic opens them to definitions. It also needs a container runtime with NRI, and "
+        "the standard plugins, `static` among them."
     )
     clusters_without_nics = [
         name

@@ -35,6 +35,7 @@ def _rights(account: str, group: str, resources: str, verbs: str, name: str = ""
 
 
 _DRA = "resource.k8s.io"
+_WHEREABOUTS = "whereabouts.cni.cncf.io"
 _CAPI = "cluster.x-k8s.io"
 _LEASES = "coordination.k8s.io"
 _WEBHOOK_CONFIGURATIONS = f"{kinds.MUTATING_WEBHOOKS.plural} {kinds.VALIDATING_WEBHOOKS.plural}"
@@ -43,6 +44,9 @@ RIGHTS = (
     *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes", "list watch"),
     *_rights(AGENT, _DRA, "deviceclasses devicetaintrules", "list watch"),
     *_rights(AGENT, _DRA, "resourceclaimtemplates", "get list watch"),
+    *_rights(AGENT, "k8s.cni.cncf.io", kinds.DEFINITION.plural, "get list watch"),
+    *_rights(AGENT, _WHEREABOUTS, kinds.IP_POOL.plural, "get list watch create patch"),
+    *_rights(AGENT, _WHEREABOUTS, kinds.IP_RESERVATION.plural, "get list watch create patch delete"),
     *_rights(AGENT, "admissionregistration.k8s.io", _WEBHOOK_CONFIGURATIONS, "get patch", names.WEBHOOKS),
     *_rights(AGENT, "", "namespaces", "get list watch create"),
     *_rights(AGENT, "", "pods", "get list watch create patch delete"),

@@ -19,10 +19,10 @@ from moorline_manifests.contents import Manifests
 from moorline_manifests.findings import InputError
 from moorline_manifests.fleets import fleet_of
 from moorline_manifests.reader import read_texts
-from moorline_manifests.yaml.documents import dig, mappings
 from moorline_manifests.yaml.files import texts
 from moorline_model import kinds
 from moorline_model.k8s.meta import check_name
+from moorline_model.nested import dig, mappings
 
 _FIRST_GRANT_SECONDS = 3
 

@@ -24,6 +24,7 @@ class HolderReport(Report, frozen=True):
     cluster: str
     node: str
     claim: str
+    """Empty for a pod that Multus has attached without Moorline."""
     interface: str
     parent: str
     vlan: int | None
@@ -69,7 +70,7 @@ def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> It
                 pod=holder.lease.pod,
                 cluster=cluster,
                 node=holder.lease.node,
-                claim=claim,
+                claim="" if holder.unleased else claim,
                 interface=attachment.interface,
                 parent=attachment.parent,
                 vlan=attachment.vlan_in_use,
@@ -82,9 +83,11 @@ def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> It
 async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
     async with HubClient.at(nats) as hub:
         answers = await hub.holders(query, await hub.cluster_names())
+        unleased = await hub.unleased_holders(query, [name for name, holders in answers.items() if holders is not None])
         subnets = (await hub.call(subjects.BOOKS, m.Empty())).subnets if query.addresses else ()
         set_aside = await _set_aside(hub, [name for name, holders in answers.items() if holders is not None], query)
     found = [report for cluster, holders in answers.items() for report in _holdings(cluster, holders or [], query)]
+    found += (report for cluster, holders in unleased.items() for report in _holdings(cluster, holders, query))
     silent = [cluster for cluster, holders in answers.items() if holders is None]
     reserving = [
         subnet.name
@@ -110,6 +113,6 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
 
 def _row(report: HolderReport) -> tuple[object, ...]:
     pod = f"{report.namespace}/{report.pod}"
-    state = "ended" if report.ended else "live"
-    interface = f"{report.interface}@{report.parent}"
+    state = "ended" if report.ended else "live" if report.claim else "unmanaged"
+    interface = f"{report.interface}@{report.parent}" if report.parent else report.interface
     return pod, state, report.cluster, report.node, interface, report.vlan, report.network, ",".join(report.addresses)

@@ -19,6 +19,8 @@ class FindHolders(Record, frozen=True):
     vlan: int | None = None
     node: str | None = None
     after: Key | None = None
+    unleased: bool = False
+    """Asks for the pods that Multus has attached without Moorline, in place of the leases."""
 
     def matches(self, attachment: Attachment) -> bool:
         return (
@@ -29,6 +31,8 @@ class FindHolders(Record, frozen=True):
 
 
 class Holder(Record, frozen=True):
+    """A lease. For a pod that has none, `claim` is the pod's own key, and `lease` describes what the pod shows."""
+
     claim: Key
     claim_uid: str
     lease: NetworkLease
@@ -37,6 +41,7 @@ class Holder(Record, frozen=True):
     fixed: tuple[FixedUse, ...] = ()
     submitted: bool = False
     """The pod came through the hub."""
+    unleased: bool = False
 
 
 class Holders(Record, frozen=True):

@@ -15,11 +15,31 @@ class Interface(Record, frozen=True):
     name: str
     hardware_address: str
     addresses: tuple[str, ...]
+    gateways: tuple[str, ...] = ()
+    """Those of its default routes."""
+    network: str = ""
+    """For a pod's primary interface, the name in the CNI config."""
 
 
 class Attached(Record, frozen=True):
     subject: ClaimOnNode
     interfaces: tuple[Interface, ...]
+    by_multus: bool = False
+    """Multus has made the interfaces, and has written the pod's `network-status` itself."""
+    primary: Interface | None = None
+    """The pod's own interface, if the claim stands for its Multus annotation."""
+
+
+class FoundAddresses(Record, frozen=True):
+    """Multus has given these interfaces other addresses than their lease has."""
+
+    subject: ClaimOnNode
+    interfaces: tuple[Interface, ...]
+
+
+class Adoption(Record, frozen=True):
+    refusal: str = ""
+    """Why the pod may not keep the addresses. If this is empty, its lease has them now."""
 
 
 class ReleaseAnswer(Record, frozen=True):

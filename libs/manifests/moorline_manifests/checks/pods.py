@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from moorline_manifests.admission import PriorityClass
 from moorline_manifests.checks.claims import BARE_POD, Interfaces
 from moorline_manifests.contents import Item, Manifests
-from moorline_manifests.yaml.documents import Document, dig, mappings
+from moorline_manifests.yaml.documents import Document
 from moorline_model import kinds, names
 from moorline_model.field_errors import FieldPath, suggestion
 from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.k8s.pods import Container, Pod, Resources, Volume
+from moorline_model.nested import dig, mappings
 from moorline_model.network.cni import Interface
 from moorline_model.network.config_rules import clash_among, lacks_addresses
 from moorline_model.reasons.verdicts import Invalid

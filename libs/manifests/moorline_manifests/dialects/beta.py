@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from moorline_manifests.yaml.documents import dig, mappings
+from moorline_model.nested import dig, mappings
 
 
 def flatten_devices(spec: Any) -> None:

@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from moorline_manifests.yaml.documents import Document, dig, mappings
+from moorline_manifests.yaml.documents import Document
 from moorline_model import names
 from moorline_model.codec import Json, plain
 from moorline_model.field_errors import Faults, FieldError, FieldPath, at
+from moorline_model.nested import dig, mappings
 from moorline_model.network.addresses import AddressSet, format_address
 from moorline_model.network.cni import PARENT_KEYS, vlan_id
 from moorline_model.network.devices import nic, supports

@@ -4,8 +4,8 @@ import contextlib
 import re
 from typing import Any
 
-from moorline_manifests.yaml.documents import dig, mappings
 from moorline_model import names
+from moorline_model.nested import dig, mappings
 from moorline_model.network.addresses import format_address, parse_address
 
 _IPV6_CIDR = re.compile(r"""(?<=["'])[0-9a-fA-F]{0,4}(?::[0-9a-fA-F]{0,4}){2,7}(?=/\d{1,3}["'])""")

@@ -11,21 +11,9 @@ from moorline_manifests.yaml.parser import parsed
 from moorline_manifests.yaml.positions import SourceText
 from moorline_model.codec import Json, without_nulls
 from moorline_model.field_errors import FieldError, FieldPath, at, field_name
+from moorline_model.nested import dig
 
 _FIRST_LINE = re.compile(r"(?:[ \t]*+(?:#.*+)?+\n)*+(.*)\n")
-
-
-def dig(value: Any, *keys: str) -> Any:
-    """Returns the value under the nested keys, or None. Shapes are checked later, where an error gets its line."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def mappings(value: Any) -> Iterator[tuple[int, Json]]:
-    """Yields each mapping in a list, with its index. It yields nothing if `value` is no list."""
-    items = value if isinstance(value, list) else []
-    return ((index, item) for index, item in enumerate(items) if isinstance(item, dict))
 
 
 @dataclass(frozen=True, eq=False)

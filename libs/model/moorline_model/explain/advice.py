@@ -64,6 +64,10 @@ ADVICE_IF_NEVER_FITS = {
     ReasonCode.BRIDGE_MISSING: "Make bridge {what} on the nodes with an uplink, or set isGateway so that they route.",
     ReasonCode.NODE_FORBIDS: "Take {what} out of the config, or change the nodes. What a node allows is set by its "
     "driver's --plugin, --ipam and --vlans, and by the tuning allowlist.",
+    ReasonCode.HOST_NIC: "Give the node drivers --share-host-nic, or name another NIC than {what} as the master.",
+    ReasonCode.NEEDS_MULTUS: "Install Multus on the nodes, or change the NetworkAttachmentDefinition.",
+    ReasonCode.DEFINITION_MISSING: "Apply NetworkAttachmentDefinition {what}, or correct the pod's annotation.",
+    ReasonCode.RESOURCE_UNREQUESTED: "Replace the pod. The new one is given a request for {what}.",
     ReasonCode.CLAIM_UNLISTED: "See that the webhooks work, with `moorline doctor`. Then replace the pod.",
     ReasonCode.INSUFFICIENT_BANDWIDTH: "Claim less bandwidth, or add nodes with faster NICs.",
     ReasonCode.INSUFFICIENT_CPU: "Request less CPU, or add larger nodes.",

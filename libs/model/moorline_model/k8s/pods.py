@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from moorline_model import names
 from moorline_model.k8s.meta import Api, Condition, LabelSelector, Object, ObjectMeta, Open
 from moorline_model.k8s.nodes import NodeSelector, NodeSelectorTerm, Toleration
 from moorline_model.k8s.quantity import Quantity
@@ -183,7 +184,7 @@ class Pod(Object, frozen=True, kw_only=True):
     def comes_with_node(self) -> bool:
         """Returns whether this is a DaemonSet's pod or a static pod."""
         daemon = any(owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
-        return daemon or "kubernetes.io/config.mirror" in self.metadata.annotations
+        return daemon or names.MIRROR in self.metadata.annotations
 
     @property
     def finished(self) -> bool:
@@ -205,16 +206,22 @@ class Pod(Object, frozen=True, kw_only=True):
     @property
     def claim_names(self) -> list[str]:
         """Returns the ResourceClaims that the pod uses, apart from those not yet made from their templates."""
-        names: list[str] = []
+        found: list[str] = []
         for entry in self.spec.resource_claims:
             name = entry.resource_claim_name
             if not name:
                 for status in self.status.resource_claim_statuses:
                     if status.name == entry.name:
                         name = status.resource_claim_name
-            if name and name not in names:
-                names.append(name)
-        return names
+            if name and name not in found:
+                found.append(name)
+        return found
+
+    @property
+    def networks_claim(self) -> str | None:
+        """Returns the name of the claim that stands for the pod's Multus annotation, if the webhook gave it one."""
+        entries = (entry for entry in self.spec.resource_claims if entry.name == names.NETWORKS_ENTRY)
+        return next((entry.resource_claim_name for entry in entries), None)
 
 
 class DaemonSet(Object, frozen=True, kw_only=True):

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorline_model.codec import Json, decode, encode
+from moorline_model.codec import Json, Record, convert, decode, encode
 from moorline_model.field_errors import Faults, FieldError, FieldPath, Unsupported, at, nearest
+from moorline_model.nested import dig
 from moorline_model.network import whereabouts
 from moorline_model.network.addresses import format_address, parse_address
 from moorline_model.network.routers import routers_in, routers_of
@@ -23,10 +24,25 @@ PARENT_KEYS = {"vlan": "master", "macvlan": "master", "ipvlan": "master", "bridg
 """The plugin types that make an interface, and the key with which each names its parent."""
 MAX_VLAN = 4094
 DEFAULT_ROUTE = "default-route"
-"""A key of the config that no plugin reads: the gateways that a Multus annotation named."""
+"""A key of the config that no plugin reads: the gateways that replace all of the pod's default routes."""
+DEFINITION = "moorline.dev/definition"
+"""A key of a config that the agent has made from a NetworkAttachmentDefinition. Its value is a `Definition`."""
 _LIKE_VLAN_ID = r"v(lan)?[-_]?(id)?"
 _MAX_DEPTH = 32
 _WIDEST_TRUNK_RANGE = 1024
+
+
+class Definition(Record, frozen=True):
+    """Where a config comes from, and what follows from that."""
+
+    name: str
+    """As `NAMESPACE/NAME`."""
+    only_multus: str = ""
+    """Why Moorline cannot make the interface. The config then has only what is to be counted, and is never run."""
+    needs_link: bool = True
+    """False if the config's `master` only names a segment, and no link of the node can be checked."""
+    replaces_ipam: bool = False
+    """Moorline serves the range in place of host-local, on the nodes where it makes the interface."""
 
 
 class Interface(NamedTuple):
@@ -51,6 +67,22 @@ class Interface(NamedTuple):
     """Every router that the config names."""
     other_vlans: frozenset[int] = frozenset()
     """The VLANs that it is on besides its own."""
+    definition: Definition | None = None
+
+    @property
+    def dns(self) -> Json:
+        """Returns the DNS settings that the config passes on."""
+        plugin = plugins_of(self.config)[0]
+        return plugin.get("dns") or dig(plugin, "ipam", "dns") or {}
+
+    @property
+    def needs_multus(self) -> bool:
+        return bool(self.definition and self.definition.only_multus)
+
+    @property
+    def needs_nic(self) -> bool:
+        """Returns whether the interface is made on, or is, one particular link of its node."""
+        return self.plugin != "bridge" and (self.definition is None or self.definition.needs_link)
 
     @property
     def ipam_type(self) -> str:
@@ -60,12 +92,12 @@ class Interface(NamedTuple):
     @property
     def picks_vlan(self) -> bool:
         """Returns whether the config leaves the VLAN id to Moorline, so that any free one will do."""
-        return self.plugin == "vlan" and self.vlan is None
+        return self.plugin == "vlan" and self.vlan is None and not self.definition
 
     @property
     def segment(self) -> Segment:
         """Returns the interface's layer 2 segment, as far as the config alone says."""
-        return Segment.on(self.parent, self.vlan if self.plugin == "vlan" else self.tag)
+        return Segment.on(self.parent, self.vlan or (None if self.picks_vlan else self.tag))
 
     def fixes(self, address: int) -> bool:
         """Returns whether the config asks for this address by number."""
@@ -93,6 +125,30 @@ def interface_of(parameters: Json) -> Interface:
 
 def parse_parameters(parameters: Json) -> Interface:
     """Reads a claim's opaque parameters for Moorline's driver."""
+    if marker := dig(parameters, "config", DEFINITION):
+        with at("config", DEFINITION):
+            definition = convert(marker, Definition)
+        return _parse_marked(parameters, definition)._replace(definition=definition)
+    return _parse_unmarked(parameters)
+
+
+def _parse_marked(parameters: Json, definition: Definition) -> Interface:
+    if not definition.only_multus:
+        return _parse_unmarked(parameters)
+    name, config = typed(parameters, "ifName", str), parameters["config"]
+    with at("config"):
+        return _parse_config(name, config) if definition.needs_link else _parse_linkless(name, config)
+
+
+def _parse_linkless(name: str | None, config: Json) -> Interface:
+    """Reads the addresses, MAC and segment of a plugin of any type."""
+    plugin = plugins_of(config)[0]
+    as_macvlan = _parse_plugin(name, plugin | {"type": "macvlan"}, config)
+    tag = typed(plugin, "vlan", int) or UNTAGGED
+    return as_macvlan._replace(plugin=str(plugin.get("type")), link_mode="", tag=tag)
+
+
+def _parse_unmarked(parameters: Json) -> Interface:
     name = None
     with Faults() as faults:
         faults.unknown(parameters, ("apiVersion", "kind", "ifName", "config"))
@@ -187,11 +243,11 @@ def _parse_plugin(name: str | None, plugin: Json, config: Json) -> Interface:
                 vlan = vlan_id(plugin["vlanId"])
         section = typed(plugin, "ipam", dict) or {}
         with faults.at():
-            mac = _fixed_mac(config)
+            mac = fixed_mac(config)
         with faults.at():
             default_gateways = [parse_address(str(gateway)) for gateway in typed(config, DEFAULT_ROUTE, list) or ()]
         with at("ipam"):
-            ipam = _parse_ipam(section)
+            ipam = parse_ipam(section)
     link_mode = {"macvlan": "macvlan", "ipvlan": f"ipvlan-{plugin.get('mode') or 'l2'}"}.get(kind, "")
     is_bridge = kind == "bridge"
     tag = plugin["vlan"] if is_bridge and type(plugin.get("vlan")) is int else UNTAGGED
@@ -235,7 +291,7 @@ def cni_args(plugin: Json) -> object:
     return any_case(any_case(plugin, "args"), "cni")
 
 
-def _fixed_mac(config: Json) -> str | None:
+def fixed_mac(config: Json) -> str | None:
     """Returns the MAC that the last of the plugins to set one leaves on the interface."""
     for plugin in reversed(plugins_of(config)):
         if plugin.get("type") in ("macvlan", "tuning", "bridge"):
@@ -266,7 +322,8 @@ def _other_vlans(plugin: Json) -> frozenset[int]:
     return frozenset(ids)
 
 
-def _parse_ipam(section: Json) -> whereabouts.Ipam | None:
+def parse_ipam(section: Json) -> whereabouts.Ipam | None:
+    """Reads an `ipam` section. Returns None for one whose addresses Moorline does not lease."""
     kind = typed(section, "type", str) or ""
     if kind == "static":
         known = whereabouts.STATIC_KEYS

@@ -12,8 +12,9 @@ from moorline_model.codec import Json
 from moorline_model.field_errors import FieldError, FieldPath
 from moorline_model.network.cni import PARENT_KEYS, Interface, any_case, cni_args, located_plugins, vlan_id
 from moorline_model.network.key_types import type_faults
-from moorline_model.network.route_rules import route_faults
+from moorline_model.network.route_rules import default_route_faults, route_faults
 from moorline_model.network.segments import parse_mac, subinterface_of
+from moorline_model.network.whereabouts import StaticAddress
 
 _MODES = {"macvlan": ("bridge", "private", "vepa"), "ipvlan": ("l2", "l3", "l3s")}
 _VERSIONS = ("0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
@@ -42,7 +43,10 @@ _BARRED_KEYS = {
 
 def faults_of(interface: Interface) -> Iterator[FieldError]:
     """Yields each reason why no node would make the interface. Paths start inside the config."""
+    if interface.needs_multus:
+        return
     yield from _list_faults(interface.config)
+    yield from default_route_faults(interface)
     for index, (path, plugin) in enumerate(located_plugins(interface.config)):
         own = _chained_faults(plugin, interface) if index else _main_faults(plugin, interface)
         values = type_faults(plugin), _mtu_faults(plugin, interface), _mac_faults(plugin, interface)
@@ -57,9 +61,19 @@ def lacks_addresses(interface: Interface) -> str | None:
     return None
 
 
+def role_on_its_link(interface: Interface, static: StaticAddress) -> str | None:
+    """Returns what a fixed address is, if the interface's own config rules it out."""
+    block = static.cidr
+    if static.address in interface.gateways:
+        return "a gateway of its own interface"
+    if block.family == 4 and block.prefix < 31 and static.address in (block.first, block.last):
+        return f"the {'network' if static.address == block.first else 'broadcast'} address of {block}"
+    return None
+
+
 def clash_among(interfaces: Sequence[Interface]) -> str | None:
     """Says why no node could give one pod all of these interfaces."""
-    named = [interface for interface in interfaces if interface.parent and interface.plugin != "bridge"]
+    named = [interface for interface in interfaces if interface.parent and interface.needs_nic]
     for one, other in itertools.permutations(named, 2):
         if one.parent == other.parent and one.link_mode and other.link_mode and one.link_mode != other.link_mode:
             return f"{one.parent} cannot carry both {one.link_mode} and {other.link_mode} interfaces"

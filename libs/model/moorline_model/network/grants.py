@@ -53,3 +53,5 @@ class GrantUpdate(Record, frozen=True):
     census: str = ""
     gateways: AddressSet = field(default_factory=AddressSet)
     """The routers that other clusters have reported."""
+    elsewhere: AddressSet = field(default_factory=AddressSet)
+    """Granted to other clusters, or in use there."""

@@ -11,13 +11,13 @@ import msgspec
 from moorline_model import names
 from moorline_model.codec import decode, encode
 from moorline_model.k8s.claims import ResourceClaim, applies
-from moorline_model.k8s.meta import Key
+from moorline_model.k8s.meta import Key, comma_list
 from moorline_model.k8s.pods import Pod
 from moorline_model.network import cni
-from moorline_model.network.addresses import parse_address
+from moorline_model.network.addresses import format_address, parse_address
 from moorline_model.network.leases import Attachment, lease_of
 from moorline_model.network.mentions import Mention, interfaces_in
-from moorline_model.network.segments import UNTAGGED, FixedUse, Segment, parse_mac
+from moorline_model.network.segments import ANY_SEGMENT, UNTAGGED, FixedUse, Segment, parse_mac
 
 _MOST_SHOWN = 256
 """The limit on one pod's addresses and MACs. Whoever can write a pod can write the annotation."""
@@ -33,7 +33,7 @@ class Wired(NamedTuple):
     @property
     def segment(self) -> Segment:
         tag = self.interface.tag if self.interface else UNTAGGED
-        return Segment.on(self.attachment.parent, self.attachment.vlan or tag)
+        return Segment.on(self.attachment.parent or None, self.attachment.vlan or tag)
 
 
 def wiring_of(claim: ResourceClaim) -> list[Wired]:
@@ -54,12 +54,15 @@ def wiring_of(claim: ResourceClaim) -> list[Wired]:
 
 
 def fixed_uses_of(claims: Iterable[ResourceClaim]) -> tuple[FixedUse, ...]:
-    """Returns the static addresses and fixed MACs of the claims' leased interfaces."""
+    """Returns the claims' static addresses and fixed MACs, and their addresses from a range that no Subnet has."""
     uses: list[FixedUse] = []
     for claim in claims:
         for wired in wiring_of(claim):
-            if wired.interface:
-                uses += wired.interface.fixed_uses(wired.segment)
+            attachment, interface = wired
+            if interface:
+                uses += interface.fixed_uses(wired.segment)
+                pooled = (one.number for one in attachment.addresses if not (one.subnet or interface.fixes(one.number)))
+                uses += (FixedUse("address", format_address(one), ANY_SEGMENT, attachment.network) for one in pooled)
     return tuple(uses)
 
 
@@ -69,13 +72,23 @@ def addresses_without_lease(claim: ResourceClaim) -> set[int]:
     return set(_addresses(_ADDRESS_LIKE.findall(encode(statuses).decode()))) if statuses else set()
 
 
-class _StatusEntry(msgspec.Struct):
+class StatusEntry(msgspec.Struct):
+    """One interface in a pod's `network-status`."""
+
     name: str = ""
     interface: str = ""
     ips: list[str] | None = None
     gateway: list[str] | None = None
     mac: str = ""
     default: bool = False
+
+    @property
+    def addresses(self) -> list[int]:
+        return list(_addresses(self.ips or ()))
+
+    def definition(self, pod_namespace: str) -> Key:
+        namespace, _, name = self.name.rpartition("/")
+        return namespace or pod_namespace, name
 
 
 class Shown(NamedTuple):
@@ -86,27 +99,34 @@ class Shown(NamedTuple):
     value: int | str | Mention
 
 
-def shown_by(pod: Pod) -> tuple[Shown, ...]:
-    """Returns what a running pod has on secondary networks that Moorline did not lease."""
+def status_entries(pod: Pod) -> list[StatusEntry]:
+    """Returns the secondary interfaces in the pod's `network-status`. One that cannot be read has none."""
     annotations = pod.metadata.annotations
     status = annotations.get(names.NETWORK_STATUS) or annotations.get(names.OLDER_NETWORK_STATUS)
-    if not status or not pod.spec.node_name or pod.finished:
-        return ()
-    leased = annotations.get(names.INTERFACES, "").split(",") if pod.spec.resource_claims else []
     try:
-        entries = decode(status, list[_StatusEntry])
+        entries = decode(status, list[StatusEntry]) if status else []
     except (msgspec.DecodeError, RecursionError):
-        return ()
-    skipped = ("eth0", *filter(None, leased))
-    secondary = (entry for entry in entries if not entry.default and entry.interface not in skipped)
-    values = (value for entry in secondary for value in _shown(pod, entry))
+        return []
+    return [entry for entry in entries if not entry.default and entry.interface != "eth0"]
+
+
+def unleased_entries(pod: Pod) -> list[StatusEntry]:
+    """Returns a running pod's secondary interfaces that Moorline did not lease."""
+    if not pod.spec.node_name or pod.finished or not (entries := status_entries(pod)):
+        return []
+    leased = comma_list(pod.metadata.annotations.get(names.INTERFACES, "")) if pod.spec.resource_claims else []
+    return [entry for entry in entries if entry.interface not in leased]
+
+
+def shown_by(pod: Pod) -> tuple[Shown, ...]:
+    """Returns what a running pod has on secondary networks that Moorline did not lease."""
+    values = (value for entry in unleased_entries(pod) for value in _shown(pod, entry))
     return tuple(itertools.islice(values, _MOST_SHOWN))
 
 
-def _shown(pod: Pod, entry: _StatusEntry) -> Iterator[Shown]:
-    namespace, _, name = entry.name.rpartition("/")
-    definition = namespace or pod.namespace, name
-    yield from (Shown(definition, address) for address in _addresses(entry.ips or ()))
+def _shown(pod: Pod, entry: StatusEntry) -> Iterator[Shown]:
+    definition = entry.definition(pod.namespace)
+    yield from (Shown(definition, address) for address in entry.addresses)
     for router in _addresses(entry.gateway or ()):
         yield Shown(definition, Mention("gateway", router, pod.namespace, network=None))
     with contextlib.suppress(ValueError):

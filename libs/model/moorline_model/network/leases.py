@@ -45,6 +45,10 @@ class Attachment(Record, frozen=True):
     """What the interface takes of its parent's bandwidth, in bits a second."""
     link_mode: str = field(default="", name="regime")
     """The mode on which interfaces that share a NIC must agree. See `cni.Interface.link_mode`."""
+    by_multus: bool = False
+    """The node had Multus when the pod was placed, so whereabouts is to hand the pod these addresses."""
+    tag: int | None = None
+    """The VLAN that Multus puts the interface on, if that is neither the pod's own nor made by Moorline."""
 
     @property
     def subinterface(self) -> tuple[str, int] | None:
@@ -54,8 +58,8 @@ class Attachment(Record, frozen=True):
 
     @property
     def vlan_in_use(self) -> int | None:
-        """Returns the VLAN id that the interface has for itself, or shares through a sub-interface."""
-        return self.subinterface[1] if self.subinterface else self.vlan
+        """Returns the VLAN id that the interface has for itself, or shares with others."""
+        return self.subinterface[1] if self.subinterface else self.vlan or self.tag
 
 
 class NetworkLease(Record, frozen=True, omit_defaults=False, tag_field="kind", tag=KIND):

@@ -106,17 +106,21 @@ def vlans_selected_in(value: Object) -> set[int]:
 def mentions_in(value: Object) -> Iterator[Mention]:
     """Yields the VLAN ids, gateways and static addresses that a claim, template or class names."""
     for interface in interfaces_in(configs_in(value)):
-        for vlan in filter(None, (interface.segment.vlan, *interface.other_vlans)):
-            yield Mention("vlan", vlan, value.namespace)
+        yield from mentions_of(interface, value.namespace)
         if interface.picks_vlan:
             yield from (Mention("vlan", vlan, value.namespace) for vlan in vlans_selected_in(value))
-        ipam = interface.ipam
-        network = ipam.known_network if ipam else None
-        for gateway in sorted(interface.gateways)[:_MOST_ROUTERS]:
-            yield Mention("gateway", gateway, value.namespace, network=network)
-        if ipam:
-            for static in ipam.static:
-                yield Mention("address", static.address, value.namespace, network=network)
+
+
+def mentions_of(interface: cni.Interface, namespace: str) -> Iterator[Mention]:
+    """Yields the VLAN ids, gateways and static addresses that one config names."""
+    for vlan in filter(None, (interface.segment.vlan, *interface.other_vlans)):
+        yield Mention("vlan", vlan, namespace)
+    ipam = interface.ipam
+    network = ipam.known_network if ipam else None
+    for gateway in sorted(interface.gateways)[:_MOST_ROUTERS]:
+        yield Mention("gateway", gateway, namespace, network=network)
+    for static in ipam.static if ipam else ():
+        yield Mention("address", static.address, namespace, network=network)
 
 
 class Mentions:

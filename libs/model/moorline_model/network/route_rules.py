@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorline_model.field_errors import FieldError
 from moorline_model.network.addresses import Cidr, format_address, parse_address, parse_cidr
-from moorline_model.network.cni import Interface, any_case, plugins_of
+from moorline_model.network.cni import DEFAULT_ROUTE, Interface, any_case, plugins_of
 from moorline_model.network.whereabouts import Ipam
 
 _LINK_SCOPE = 253
@@ -45,6 +45,14 @@ def route_faults(interface: Interface) -> Iterator[FieldError]:
         for index, static in enumerate(ipam.static):
             if static.gateway is not None and not any(block.reaches(static.gateway) for block in blocks):
                 yield FieldError(("ipam", "addresses", index, "gateway"), _unreachable(static.gateway))
+
+
+def default_route_faults(interface: Interface) -> Iterator[FieldError]:
+    """Yields each gateway of the config's `default-route` that the interface could not reach."""
+    blocks = _blocks(interface)
+    for gateway in map(parse_address, map(str, interface.config.get(DEFAULT_ROUTE) or ())):
+        if blocks and not any(block.reaches(gateway) for block in blocks):
+            yield FieldError((DEFAULT_ROUTE,), _unreachable(gateway))
 
 
 def _blocks(interface: Interface) -> list[Cidr]:

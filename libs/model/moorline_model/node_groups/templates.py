@@ -88,7 +88,7 @@ class NodeTemplate(NamedTuple):
         metadata = ObjectMeta(name, labels={"kubernetes.io/hostname": name} | self.labels)
         status = NodeStatus(capacity=self.capacity, allocatable=self.capacity)
         objects: list[Object] = [Node(metadata, NodeSpec(taints=self.taints), status)]
-        if self.nics:
+        if self.nics or self.support:
             objects.append(nic_slice(name, self.nics, support=self.support))
         if self.volume_limits:
             objects.append(CSINode(ObjectMeta(name), CsiNodeSpec(self.volume_limits)))

@@ -22,6 +22,10 @@ class ReasonCode(StrEnum):
     MTU_TOO_SMALL = "mtu-too-small"
     BRIDGE_MISSING = "bridge-missing"
     NODE_FORBIDS = "node-forbids"
+    HOST_NIC = "host-nic"
+    NEEDS_MULTUS = "needs-multus"
+    DEFINITION_MISSING = "definition-missing"
+    RESOURCE_UNREQUESTED = "resource-unrequested"
     CLAIM_UNLISTED = "claim-unlisted"
     INSUFFICIENT_BANDWIDTH = "insufficient-bandwidth"
     INSUFFICIENT_CPU = "insufficient-cpu"
@@ -78,7 +82,14 @@ SHORT_OF_RESOURCES = frozenset(
 )
 SHORT_OF_LINKS = frozenset({ReasonCode.VLAN_TAKEN, ReasonCode.PARENT_TAKEN, ReasonCode.INSUFFICIENT_BANDWIDTH})
 LINK_UNFIT = frozenset(
-    {ReasonCode.NO_CARRIER, ReasonCode.MTU_TOO_SMALL, ReasonCode.BRIDGE_MISSING, ReasonCode.NODE_FORBIDS}
+    {
+        ReasonCode.NO_CARRIER,
+        ReasonCode.MTU_TOO_SMALL,
+        ReasonCode.BRIDGE_MISSING,
+        ReasonCode.NODE_FORBIDS,
+        ReasonCode.HOST_NIC,
+        ReasonCode.NEEDS_MULTUS,
+    }
 )
 """The node has the parent, and still could not make the interface."""
 SHORT_OF_DEVICES = frozenset({ReasonCode.INSUFFICIENT_DEVICES, ReasonCode.DEVICE_CONFLICT})
@@ -89,9 +100,11 @@ NOT_FOR_NEW_NODES = frozenset(
     {ReasonCode.HUB_RECOVERING, ReasonCode.WORK_BUDGET, ReasonCode.ADDRESS_TAKEN, ReasonCode.MAC_TAKEN}
 )
 """No node group is asked to grow for a pod that has one of these."""
-UNDECLARED = frozenset({ReasonCode.CLAIM_MISSING, ReasonCode.CLASS_MISSING, ReasonCode.SUBNET_UNDECLARED})
+UNDECLARED = frozenset(
+    {ReasonCode.CLAIM_MISSING, ReasonCode.CLASS_MISSING, ReasonCode.SUBNET_UNDECLARED, ReasonCode.DEFINITION_MISSING}
+)
 """The pod names something that does not exist."""
 HELD_BACK = frozenset({ReasonCode.GATED, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
 """Something other than room keeps the pod waiting."""
-QUOTING = frozenset({ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
+QUOTING = frozenset({ReasonCode.NEEDS_MULTUS, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
 """The subject is a whole message, such as the API server's, and may be longer than a name."""

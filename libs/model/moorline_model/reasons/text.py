@@ -25,6 +25,14 @@ TEXTS = {
     ReasonCode.MTU_TOO_SMALL: "the MTU of {what} is too small",
     ReasonCode.BRIDGE_MISSING: "bridge {what} does not exist, and a new one would have no uplink",
     ReasonCode.NODE_FORBIDS: "the node lacks or does not allow {what}",
+    ReasonCode.HOST_NIC: (
+        "{what} carries the host's address, so definitions may use it only with the node driver's --share-host-nic"
+    ),
+    ReasonCode.NEEDS_MULTUS: "the node has no Multus, and Moorline cannot make {what}",
+    ReasonCode.DEFINITION_MISSING: "NetworkAttachmentDefinition {what} does not exist",
+    ReasonCode.RESOURCE_UNREQUESTED: (
+        "the pod does not request {what}, its definition's resourceName, which Moorline's webhook adds only to new pods"
+    ),
     ReasonCode.CLAIM_UNLISTED: (
         "container {what} does not list the pod's network claim in resources.claims, which Moorline's webhook adds "
         "only to new pods"

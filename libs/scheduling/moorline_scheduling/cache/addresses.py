@@ -33,6 +33,9 @@ class SegmentUses(Generic[T]):
         if not segments:
             del self._segments[value]
 
+    def uses(self, value: T) -> int:
+        return len(self._segments.get(value, ()))
+
     def is_taken(self, value: T, segment: Segment) -> bool:
         return any(segment.meets(other) for other in self._segments.get(value, ()))
 
@@ -51,6 +54,8 @@ class AddressSpace:
         self.unobtainable = AddressSet()
         self.taken = AddressSet()
         self.free = AddressSet()
+        self.untaken = AddressSet.everything()
+        """What is free in a range that no Subnet covers, and that therefore needs no grant."""
         self.segments: SegmentUses[int] = SegmentUses()
         self._last_given: dict[tuple[int, int], int] = {}
         self.preferred: list[int] = []
@@ -76,8 +81,10 @@ class AddressSpace:
         if address in self.segments:
             self.taken.add(address, address)
             self.free.discard(address, address)
+            self.untaken.discard(address, address)
         else:
             self.taken.discard(address, address)
+            self.untaken.add(address, address)
             if address in self.granted:
                 self.free.add(address, address)
 

@@ -50,7 +50,7 @@ def uses_of(allocation: Allocation, lease: NetworkLease | None) -> Iterator[Devi
             yield from link_uses(
                 lease.node,
                 vlan_device_name(attachment.parent, attachment.vlan) if attachment.vlan else attachment.device,
-                whole=attachment.plugin == "host-device",
+                whole=attachment.plugin == "host-device" and bool(attachment.parent),
                 bandwidth=attachment.bandwidth,
                 link_mode=attachment.link_mode,
             )

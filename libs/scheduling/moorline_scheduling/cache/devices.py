@@ -126,6 +126,8 @@ def _build_pool(slices: dict[str, ResourceSlice]) -> DevicePool:
                 PublishedDevice(identity, device, description, where.node_name, where.node_selector, name)
             )
             pool.places.add(where.node_name)
+        if spec.node_name and spec.driver == names.DRIVER:  # with no NIC to offer, it still describes its node
+            pool.places.add(spec.node_name)
         for counters in spec.shared_counters:
             pool.counters |= {(name, counters.name, key): c.value.nanos for key, c in counters.counters.items()}
         pool.is_valid &= spec.pool.resource_slice_count == len(current)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from moorline_model.k8s.meta import Key, Object
+from moorline_model.k8s.meta import Key
+from moorline_model.network.cni import Interface
 from moorline_model.network.holdings import Shown
-from moorline_model.network.mentions import Mention, Mentions, configs_in, interfaces_in
+from moorline_model.network.mentions import Mention, Mentions
 from moorline_model.network.segments import ANY_SEGMENT, Segment
 from moorline_scheduling.cache.addresses import AddressCache
 
@@ -12,8 +13,8 @@ from moorline_scheduling.cache.addresses import AddressCache
 class ObservedAddresses:
     """Marks those addresses as taken in the address cache.
 
-    Each entry names a NetworkAttachmentDefinition. The template that was converted from it gives the network and the
-    segment. Without such a template, the address is taken in every network and on every segment.
+    Each entry names a NetworkAttachmentDefinition. That, or else a template of its name, gives the network and the
+    segment. With neither, the address is taken in every network and on every segment.
     """
 
     def __init__(self, address_cache: AddressCache, mentions: Mentions) -> None:
@@ -40,13 +41,11 @@ class ObservedAddresses:
             self._pods_of.setdefault(entry.definition, set()).add(pod_uid)
         return before
 
-    def define(self, key: Key, template: Object | None) -> None:
-        """Sets or removes a definition's template, and moves its addresses to the network and segment that it gives."""
+    def define(self, key: Key, interface: Interface | None) -> None:
+        """Sets or removes what a definition makes, and moves its addresses to that network and segment."""
         self._count(self._entries_of(key), -1)
         self._scopes.pop(key, None)
-        interfaces = list(interfaces_in(configs_in(template))) if template else []
-        if len(interfaces) == 1:
-            (interface,) = interfaces
+        if interface:
             self._scopes[key] = interface.ipam.known_network if interface.ipam else None, interface.segment
         self._count(self._entries_of(key), +1)
 

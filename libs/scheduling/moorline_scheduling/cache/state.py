@@ -8,19 +8,22 @@ once, in whichever order they come. Every change goes through a method that reco
 import contextlib
 import functools
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.meta import Key, Object
+from moorline_model.k8s.multus import NetworkAttachmentDefinition
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.slices import ResourceSlice
 from moorline_model.k8s.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorline_model.k8s.taint_rules import DeviceTaintRule
 from moorline_model.kinds import Namespace
+from moorline_model.multus.interfaces import interface_for
+from moorline_model.network.cni import Interface
 from moorline_model.network.holdings import Shown, shown_by
-from moorline_model.network.mentions import Mentions, mentions_in
+from moorline_model.network.mentions import Mention, Mentions, configs_in, interfaces_in, mentions_in, mentions_of
 from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
@@ -28,6 +31,8 @@ from moorline_scheduling.cache.change_log import ChangeLog
 from moorline_scheduling.cache.claims import ClaimCache
 from moorline_scheduling.cache.device_usage import DeviceUsage
 from moorline_scheduling.cache.devices import DeviceInventory
+from moorline_scheduling.cache.multus_pods import MultusPods
+from moorline_scheduling.cache.networks_claims import NetworksClaims
 from moorline_scheduling.cache.node_table import NodeTable
 from moorline_scheduling.cache.observed_addresses import ObservedAddresses
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodIndex, PodInfo
@@ -41,6 +46,7 @@ _EVENTS: dict[type[Object], ClusterEvent] = {
     DeviceClass: ClusterEvent.DEVICES_CHANGED,
     DeviceTaintRule: ClusterEvent.DEVICES_CHANGED,
     ResourceClaimTemplate: ClusterEvent.CLAIM_CHANGED,
+    NetworkAttachmentDefinition: ClusterEvent.CLAIM_CHANGED,
     PersistentVolume: ClusterEvent.VOLUME_CHANGED,
     PersistentVolumeClaim: ClusterEvent.VOLUME_CHANGED,
     StorageClass: ClusterEvent.VOLUME_CHANGED,
@@ -99,6 +105,9 @@ class ClusterState:
         )
         self._observed_addresses = ObservedAddresses(self.address_cache, self.mentions)
         self._objects: dict[type[Object], dict[Key, Any]] = defaultdict(dict, {ResourceClaim: self._claims.current})
+        definitions = self.objects(NetworkAttachmentDefinition)
+        self.networks_claims = NetworksClaims(definitions, self.table)
+        self.multus_pods = MultusPods(self.changes, self.table, self.usage, self.address_cache, definitions)
 
     def objects(self, kind: type[T]) -> dict[Key, T]:
         """Returns the classes, templates, volumes, namespaces or claims. Claims include the reservations."""
@@ -106,7 +115,14 @@ class ClusterState:
 
     def resolve(self, pod: Pod) -> ResolvedPod | Verdict:
         """Finds the pod's claims among the cluster's own."""
-        return resolve(pod, self.objects(ResourceClaim), self.objects(ResourceClaimTemplate))
+        claims = self.objects(ResourceClaim)
+        networks = None
+        if name := pod.networks_claim:
+            found = self.networks_claims.claim_for(pod, claims.get((pod.namespace, name)))
+            if not isinstance(found, ResourceClaim):
+                return found
+            networks = found
+        return resolve(pod, claims, self.objects(ResourceClaimTemplate), networks=networks)
 
     def is_reserved(self, claim: Key) -> bool:
         return self._claims.is_assumed(claim)
@@ -145,6 +161,7 @@ class ClusterState:
         empty = ClusterState(self.name, self.labels, AddressCache.owning(subnets), self.budget, self.inventory)
         empty.runs_containers = self.runs_containers
         empty._objects |= {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
+        empty.networks_claims = self.networks_claims
         for node in self.table:
             empty.put(node)
         for pod in self.pods.by_uid.values():
@@ -164,6 +181,7 @@ class ClusterState:
                     self.note_unreadable(new, node if new.unreadable else None)
                     self._set_pod(new.uid, PodInfo.of(new, node))
                     self._set_shown(new.uid, shown_by(new))
+                    self.multus_pods.put(new)
             case ResourceSlice():
                 self._set_slice(new.name, new)
             case ResourceClaim():
@@ -182,6 +200,7 @@ class ClusterState:
                 self.note_unreadable(old, None)
                 self._set_pod(old.uid, None)
                 self._set_shown(old.uid, ())
+                self.multus_pods.remove(old.uid)
             case ResourceSlice():
                 self._set_slice(old.name, None)
             case ResourceClaim():
@@ -205,7 +224,8 @@ class ClusterState:
 
     def reserve(self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...], now: float) -> Reservation:
         """Holds the pod's room on the node, and all that `claims` are allocated."""
-        self._set_pod(pod.uid, PodInfo.of(pod, node, assumed=True))
+        if not (pod.spec.node_name == node and pod.uid in self.pods.by_uid):  # one that names its node has its room
+            self._set_pod(pod.uid, PodInfo.of(pod, node, assumed=True))
         self._set_last_added(node, now)
         for claim in claims:
             self._claims.exchange(None, claim)
@@ -297,12 +317,30 @@ class ClusterState:
         self.changes.on_undo(self._set_object, kind, key, old)
         if new:
             objects[key] = new
-        self.mentions.count(mentions_in(new) if new else (), +1)
-        self.mentions.count(mentions_in(old) if old else (), -1)
-        if kind is ResourceClaimTemplate:
-            self._observed_addresses.define(key, new)
+        self.mentions.count(_mentions_in(new), +1)
+        self.mentions.count(_mentions_in(old), -1)
+        if kind in (ResourceClaimTemplate, NetworkAttachmentDefinition):
+            self._observed_addresses.define(key, self._interface_named(key))
+        if kind is NetworkAttachmentDefinition:
+            self.networks_claims.forget()
+            self.multus_pods.define(key)
         if kind is DeviceClass:
             self.rules_version += 1
         if kind is DeviceTaintRule or (kind is DeviceClass and self.objects(DeviceTaintRule)):
             self.table.invalidate(None)
         self.changes.emit(_EVENTS[kind])
+
+    def _interface_named(self, key: Key) -> Interface | None:
+        """Returns what the definition of that name makes, or else the template that was converted from it."""
+        if definition := self.objects(NetworkAttachmentDefinition).get(key):
+            return interface_for(definition)
+        template = self.objects(ResourceClaimTemplate).get(key)
+        interfaces = list(interfaces_in(configs_in(template))) if template else []
+        return interfaces[0] if len(interfaces) == 1 else None
+
+
+def _mentions_in(value: Object | None) -> Iterable[Mention]:
+    if isinstance(value, NetworkAttachmentDefinition):
+        interface = interface_for(value)
+        return mentions_of(interface, value.namespace) if interface else ()
+    return mentions_in(value) if value else ()

@@ -21,9 +21,8 @@ from moorline_model.k8s.claims import (
 from moorline_model.k8s.nodes import NodeSelector, NodeSelectorTerm, Toleration
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.quantity import Quantity
-from moorline_model.network.addresses import format_address
 from moorline_model.network.devices import subnet_device_name, subnet_pool
-from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease, lease_data, lease_data_for, lease_of
+from moorline_model.network.leases import Attachment, NetworkLease, lease_data, lease_data_for, lease_of
 from moorline_scheduling.dra.allocator import DeviceChoice, Solution
 from moorline_scheduling.network.address_choice import AddressChoice
 from moorline_scheduling.resolved_pod import ResolvedPod
@@ -46,6 +45,8 @@ def allocated_claims(resolved: ResolvedPod, node: str, solution: Solution) -> tu
                 results.append(_result(pick, share_ids))
                 if pick.subrequest.interface:
                     addresses = [picked for subrequest, picked in solution.addresses if subrequest is pick.subrequest]
+                    if _uses_own_ipam(pick):
+                        addresses = []
                     results += _subnet_results(addresses, share_ids, pick.subrequest.spec.tolerations)
                     interface_name = pick.subrequest.interface.name or next(spare_names)
                     attachments.append(_attachment(pick, interface_name, addresses))
@@ -134,14 +135,6 @@ def _attachment(pick: DeviceChoice, name: str, addresses: list[AddressChoice]) -
     interface = pick.subrequest.interface
     link = pick.candidate.link
     assert interface and link
-    leased = tuple(
-        LeasedAddress(
-            address=f"{format_address(address)}/{source.prefix}",
-            subnet=source.subnet.name if source.subnet else None,
-            gateway=None if source.gateway is None else format_address(source.gateway),
-        )
-        for _, source, address in addresses
-    )
     return Attachment(
         request=pick.subrequest.name,
         interface=name,
@@ -150,10 +143,18 @@ def _attachment(pick: DeviceChoice, name: str, addresses: list[AddressChoice]) -
         device=link.published.id.name,
         vlan=link.vlan,
         network=addresses[0].need.network if addresses else "",
-        addresses=leased,
+        addresses=tuple(choice.leased for choice in addresses),
         bandwidth=pick.subrequest.bandwidth,
         link_mode=interface.link_mode,
+        by_multus=link.by_multus,
+        tag=(link.by_multus and not link.vlan and interface.segment.vlan) or None,
     )
+
+
+def _uses_own_ipam(pick: DeviceChoice) -> bool:
+    """Returns whether Multus runs the IPAM plugin whose range Moorline would otherwise serve."""
+    interface, link = pick.subrequest.interface, pick.candidate.link
+    return bool(interface and interface.definition and interface.definition.replaces_ipam and link and link.by_multus)
 
 
 def _configs(claim: ResourceClaim, picks: list[DeviceChoice]) -> tuple[Config, ...]:

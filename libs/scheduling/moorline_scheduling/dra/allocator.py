@@ -20,12 +20,12 @@ from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.cache.devices import PublishedDevice
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.dra.candidates import DeviceCandidate, candidates, obstacle_on
+from moorline_scheduling.dra.candidates import DeviceCandidate, candidates, links_on, obstacle_on
 from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.network import address_choice
 from moorline_scheduling.network.address_choice import AddressChoice
-from moorline_scheduling.network.links import links, wanted
+from moorline_scheduling.network.links import wanted
 
 STEP_BUDGET = 20_000
 
@@ -157,7 +157,10 @@ class Allocator:
             shortage = Shortage(ReasonCode.INSUFFICIENT_DEVICES, nodes=1, needed=needed, free=free, what=what)
             return AllocationFailure(shortage, resolvable)
         if not tolerated:
-            for link in links(self._state.inventory.published_devices(self._node), interface):
+            found = links_on(self._state, self._node, interface)
+            if isinstance(found, Shortage):
+                return AllocationFailure(found)
+            for link in found:
                 if obstacle := obstacle_on(self._state, subrequest, link):
                     return AllocationFailure(obstacle)
             what = _describe_link(subrequest, interface)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from moorline_model import names
 from moorline_model.k8s.nodes import Node, Taint
+from moorline_model.network.cni import Interface
 from moorline_model.network.devices import BANDWIDTH, vlan_device_name
-from moorline_model.node_support import obstacles, support_in
+from moorline_model.node_support import Requirements, obstacles, support_in
 from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.cache.device_usage import DeviceUse, consumption, link_uses
 from moorline_scheduling.cache.devices import PublishedDevice
@@ -16,6 +17,7 @@ from moorline_scheduling.cel.selectors import SelectorError, selects
 from moorline_scheduling.dra.lazy import Lazy
 from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.dra.taints import taint_on
+from moorline_scheduling.network.definition_links import definition_links
 from moorline_scheduling.network.links import Link, links, vlans_on
 
 
@@ -38,17 +40,14 @@ def candidates(state: ClusterState, subrequest: SubRequest, row: int) -> Iterato
     """
 
     def find(node: Node) -> list[Lazy[DeviceCandidate]]:
-        published_devices = state.inventory.published_devices(node)
-        if not (interface := subrequest.interface):
+        if not subrequest.interface:
+            published_devices = state.inventory.published_devices(node)
             return [Lazy(lambda: _device_candidates(state, subrequest, published_devices))]
-        if subrequest.bandwidth:
-            nics = [published for published in published_devices if subrequest.bandwidth <= _bandwidth(published)]
-        else:
-            nics = published_devices
+        found = links_on(state, node, subrequest.interface)
         return [
             Lazy(functools.partial(_link_candidates, state, subrequest, node.name, link), _MAX_CACHED_VLANS)
-            for link in links(nics, interface)
-            if not obstacle_on(state, subrequest, link)
+            for link in (() if isinstance(found, Shortage) else found)
+            if subrequest.bandwidth <= _bandwidth(link.published) and not obstacle_on(state, subrequest, link)
         ]
 
     picks_vlan = subrequest.interface is not None and subrequest.interface.picks_vlan
@@ -59,9 +58,18 @@ def candidates(state: ClusterState, subrequest: SubRequest, row: int) -> Iterato
                 break  # the NIC itself has no room, whatever the id
 
 
+def links_on(state: ClusterState, node: Node, interface: Interface) -> list[Link] | Shortage:
+    """Returns the node's links that could carry the interface. For a definition, it may say why there is none."""
+    if interface.definition:
+        return definition_links(state.inventory, node, interface)
+    return list(links(state.inventory.published_devices(node), interface))
+
+
 def obstacle_on(state: ClusterState, subrequest: SubRequest, link: Link) -> Shortage | None:
     """Returns why the link's node could not make the sub-request's interface on it, or None if it could."""
     assert subrequest.requirements
+    if link.by_multus:  # only what would fail under Multus too
+        return next(obstacles(Requirements(mtu=subrequest.requirements.mtu), link.published.device, None), None)
     support = support_in(state.inventory.get(link.published.slice))
     return next(obstacles(subrequest.requirements, link.published.device, support), None)
 
@@ -108,7 +116,7 @@ def _link_candidates(
             uses = link_uses(
                 node,
                 name,
-                whole=interface.plugin == "host-device",
+                whole=interface.plugin == "host-device" and interface.needs_nic,
                 bandwidth=subrequest.bandwidth,
                 link_mode=interface.link_mode,
             )

@@ -208,7 +208,14 @@ class ClaimReader:
             if applies(constraint.requests, name)
         )
         requirements = requirements_of(interface) if interface else None
-        link = interface and (interface.plugin, interface.parent, interface.vlan, interface.link_mode, requirements)
+        link = interface and (
+            interface.plugin,
+            interface.parent,
+            interface.vlan,
+            interface.link_mode,
+            interface.definition,
+            requirements,
+        )
         return SubRequest(
             claim=self._origin,
             name=name,

@@ -9,6 +9,7 @@ from moorline_model.k8s.claims import (
     MAX_RESULTS,
     DeviceClass,
 )
+from moorline_model.network.cni import DEFINITION
 from moorline_model.network.config_rules import clash_among, lacks_addresses
 from moorline_scheduling.cache.node_table import Integers, remember
 from moorline_scheduling.cache.state import ClusterState
@@ -16,7 +17,7 @@ from moorline_scheduling.dra.claim_reader import BUILT_IN_CLASS, ClaimReader
 from moorline_scheduling.dra.subrequest import SubRequest, fewest_devices
 from moorline_scheduling.errors import PodRejected, concerning
 from moorline_scheduling.network.address_choice import are_apart
-from moorline_scheduling.resolved_pod import MAX_REQUESTS, ResolvedPod
+from moorline_scheduling.resolved_pod import MAX_REQUESTS, NETWORKS_LABEL, ResolvedPod
 
 _MAX_DEVICES = 256
 _MAX_CACHED_DEMANDS = 256
@@ -97,12 +98,25 @@ def _read_demand(state: ClusterState, resolved: ResolvedPod) -> ClaimDemand:
     devices = fewest_devices(requests)
     if devices > _MAX_DEVICES:
         raise PodRejected.invalid(f"its claims ask for {devices} devices, and a pod can have {_MAX_DEVICES}")
+    _check_origins(requests)
     _check_macs(requests)
     _check_links(requests)
     _check_interface_names(requests)
     if resolved.pod.spec.host_network and any(sub.interface for alternatives in requests for sub in alternatives):
         raise PodRejected.invalid("a hostNetwork pod cannot have interfaces of its own")
     return ClaimDemand(state, requests)
+
+
+def _check_origins(requests: list[tuple[SubRequest, ...]]) -> None:
+    """Rejects a claim that passes itself off as a definition, for which nodes allow more."""
+    for subrequest in itertools.chain.from_iterable(requests):
+        definition = subrequest.interface.definition if subrequest.interface else None
+        if definition is None or subrequest.claim.label == NETWORKS_LABEL:
+            continue
+        if definition.only_multus:
+            problem = f"{definition.name} needs Multus and a managed namespace: {definition.only_multus}"
+            raise PodRejected.invalid(f"NetworkAttachmentDefinition {problem}")
+        raise PodRejected.invalid(f"{subrequest.label}: only Moorline's agent sets the key {DEFINITION}")
 
 
 def _check_interface_names(requests: list[tuple[SubRequest, ...]]) -> None:
@@ -132,7 +146,10 @@ def _check_macs(requests: list[tuple[SubRequest, ...]]) -> None:
     interfaces = [
         alternatives[0].interface
         for alternatives in requests
-        if len(alternatives) == 1 and alternatives[0].interface and alternatives[0].interface.mac
+        if len(alternatives) == 1
+        and alternatives[0].interface
+        and alternatives[0].interface.mac
+        and not alternatives[0].interface.needs_multus
     ]
     for one, other in itertools.combinations(interfaces, 2):
         if one.mac == other.mac and one.segment.meets(other.segment):

@@ -43,7 +43,7 @@ class SubRequest(NamedTuple):
 
     def with_needs(self, needs: tuple[AddressNeed, ...]) -> "SubRequest":
         """Returns a copy with these needs. They decide which gateway a routing bridge has to take."""
-        if not (self.interface and self.interface.bridge_routes):
+        if not (self.interface and self.interface.bridge_routes) or self.interface.needs_multus:
             return self._replace(needs=needs)
         sources = [source for need in needs for source in need.sources if source.window]
         gateways = [bridge_address(source.window.first_block[0], source.prefix, source.gateway) for source in sources]

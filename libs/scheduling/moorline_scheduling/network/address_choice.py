@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from moorline_model.network.addresses import AddressSet, union
+from moorline_model.network.addresses import AddressSet, format_address, union
 from moorline_model.network.grants import AddressRequest
+from moorline_model.network.leases import LeasedAddress
 from moorline_model.network.subnets import Subnet
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage
@@ -16,6 +17,15 @@ class AddressChoice(NamedTuple):
     need: AddressNeed
     source: AddressSource
     address: int
+
+    @property
+    def leased(self) -> LeasedAddress:
+        source = self.source
+        return LeasedAddress(
+            address=f"{format_address(self.address)}/{source.prefix}",
+            subnet=source.subnet.name if source.subnet else None,
+            gateway=None if source.gateway is None else format_address(source.gateway),
+        )
 
 
 def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tuple[AddressChoice, ...] | Shortage:
@@ -31,7 +41,7 @@ def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tup
         need = needs[index]
         competing = {other: picked.address for other, picked in picks.items() if _competes(need, picked)}
         for source in sources[index]:
-            pool = need.space.free if source.subnet else _free_on_segment(need, source)
+            pool = source.free_in(need.space) if source.is_pool else _free_on_segment(need, source)
             if (address := need.space.next(source.window, pool, set(competing.values()))) is not None:
                 picks[index] = AddressChoice(need, source, address)
                 return True
@@ -50,7 +60,7 @@ def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tup
             continue
         if need.fixed:
             return Shortage(ReasonCode.ADDRESS_TAKEN, nodes=1, what=need.what)
-        free = union(source.window for source in sources[index]) & need.space.free
+        free = union(source.window & source.free_in(need.space) for source in sources[index])
         served = sum(choice.address in free for choice in picks.values() if choice.need.network == need.network)
         waiting = sum(other.what == need.what for i, other in enumerate(needs) if i not in picks)
         return Shortage(ReasonCode.SUBNET_EXHAUSTED, nodes=1, needed=served + waiting, free=free.size, what=need.what)
@@ -58,9 +68,8 @@ def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tup
 
 
 def _competes(need: AddressNeed, other: AddressChoice) -> bool:
-    """Returns whether the two must have different addresses. Outside every Subnet, only those on one segment must."""
-    in_subnet = other.source.subnet is not None
-    return need.network == other.need.network and (in_subnet or need.segment.meets(other.need.segment))
+    """Returns whether the two must have different addresses. Outside every pool, only those on one segment must."""
+    return need.network == other.need.network and (other.source.is_pool or need.segment.meets(other.need.segment))
 
 
 def _free_on_segment(need: AddressNeed, source: AddressSource) -> AddressSet:
@@ -74,7 +83,7 @@ def pick_apart(needs: Sequence[AddressNeed]) -> tuple[AddressChoice, ...] | None
     given: list[int] = []
     for need in needs:
         source = need.sources[0]
-        if (address := need.space.next(source.window, need.space.free, given)) is None:
+        if (address := need.space.next(source.window, source.free_in(need.space), given)) is None:
             return None
         picks.append(AddressChoice(need, source, address))
         given.append(address)
@@ -84,9 +93,9 @@ def pick_apart(needs: Sequence[AddressNeed]) -> tuple[AddressChoice, ...] | None
 def are_apart(needs: Sequence[AddressNeed]) -> bool:
     """Returns whether the needs can be met one by one, and alike on all nodes.
 
-    That is so if each has one Subnet, which all nodes reach, and any two windows are either equal or disjoint.
+    That is so if each has one pool, which all nodes reach, and any two windows are either equal or disjoint.
     """
-    if node_bound(needs) or not all(len(need.sources) == 1 and need.sources[0].subnet for need in needs):
+    if node_bound(needs) or not all(len(need.sources) == 1 and need.sources[0].is_pool for need in needs):
         return False
     distinct = {(need.network, *need.sources[0].window.blocks()): need.sources[0].window for need in needs}.values()
     return sum(window.size for window in distinct) == union(distinct).size

@@ -43,6 +43,7 @@ class Link(NamedTuple):
     """True if the host itself uses this VLAN id."""
     shared_vlan: int | None = None
     """The VLAN id of a parent such as `eth1.300` that the node makes on demand."""
+    by_multus: bool = False
 
     @property
     def trunk(self) -> str | None:
@@ -167,6 +168,8 @@ def wanted(interface: Interface) -> str:
     """Returns the link that the interface needs in words, such as "macvlan on eth1"."""
     if interface.plugin == "bridge":
         return f"bridge {interface.parent}"
+    if not interface.needs_nic:
+        return interface.plugin
     kind = interface.plugin if interface.plugin != "vlan" else f"VLAN {interface.vlan or 'of any allowed id'}"
     return f"{kind} on {interface.parent}" if interface.parent else kind
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from moorline_model import names
 from moorline_model.network.addresses import AddressSet, Cidr, format_address, parse_address
 from moorline_model.network.cni import Interface
+from moorline_model.network.config_rules import role_on_its_link
 from moorline_model.network.devices import subnet_device
 from moorline_model.network.mentions import Mention
 from moorline_model.network.segments import ANY_SEGMENT, Segment
@@ -23,13 +24,23 @@ _ABOUT_SUBNETS = re.compile(rf"{re.escape(names.WHEREABOUTS_DOMAIN)}|labels\.moo
 class AddressSource(NamedTuple):
     """A range that an address may come from.
 
-    A source without a Subnet is a static address outside all Subnets, which needs no grant.
+    A source without a Subnet lies outside all Subnets, and needs no grant. It is a static address unless `is_local`.
     """
 
     subnet: Subnet | None
     window: AddressSet
     prefix: int
     gateway: int | None
+    is_local: bool = False
+    """It is part of a definition's range, and a pool of this cluster alone."""
+
+    @property
+    def is_pool(self) -> bool:
+        return self.is_local or self.subnet is not None
+
+    def free_in(self, space: AddressSpace) -> AddressSet:
+        """Returns the set from which a pool's addresses are given."""
+        return space.untaken if self.is_local else space.free
 
 
 class AddressNeed(NamedTuple):
@@ -135,12 +146,12 @@ class InterfaceAddresses:
             raise PodRejected.invalid(f"it asks for {count} addresses, and an interface can have {MAX_ADDRESSES}")
         return tuple(self._permitted(need) for need in (*self._dynamic, *map(self._static_need, self._ipam.static)))
 
-    def other_than(self, address: int, subnet: str) -> AddressNeed:
+    def other_than(self, address: int, subnet: str | None) -> AddressNeed:
         """Returns the need for another address from the same range and Subnet as a leased one."""
         ranges = zip(self._dynamic, self._ipam.ranges, strict=True)
         need = next((need for need, entry in ranges if address in entry.allowed), None)
-        need = need or self._dynamic_need(self._request, subnet, None, AddressSet.everything())
-        sources = tuple(source for source in need.sources if source.subnet and source.subnet.name == subnet)
+        need = need or self._dynamic_need(self._request, subnet or "", None, AddressSet.everything())
+        sources = tuple(source for source in need.sources if (source.subnet and source.subnet.name) == subnet)
         return self._permitted(need._replace(sources=sources))
 
     def _with_network(self, what: str) -> str:
@@ -148,20 +159,32 @@ class InterfaceAddresses:
 
     def _dynamic_need(self, request: str, what: str, cidr: Cidr | None, allowed: AddressSet) -> AddressNeed:
         sources = []
+        is_definition = self._interface.definition is not None
+        uncovered = allowed - self._plan.reserved
         for name, subnet in self._plan.subnets.items():
             block = subnet.cidr
             if not subnet.only_reserves and (cidr is None or cidr.overlaps(block)):
-                link = block if cidr is None else max(cidr, block, key=lambda candidate: candidate.prefix)
-                gateway = _gateway(link, self._ipam.gateway, subnet)
-                window = (allowed & self._plan.usable[name]) - self._own_addresses - self._space.gateways
-                window -= AddressSet.of(mention.number for mention in self._mentions_in(subnet))
-                if self._interface.bridge_routes and gateway is None:
-                    window.discard(link.first + 1, link.first + 1)
-                sources.append(AddressSource(subnet, window, link.prefix, gateway))
+                # whereabouts gives its range's own prefix.
+                link = cidr if cidr and (is_definition or cidr.prefix >= block.prefix) else block
+                sources.append(self._source(subnet, link, allowed & self._plan.usable[name]))
+            if subnet.governs or not subnet.only_reserves:
+                uncovered.discard(block.first, block.last)
+        if cidr and is_definition and (uncovered or not sources):
+            sources.append(self._source(None, cidr, uncovered))
         if not sources:
             raise PodRejected.pending(ReasonCode.SUBNET_UNDECLARED, what, request if cidr is None else "")
         sources.sort(key=lambda source: source.subnet is None or source.subnet.cidr != cidr)
         return AddressNeed(request, self._space, self._ipam.network, what, tuple(sources))
+
+    def _source(self, subnet: Subnet | None, link: Cidr, addresses: AddressSet) -> AddressSource:
+        """Returns the addresses as a source, less the routers and the fixed addresses that anything names."""
+        gateway = _gateway(link, self._ipam.gateway, subnet)
+        mentions = self._mentions_in(subnet) if subnet else self._mentions
+        window = addresses - self._own_addresses - self._space.gateways
+        window -= AddressSet.of(mention.number for mention in mentions)
+        if self._interface.bridge_routes and gateway is None:
+            window.discard(link.first + 1, link.first + 1)
+        return AddressSource(subnet, window, link.prefix, gateway, is_local=subnet is None)
 
     def _mentions_in(self, subnet: Subnet) -> Iterator[Mention]:
         return (mention for mention in self._mentions if mention.counts_in(subnet))
@@ -183,13 +206,11 @@ class InterfaceAddresses:
     def _reserved_role(self, static: StaticAddress, owners: list[Subnet]) -> str | None:
         """Returns what the address is reserved as, or None if a pod may have it."""
         address = static.address
-        block = static.cidr
         if role := self._plan.role_of(address):
             return role
-        if address in self._interface.gateways:
-            return "a gateway of its own interface"
-        if block.family == 4 and block.prefix < 31 and address in (block.first, block.last):
-            return f"the {'network' if address == block.first else 'broadcast'} address of {block}"
+        # Such a definition is left to Multus.
+        if not self._interface.definition and (role := role_on_its_link(self._interface, static)):
+            return role
         for owner in owners:
             set_aside = not owner.implied and address in excluded(owner.spec.exclude)  # as for a pod that routes
             is_gateway = any(
@@ -226,10 +247,10 @@ class InterfaceAddresses:
         return need._replace(sources=sources)
 
 
-def _gateway(link: Cidr, configured: int | None, subnet: Subnet) -> int | None:
+def _gateway(link: Cidr, configured: int | None, subnet: Subnet | None) -> int | None:
     if configured is not None and link.reaches(configured):
         return configured
-    return parse_address(subnet.spec.gateway) if subnet.spec.gateway else None
+    return parse_address(subnet.spec.gateway) if subnet and subnet.spec.gateway else None
 
 
 def node_bound(needs: Sequence[AddressNeed]) -> bool:

@@ -16,7 +16,7 @@ def replacement(state: ClusterState, namespace: str, wired: Wired, leased: Lease
     It comes from the same Subnet, since a claim's allocation names that and cannot change.
     """
     attachment, interface = wired
-    assert interface and leased.subnet
+    assert interface
     space = state.address_cache.space(attachment.network)
     try:
         addresses = InterfaceAddresses(
@@ -27,5 +27,5 @@ def replacement(state: ClusterState, namespace: str, wired: Wired, leased: Lease
         return []
     picked = pick([need], lambda _: True)
     if isinstance(picked, Shortage):
-        return [AddressRequest(attachment.network, source.window, 1) for source in need.sources]
+        return [AddressRequest(attachment.network, source.window, 1) for source in need.sources if source.subnet]
     return picked[0].address

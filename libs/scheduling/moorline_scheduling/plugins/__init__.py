@@ -42,6 +42,8 @@ PLUGINS = (
 )
 """In a reason, a node counts under the first plugin that rejects it. Every `node_filter` comes before any `filter`."""
 REGISTRY = Registry(PLUGINS)
+CLAIMS_ONLY = Registry((unreadable.PLUGIN, dynamic_resources.PLUGIN, claim_references.PLUGIN, network.PLUGIN))
+"""For a pod that names its node. As in Kubernetes, it passes by every rule that only chooses one."""
 DEFAULT_WEIGHTS = REGISTRY.default_weights
 
 

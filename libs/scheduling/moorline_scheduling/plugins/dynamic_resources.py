@@ -49,6 +49,8 @@ def _pre_bind(reservation: Reservation) -> Iterator[AllocateClaim]:
 
 _REASONS = (
     ReasonCode.CLAIM_MISSING,
+    ReasonCode.DEFINITION_MISSING,
+    ReasonCode.RESOURCE_UNREQUESTED,
     ReasonCode.CLAIM_IN_USE,
     ReasonCode.CLAIM_ELSEWHERE,
     ReasonCode.CLASS_MISSING,

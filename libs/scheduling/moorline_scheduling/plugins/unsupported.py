@@ -2,6 +2,7 @@
 
 from moorline_model import names
 from moorline_model.k8s.claims import DeviceClass
+from moorline_model.multus.managed_pods import asks_for_networks
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.framework.interface import CycleState, Plugin
@@ -21,9 +22,10 @@ _INLINE_DISKS = {
 def _pre_filter(cycle: CycleState) -> None:
     pod = cycle.pod
     state = cycle.state
-    if pod.metadata.annotations.get(names.MULTUS_NETWORKS):
+    if asks_for_networks(pod) and not pod.networks_claim:
         raise PodRejected.invalid(
-            f"the annotation {names.MULTUS_NETWORKS} is for Multus: `moorline convert` turns it into claims"
+            f"the annotation {names.MULTUS_NETWORKS} works only for a pod that was created in a namespace with the "
+            f"label {names.MANAGED}=true. Elsewhere, `moorline convert` turns it into claims"
         )
     for field, value in (("workloadRef", pod.spec.workload_ref), ("schedulingGroup", pod.spec.scheduling_group)):
         if value is not None:

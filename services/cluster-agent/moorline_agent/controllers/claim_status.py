@@ -19,6 +19,7 @@ from moorline_model.codec import Json
 from moorline_model.k8s.claims import DeviceStatus, NetworkData, ResourceClaim
 from moorline_model.k8s.meta import Condition
 from moorline_model.k8s.pods import Pod
+from moorline_model.network.holdings import wiring_of
 from moorline_model.network.leases import NetworkLease, lease_of
 
 _MOST_IPS = 16
@@ -51,8 +52,8 @@ class ClaimStatusWriter:
                 if devices != claim.status.devices:
                     await cluster.set_device_statuses(claim, devices)
             pod = await cluster.refresh(kinds.POD, pod_key) if is_retry else cluster.pod(pod_key)
-            if pod and pod.uid == lease.pod_uid:
-                text = _network_status(pod, notice)
+            if claim and pod and pod.uid == lease.pod_uid and not notice.by_multus:
+                text = _network_status(pod, claim, notice)
                 if text != pod.metadata.annotations.get(names.NETWORK_STATUS):
                     await cluster.update(kinds.POD, pod, {"metadata": {"annotations": {names.NETWORK_STATUS: text}}})
 
@@ -79,17 +80,28 @@ def _devices(claim: ResourceClaim, lease: NetworkLease, notice: m.Attached, now:
     return tuple(entries.values())
 
 
-def _network_status(pod: Pod, notice: m.Attached) -> str:
-    """Returns the annotation with the notice's interfaces. Entries for others stay, whoever wrote them."""
+def _network_status(pod: Pod, claim: ResourceClaim, notice: m.Attached) -> str:
+    """Returns the annotation with the notice's interfaces. Entries for others stay, whoever wrote them.
+
+    As under Multus, an entry is named after its definition, and the pod's primary interface comes first.
+    """
     entries: dict[object, Json] = {}
+    if primary := notice.primary:
+        entries[primary.name] = _entry(primary.network, primary) | {"default": True, "dns": {}}
     with contextlib.suppress(ValueError, TypeError, AttributeError):
         written = json.loads(pod.metadata.annotations.get(names.NETWORK_STATUS, "[]"))
-        entries = {entry.get("interface"): entry for entry in written}
+        entries |= {entry.get("interface"): entry for entry in written if entry.get("interface") not in entries}
+    configs = {attachment.interface: config for attachment, config in wiring_of(claim)}
     for interface in notice.interfaces:
-        entries[interface.name] = {
-            "name": "/".join(notice.subject.claim),
-            "interface": interface.name,
-            "ips": [address.partition("/")[0] for address in interface.addresses],
-            "mac": interface.hardware_address,
-        }
+        config = configs.get(interface.name)
+        if config and config.definition:
+            gateways = {"gateway": interface.gateways} if interface.gateways else {}
+            entries[interface.name] = _entry(config.definition.name, interface) | {"dns": config.dns} | gateways
+        else:
+            entries[interface.name] = _entry("/".join(claim.key), interface)
     return json.dumps(list(entries.values()))
+
+
+def _entry(name: str, interface: m.Interface) -> Json:
+    addresses = [address.partition("/")[0] for address in interface.addresses]
+    return {"name": name, "interface": interface.name, "ips": addresses, "mac": interface.hardware_address}

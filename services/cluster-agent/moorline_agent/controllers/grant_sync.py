@@ -61,6 +61,8 @@ class GrantSync:
         self._lease_changes = LeaseChanges(cluster.informer)
         self._grants: dict[str, Grant] = {}
         self._census: dict[str, str] = {}
+        self.elsewhere: dict[str, AddressSet] | None = None
+        """By network, what other clusters hold. None until ipam has answered in this term."""
         self._wants: dict[bytes, tuple[AddressRequest, float]] = {}
         """Each with the time when it lapses."""
         self._submitted_routers: set[Mention] = set()
@@ -147,6 +149,11 @@ class GrantSync:
         if grants != self._grants:
             await self._store(Grants(grants))
             self._urgent.set()
+        elsewhere = {network: update.elsewhere for network, update in answer.spaces.items()}
+        if elsewhere != self.elsewhere:
+            self.elsewhere = elsewhere
+            for listener in self._listeners:
+                listener()
         self._answered.set()
 
     def _usage(self) -> m.Standings:

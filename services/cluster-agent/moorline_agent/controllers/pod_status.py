@@ -55,6 +55,8 @@ class PodStatusWriter:
         self._clock = clock
         self._statuses: dict[Key, _Status] = {}
         self._unwritten: dict[Key, tuple[Pod, str]] = {}
+        self._told: dict[Key, str] = {}
+        """For the pods that name their node. Their condition is the kubelet's, so they get only events."""
         self._resting_until: dict[Key, float] = {}
         self._controller = Controller("the status of pod", self._reconcile, clock, workers=4)
 
@@ -82,6 +84,9 @@ class PodStatusWriter:
         self._statuses[pod.key] = _Status(status.verdict, scale_up)
         self._write_soon(pod, sentence(status.verdict, scale_up))
 
+    def verdict(self, key: Key) -> Verdict | None:
+        return self._statuses[key].verdict if key in self._statuses else None
+
     def scale_up(self, key: Key) -> ScaleUpStatus | None:
         return self._statuses[key].scale_up if key in self._statuses else None
 
@@ -97,6 +102,7 @@ class PodStatusWriter:
     def forget(self, key: Key) -> None:
         self._statuses.pop(key, None)
         self._unwritten.pop(key, None)
+        self._told.pop(key, None)
 
     def _write_soon(self, pod: Pod, message: str) -> None:
         self._unwritten[pod.key] = pod, message
@@ -124,8 +130,12 @@ class PodStatusWriter:
         return Requeue(_REST_SECONDS)
 
     async def _set_condition(self, subject: Pod, message: str) -> bool:
-        """Writes the condition, and returns whether it had to."""
+        """Writes the condition, and returns whether the message is news."""
         pod = self._cluster.pod(subject.key)
+        if subject.spec.node_name:
+            is_news = self._told.get(subject.key) != message
+            self._told[subject.key] = message
+            return is_news
         placed = self._cluster.state.pods.by_uid.get(subject.uid)
         if not pod or pod.uid != subject.uid or pod.spec.node_name or (placed and not placed.assumed):
             return False

@@ -21,6 +21,7 @@ from moorline_common.runtime.logs import DecisionLog
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_kube.fenced_client import fence
 from moorline_model import kinds
+from moorline_model.network.addresses import AddressSet, parse_block, parse_cidr
 from moorline_model.network.holdings import wiring_of
 from moorline_model.network.leases import lease_of
 from moorline_model.network.segments import ANY_SEGMENT
@@ -66,12 +67,15 @@ class SetAsideAddresses:
         others = [entry for key, entry in self._entries.items() if key != new.key]
         subnet = new.report.subnet
         usable = self._cluster.state.address_cache.space(new.report.network).plan.usable.get(subnet)
+        if not new.is_in_subnet:
+            usable = AddressSet([parse_block(subnet)])
         most = min(max(usable.size // 4 if usable else 0, MOST_FOR_A_POD), _MOST_FOR_A_SUBNET)
         hint = "A router with proxy ARP may answer for every address"
         if sum(entry.holder.pod_uid == new.holder.pod_uid for entry in others) >= MOST_FOR_A_POD:
             return f"{MOST_FOR_A_POD} addresses have been set aside for this pod already. {hint}"
         if sum(entry.report.subnet == subnet for entry in others) >= most:
-            return f"{most} addresses of Subnet {subnet} are set aside already. {hint}"
+            kind = "Subnet" if new.is_in_subnet else "range"
+            return f"{most} addresses of {kind} {subnet} are set aside already. {hint}"
         return f"the cluster has {_MOST_IN_ALL} addresses set aside already" if len(others) >= _MOST_IN_ALL else None
 
     async def add(self, entry: Entry) -> None:
@@ -117,7 +121,7 @@ class SetAsideAddresses:
     async def _reconcile(self, key: _Address) -> Requeue | None:
         if (entry := self._entries.get(key)) is None:
             return None
-        if key[1] not in self._cluster.state.address_cache.space(key[0]).plan.covered:
+        if entry.is_in_subnet and key[1] not in self._cluster.state.address_cache.space(key[0]).plan.covered:
             await self._remove([key], "no Subnet has it any more")
         elif await self._is_unanswered(entry):
             await self._remove([key], "nobody answers for it any more")
@@ -141,7 +145,8 @@ class SetAsideAddresses:
             if lease is None or lease.node == entry.report.node:
                 continue
             for attachment, interface in wiring_of(claim):
-                is_in_subnet = any(leased.subnet == entry.report.subnet for leased in attachment.addresses)
+                pools = (leased.subnet or str(parse_cidr(leased.address)) for leased in attachment.addresses)
+                is_in_subnet = entry.report.subnet in pools and not attachment.by_multus
                 if interface and is_in_subnet and attachment.vlan_in_use == asked.vlan_in_use:
                     yield lease.node, m.Probe(replace(attachment, addresses=asked.addresses), interface.tag)
                     return

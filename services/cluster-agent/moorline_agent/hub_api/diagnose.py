@@ -42,6 +42,9 @@ class DiagnoseApi:
         if (pod := self._cluster.pod(request.pod)) is None:
             return m.Diagnosed()
         placed = self._cluster.state.pods.by_uid.get(pod.uid)
+        if pod.spec.node_name and (verdict := self._status.verdict(pod.key)):  # it was created on that node
+            found = verdict if isinstance(verdict, Invalid) else Diagnosis.unexamined(verdict)
+            return replace(self._reply(found), pod=unplaced_report(pod.key, verdict))
         if node := pod.spec.node_name or (placed and placed.node):
             return m.Diagnosed(pod=self._placed_report(pod, node))
         return self._about_pending(pod)

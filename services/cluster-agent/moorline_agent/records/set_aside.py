@@ -23,6 +23,11 @@ class Entry(Record, frozen=True):
     """How to ask for the address again."""
 
     @property
+    def is_in_subnet(self) -> bool:
+        """Returns False for an address of a definition's own range, whose CIDR stands in the report for a Subnet."""
+        return "/" not in self.report.subnet
+
+    @property
     def key(self) -> tuple[str, int]:
         return self.report.network, parse_address(self.report.address)
 

@@ -7,7 +7,8 @@ import logging
 from collections.abc import Iterable
 
 from moorline_agent.cluster import Cluster
-from moorline_agent.rollback import undo_bind
+from moorline_agent.controllers.lease_edits import Securing
+from moorline_agent.rollback import drop_claim_finalizers, undo_bind
 from moorline_agent.scheduler.attempt import Attempt
 from moorline_common.errors import Conflict, RemoteError
 from moorline_common.runtime.backoff import Backoff
@@ -34,21 +35,16 @@ _decisions = DecisionLog(__name__)
 
 
 class Binder:
-    def __init__(self, cluster: Cluster, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, securing: Securing, clock: Clock) -> None:
         self._cluster = cluster
+        self._securing = securing
         self._clock = clock
 
     async def bind(self, attempt: Attempt, reservation: Reservation) -> Exception | None:
         """Commits the reservation, or undoes it and returns the cause. It is held until the outcome is known."""
         pod = reservation.pod
         try:
-            annotations: dict[str, str] = {}
-            for write in REGISTRY.pre_bind(reservation):
-                match write:
-                    case AllocateClaim():
-                        await self._allocate(pod, write.claim)
-                    case AnnotatePod():
-                        annotations |= write.annotations
+            annotations = await self._pre_bind(reservation)
             self._check_still_alone(reservation)
             with attempt.stopwatch.phase("create_binding"):
                 await self._bind_pod(pod, reservation.node, annotations)
@@ -68,6 +64,34 @@ class Binder:
         addresses = leased_addresses(reservation.claims)
         _decisions.info("bound", pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses)
         return None
+
+    async def allocate_in_place(self, reservation: Reservation) -> None:
+        """Commits the reservation of a pod that was created on its node. Raises RemoteError.
+
+        The node may prepare such a pod's claim as soon as that is written, so nothing is taken back here. The pod is
+        annotated last, which has the kubelet try it again at once.
+        """
+        pod = reservation.pod
+        if annotations := await self._pre_bind(reservation):
+            patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+            self._cluster.informer.put(kinds.POD, await self._cluster.client.update(kinds.POD, pod.key, patch))
+        reservation.commit()
+        addresses = leased_addresses(reservation.claims)
+        _decisions.info("allocated", pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses)
+
+    async def _pre_bind(self, reservation: Reservation) -> dict[str, str]:
+        """Makes the plugins' writes, and returns the annotations that the pod is to get."""
+        annotations: dict[str, str] = {}
+        written = (self._cluster.claim(claim.key) for claim in reservation.claims)
+        allocated = {claim.key for claim in written if claim and claim.status.allocation}
+        async with self._securing([claim for claim in reservation.claims if claim.key not in allocated]):
+            for write in REGISTRY.pre_bind(reservation):
+                match write:
+                    case AllocateClaim():
+                        await self._allocate(reservation.pod, write.claim)
+                    case AnnotatePod():
+                        annotations |= write.annotations
+        return annotations
 
     async def roll_back(self, pod: Pod, claims: Iterable[Key], *, in_doubt: bool) -> Pod | None:
         """Calls `undo_bind`, and while a write is `in_doubt` and may yet land, repeats it for as long as that takes.
@@ -97,12 +121,16 @@ class Binder:
                     raise api_error(CONFLICT, f"device {'/'.join(overuse.device)} was given to another pod meanwhile")
 
     async def _allocate(self, pod: Pod, planned: ResourceClaim) -> None:
-        """Writes a claim's allocation and consumer, and first makes the claim if it is a fleet pod's new one."""
+        """Writes a claim's allocation and consumer, and first makes the claim if it does not exist yet."""
         cluster = self._cluster
         finalizer = names.LEASE_FINALIZER if lease_of(planned) else names.KUBERNETES_FINALIZER
 
         async def attempt(is_retry: bool) -> bool:
             claim = await cluster.refresh(kinds.CLAIM, planned.key) if is_retry else cluster.claim(planned.key)
+            if claim and _is_outdated(claim, planned):
+                await drop_claim_finalizers(cluster, claim)
+                await cluster.client.delete(kinds.CLAIM, claim)
+                claim = await cluster.refresh(kinds.CLAIM, planned.key)
             if claim is None and not planned.uid:
                 claim = await cluster.create(kinds.CLAIM, _claim_body(planned, pod, finalizer))
             elif claim is None or not _is_as_planned(claim, planned):
@@ -146,15 +174,25 @@ def _claim_body(planned: ResourceClaim, pod: Pod, finalizer: str) -> Json:
         "name": planned.name,
         "finalizers": [finalizer],
         "labels": planned.metadata.labels,
-        "annotations": planned.metadata.annotations | {names.MADE_FOR: pod.name},
     }
-    return {"metadata": metadata, "spec": planned.spec}
+    if owners := planned.metadata.owner_references:  # Kubernetes deletes it with its pod
+        return {"metadata": metadata | {"ownerReferences": owners}, "spec": planned.spec}
+    annotations = planned.metadata.annotations | {names.MADE_FOR: pod.name}
+    return {"metadata": metadata | {"annotations": annotations}, "spec": planned.spec}
+
+
+def _is_outdated(claim: ResourceClaim, planned: ResourceClaim) -> bool:
+    """Returns whether an earlier attempt has left the pod's claim, made from definitions that have changed since."""
+    owners = planned.metadata.owner_references
+    is_same_pods = bool(owners) and not planned.uid and claim.metadata.owner_references == owners
+    return is_same_pods and not claim.status.allocation and claim.spec != planned.spec
 
 
 def _is_unchanged(current: Pod | None, pod: Pod) -> bool:
     if current is None or current.metadata.deletion_timestamp:
         return False
-    return current.uid == pod.uid and current.spec == pod.spec
+    networks = (one.metadata.annotations.get(names.MULTUS_NETWORKS) for one in (current, pod))
+    return current.uid == pod.uid and current.spec == pod.spec and len(set(networks)) == 1
 
 
 def _is_as_planned(claim: ResourceClaim, planned: ResourceClaim) -> bool:

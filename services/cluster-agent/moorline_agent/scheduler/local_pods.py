@@ -1,7 +1,12 @@
-"""Schedules the cluster's own pods, those with `schedulerName: moorline`. It needs no hub."""
+"""Schedules the cluster's own pods, those with `schedulerName: moorline`. It needs no hub.
+
+A pod that was created with a `nodeName` is not bound, and only has its claims allocated on that node.
+"""
 
 import functools
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from moorline_agent import metrics
 from moorline_agent.cluster import Cluster, created_at, is_fleet_pod
@@ -18,12 +23,14 @@ from moorline_model import kinds, names
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
+from moorline_model.network.leases import lease_of
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Unschedulable, Verdict, codes_of
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.engine import OVER_BUDGET, internal_error, reserve
 from moorline_scheduling.framework.interface import Feasible
-from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
+from moorline_scheduling.plugins import CLAIMS_ONLY
+from moorline_scheduling.resolved_pod import NETWORKS_LABEL, ResolvedPod, pod_signature
 
 _RACE_BACKOFF = Backoff(first=0.04, longest=120)
 _FAILURE_BACKOFF = Backoff(first=1, longest=120)
@@ -70,14 +77,14 @@ class LocalPods:
     def reserve(self, attempt: Attempt) -> Writes | None:
         state = self._cluster.state
         pod = self._cluster.pod(attempt.entry.key.pod)
-        if pod is None or not _is_pending(pod) or self._cluster.is_placed(pod):
+        if pod is None or not self._is_pending(pod) or self._is_taken_care_of(pod):
             self._queue.done(attempt.entry)
             return None
         with attempt.stopwatch.phase("fetch_node_info"):
             resolved = state.resolve(pod)
         if not isinstance(resolved, ResolvedPod):
             return self._park(attempt, pod, resolved, signature=pod.uid)
-        if not all(entry.claim.uid for entry in resolved.claims):
+        if not all(entry.claim.uid or entry.label == NETWORKS_LABEL for entry in resolved.claims):
             self._queue.done(attempt.entry)  # Kubernetes has yet to make the pod's claims; the pod changes when it has
             return None
         with attempt.stopwatch.phase("binding_pipeline"):
@@ -87,7 +94,7 @@ class LocalPods:
                 return self._park(attempt, pod, outcome, signature or _signature(resolved))
             reservation = reserve(state, resolved, outcome.fits[0], self._clock.time())
         self._queue.wake_signature(signature, 2)
-        return functools.partial(self._bind, attempt, reservation)
+        return functools.partial(self._allocate_in_place if pod.spec.node_name else self._bind, attempt, reservation)
 
     def fail(self, attempt: Attempt, error: Exception) -> None:
         self.warn(attempt, error)
@@ -103,9 +110,10 @@ class LocalPods:
             self._status.failed(pod, internal_error(error).reason)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if new and _is_pending(new):
+        if new and self._is_pending(new):
+            is_news = new.key not in self._pending
             self._pending.add(new.key)
-            if not old or not _is_pending(old) or _has_changed(old, new):
+            if is_news or not old or _has_changed(old, new):
                 self._enqueue(new)
         elif old and old.key in self._pending:
             self._pending.remove(old.key)
@@ -115,8 +123,31 @@ class LocalPods:
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if self._pending and new and (not old or old.status != new.status):
             for key in self._cluster.pods_using[new.key] & self._pending:
-                if (pod := self._cluster.pod(key)) and not self._cluster.is_placed(pod):
+                if (pod := self._cluster.pod(key)) and not self._is_taken_care_of(pod):
                     self._enqueue(pod)
+
+    def _is_pending(self, pod: Pod) -> bool:
+        """Returns whether the pod is ours to place. A gated pod's condition belongs to the API server."""
+        spec = pod.spec
+        if spec.scheduling_gates or pod.finished or pod.metadata.deletion_timestamp:
+            return False
+        if spec.scheduler_name != names.SCHEDULER or is_fleet_pod(pod):
+            return False
+        return not spec.node_name or (bool(spec.resource_claims) and self._lacks_allocation(pod))
+
+    def _lacks_allocation(self, pod: Pod) -> bool:
+        if pod.has_started:
+            return False
+        claims = self._cluster.claims_of(pod)
+        made = {status.name for status in pod.status.resource_claim_statuses}
+        all_named = all(entry.resource_claim_name or entry.name in made for entry in pod.spec.resource_claims)
+        reserved = [claim for claim in claims if any(one.uid == pod.uid for one in claim.status.reserved_for)]
+        if not all_named or len(reserved) < len(pod.claim_names):
+            return True
+        return names.INTERFACES not in pod.metadata.annotations and any(map(lease_of, claims))
+
+    def _is_taken_care_of(self, pod: Pod) -> bool:
+        return not pod.spec.node_name and self._cluster.is_placed(pod)
 
     def _enqueue(self, pod: Pod) -> None:
         self._queue.add(LocalPodKey(pod.key, self), priority=pod.spec.priority, created=created_at(pod))
@@ -126,6 +157,9 @@ class LocalPods:
         known = self._queue.known_verdict(signature)
         if known is not None and known != OVER_BUDGET:
             return known
+        if node := resolved.pod.spec.node_name:
+            outcome = self._evaluator.evaluate(resolved, among=[node], weights={}, registry=CLAIMS_ONLY)
+            return replace(outcome, more_nodes_help=False) if isinstance(outcome, Unschedulable) else outcome
         return self._evaluator.evaluate(resolved, weights=self._cluster.config.weights)
 
     async def _bind(self, attempt: Attempt, reservation: Reservation) -> None:
@@ -139,6 +173,13 @@ class LocalPods:
         self._status.scheduled(reservation.pod, reservation.node)
         self._queue.done(attempt.entry)
 
+    async def _allocate_in_place(self, attempt: Attempt, reservation: Reservation) -> None:
+        with reservation:
+            await self._binder.allocate_in_place(reservation)
+        self._queue.done(attempt.entry)
+        if pod := self._cluster.pod(reservation.pod.key):
+            self._on_pod(pod, pod)
+
     def _park(self, attempt: Attempt, pod: Pod, verdict: Verdict, signature: str) -> Writes | None:
         """Parks a pod that does not fit. It keeps no claim from an earlier attempt that was interrupted."""
         self._status.unschedulable(pod, verdict)
@@ -150,7 +191,7 @@ class LocalPods:
             await undo_bind(self._cluster, pod, held)
             self._queue.park(attempt.entry, verdict, signature=signature)
 
-        if held:
+        if held and not pod.spec.node_name:
             return undo_and_park
         self._queue.park(attempt.entry, verdict, signature=signature)
         return None
@@ -171,14 +212,6 @@ def pods_wanting_nodes(cluster: Cluster, queue: PodQueue) -> list[list[Pod]]:
         if unplaced := [pod for pod in pods if pod and not cluster.is_placed(pod)]:
             groups.append(unplaced)
     return groups
-
-
-def _is_pending(pod: Pod) -> bool:
-    """Returns whether the pod is ours to place. A gated pod's condition belongs to the API server."""
-    spec = pod.spec
-    if spec.node_name or spec.scheduling_gates or pod.finished or pod.metadata.deletion_timestamp:
-        return False
-    return spec.scheduler_name == names.SCHEDULER and not is_fleet_pod(pod)
 
 
 def _has_changed(old: Pod, new: Pod) -> bool:

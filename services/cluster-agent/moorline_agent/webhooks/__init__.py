@@ -1,1 +1,1 @@
-"""The admission webhooks. One completes Moorline's own pods, and one arbitrates other schedulers' decisions."""
+"""The admission webhooks. They hand Moorline its pods, complete those, and arbitrate other schedulers' decisions."""

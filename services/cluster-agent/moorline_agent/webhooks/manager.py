@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from moorline_agent.config import AgentConfig, WebhookConfig
 from moorline_agent.webhooks.arbiter import Arbiter
 from moorline_agent.webhooks.certificate import ServingCertificate
+from moorline_agent.webhooks.networks import NetworksAdopter
 from moorline_agent.webhooks.references import ReferenceAdder
 from moorline_agent.webhooks.registration import OutsideRegistration, keep_trusted
 from moorline_agent.webhooks.server import WebhookServer
@@ -43,10 +44,12 @@ class Webhooks:
     ) -> AsyncIterator["Webhooks"]:
         certificate = ServingCertificate(clock)
         references = ReferenceAdder(client, clock)
-        server = WebhookServer(config.cluster, bus, references)
+        networks = NetworksAdopter(client, clock)
+        server = WebhookServer(config.cluster, bus, references, networks)
         host = settings.host or (_address_towards(client.server) if settings.register else "")
         async with task_scope() as tasks, contextlib.AsyncExitStack() as stack:
             tasks.create_task(references.run())
+            tasks.create_task(networks.run())
             if not settings.register:
                 trust = functools.partial(keep_trusted, client, certificate)
                 with contextlib.suppress(RemoteError):  # first, since the pod is ready once it listens

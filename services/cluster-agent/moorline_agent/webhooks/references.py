@@ -1,6 +1,7 @@
 """Adds a new pod's network claims to each of its containers, so that each runs the hook. Any replica can do that."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import TypeVar
 
 from moorline_common.errors import RemoteError
@@ -11,7 +12,7 @@ from moorline_model import kinds
 from moorline_model.codec import Json, plain
 from moorline_model.k8s.claims import ClaimSpec
 from moorline_model.k8s.meta import Key, Object
-from moorline_model.k8s.pods import PodClaim, PodSpec
+from moorline_model.k8s.pods import ClaimReference, PodClaim, PodSpec
 from moorline_model.kinds import Kind
 from moorline_model.network.claim_references import (
     container_sections,
@@ -39,15 +40,7 @@ class ReferenceAdder:
             if containers_without(spec, [entry.name]):
                 claim = await self._claim_spec(namespace, entry)
                 references.append(reference_to(entry.name, claim, self._informer.of(kinds.CLASS)))
-        patch = []
-        for (section, before), (_, after) in zip(
-            container_sections(spec), container_sections(with_references(spec, references)), strict=True
-        ):
-            for index, (old, new) in enumerate(zip(before, after, strict=True)):
-                if new != old:  # the API server always sends `resources`
-                    path = f"/spec/{section}/{index}/resources/claims"
-                    patch.append({"op": "add", "path": path, "value": plain(new.resources.claims)})
-        return patch
+        return references_patch(spec, references)
 
     async def _claim_spec(self, namespace: str, entry: PodClaim) -> ClaimSpec | None:
         if entry.resource_claim_template_name:
@@ -61,3 +54,15 @@ class ReferenceAdder:
         with contextlib.suppress(RemoteError):
             return await self._client.get(kind, key)
         return None
+
+
+def references_patch(spec: PodSpec, references: Iterable[ClaimReference | None]) -> list[Json]:
+    """Returns the JSON patch that adds the references to each container that lacks them."""
+    patch = []
+    sections = zip(container_sections(spec), container_sections(with_references(spec, references)), strict=True)
+    for (section, before), (_, after) in sections:
+        for index, (old, new) in enumerate(zip(before, after, strict=True)):
+            if new != old:  # the API server always sends `resources`
+                path = f"/spec/{section}/{index}/resources/claims"
+                patch.append({"op": "add", "path": path, "value": plain(new.resources.claims)})
+    return patch

@@ -8,10 +8,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
 from moorline_agent import metrics
 from moorline_agent.webhooks import configurations
 from moorline_agent.webhooks.arbiter import Arbiter
+from moorline_agent.webhooks.networks import NetworksAdopter
 from moorline_agent.webhooks.references import ReferenceAdder
 from moorline_common import messages as m
 from moorline_common import subjects
@@ -45,17 +47,26 @@ class _Binding(Object, frozen=True, kw_only=True):
     target: _Target
 
 
+class _NamePrefix(Record, frozen=True):
+    generate_name: str = ""
+
+
+class _Unnamed(Record, frozen=True):
+    metadata: _NamePrefix
+
+
 class _Claim(Object, frozen=True):
     status: ClaimState = ClaimState()
 
 
 class WebhookServer:
-    def __init__(self, cluster: str, bus: Bus, references: ReferenceAdder) -> None:
+    def __init__(self, cluster: str, bus: Bus, references: ReferenceAdder, networks: NetworksAdopter) -> None:
         self.called = asyncio.Event()
         """Set once the API server has reached this process."""
         self._cluster = cluster
         self._bus = bus
         self._references = references
+        self._networks = networks
         self._arbiter: Arbiter | None = None
 
     @contextlib.contextmanager
@@ -78,6 +89,7 @@ class WebhookServer:
         application.add_routes(
             [
                 web.get("/healthz", healthz),
+                web.post(f"/{configurations.NETWORKS}", self._handler(self._adopt)),
                 web.post(f"/{configurations.REFERENCES}", self._handler(self._add_references)),
                 web.post(f"/{configurations.BINDINGS}", self._handler(self._rule_on_binding)),
                 web.post(f"/{configurations.ALLOCATIONS}", self._handler(self._rule_on_allocation)),
@@ -112,8 +124,13 @@ class WebhookServer:
         return handle
 
     async def _add_references(self, request: _Request) -> Json:
-        patch = await self._references.patch(request.namespace, decode(request.object, Pod).spec)
-        return {"patchType": "JSONPatch", "patch": base64.b64encode(encode(patch)).decode()} if patch else {}
+        return _patching(await self._references.patch(request.namespace, decode(request.object, Pod).spec))
+
+    async def _adopt(self, request: _Request) -> Json:
+        pod = decode(request.object, Pod)
+        pod = replace(pod, metadata=replace(pod.metadata, namespace=request.namespace))
+        generate_name = decode(request.object, _Unnamed).metadata.generate_name
+        return _patching(await self._networks.patch(pod, generate_name, request.uid))
 
     async def _rule_on_binding(self, request: _Request) -> Json:
         binding = decode(request.object, _Binding)
@@ -139,3 +156,7 @@ class WebhookServer:
             return {}
         metrics.RULINGS.labels("denied" if ruling.denial else "allowed").inc()
         return {"allowed": False, "status": {"code": 403, "message": ruling.denial}} if ruling.denial else {}
+
+
+def _patching(patch: list[Json]) -> Json:
+    return {"patchType": "JSONPatch", "patch": base64.b64encode(encode(patch)).decode()} if patch else {}

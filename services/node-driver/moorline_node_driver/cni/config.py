@@ -78,4 +78,6 @@ def interface_in(result: Json, name: str) -> Interface:
     indexes = [index for index, link in enumerate(links) if link.get("name") == name and link.get("sandbox")]
     mac = links[indexes[0]].get("mac", "") if indexes else ""
     addresses = [ip["address"] for ip in result.get("ips") or () if ip.get("interface") in (None, *indexes)]
-    return Interface(name, mac, tuple(address for address in addresses if not address.startswith(_LINK_LOCAL)))
+    global_addresses = tuple(address for address in addresses if not address.startswith(_LINK_LOCAL))
+    default_routes = (route for route in result.get("routes") or () if route.get("dst", "").endswith("/0"))
+    return Interface(name, mac, global_addresses, tuple(route["gw"] for route in default_routes if route.get("gw")))

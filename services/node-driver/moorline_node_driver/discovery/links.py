@@ -17,7 +17,7 @@ from moorline_node_driver.discovery.netlink import LOWER_UP, OWN_GROUP, UP, filt
 from moorline_node_driver.discovery.nics import HostLink
 
 _LINK_AND_ADDRESS_GROUPS = 0x1 | 0x10 | 0x100
-_ETHERNET = 1
+_ETHERNET, _LOOPBACK = 1, 772
 _GLOBAL_SCOPE = 0
 _PAUSE_SECONDS = 0.2
 _MOST_EVENT_BYTES = 1 << 16
@@ -49,7 +49,7 @@ async def following(clock: Clock) -> AsyncIterator[list[HostLink]]:
 
 
 class _LinkTable:
-    """The host's Ethernet links and their global addresses, by index. The driver's own links are left out."""
+    """The host's links and their global addresses, by index. The driver's own links are left out."""
 
     def __init__(self) -> None:
         self._links: dict[int, HostLink] = {}
@@ -85,7 +85,7 @@ class _LinkTable:
         elif kind == RTM_DELLINK:
             self._links.pop(index, None)
             self._addresses.pop(index, None)
-        elif message["ifi_type"] != _ETHERNET or message.get("IFLA_GROUP") == OWN_GROUP:
+        elif message["ifi_type"] == _LOOPBACK or message.get("IFLA_GROUP") == OWN_GROUP:
             self._links.pop(index, None)
         elif message.get("IFLA_MTU") is not None:  # a wireless event has no more than the name
             self._links[index] = link = _link(message)
@@ -97,6 +97,7 @@ def _link(link: Any) -> HostLink:
     name = link.get("IFLA_IFNAME")
     mac = link.get("IFLA_ADDRESS") or ""
     kind = link.get(("IFLA_LINKINFO", "IFLA_INFO_KIND"))
+    properties = link.get("IFLA_PROP_LIST")
     return HostLink(
         number=link["index"],
         name=name,
@@ -111,6 +112,8 @@ def _link(link: Any) -> HostLink:
         master=link.get("IFLA_MASTER"),
         addresses=(),
         filters_vlans=kind == "bridge" and filters_vlans(link),
+        is_ethernet=link["ifi_type"] == _ETHERNET,
+        other_names=tuple(properties.get_attrs("IFLA_ALT_IFNAME")) if properties else (),
     )
 
 

@@ -10,17 +10,19 @@ from msgspec.structs import replace
 from moorline_model.k8s.quantity import Quantity
 from moorline_model.k8s.slices import Attribute, Capacity, Device, RequestPolicy
 from moorline_model.network.devices import BANDWIDTH, BRIDGES, CARRIER, MTU, nic
-from moorline_model.node_support import Bridge
+from moorline_model.node_support import Bridge, HostNic
 from moorline_node_driver.policy import NodePolicy
 
 _MOST_DEVICES = 128
 _MOST_FIELDS = 32
 _POD_PORT = re.compile(r"veth[0-9a-f]{8}")
 """As the bridge plugin names its ports."""
+_POD_LINK = re.compile(r"(veth|cali|lxc|eni|azv|gke)[0-9a-f]{7}")
+"""As the common primary CNIs name the host's end of a pod's veth."""
 
 
 class HostLink(NamedTuple):
-    """One of the host's Ethernet links, as netlink reports it."""
+    """One of the host's links, as netlink reports it."""
 
     number: int
     name: str
@@ -38,6 +40,8 @@ class HostLink(NamedTuple):
     """With their prefix lengths."""
     filters_vlans: bool = False
     """It is a bridge that minds its ports' VLANs."""
+    is_ethernet: bool = True
+    other_names: tuple[str, ...] = ()
 
 
 def offered(links: list[HostLink], policy: NodePolicy, plugins: Collection[str]) -> list[Device]:
@@ -88,6 +92,27 @@ def bridges(links: list[HostLink], policy: NodePolicy) -> dict[str, Bridge]:
     return found
 
 
+def host_nics(links: list[HostLink], default_route: str) -> dict[str, HostNic]:
+    """Returns the NICs that carry the host's addresses. The links of the pod network, such as cni0, are none."""
+    with_addresses = (link for link in links if link.addresses and link.up and link.is_ethernet)
+    nics = (
+        link for link in with_addresses if link.kind in (None, "bond", "team", "vlan") or link.name == default_route
+    )
+    return {link.name: _host_nic(link, links) for link in nics}
+
+
+def possible_parents(links: list[HostLink]) -> dict[str, HostNic]:
+    """Returns every link that a plugin under Multus could use, by each of its names. Pods' own ports are left out."""
+    own = (link for link in links if not (link.kind == "veth" and (link.master or _POD_LINK.match(link.name))))
+    return {name: _host_nic(link, links) for link in own for name in (link.name, *link.other_names)}
+
+
+def _host_nic(link: HostLink, links: list[HostLink]) -> HostNic:
+    vlans = sorted(child.vlan for child in links if child.parent == link.number and child.vlan)
+    # A link that is down shows no carrier, and host-device brings it up.
+    return HostNic(mtu=link.mtu, carrier=link.carrier or not link.up, vlans=tuple(vlans))
+
+
 def uplinks_of(bridge: HostLink, links: list[HostLink]) -> list[HostLink]:
     """Returns the bridge's ports that lead to neither a pod nor a VM."""
     ports = (port for port in links if port.master == bridge.number)
@@ -95,7 +120,7 @@ def uplinks_of(bridge: HostLink, links: list[HostLink]) -> list[HostLink]:
 
 
 def _is_parent(link: HostLink, policy: NodePolicy) -> bool:
-    if not link.up or link.master:
+    if not link.up or link.master or not link.is_ethernet:
         return False
     if policy.parents:
         return any(fnmatchcase(link.name, pattern) for pattern in policy.parents)

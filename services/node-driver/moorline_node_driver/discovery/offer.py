@@ -11,7 +11,8 @@ from moorline_model.network.cni import PARENT_KEYS
 from moorline_model.node_support import FIREWALL_PROGRAMS, VLAN_FILTERING, NodeSupport
 from moorline_node_driver.cni.binaries import PLUGIN_PATH
 from moorline_node_driver.config import DriverConfig
-from moorline_node_driver.discovery.nics import HostLink, bridges, offered
+from moorline_node_driver.discovery.nics import HostLink, bridges, host_nics, offered, possible_parents
+from moorline_node_driver.discovery.runtime_network import default_route_link, runtime_network
 
 _DHCP_DAEMON = Path("/run/cni/dhcp.sock")
 
@@ -28,6 +29,9 @@ def offer(config: DriverConfig, links: list[HostLink], lacked_by_kernel: Contain
         return os.access(config.paths.cni_bin_dir / plugin, os.X_OK) and (plugin != "dhcp" or _DHCP_DAEMON.exists())
 
     working = {plugin for plugin in policy.allowed_plugins if is_installed(plugin) and plugin not in lacked_by_kernel}
+    link_plugins = working & PARENT_KEYS.keys() if is_installed("static") else set()
+    has_multus = runtime_network(config.paths.cni_conf_dir).is_multus
+    default_route = default_route_link()
     support = NodeSupport(
         plugins=tuple(sorted(working - PARENT_KEYS.keys())),
         ipams=tuple(sorted(filter(is_installed, policy.ipams))),
@@ -35,8 +39,12 @@ def offer(config: DriverConfig, links: list[HostLink], lacked_by_kernel: Contain
         bridges=bridges(links, policy),
         sysctls=_allowlist(config.paths.tuning_allowlist),
         bridges_lack=tuple(_lacked_by_bridges(lacked_by_kernel)) if "bridge" in working else (),
+        multus=has_multus,
+        default_route=default_route,
+        host_nics=possible_parents(links) if has_multus else host_nics(links, default_route),
+        host_nic_plugins=tuple(sorted(link_plugins & {"macvlan", "ipvlan"})) if policy.share_host_nic else None,
     )
-    return Offer(offered(links, policy, working & PARENT_KEYS.keys() if is_installed("static") else ()), support)
+    return Offer(offered(links, policy, link_plugins), support)
 
 
 def _lacked_by_bridges(lacked_by_kernel: Container[str]) -> Iterator[str]:

@@ -7,6 +7,7 @@
  */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -116,6 +117,16 @@ static void ask_driver(const char *question, char *answer, size_t room) {
   close(driver);
 }
 
+/* Obeys an answer "stop PID REASON" if that process is in the container's network namespace. Returns the reason. */
+static const char *stop_sandbox(const char *answer, long container) {
+  long sandbox = 0;
+  int reason = 0;
+  if (sscanf(answer, "stop %ld %n", &sandbox, &reason) != 1) return answer;
+  unsigned long long netns = netns_of(sandbox);
+  if (sandbox > 1 && netns && netns == netns_of(container) && netns != netns_of(getpid())) kill((pid_t)sandbox, SIGKILL);
+  return answer + reason;
+}
+
 static time_t seconds_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -134,7 +145,7 @@ int main(int count, char **arguments) {
     if (!access(marker, F_OK)) return 0;
     ask_driver(question, answer, sizeof answer);
     if (!strcmp(answer, "ok")) return 0;
-    if (*answer) fail("", answer);
+    if (*answer) fail("", stop_sandbox(answer, pid));
   }
   fail("the pod's interfaces need the node driver, which is not running or does not answer", "");
 }

@@ -24,6 +24,13 @@ class HookCall(NamedTuple):
     """The path of the container's network namespace, if that is mounted."""
 
 
+class StopSandbox(CniError):
+    """Has the hook end the sandbox's process, which the driver cannot see. The kubelet then makes a new sandbox."""
+
+    def __init__(self, pid: int, reason: str) -> None:
+        super().__init__(f"stop {pid} {reason}")
+
+
 @contextlib.asynccontextmanager
 async def serving(state_dir: Path, confirm: Callable[[HookCall], Awaitable[None]]) -> AsyncIterator[None]:
     """Answers the hook for the length of the block, with `ok` or an error message."""

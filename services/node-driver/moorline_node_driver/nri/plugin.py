@@ -19,7 +19,8 @@ from moorline_model import names
 from moorline_model.k8s.meta import comma_list
 from moorline_node_driver.cni.runtime import CniError
 from moorline_node_driver.driver import Driver, PodSandbox
-from moorline_node_driver.hook.server import HookCall
+from moorline_node_driver.hook.server import HookCall, StopSandbox
+from moorline_node_driver.multus import WrongSandbox
 from moorline_node_driver.nri import ttrpc
 from moorline_node_driver.protos import nri_pb2 as nri
 
@@ -28,7 +29,10 @@ _RUN, _STOP, _REMOVE = 1, 2, 3
 _EVENTS = {"RunPodSandbox": _RUN, "StopPodSandbox": _STOP, "RemovePodSandbox": _REMOVE}
 _BRIEF_SECONDS = 0.3
 _LONGEST_SECONDS = 1.5
-"""For a pod without the hook, whose containers start as soon as the call has been answered."""
+"""For a pod without the hook, whose containers start as soon as the call has been answered.
+
+Also for the check of what Multus has made, since a failed call is the quickest way to a new sandbox.
+"""
 _RECONNECT_SECONDS = 0.5
 _SANDBOX_SECONDS = 10
 log = logging.getLogger(__name__)
@@ -70,7 +74,10 @@ class NriPlugin:
             if self._clock.monotonic() > deadline:
                 raise CniError("the container runtime has not told the node driver of the pod's sandbox, through NRI")
             await self._clock.sleep(0.05)
-        await self._driver.confirm(sandbox)
+        try:
+            await self._driver.confirm(sandbox)
+        except WrongSandbox as error:
+            raise StopSandbox(sandbox.pid, str(error)) if sandbox.pid else error from None
 
     def _described_by(self, call: HookCall) -> PodSandbox | None:
         record = self._driver.checkpoint.prepared.get(call.claim_uid)
@@ -132,9 +139,8 @@ class NriPlugin:
     async def _attach(self, sandbox: PodSandbox) -> str | None:
         """Starts to attach. Returns the error if it fails soon, for then the kubelet can try a new sandbox."""
         attaching = self._start(self._driver.attach(sandbox))
-        await asyncio.wait(
-            [attaching], timeout=_BRIEF_SECONDS if self._driver.is_guarded(sandbox) else _LONGEST_SECONDS
-        )
+        can_wait_in_hook = self._driver.is_guarded(sandbox) and not self._driver.is_checked(sandbox)
+        await asyncio.wait([attaching], timeout=_BRIEF_SECONDS if can_wait_in_hook else _LONGEST_SECONDS)
         if attaching.done() and attaching.result():
             return attaching.result()
         self._start(self._confirm_after(attaching, sandbox))
@@ -169,6 +175,5 @@ def _configure(request: nri.ConfigureRequest) -> bytes:
 def _pod_sandbox(described: nri.Sandbox) -> PodSandbox:
     netns = next((namespace.path for namespace in described.linux.namespaces if namespace.type == "network"), "")
     expected = tuple(comma_list(described.annotations.get(names.INTERFACES, "")))
-    return PodSandbox.of(
-        described.id, netns, (described.pod_namespace, described.pod_name), described.pod_uid, expected
-    )
+    pod = described.pod_namespace, described.pod_name
+    return PodSandbox.of(described.id, netns, pod, described.pod_uid, expected)._replace(pid=described.pid)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%moorline_node_driver/protos/nri.proto\x12\x0cmoorline.nri\";\n\x07Request\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\"\'\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"A\n\x08Response\x12$\n\x06status\x18\x01 \x01(\x0b\x32\x14.moorline.nri.Status\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\"+\n\x0cRegistration\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\t\"A\n\x10\x43onfigureRequest\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\"\'\n\x11\x43onfigureResponse\x12\x12\n\nevent_mask\x18\x02 \x01(\x05\"L\n\x12SynchronizeRequest\x12(\n\tsandboxes\x18\x01 \x03(\x0b\x32\x15.moorline.nri.Sandbox\x12\x0c\n\x04more\x18\x03 \x01(\x08\"#\n\x13SynchronizeResponse\x12\x0c\n\x04more\x18\x02 \x01(\x08\"D\n\x0bStateChange\x12\r\n\x05\x65vent\x18\x01 \x01(\x05\x12&\n\x07sandbox\x18\x02 \x01(\x0b\x32\x15.moorline.nri.Sandbox\"8\n\x0eSandboxRequest\x12&\n\x07sandbox\x18\x01 \x01(\x0b\x32\x15.moorline.nri.Sandbox\"\xe4\x01\n\x07Sandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08pod_name\x18\x02 \x01(\t\x12\x0f\n\x07pod_uid\x18\x03 \x01(\t\x12\x15\n\rpod_namespace\x18\x04 \x01(\t\x12;\n\x0b\x61nnotations\x18\x06 \x03(\x0b\x32&.moorline.nri.Sandbox.AnnotationsEntry\x12\"\n\x05linux\x18\x08 \x01(\x0b\x32\x13.moorline.nri.Linux\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\x05Linux\x12+\n\nnamespaces\x18\x05 \x03(\x0b\x32\x17.moorline.nri.Namespace\"\'\n\tNamespace\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%moorline_node_driver/protos/nri.proto\x12\x0cmoorline.nri\";\n\x07Request\x12\x0f\n\x07service\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07payload\x18\x03 \x01(\x0c\"\'\n\x06Status\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"A\n\x08Response\x12$\n\x06status\x18\x01 \x01(\x0b\x32\x14.moorline.nri.Status\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\"+\n\x0cRegistration\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\t\"A\n\x10\x43onfigureRequest\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\"\'\n\x11\x43onfigureResponse\x12\x12\n\nevent_mask\x18\x02 \x01(\x05\"L\n\x12SynchronizeRequest\x12(\n\tsandboxes\x18\x01 \x03(\x0b\x32\x15.moorline.nri.Sandbox\x12\x0c\n\x04more\x18\x03 \x01(\x08\"#\n\x13SynchronizeResponse\x12\x0c\n\x04more\x18\x02 \x01(\x08\"D\n\x0bStateChange\x12\r\n\x05\x65vent\x18\x01 \x01(\x05\x12&\n\x07sandbox\x18\x02 \x01(\x0b\x32\x15.moorline.nri.Sandbox\"8\n\x0eSandboxRequest\x12&\n\x07sandbox\x18\x01 \x01(\x0b\x32\x15.moorline.nri.Sandbox\"\xf1\x01\n\x07Sandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08pod_name\x18\x02 \x01(\t\x12\x0f\n\x07pod_uid\x18\x03 \x01(\t\x12\x15\n\rpod_namespace\x18\x04 \x01(\t\x12;\n\x0b\x61nnotations\x18\x06 \x03(\x0b\x32&.moorline.nri.Sandbox.AnnotationsEntry\x12\"\n\x05linux\x18\x08 \x01(\x0b\x32\x13.moorline.nri.Linux\x12\x0b\n\x03pid\x18\t \x01(\r\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\x05Linux\x12+\n\nnamespaces\x18\x05 \x03(\x0b\x32\x17.moorline.nri.Namespace\"\'\n\tNamespace\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,11 +54,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SANDBOXREQUEST']._serialized_start=562
   _globals['_SANDBOXREQUEST']._serialized_end=618
   _globals['_SANDBOX']._serialized_start=621
-  _globals['_SANDBOX']._serialized_end=849
-  _globals['_SANDBOX_ANNOTATIONSENTRY']._serialized_start=799
-  _globals['_SANDBOX_ANNOTATIONSENTRY']._serialized_end=849
-  _globals['_LINUX']._serialized_start=851
-  _globals['_LINUX']._serialized_end=903
-  _globals['_NAMESPACE']._serialized_start=905
-  _globals['_NAMESPACE']._serialized_end=944
+  _globals['_SANDBOX']._serialized_end=862
+  _globals['_SANDBOX_ANNOTATIONSENTRY']._serialized_start=812
+  _globals['_SANDBOX_ANNOTATIONSENTRY']._serialized_end=862
+  _globals['_LINUX']._serialized_start=864
+  _globals['_LINUX']._serialized_end=916
+  _globals['_NAMESPACE']._serialized_start=918
+  _globals['_NAMESPACE']._serialized_end=957
 # @@protoc_insertion_point(module_scope)

@@ -83,7 +83,7 @@ class SandboxRequest(_message.Message):
     def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ...) -> None: ...
 
 class Sandbox(_message.Message):
-    __slots__ = ("id", "pod_name", "pod_uid", "pod_namespace", "annotations", "linux")
+    __slots__ = ("id", "pod_name", "pod_uid", "pod_namespace", "annotations", "linux", "pid")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -97,13 +97,15 @@ class Sandbox(_message.Message):
     POD_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     LINUX_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
     id: str
     pod_name: str
     pod_uid: str
     pod_namespace: str
     annotations: _containers.ScalarMap[str, str]
     linux: Linux
-    def __init__(self, id: _Optional[str] = ..., pod_name: _Optional[str] = ..., pod_uid: _Optional[str] = ..., pod_namespace: _Optional[str] = ..., annotations: _Optional[_Mapping[str, str]] = ..., linux: _Optional[_Union[Linux, _Mapping]] = ...) -> None: ...
+    pid: int
+    def __init__(self, id: _Optional[str] = ..., pod_name: _Optional[str] = ..., pod_uid: _Optional[str] = ..., pod_namespace: _Optional[str] = ..., annotations: _Optional[_Mapping[str, str]] = ..., linux: _Optional[_Union[Linux, _Mapping]] = ..., pid: _Optional[int] = ...) -> None: ...
 
 class Linux(_message.Message):
     __slots__ = ("namespaces",)

@@ -2,19 +2,33 @@ apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata: {name: sound}
 spec:
-  config: '{"type": "macvlan", "ipam": {"type": "whereabouts", "range": "10.30.0.0/16"}}'
+  config: '{"type": "macvlan", "master": "eth0", "ipam": {"type": "whereabouts", "range": "10.30.0.0/16"}}'
 ---
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata: {name: nested}
 spec:
-  config: '{"type": "macvlan", "ipam": {"type": "whereabouts", "range": "10.30.1.0/24"}}'  # error: overlaps the range 10.30.0.0/16
+  config: '{"type": "macvlan", "master": "eth0", "ipam": {"type": "whereabouts", "range": "10.30.1.0/24"}}'  # error: overlaps the range 10.30.0.0/16
 ---
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata: {name: sriov}
 spec:
-  config: '{"type": "sriov"}'  # error: 'sriov' is not supported
+  config: '{"type": "sriov"}'
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: fast
+  annotations:
+    k8s.v1.cni.cncf.io/networks: sriov  # error: needs Multus and a managed namespace: plugin type 'sriov' is not supported
+spec: {containers: [{name: c}]}
+---
+apiVersion: k8s.cni.cncf.io/v1
+kind: NetworkAttachmentDefinition
+metadata: {name: anywhere}
+spec:
+  config: '{"type": "macvlan"}'  # warning: Multus takes the NIC of the default route
 ---
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition

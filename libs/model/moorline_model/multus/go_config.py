@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
-from moorline_manifests.yaml.documents import mappings
 from moorline_model.codec import Json
 from moorline_model.field_errors import FieldPath, nearest, suggestion
+from moorline_model.nested import mappings
 from moorline_model.network import cni, whereabouts
 from moorline_model.network.addresses import parse_address, parse_cidr
 from moorline_model.network.subnets import usable_span
@@ -20,6 +20,10 @@ Note = Callable[[FieldPath, str], None]
 _PLUGIN_KEYS = {"type", "plugins", "ipam", "master", "device", "bridge", "mode", "vlan", "vlanId", "mtu", "mac"}
 _HOST_LOCAL_KEYS = {"subnet": "range", "ranges": "ipRanges", "rangeStart": "range_start", "rangeEnd": "range_end"}
 """What whereabouts calls the keys that people bring along from the host-local IPAM."""
+
+
+def ignore(_path: FieldPath, _text: str) -> None:
+    """Is the Note of a caller who has nobody to tell."""
 
 
 def loads(text: str, note: Note) -> Any:
@@ -65,9 +69,7 @@ class GoConfigReader:
 
     def _plugin(self, plugin: Json, path: FieldPath) -> None:
         kind = str(plugin.get("type"))
-        if kind not in cni.PARENT_KEYS:
-            return
-        for key, meant in cni.misspelt_keys(plugin):
+        for key, meant in cni.misspelt_keys(plugin) if kind in cni.PARENT_KEYS else ():
             if meant == "vlanId" and meant not in plugin:
                 self.unusable.append((*path, key))
             else:

@@ -1,0 +1,144 @@
+"""Decides what `moorline convert` leaves on Multus: each pod that would behave differently, and what it needs."""
+
+import re
+from collections.abc import Iterator
+
+from moorline_manifests.dialects.definitions import NO_MASTER, Definition
+from moorline_manifests.dialects.multus import AnnotatedPod, Networks
+from moorline_manifests.yaml.documents import Document
+from moorline_model import names
+from moorline_model.codec import Json, encode
+from moorline_model.k8s.meta import Key
+from moorline_model.multus import configs
+from moorline_model.multus.annotation import Selection
+from moorline_model.multus.interfaces import objection_to
+from moorline_model.nested import dig, mappings
+
+_TEMPLATE = ("spec", "template")
+POD_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
+    ("", "Pod"): (),
+    ("", "PodTemplate"): ("template",),
+    ("", "ReplicationController"): _TEMPLATE,
+    **{("apps", kind): _TEMPLATE for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")},
+    ("batch", "Job"): _TEMPLATE,
+    ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
+}
+"""Where Kubernetes' own kinds have a pod. A custom resource's schema may drop the fields that claims need."""
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+class Conversion:
+    def __init__(self, networks: Networks, documents: list[Document]) -> None:
+        self.is_complete = True
+        self.converted: set[Key] = set()
+        """The definitions of which a use has become a claim."""
+        self._networks = networks
+        self._documents = documents
+        self._needed: set[Key] = set()
+
+    def admits(self, pod: AnnotatedPod, selections: list[Selection]) -> bool:
+        """Returns whether the pod is to be converted, and reports why if it is not."""
+        keys = {selection.definition for selection in selections}
+        if pod.spec.get("nodeName") and dig(pod.document.data, *pod.path, "metadata", "uid"):  # it is running
+            self._needed |= keys
+            return False
+        if obstacle := next(self._obstacles(pod, selections), None):
+            self._leave(pod.document, obstacle)
+            self._needed |= keys
+            return False
+        self.converted |= keys
+        return True
+
+    def note_uses(self, document: Document, pod_path: tuple[str, ...] | None) -> None:
+        """Keeps the definitions that a document names in any other way than by a pod's networks annotation."""
+        data = document.data
+        if pod_path is not None:
+            if name := dig(data, *pod_path, "metadata", "annotations", names.MULTUS_DEFAULT_NETWORK):
+                document.warn((), f"not carried over, so it still needs Multus: {names.MULTUS_DEFAULT_NETWORK}")
+                self._needed |= self._named_in(name)
+        elif named := self._named_in(_foreign_parts(data)):
+            self._needed |= named
+            if names.MULTUS_NETWORKS in encode(data).decode():
+                self._leave(document, f"Moorline does not know which fields a {data['kind']} passes on to its pods")
+            else:
+                listed = ", ".join(sorted(name for _, name in named))
+                document.report("notice", (), f"keeping NetworkAttachmentDefinition {listed}, which this names")
+
+    def keeps(self, definition: Definition) -> bool:
+        """One that no converted pod used may be for something that is not in the files."""
+        return definition.key in self._needed or definition.key not in self.converted
+
+    def is_unused(self, definition: Definition) -> bool:
+        return definition.key not in self._needed and definition.key not in self.converted
+
+    def _leave(self, document: Document, reason: str) -> None:
+        self.is_complete = False
+        document.warn((), f"leaving {document.origin.subject} on Multus, with its definitions: {reason}")
+
+    def _named_in(self, value: object) -> set[Key]:
+        words = set(re.findall(r"[a-z0-9.-]+", encode(value).decode().replace("\\n", " ")))
+        return {key for key in self._networks.definitions if key[1] in words}
+
+    def _obstacles(self, pod: AnnotatedPod, selections: list[Selection]) -> Iterator[str]:
+        if scheduler := pod.other_scheduler:
+            yield f"with claims it would leave the scheduler {scheduler}, and so its queues and gang rules"
+        if pod.annotations.get(names.MULTUS_DEFAULT_NETWORK):
+            yield f"no claim can stand for {names.MULTUS_DEFAULT_NETWORK}"
+        for selection in selections:
+            if (definition := self._networks.definitions.get(selection.definition)) is None:
+                yield f"NetworkAttachmentDefinition {selection.label} is not in the files"
+            elif objection := objection_to_use(definition, selection):
+                yield f"{selection.label}: {objection}"
+        for name, claim in self._new_volume_claims(pod):
+            if storage_class := self._late_binding_class(claim):
+                yield (
+                    f"volume {name} has the StorageClass {storage_class}, and Moorline does not bind "
+                    "WaitForFirstConsumer volumes"
+                )
+
+    def _new_volume_claims(self, pod: AnnotatedPod) -> Iterator[tuple[str, Json]]:
+        """Yields the name and the spec of each volume claim that the pod would be the first to use."""
+        for _, template in mappings(dig(pod.document.data, "spec", "volumeClaimTemplates")):
+            yield str(dig(template, "metadata", "name")), template.get("spec") or {}
+        for _, volume in mappings(pod.spec.get("volumes")):
+            if spec := dig(volume, "ephemeral", "volumeClaimTemplate", "spec"):
+                yield str(volume.get("name")), spec
+            for claim in self._of_kind("PersistentVolumeClaim"):
+                is_its = dig(claim, "metadata", "name") == dig(volume, "persistentVolumeClaim", "claimName")
+                if is_its and not dig(claim, "spec", "volumeName"):
+                    yield str(volume.get("name")), claim.get("spec") or {}
+
+    def _late_binding_class(self, claim: Json) -> str | None:
+        asked = dig(claim, "storageClassName")
+        for storage_class in self._of_kind("StorageClass"):
+            name = str(dig(storage_class, "metadata", "name"))
+            is_default = dig(storage_class, "metadata", "annotations", _DEFAULT_CLASS) == "true"
+            is_its = is_default if asked is None else asked == name
+            if is_its and storage_class.get("volumeBindingMode") == "WaitForFirstConsumer":
+                return name
+        return None
+
+    def _of_kind(self, kind: str) -> Iterator[Json]:
+        return (document.data for document in self._documents if document.data["kind"] == kind)
+
+
+def objection_to_use(definition: Definition, selection: Selection) -> str:
+    """Says why no claim would give what Multus gives for this use of the definition. It is empty if one would."""
+    if definition.only_multus or definition.lacks_master:
+        return definition.only_multus or NO_MASTER
+    try:
+        config, _ = configs.with_selection(definition.config, selection)
+    except ValueError as error:
+        return str(error)
+    return objection_to(config, selection.interface)
+
+
+def _foreign_parts(data: Json) -> list[object]:
+    """Returns what another program reads: all of a custom resource, and the opaque configs of other DRA drivers."""
+    group = data["apiVersion"].rpartition("/")[0]
+    if group == "resource.k8s.io":
+        sections = (dig(data, "spec", *path, "config") for path in ((), ("devices",), ("spec", "devices")))
+        opaque = (config.get("opaque") for section in sections for _, config in mappings(section))
+        return [dig(one, "parameters") for one in opaque if dig(one, "driver") != names.DRIVER]
+    is_custom = "." in group and not group.endswith((".k8s.io", "moorline.dev"))
+    return [data.get("spec"), dig(data, "metadata", "annotations")] if is_custom else []

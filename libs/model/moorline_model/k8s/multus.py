@@ -1,0 +1,41 @@
+"""The custom resources of Multus and whereabouts."""
+
+from moorline_model import names
+from moorline_model.k8s.meta import Object, Open
+
+
+class DefinitionSpec(Open, frozen=True):
+    config: str = ""
+
+
+class NetworkAttachmentDefinition(Object, frozen=True):
+    spec: DefinitionSpec = DefinitionSpec()
+
+    @property
+    def resource_name(self) -> str:
+        return self.metadata.annotations.get(names.RESOURCE_NAME, "")
+
+
+class PoolEntry(Open, frozen=True, omit_defaults=False):
+    id: str = ""
+    """The sandbox that has the address."""
+    podref: str = ""
+    ifname: str = ""
+
+
+class PoolSpec(Open, frozen=True):
+    range: str = ""
+    allocations: dict[str, PoolEntry] = {}
+    """By the address's offset into the range."""
+
+
+class IPPool(Object, frozen=True):
+    spec: PoolSpec = PoolSpec()
+
+
+class ReservationSpec(Open, frozen=True):
+    podref: str = ""
+
+
+class OverlappingRangeIPReservation(Object, frozen=True):
+    spec: ReservationSpec = ReservationSpec()

@@ -1,0 +1,65 @@
+"""Describes the pods that Multus has attached without Moorline, as if each had a lease, for `who` and `audit`."""
+
+from collections.abc import Iterator
+
+from moorline_common import messages as m
+from moorline_model.k8s.multus import NetworkAttachmentDefinition
+from moorline_model.k8s.pods import Pod
+from moorline_model.multus.interfaces import interface_for
+from moorline_model.network.addresses import format_address
+from moorline_model.network.cni import Interface
+from moorline_model.network.holdings import StatusEntry, unleased_entries
+from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease
+from moorline_model.network.segments import FixedUse
+from moorline_scheduling.cache.state import ClusterState
+
+_MOST_INTERFACES = _MOST_ADDRESSES = 64
+"""Whoever can write a pod can write its `network-status`."""
+
+
+def holder_of(state: ClusterState, pod: Pod) -> m.Holder | None:
+    """Returns what the pod's `network-status` shows beyond its leases, if it shows anything."""
+    counted = state.multus_pods.by_uid.get(pod.uid)
+    by_name = {interface.name: interface for interface in counted.interfaces} if counted else {}
+    attachments: list[Attachment] = []
+    uses: list[FixedUse] = []
+    for entry in unleased_entries(pod)[:_MOST_INTERFACES]:
+        interface = by_name.get(entry.interface)
+        definition = state.objects(NetworkAttachmentDefinition).get(entry.definition(pod.namespace))
+        interface = interface or (interface_for(definition) if definition else None)
+        attachments.append(_attachment(entry, interface))
+        uses += _unique_values(entry, interface) if interface else ()
+    if not attachments:
+        return None
+    lease = NetworkLease(pod=pod.name, pod_uid=pod.uid, node=pod.spec.node_name, attachments=tuple(attachments))
+    return m.Holder(claim=pod.key, claim_uid="", lease=lease, ended=False, fixed=tuple(uses), unleased=True)
+
+
+def _attachment(entry: StatusEntry, interface: Interface | None) -> Attachment:
+    ipam = interface.ipam if interface else None
+    addresses = []
+    for address in entry.addresses[:_MOST_ADDRESSES]:
+        prefix = next((f"/{block.prefix}" for block in (ipam.blocks if ipam else ()) if block.covers(address)), "")
+        addresses.append(LeasedAddress(format_address(address) + prefix))
+    return Attachment(
+        request=entry.name[:320],
+        interface=entry.interface[:64],
+        plugin=interface.plugin if interface else "",
+        parent=(interface and interface.parent) or "",
+        device="",
+        vlan=interface.vlan if interface else None,
+        network=ipam.network if ipam else "",
+        addresses=tuple(addresses),
+        by_multus=True,
+        tag=(interface and not interface.vlan and interface.segment.vlan) or None,
+    )
+
+
+def _unique_values(entry: StatusEntry, interface: Interface) -> Iterator[FixedUse]:
+    """Yields what no other pod on the segment may have. A bridge with host-local is usually its node's alone."""
+    if interface.mac:
+        yield FixedUse("mac", interface.mac, interface.segment)
+    if interface.ipam or (interface.ipam_type == "host-local" and interface.plugin != "bridge"):
+        network = interface.ipam.network if interface.ipam else ""
+        for address in entry.addresses[:_MOST_ADDRESSES]:
+            yield FixedUse("address", format_address(address), interface.segment, network)

@@ -1,0 +1,78 @@
+"""Indexes the cluster's leases by address, in the terms in which whereabouts is told of them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.meta import Key
+from moorline_model.multus.pools import pool_name
+from moorline_model.network.addresses import Cidr, parse_cidr
+from moorline_model.network.holdings import wiring_of
+from moorline_model.network.leases import lease_of
+
+
+class Leased(NamedTuple):
+    """One address of one lease."""
+
+    address: int
+    network: str | None
+    """None for a static address that could be in any."""
+    pod: Key
+    pod_uid: str
+    interface: str
+    handed_over_in: str
+    """The pool from which whereabouts is to give it to the pod, if Multus attaches."""
+
+    @property
+    def podref(self) -> str:
+        return "/".join(self.pod)
+
+    def is_in(self, network: str, cidr: Cidr) -> bool:
+        return cidr.covers(self.address) and self.network in (None, network)
+
+
+def leased_by(claim: ResourceClaim | None) -> Iterator[Leased]:
+    if not (claim and (lease := lease_of(claim))):
+        return
+    for attachment, interface in wiring_of(claim):
+        any_network = bool(interface and interface.ipam and interface.ipam.any_network)
+        for one in attachment.addresses:
+            is_dynamic = (
+                interface is not None and interface.ipam_type == "whereabouts" and not interface.fixes(one.number)
+            )
+            is_handed_over = attachment.by_multus and is_dynamic
+            yield Leased(
+                address=one.number,
+                network=None if any_network and not one.subnet else attachment.network,
+                pod=(claim.namespace, lease.pod),
+                pod_uid=lease.pod_uid,
+                interface=attachment.interface,
+                handed_over_in=pool_name(attachment.network, parse_cidr(one.address)) if is_handed_over else "",
+            )
+
+
+class LeasedIndex:
+    def __init__(self) -> None:
+        self._by_address: dict[int, list[Leased]] = {}
+
+    def update(self, old: ResourceClaim | None, new: ResourceClaim | None) -> set[Leased]:
+        """Takes in a change of a claim, and returns the addresses that came or went."""
+        before, after = set(leased_by(old)), set(leased_by(new))
+        for leased in after - before:
+            self._by_address.setdefault(leased.address, []).append(leased)
+        for leased in before - after:
+            self._by_address[leased.address].remove(leased)
+            if not self._by_address[leased.address]:
+                del self._by_address[leased.address]
+        return before ^ after
+
+    def at(self, network: str, address: int) -> Leased | None:
+        """Returns the newest lease on the address."""
+        return next(
+            (one for one in reversed(self._by_address.get(address, ())) if one.network in (None, network)), None
+        )
+
+    def inside(self, network: str, cidr: Cidr) -> list[Leased]:
+        """Returns one lease for each address of the block that has any."""
+        found = (self.at(network, address) for address in self._by_address if cidr.first <= address <= cidr.last)
+        return list(filter(None, found))

@@ -1,0 +1,3 @@
+image: localhost/busybox:test
+master: eth0
+mtu: 1500
