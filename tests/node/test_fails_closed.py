@@ -4,6 +4,7 @@ import os
 import re
 import signal
 
+from moorline_model import names
 from tests.node.site import NET6, pod
 from tests.services.test_leases import phase
 from tests.services.test_real_clusters import NET
@@ -129,3 +130,13 @@ def held_before_its_sandbox(site, name):
     site.plane.apply(witness(site, name, restartPolicy="Never"))
     until((folder / name).exists)
     return (folder / name).unlink
+
+
+async def test_a_pod_whose_interfaces_fail_leaves_no_sandbox_behind_in_the_runtime(site):
+    unsettable = {"plugins": [o.macvlan(), {"type": "tuning", "sysctl": {"net.ipv4.absent": "1"}}]}
+    marked = pod("marked", annotations={names.INTERFACES: "net1"})
+    site.plane.apply(o.template("broken", o.network(unsettable)), pod("failing", "broken"), marked)
+    await site.told("failing", "tuning ADD of net1")
+    await site.runs("marked")
+    site.plane.kubectl("delete", "pods", "--all")
+    await eventually(lambda: site.node.task_count() == 0)

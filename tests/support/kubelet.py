@@ -173,6 +173,10 @@ class Node:
         found = next(((name, pid) for name, pid, state in tasks if name in ids and state == "RUNNING"), None)
         return found and (found[0], self._outer_pid(found[1]))
 
+    def task_count(self):
+        """How many sandboxes and containers run, whether or not the kubelet knows of them."""
+        return self.ctr("tasks", "list").count("RUNNING")
+
     def _outer_pid(self, inner):
         depth = len(_numbers(self._first))
         family = [self._first, *(_only_child(each) for each in self._programs.values())]

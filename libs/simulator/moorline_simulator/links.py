@@ -38,6 +38,9 @@ class SimulatedLinks:
     async def replace_default_routes(self, sandbox: Sandbox, gateways: Mapping[str, Sequence[str]]) -> None:
         pass
 
+    async def take_down(self, sandbox: Sandbox, interfaces: Collection[str]) -> None:
+        pass
+
     def guard(self, claim_uids: Collection[str]) -> None:
         pass
 

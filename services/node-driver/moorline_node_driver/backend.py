@@ -44,6 +44,9 @@ class NodeBackend(Protocol):
     async def replace_default_routes(self, sandbox: Sandbox, gateways: Mapping[str, Sequence[str]]) -> None:
         """Leaves the sandbox with no default route but through these gateways, which are given by interface."""
 
+    async def take_down(self, sandbox: Sandbox, interfaces: Collection[str]) -> None:
+        """Sets those of the interfaces down that the sandbox has."""
+
     async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
         """Runs one CNI plugin, and returns its result."""
 

@@ -61,6 +61,8 @@ class AttachedSandbox(Record, frozen=True, omit_defaults=False):
     by_multus: tuple[Interface, ...] = ()
     """The interfaces that Multus has made, and removes."""
     primary: Interface | None = None
+    rejection: str = ""
+    """Why no container may ever start in this sandbox."""
     version: Literal[1] = 1
 
     @property

@@ -28,10 +28,13 @@ from moorline_node_driver.checkpoint import NodeCheckpoint, PreparedClaim
 from moorline_node_driver.claim_checks import NotPrepared, record_for
 from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.conflicts import ConflictChecker
-from moorline_node_driver.multus import MultusChecker
+from moorline_node_driver.multus import MultusChecker, WrongSandbox
 from moorline_node_driver.neighbours.announcer import DuplicateAddress
 from moorline_node_driver.reporter import AgentReporter
 from moorline_node_driver.sandboxes import Sandboxes
+
+_LOOKUP_SECONDS = 0.4
+"""The container runtime waits meanwhile."""
 
 _decisions = DecisionLog(__name__)
 
@@ -127,9 +130,20 @@ class Driver:
         """Returns whether the hook holds back all of the pod's containers."""
         return any(record.guarded for record in self.checkpoint.of_pod(sandbox.cni.pod_uid))
 
-    def is_checked(self, sandbox: PodSandbox) -> bool:
-        """Returns whether Multus is to have made some of the pod's interfaces."""
-        return any(map(self._multus.is_expected, self.checkpoint.of_pod(sandbox.cni.pod_uid)))
+    async def has_lease(self, sandbox: PodSandbox) -> bool:
+        """Returns whether the pod may have a lease. Anyone can give a pod the annotation that the bind sets."""
+        if self.checkpoint.of_pod(sandbox.cni.pod_uid):
+            return True
+        try:
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                pod = await self._client.get(kinds.POD, sandbox.pod)
+                claims = [
+                    await self._client.get(kinds.CLAIM, (sandbox.pod[0], name))
+                    for name in (pod.claim_names if pod else ())
+                ]
+        except (RemoteError, TimeoutError):
+            return True
+        return pod is None or any(lease_of(claim) for claim in claims if claim)
 
     async def attach(self, sandbox: PodSandbox) -> None:
         """Gives the sandbox all of the pod's interfaces, or none. It is idempotent. Raises CniError or OSError."""
@@ -250,6 +264,8 @@ class Driver:
         if missing or not interfaces:
             raise CniError(f"no claim is prepared for the pod's {', '.join(sorted(missing)) or 'interfaces'}")
         attached = self.checkpoint.sandboxes.get(sandbox.cni.id)
+        if attached and attached.rejection:
+            raise WrongSandbox(attached.rejection)
         if attached and attached.interfaces.issuperset(interfaces):
             return
         try:
@@ -257,6 +273,8 @@ class Driver:
             await self._make_or_check(sandbox.cni, records)
         except (CniError, NotPrepared, OSError) as error:
             self._log("attach-failed", records[0], reason=str(error))
+            if isinstance(error, WrongSandbox):
+                await self._sandboxes.reject(sandbox.cni, interfaces, str(error))
             raise error if isinstance(error, CniError) else CniError(str(error)) from None
         for record in records:
             self._conflicts.forget(record.claim_uid)

@@ -130,6 +130,9 @@ class Host:
     async def replace_default_routes(self, sandbox: Sandbox, gateways: Mapping[str, Sequence[str]]) -> None:
         await asyncio.to_thread(pod_network.replace_default_routes, sandbox.netns, gateways)
 
+    async def take_down(self, sandbox: Sandbox, interfaces: Collection[str]) -> None:
+        await asyncio.to_thread(pod_network.take_down, sandbox.netns, interfaces)
+
     async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
         result = await Binaries(self._config.paths.cni_bin_dir)(command, sandbox, interface, config)
         if command == "DEL" and config["type"] == "host-device":

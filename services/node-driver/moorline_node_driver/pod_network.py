@@ -1,8 +1,8 @@
-"""Reads the interfaces in a pod's network namespace, and replaces its default routes."""
+"""Reads and changes the links and routes in a pod's network namespace. Its functions raise OSError."""
 
 import contextlib
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
@@ -18,7 +18,7 @@ _MAIN_TABLE = 254
 
 
 def interfaces_in(namespace: str) -> dict[str, m.Interface]:
-    """Returns the namespace's links by name, each with the global addresses that were set on it. Raises OSError."""
+    """Returns the namespace's links by name, each with the global addresses that were set on it."""
     with _netlink_in(namespace, "read the pod's interfaces") as netlink:
         addresses: dict[int, list[str]] = {}
         for one in netlink.get_addr():
@@ -47,6 +47,12 @@ def replace_default_routes(namespace: str, gateways: Mapping[str, Sequence[str]]
             for gateway in own:
                 everywhere = "::/0" if ":" in gateway else "0.0.0.0/0"
                 netlink.route("add", dst=everywhere, gateway=gateway, oif=link_named(netlink, interface)["index"])
+
+
+def take_down(namespace: str, interfaces: Iterable[str]) -> None:
+    with _netlink_in(namespace, "set the pod's interfaces down") as netlink:
+        for link in filter(None, [link_named(netlink, name) for name in interfaces]):
+            netlink.link("set", index=link["index"], state="down")
 
 
 @contextlib.contextmanager

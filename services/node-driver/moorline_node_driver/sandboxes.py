@@ -4,7 +4,7 @@ The record of a sandbox is written before each plugin runs, so whatever a crash 
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -57,6 +57,12 @@ class Sandboxes:
                 await self.remove(sandbox.id)
             raise
         self._checkpoint.note_sandbox(AttachedSandbox(sandbox, tuple(chains), tuple(by_multus), primary))
+
+    async def reject(self, sandbox: Sandbox, interfaces: Collection[str], reason: str) -> None:
+        """Bars the sandbox for good, and silences what Multus has made in it. The hook has it stopped."""
+        self._checkpoint.note_sandbox(AttachedSandbox(sandbox, (), rejection=reason))
+        with contextlib.suppress(OSError):
+            await self._backend.take_down(sandbox, interfaces)
 
     async def confirm(self, sandbox: str) -> None:
         """Lets the sandbox's containers start. If its interfaces are not usable, removes them and raises CniError."""

@@ -29,10 +29,7 @@ _RUN, _STOP, _REMOVE = 1, 2, 3
 _EVENTS = {"RunPodSandbox": _RUN, "StopPodSandbox": _STOP, "RemovePodSandbox": _REMOVE}
 _BRIEF_SECONDS = 0.3
 _LONGEST_SECONDS = 1.5
-"""For a pod without the hook, whose containers start as soon as the call has been answered.
-
-Also for the check of what Multus has made, since a failed call is the quickest way to a new sandbox.
-"""
+"""For a pod without the hook, whose containers start as soon as the call has been answered."""
 _RECONNECT_SECONDS = 0.5
 _SANDBOX_SECONDS = 10
 log = logging.getLogger(__name__)
@@ -137,12 +134,15 @@ class NriPlugin:
         connection.answer(call)
 
     async def _attach(self, sandbox: PodSandbox) -> str | None:
-        """Starts to attach. Returns the error if it fails soon, for then the kubelet can try a new sandbox."""
+        """Starts to attach. Returns an error only if nothing but a failed call can hold back the pod's containers.
+
+        containerd before 2.2.6 leaks the sandbox of a failed call, and may then crash when it next starts.
+        """
         attaching = self._start(self._driver.attach(sandbox))
-        can_wait_in_hook = self._driver.is_guarded(sandbox) and not self._driver.is_checked(sandbox)
-        await asyncio.wait([attaching], timeout=_BRIEF_SECONDS if can_wait_in_hook else _LONGEST_SECONDS)
-        if attaching.done() and attaching.result():
-            return attaching.result()
+        is_guarded = self._driver.is_guarded(sandbox)
+        await asyncio.wait([attaching], timeout=_BRIEF_SECONDS if is_guarded else _LONGEST_SECONDS)
+        if attaching.done() and attaching.result() and not is_guarded:
+            return attaching.result() if await self._driver.has_lease(sandbox) else None
         self._start(self._confirm_after(attaching, sandbox))
         return None
 
