@@ -144,7 +144,7 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
 CONTENDERS = {"Moorline": _moorline, "kube-scheduler": _kube_scheduler, "limit": _writes_only}
 
 
-async def _bound_a_second(port: RestClient, pods: list[Json], seconds: float) -> float:
+async def bound_a_second(port: RestClient, pods: list[Json], seconds: float) -> float:
     waiting, version = {pod["metadata"]["name"] for pod in pods}, (await port.list(kinds.POD)).version
     started = time.perf_counter()
     async with task_scope() as tasks:
@@ -160,7 +160,7 @@ async def _bound_a_second(port: RestClient, pods: list[Json], seconds: float) ->
         return (len(pods) - len(waiting)) / (time.perf_counter() - started)
 
 
-async def _check(port: RestClient, count: int) -> None:
+async def check_claims(port: RestClient, count: int) -> None:
     given: Counter[object] = Counter()
     claims = [claim for claim in (await port.list(kinds.CLAIM)).objects if claim.status.allocation]
     for claim in claims:
@@ -178,13 +178,13 @@ async def run(contender: str, name: str, nodes: int, count: int) -> float:
         plane.apply(*_definitions(workload))
         await preload(plane, _world(workload, nodes))
         async with CONTENDERS[contender](plane, workload, nodes), RestClient.open(plane.kubeconfig) as port:
-            if not await _bound_a_second(port, [_pod("first", workload, names.SCHEDULER)], 180):
+            if not await bound_a_second(port, [_pod("first", workload, names.SCHEDULER)], 180):
                 raise SystemExit(f"{contender} binds no pod of workload {name}")
             pods = [_pod(f"p{number}", workload, names.SCHEDULER) for number in range(count)]
-            rate = await _bound_a_second(port, pods, _LONGEST_SECONDS)
+            rate = await bound_a_second(port, pods, _LONGEST_SECONDS)
             if contender == "Moorline":
                 bound = sum(bool(pod.spec.node_name) for pod in (await port.list(kinds.POD)).objects)
-                await _check(port, bound * bool(workload.devices))
+                await check_claims(port, bound * bool(workload.devices))
     return rate
 
 

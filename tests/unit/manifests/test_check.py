@@ -57,10 +57,9 @@ def test_a_line_inside_a_definition_s_json():
     text = (ROOT / "examples/multus.yaml").read_text()
     text = text.replace('"master"', '"mastre"').replace('"198.51.100.10"', '\n       "x", "gateway": 7')
     assert [(each.line - problems(text)[0].line, each.field) for each in problems(text)] == [
-        (0, "spec.config"),
-        (3, "spec.config.mastre"),
-        (4, "spec.config.ipam.range_start"),
-        (5, "spec.config.ipam.gateway"),
+        (0, "spec.config.mastre"),
+        (1, "spec.config.ipam.range_start"),
+        (2, "spec.config.ipam.gateway"),
     ]
     assert "mastre" in text.splitlines()[problems(text)[0].line - 1]
 

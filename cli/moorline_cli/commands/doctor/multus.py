@@ -100,7 +100,11 @@ def _forecast(state: ClusterState, namespace: str, pods: list[Pod]) -> Forecast:
             lacking = Counter({name: count for name, count in lacking.items() if name in state.table.resources()})
         added.update(lacking)
         resolved = state.resolve(_as_admitted(pod, lacking))
-        outcome = evaluate(state, resolved, registry=_ON_EMPTY_NODES) if isinstance(resolved, ResolvedPod) else resolved
+        outcome = (
+            evaluate(state, resolved, weights={}, registry=_ON_EMPTY_NODES)
+            if isinstance(resolved, ResolvedPod)
+            else resolved
+        )
         if not isinstance(outcome, Feasible):
             exceptions[f"wait, since {clause(outcome)}"] += 1
     return Forecast(namespace, len(pods), tuple(sorted(added)), exceptions)

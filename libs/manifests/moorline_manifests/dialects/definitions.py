@@ -120,7 +120,7 @@ class Definition:
             self._take(cni.parse_parameters({"config": self.config}))
         except FieldError as errors:
             self._take_errors(errors, [] if checking else unusable)
-        if self.only_multus:
+        if self.only_multus or self.is_faulty:
             return
         others = (key for key in self._metadata.annotations if key.startswith(_NOT_COPIED[0]))
         dropped[:0] = (f"annotation {key}" for key in others if key != names.RESOURCE_NAME)

@@ -1,0 +1,212 @@
+"""Managed namespaces on a real API server, with nodes that have no kubelet."""
+
+import json
+
+import pytest
+
+from moorline_cli.commands.doctor.run import examine_cluster
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_model import kinds, names
+from moorline_model.codec import encode
+from moorline_model.network.addresses import AddressSet, parse_cidr
+from moorline_model.node_support import HostNic, NodeSupport
+from tests.services.test_leases import address
+from tests.services.test_real_clusters import NET, bound, leases, reason
+from tests.support import multus
+from tests.support import objects as o
+from tests.support.fleet import moorline
+from tests.support.multus import definition, pool, pool_entries, using, workload
+from tests.support.programs import ROOT
+from tests.support.waiting import eventually
+
+POOL = "10.1.0.0-24"
+VF = "example.com/vf"
+
+
+def node_with_multus(name="n1", **settings):
+    support = NodeSupport((), (), "2-4094", {}, multus=True, host_nics={"eth0": HostNic()})
+    nics = o.nics(name)
+    nics["metadata"]["annotations"] = {names.NODE_SUPPORT: encode(support).decode()}
+    return o.node(name, **settings), nics
+
+
+@pytest.fixture
+def plane(own_plane):
+    own_plane.apply(*node_with_multus(extra={VF: "8"}))
+    return own_plane
+
+
+def events(plane, reason):
+    return {each["involvedObject"]["name"]: each["message"] for each in plane.get("events") if each["reason"] == reason}
+
+
+async def test_the_webhook_takes_every_annotated_pod_that_has_no_other_scheduler(plane, fleet_of):
+    async with fleet_of(real={"site": plane.kubeconfig}, webhook_host=""):
+        multus.manage(plane)
+        plane.apply(using("lan", "early"), workload("Job", "job", "vf"), using("vf", "bare"))
+        await eventually(lambda: "default/lan does not exist" in reason(plane, "early"))
+        multus.install_crds(plane, [kinds.DEFINITION])
+        plane.apply(
+            definition("lan", o.macvlan(NET)),
+            definition("vf", {"type": "sriov"}, annotations={names.RESOURCE_NAME: VF}),
+        )
+        await eventually(lambda: sorted(name[:3] for name in bound(plane)) == ["ear", "job"])
+        assert len(events(plane, "ResourceUnrequested")) == 1 and f"does not request {VF}" in reason(plane, "bare")
+
+        sidecars = {"initContainers": [{"name": "init", "image": "app"}]}
+        plane.apply(
+            using("vf, vf@x, lan", "asks", **sidecars),
+            using("vf", "has-it", containers=[{"name": "c", "image": "app", "resources": {"limits": {VF: "3"}}}]),
+            using("lan", "volcano", schedulerName="volcano"),
+            using("lan", "host", hostNetwork=True),
+            using(" ", "empty"),
+            using("[{", "broken"),
+            using("lan", "pinned", nodeName="n1"),
+        )
+        pods = {pod["metadata"]["name"]: pod for pod in plane.get("pods")}
+        assert {name for name, pod in pods.items() if "resourceClaims" not in pod["spec"]} == {
+            "volcano",
+            "host",
+            "empty",
+        }
+        asks, claims = pods["asks"], [{"name": names.NETWORKS_ENTRY}]
+        assert asks["metadata"]["annotations"][names.MULTUS_NETWORKS] == "vf, vf@x, lan"
+        assert asks["spec"]["containers"][0]["resources"] == {
+            "requests": {VF: "2"},
+            "limits": {VF: "2"},
+            "claims": claims,
+        }
+        assert asks["spec"]["initContainers"][0]["resources"] == {"claims": claims}
+        assert pods["has-it"]["spec"]["containers"][0]["resources"]["limits"] == {VF: "3"}
+        await eventually(lambda: {"asks", "has-it", "pinned"} <= leases(plane).keys())
+        await eventually(lambda: "is not JSON" in reason(plane, "broken"))
+        await eventually(lambda: events(plane, "LeftAlone"))
+        assert events(plane, "LeftAlone") == {
+            "volcano": "Moorline reserves nothing for this pod, since it has chosen the scheduler volcano."
+        }
+
+        copied = plane.get("pod", "early")  # as `kubectl debug --copy-to` or a restore makes one
+        copied["metadata"] = {"name": "copy", "annotations": copied["metadata"]["annotations"]}
+        plane.apply(definition("lan", o.macvlan("10.2.0.0/24")))
+        plane.apply(using("lan", "edited"), copied)
+        await eventually(lambda: {"copy", "edited"} <= leases(plane).keys())
+        assert [address(leases(plane)[name])[:4] for name in ("early", "edited", "copy")] == ["10.1", "10.2", "10.2"]
+        plane.kubectl("delete", "jobs,pods", "--all")
+        await eventually(lambda: not plane.get("resourceclaims"))
+
+
+async def test_whereabouts_is_told_of_claims_and_other_clusters_and_its_own_entries_are_left_alone(
+    plane, fleet_of, tmp_path
+):
+    multus.install_crds(plane)
+    multus.add_namespace(plane, "whereabouts")
+    theirs = pool(POOL, NET, 1, 2, namespace="whereabouts")
+    plane.apply(theirs, definition("lan", o.macvlan(NET)), definition("wide", o.macvlan("10.1.0.0/16")))
+    plane.apply(
+        o.make(
+            kinds.WHEREABOUTS, kinds.IP_RESERVATION.name, "10.1.0.3", namespace="whereabouts", spec={"podref": "a/b"}
+        )
+    )
+    async with fleet_of(o.subnet("net", NET), real={"site": plane.kubeconfig}, webhook_host="") as fleet:
+        multus.manage(plane)
+        plane.apply(o.template("t", o.network(o.macvlan(NET))), using("lan", "annotated"))
+        await eventually(lambda: "annotated" in bound(plane))
+        plane.apply(o.pod("claiming", "t", schedulerName=names.SCHEDULER))
+        await eventually(lambda: "claiming" in bound(plane))
+        handed, blocked = (
+            {"id": "moorline", "podref": "default/annotated", "ifname": "net1"},
+            {"id": "moorline", "podref": "", "ifname": ""},
+        )
+        before = {int(offset): entry for offset, entry in theirs["spec"]["allocations"].items()}
+        assert pool_entries(plane, POOL) == before | {4: handed, 5: blocked}
+        assert pool_entries(plane, "10.1.0.0-16") == {4: blocked, 5: blocked}
+        assert {each["metadata"]["namespace"] for each in plane.get("ippools", "-A")} == {"whereabouts"}
+
+        fleet.kill("agent-site")
+        removal = json.dumps({"spec": {"allocations": {"4": None, "9": blocked}}})
+        plane.kubectl("patch", "ippool", POOL, "-n", "whereabouts", "--type=merge", "-p", removal)
+        plane.kubectl("delete", "overlappingrangeipreservation", "10.1.0.4", "-n", "whereabouts")
+        fleet.child("agent-site").start()
+        await eventually(lambda: pool_entries(plane, POOL) == before | {4: handed, 5: blocked})
+        await eventually(lambda: len(plane.get("overlappingrangeipreservations", "-A")) == 3)
+
+        (tmp_path / "far.yaml").write_text(o.as_yaml(o.host("far-1")))
+        far = "agent", "--cluster", "far", "--simulate", "-f", tmp_path / "far.yaml"
+        fleet.stack.start("agent-far", *far)
+        await fleet.apply(
+            o.template("t", o.network(o.macvlan(NET))), o.pod("far", "t", annotations={names.CLUSTERS: "far"})
+        )
+
+        async def others_are_blocked():
+            books = await fleet.hub.call(subjects.BOOKS, m.Empty())
+            granted = books.grants[""].get("far")
+            entries = pool_entries(plane, POOL).items()
+            base = parse_cidr(NET).first
+            return (
+                granted
+                and AddressSet.of(base + at for at, one in entries if one["id"] == "moorline-elsewhere") == granted
+            )
+
+        await eventually(others_are_blocked)
+        plane.kubectl("delete", "pods", "--all")
+        await eventually(lambda: "moorline" not in {one["id"] for one in pool_entries(plane, "10.1.0.0-16").values()})
+        await eventually(lambda: len(plane.get("overlappingrangeipreservations", "-A")) == 1)
+        assert before.items() <= pool_entries(plane, POOL).items()
+
+
+async def test_the_doctor_forecasts_the_label_and_the_audit_knows_unmanaged_pods(plane, fleet_of):
+    multus.install_crds(plane)
+    shown = {names.NETWORK_STATUS: json.dumps([{"name": "default/lan", "interface": "net1", "ips": ["10.1.0.7"]}])}
+    plane.apply(
+        definition("lan", o.macvlan(NET)),
+        definition("vf", {"type": "sriov"}, annotations={names.RESOURCE_NAME: VF}),
+        definition("far", o.macvlan(parent="eth7")),
+        *(o.pod(name, annotations=multus.annotation("lan") | shown, nodeName="n1") for name in ("one", "twin")),
+        *(using(name, name) for name in ("vf", "far")),
+        using("lan", "gang", schedulerName="volcano"),
+    )
+    (check,) = (each for each in await examine_cluster(plane.kubeconfig) if each.check == "multus")
+    assert check.status == "warning" and "kubectl label namespace default moorline.dev/managed=true" in check.remedy
+    for words in (
+        "has 5 pods",
+        f"requests for {VF}",
+        "1 would wait, since no NIC offers macvlan on eth7",
+        "1 would be left alone",
+    ):
+        assert words in check.message
+    async with fleet_of(real={"site": plane.kubeconfig}, simulate_nodes=False) as fleet:
+        await eventually(lambda: fleet.hub.cluster_names())
+        audit = await fleet.command("audit")
+        assert (
+            audit.returncode == 1 and "10.1.0.7 is held by pod one on site/n1 and pod twin on site/n1" in audit.stdout
+        )
+        assert "default/one unmanaged site n1 net1@eth0" in " ".join(
+            (await fleet.command("who", "10.1.0.7")).stdout.split()
+        )
+
+
+async def test_a_converted_chart_survives_an_upgrade_and_a_second_release(plane, fleet_of, tmp_path):
+    plane.kubectl("apply", "-f", ROOT / "deploy/cluster/subnet-crd.yaml")
+    (templates := tmp_path / "chart/templates").mkdir(parents=True)
+    (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: converted, version: 1.0.0}")
+
+    async def release(name, mtu):
+        written = definition(f"{name}-n3", o.macvlan(NET) | {"mtu": mtu}), workload("Deployment", name, f"{name}-n3")
+        converted = moorline("convert", "-f", "-", text=o.as_yaml(*written))
+        (templates / "all.yaml").write_text(converted.stdout)
+        plane.helm("upgrade", "--install", name, templates.parent)
+
+        def has_the_mtu():
+            claims = [claim for claim in plane.get("resourceclaims") if claim["metadata"]["name"].startswith(name)]
+            return len(claims) == 1 and f'"mtu": {mtu}' in json.dumps(claims[0].get("status"))
+
+        await eventually(has_the_mtu)
+
+    async with fleet_of(real={"site": plane.kubeconfig}, webhook_host=""):
+        await release("first", 1500)
+        await release("second", 1500)
+        await release("first", 1400)
+        assert len(set(map(address, leases(plane).values()))) == 2
+        plane.helm("uninstall", "first")
+        await release("second", 1300)
