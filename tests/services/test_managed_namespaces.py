@@ -123,7 +123,8 @@ async def test_whereabouts_is_told_of_claims_and_other_clusters_and_its_own_entr
         assert pool_entries(plane, "10.1.0.0-16") == {4: blocked, 5: blocked}
         assert {each["metadata"]["namespace"] for each in plane.get("ippools", "-A")} == {"whereabouts"}
 
-        fleet.kill("agent-site")
+        fleet.child("agent-site").process.terminate()
+        fleet.child("agent-site").process.wait()
         removal = json.dumps({"spec": {"allocations": {"4": None, "9": blocked}}})
         plane.kubectl("patch", "ippool", POOL, "-n", "whereabouts", "--type=merge", "-p", removal)
         plane.kubectl("delete", "overlappingrangeipreservation", "10.1.0.4", "-n", "whereabouts")
@@ -131,7 +132,7 @@ async def test_whereabouts_is_told_of_claims_and_other_clusters_and_its_own_entr
         await eventually(lambda: pool_entries(plane, POOL) == before | {4: handed, 5: blocked})
         await eventually(lambda: len(plane.get("overlappingrangeipreservations", "-A")) == 3)
 
-        (tmp_path / "far.yaml").write_text(o.as_yaml(o.host("far-1")))
+        (tmp_path / "far.yaml").write_text(o.as_yaml(o.host("far-1", "far")))
         far = "agent", "--cluster", "far", "--simulate", "-f", tmp_path / "far.yaml"
         fleet.stack.start("agent-far", *far)
         await fleet.apply(

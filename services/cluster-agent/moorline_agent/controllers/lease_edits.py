@@ -19,7 +19,9 @@ from moorline_model.k8s.meta import Key
 from moorline_model.network.leases import NetworkLease, lease_data, lease_of, read_lease
 from moorline_model.network.segments import ANY_SEGMENT
 
-Securing: TypeAlias = Callable[[Sequence[ResourceClaim]], contextlib.AbstractAsyncContextManager[None]]
+Waiting: TypeAlias = Callable[[], contextlib.AbstractAsyncContextManager[None]]
+"""Surrounds a wait for a write that several pods share."""
+Securing: TypeAlias = Callable[[Sequence[ResourceClaim], Waiting], contextlib.AbstractAsyncContextManager[None]]
 """Tells whereabouts of leases that the block is to write. Raises Conflict if it has given an address away."""
 
 RELEASED = "the claim's lease has been released"
@@ -54,7 +56,7 @@ class LeaseEditor:
             if first:
                 await first()
             planned = replace(claim, status=replace(claim.status, devices=_statuses_with(claim, new)))
-            async with self._securing([planned]):
+            async with self._securing([planned], contextlib.nullcontext):
                 await self._write(claim.key, lease_of(claim), new)
         finally:
             for network, address in new.addresses:

@@ -1,7 +1,8 @@
 """One try at placing one pod, and what the scheduling cycle needs from each of the two kinds of pod."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Protocol, TypeAlias
 
 from moorline_agent.metrics import Stopwatch
@@ -52,6 +53,16 @@ class Attempt:
         """Lets other pods go ahead while this one's failed bind is undone."""
         self.free_pipeline()
         self.entry.key.source.warn(self, error)
+
+    @contextlib.asynccontextmanager
+    async def stepping_aside(self) -> AsyncIterator[None]:
+        """Lets other pods have the pipeline for the length of the block."""
+        pipelines = self._pipelines
+        self.free_pipeline()
+        yield
+        if pipelines:
+            await pipelines.acquire()
+            self._pipelines = pipelines
 
     def free_pipeline(self) -> None:
         if self._pipelines:

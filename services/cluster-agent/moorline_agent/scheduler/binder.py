@@ -44,7 +44,7 @@ class Binder:
         """Commits the reservation, or undoes it and returns the cause. It is held until the outcome is known."""
         pod = reservation.pod
         try:
-            annotations = await self._pre_bind(reservation)
+            annotations = await self._pre_bind(attempt, reservation)
             self._check_still_alone(reservation)
             with attempt.stopwatch.phase("create_binding"):
                 await self._bind_pod(pod, reservation.node, annotations)
@@ -65,26 +65,27 @@ class Binder:
         _decisions.info("bound", pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses)
         return None
 
-    async def allocate_in_place(self, reservation: Reservation) -> None:
+    async def allocate_in_place(self, attempt: Attempt, reservation: Reservation) -> None:
         """Commits the reservation of a pod that was created on its node. Raises RemoteError.
 
         The node may prepare such a pod's claim as soon as that is written, so nothing is taken back here. The pod is
         annotated last, which has the kubelet try it again at once.
         """
         pod = reservation.pod
-        if annotations := await self._pre_bind(reservation):
+        if annotations := await self._pre_bind(attempt, reservation):
             patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
             self._cluster.informer.put(kinds.POD, await self._cluster.client.update(kinds.POD, pod.key, patch))
         reservation.commit()
         addresses = leased_addresses(reservation.claims)
         _decisions.info("allocated", pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses)
 
-    async def _pre_bind(self, reservation: Reservation) -> dict[str, str]:
+    async def _pre_bind(self, attempt: Attempt, reservation: Reservation) -> dict[str, str]:
         """Makes the plugins' writes, and returns the annotations that the pod is to get."""
         annotations: dict[str, str] = {}
         written = (self._cluster.claim(claim.key) for claim in reservation.claims)
         allocated = {claim.key for claim in written if claim and claim.status.allocation}
-        async with self._securing([claim for claim in reservation.claims if claim.key not in allocated]):
+        unwritten = [claim for claim in reservation.claims if claim.key not in allocated]
+        async with self._securing(unwritten, attempt.stepping_aside):
             for write in REGISTRY.pre_bind(reservation):
                 match write:
                     case AllocateClaim():

@@ -175,7 +175,7 @@ class LocalPods:
 
     async def _allocate_in_place(self, attempt: Attempt, reservation: Reservation) -> None:
         with reservation:
-            await self._binder.allocate_in_place(reservation)
+            await self._binder.allocate_in_place(attempt, reservation)
         self._queue.done(attempt.entry)
         if pod := self._cluster.pod(reservation.pod.key):
             self._on_pod(pod, pod)

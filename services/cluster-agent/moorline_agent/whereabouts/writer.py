@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 from moorline_agent.cluster import Cluster, claim_keys
 from moorline_agent.controllers.grant_sync import GrantSync
+from moorline_agent.controllers.lease_edits import Waiting
 from moorline_agent.whereabouts.leased import Leased, LeasedIndex, leased_by
 from moorline_agent.whereabouts.pools import ELSEWHERE, LEASED, PoolRange, WhereaboutsPools, is_made_here, is_ours
 from moorline_common.runtime.clock import Clock
@@ -31,6 +32,9 @@ _MOST_BLOCKED = 4096
 """Of other clusters' addresses, in one pool. whereabouts gives the lowest free address, so the lowest are blocked."""
 _OFFSETS = range(2**63)
 """Those that whereabouts can read."""
+_REST_FACTOR, _LONGEST_REST_SECONDS = 5, 0.5
+_UNTRACKED: Json = {"metadata": {"managedFields": [{}]}}
+"""Stops the API server from recording a manager for each entry, which would double the cost of every write."""
 _LABELS = {names.PUBLISHER_LABEL: "agent"}
 
 
@@ -39,7 +43,9 @@ class PoolWriter:
         self._cluster = cluster
         self._pools = pools
         self._grants = grants
+        self._clock = clock
         self._index = LeasedIndex()
+        self._resting_until: dict[Key, float] = {}
         self._locks: KeyedLock[str] = KeyedLock()
         self._pool_controller = Controller("the leases in IPPool", self._reconcile_pool, clock, workers=4)
         self._reservation_controller = Controller("the reservation", self._reconcile_reservation, clock, workers=4)
@@ -58,24 +64,31 @@ class PoolWriter:
         await run_until_first(self._pool_controller.run(), self._reservation_controller.run())
 
     @contextlib.asynccontextmanager
-    async def securing(self, claims: Sequence[ResourceClaim]) -> AsyncIterator[None]:
+    async def securing(self, claims: Sequence[ResourceClaim], waiting: Waiting) -> AsyncIterator[None]:
         """Tells whereabouts of leases that the block is to write. Raises Conflict if it has given an address away."""
         claims = claims if self._pools.ranges else ()
         for claim in claims:
             self._index.update(None, claim)
         try:
-            for leased in (one for claim in claims for one in leased_by(claim)):
-                await self._secure(leased)
+            addresses = [leased for claim in claims for leased in leased_by(claim) if any(self._ranges_around(leased))]
+            if addresses:
+                async with waiting():
+                    for leased in addresses:
+                        await self._enter_in_pools(leased)
+            for leased in addresses:
+                await self._reserve(leased)
             yield
         finally:
             for claim in claims:
                 self._on_claim(claim, None)
 
-    async def _secure(self, leased: Leased) -> None:
+    async def _enter_in_pools(self, leased: Leased) -> None:
         for name, pool_range in list(self._ranges_around(leased)):
             async with self._locks.hold(name):  # whoever had the lock may have written this lease too
                 if self._entry_at(name, pool_range, leased.address) != self._entry_for(leased, name):
                     await self._write_pool((self._pools.namespace, name))
+
+    async def _reserve(self, leased: Leased) -> None:
         for _, pool_range in list(self._ranges_around(leased)):
             await self._reconcile_reservation(self._reservation_key(pool_range, leased))
         if self.is_lost(leased):
@@ -132,7 +145,9 @@ class PoolWriter:
     def _look_at(self, changed: Iterable[Leased]) -> None:
         for leased in changed:
             for name, pool_range in self._ranges_around(leased):
-                self._pool_controller.add((self._pools.namespace, name))
+                holder = self._index.at(pool_range.network, leased.address)
+                if not holder or self._entry_at(name, pool_range, leased.address) != self._entry_for(holder, name):
+                    self._pool_controller.add((self._pools.namespace, name))
                 self._reservation_controller.add(self._reservation_key(pool_range, leased))
 
     # Pools
@@ -157,17 +172,24 @@ class PoolWriter:
         return PoolEntry(LEASED)
 
     async def _write_pool(self, key: Key) -> None:
-        async def attempt(is_retry: bool) -> None:
+        """Each write costs the API server the whole pool. So a rest follows it, in which the next leases gather."""
+
+        async def attempt(is_retry: bool) -> bool:
             pool = await self._cluster.refresh(kinds.IP_POOL, key) if is_retry else self._pool(key)
             pool_range = self._pools.ranges.get(key[1]) if key[0] == self._pools.namespace else None
             changes = self._changes(key[1], pool_range, pool.spec.allocations if pool else {})
             if pool and changes:
-                await self._cluster.update(kinds.IP_POOL, pool, {"spec": {"allocations": changes}})
+                await self._cluster.update(kinds.IP_POOL, pool, _UNTRACKED | {"spec": {"allocations": changes}})
             elif pool_range and changes:
                 spec = {"range": str(pool_range.cidr), "allocations": changes}
                 await self._cluster.create(kinds.IP_POOL, _body(key, spec))
+            return bool(changes)
 
-        await retry_on_conflict(attempt, contended=f"IPPool {key[1]} keeps changing")
+        await self._clock.sleep(max(0, self._resting_until.pop(key, 0) - self._clock.monotonic()))
+        started = self._clock.monotonic()
+        if await retry_on_conflict(attempt, contended=f"IPPool {key[1]} keeps changing"):
+            now = self._clock.monotonic()
+            self._resting_until[key] = now + min(_REST_FACTOR * (now - started), _LONGEST_REST_SECONDS)
 
     async def _reconcile_pool(self, key: Key) -> None:
         async with self._locks.hold(key[1]):
