@@ -1,4 +1,5 @@
-# A Multus and whereabouts set-up, as it is today. `convert` prints what it becomes; `plan` and `apply` take it as it is.
+# A Multus and whereabouts set-up. In a managed namespace its definitions and workloads run as they are: see docs/migrating.md.
+# `convert` prints it as claims, and `plan` and `apply` take it too.
 #   moorline check -f examples/multus.yaml
 #   moorline convert -f examples/multus.yaml
 #   moorline plan -f examples/fleet.yaml -f examples/multus.yaml

@@ -57,6 +57,10 @@ VOLUMES = [{"metadata": {"name": "data"}, "spec": {"storageClassName": "late"}}]
 BOTH = o.pod("p", annotations=annotation("lan") | {names.MULTUS_DEFAULT_NETWORK: "lan"})
 
 
+def policy(networks, **metadata):
+    metadata |= {"name": "deny", "annotations": {"k8s.v1.cni.cncf.io/policy-for": networks}}
+    return {"apiVersion": "k8s.cni.cncf.io/v1beta1", "kind": "MultiNetworkPolicy", "metadata": metadata, "spec": {}}
+
 @pytest.mark.parametrize(
     ("objects", "words"),
     [
@@ -70,6 +74,8 @@ BOTH = o.pod("p", annotations=annotation("lan") | {names.MULTUS_DEFAULT_NETWORK:
         ([using("lan,absent")], "default/absent is not in the files"),
         ([using("lan", schedulerName="volcano")], "leave the scheduler volcano"),
         ([using([{"name": "lan", "default-route": ["10.9.0.1"]}])], "10.9.0.1 is in none of the interface's subnets"),
+        ([policy("other, lan"), using("lan")], "MultiNetworkPolicy deny finds pods by their annotation"),
+        ([policy("default/lan", namespace="peers"), using("lan")], "would not apply to one with claims"),
         ([BOTH], names.MULTUS_DEFAULT_NETWORK),
         (
             [LATE, workload("StatefulSet", "db", "lan", volumeClaimTemplates=VOLUMES)],
@@ -91,6 +97,7 @@ def test_a_pod_that_would_behave_differently_stays_as_it_was_with_its_definition
     "other",
     [
         o.pod("q", annotations={names.MULTUS_DEFAULT_NETWORK: "default/lan"}),
+        policy("lan", namespace="another"),
         o.make(
             "kubevirt.io/v1", "VirtualMachineInstance", "vm", spec={"networks": [{"multus": {"networkName": "lan"}}]}
         ),

@@ -84,6 +84,8 @@ class Conversion:
             yield f"with claims it would leave the scheduler {scheduler}, and so its queues and gang rules"
         if pod.annotations.get(names.MULTUS_DEFAULT_NETWORK):
             yield f"no claim can stand for {names.MULTUS_DEFAULT_NETWORK}"
+        if lost_policy := self._networks.lost_policy(selections):
+            yield f"{lost_policy}: run it unconverted in a managed namespace"
         for selection in selections:
             if (definition := self._networks.definitions.get(selection.definition)) is None:
                 yield f"NetworkAttachmentDefinition {selection.label} is not in the files"

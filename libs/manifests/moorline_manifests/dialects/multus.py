@@ -9,7 +9,7 @@ from moorline_manifests.yaml.documents import Document
 from moorline_model import names
 from moorline_model.codec import Json, digest
 from moorline_model.field_errors import Faults, FieldPath, at
-from moorline_model.k8s.meta import Key
+from moorline_model.k8s.meta import Key, comma_list
 from moorline_model.multus import configs
 from moorline_model.multus.annotation import Selection, selections_in
 from moorline_model.multus.interfaces import counted_only
@@ -18,8 +18,8 @@ from moorline_model.nested import dig, mappings
 from moorline_model.network.whereabouts import typed
 
 ANNOTATION = ("metadata", "annotations", names.MULTUS_NETWORKS)
-
-
+POLICY = "k8s.cni.cncf.io", "MultiNetworkPolicy"
+_POLICY_FOR = "k8s.v1.cni.cncf.io/policy-for"
 class AnnotatedPod(NamedTuple):
     """A pod or pod template with the annotation, at `path` in its document."""
 
@@ -66,9 +66,22 @@ class Networks:
         """
         self.definitions: dict[Key, Definition] = {}
         self.unreadable: set[Key] = set()
+        self._policies: dict[Key, str] = {}
         self._checking = checking
         self._names_by_content = names_by_content
 
+    def add_policy(self, policy: Document) -> None:
+        """Notes the definitions that a MultiNetworkPolicy is for."""
+        metadata = policy.data.get("metadata")
+        for item in comma_list(str(dig(metadata, "annotations", _POLICY_FOR) or "")):
+            namespace, _, name = item.rpartition("/")
+            self._policies[namespace or str(dig(metadata, "namespace") or "default"), name] = policy.origin.subject
+
+    def lost_policy(self, selections: list[Selection]) -> str | None:
+        """Says which policy would no longer find a pod without its annotation, as its subject or as a peer."""
+        policies = (self._policies.get(selection.definition) for selection in selections)
+        policy = next(filter(None, policies), None)
+        return policy and f"{policy} finds pods by their annotation, so it would not apply to one with claims"
     def translate(self, pod: AnnotatedPod, selections: list[Selection]) -> Iterator[Document]:
         """Replaces the annotation with claims, and yields the templates that the definitions alone do not give.
 
@@ -96,8 +109,9 @@ class Networks:
         if scheduler := pod.other_scheduler:
             problem = f"with claims, the pod leaves the scheduler {scheduler}, and so its queues and gang rules"
             pod.document.warn((*pod.path, "spec", "schedulerName"), problem)
+        if lost_policy := self.lost_policy(selections):
+            pod.document.warn(pod.source, lost_policy)
         pod.spec["schedulerName"] = names.SCHEDULER
-
     def _is_left_out(self, selection: Selection) -> bool:
         """A faulty definition's errors are reported once, where it is defined."""
         definition = self.definitions.get(selection.definition)
