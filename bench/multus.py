@@ -129,9 +129,12 @@ async def measure(*, quick: bool) -> list[Figure]:
         figures.append(Figure(case, medians[case], "pods/s", note=span))
         if case != "claims":
             figures.append(Figure(f"{case}, of claims", 100 * medians[case] / medians["claims"], "%", "at least", 80))
-    annotated = [one for case in cases[1:] for one in runs[case]]
-    steady, burst = ([each for one in annotated for each in getattr(one, load)] for load in ("steady", "burst"))
-    for label, times, bound in ((f"at {_STEADY_PODS_A_SECOND} pods/s", steady, "under"), ("in the burst", burst, "")):
-        note = f"median {statistics.median(times):.1f} of {len(times):,}"
-        figures.append(Figure(f"webhook p99, {label}", _p99(times), "ms", bound, 20 if bound else 0, note))
+    for case in cases[1:]:
+        steady, burst = ([each for one in runs[case] for each in getattr(one, load)] for load in ("steady", "burst"))
+        for label, times, bound in (
+            (f"at {_STEADY_PODS_A_SECOND} pods/s", steady, "under"),
+            ("in the burst", burst, ""),
+        ):
+            note = f"median {statistics.median(times):.1f} of {len(times):,}"
+            figures.append(Figure(f"{case}: webhook p99 {label}", _p99(times), "ms", bound, 20 if bound else 0, note))
     return figures

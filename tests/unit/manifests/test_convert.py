@@ -61,6 +61,7 @@ def policy(networks, **metadata):
     metadata |= {"name": "deny", "annotations": {"k8s.v1.cni.cncf.io/policy-for": networks}}
     return {"apiVersion": "k8s.cni.cncf.io/v1beta1", "kind": "MultiNetworkPolicy", "metadata": metadata, "spec": {}}
 
+
 @pytest.mark.parametrize(
     ("objects", "words"),
     [

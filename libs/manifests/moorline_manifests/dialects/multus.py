@@ -20,6 +20,8 @@ from moorline_model.network.whereabouts import typed
 ANNOTATION = ("metadata", "annotations", names.MULTUS_NETWORKS)
 POLICY = "k8s.cni.cncf.io", "MultiNetworkPolicy"
 _POLICY_FOR = "k8s.v1.cni.cncf.io/policy-for"
+
+
 class AnnotatedPod(NamedTuple):
     """A pod or pod template with the annotation, at `path` in its document."""
 
@@ -82,6 +84,7 @@ class Networks:
         policies = (self._policies.get(selection.definition) for selection in selections)
         policy = next(filter(None, policies), None)
         return policy and f"{policy} finds pods by their annotation, so it would not apply to one with claims"
+
     def translate(self, pod: AnnotatedPod, selections: list[Selection]) -> Iterator[Document]:
         """Replaces the annotation with claims, and yields the templates that the definitions alone do not give.
 
@@ -112,6 +115,7 @@ class Networks:
         if lost_policy := self.lost_policy(selections):
             pod.document.warn(pod.source, lost_policy)
         pod.spec["schedulerName"] = names.SCHEDULER
+
     def _is_left_out(self, selection: Selection) -> bool:
         """A faulty definition's errors are reported once, where it is defined."""
         definition = self.definitions.get(selection.definition)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from moorline_agent.cluster import Cluster
 from moorline_model import kinds, names
+from moorline_model.codec import Json
 from moorline_model.k8s.meta import Key, Object, check_name
 from moorline_model.k8s.multus import IPPool, NetworkAttachmentDefinition, OverlappingRangeIPReservation, PoolEntry
 from moorline_model.multus.interfaces import interface_for
@@ -42,6 +43,11 @@ def is_ours(entry: PoolEntry) -> bool:
 
 def is_made_here(value: Object) -> bool:
     return names.PUBLISHER_LABEL in value.metadata.labels
+
+
+def body_of(key: Key, spec: Json) -> Json:
+    """Returns a new pool or reservation, marked as made here."""
+    return {"metadata": {"namespace": key[0], "name": key[1], "labels": {names.PUBLISHER_LABEL: "agent"}}, "spec": spec}
 
 
 class WhereaboutsPools:
