@@ -161,7 +161,7 @@ async def test_a_whole_installation_is_healthy(stack, plane, viewer, in_cluster)
     result = moorline("doctor", *bus, "-o", "yaml", env=os.environ | {"KUBECONFIG": str(plane.kubeconfig)})
     report = yaml.safe_load(result.stdout)
     assert result.returncode == 0 and report["healthy"]
-    assert [each["status"] for each in report["cluster"]] == ["ok"] * 11
+    assert [each["status"] for each in report["cluster"]] == ["ok"] * 12
     assert {each["check"]: each["status"] for each in report["bus"]}.items() >= {"versions": "ok", "nics": "ok"}.items()
 
 
@@ -234,7 +234,7 @@ def patch(what, change, *more):
         (
             ["delete", "mutatingwebhookconfiguration", "moorline"],
             "webhooks",
-            {"webhooks": "failed: claim-references.moorline.dev is missing"},
+            {"webhooks": "failed: networks.moorline.dev is missing from the configurations moorline; claim-references"},
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -257,7 +257,7 @@ async def test_what_the_user_may_not_see_is_skipped(stack, plane, tmp_path):
     settings = json.loads(plane.kubeconfig.read_text())
     settings["users"][0]["user"]["token"] = plane.kubectl("create", "token", "default").strip()
     (file := tmp_path / "kubeconfig").write_text(json.dumps(settings))
-    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 9
+    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 10
 
 
 async def test_a_working_node_without_a_driver(stack, plane, in_cluster, on_bus):

@@ -176,6 +176,14 @@ async def test_multus_makes_what_moorline_would_not_and_claims_work_beside_it(si
     who = json.loads((await site.fleet.command("who", "--vlan", "7", "-o", "json")).stdout)
     assert [(each["pod"], each["addresses"]) for each in who["holders"]] == [("mixed", [address(site, "mixed")])]
 
+    who = json.loads((await site.fleet.command("who", address(site, "mixed", "net2")[:-3], "-o", "json")).stdout)
+    assert [(each["pod"], each["interface"]) for each in who["holders"]] == [("mixed", "net2")]
+    addresses = [{"address": "fe80::5/64"}, {"address": "10.27.0.5/24"}]
+    plane.apply(definition("link-local", V1 | o.macvlan() | {"ipam": {"type": "static", "addresses": addresses}}))
+    plane.apply(using("link-local", "link-local", **RUNNABLE))
+    await site.runs("link-local")
+    assert site.leased("link-local") == ["fe80::5/64", "10.27.0.5/24"]
+
     plane.apply(definition("in-subnet", V1 | o.macvlan("10.2.0.0/24")))
     await site.runs_in_a_new_sandbox("mixed")
     assert address(site, "mixed", "net3") == "10.2.0.1/24"

@@ -44,12 +44,13 @@ def events(plane, reason):
 async def test_the_webhook_takes_every_annotated_pod_that_has_no_other_scheduler(plane, fleet_of):
     async with fleet_of(real={"site": plane.kubeconfig}, webhook_host=""):
         multus.manage(plane)
-        plane.apply(using("lan", "early"), workload("Job", "job", "vf"), using("vf", "bare"))
+        plane.apply(using("lan", "early"), workload("Job", "job", "vf", backoffLimit=0), using("vf", "bare"))
         await eventually(lambda: "default/lan does not exist" in reason(plane, "early"))
         multus.install_crds(plane, [kinds.DEFINITION])
         plane.apply(
             definition("lan", o.macvlan(NET)),
             definition("vf", {"type": "sriov"}, annotations={names.RESOURCE_NAME: VF}),
+            definition("odd", o.macvlan(NET), annotations={names.RESOURCE_NAME: "no_domain"}),
         )
         await eventually(lambda: sorted(name[:3] for name in bound(plane)) == ["ear", "job"])
         assert len(events(plane, "ResourceUnrequested")) == 1 and f"does not request {VF}" in reason(plane, "bare")
@@ -61,6 +62,9 @@ async def test_the_webhook_takes_every_annotated_pod_that_has_no_other_scheduler
             using("lan", "volcano", schedulerName="volcano"),
             using("lan", "host", hostNetwork=True),
             using(" ", "empty"),
+            using("[ ]", "empty-list"),
+            using("lan", "vm-target", labels={"kubevirt.io/migrationJobUID": "1"}),
+            using("odd", "odd-resource"),
             using("[{", "broken"),
             using("lan", "pinned", nodeName="n1"),
         )
@@ -69,6 +73,8 @@ async def test_the_webhook_takes_every_annotated_pod_that_has_no_other_scheduler
             "volcano",
             "host",
             "empty",
+            "empty-list",
+            "vm-target",
         }
         asks, claims = pods["asks"], [{"name": names.NETWORKS_ENTRY}]
         assert asks["metadata"]["annotations"][names.MULTUS_NETWORKS] == "vf, vf@x, lan"
@@ -79,11 +85,13 @@ async def test_the_webhook_takes_every_annotated_pod_that_has_no_other_scheduler
         }
         assert asks["spec"]["initContainers"][0]["resources"] == {"claims": claims}
         assert pods["has-it"]["spec"]["containers"][0]["resources"]["limits"] == {VF: "3"}
-        await eventually(lambda: {"asks", "has-it", "pinned"} <= leases(plane).keys())
+        await eventually(lambda: {"asks", "has-it", "pinned", "odd-resource"} <= leases(plane).keys())
         await eventually(lambda: "is not JSON" in reason(plane, "broken"))
-        await eventually(lambda: events(plane, "LeftAlone"))
+        await eventually(lambda: len(events(plane, "LeftAlone")) == 2)
         assert events(plane, "LeftAlone") == {
-            "volcano": "Moorline reserves nothing for this pod, since it has chosen the scheduler volcano."
+            "volcano": "Moorline reserves nothing for this pod, since it has chosen the scheduler volcano.",
+            "vm-target": "Moorline reserves nothing for this pod, since it is the target of a VM's live migration, and "
+            "must share the source's MAC and addresses.",
         }
 
         copied = plane.get("pod", "early")  # as `kubectl debug --copy-to` or a restore makes one
@@ -185,6 +193,31 @@ async def test_the_doctor_forecasts_the_label_and_the_audit_knows_unmanaged_pods
         assert "default/one unmanaged site n1 net1@eth0" in " ".join(
             (await fleet.command("who", "10.1.0.7")).stdout.split()
         )
+
+
+async def test_explain_who_and_audit_name_the_holders_that_have_no_lease(plane, fleet_of):
+    multus.install_crds(plane)
+    stale = pool(POOL, NET, namespace="kube-system")
+    stale["spec"]["allocations"] = {"5": {"id": "sandbox", "podref": "default/gone", "ifname": "net1"}}
+    local = {"type": "bridge", "bridge": "br0", "ipam": {"type": "static", "addresses": [{"address": "10.9.0.2/24"}]}}
+    shown = {names.NETWORK_STATUS: json.dumps([{"name": "default/lan", "interface": "net1", "ips": ["10.1.0.6"]}])}
+    plane.apply(
+        *node_with_multus("n2"),
+        stale,
+        definition("lan", o.macvlan({"range": NET, "range_start": "10.1.0.5", "range_end": "10.1.0.6"})),
+        definition("local", local),
+        o.pod("old", annotations=multus.annotation("lan") | shown, nodeName="n1"),
+    )
+    async with fleet_of(real={"site": plane.kubeconfig}, webhook_host="") as fleet:
+        multus.manage(plane)
+        plane.apply(using("lan", "new"), using("local", "here"), using("local", "there"))
+        await eventually(lambda: "is exhausted" in reason(plane, "new") and {"here", "there"} <= leases(plane).keys())
+        explained = (await fleet.command("explain", "new")).stdout
+        assert "pod default/old on site/n1 has 10.1.0.6" in explained
+        assert "whereabouts in site keeps 10.1.0.5 for pod default/gone" in explained and "reconciler" in explained
+        assert "default/gone ended site" in " ".join((await fleet.command("who", "10.1.0.5")).stdout.split())
+        audit = await fleet.command("audit")
+        assert audit.returncode == 0 and "keeps 10.1.0.5 for pod default/gone" in audit.stdout
 
 
 async def test_a_converted_chart_survives_an_upgrade_and_a_second_release(plane, fleet_of, tmp_path):

@@ -11,7 +11,7 @@ from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.dialects import beta, proposal, spellings, whereabouts
 from moorline_manifests.dialects.conversion import POD_PATHS, Conversion, objection_to_use
 from moorline_manifests.dialects.definitions import DEFINITION, Definition
-from moorline_manifests.dialects.multus import POLICY, AnnotatedPod, Networks
+from moorline_manifests.dialects.multus import SELECTORS, AnnotatedPod, Networks
 from moorline_manifests.findings import Finding, Report, stop_at_errors
 from moorline_manifests.node_groups import type_for
 from moorline_manifests.validation.rules import validated
@@ -93,7 +93,7 @@ def _type_of(document: Document) -> tuple[str, str]:
 def _is_namespaced(key: tuple[str, str]) -> bool:
     if key in _KINDS_BY_TYPE:
         return _KINDS_BY_TYPE[key].namespaced
-    return key in (*POD_PATHS, DEFINITION, POLICY, ("", "LimitRange")) or type_for(*key) is not None
+    return key in (*POD_PATHS, DEFINITION, ("", "LimitRange")) or type_for(*key) is not None
 
 
 class _Reader:
@@ -113,8 +113,9 @@ class _Reader:
         workloads.check_total(document for document in self._documents if _type_of(document) in workloads.KINDS)
         for document in self._of(DEFINITION):
             self._define_network(document)
-        for document in self._of(POLICY):
-            self._networks.add_policy(document)
+        for key, annotation in SELECTORS.items():
+            for document in self._of(key):
+                self._networks.add_selector(document, annotation)
         for document in self._documents:
             self._take(document)
         if self._conversion:

@@ -87,6 +87,8 @@ class NodeSupport(Record, frozen=True, omit_defaults=False):
     """With Multus, all links that could be a parent. Without, the NICs that carry the host's addresses."""
     host_nic_plugins: tuple[str, ...] | None = None
     """The types that definitions may use on those NICs without Multus. None if the driver does not share them."""
+    uplinked_bridges: tuple[str, ...] = ()
+    """With Multus, the bridges that lead to other hosts."""
 
 
 class Requirements(NamedTuple):

@@ -242,7 +242,7 @@ class _Term:
             bus.serving(subjects.TENANTS, pods.list_pods, name),
             bus.serving(subjects.REMOVE, pods.remove, name),
             bus.serving(subjects.DIAGNOSE, diagnose.answer, name),
-            bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster), name),
+            bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster, self._pools), name),
             bus.serving(
                 subjects.SURVEY, functools.partial(holders.survey, cluster, self._set_aside, self._doubles), name
             ),

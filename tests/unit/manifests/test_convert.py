@@ -54,6 +54,9 @@ def test_every_pod_template_is_converted_and_no_namespace_is_added(user):
 
 LATE = o.make("storage.k8s.io/v1", "StorageClass", "late", provisioner="x", volumeBindingMode="WaitForFirstConsumer")
 VOLUMES = [{"metadata": {"name": "data"}, "spec": {"storageClassName": "late"}}]
+SERVICE = o.make("v1", "Service", "s", annotations={"k8s.v1.cni.cncf.io/service-network": "lan"})
+READS = {"path": "n", "fieldRef": {"fieldPath": f"metadata.annotations['{names.MULTUS_NETWORKS}']"}}
+FIXED = [{"name": "lan", "mac": "02:00:00:00:00:07"}]
 BOTH = o.pod("p", annotations=annotation("lan") | {names.MULTUS_DEFAULT_NETWORK: "lan"})
 
 
@@ -77,6 +80,12 @@ def policy(networks, **metadata):
         ([using([{"name": "lan", "default-route": ["10.9.0.1"]}])], "10.9.0.1 is in none of the interface's subnets"),
         ([policy("other, lan"), using("lan")], "MultiNetworkPolicy deny finds pods by their annotation"),
         ([policy("default/lan", namespace="peers"), using("lan")], "would not apply to one with claims"),
+        ([SERVICE, using("lan")], "Service s finds pods by their annotation"),
+        ([using("lan", volumes=[{"name": "v", "iscsi": {"lun": 0}}])], "an inline iscsi volume"),
+        ([using("lan", volumes=[{"name": "v", "downwardAPI": {"items": [READS]}}])], "through the downward API"),
+        ([workload("DaemonSet", "d", FIXED)], "only one of its pods could have 02:00:00:00:00:07"),
+        ([workload("Deployment", "d", FIXED, replicas=2)], "only one of its pods could have"),
+        ([o.make("v1", "ConfigMap", "c", data={"pod": f"{names.MULTUS_NETWORKS}: lan"})], "a ConfigMap passes on"),
         ([BOTH], names.MULTUS_DEFAULT_NETWORK),
         (
             [LATE, workload("StatefulSet", "db", "lan", volumeClaimTemplates=VOLUMES)],
@@ -144,3 +153,16 @@ def test_an_edit_changes_the_templates_name_and_another_definition_has_its_own_s
     other["metadata"]["name"] = "second"
     (subnet, template), edited = names_of(LAN), names_of(definition("lan", o.macvlan(NET) | {"mtu": 1400}))
     assert edited[0] == subnet != names_of(other)[0] and edited[1] != template
+
+
+@pytest.mark.parametrize(
+    ("user", "words"),
+    [
+        (workload("Deployment", "d", FIXED), "give it maxSurge: 0"),
+        (workload("Deployment", "d", FIXED, strategy={"type": "Recreate"}), None),
+        (workload("StatefulSet", "db", "lan", volumeClaimTemplates=VOLUMES), "volume data is not bound if"),
+    ],
+)
+def test_what_may_keep_a_converted_pod_waiting_is_said(user, words):
+    status, _, said = convert(LAN, user)
+    assert status == 0 and (words in said if words else not said)

@@ -8,14 +8,15 @@ from moorline_model import kinds, names
 from moorline_model.codec import convert, encode
 from moorline_model.network import cni
 from moorline_model.network.holdings import wiring_of
-from moorline_model.network.leases import leased_addresses
+from moorline_model.network.leases import lease_of, leased_addresses
 from moorline_model.network.subnets import Subnet
 from moorline_model.node_support import HostNic, NodeSupport
 from moorline_model.reasons.text import clause
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import evaluate, reserve
-from moorline_scheduling.framework.interface import Feasible
+from moorline_scheduling.framework.interface import AnnotatePod, Feasible
+from moorline_scheduling.plugins import REGISTRY
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 from tests.support import objects as o
 from tests.support.multus import definition, using
@@ -25,10 +26,18 @@ KINDS = kinds.BY_NAME | {kinds.DEFINITION.name: kinds.DEFINITION}
 STATIC = o.macvlan() | {"ipam": {"type": "static"}}
 
 
-def node(name="n1", *, multus=False, shares=None, links=("eth0",), host_nics=None):
+def node(name="n1", *, multus=False, shares=None, links=("eth0",), host_nics=None, uplinked=()):
     host_nics = host_nics or {"mgmt": HostNic(1500)} | {link: HostNic(1500) for link in links if multus}
     support = NodeSupport(
-        ("tuning",), (), "2-4094", {}, multus=multus, default_route="mgmt", host_nics=host_nics, host_nic_plugins=shares
+        ("tuning",),
+        (),
+        "2-4094",
+        {},
+        multus=multus,
+        default_route="mgmt",
+        host_nics=host_nics,
+        host_nic_plugins=shares,
+        uplinked_bridges=uplinked,
     )
     nics = o.nics(name, *links, plugins=("macvlan", "ipvlan", "vlan"), vlans=range(2, 4095))
     nics["spec"]["devices"] = nics["spec"]["devices"][: len(links)]
@@ -104,7 +113,7 @@ def test_interfaces_are_named_as_multus_names_them(networks, expected):
     [
         ("a,,a", "is not a list of"),
         ("[{", "is not JSON"),
-        ("[]", "must name 1 to 32 networks"),
+        ("[]", "now names 0 networks"),
         ([{"name": "a", "ips": "10.1.0.1/24"}], "ips: expected a list"),
         ([{"name": "a", "mac": "x"}], "is not a MAC address"),
         ([{"name": "a", "default-route": ["10.1.0.1"]}] * 2, "one gateway of each IP family"),
@@ -291,3 +300,56 @@ def test_a_pod_needs_its_definitions_resource():
     world = World(o.node("n1", extra={"example.com/vf": "1"}), node()[1], network)
     assert "does not request example.com/vf" in world.place(managed("a"))
     assert world.addresses(managed("a", requests={"example.com/vf": "1"})) == []
+
+
+FIXED = {"type": "static", "addresses": [{"address": "169.254.10.2/24"}]}
+
+
+@pytest.mark.parametrize("first", ["managed", "starting", "running"])
+@pytest.mark.parametrize("fixes", [{"ipam": FIXED}, {"mac": "02:00:00:00:00:07"}], ids=["address", "mac"])
+@pytest.mark.parametrize(("uplinked", "expected"), [((), ["n2", None]), (("br0",), [None, None])])
+def test_a_fixed_value_on_a_bridge_is_taken_as_far_as_the_bridge_reaches(first, fixes, uplinked, expected):
+    nodes = [node(name, multus=True, uplinked=uplinked) for name in ("n1", "n2")]
+    world = World(nodes, definition("a", {"type": "bridge", "bridge": "br0"} | fixes))
+    shown = {"name": "default/a", "interface": "net1", "ips": ["169.254.10.2"], "mac": "02:00:00:00:00:07"}
+    if first == "managed":
+        assert lease_of(world.place(managed("a", "first"))).node == "n1"
+    else:
+        world.state.put(typed(running("a", "first", *[shown] * (first == "running"))))
+    outcomes = [world.place(managed("a", name)) for name in ("second", "third")]
+    assert [None if isinstance(each, str) else lease_of(each).node for each in outcomes] == expected
+    assert "is taken" in outcomes[-1]
+
+
+@pytest.mark.parametrize("kind", ["dummy", "ptp"])
+def test_an_interface_with_no_neighbours_may_repeat_a_fixed_address(kind):
+    world = World(node(multus=True), definition("a", {"type": kind, "ipam": FIXED}))
+    assert [world.addresses(managed("a", name)) for name in ("one", "two")] == [[], []]
+
+
+def test_an_address_that_a_managed_pod_got_from_another_ipam_is_taken():
+    local = o.macvlan() | {"ipam": {"type": "host-local", "subnet": NET}}
+    pooled = o.macvlan({"range": NET, "range_start": "10.1.0.2"})
+    world = World(node(multus=True), definition("local", local), definition("pooled", pooled))
+    pod = managed("local, pooled", "first")
+    resolved = world.state.resolve(typed(pod))
+    reservation = reserve(world.state, resolved, evaluate(world.state, resolved).fits[0], 0)
+    for write in REGISTRY.pre_bind(reservation):
+        pod["metadata"]["annotations"] |= write.annotations if isinstance(write, AnnotatePod) else {}
+    shown = [{"name": "default/local", "interface": "net1", "ips": ["10.1.0.3"]}]
+    pod["metadata"]["annotations"][names.NETWORK_STATUS] = json.dumps(shown)
+    world.state.put(typed(pod | {"spec": pod["spec"] | {"nodeName": "n1"}}))
+    assert pod["metadata"]["annotations"][names.OWN_IPAM] == "net1"
+    assert world.addresses(managed("pooled", "second")) == ["10.1.0.4/24"]
+
+
+@pytest.mark.parametrize(
+    ("config", "networks", "words"),
+    [
+        (o.macvlan(NET), "a@abcdefghijklmnopq", "is not an interface name"),
+        ({"plugins": []}, "a", "names no plugin `type`"),
+        (STATIC, [{"name": "a", "ips": ["10.1.0.5"]}], "needs a prefix length with the address 10.1.0.5"),
+    ],
+)
+def test_a_pod_whose_sandbox_could_never_be_made_is_not_bound(config, networks, words):
+    assert words in World(node(multus=True), definition("a", config)).place(managed(networks))

@@ -92,8 +92,9 @@ def _duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFi
     reserved = [(subnet, addresses) for subnet in ipam.subnets if (addresses := excluded(subnet.spec.reserved))]
     for cluster, site in sites.items():
         prepared = [lease for holdings in site.nodes.values() if holdings for lease in holdings.leases.values()]
-        unleased = {holder.lease.pod_uid for holder in site.unleased}
-        for lease in (*prepared, *(holder.lease for holder in (*site.holders, *site.unleased))):
+        running = [holder for holder in site.unleased if not holder.ended]
+        unleased = {holder.lease.pod_uid for holder in running}
+        for lease in (*prepared, *(holder.lease for holder in (*site.holders, *running))):
             holder_id = f"{cluster}/{lease.pod_uid}"
             for parent, vlan in lease.vlans:
                 holders[f"VLAN {vlan} on {parent} of {cluster}/{lease.node}"][holder_id] = _pod(cluster, lease)
@@ -157,6 +158,10 @@ def _orphans(ipam: Books, cluster: str, site: SiteHoldings) -> Iterator[AuditFin
             yield AuditFinding("orphan", f"{pod} has ended and its node has let go, but its lease is still there")
         elif holder.ended:
             yield AuditFinding("held", f"{pod} has ended; its lease waits for the node, or for `moorline release`")
+    for holder in (holder for holder in site.unleased if holder.ended):
+        addresses = ", ".join(describe(*address) for address in holder.lease.addresses)
+        pod = "/".join(holder.claim)
+        yield AuditFinding("held", f"whereabouts in {cluster} keeps {addresses} for pod {pod}, which does not run")
     known_leases = {(holder.claim_uid, holder.lease.pod_uid) for holder in site.holders}
     for node, holdings in site.nodes.items():
         if holdings is None:

@@ -31,7 +31,10 @@ class FindHolders(Record, frozen=True):
 
 
 class Holder(Record, frozen=True):
-    """A lease. For a pod that has none, `claim` is the pod's own key, and `lease` describes what the pod shows."""
+    """A lease. For a pod that has none, `claim` is the pod's own key, and `lease` describes what the pod shows.
+
+    Where only whereabouts still has an address down for a pod that does not run, `lease` has no node.
+    """
 
     claim: Key
     claim_uid: str

@@ -28,7 +28,7 @@ _OUR_PREFIX = "moorline.dev/"
 _OUR_KEYS = {
     "annotations": {
         *(names.CLUSTERS, names.CLUSTER_SELECTOR, names.PREFERRED_CLUSTERS, names.PREFERRED_CLUSTER_SELECTOR),
-        *(names.WORKLOAD, names.INTERFACES, names.FENCE),
+        *(names.WORKLOAD, names.INTERFACES, names.OWN_IPAM, names.FENCE),
     },
     "labels": {names.CLUSTER_LABEL},
 }

@@ -9,10 +9,12 @@ from moorline_manifests.yaml.documents import Document
 from moorline_model import names
 from moorline_model.codec import Json, encode
 from moorline_model.k8s.meta import Key
+from moorline_model.k8s.pods import INLINE_DISKS
 from moorline_model.multus import configs
 from moorline_model.multus.annotation import Selection
 from moorline_model.multus.interfaces import objection_to
 from moorline_model.nested import dig, mappings
+from moorline_model.network import cni
 
 _TEMPLATE = ("spec", "template")
 POD_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
@@ -46,6 +48,8 @@ class Conversion:
             self._leave(pod.document, obstacle)
             self._needed |= keys
             return False
+        for caution in self._cautions(pod, selections):
+            pod.document.warn((), caution)
         self.converted |= keys
         return True
 
@@ -84,19 +88,44 @@ class Conversion:
             yield f"with claims it would leave the scheduler {scheduler}, and so its queues and gang rules"
         if pod.annotations.get(names.MULTUS_DEFAULT_NETWORK):
             yield f"no claim can stand for {names.MULTUS_DEFAULT_NETWORK}"
-        if lost_policy := self._networks.lost_policy(selections):
-            yield f"{lost_policy}: run it unconverted in a managed namespace"
+        if lost_selector := self._networks.lost_selector(selections):
+            yield f"{lost_selector}: run it unconverted in a managed namespace"
         for selection in selections:
             if (definition := self._networks.definitions.get(selection.definition)) is None:
                 yield f"NetworkAttachmentDefinition {selection.label} is not in the files"
             elif objection := objection_to_use(definition, selection):
                 yield f"{selection.label}: {objection}"
+        if _runs_several(pod.document.data) and (fixed := next(self._fixed_values(selections), None)):
+            yield f"only one of its pods could have {fixed}"
+        if f"{names.MULTUS_NETWORKS}'" in encode(pod.spec).decode():
+            yield "its containers read the annotation through the downward API"
+        for field in (field for _, volume in mappings(pod.spec.get("volumes")) for field in volume):
+            if field in INLINE_DISKS.values():
+                yield f"Moorline does not schedule a pod with an inline {field} volume"
         for name, claim in self._new_volume_claims(pod):
             if storage_class := self._late_binding_class(claim):
                 yield (
                     f"volume {name} has the StorageClass {storage_class}, and Moorline does not bind "
                     "WaitForFirstConsumer volumes"
                 )
+
+    def _cautions(self, pod: AnnotatedPod, selections: list[Selection]) -> Iterator[str]:
+        """Yields what may keep a converted pod waiting, depending on the cluster."""
+        data = pod.document.data
+        strategy = dig(data, "spec", "strategy")
+        surges = dig(strategy, "type") != "Recreate" and dig(strategy, "rollingUpdate", "maxSurge") not in (0, "0%")
+        if data["kind"] == "Deployment" and surges and (fixed := next(self._fixed_values(selections), None)):
+            yield f"in a rollout the new pod waits for {fixed}, which the old one holds: give it maxSurge: 0"
+        if next(self._of_kind("StorageClass"), None) is None:
+            for name, _ in self._new_volume_claims(pod):
+                yield f"volume {name} is not bound if its StorageClass, which is not here, has WaitForFirstConsumer"
+
+    def _fixed_values(self, selections: list[Selection]) -> Iterator[str]:
+        """Yields the fixed addresses and MACs. Call it only for uses to which there is no objection."""
+        for selection in selections:
+            config, _ = configs.with_selection(self._networks.definitions[selection.definition].config, selection)
+            interface = cni.parse_parameters({"config": config})
+            yield from (use.label for use in interface.fixed_uses(interface.segment))
 
     def _new_volume_claims(self, pod: AnnotatedPod) -> Iterator[tuple[str, Json]]:
         """Yields the name and the spec of each volume claim that the pod would be the first to use."""
@@ -135,12 +164,19 @@ def objection_to_use(definition: Definition, selection: Selection) -> str:
     return objection_to(config, selection.interface)
 
 
+def _runs_several(workload: Json) -> bool:
+    counts = (dig(workload, "spec", key) for key in ("replicas", "parallelism"))
+    return workload["kind"] == "DaemonSet" or any(isinstance(count, int) and count > 1 for count in counts)
+
+
 def _foreign_parts(data: Json) -> list[object]:
-    """Returns what another program reads: all of a custom resource, and the opaque configs of other DRA drivers."""
+    """Returns what another program reads: a custom resource, another DRA driver's configs, or a ConfigMap's pod."""
     group = data["apiVersion"].rpartition("/")[0]
     if group == "resource.k8s.io":
         sections = (dig(data, "spec", *path, "config") for path in ((), ("devices",), ("spec", "devices")))
         opaque = (config.get("opaque") for section in sections for _, config in mappings(section))
         return [dig(one, "parameters") for one in opaque if dig(one, "driver") != names.DRIVER]
+    if names.MULTUS_NETWORKS in str(data.get("data")):
+        return [data["data"]]
     is_custom = "." in group and not group.endswith((".k8s.io", "moorline.dev"))
     return [data.get("spec"), dig(data, "metadata", "annotations")] if is_custom else []

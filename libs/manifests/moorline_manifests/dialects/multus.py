@@ -18,8 +18,11 @@ from moorline_model.nested import dig, mappings
 from moorline_model.network.whereabouts import typed
 
 ANNOTATION = ("metadata", "annotations", names.MULTUS_NETWORKS)
-POLICY = "k8s.cni.cncf.io", "MultiNetworkPolicy"
-_POLICY_FOR = "k8s.v1.cni.cncf.io/policy-for"
+SELECTORS = {
+    ("k8s.cni.cncf.io", "MultiNetworkPolicy"): "k8s.v1.cni.cncf.io/policy-for",
+    ("", "Service"): "k8s.v1.cni.cncf.io/service-network",
+}
+"""The kinds that find pods by the definitions that those use, each with the annotation that names the definitions."""
 
 
 class AnnotatedPod(NamedTuple):
@@ -68,22 +71,22 @@ class Networks:
         """
         self.definitions: dict[Key, Definition] = {}
         self.unreadable: set[Key] = set()
-        self._policies: dict[Key, str] = {}
+        self._selectors: dict[Key, str] = {}
         self._checking = checking
         self._names_by_content = names_by_content
 
-    def add_policy(self, policy: Document) -> None:
-        """Notes the definitions that a MultiNetworkPolicy is for."""
-        metadata = policy.data.get("metadata")
-        for item in comma_list(str(dig(metadata, "annotations", _POLICY_FOR) or "")):
+    def add_selector(self, document: Document, annotation: str) -> None:
+        """Notes the definitions that one of the SELECTORS is for."""
+        metadata = document.data.get("metadata")
+        for item in comma_list(str(dig(metadata, "annotations", annotation) or "")):
             namespace, _, name = item.rpartition("/")
-            self._policies[namespace or str(dig(metadata, "namespace") or "default"), name] = policy.origin.subject
+            self._selectors[namespace or str(dig(metadata, "namespace") or "default"), name] = document.origin.subject
 
-    def lost_policy(self, selections: list[Selection]) -> str | None:
-        """Says which policy would no longer find a pod without its annotation, as its subject or as a peer."""
-        policies = (self._policies.get(selection.definition) for selection in selections)
-        policy = next(filter(None, policies), None)
-        return policy and f"{policy} finds pods by their annotation, so it would not apply to one with claims"
+    def lost_selector(self, selections: list[Selection]) -> str | None:
+        """Says which of the SELECTORS would no longer find a pod without its annotation."""
+        selectors = (self._selectors.get(selection.definition) for selection in selections)
+        selector = next(filter(None, selectors), None)
+        return selector and f"{selector} finds pods by their annotation, so it would not apply to one with claims"
 
     def translate(self, pod: AnnotatedPod, selections: list[Selection]) -> Iterator[Document]:
         """Replaces the annotation with claims, and yields the templates that the definitions alone do not give.
@@ -112,8 +115,8 @@ class Networks:
         if scheduler := pod.other_scheduler:
             problem = f"with claims, the pod leaves the scheduler {scheduler}, and so its queues and gang rules"
             pod.document.warn((*pod.path, "spec", "schedulerName"), problem)
-        if lost_policy := self.lost_policy(selections):
-            pod.document.warn(pod.source, lost_policy)
+        if lost_selector := self.lost_selector(selections):
+            pod.document.warn(pod.source, lost_selector)
         pod.spec["schedulerName"] = names.SCHEDULER
 
     def _is_left_out(self, selection: Selection) -> bool:

@@ -129,7 +129,9 @@ def _for_silence(conclusion: Conclusion, explanation: Explanation) -> Iterator[s
     occupants = [occupant for scarcity in explanation.addresses for occupant in scarcity.occupants]
     occupants += [occupant for obstacle in obstacles for occupant in obstacle.occupants]
     for pod in occupants:
-        if pod.ended:
+        if not pod.node:
+            yield f"whereabouts' reconciler frees {pod.holds}. Or remove its IPPool entry and its reservation yourself."
+        elif pod.ended:
             command = shlex.join(["moorline", "release", "--node", pod.node, "--cluster", pod.cluster])
             yield f"Node {pod.node} has yet to confirm that a pod is gone. Only if that node is dead, run `{command}`."
     for cluster in conclusion.silent:

@@ -93,5 +93,8 @@ def scarcity_lines(scarcity: Scarcity) -> Iterator[str]:
 
 
 def _holding(occupant: Occupant, where: str) -> str:
+    if not occupant.node:
+        pod = f"{occupant.namespace}/{occupant.pod}"
+        return f"whereabouts in {occupant.cluster} keeps {occupant.holds} for pod {pod}, which does not run"
     ended = ", though it has ended: its node has not confirmed that" if occupant.ended else ""
     return f"pod {occupant.namespace}/{occupant.pod} on {where} has {occupant.holds}{ended}"

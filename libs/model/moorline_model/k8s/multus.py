@@ -1,7 +1,11 @@
 """The custom resources of Multus and whereabouts."""
 
+import re
+
 from moorline_model import names
 from moorline_model.k8s.meta import Object, Open
+
+_EXTENDED_RESOURCE = re.compile(r"[a-z0-9.-]{1,253}/[\w.-]{1,63}", re.ASCII)
 
 
 class DefinitionSpec(Open, frozen=True):
@@ -13,7 +17,9 @@ class NetworkAttachmentDefinition(Object, frozen=True):
 
     @property
     def resource_name(self) -> str:
-        return self.metadata.annotations.get(names.RESOURCE_NAME, "")
+        """Empty unless a pod could request it."""
+        name = self.metadata.annotations.get(names.RESOURCE_NAME, "")
+        return name if _EXTENDED_RESOURCE.fullmatch(name) else ""
 
 
 class PoolEntry(Open, frozen=True, omit_defaults=False):

@@ -95,6 +95,19 @@ class ClaimedVolume(Open, frozen=True):
     claim_name: str
 
 
+INLINE_DISKS = {
+    "aws_elastic_block_store": "awsElasticBlockStore",
+    "azure_disk": "azureDisk",
+    "cinder": "cinder",
+    "gce_persistent_disk": "gcePersistentDisk",
+    "iscsi": "iscsi",
+    "portworx_volume": "portworxVolume",
+    "rbd": "rbd",
+    "vsphere_volume": "vsphereVolume",
+}
+"""The fields of a Volume that Moorline refuses, each with its key in a manifest."""
+
+
 class Volume(Open, frozen=True):
     name: str
     persistent_volume_claim: ClaimedVolume | None = None

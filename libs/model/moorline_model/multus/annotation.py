@@ -25,6 +25,7 @@ _SETTINGS = {
     "deviceID": str,
 }
 _NAMES = ("name", "namespace", "interface", "interfaceRequest")
+_LINK_NAME = re.compile(r"[^\s/:]{1,15}")
 _SHORT_FORM = re.compile(
     r"(?:(?P<namespace>[^/@\s]*+)\s*+/)?\s*+(?P<name>[^/@\s]++)\s*+(?:@\s*+(?P<interface>[^/@\s]*+))?"
 )
@@ -55,6 +56,8 @@ def selections_in(text: str, namespace: str, note: go_config.Note = go_config.ig
         settings = {key: entry[key] for key, kind in _SETTINGS.items() if typed(entry, key, kind) not in (None, "")}
         _check_values(settings)
         interface = interface or older_interface or f"net{position}"
+        if not _LINK_NAME.fullmatch(interface):
+            raise ValueError(f"{interface!r} is not an interface name: use up to 15 characters, and no space, / or :")
         selections.append(Selection((home or namespace, name), interface, settings))
     gateways = (str(gateway) for selection in selections for gateway in selection.settings.get(DEFAULT_ROUTE, ()))
     if max(Counter(":" in gateway for gateway in gateways).values(), default=0) > 1:

@@ -110,6 +110,8 @@ def _set_addresses(plugin: Json, ips: list[str]) -> bool:
     if from_args is not None:
         del plugin["args"]["cni"]["ips"]
     ipam = plugin["ipam"]
+    if bare := next((address for address in ips if "/" not in address), None):
+        raise ValueError(f"the {kind} IPAM needs a prefix length with the address {bare}")
     if kind == "static" and ips and _capable([plugin], "ips"):
         ipam["addresses"] = [{"address": address} for address in ips]
     elif kind == "static" and from_args and isinstance(from_args, list):

@@ -12,6 +12,7 @@ from moorline_model.field_errors import FieldError, at
 from moorline_model.k8s.multus import NetworkAttachmentDefinition
 from moorline_model.multus import configs, go_config, host_local
 from moorline_model.multus.annotation import Selection
+from moorline_model.nested import dig
 from moorline_model.network import cni, config_rules
 from moorline_model.network.addresses import format_address
 from moorline_model.network.routers import routers_in
@@ -19,6 +20,8 @@ from moorline_model.network.segments import parse_mac
 from moorline_model.texts import cut
 
 _LONGEST_OBJECTION = 400
+_WITHOUT_NEIGHBOURS = ("dummy", "loopback", "ptp", "tap")
+"""Each such interface is a segment of its own, so any number of them can have one fixed address or MAC."""
 
 
 def parameters_for(
@@ -37,6 +40,8 @@ def parameters_for(
     with at("spec", "config"):
         config, _ = configs.with_selection(_config_in(definition.spec.config, definition.name), selection)
     first = cni.plugins_of(config)[0]
+    if not first.get("type"):
+        raise FieldError(("spec", "config"), "it names no plugin `type`")
     served = dict(first)
     if leased := host_local.as_leased(first) if serve_host_local else None:
         first.clear()
@@ -96,9 +101,11 @@ def counted_only(config: Json, selection: Selection, objection: str) -> Json:
     kind = first.get("type")
     link = _link_of(first)
     plugin = link or _segment_of(first, selection)
-    plugins = [plugin | {"type": kind if isinstance(kind, str) and kind else "unknown", "ipam": _ipam_of(first)}]
+    is_alone = kind in _WITHOUT_NEIGHBOURS
+    ipam = {} if is_alone and dig(first, "ipam", "type") == "static" else _ipam_of(first)
+    plugins = [plugin | {"type": kind if isinstance(kind, str) and kind else "unknown", "ipam": ipam}]
     with contextlib.suppress(ValueError):
-        if mac := cni.fixed_mac(config) or first.get("mac"):
+        if not is_alone and (mac := cni.fixed_mac(config) or first.get("mac")):
             plugins.append({"type": "tuning", "mac": parse_mac(mac)})
     reduced = {"plugins": plugins, cni.DEFAULT_ROUTE: selection.settings.get(cni.DEFAULT_ROUTE, [])}
     definition = cni.Definition(selection.label, cut(objection, _LONGEST_OBJECTION), needs_link=link is not None)

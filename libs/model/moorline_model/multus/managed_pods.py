@@ -14,6 +14,7 @@ from moorline_model.multus.interfaces import parameters_for
 
 DEFAULT_SCHEDULER = "default-scheduler"
 MOST_NETWORKS = MAX_RESULTS
+_MIGRATION_TARGET = "kubevirt.io/migrationJobUID"
 
 
 def is_managed(namespace: Object | None) -> bool:
@@ -38,7 +39,8 @@ def readable_selections(pod: Pod) -> list[Selection]:
 
 def asks_for_networks(pod: Pod) -> bool:
     """Returns whether Multus would read an annotation of the pod. The runtime does not call it for `hostNetwork`."""
-    return bool(pod.metadata.annotations.get(names.MULTUS_NETWORKS, "").strip()) and not pod.spec.host_network
+    text = pod.metadata.annotations.get(names.MULTUS_NETWORKS, "")
+    return "".join(text.split()) not in ("", "[]") and not pod.spec.host_network
 
 
 def why_left_alone(pod: Pod) -> str | None:
@@ -47,6 +49,8 @@ def why_left_alone(pod: Pod) -> str | None:
         return f"it has chosen the scheduler {pod.spec.scheduler_name}"
     if names.MIRROR in pod.metadata.annotations:
         return "it is a static pod"
+    if _MIGRATION_TARGET in pod.metadata.labels:
+        return "it is the target of a VM's live migration, and must share the source's MAC and addresses"
     if len(readable_selections(pod)) > MOST_NETWORKS:
         return f"it has more than {MOST_NETWORKS} networks, which is all that a claim holds"
     return None

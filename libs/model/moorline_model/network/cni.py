@@ -99,6 +99,11 @@ class Interface(NamedTuple):
         """Returns the interface's layer 2 segment, as far as the config alone says."""
         return Segment.on(self.parent, self.vlan or (None if self.picks_vlan else self.tag))
 
+    def segment_on(self, node: str) -> Segment:
+        """Returns the segment of the interface once it is on a node."""
+        is_bridge = self.definition is not None and self.plugin == "bridge"
+        return msgspec.structs.replace(self.segment, bridge_node=node) if is_bridge else self.segment
+
     def fixes(self, address: int) -> bool:
         """Returns whether the config asks for this address by number."""
         return self.ipam is not None and any(static.address == address for static in self.ipam.static)

@@ -35,6 +35,12 @@ class Wired(NamedTuple):
         tag = self.interface.tag if self.interface else UNTAGGED
         return Segment.on(self.attachment.parent or None, self.attachment.vlan or tag)
 
+    @property
+    def has_own_ipam(self) -> bool:
+        """Returns whether its plugin may give it addresses, of which the lease knows nothing."""
+        interface = self.interface
+        return not self.attachment.addresses and bool(interface and (interface.ipam_type or interface.needs_multus))
+
 
 def wiring_of(claim: ResourceClaim) -> list[Wired]:
     """Pairs each attachment of the claim's lease with its config.
@@ -97,6 +103,7 @@ class Shown(NamedTuple):
     definition: Key
     """The NetworkAttachmentDefinition that the entry names."""
     value: int | str | Mention
+    node: str
 
 
 def status_entries(pod: Pod) -> list[StatusEntry]:
@@ -111,11 +118,20 @@ def status_entries(pod: Pod) -> list[StatusEntry]:
 
 
 def unleased_entries(pod: Pod) -> list[StatusEntry]:
-    """Returns a running pod's secondary interfaces that Moorline did not lease."""
+    """Returns what a running pod's secondary interfaces show beyond its leases."""
     if not pod.spec.node_name or pod.finished or not (entries := status_entries(pod)):
         return []
-    leased = comma_list(pod.metadata.annotations.get(names.INTERFACES, "")) if pod.spec.resource_claims else []
-    return [entry for entry in entries if entry.interface not in leased]
+    leased = leased_interfaces(pod)
+    own_ipam = comma_list(pod.metadata.annotations.get(names.OWN_IPAM, ""))
+    return [
+        msgspec.structs.replace(entry, mac="") if entry.interface in leased else entry
+        for entry in entries
+        if entry.interface not in leased or (entry.interface in own_ipam and entry.ips)
+    ]
+
+
+def leased_interfaces(pod: Pod) -> list[str]:
+    return list(comma_list(pod.metadata.annotations.get(names.INTERFACES, ""))) if pod.spec.resource_claims else []
 
 
 def shown_by(pod: Pod) -> tuple[Shown, ...]:
@@ -125,12 +141,12 @@ def shown_by(pod: Pod) -> tuple[Shown, ...]:
 
 
 def _shown(pod: Pod, entry: StatusEntry) -> Iterator[Shown]:
-    definition = entry.definition(pod.namespace)
-    yield from (Shown(definition, address) for address in entry.addresses)
+    definition, node = entry.definition(pod.namespace), pod.spec.node_name
+    yield from (Shown(definition, address, node) for address in entry.addresses)
     for router in _addresses(entry.gateway or ()):
-        yield Shown(definition, Mention("gateway", router, pod.namespace, network=None))
+        yield Shown(definition, Mention("gateway", router, pod.namespace, network=None), node)
     with contextlib.suppress(ValueError):
-        yield Shown(definition, parse_mac(entry.mac))
+        yield Shown(definition, parse_mac(entry.mac), node)
 
 
 def _addresses(texts: Iterable[str]) -> Iterator[int]:

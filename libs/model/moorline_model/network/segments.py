@@ -20,6 +20,8 @@ class Segment(Record, frozen=True):
 
     parent: str | None = None
     vlan: int | None = None
+    bridge_node: str = ""
+    """For a definition's bridge, the node that it is on. Only that node can say whether the bridge leads anywhere."""
 
     @staticmethod
     def on(parent: str | None, vlan: int | None) -> "Segment":

@@ -37,7 +37,11 @@ class SegmentUses(Generic[T]):
         return len(self._segments.get(value, ()))
 
     def is_taken(self, value: T, segment: Segment) -> bool:
-        return any(segment.meets(other) for other in self._segments.get(value, ()))
+        """Leaves out the uses on definitions' bridges, which `on_bridges` has."""
+        return any(segment.meets(other) and not other.bridge_node for other in self._segments.get(value, ()))
+
+    def on_bridges(self, value: T, segment: Segment) -> list[Segment]:
+        return [other for other in self._segments.get(value, ()) if other.bridge_node and segment.meets(other)]
 
 
 class AddressSpace:

@@ -92,14 +92,15 @@ class ClaimCache:
         """Counts what a claim holds as taken, or with a negative sign as free."""
         if not claim.status.allocation:
             return
-        uses = list(uses_of(claim.status.allocation, lease_of(claim)))
+        lease = lease_of(claim)
+        uses = list(uses_of(claim.status.allocation, lease))
         self._usage.apply(uses, sign)
         for driver, pool in {use.id[:2] for use in uses}:
             for node in self._nodes_of(driver, pool):
                 self._table.note_device_use(node or None, freed=sign < 0)
         wiring = wiring_of(claim)
         for wired in wiring:
-            self._count_addresses(wired, sign)
+            self._count_addresses(wired, lease.node if lease else "", sign)
         self._mentions.count(_picked_vlans(claim, wiring), sign)
         if not wiring:
             for address in addresses_without_lease(claim):
@@ -112,9 +113,9 @@ class ClaimCache:
         known = self._inventory.pools.get((driver, pool))
         return known.places if known else ()
 
-    def _count_addresses(self, wired: Wired, sign: int) -> None:
+    def _count_addresses(self, wired: Wired, node: str, sign: int) -> None:
         attachment, interface = wired.attachment, wired.interface
-        segment = wired.segment
+        segment = interface.segment_on(node) if interface and attachment.plugin == "bridge" else wired.segment
         any_network = interface and interface.ipam and interface.ipam.any_network
         for leased in attachment.addresses:
             network = None if any_network and not leased.subnet else attachment.network  # any may yet get its Subnet

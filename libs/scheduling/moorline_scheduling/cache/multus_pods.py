@@ -90,10 +90,10 @@ class MultusPods:
                 self._usage.apply(link_uses(node, device, whole=whole, link_mode=link_mode), sign)
                 self._table.note_device_use(node, freed=sign < 0)
             if interface.mac:
-                self._address_cache.hold(None, interface.mac, interface.segment, sign)
+                self._address_cache.hold(None, interface.mac, interface.segment_on(node), sign)
             if ipam := interface.ipam:
                 for static in ipam.static:
-                    self._address_cache.hold(ipam.known_network, static.address, interface.segment, sign)
+                    self._address_cache.hold(ipam.known_network, static.address, interface.segment_on(node), sign)
 
 
 def _is_attached_by_multus(pod: Pod) -> bool:

@@ -69,7 +69,10 @@ class NetworksClaims:
     def _work_out(self, pod: Pod) -> _Wanted | Verdict:
         selections = selections_of(pod)
         if not 0 < len(selections) <= MOST_NETWORKS:
-            raise ValueError(f"the annotation {names.MULTUS_NETWORKS} must name 1 to {MOST_NETWORKS} networks")
+            raise ValueError(
+                f"the annotation {names.MULTUS_NETWORKS} now names {len(selections)} networks, and this pod's "
+                f"claim needs 1 to {MOST_NETWORKS}: replace the pod"
+            )
         for selection in selections:
             if selection.definition not in self._definitions:
                 return blocked(ReasonCode.DEFINITION_MISSING, selection.label)

@@ -6,7 +6,7 @@ from moorline_model.k8s.meta import Key
 from moorline_model.network.cni import Interface
 from moorline_model.network.holdings import Shown
 from moorline_model.network.mentions import Mention, Mentions
-from moorline_model.network.segments import ANY_SEGMENT, Segment
+from moorline_model.network.segments import ANY_SEGMENT
 from moorline_scheduling.cache.addresses import AddressCache
 
 
@@ -22,7 +22,7 @@ class ObservedAddresses:
         self._mentions = mentions
         self._by_pod: dict[str, tuple[Shown, ...]] = {}
         self._pods_of: dict[Key, set[str]] = {}
-        self._scopes: dict[Key, tuple[str | None, Segment]] = {}
+        self._interfaces: dict[Key, Interface] = {}
 
     def put(self, pod_uid: str, shown: tuple[Shown, ...]) -> tuple[Shown, ...]:
         """Replaces what the pod shows, and returns what it showed before."""
@@ -44,9 +44,9 @@ class ObservedAddresses:
     def define(self, key: Key, interface: Interface | None) -> None:
         """Sets or removes what a definition makes, and moves its addresses to that network and segment."""
         self._count(self._entries_of(key), -1)
-        self._scopes.pop(key, None)
+        self._interfaces.pop(key, None)
         if interface:
-            self._scopes[key] = interface.ipam.known_network if interface.ipam else None, interface.segment
+            self._interfaces[key] = interface
         self._count(self._entries_of(key), +1)
 
     def _entries_of(self, definition: Key) -> Iterator[Shown]:
@@ -54,9 +54,11 @@ class ObservedAddresses:
         return (entry for uid in pods for entry in self._by_pod[uid] if entry.definition == definition)
 
     def _count(self, shown: Iterable[Shown], sign: int) -> None:
-        for definition, value in shown:
+        for definition, value, node in shown:
             if isinstance(value, Mention):
                 self._mentions.count([value], sign)
+            elif interface := self._interfaces.get(definition):
+                network = interface.ipam.known_network if interface.ipam else None
+                self._address_cache.hold(network, value, interface.segment_on(node), sign)
             else:
-                network, segment = self._scopes.get(definition, (None, ANY_SEGMENT))
-                self._address_cache.hold(network, value, segment, sign)
+                self._address_cache.hold(None, value, ANY_SEGMENT, sign)

@@ -42,6 +42,12 @@ def definition_links(inventory: DeviceInventory, node: Node, interface: Interfac
     return list(links(published, interface)) or _on_host_nic(piece, support, interface)
 
 
+def is_local_bridge(inventory: DeviceInventory, node: str, bridge: str | None) -> bool:
+    """Returns whether the node has Multus, and that bridge has no uplink there or is yet to be made."""
+    supports = (support_in(piece) for piece in inventory.slices_on(node) if piece.spec.driver == names.DRIVER)
+    return any(support and support.multus and bridge not in support.uplinked_bridges for support in supports)
+
+
 def _for_multus(piece: ResourceSlice, support: NodeSupport, interface: Interface) -> list[Link]:
     parent = interface.parent or ""
     if not interface.needs_nic:

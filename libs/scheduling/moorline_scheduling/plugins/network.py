@@ -10,22 +10,27 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorline_model import names
-from moorline_model.network.leases import lease_of
+from moorline_model.network.addresses import parse_address
+from moorline_model.network.holdings import wiring_of
+from moorline_model.network.segments import FixedUse, Segment
 from moorline_model.network.subnets import Subnet
 from moorline_model.reasons.codes import LINK_UNFIT, SHORT_OF_ADDRESSES, SHORT_OF_LINKS, ReasonCode
 from moorline_model.reasons.verdicts import MOST_OF_A_CODE, Shortage, Unschedulable, codes_of
 from moorline_scheduling.cache.node_table import Mask
 from moorline_scheduling.cache.reservation import Reservation
+from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.events import ClusterEvent
-from moorline_scheduling.framework.interface import AnnotatePod, CycleState, Filter, Plugin, Rejection, Retry
+from moorline_scheduling.framework.interface import AnnotatePod, CycleState, Filter, Plugin, Rejection, Retry, rejection
 from moorline_scheduling.network.address_choice import grant_requests, pick
+from moorline_scheduling.network.definition_links import is_local_bridge
 from moorline_scheduling.network.needs import AddressNeed, node_bound
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
     if mac := _taken_mac(cycle):
         raise PodRejected.pending(ReasonCode.MAC_TAKEN, mac)
+    yield from _taken_on_bridges(cycle)
     if cycle.addresses is not None:
         return
     needs = [need for alternatives in cycle.demand.requests if len(alternatives) == 1 for need in alternatives[0].needs]
@@ -71,6 +76,26 @@ def _taken_mac(cycle: CycleState) -> str | None:
     return None
 
 
+def _taken_on_bridges(cycle: CycleState) -> Iterator[Rejection]:
+    """A fixed value on a bridge with no uplink is taken only on the node of that bridge."""
+    state = cycle.state
+    for use in cycle.demand.fixed:
+        holders = _holders_on_bridges(state, use)
+        code = ReasonCode.MAC_TAKEN if use.kind == "mac" else ReasonCode.ADDRESS_TAKEN
+        if not all(is_local_bridge(state.inventory, holder.bridge_node, holder.parent) for holder in holders):
+            yield _rejection(state.table.live, Shortage(code, what=use.label), resolvable=False)
+        elif holders:
+            nodes = np.zeros_like(state.table.live)
+            nodes[[state.table.rows[one.bridge_node] for one in holders if one.bridge_node in state.table.rows]] = True
+            yield rejection(nodes, code, use.label)
+
+
+def _holders_on_bridges(state: ClusterState, use: FixedUse) -> list[Segment]:
+    if use.kind == "mac":
+        return state.address_cache.macs.on_bridges(use.value, use.segment)
+    return state.address_cache.space(use.network).segments.on_bridges(parse_address(use.value), use.segment)
+
+
 def _post_filter(cycle: CycleState, verdict: Unschedulable, retry: Retry) -> Unschedulable | None:
     """Returns the grants to wait for if only this cluster lacks addresses, and not the whole fleet.
 
@@ -102,9 +127,13 @@ def _post_filter(cycle: CycleState, verdict: Unschedulable, retry: Retry) -> Uns
 
 def _pre_bind(reservation: Reservation) -> Iterator[AnnotatePod]:
     """Names the pod's interfaces on the pod, so that its node never starts it without them."""
-    leases = filter(None, map(lease_of, reservation.claims))
-    if interfaces := [attachment.interface for lease in leases for attachment in lease.attachments]:
-        yield AnnotatePod({names.INTERFACES: ",".join(interfaces)})
+    wiring = [wired for claim in reservation.claims for wired in wiring_of(claim)]
+    annotations = {
+        names.INTERFACES: ",".join(wired.attachment.interface for wired in wiring),
+        names.OWN_IPAM: ",".join(wired.attachment.interface for wired in wiring if wired.has_own_ipam),
+    }
+    if wiring:
+        yield AnnotatePod({key: value for key, value in annotations.items() if value})
 
 
 _REASONS = (
@@ -131,7 +160,7 @@ PLUGIN = Plugin(
     filter=Filter(
         _filter,
         applies=lambda cycle: cycle.demand.needs or cycle.demand.fixed,
-        passes=lambda cycle, _row: cycle.addresses is not None and not _taken_mac(cycle),
+        passes=lambda cycle, _row: cycle.addresses is not None and not cycle.demand.fixed,
     ),
     post_filter=_post_filter,
     pre_bind=_pre_bind,

@@ -2,21 +2,11 @@
 
 from moorline_model import names
 from moorline_model.k8s.claims import DeviceClass
+from moorline_model.k8s.pods import INLINE_DISKS
 from moorline_model.multus.managed_pods import asks_for_networks
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.framework.interface import CycleState, Plugin
-
-_INLINE_DISKS = {
-    "aws_elastic_block_store": "awsElasticBlockStore",
-    "azure_disk": "azureDisk",
-    "cinder": "cinder",
-    "gce_persistent_disk": "gcePersistentDisk",
-    "iscsi": "iscsi",
-    "portworx_volume": "portworxVolume",
-    "rbd": "rbd",
-    "vsphere_volume": "vsphereVolume",
-}
 
 
 def _pre_filter(cycle: CycleState) -> None:
@@ -31,7 +21,7 @@ def _pre_filter(cycle: CycleState) -> None:
         if value is not None:
             raise PodRejected.invalid(f"spec.{field} (gang scheduling) is not supported")
     for volume in pod.spec.volumes:
-        for attribute, field in _INLINE_DISKS.items():
+        for attribute, field in INLINE_DISKS.items():
             if getattr(volume, attribute):
                 reason = f"volume {volume.name!r}: an inline {field} is not supported; use a volume claim"
                 raise PodRejected.invalid(reason)

@@ -10,6 +10,8 @@ from moorline_model.k8s.meta import Condition
 from moorline_model.k8s.pods import Pod
 
 _CONDITION = "DisruptionTarget"
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+"""A Job counts a deleted pod against its `backoffLimit` only if it has this. One that had no node must not count."""
 _log = DecisionLog(__name__)
 
 
@@ -24,6 +26,9 @@ class Evictor:
         others = [condition for condition in pod.status.conditions if condition.type != _CONDITION]
         conditions = [*others, Condition(_CONDITION, "True", reason, message, self._clock.timestamp())]
         pod = await self._cluster.update(kinds.POD, pod, {"status": {"conditions": plain(conditions)}}, status=True)
+        if not pod.spec.node_name and _JOB_TRACKING in pod.metadata.finalizers:
+            finalizers = [name for name in pod.metadata.finalizers if name != _JOB_TRACKING]
+            pod = await self._cluster.update(kinds.POD, pod, {"metadata": {"finalizers": finalizers}})
         await self._cluster.client.delete(kinds.POD, pod, unchanged=True)
         await self._cluster.refresh(kinds.POD, pod.key)
         _log.info("evicted", pod.key, cluster=self._cluster.name, node=pod.spec.node_name, reason=message)

@@ -3,23 +3,28 @@
 import itertools
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.claim_gc import holds
 from moorline_agent.controllers.double_allocations import DoubleAllocations
 from moorline_agent.controllers.set_aside import SetAsideAddresses
-from moorline_agent.hub_api.unleased import holder_of
+from moorline_agent.hub_api.unleased import holder_of, stale_holders
+from moorline_agent.whereabouts.pools import WhereaboutsPools
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
 from moorline_model import kinds, names
 from moorline_model.network.holdings import fixed_uses_of
 from moorline_model.network.leases import NetworkLease, lease_of
+from moorline_scheduling.network.definition_links import is_local_bridge
 
 _PAGE = 1000
 
 
-async def find(cluster: Cluster, query: m.FindHolders) -> m.Holders:
+async def find(cluster: Cluster, pools: WhereaboutsPools, query: m.FindHolders) -> m.Holders:
     """Returns a page of the holders that match."""
-    found = list(itertools.islice((_unleased if query.unleased else _leased)(cluster, query), _PAGE + 1))
+    holders = _unleased(cluster, pools, query) if query.unleased else _leased(cluster, query)
+    found = [_with_local_bridges(cluster, holder) for holder in itertools.islice(holders, _PAGE + 1)]
     page = next(batches(found, _PAGE), ())
     return m.Holders(page, more=len(page) < len(found))
 
@@ -34,11 +39,27 @@ def _leased(cluster: Cluster, query: m.FindHolders) -> Iterator[m.Holder]:
             yield m.Holder(key, claim.uid, lease, not is_live, fixed_uses_of([claim]), submitted)
 
 
-def _unleased(cluster: Cluster, query: m.FindHolders) -> Iterator[m.Holder]:
-    for key, pod in sorted(cluster.informer.of(kinds.POD).items()):
-        holder = holder_of(cluster.state, pod) if query.after is None or key > query.after else None
+def _unleased(cluster: Cluster, pools: WhereaboutsPools, query: m.FindHolders) -> Iterator[m.Holder]:
+    stale = stale_holders(cluster, pools)
+    pods = cluster.informer.of(kinds.POD)
+    for key in sorted(key for key in pods.keys() | stale.keys() if query.after is None or key > query.after):
+        holder = stale.get(key) or holder_of(cluster.state, pods[key], by_vlan=query.vlan is not None)
         if holder and _matches(query, holder.lease):
             yield holder
+
+
+def _with_local_bridges(cluster: Cluster, holder: m.Holder) -> m.Holder:
+    """Names each bridge that has no uplink after its node, so that an audit compares only the pods there."""
+    node = holder.lease.node
+    bridges = {one.parent for one in holder.lease.attachments if one.by_multus and one.plugin == "bridge"}
+    local = {bridge for bridge in bridges if is_local_bridge(cluster.state.inventory, node, bridge)}
+    uses = (
+        replace(use, segment=replace(use.segment, parent=f"{node}/{use.segment.parent}"))
+        if use.segment.parent in local
+        else use
+        for use in holder.fixed
+    )
+    return replace(holder, fixed=tuple(uses))
 
 
 def _matches(query: m.FindHolders, lease: NetworkLease) -> bool:

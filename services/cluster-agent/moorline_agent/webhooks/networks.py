@@ -54,8 +54,8 @@ class NetworksAdopter:
             *references_patch(pod.spec, [ClaimReference(entry.name)]),
             *_requests_patch(pod, await self._lacking_resources(pod)),
         ]
-        if names.INTERFACES in pod.metadata.annotations:
-            patch.append({"op": "remove", "path": f"/metadata/annotations/{_escaped(names.INTERFACES)}"})
+        for key in sorted(pod.metadata.annotations.keys() & {names.INTERFACES, names.OWN_IPAM}):
+            patch.append({"op": "remove", "path": f"/metadata/annotations/{_escaped(key)}"})
         return patch
 
     async def _lacking_resources(self, pod: Pod) -> Counter[str]:

@@ -80,6 +80,12 @@ class WhereaboutsPools:
         """Returns how often the address is counted because whereabouts has given it to this pod."""
         return self._counts[_Hold(network, address, podref)]
 
+    def sole_holds(self) -> Iterator[_Hold]:
+        """Yields the addresses that are taken only because whereabouts has them down for a pod."""
+        for hold, count in self._counts.items():
+            if self._cluster.state.address_cache.space(hold.network).segments.uses(hold.address) == count:
+                yield hold
+
     def _on_definition(self, old: NetworkAttachmentDefinition | None, new: NetworkAttachmentDefinition | None) -> None:
         before = self._defined.pop(old.key, None) if old else None
         interface = interface_for(new) if new else None

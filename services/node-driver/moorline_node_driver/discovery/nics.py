@@ -113,6 +113,10 @@ def _host_nic(link: HostLink, links: list[HostLink]) -> HostNic:
     return HostNic(mtu=link.mtu, carrier=link.carrier or not link.up, vlans=tuple(vlans))
 
 
+def uplinked_bridges(links: list[HostLink]) -> tuple[str, ...]:
+    return tuple(sorted(link.name for link in links if link.kind == "bridge" and uplinks_of(link, links)))
+
+
 def uplinks_of(bridge: HostLink, links: list[HostLink]) -> list[HostLink]:
     """Returns the bridge's ports that lead to neither a pod nor a VM."""
     ports = (port for port in links if port.master == bridge.number)

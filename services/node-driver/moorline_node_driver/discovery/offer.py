@@ -11,7 +11,14 @@ from moorline_model.network.cni import PARENT_KEYS
 from moorline_model.node_support import FIREWALL_PROGRAMS, VLAN_FILTERING, NodeSupport
 from moorline_node_driver.cni.binaries import PLUGIN_PATH
 from moorline_node_driver.config import DriverConfig
-from moorline_node_driver.discovery.nics import HostLink, bridges, host_nics, offered, possible_parents
+from moorline_node_driver.discovery.nics import (
+    HostLink,
+    bridges,
+    host_nics,
+    offered,
+    possible_parents,
+    uplinked_bridges,
+)
 from moorline_node_driver.discovery.runtime_network import default_route_link, runtime_network
 
 _DHCP_DAEMON = Path("/run/cni/dhcp.sock")
@@ -42,6 +49,7 @@ def offer(config: DriverConfig, links: list[HostLink], lacked_by_kernel: Contain
         multus=has_multus,
         default_route=default_route,
         host_nics=possible_parents(links) if has_multus else host_nics(links, default_route),
+        uplinked_bridges=uplinked_bridges(links) if has_multus else (),
         host_nic_plugins=tuple(sorted(link_plugins & {"macvlan", "ipvlan"})) if policy.share_host_nic else None,
     )
     return Offer(offered(links, policy, link_plugins), support)

@@ -17,6 +17,7 @@ _DROPPED_ANNOTATIONS = (
     names.MADE_FOR,
     names.FENCE,
     names.INTERFACES,
+    names.OWN_IPAM,
     names.NETWORK_STATUS,
     names.OLDER_NETWORK_STATUS,
     "kubectl.kubernetes.io/last-applied-configuration",

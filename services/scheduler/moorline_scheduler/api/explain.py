@@ -112,19 +112,20 @@ class ExplainApi:
 
     async def _scarcity(self, what: str, query: m.FindHolders) -> Scarcity:
         """Finds who has the addresses. Leases that wait for a silent node come first: they are the ones to act on."""
-        answers = await self._ask(subjects.HOLDERS, query, self._clusters.known())
-        pages = {cluster: page for cluster, page in answers.items() if page}
+        queries = query, replace(query, unleased=True)
+        answers = await asyncio.gather(*(self._ask(subjects.HOLDERS, one, self._clusters.known()) for one in queries))
+        pages = [(cluster, page) for answer in answers for cluster, page in answer.items() if page]
         occupants = []
-        for cluster, page in pages.items():
+        for cluster, page in pages:
             for holder in page.holders:
                 leased = (address for attachment in holder.lease.attachments for address in attachment.addresses)
                 held = ", ".join(address.address for address in leased if address.number in (query.addresses or ()))
                 occupants.append(Occupant.leasing(cluster, holder.claim[0], holder.lease, held, ended=holder.ended))
-        occupants.sort(key=lambda occupant: not occupant.ended)
+        occupants = sorted(dict.fromkeys(occupants), key=lambda occupant: not occupant.ended)
         return Scarcity(
             what=what,
             leases=len(occupants),
-            more=any(page.more for page in pages.values()),
+            more=any(page.more for _, page in pages),
             occupants=tuple(occupants[:_OCCUPANTS_SHOWN]),
         )
 
