@@ -107,6 +107,19 @@ async def test_a_new_sandbox_gets_the_same_addresses_and_a_late_stop_frees_nothi
     assert await host.call("Unprepare", claim) == "" and not interfaces(sandbox.pid)
 
 
+async def test_the_link_of_an_earlier_sandbox_is_not_taken_for_another_host(host, sandbox):
+    uid, _, _ = await prepared(host, o.macvlan(NET))
+    with Namespace() as old:
+        assert await host.start(uid, "old", old.path) == ""
+        lingering = os.open(old.path, os.O_RDONLY)
+    try:
+        assert "the net1 of the pod's earlier sandbox still has 10.1.0.1" in await host.start(uid, "new", sandbox.path)
+    finally:
+        os.close(lingering)
+    assert await host.start(uid, "new", sandbox.path) == ""
+    assert addresses_of(interfaces(sandbox.pid)["net1"]) == ["10.1.0.1/24"]
+
+
 async def test_a_pod_that_is_marked_as_ours_needs_every_interface(host, sandbox):
     def start(uid, annotations):
         return asyncio.to_thread(host.runtime.start_sandbox, "s", uid, sandbox.path, annotations)

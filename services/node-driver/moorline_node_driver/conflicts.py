@@ -21,6 +21,8 @@ from moorline_node_driver.reporter import AgentReporter
 
 _FRESH_SECONDS = 30
 """How long a probe holds for the sandbox that follows it."""
+_LINGER_SECONDS = 3
+"""How long to wait for the kernel, which takes its time over the links of a network namespace that has gone."""
 _log = DecisionLog(__name__)
 
 
@@ -40,10 +42,16 @@ class ConflictChecker:
         self._reread = reread
         self._clock = clock
         self._cleared_at: dict[str, float] = {}
+        self._own_macs: dict[str, set[str]] = {}
+
+    def attached(self, claim_uid: str, macs: set[str]) -> None:
+        """Has the claim's addresses probed again before their next use, when these MACs are no other host's."""
+        self._cleared_at.pop(claim_uid, None)
+        self._own_macs[claim_uid] = macs
 
     def forget(self, claim_uid: str) -> None:
-        """Has the claim's addresses probed again before their next use."""
         self._cleared_at.pop(claim_uid, None)
+        self._own_macs.pop(claim_uid, None)
 
     async def clear(self, claim_uid: str) -> None:
         """Returns once nobody answers for the claim's addresses. Raises NotPrepared.
@@ -60,6 +68,28 @@ class ConflictChecker:
         """Returns a conflict over a pooled address. Raises NotPrepared for a fixed one, which can only be retried."""
         if record.conflict:
             return record.conflict
+        deadline = self._clock.monotonic() + _LINGER_SECONDS
+        own_macs = self._own_macs.get(record.claim_uid, ())
+        conflicts = await self._probe(record)
+        while own := next((conflict for conflict in conflicts if conflict.mac in own_macs), None):
+            if self._clock.monotonic() > deadline:
+                raise NotPrepared(f"the {own.interface} of the pod's earlier sandbox still has {own.address}")
+            await self._clock.sleep(0.1)
+            conflicts = await self._probe(record)
+        for conflict in conflicts:
+            metrics.CONFLICTS.inc()
+            pod = record.claim[0], record.lease.pod
+            _log.info("address-conflict", pod, node=self._backend.name, address=conflict.address, mac=conflict.mac)
+        leased = {(link.interface, one.number) for link in record.lease.attachments for one in link.addresses}
+        for conflict in conflicts:
+            address = parse_address(conflict.address)
+            if (conflict.interface, address) not in leased:
+                raise NotPrepared(f"the gateway {conflict}, and with isGateway the node's bridge would take it")
+            if record.interface(conflict.interface).fixes(address):
+                raise NotPrepared(str(conflict))
+        return conflicts[0] if conflicts else None
+
+    async def _probe(self, record: PreparedClaim) -> list[m.AddressConflict]:
         interfaces = {name: record.interface(name) for name in record.configs}
         probes = [
             self._backend.probe(_probe_for(link, interfaces[link.interface]), interfaces[link.interface].mac)
@@ -72,18 +102,7 @@ class ConflictChecker:
                 if isinstance(outcome, BaseException):
                     raise outcome
                 conflicts += outcome
-        for conflict in conflicts:
-            metrics.CONFLICTS.inc()
-            pod = record.claim[0], record.lease.pod
-            _log.info("address-conflict", pod, node=self._backend.name, address=conflict.address, mac=conflict.mac)
-        leased = {(link.interface, one.number) for link in record.lease.attachments for one in link.addresses}
-        for conflict in conflicts:
-            address = parse_address(conflict.address)
-            if (conflict.interface, address) not in leased:
-                raise NotPrepared(f"the gateway {conflict}, and with isGateway the node's bridge would take it")
-            if interfaces[conflict.interface].fixes(address):
-                raise NotPrepared(str(conflict))
-        return conflicts[0] if conflicts else None
+        return conflicts
 
     async def _have_replaced(self, record: PreparedClaim, conflict: m.AddressConflict) -> None:
         """Reports the conflict. It stays on record until the agent answers, as the lease may change until then."""

@@ -277,7 +277,7 @@ class Driver:
                 await self._sandboxes.reject(sandbox.cni, interfaces, str(error))
             raise error if isinstance(error, CniError) else CniError(str(error)) from None
         for record in records:
-            self._conflicts.forget(record.claim_uid)
+            self._conflicts.attached(record.claim_uid, self._sandboxes.macs_in(sandbox.cni.id))
         self._log("attached", records[0], interfaces=interfaces)
 
     async def _make_or_check(self, sandbox: Sandbox, records: list[PreparedClaim]) -> None:

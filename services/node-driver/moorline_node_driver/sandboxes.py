@@ -31,6 +31,11 @@ class Sandboxes:
     def of_pod(self, pod_uid: str) -> list[AttachedSandbox]:
         return [attached for attached in self._checkpoint.sandboxes.values() if attached.sandbox.pod_uid == pod_uid]
 
+    def macs_in(self, sandbox: str) -> set[str]:
+        """Returns the MACs of the interfaces that the driver has made in the sandbox."""
+        chains = self._checkpoint.sandboxes[sandbox].chains
+        return {interface_in(chain.result, chain.interface).hardware_address for chain in chains if chain.result}
+
     async def add(self, sandbox: Sandbox, records: list[PreparedClaim], by_multus: Sequence[m.Interface]) -> None:
         """Gives the sandbox all the interfaces of these claims, or none. Raises CniError or OSError."""
         chains = [
