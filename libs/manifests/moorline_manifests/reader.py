@@ -130,7 +130,7 @@ class _Reader:
             with document.checking():
                 subnet = whereabouts.reservation(document, [item.value for item in self._result.of(kinds.SUBNET)])
                 self._add(kinds.SUBNET, document.part(kinds.SUBNET.body(subnet)))
-        for metadata in self._without_namespace if self._conversion else ():
+        for metadata in self._without_namespace:
             del metadata["namespace"]
 
     def _of(self, key: tuple[str, str]) -> list[Document]:

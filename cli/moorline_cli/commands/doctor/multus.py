@@ -68,9 +68,8 @@ async def gather(api: RestClient) -> MultusFacts:
 
 def judge(facts: MultusFacts) -> Iterator[Check]:
     if not facts.unmanaged:
-        managed = f"; {listed(facts.managed)} {'is' if len(facts.managed) == 1 else 'are'} managed" * bool(
-            facts.managed
-        )
+        verb = "is" if len(facts.managed) == 1 else "are"
+        managed = f"; {listed(facts.managed)} {verb} managed" if facts.managed else ""
         yield Check("multus", "ok", f"no unmanaged namespace has pods with the Multus annotation{managed}")
     for forecast in facts.unmanaged:
         changes = ["Moorline would schedule their replacements and reserve their networks first"]
@@ -95,9 +94,7 @@ def _forecast(state: ClusterState, namespace: str, pods: list[Pod]) -> Forecast:
             exceptions[f"be left alone, since {reason}"] += 1
             continue
         named = (definitions.get(selection.definition) for selection in readable_selections(pod))
-        lacking = lacking_resources(pod.spec, filter(None, named))
-        if any(entry.name != names.NETWORKS_ENTRY for entry in pod.spec.resource_claims):
-            lacking = Counter({name: count for name, count in lacking.items() if name in state.table.resources()})
+        lacking = lacking_resources(pod.spec, filter(None, named), state.table.resources())
         added.update(lacking)
         resolved = state.resolve(_as_admitted(pod, lacking))
         outcome = (

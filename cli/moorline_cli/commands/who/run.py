@@ -83,9 +83,10 @@ def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> It
 async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
     async with HubClient.at(nats) as hub:
         answers = await hub.holders(query, await hub.cluster_names())
-        unleased = await hub.unleased_holders(query, [name for name, holders in answers.items() if holders is not None])
+        answering = [name for name, holders in answers.items() if holders is not None]
+        unleased = await hub.unleased_holders(query, answering)
         subnets = (await hub.call(subjects.BOOKS, m.Empty())).subnets if query.addresses else ()
-        set_aside = await _set_aside(hub, [name for name, holders in answers.items() if holders is not None], query)
+        set_aside = await _set_aside(hub, answering, query)
     found = [report for cluster, holders in answers.items() for report in _holdings(cluster, holders or [], query)]
     found += (report for cluster, holders in unleased.items() for report in _holdings(cluster, holders, query))
     silent = [cluster for cluster, holders in answers.items() if holders is None]

@@ -231,6 +231,10 @@ class Pod(Object, frozen=True, kw_only=True):
         return found
 
     @property
+    def has_controller(self) -> bool:
+        return any(owner.controller for owner in self.metadata.owner_references)
+
+    @property
     def networks_claim(self) -> str | None:
         """Returns the name of the claim that stands for the pod's Multus annotation, if the webhook gave it one."""
         entries = (entry for entry in self.spec.resource_claims if entry.name == names.NETWORKS_ENTRY)

@@ -11,6 +11,7 @@ from moorline_model.multus import go_config
 from moorline_model.nested import dig, mappings
 from moorline_model.network.addresses import parse_address, parse_cidr
 from moorline_model.network.cni import DEFAULT_ROUTE
+from moorline_model.network.config_rules import LINK_NAME
 from moorline_model.network.segments import parse_mac
 from moorline_model.network.whereabouts import typed
 
@@ -25,7 +26,6 @@ _SETTINGS = {
     "deviceID": str,
 }
 _NAMES = ("name", "namespace", "interface", "interfaceRequest")
-_LINK_NAME = re.compile(r"[^\s/:]{1,15}")
 _SHORT_FORM = re.compile(
     r"(?:(?P<namespace>[^/@\s]*+)\s*+/)?\s*+(?P<name>[^/@\s]++)\s*+(?:@\s*+(?P<interface>[^/@\s]*+))?"
 )
@@ -56,7 +56,7 @@ def selections_in(text: str, namespace: str, note: go_config.Note = go_config.ig
         settings = {key: entry[key] for key, kind in _SETTINGS.items() if typed(entry, key, kind) not in (None, "")}
         _check_values(settings)
         interface = interface or older_interface or f"net{position}"
-        if not _LINK_NAME.fullmatch(interface):
+        if not LINK_NAME.fullmatch(interface):
             raise ValueError(f"{interface!r} is not an interface name: use up to 15 characters, and no space, / or :")
         selections.append(Selection((home or namespace, name), interface, settings))
     gateways = (str(gateway) for selection in selections for gateway in selection.settings.get(DEFAULT_ROUTE, ()))

@@ -42,15 +42,20 @@ def parameters_for(
     first = cni.plugins_of(config)[0]
     if not first.get("type"):
         raise FieldError(("spec", "config"), "it names no plugin `type`")
-    served = dict(first)
-    if leased := host_local.as_leased(first) if serve_host_local else None:
-        first.clear()
-        first.update(leased)
-    if objection := objection or objection_to(config, selection.interface):
-        first.clear()
-        first.update(served)
+    leased = host_local.as_leased(first) if serve_host_local else None
+    runnable = _with_first_plugin(config, leased) if leased else config
+    if objection := objection or objection_to(runnable, selection.interface):
         return counted_only(config, selection, objection)
-    return _parameters(config, selection, cni.Definition(selection.label, replaces_ipam=bool(leased)))
+    return _parameters(runnable, selection, cni.Definition(selection.label, replaces_ipam=bool(leased)))
+
+
+def _with_first_plugin(config: Json, plugin: Json) -> Json:
+    first = cni.plugins_of(config)[0]
+    return (
+        plugin
+        if first is config
+        else config | {"plugins": [plugin if one is first else one for one in config["plugins"]]}
+    )
 
 
 def objection_to(config: Json, interface_name: str) -> str:

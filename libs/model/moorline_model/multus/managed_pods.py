@@ -1,7 +1,7 @@
 """What a pod in a managed namespace is given: Moorline as its scheduler, one claim, and its definitions' resources."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from moorline_model import names
 from moorline_model.field_errors import FieldError
@@ -56,10 +56,20 @@ def why_left_alone(pod: Pod) -> str | None:
     return None
 
 
-def lacking_resources(spec: PodSpec, definitions: Iterable[NetworkAttachmentDefinition]) -> Counter[str]:
-    """Counts the uses of each `resourceName` that none of the containers names. `definitions` has one for each use."""
+def has_own_claims(spec: PodSpec) -> bool:
+    return any(entry.name != names.NETWORKS_ENTRY for entry in spec.resource_claims)
+
+
+def lacking_resources(
+    spec: PodSpec, definitions: Iterable[NetworkAttachmentDefinition], advertised: Container[str]
+) -> Counter[str]:
+    """Counts the uses of each `resourceName` that the pod has yet to request. `definitions` has one for each use.
+
+    Multus also takes a device from a pod's own claim. Its `resourceName` is then one that no node has `advertised`.
+    """
     named = {name for one in spec.containers for name in (*one.resources.requests, *one.resources.limits)}
-    return Counter(one.resource_name for one in definitions if one.resource_name and one.resource_name not in named)
+    lacking = (one.resource_name for one in definitions if one.resource_name and one.resource_name not in named)
+    return Counter(name for name in lacking if name in advertised or not has_own_claims(spec))
 
 
 def claim_spec(

@@ -20,7 +20,7 @@ _MODES = {"macvlan": ("bridge", "private", "vepa"), "ipvlan": ("l2", "l3", "l3s"
 _VERSIONS = ("0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
 _VERSIONS_WITHOUT_CHAINS = _VERSIONS[:2]
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
-_LINK_NAME = re.compile(r"[^\s/:]{1,15}")
+LINK_NAME = re.compile(r"[^\s/:]{1,15}")
 _MTUS = range(68, 65536)
 _LEAST_IPV6_MTU = 1280
 _MOST_BURST_BITS = 8 * (2**32 - 1)
@@ -149,7 +149,7 @@ def _main_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:
     elif kind in _MODES and mode and mode not in _MODES[kind]:
         yield FieldError(("mode",), f"{mode!r} is not a mode of {kind}: use one of {', '.join(_MODES[kind])}")
     subinterface = subinterface_of(interface.parent) if interface.link_mode else None
-    if interface.parent and not _LINK_NAME.fullmatch(subinterface[0] if subinterface else interface.parent):
+    if interface.parent and not LINK_NAME.fullmatch(subinterface[0] if subinterface else interface.parent):
         yield FieldError((PARENT_KEYS[kind],), f"{interface.parent!r} cannot be the name of a link")
     if kind == "bridge":
         yield from _bridge_faults(plugin, interface)
@@ -193,7 +193,7 @@ def _chained_faults(plugin: Json, interface: Interface) -> Iterator[FieldError]:
         yield FieldError(("type",), f"plugin type {kind!r} is not allowed: expected the name of a CNI plugin")
     elif kind == "bandwidth":
         yield from _bandwidth_faults(plugin, interface)
-    elif kind == "vrf" and not _LINK_NAME.fullmatch(str(any_case(plugin, "vrfname") or "")):
+    elif kind == "vrf" and not LINK_NAME.fullmatch(str(any_case(plugin, "vrfname") or "")):
         yield FieldError(("vrfname",), "the vrf plugin needs a `vrfname` of 1 to 15 characters")
     elif kind == "sbr" and not interface.ipam_type and interface.plugin not in ("vlan", "ipvlan"):
         yield FieldError(("type",), "the sbr plugin routes by the interface's addresses, so that needs an ipam")

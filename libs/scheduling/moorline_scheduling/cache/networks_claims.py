@@ -46,10 +46,8 @@ class NetworksClaims:
         wanted = self._wanted_by(pod)
         if not isinstance(wanted, _Wanted):
             return wanted
-        has_other_claims = len(pod.spec.resource_claims) > 1  # Multus also takes a device from a claim
-        for resource in lacking_resources(pod.spec, wanted.definitions):
-            if not has_other_claims or resource in self._table.resources():
-                return blocked(ReasonCode.RESOURCE_UNREQUESTED, resource)
+        for resource in lacking_resources(pod.spec, wanted.definitions, self._table.resources()):
+            return blocked(ReasonCode.RESOURCE_UNREQUESTED, resource)
         if existing and existing.spec == wanted.spec:
             return existing
         owner = OwnerReference(kind="Pod", name=pod.name, uid=pod.uid, controller=True, api_version="v1")

@@ -23,8 +23,7 @@ def definition_links(inventory: DeviceInventory, node: Node, interface: Interfac
     """Returns the links for the interface, or why the node has none."""
     definition = interface.definition
     assert definition
-    published = inventory.published_devices(node)
-    ours = [piece for piece in inventory.slices_on(node.name) if piece.spec.driver == names.DRIVER]
+    ours = _our_slices(inventory, node.name)
     piece = next(filter(support_in, ours), None)
     support = support_in(piece)
     if not ours:
@@ -32,20 +31,24 @@ def definition_links(inventory: DeviceInventory, node: Node, interface: Interfac
     if definition.only_multus and not (support and support.multus):
         return needs_multus(definition)
     if not (piece and support):
-        return list(links(published, interface))
+        return list(links(inventory.published_devices(node), interface))
     if interface.needs_nic and interface.parent is None:
         if not support.default_route:
             return _no_parent(f"{interface.plugin} on the link of the default route")
         interface = interface._replace(parent=support.default_route)
     if support.multus:
         return [link._replace(by_multus=True) for link in _for_multus(piece, support, interface)] or _none(interface)
-    return list(links(published, interface)) or _on_host_nic(piece, support, interface)
+    return list(links(inventory.published_devices(node), interface)) or _on_host_nic(piece, support, interface)
 
 
 def is_local_bridge(inventory: DeviceInventory, node: str, bridge: str | None) -> bool:
     """Returns whether the node has Multus, and that bridge has no uplink there or is yet to be made."""
-    supports = (support_in(piece) for piece in inventory.slices_on(node) if piece.spec.driver == names.DRIVER)
+    supports = map(support_in, _our_slices(inventory, node))
     return any(support and support.multus and bridge not in support.uplinked_bridges for support in supports)
+
+
+def _our_slices(inventory: DeviceInventory, node: str) -> list[ResourceSlice]:
+    return [piece for piece in inventory.slices_on(node) if piece.spec.driver == names.DRIVER]
 
 
 def _for_multus(piece: ResourceSlice, support: NodeSupport, interface: Interface) -> list[Link]:

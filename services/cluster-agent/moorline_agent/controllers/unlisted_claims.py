@@ -31,8 +31,7 @@ class UnlistedClaims:
         await self._controller.run()
 
     def on_unschedulable(self, pod: Pod, verdict: Verdict) -> None:
-        has_controller = any(owner.controller for owner in pod.metadata.owner_references)
-        if has_controller and ReasonCode.CLAIM_UNLISTED in codes_of(verdict):
+        if pod.has_controller and ReasonCode.CLAIM_UNLISTED in codes_of(verdict):
             self._controller.add_after((pod.key, pod.uid), _UPTAKE_SECONDS)
 
     async def _reconcile(self, subject: tuple[Key, str]) -> Requeue | None:

@@ -28,7 +28,7 @@ class UnrequestedResources:
         await self._controller.run()
 
     def on_unschedulable(self, pod: Pod, verdict: Verdict) -> None:
-        if ReasonCode.RESOURCE_UNREQUESTED in codes_of(verdict) and _would_be_replaced(pod):
+        if ReasonCode.RESOURCE_UNREQUESTED in codes_of(verdict) and pod.has_controller:
             self._controller.add_after((pod.key, pod.uid), _UPTAKE_SECONDS)
 
     async def _reconcile(self, subject: tuple[Key, str]) -> None:
@@ -42,7 +42,3 @@ class UnrequestedResources:
             resource = verdict.shortages[0].what
             message = f"The pod was made before its definition named {resource}, so its controller has to make it anew."
             await self._evictor.evict(pod, "ResourceUnrequested", message)
-
-
-def _would_be_replaced(pod: Pod) -> bool:
-    return any(owner.controller for owner in pod.metadata.owner_references)

@@ -17,7 +17,13 @@ from moorline_model.codec import Json, digest, plain
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.multus import NetworkAttachmentDefinition
 from moorline_model.k8s.pods import ClaimReference, Pod, PodClaim
-from moorline_model.multus.managed_pods import asks_for_networks, lacking_resources, readable_selections, why_left_alone
+from moorline_model.multus.managed_pods import (
+    asks_for_networks,
+    has_own_claims,
+    lacking_resources,
+    readable_selections,
+    why_left_alone,
+)
 
 _DISCOVERY_SECONDS = 5
 _NODES_SECONDS = 2
@@ -59,14 +65,11 @@ class NetworksAdopter:
         return patch
 
     async def _lacking_resources(self, pod: Pod) -> Counter[str]:
-        """Multus also takes a device from a pod's own claim. Its `resourceName` is then one that no node has."""
         keys = [selection.definition for selection in readable_selections(pod)]
         definitions = {key: await self._definition(key) for key in dict.fromkeys(keys)}
-        lacking = lacking_resources(pod.spec, filter(None, map(definitions.get, keys)))
-        if lacking and any(entry.name != names.NETWORKS_ENTRY for entry in pod.spec.resource_claims):
-            advertised = await self._advertised_resources()
-            return Counter({resource: count for resource, count in lacking.items() if resource in advertised})
-        return lacking
+        used = [one for one in map(definitions.get, keys) if one and one.resource_name]
+        advertised = await self._advertised_resources() if used and has_own_claims(pod.spec) else ()
+        return lacking_resources(pod.spec, used, advertised)
 
     async def _definition(self, key: Key) -> NetworkAttachmentDefinition | None:
         """Reads past the cache if that lacks it, since a chart makes a definition just before its pods."""

@@ -107,9 +107,9 @@ class AddressAdoption:
     def _adopted(self, pod: Pod, wired: Wired, given: dict[str, tuple[str, ...]]) -> Attachment:
         """Returns the attachment with the addresses that it was given. Raises _Objection."""
         attachment = replace(wired.attachment, by_multus=True)
-        interface = self._current_interface(pod, wired)
         if attachment.interface not in given:
             return attachment
+        interface = self._current_interface(pod, wired)
         if not (interface and interface.ipam):
             return replace(attachment, addresses=())
         network = attachment.network if interface.ipam.any_network else interface.ipam.network
@@ -132,11 +132,10 @@ class AddressAdoption:
         own += sum(shown.value == address for shown in shown_by(pod))
         if space.segments.uses(address) > own or address in space.plan.reserved:
             raise _Objection(f"{text} is taken")
-        is_gateway = address in interface.gateways or address in space.gateways
-        if role := space.plan.role_of(address) or (
-            "a gateway" if is_gateway and not interface.fixes(address) else None
-        ):
+        if role := space.plan.role_of(address):
             raise _Objection(f"{text} is {role}")
+        if (address in interface.gateways or address in space.gateways) and not interface.fixes(address):
+            raise _Objection(f"{text} is a gateway")
         owners = [owner for owner in space.plan.owners(address) if owner.governs or not owner.only_reserves]
         if not owners:
             return None
