@@ -166,3 +166,10 @@ def test_an_edit_changes_the_templates_name_and_another_definition_has_its_own_s
 def test_what_may_keep_a_converted_pod_waiting_is_said(user, words):
     status, _, said = convert(LAN, user)
     assert status == 0 and (words in said if words else not said)
+
+
+def test_a_resource_name_that_no_pod_could_request_is_not_added():
+    odd = definition("lan", o.macvlan(NET), annotations={names.RESOURCE_NAME: "no_domain"})
+    status, converted, said = convert(odd, using("lan"))
+    assert status == 0 and f"not carried over: annotation {names.RESOURCE_NAME}" in said
+    assert "no_domain" not in str(of("Pod", converted))

@@ -13,6 +13,7 @@ from moorline_model import kinds, names
 from moorline_model.codec import Json, digest
 from moorline_model.field_errors import FieldError, FieldPath, Unsupported, at
 from moorline_model.k8s.meta import Api, Key, Object
+from moorline_model.k8s.multus import resource_name_of
 from moorline_model.multus import configs
 from moorline_model.network import cni
 from moorline_model.network.subnets import Subnet
@@ -44,7 +45,7 @@ class Definition:
         written = conform(document, _Written)
         self.document = document
         self.key: Key = written.namespace or "default", written.name
-        self.resource_name = written.metadata.annotations.get(names.RESOURCE_NAME, "")
+        self.resource_name = resource_name_of(written)
         self.config: Json = {}
         self.only_multus = ""
         """Why no claim can stand for it, although nothing is wrong with it."""
@@ -123,7 +124,7 @@ class Definition:
         if self.only_multus or self.is_faulty:
             return
         others = (key for key in self._metadata.annotations if key.startswith(_NOT_COPIED[0]))
-        dropped[:0] = (f"annotation {key}" for key in others if key != names.RESOURCE_NAME)
+        dropped[:0] = (f"annotation {key}" for key in others if not (key == names.RESOURCE_NAME and self.resource_name))
         if dropped:
             self.document.warn((), f"not carried over: {', '.join(dropped)}")
         try:

@@ -8,6 +8,12 @@ from moorline_model.k8s.meta import Object, Open
 _EXTENDED_RESOURCE = re.compile(r"[a-z0-9.-]{1,253}/[\w.-]{1,63}", re.ASCII)
 
 
+def resource_name_of(definition: Object) -> str:
+    """Returns the definition's `resourceName`, or nothing unless a pod could request that."""
+    name = definition.metadata.annotations.get(names.RESOURCE_NAME, "")
+    return name if _EXTENDED_RESOURCE.fullmatch(name) else ""
+
+
 class DefinitionSpec(Open, frozen=True):
     config: str = ""
 
@@ -17,9 +23,7 @@ class NetworkAttachmentDefinition(Object, frozen=True):
 
     @property
     def resource_name(self) -> str:
-        """Empty unless a pod could request it."""
-        name = self.metadata.annotations.get(names.RESOURCE_NAME, "")
-        return name if _EXTENDED_RESOURCE.fullmatch(name) else ""
+        return resource_name_of(self)
 
 
 class PoolEntry(Open, frozen=True, omit_defaults=False):
