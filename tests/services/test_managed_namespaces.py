@@ -1,12 +1,16 @@
 """Managed namespaces on a real API server, with nodes that have no kubelet."""
 
 import json
+import types
 
 import pytest
 
+from moorline_agent.whereabouts.entries import PoolEntries
+from moorline_agent.whereabouts.pools import PoolRange, body_of
 from moorline_cli.commands.doctor.run import examine_cluster
 from moorline_common import messages as m
 from moorline_common import subjects
+from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
 from moorline_model.codec import encode
 from moorline_model.network.addresses import AddressSet, parse_cidr
@@ -162,6 +166,34 @@ async def test_whereabouts_is_told_of_claims_and_other_clusters_and_its_own_entr
         await eventually(lambda: "moorline" not in {one["id"] for one in pool_entries(plane, "10.1.0.0-16").values()})
         await eventually(lambda: len(plane.get("overlappingrangeipreservations", "-A")) == 1)
         assert before.items() <= pool_entries(plane, POOL).items()
+
+
+async def test_the_first_pool_is_made_where_whereabouts_runs(plane, fleet_of):
+    multus.install_crds(plane)
+    multus.add_namespace(plane, "cni")
+    plane.apply(definition("lan", o.macvlan(NET)))
+    async with fleet_of(real={"site": plane.kubeconfig}, webhook_host=""):
+        multus.manage(plane)
+        plane.apply(using("lan"))
+        await eventually(lambda: "p" in bound(plane))
+        plane.apply(workload("DaemonSet", "whereabouts", "", {"hostNetwork": True}, namespace="cni"))
+
+        def entries():
+            return {
+                each["metadata"]["namespace"]: [*each["spec"]["allocations"]] for each in plane.get("ippools", "-A")
+            }
+
+        await eventually(lambda: entries() == {"kube-system": [], "cni": ["1"]})
+
+
+async def test_a_pool_can_block_the_grants_of_sixteen_other_clusters(plane):
+    multus.install_crds(plane)
+    cidr = parse_cidr("10.1.0.0/16")
+    grants = types.SimpleNamespace(elsewhere={"": AddressSet([(cidr.first + 1, cidr.first + 16 * 1024)])})
+    wanted = PoolEntries(None, None, grants).changes("wide", PoolRange("", cidr, AddressSet.everything()), {})
+    async with RestClient.open(plane.kubeconfig) as api:
+        await api.create(kinds.IP_POOL, body_of(("default", "wide"), {"range": str(cidr), "allocations": wanted}))
+    assert sorted(pool_entries(plane, "wide")) == list(range(1, 16 * 1024 + 1))
 
 
 async def test_the_doctor_forecasts_the_label_and_the_audit_knows_unmanaged_pods(plane, fleet_of):

@@ -52,7 +52,7 @@ def agent(
         bool, flag("serve-host-local", "Lease the ranges of definitions with host-local, on nodes without Multus.")
     ] = False,
     whereabouts_namespace: Annotated[
-        str, flag("whereabouts-namespace", "Where whereabouts keeps its IPPools, if it has yet to make one.")
+        str, flag("whereabouts-namespace", "Where whereabouts keeps its IPPools. By default that is found out.")
     ] = "",
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,

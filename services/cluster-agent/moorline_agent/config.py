@@ -48,4 +48,4 @@ class AgentConfig:
     simulated: bool = False
     serve_host_local: bool = False
     whereabouts_namespace: str = ""
-    """Empty for the one in which whereabouts has made IPPools."""
+    """Empty for the one in which whereabouts has made IPPools, or else runs."""

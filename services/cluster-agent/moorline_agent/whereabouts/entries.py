@@ -16,8 +16,11 @@ from moorline_model.k8s.multus import PoolEntry
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.addresses import AddressSet
 
-_MOST_BLOCKED = 4096
-"""Of other clusters' addresses, in one pool. whereabouts gives the lowest free address, so the lowest are blocked."""
+_MOST_BLOCKED = 16_384
+"""Of other clusters' addresses, in one pool. That is 1 MB of the 1.5 MB that etcd allows an object.
+
+whereabouts gives the lowest free address, so the lowest are blocked.
+"""
 _OFFSETS = range(2**63)
 """Those that whereabouts can read."""
 

@@ -10,6 +10,7 @@ from moorline_model import kinds, names
 from moorline_model.codec import Json
 from moorline_model.k8s.meta import Key, Object, check_name
 from moorline_model.k8s.multus import IPPool, NetworkAttachmentDefinition, OverlappingRangeIPReservation, PoolEntry
+from moorline_model.k8s.pods import Pod
 from moorline_model.multus.interfaces import interface_for
 from moorline_model.multus.pools import address_at, network_of_pool, pool_name, prefix_of_pool, reserved_by
 from moorline_model.network.addresses import AddressSet, Cidr, parse_cidr
@@ -62,6 +63,7 @@ class WhereaboutsPools:
         self._holds: dict[tuple[type[Object], Key], set[_Hold]] = {}
         self._counts: Counter[_Hold] = Counter()
         self._listeners: list[Callable[[], None]] = []
+        self._daemons: set[Key] = set()
         self._is_loaded = False
         for kind, listener in (
             (kinds.DEFINITION, self._on_definition),
@@ -70,6 +72,7 @@ class WhereaboutsPools:
         ):
             if kind in cluster.optional:
                 cluster.informer.listen(kind, listener)
+        cluster.informer.listen(kinds.POD, self._on_pod)
         self._is_loaded = True
         self._survey()
 
@@ -94,6 +97,14 @@ class WhereaboutsPools:
             after = self._defined[new.key] = [PoolRange(ipam.network, *one) for one in ipam.ranges]
         if before != after:
             self._survey()
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not old and _is_daemon(new):
+            self._daemons.add(new.key)
+            if new.namespace != self.namespace:
+                self._survey()
+        elif old and not new:
+            self._daemons.discard(old.key)
 
     def _on_pool(self, old: IPPool | None, new: IPPool | None) -> None:
         if old and new and old.spec.range == new.spec.range and new.namespace == self.namespace:
@@ -134,12 +145,12 @@ class WhereaboutsPools:
             listener()
 
     def _namespace_in_use(self) -> str:
-        """Returns the namespace with the most pools that whereabouts has made or written to."""
+        """Returns the namespace with the most pools that whereabouts has made or written to, or else its daemons'."""
         pools = self._cluster.informer.of(kinds.IP_POOL).values()
         used = (
             pool for pool in pools if not is_made_here(pool) or not all(map(is_ours, pool.spec.allocations.values()))
         )
-        counts = Counter(pool.namespace for pool in used)
+        counts = Counter(pool.namespace for pool in used) or Counter(namespace for namespace, _ in self._daemons)
         return max(sorted(counts), key=lambda name: (counts[name], name == self.namespace), default=self.namespace)
 
     def _count_pool(self, pool: IPPool) -> None:
@@ -160,6 +171,12 @@ class WhereaboutsPools:
                     del self._counts[hold]
         if before - holds:
             state.changes.emit(ClusterEvent.ADDRESSES_CHANGED)
+
+
+def _is_daemon(pod: Pod) -> bool:
+    """Returns whether the pod is of whereabouts' DaemonSet, which keeps its pools in its own namespace."""
+    owners = pod.metadata.owner_references
+    return pod.spec.host_network and any(one.kind == "DaemonSet" and "whereabouts" in one.name for one in owners)
 
 
 def _range_of(pool: IPPool, defined: list[PoolRange]) -> PoolRange | None:
