@@ -8,6 +8,7 @@ import fcntl
 import ipaddress
 import json
 import os
+import re
 import sys
 
 from cni_program import Failure, api, cni_args, serve
@@ -15,6 +16,7 @@ from cni_program import Failure, api, cni_args, serve
 ROOT = "/apis/whereabouts.cni.cncf.io/v1alpha1/namespaces/kube-system"
 POOLS, RESERVATIONS = f"{ROOT}/ippools", f"{ROOT}/overlappingrangeipreservations"
 RETRIES = 100
+SANDBOX_ID = re.compile("[0-9a-f]{64}")
 
 
 def named(ipam, value):
@@ -109,15 +111,29 @@ def delete(config):
                 break
 
 
+def being_added(pools, pods):
+    """Yields the podref and address of each entry that an ADD has written for a pod that is still Pending."""
+    pending = {podref for podref, pod in pods.items() if pod["status"]["phase"] == "Pending"}
+    for spec in (pool["spec"] for pool in pools):
+        for offset, entry in spec["allocations"].items():
+            if entry["podref"] in pending and SANDBOX_ID.fullmatch(entry["id"]):
+                yield entry["podref"], str(ipaddress.ip_network(spec["range"])[int(offset)])
+
+
 def reconcile():
-    """Removes every entry that names a pod whose network-status does not show the address."""
+    """Removes every entry that names a pod whose network-status does not show the address.
+
+    whereabouts gives a Pending pod 750 ms to show it. Here an ADD that has begun always ends in that time. Otherwise
+    whereabouts would give one address to two of its own pods whenever the machine is slow.
+    """
     pools = api("GET", POOLS)[1]["items"]
+    pods = {"{namespace}/{name}".format_map(pod["metadata"]): pod for pod in api("GET", "/api/v1/pods")[1]["items"]}
     served = {each["podref"] for pool in pools for each in pool["spec"]["allocations"].values()}
-    shown = set()
-    for pod in (each["metadata"] for each in api("GET", "/api/v1/pods")[1]["items"]):
-        entries = json.loads(pod.get("annotations", {}).get("k8s.v1.cni.cncf.io/network-status", "[]"))
-        if (podref := f"{pod['namespace']}/{pod['name']}") in served:
-            shown |= {(podref, ip) for entry in entries if not entry.get("default") for ip in entry.get("ips", ())}
+    shown = set(being_added(pools, pods))
+    for podref in served & pods.keys():
+        annotations = pods[podref]["metadata"].get("annotations", {})
+        entries = json.loads(annotations.get("k8s.v1.cni.cncf.io/network-status", "[]"))
+        shown |= {(podref, ip) for entry in entries if not entry.get("default") for ip in entry.get("ips", ())}
     for pool in pools:
         network, entries = ipaddress.ip_network(pool["spec"]["range"]), pool["spec"]["allocations"].items()
         update(
