@@ -46,11 +46,11 @@ async def undo_bind(cluster: Cluster, pod: Pod, claims: Iterable[Key]) -> Pod | 
     return None
 
 
-async def drop_pod_finalizer(cluster: Cluster, pod: Pod) -> Pod:
-    """Lets a fleet pod disappear when it is deleted."""
-    if names.UNRECORDED_FINALIZER not in pod.metadata.finalizers:
+async def drop_pod_finalizer(cluster: Cluster, pod: Pod, name: str = names.UNRECORDED_FINALIZER) -> Pod:
+    """Takes a finalizer off the pod. By default it is the one that keeps a deleted fleet pod from disappearing."""
+    if name not in pod.metadata.finalizers:
         return pod
-    kept = [finalizer for finalizer in pod.metadata.finalizers if finalizer != names.UNRECORDED_FINALIZER]
+    kept = [finalizer for finalizer in pod.metadata.finalizers if finalizer != name]
     return await cluster.update(kinds.POD, pod, {"metadata": {"finalizers": kept}})
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorline_common import messages as m
 from moorline_common.errors import RemoteError
 from moorline_model.k8s.pods import Pod
-from moorline_model.network.addresses import parse_address, parse_cidr
+from moorline_model.network.addresses import is_ipv6_link_local, parse_address
 from moorline_model.network.cni import PARENT_KEYS, Interface
 from moorline_model.network.holdings import StatusEntry, status_entries
 from moorline_model.network.leases import Attachment
@@ -15,8 +15,6 @@ from moorline_node_driver.backend import NodeBackend
 from moorline_node_driver.checkpoint import NodeCheckpoint, PreparedClaim
 from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.reporter import AgentReporter
-
-_LINK_LOCAL = parse_cidr("fe80::/10")
 
 
 class WrongSandbox(CniError):
@@ -121,4 +119,4 @@ def _is_leased(attachment: Attachment, interface: Interface) -> bool:
 def _differ(found: m.Interface, attachment: Attachment) -> bool:
     """Link-local addresses are left out, since the kernel adds one of its own."""
     given = (parse_address(address.partition("/")[0]) for address in found.addresses)
-    return not all(map(_LINK_LOCAL.covers, {one.number for one in attachment.addresses}.symmetric_difference(given)))
+    return not all(map(is_ipv6_link_local, {one.number for one in attachment.addresses}.symmetric_difference(given)))

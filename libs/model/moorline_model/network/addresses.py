@@ -81,7 +81,7 @@ class Cidr(NamedTuple):
 
     def reaches(self, gateway: int) -> bool:
         """Returns whether the block can use the gateway. An IPv6 router is usually named by its link-local address."""
-        return self.covers(gateway) or (self.family == 6 and parse_cidr("fe80::/10").covers(gateway))
+        return self.covers(gateway) or (self.family == 6 and is_ipv6_link_local(gateway))
 
     def overlaps(self, other: "Cidr") -> bool:
         return self.first <= other.last and other.first <= self.last
@@ -102,6 +102,10 @@ def parse_cidr(text: str) -> Cidr:
         raise ValueError(f"{text!r} is not a CIDR: its prefix length must be 0 to {bits}")
     host_mask = (1 << (bits - int(length))) - 1
     return Cidr(address & ~host_mask, address | host_mask, int(length))
+
+
+def is_ipv6_link_local(address: int) -> bool:
+    return parse_cidr("fe80::/10").covers(address)
 
 
 def parse_block(text: str) -> tuple[int, int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorline_model.field_errors import FieldError
-from moorline_model.network.addresses import Cidr, format_address, parse_address, parse_cidr
+from moorline_model.network.addresses import Cidr, format_address, is_ipv6_link_local, parse_address, parse_cidr
 from moorline_model.network.cni import DEFAULT_ROUTE, Interface, any_case, plugins_of
 from moorline_model.network.whereabouts import Ipam
 
@@ -90,7 +90,7 @@ def _default_gateway(ipam: Ipam, family: int) -> int | None:
 def _check(route: _Route, earlier: set[_Route], blocks: list[Cidr]) -> None:
     if route in earlier:
         raise ValueError(f"the route to {route.destination} is there twice")
-    if route.gateway is None or not blocks or parse_cidr("fe80::/10").covers(route.gateway):
+    if route.gateway is None or not blocks or is_ipv6_link_local(route.gateway):
         return
     if not any(block.covers(route.gateway) for block in blocks):
         raise ValueError(_unreachable(route.gateway))

@@ -2,6 +2,7 @@
 
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.events import EventRecorder
+from moorline_agent.rollback import drop_pod_finalizer
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import DecisionLog
 from moorline_model import kinds
@@ -26,9 +27,8 @@ class Evictor:
         others = [condition for condition in pod.status.conditions if condition.type != _CONDITION]
         conditions = [*others, Condition(_CONDITION, "True", reason, message, self._clock.timestamp())]
         pod = await self._cluster.update(kinds.POD, pod, {"status": {"conditions": plain(conditions)}}, status=True)
-        if not pod.spec.node_name and _JOB_TRACKING in pod.metadata.finalizers:
-            finalizers = [name for name in pod.metadata.finalizers if name != _JOB_TRACKING]
-            pod = await self._cluster.update(kinds.POD, pod, {"metadata": {"finalizers": finalizers}})
+        if not pod.spec.node_name:
+            pod = await drop_pod_finalizer(self._cluster, pod, _JOB_TRACKING)
         await self._cluster.client.delete(kinds.POD, pod, unchanged=True)
         await self._cluster.refresh(kinds.POD, pod.key)
         _log.info("evicted", pod.key, cluster=self._cluster.name, node=pod.spec.node_name, reason=message)
