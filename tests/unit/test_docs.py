@@ -1,5 +1,6 @@
 """The manual keeps up with the code."""
 
+import itertools
 import re
 
 import pytest
@@ -48,3 +49,11 @@ def test_every_path_in_the_map_of_concepts_exists_and_every_package_is_there():
     assert paths and [path for path in paths if not path.exists()] == []
     found = [path for pattern in ("libs/*/*", "services/*/*", "cli/*") for path in ROOT.glob(f"{pattern}/__init__.py")]
     assert sorted(packages) == sorted(str(path.parent.relative_to(ROOT)) for path in found)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_and_headings_stand_apart(page):
+    """Markdown takes a line right under a table for one more row."""
+    lines = re.sub(r"(?ms)^```.*?^```", "code", page.read_text()).splitlines()
+    for pair in filter(all, itertools.pairwise(lines)):
+        assert len({line.startswith("|") for line in pair}) == 1 and not any(line[0] == "#" for line in pair), pair
