@@ -1,6 +1,7 @@
 """Managed namespaces on a real API server, with nodes that have no kubelet."""
 
 import json
+import subprocess
 import types
 
 import pytest
@@ -14,6 +15,7 @@ from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
 from moorline_model.codec import encode
 from moorline_model.network.addresses import AddressSet, parse_cidr
+from moorline_model.network.grants import UsageReport
 from moorline_model.node_support import HostNic, NodeSupport
 from tests.services.test_leases import address
 from tests.services.test_real_clusters import NET, bound, leases, reason
@@ -190,10 +192,47 @@ async def test_a_pool_can_block_the_grants_of_sixteen_other_clusters(plane):
     multus.install_crds(plane)
     cidr = parse_cidr("10.1.0.0/16")
     grants = types.SimpleNamespace(elsewhere={"": AddressSet([(cidr.first + 1, cidr.first + 16 * 1024)])})
-    wanted = PoolEntries(None, None, grants).changes("wide", PoolRange("", cidr, AddressSet.everything()), {})
+    wanted = PoolEntries(None, None, grants).changes("wide", PoolRange("", cidr, (AddressSet.everything(),)), {})
     async with RestClient.open(plane.kubeconfig) as api:
         await api.create(kinds.IP_POOL, body_of(("default", "wide"), {"range": str(cidr), "allocations": wanted}))
     assert sorted(pool_entries(plane, "wide")) == list(range(1, 16 * 1024 + 1))
+
+
+async def test_whereabouts_gives_no_address_of_another_cluster_that_its_pool_has_no_room_for(plane, fleet_of):
+    wide = parse_cidr("10.1.0.0/16")
+    low, high, free = (
+        o.macvlan({"range": str(wide), "range_start": start}) | {"cniVersion": "1.0.0"}
+        for start in ("10.1.8.0", "10.1.100.0", "10.1.200.0")
+    )
+    multus.install_crds(plane)
+    plane.apply(definition("low", low), definition("high", high))
+
+    def add(config):
+        """Returns what whereabouts answers for an unmanaged pod."""
+        pod = {"CNI_ARGS": "K8S_POD_NAMESPACE=plain;K8S_POD_NAME=p", "CNI_CONTAINERID": "sandbox", "CNI_IFNAME": "net1"}
+        command, env = multus.stand_in(plane, "whereabouts"), pod | {"CNI_COMMAND": "ADD"}
+        return json.loads(
+            subprocess.run(command, input=json.dumps(config).encode(), env=env, stdout=subprocess.PIPE).stdout
+        )
+
+    def reserved():
+        return {each["metadata"]["name"] for each in plane.get("overlappingrangeipreservations", "-A")}
+
+    async with fleet_of(o.subnet("net", str(wide)), real={"site": plane.kubeconfig}, webhook_host="") as fleet:
+
+        async def far_uses(addresses):
+            await fleet.hub.bus.call(subjects.REPORT, m.Standings({"": UsageReport(used=addresses)}), "far")
+
+        await far_uses(AddressSet([(wide.first + 8 * 256, wide.first + 150 * 256)]))
+        fences = {f"10.1.72.{n}" for n in range(128)} | {f"10.1.100.{n}" for n in range(128)}
+        await eventually(lambda: reserved() == fences and len(pool_entries(plane, "10.1.0.0-16")) > 16_000)
+        assert ["too many retries" in add(config).get("msg", "") for config in (low, high)] == [True, True]
+        assert add(free)["ips"] == [{"address": "10.1.200.0/16"}]
+
+        subprocess.run(multus.stand_in(plane, "whereabouts", "reconcile"), check=True)
+        await eventually(lambda: reserved() == fences)
+        await far_uses(AddressSet())
+        await eventually(lambda: not reserved())
 
 
 async def test_the_doctor_forecasts_the_label_and_the_audit_knows_unmanaged_pods(plane, fleet_of):

@@ -14,13 +14,15 @@ from moorline_model import kinds
 from moorline_model.codec import Json
 from moorline_model.k8s.multus import PoolEntry
 from moorline_model.k8s.pods import Pod
-from moorline_model.network.addresses import AddressSet
+from moorline_model.network.addresses import AddressSet, union
 
 _MOST_BLOCKED = 16_384
 """Of other clusters' addresses, in one pool. That is 1 MB of the 1.5 MB that etcd allows an object.
 
 whereabouts gives the lowest free address, so the lowest are blocked.
 """
+_FENCE_LENGTH = 128
+"""whereabouts fails an ADD once it has met 100 addresses that have a reservation."""
 _OFFSETS = range(2**63)
 """Those that whereabouts can read."""
 
@@ -74,6 +76,22 @@ class PoolEntries:
         differing = {offset for offset, _ in wanted.items() ^ present.items()}
         return {offset: wanted.get(offset) for offset in differing if offset not in present or is_ours(present[offset])}
 
+    def fences(self) -> set[tuple[str, int]] | None:
+        """Returns the addresses to reserve, each with its network, or None while ipam does not answer.
+
+        They are the first of other clusters that each definition would meet past those that its pool has room to
+        block. whereabouts gives up on them, and so never reaches the rest.
+        """
+        if self._grants.elsewhere is None:
+            return None
+        fences: set[tuple[str, int]] = set()
+        for pool_range in self._pools.ranges.values():
+            held = _held_in(pool_range, self._grants.elsewhere)
+            unblocked = held - held.lowest(_MOST_BLOCKED)
+            fence = union((unblocked & window).lowest(_FENCE_LENGTH) for window in pool_range.windows)
+            fences.update((pool_range.network, address) for address in _each(fence))
+        return fences
+
     def _entry_at(self, name: str, pool_range: PoolRange, address: int) -> PoolEntry | None:
         pool = self._cluster.informer.of(kinds.IP_POOL).get((self._pools.namespace, name))
         return pool.spec.allocations.get(str(address - pool_range.cidr.first)) if pool else None
@@ -95,11 +113,18 @@ class PoolEntries:
         if self._grants.elsewhere is None:
             return {offset: entry for offset, entry in present.items() if entry.id == ELSEWHERE}
         if name not in self._blocked:
-            blocked = self._grants.elsewhere.get(pool_range.network, AddressSet()) & pool_range.allowed
-            blocks = blocked.lowest(_MOST_BLOCKED).blocks()
-            offsets = (one - pool_range.cidr.first for first, last in blocks for one in range(first, last + 1))
+            blocked = _held_in(pool_range, self._grants.elsewhere).lowest(_MOST_BLOCKED)
+            offsets = (address - pool_range.cidr.first for address in _each(blocked))
             self._blocked[name] = dict.fromkeys((str(one) for one in offsets if one in _OFFSETS), PoolEntry(ELSEWHERE))
         return self._blocked[name]
+
+
+def _held_in(pool_range: PoolRange, by_network: dict[str, AddressSet]) -> AddressSet:
+    return by_network.get(pool_range.network, AddressSet()) & union(pool_range.windows)
+
+
+def _each(addresses: AddressSet) -> Iterator[int]:
+    return (address for first, last in addresses.blocks() for address in range(first, last + 1))
 
 
 def live_uid(pod: Pod | None) -> str | None:

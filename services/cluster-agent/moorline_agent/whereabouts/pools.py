@@ -18,7 +18,10 @@ from moorline_model.network.segments import ANY_SEGMENT
 from moorline_scheduling.events import ClusterEvent
 
 LEASED, ELSEWHERE = names.POOL_ENTRY, f"{names.POOL_ENTRY}-elsewhere"
-"""The `id` of an entry for a lease of this cluster, and for an address of another cluster."""
+"""The `id` of an entry for a lease of this cluster, and for an address of another cluster.
+
+The latter is also the `podref` of a reservation for such an address.
+"""
 _DEFAULT_NAMESPACE = "kube-system"
 
 
@@ -27,8 +30,8 @@ class PoolRange(NamedTuple):
 
     network: str
     cidr: Cidr
-    allowed: AddressSet
-    """The addresses that definitions let whereabouts give from it."""
+    windows: tuple[AddressSet, ...] = ()
+    """For each definition, the addresses that it lets whereabouts give from the pool."""
 
 
 class _Hold(NamedTuple):
@@ -94,7 +97,9 @@ class WhereaboutsPools:
         interface = interface_for(new) if new else None
         after = None
         if new and interface and (ipam := interface.ipam) and ipam.ranges:
-            after = self._defined[new.key] = [PoolRange(ipam.network, *one) for one in ipam.ranges]
+            after = self._defined[new.key] = [
+                PoolRange(ipam.network, cidr, (allowed,)) for cidr, allowed in ipam.ranges
+            ]
         if before != after:
             self._survey()
 
@@ -135,7 +140,8 @@ class WhereaboutsPools:
         for one in defined:
             with contextlib.suppress(ValueError):  # whereabouts could not make such a pool either
                 name = check_name(pool_name(one.network, one.cidr))
-                self.ranges[name] = one._replace(allowed=one.allowed | self.ranges.get(name, one).allowed)
+                known = self.ranges.get(name)
+                self.ranges[name] = one._replace(windows=one.windows + (known.windows if known else ()))
         networks = {"", *(one.network for one in (*defined, *self._existing.values()))}
         if networks != self.networks and kinds.IP_RESERVATION in self._cluster.optional:
             self.networks = networks
@@ -185,7 +191,7 @@ def _range_of(pool: IPPool, defined: list[PoolRange]) -> PoolRange | None:
     except ValueError:
         return None
     around = {one.network for one in defined if one.cidr.overlaps(cidr)}
-    return PoolRange(network_of_pool(prefix_of_pool(pool.name, pool.spec.range), around), cidr, AddressSet())
+    return PoolRange(network_of_pool(prefix_of_pool(pool.name, pool.spec.range), around), cidr)
 
 
 def _holds_in(pool: IPPool, found: PoolRange) -> Iterator[_Hold]:

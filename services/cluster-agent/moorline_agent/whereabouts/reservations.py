@@ -1,9 +1,12 @@
-"""Writes an OverlappingRangeIPReservation for each lease, which keeps its address from pools that do not exist yet."""
+"""Writes an OverlappingRangeIPReservation for each lease, which keeps its address from pools that do not exist yet.
+
+Further ones fence off the addresses of other clusters for which a pool has no room.
+"""
 
 from moorline_agent.cluster import Cluster
 from moorline_agent.whereabouts.entries import PoolEntries
 from moorline_agent.whereabouts.leased import Leased
-from moorline_agent.whereabouts.pools import WhereaboutsPools, body_of, is_made_here
+from moorline_agent.whereabouts.pools import ELSEWHERE, WhereaboutsPools, body_of, is_made_here
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import Controller
 from moorline_common.runtime.keyed_lock import KeyedLock
@@ -22,6 +25,7 @@ class ReservationWriter:
         self._cluster = cluster
         self._pools = pools
         self._entries = entries
+        self._fences: set[tuple[str, int]] | None = None
         self._locks: KeyedLock[str] = KeyedLock()
         self._controller = Controller("the reservation", self._reconcile, clock, workers=4)
         self._is_served = kinds.IP_POOL in cluster.optional and kinds.IP_RESERVATION in cluster.optional
@@ -38,8 +42,15 @@ class ReservationWriter:
         for pool_range in self._pools.ranges.values():
             for leased in self._entries.index.inside(pool_range.network, pool_range.cidr):
                 self.look_at(pool_range.network, leased.address)
+        for network, address in self._fences or ():
+            self.look_at(network, address)
         for key in self._cluster.informer.of(kinds.IP_RESERVATION) if self._is_served else ():
             self._controller.add(key)
+
+    def move_fences(self) -> None:
+        before, self._fences = self._fences, self._entries.fences()
+        if self._fences != before:
+            self.look_at_all()
 
     async def reserve(self, leased: Leased) -> None:
         for key in self._keys_of(leased):
@@ -91,4 +102,6 @@ class ReservationWriter:
         leased = self._entries.index.at(*reserved)
         if leased and self._keys_of(leased) and not self.is_lost(leased):
             return {"podref": leased.podref, "ifname": leased.interface}
-        return None
+        was_fence = present is not None and present.spec.podref == ELSEWHERE
+        is_fence = was_fence if self._fences is None else reserved in self._fences
+        return {"podref": ELSEWHERE} if is_fence else None

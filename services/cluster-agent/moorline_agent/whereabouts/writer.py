@@ -110,6 +110,7 @@ class PoolWriter:
 
     def _look_at_pools(self) -> None:
         self._entries.forget_blocks()
+        self._reservations.move_fences()
         wanted = ((self._pools.namespace, name) for name in self._pools.ranges)
         for key in {*wanted, *self._cluster.informer.of(kinds.IP_POOL)}:
             self._controller.add(key)
