@@ -98,7 +98,12 @@ async def test_marks_are_purged_many_at_a_time_and_then_forgotten(store):
         await purge(revision)
 
     store.purge_tombstone = in_company
-    async with purging(store) as mirror:
+    clock = Clock()
+    clock.monotonic = lambda: 0  # so that the marks fall due together, even if a pass comes while they are being read
+    async with purging(store, clock) as mirror:
+        marks = mirror.tombstones
+        await eventually(lambda: len(marks) == 64 and marks._passes and marks._passes[-1][1] == marks._revisions[-1])
+        clock.monotonic = lambda: 1
         await until_only(store, "gone64")
         await eventually(lambda: len(mirror.tombstones) == 0)
 
