@@ -51,6 +51,13 @@ async def when_group(fleet, name, condition, cluster="site"):
     return await eventually(check)
 
 
+async def when_schedulers_know_of_groups(fleet, clusters):
+    """A scheduler asks a cluster to grow only once a heartbeat has counted its groups."""
+    counts = {}
+    async with fleet.bus.listening(subjects.HEARTBEAT, lambda beat, cluster: counts.update({cluster: beat.groups})):
+        await eventually(lambda: all(map(counts.get, clusters)))
+
+
 async def test_groups_wake_from_zero_for_gpus_and_for_vlans_as_far_as_addresses_go(api, plane, fleet_of, background):
     api.install(plane)
     capacity = {"capacity": {"cpu": "8", "memory": "32Gi"}}
@@ -132,6 +139,7 @@ async def test_one_cluster_grows_for_a_fleet_pod_and_shrinks_to_zero(
             for name in planes:
                 await when_group(fleet, name, lambda group: group.state == "ready", name)
                 assert list(await groups(fleet, name)) == [name]
+            await when_schedulers_know_of_groups(fleet, planes)
             for home, marks in (("a", {}), ("b", {"moorline.dev/preferred-clusters": "b"})):
                 text = o.as_yaml(o.template("vlan", o.network(o.vlan(300, NET))), o.pod("p", "vlan", annotations=marks))
                 applied = await fleet.command("apply", "-f", "-", "--wait", 60, "-o", "json", text=text)
