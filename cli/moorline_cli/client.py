@@ -15,7 +15,7 @@ from moorline_common.bus.client import Bus
 from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
-from moorline_manifests.admission import admit
+from moorline_manifests.admission import with_class
 from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.fleets import is_local
 from moorline_model import kinds
@@ -86,8 +86,11 @@ class HubClient:
         """
 
         def body(item: Item) -> Json:
-            priority = admit(item.value, manifests.policies).spec.priority if item.kind is kinds.POD else 0
-            return submission(item) | ({"spec": item.body["spec"] | {"priority": priority}} if priority else {})
+            spec = with_class(item.value, manifests.policies).spec if item.kind is kinds.POD else None
+            if not (spec and spec.priority):
+                return submission(item)
+            never = {"preemptionPolicy": "Never"} if spec.preemption_policy == "Never" else {}
+            return submission(item) | {"spec": item.body["spec"] | {"priority": spec.priority} | never}
 
         receipts: list[m.Receipt] = []
         declared = await self._resolve_pool_networks([item.value for item in manifests.of(kinds.SUBNET)])

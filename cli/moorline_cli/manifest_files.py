@@ -7,12 +7,12 @@ from moorline_cli.client import submission, submittable
 from moorline_cli.terminal import CommandError, complain, say, usage
 from moorline_common.bus.batching import MAX_BATCH_BYTES
 from moorline_common.messages import Receipt
-from moorline_manifests.admission import PriorityClass
 from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.reader import read
 from moorline_model import kinds
 from moorline_model.api.bundles import MAX_OBJECT_BYTES
 from moorline_model.codec import encode
+from moorline_model.k8s.disruption import PriorityClass
 from moorline_model.k8s.meta import parse_selector
 from moorline_model.nested import dig
 

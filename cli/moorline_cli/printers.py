@@ -122,6 +122,9 @@ def pods(reports: Sequence[PodReport], *, wide: bool = False) -> None:
         name = _pod_name(report, qualified)
         if report.reason:
             reasons.setdefault(report.reason, []).append(name)
+        if report.victims:
+            victims = ", ".join(f"{victim.namespace}/{victim.name} on {victim.node}" for victim in report.victims)
+            reasons.setdefault(f"takes the place of {victims}", []).append(name)
         if report.feasible_nodes is not msgspec.UNSET:
             reasons.setdefault(f"fits on {', '.join(report.feasible_nodes) or 'no node'}", []).append(name)
     if reasons:

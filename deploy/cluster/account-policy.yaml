@@ -66,7 +66,7 @@ spec:
     expression: "request.userInfo.username == 'system:serviceaccount:moorline-system:moorline-agent'"
   validations:
   # The other ConfigMaps there hold the settings of the NATS leaf and of the node driver, which runs as root.
-  - expression: "(object == null ? oldObject : object).metadata.name.matches('^moorline-(addresses|runs|group)(-|$)')"
+  - expression: "(object == null ? oldObject : object).metadata.name.matches('^moorline-(addresses|runs|group|nominations)(-|$)')"
     message: the agent writes only the ConfigMaps that hold its own records
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -8,7 +8,10 @@ metadata: {name: moorline-agent}
 rules:
 # What placement reads.
 - {apiGroups: [""], resources: [nodes, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, replicasets], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [deviceclasses, devicetaintrules], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
 # Living beside Multus and whereabouts.
@@ -26,7 +29,9 @@ rules:
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-- {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+- {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+# Binding WaitForFirstConsumer volumes.
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, patch]}
 # Allocating, and publishing subnets.
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}

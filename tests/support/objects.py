@@ -165,3 +165,59 @@ def taint_rule(name="rule", effect="NoSchedule", **selector):
         "metadata": {"name": name},
         "spec": spec,
     }
+
+
+def priority_class(name, value, **fields):
+    return make("scheduling.k8s.io/v1", "PriorityClass", name, value=value, **fields)
+
+
+def budget(name, app, allowed=None, **spec):
+    """A PodDisruptionBudget for the pods with that `app` label. With `allowed` it has a status."""
+    status = {} if allowed is None else {"status": {"disruptionsAllowed": allowed}}
+    spec = {"selector": {"matchLabels": {"app": app}}, **spec}
+    return make("policy/v1", "PodDisruptionBudget", name, namespace="default", spec=spec, **status)
+
+
+def storage_class(name, provisioner="kubernetes.io/no-provisioner", mode="WaitForFirstConsumer", **fields):
+    return make("storage.k8s.io/v1", "StorageClass", name, provisioner=provisioner, volumeBindingMode=mode, **fields)
+
+
+def volume_claim_spec(of, size="1Gi", **spec):
+    return {
+        "storageClassName": of,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": size}},
+        **spec,
+    }
+
+
+def volume_claim(name, of, size="1Gi", annotations=None, **spec):
+    return make(
+        "v1", "PersistentVolumeClaim", name, None, annotations, "default", spec=volume_claim_spec(of, size, **spec)
+    )
+
+
+def local_volume(name, on, of, size="1Gi", labels=None, **spec):
+    """A PersistentVolume that only the node `on` reaches."""
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [on]}]}
+    spec = {
+        "storageClassName": of,
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": size},
+        "local": {"path": f"/{name}"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+        **spec,
+    }
+    return make("v1", "PersistentVolume", name, labels, spec=spec)
+
+
+def mounts(*claims):
+    return [{"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+
+
+def ephemeral(name, of, size="1Gi"):
+    return {"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": volume_claim_spec(of, size)}}}
+
+
+def on(node):
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}

@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 _CONTENTS = (
     "deployments,statefulsets,daemonsets,jobs,replicasets,controllerrevisions,pods,resourceclaims,"
-    "resourceclaimtemplates,resourceslices,deviceclasses,nodes,configmaps,leases,events"
+    "resourceclaimtemplates,resourceslices,deviceclasses,nodes,configmaps,leases,events,poddisruptionbudgets"
 )
 _SETTINGS = (
     "customresourcedefinitions,validatingadmissionpolicies,validatingadmissionpolicybindings,roles,rolebindings,"

@@ -3,6 +3,7 @@ kind: ClusterRole
 metadata: {name: moorline-agent-scaling}
 rules:
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machinepools], verbs: [get, list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, watch, patch]}
 - apiGroups: [cluster.x-k8s.io]
   resources: [machinedeployments/scale, machinesets/scale, machinepools/scale]

@@ -79,6 +79,9 @@ class KubeClient(Protocol):
     async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
         """Binds the pod, and adds the annotations in the same write. Raises ApiConflict if the pod has changed."""
 
+    async def evict(self, pod: Pod) -> None:
+        """Deletes the pod if its PodDisruptionBudget allows that, and otherwise raises ApiError."""
+
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         """Deletes that UID only, and with `unchanged` only that version. An absent object is no error."""
 

@@ -59,6 +59,10 @@ class FencedClient:
         self._check_lead()
         await self._client.bind(pod, node, annotations)
 
+    async def evict(self, pod: Pod) -> None:
+        self._check_lead()
+        await self._client.evict(pod)
+
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         self._check_lead()
         await self._client.delete(kind, target, unchanged=unchanged, force=force)

@@ -197,6 +197,11 @@ class RestClient:
     async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
         await self._send("POST", f"{_path(kinds.POD, *pod.key)}/binding", binding(pod, node, annotations), _MANAGED)
 
+    async def evict(self, pod: Pod) -> None:
+        options = delete_options(pod, unchanged=False, force=False)
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}
+        await self._send("POST", f"{_path(kinds.POD, *pod.key)}/eviction", body)
+
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         try:
             await self._send(

@@ -1,9 +1,11 @@
 """What the API server's admission would add to a pod, for `plan`, which has no API server."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from moorline_model import kinds
+from moorline_model.k8s.disruption import PriorityClass, with_priority
 from moorline_model.k8s.meta import Object, Open
 from moorline_model.k8s.nodes import Toleration
 from moorline_model.k8s.pods import Container, Pod, Resources
@@ -41,19 +43,14 @@ class LimitRange(Object, frozen=True):
     spec: _Limits = _Limits()
 
 
-class PriorityClass(Object, frozen=True):
-    UNREAD = None
-    value: int = 0
-
-
 POLICIES: dict[tuple[str, str], type[Object]] = {
     ("node.k8s.io", "RuntimeClass"): RuntimeClass,
     ("", "LimitRange"): LimitRange,
-    ("scheduling.k8s.io", "PriorityClass"): PriorityClass,
+    **{(kind.api_version.partition("/")[0], kind.name): kind.type for kind in kinds.POLICIES},
 }
 
 
-def admit(pod: Pod, policies: Iterable[Object]) -> Pod:
+def admit(pod: Pod, policies: Sequence[Object]) -> Pod:
     """Returns the pod with the default tolerations, and with what the `POLICIES` among `policies` add to it."""
     spec = pod.spec
     for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
@@ -70,15 +67,21 @@ def admit(pod: Pod, policies: Iterable[Object]) -> Pod:
                 node_selector=spec.node_selector | policy.scheduling.node_selector,
                 tolerations=spec.tolerations + policy.scheduling.tolerations,
             )
-        elif isinstance(policy, PriorityClass) and policy.name == spec.priority_class_name:
-            spec = replace(spec, priority=policy.value)
         elif isinstance(policy, LimitRange) and (policy.namespace or "default") == pod.namespace:
             for limit in policy.spec.limits:
                 if limit.type == "Container":
                     containers = tuple(_with_defaults(container, limit) for container in spec.containers)
                     init_containers = tuple(_with_defaults(container, limit) for container in spec.init_containers)
                     spec = replace(spec, containers=containers, init_containers=init_containers)
-    return replace(pod, spec=spec)
+    return with_class(replace(pod, spec=spec), policies)
+
+
+def with_class(pod: Pod, policies: Iterable[Object]) -> Pod:
+    """Returns the pod with what its PriorityClass says. One that is stored, or states a priority, gets no default."""
+    if not pod.spec.priority_class_name and (pod.spec.priority or pod.uid):
+        return pod
+    spec = with_priority(pod.spec, (policy for policy in policies if isinstance(policy, PriorityClass)))
+    return replace(pod, spec=spec) if spec else pod
 
 
 def _with_defaults(container: Container, limit: _Limit) -> Container:

@@ -8,6 +8,7 @@ from moorline_manifests.yaml.documents import Document
 from moorline_model import names
 from moorline_model.codec import Json
 from moorline_model.k8s.meta import Object
+from moorline_model.k8s.storage import PersistentVolumeClaim
 from moorline_model.kinds import Kind
 
 
@@ -35,6 +36,8 @@ class Manifests:
     items: list[Item] = field(default_factory=list)
     """The objects in file order, with Subnets that are only implied last."""
     policies: list[Object] = field(default_factory=list)
+    volume_claims: list[PersistentVolumeClaim] = field(default_factory=list)
+    """Those that the StatefulSets' controller would make."""
     scaling: NodeGroupObjects = field(default_factory=NodeGroupObjects)
     plain: list[Json] = field(default_factory=list)
     """Everything as kubectl takes it: translated, not expanded, and with the kinds that are otherwise skipped."""

@@ -1,15 +1,18 @@
 """Sorts what was read into clusters, Subnets and pods to place."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from moorline_manifests.admission import admit
+from moorline_manifests.admission import admit, with_class
+from moorline_manifests.budgets import with_status
 from moorline_manifests.contents import Item, Manifests
 from moorline_model import kinds, names
 from moorline_model.codec import digest
 from moorline_model.k8s.claims import ClaimState, ResourceClaim
+from moorline_model.k8s.disruption import PodDisruptionBudget
 from moorline_model.k8s.meta import Object, ObjectMeta
 from moorline_model.k8s.nodes import Node, NodeStatus
 from moorline_model.k8s.pods import Pod
@@ -49,7 +52,7 @@ def fleet_of(manifests: Manifests) -> FleetContents:
     clusters = {name: ClusterContents() for name in manifests.scaling.clusters()} | clusters
     for item in filter(is_local, manifests.items):
         cluster = item.cluster or names.DEFAULT_CLUSTER
-        value = _with_uid(item.value, cluster) if item.kind is kinds.POD else item.value
+        value = _with_uid(with_class(item.value, manifests.policies), cluster) if item.kind is kinds.POD else item.value
         if item.kind is not kinds.SLICE or not _had_only_subnets(item.value):
             clusters.setdefault(cluster, ClusterContents()).objects.append((item.kind, value))
     clusters = dict(sorted(clusters.items())) or {names.DEFAULT_CLUSTER: ClusterContents()}
@@ -68,9 +71,21 @@ def fleet_of(manifests: Manifests) -> FleetContents:
                 if isinstance(value, ResourceClaim) and value.status.allocation and _home(item, homes, name) != name:
                     value = replace(value, status=ClaimState())
                 contents.objects.append((item.kind, value))
+    for name, contents in clusters.items():
+        contents.objects += list(_policies(manifests, name, contents))
     unbound = [item.value for item in manifests.of(kinds.POD) if not is_local(item)]
     pods = [_with_uid(admit(pod, manifests.policies), "") for pod in unbound if not pod.finished]
     return FleetContents(clusters, [item.value for item in manifests.of(kinds.SUBNET)], pods)
+
+
+def _policies(manifests: Manifests, cluster: str, contents: ClusterContents) -> Iterator[tuple[Kind[Any], Object]]:
+    pods = [value for _, value in contents.objects if isinstance(value, Pod)]
+    for kind in kinds.POLICIES:
+        for policy in manifests.policies:
+            if isinstance(policy, kind.type) and policy.metadata.labels.get(names.CLUSTER_LABEL, cluster) == cluster:
+                namespace = (policy.namespace or "default") if kind.namespaced else ""
+                value = replace(policy, metadata=replace(policy.metadata, namespace=namespace))
+                yield kind, with_status(value, pods) if isinstance(value, PodDisruptionBudget) else value
 
 
 def _had_only_subnets(published: ResourceSlice) -> bool:

@@ -9,7 +9,7 @@ from moorline_manifests.yaml.documents import Document
 from moorline_model import names
 from moorline_model.codec import Json
 from moorline_model.k8s import clusterapi
-from moorline_model.k8s.clusterapi import DeviceTemplate, InfrastructureTemplate, Machine, NodeGroup
+from moorline_model.k8s.clusterapi import DeviceTemplate, InfrastructureTemplate, Machine, NodeGroup, WorkloadCluster
 from moorline_model.k8s.meta import Object
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import DaemonSet, Pod
@@ -29,6 +29,7 @@ def type_for(group: str, kind: str) -> type[Object] | None:
         ("moorline.dev", "DeviceTemplate"): DeviceTemplate,
         ("apps", "DaemonSet"): DaemonSet,
         (clusterapi.API_GROUP, "Machine"): Machine,
+        (clusterapi.API_GROUP, "Cluster"): WorkloadCluster,
     }
     return others.get((group, kind))
 
@@ -57,6 +58,7 @@ class NodeGroupObjects:
             (value.kind, *value.key): value for value in objects if isinstance(value, InfrastructureTemplate)
         }
         devices = {value.key: value for value in objects if isinstance(value, DeviceTemplate)}
+        clusters = {value.key: value for value in objects if isinstance(value, WorkloadCluster)}
         sets = [value for value in objects if isinstance(value, NodeGroup)]
         machines = [value for value in objects if isinstance(value, Machine)]
         nodes = [value for value in contents if isinstance(value, Node)]
@@ -71,7 +73,8 @@ class NodeGroupObjects:
                 continue
             reference = group.spec.template.spec.infrastructure_ref
             machine_template = infrastructure.get((reference.kind, group.namespace, reference.name))
-            template = declared(group, machine_template, devices.get(group.key))
+            owner = clusters.get((group.namespace, group.cluster_name))
+            template = declared(group, machine_template, devices.get(group.key), owner)
             if isinstance(template, NodeTemplate) and not rolling_out(group, sets):
                 hosts = [ObservedNode.of(node, slices.get(node.name, ())) for _, node in members[group.id] if node]
                 template = with_observed(template, observe_template(template, hosts))

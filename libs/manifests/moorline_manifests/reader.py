@@ -1,12 +1,13 @@
 """Reads files into checked API objects: it sends each document through its dialect, its type and its rules."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from moorline_manifests import admission, workloads
+from moorline_manifests import admission, dumps, workloads
 from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.dialects import beta, proposal, spellings, whereabouts
 from moorline_manifests.dialects.conversion import POD_PATHS, Conversion, objection_to_use
@@ -31,6 +32,7 @@ from moorline_model.network.subnets import Subnet, merged
 _KINDS_BY_TYPE = {
     (kind.api_version.rpartition("/")[0], kind.name): kind
     for kind in (*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE, kinds.SUBNET, kinds.CLUSTER)
+    if kind not in kinds.POLICIES
 }
 _OUR_GROUP = names.API_VERSION.partition("/")[0]
 _KNOWN_TYPES = (
@@ -81,6 +83,8 @@ def read_texts(
             metadata = document.data.get("metadata")
             if _is_namespaced(_type_of(document)) and isinstance(metadata, dict):
                 metadata["namespace"] = metadata.get("namespace") or namespace
+    if not converting:
+        all_documents = dumps.without_doubles(all_documents)
     _Reader(result, all_documents, checking=report is not None, converting=converting).read()
     return result
 
@@ -93,7 +97,10 @@ def _type_of(document: Document) -> tuple[str, str]:
 def _is_namespaced(key: tuple[str, str]) -> bool:
     if key in _KINDS_BY_TYPE:
         return _KINDS_BY_TYPE[key].namespaced
-    return key in (*POD_PATHS, DEFINITION, ("", "LimitRange")) or type_for(*key) is not None
+    return (
+        key in (*POD_PATHS, DEFINITION, ("", "LimitRange"), ("policy", "PodDisruptionBudget"))
+        or type_for(*key) is not None
+    )
 
 
 class _Reader:
@@ -214,6 +221,8 @@ class _Reader:
             conversion.note_uses(document, path)
         pod = None if path is None else AnnotatedPod.at(document, path)
         is_to_be_placed = pod and key in (*workloads.KINDS, ("", "Pod")) and not pod.spec.get("nodeName")
+        if pod and key == ("apps", "DaemonSet") and not conversion:
+            is_to_be_placed = self._knows_networks_of(pod)
         if not (pod and (conversion or is_to_be_placed)):
             return
         with document.checking(*pod.path):
@@ -222,12 +231,26 @@ class _Reader:
                 for template in self._networks.translate(pod, selections):
                     self._add(kinds.TEMPLATE, template)
 
+    def _knows_networks_of(self, daemon: AnnotatedPod) -> bool:
+        """A DaemonSet is often from a cluster's dump, which need not have its definitions."""
+        with contextlib.suppress(ValueError):
+            definitions = (self._networks.definitions.get(selection.definition) for selection in daemon.selections())
+            if all(definition and not definition.only_multus for definition in definitions):
+                return True
+        daemon.document.report("notice", (), "not counting this DaemonSet's networks, which the files do not define")
+        return False
+
     def _expand(self, workload: Document) -> None:
-        if workloads.has_pods(workload, self._documents):
-            workload.report("notice", (), f"not expanding this {workload.data['kind']}: its pods are in the files")
+        kind = workload.data["kind"]
+        running = {str(pod.get("name")) for pod in dumps.pods_of(workload.data, self._documents)}
+        if running and (kind == "Job" or dumps.is_stored(workload.data)):
+            workload.report("notice", (), f"not expanding this {kind}: its pods are in the files")
             return
-        for pod in workloads.expand(workload, self._most_replicas):
-            self._read_object(kinds.POD, pod)
+        if running:
+            workload.report("notice", (), f"the files have {len(running)} of this {kind}'s pods: adding only the rest")
+        for pod in workloads.expand(workload, self._most_replicas, running):
+            if self._read_object(kinds.POD, pod) and kind == "StatefulSet":
+                self._result.volume_claims += workloads.volume_claims(workload, pod.data["metadata"]["name"])
 
     def _add(self, kind: Kind[Any], document: Document) -> None:
         if self._read_object(kind, document):
@@ -301,12 +324,19 @@ class _Reader:
     def _declare_implied_subnets(self) -> None:
         declared = [item.value for item in self._result.of(kinds.SUBNET)]
         for subnet, source in self._implied.values():
+            if any(other.name == subnet.name for other in declared) and _shows_subnet(source):
+                continue
             overridden = any(other.overrides(subnet) for other in declared)
             remainder = subnet.gateway_only() if overridden else subnet
             if remainder:
                 self._add(
                     kinds.SUBNET, source.made(kinds.SUBNET.body(remainder), {("spec",): (), ("spec", "cidr"): ()})
                 )
+
+
+def _shows_subnet(document: Document) -> bool:
+    """Returns whether the document is the ResourceSlice in which an agent shows a Subnet."""
+    return bool(dig(document.data, "metadata", "annotations", names.SUBNET_SPEC))
 
 
 def _skip(document: Document) -> None:

@@ -1,7 +1,7 @@
 """Expands Deployments, StatefulSets and Jobs into the pods that their controllers would make."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Annotated
 
 from msgspec import Meta
@@ -9,9 +9,10 @@ from msgspec import Meta
 from moorline_manifests.validation.schema import conform
 from moorline_manifests.yaml.documents import Document
 from moorline_manifests.yaml.parser import measure
-from moorline_model.codec import Json
+from moorline_model.codec import Json, convert
 from moorline_model.k8s.meta import Api, Object, ObjectMeta, Open
 from moorline_model.k8s.pods import PodTemplate
+from moorline_model.k8s.storage import PersistentVolumeClaim, VolumeClaimSpec
 from moorline_model.nested import dig
 
 KINDS = {("apps", "Deployment"), ("apps", "StatefulSet"), ("batch", "Job")}
@@ -24,8 +25,9 @@ class _Ordinals(Open, frozen=True):
     start: _Count = 0
 
 
-class _Named(Open, frozen=True):
+class _ClaimTemplate(Open, frozen=True):
     metadata: ObjectMeta
+    spec: VolumeClaimSpec = VolumeClaimSpec()
 
 
 class _Spec(Api, frozen=True):
@@ -36,7 +38,7 @@ class _Spec(Api, frozen=True):
     template: PodTemplate
     replicas: _Count = 1
     ordinals: _Ordinals = _Ordinals()
-    volume_claim_templates: tuple[_Named, ...] = ()
+    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
     parallelism: _Count = 1
     completions: Annotated[int, Meta(ge=0)] | None = None
     suspend: bool = False
@@ -68,15 +70,19 @@ def check_total(workloads: Iterable[Document]) -> None:
             return
 
 
-def expand(document: Document, sample: int | None = None) -> Iterator[Document]:
+def expand(document: Document, sample: int | None = None, running: Collection[str] = ()) -> Iterator[Document]:
     """Yields the workload's pods, named `NAME-0`, `NAME-1` and so on.
 
-    A sample has the last ones, and is never empty.
+    It leaves out those that the `running` pods stand for. A sample has the last ones, and is never empty.
     """
     workload = conform(document, _Workload)
     kind = document.data["kind"]
     spec = workload.spec
-    ordinals = range(spec.ordinals.start, spec.ordinals.start + _pod_count(kind, spec))
+    ordinals: Sequence[int] = range(spec.ordinals.start, spec.ordinals.start + _pod_count(kind, spec))
+    if kind == "StatefulSet" and running:
+        ordinals = [ordinal for ordinal in ordinals if f"{workload.name}-{ordinal}" not in running]
+    else:
+        ordinals = ordinals[len(running) :]
     if sample:
         ordinals = ordinals[-sample:] or range(1)
     for ordinal in ordinals:
@@ -98,15 +104,10 @@ def expand(document: Document, sample: int | None = None) -> Iterator[Document]:
         yield pod_document
 
 
-def has_pods(workload: Document, everything: list[Document]) -> bool:
-    """Returns whether this is a live workload, as `kubectl get` prints it, whose pods are in the files too."""
-    metadata = workload.data.get("metadata")
-    selector = dig(workload.data, "spec", "selector", "matchLabels")
-    if not dig(metadata, "uid") or not isinstance(selector, dict):
-        return False
-    pods = (other.data.get("metadata") for other in everything if other.data["kind"] == "Pod")
-    return any(
-        dig(pod, "namespace") == dig(metadata, "namespace")
-        and all(dig(pod, "labels", key) == value for key, value in selector.items())
-        for pod in pods
-    )
+def volume_claims(document: Document, pod_name: str) -> Iterator[PersistentVolumeClaim]:
+    """Yields the claims that a StatefulSet's controller makes for one of its pods."""
+    workload = convert(document.data, _Workload)
+    for template in workload.spec.volume_claim_templates:
+        name = f"{template.metadata.name}-{pod_name}"
+        metadata = ObjectMeta(name, workload.namespace or "default", annotations=template.metadata.annotations)
+        yield PersistentVolumeClaim(metadata, template.spec)

@@ -6,13 +6,22 @@ from typing import Any, Generic, TypeVar
 from moorline_model import names
 from moorline_model.codec import Json, plain
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
-from moorline_model.k8s.clusterapi import API_GROUP, GROUP_KINDS, DeviceTemplate, Machine, NodeGroup
+from moorline_model.k8s.clusterapi import API_GROUP, GROUP_KINDS, DeviceTemplate, Machine, NodeGroup, WorkloadCluster
+from moorline_model.k8s.deployments import Deployment, ReplicaSet
+from moorline_model.k8s.disruption import PodDisruptionBudget, PriorityClass
 from moorline_model.k8s.meta import Object, Open
 from moorline_model.k8s.multus import IPPool, NetworkAttachmentDefinition, OverlappingRangeIPReservation
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import DaemonSet, Pod
 from moorline_model.k8s.slices import ResourceSlice
-from moorline_model.k8s.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorline_model.k8s.storage import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 from moorline_model.k8s.taint_rules import DeviceTaintRule
 from moorline_model.network.subnets import Subnet
 
@@ -85,6 +94,12 @@ VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, PersistentVo
 VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True, PersistentVolumeClaim)
 STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", False, StorageClass)
 CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes", False, CSINode)
+CSI_DRIVER = Kind("CSIDriver", "storage.k8s.io/v1", "csidrivers", False, CSIDriver)
+STORAGE_CAPACITY = Kind("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities", True, CSIStorageCapacity)
+PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", False, PriorityClass)
+DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True, PodDisruptionBudget)
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", True, Deployment)
+REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", True, ReplicaSet)
 SLICE = Kind("ResourceSlice", DRA, "resourceslices", False, ResourceSlice)
 CLASS = Kind("DeviceClass", DRA, "deviceclasses", False, DeviceClass)
 CLAIM = Kind("ResourceClaim", DRA, "resourceclaims", True, ResourceClaim)
@@ -96,6 +111,7 @@ CLUSTER = Kind("Cluster", names.API_VERSION, "clusters", False, Cluster)
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", True, DaemonSet)
 DEVICE_TEMPLATE = Kind("DeviceTemplate", names.API_VERSION, "devicetemplates", True, DeviceTemplate)
 MACHINE = Kind("Machine", f"{API_GROUP}/v1beta2", "machines", True, Machine)
+WORKLOAD_CLUSTER = Kind("Cluster", MACHINE.api_version, "clusters", True, WorkloadCluster)
 GROUPS = tuple(Kind(name, MACHINE.api_version, f"{name.lower()}s", True, NodeGroup) for name in GROUP_KINDS)
 """The kinds of node group. A cluster may serve these and MACHINE in another version: ask the cluster's client."""
 
@@ -113,8 +129,9 @@ IP_RESERVATION = Kind(
 )
 """A cluster has these three only if their CRDs are installed."""
 
+POLICIES: tuple[Kind[Any], ...] = (PRIORITY_CLASS, DISRUPTION_BUDGET, CSI_DRIVER, STORAGE_CAPACITY)
 PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
-    *(NAMESPACE, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM),
+    *(NAMESPACE, *POLICIES, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM),
     *(CLASS, SLICE, TEMPLATE, POD, CLAIM),
 )
 """The kinds that the scheduling engine reads, in an order in which a cluster can be filled with them."""

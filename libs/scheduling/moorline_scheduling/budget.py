@@ -25,6 +25,16 @@ class Budget:
             raise OverBudget
 
     @contextlib.contextmanager
+    def extended(self) -> Iterator[None]:
+        """Gives the block a fresh budget, so that a search which has run out can still finish its best result."""
+        outer = self._deadline
+        self._deadline = self._clock() + self.seconds
+        try:
+            yield
+        finally:
+            self._deadline = outer
+
+    @contextlib.contextmanager
     def at_most(self, seconds: float) -> Iterator[None]:
         """Limits the time that the block may take. An outer limit that ends sooner still applies."""
         outer = self._deadline

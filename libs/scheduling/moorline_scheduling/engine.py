@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from moorline_model.k8s.pods import Pod
 from moorline_model.reasons.codes import ReasonCode
-from moorline_model.reasons.verdicts import Invalid, Shortage, Unschedulable, Verdict, blocked, tally
+from moorline_model.reasons.verdicts import Invalid, Shortage, Unschedulable, Verdict, blocked, combine, tally
 from moorline_scheduling.budget import OverBudget
 from moorline_scheduling.cache.node_table import Integers, Mask
+from moorline_scheduling.cache.pods import volume_claims_of
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.dra import shortcuts
+from moorline_scheduling.dra import extended_resources, shortcuts
 from moorline_scheduling.dra.allocation import allocated_claims, handed_over
 from moorline_scheduling.dra.allocator import AllocationFailure, Solution
 from moorline_scheduling.dra.node_search import Effort, NodeSearch
@@ -25,6 +26,7 @@ from moorline_scheduling.framework.registry import Registry
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
 from moorline_scheduling.prepared_pod import PreparedPod, prepare
 from moorline_scheduling.resolved_pod import ResolvedPod
+from moorline_scheduling.storage.matching import bindings_on
 
 Blame: TypeAlias = dict[tuple[ReasonCode, str], list[int]]
 """From a shortage's code and subject to the rows of its nodes."""
@@ -49,16 +51,18 @@ def evaluate(
     It leaves the state as it was. The `penalized` nodes are taken as if they scored one point less. If no node fits,
     `blame` is filled with the nodes of each shortage.
     """
-    try:
-        with state.budget.at_most(state.budget.seconds):
-            prepared = prepare(state, resolved, registry)
-            cycle = CycleState(state, resolved, prepared.pod_info, prepared.demand)
+
+    def on_nodes(variant: ResolvedPod, nodes: Mask | None) -> Feasible | Verdict:
+        """Without `nodes`, they are those of `among`."""
+        try:
+            prepared = prepare(state, variant, registry)
+            cycle = CycleState(state, variant, prepared.pod_info, prepared.demand)
             if among and len(among) == 1 and not weights and (fit := _quick_fit(cycle, prepared, among[0], registry)):
                 return Feasible((fit,), prepared.tier, prepared.demand.fixed)
             evaluation = _Evaluation(
                 registry=registry,
                 prepared=prepared,
-                nodes=_mask(state, among),
+                nodes=_mask(state, among) if nodes is None else nodes,
                 weights=weights,
                 effort=effort or Effort(),
                 penalized=penalized,
@@ -66,18 +70,37 @@ def evaluate(
             outcome = evaluation.run(cycle, limit)
             if isinstance(outcome, Unschedulable):
                 outcome = evaluation.post_filter(cycle, outcome)
+        except PodRejected as rejected:
+            verdict = rejected.verdict
+            counted = _mask(state, among) if nodes is None else nodes
+            return _for_all(verdict, counted) if isinstance(verdict, Unschedulable) else verdict
+        if blame is not None:
+            for shortage, rows in evaluation.blamed:
+                blame.setdefault((shortage.code, shortage.what), []).extend(np.atleast_1d(rows).tolist())
+        return outcome
+
+    try:
+        with state.budget.at_most(state.budget.seconds):
+            if not (classes := extended_resources.backing_classes(state, resolved)):
+                return on_nodes(resolved, None)
+            variants = extended_resources.variants(state, resolved, classes, _mask(state, among))
+            return _merged([(variant, on_nodes(variant, nodes)) for nodes, variant in variants], limit)
     except OverBudget:
         return OVER_BUDGET
-    except PodRejected as rejected:
-        verdict = rejected.verdict
-        return _for_all(verdict, _mask(state, among)) if isinstance(verdict, Unschedulable) else verdict
     except Exception as error:  # whatever one pod provokes, it fails alone
         log.exception("cannot evaluate pod %s", "/".join(resolved.pod.key))
         return internal_error(error)
-    if blame is not None:
-        for shortage, rows in evaluation.blamed:
-            blame.setdefault((shortage.code, shortage.what), []).extend(np.atleast_1d(rows).tolist())
-    return outcome
+
+
+def _merged(outcomes: list[tuple[ResolvedPod, Feasible | Verdict]], limit: int | None) -> Feasible | Verdict:
+    """Returns one outcome for a pod that was evaluated in several variants, each on nodes of its own."""
+    feasible = [(variant, outcome) for variant, outcome in outcomes if isinstance(outcome, Feasible)]
+    fits = [fit._replace(variant=variant) for variant, outcome in feasible for fit in outcome.fits]
+    if feasible:
+        return feasible[0][1]._replace(fits=tuple(sorted(fits, key=lambda fit: (-fit.score, fit.node))[:limit]))
+    verdicts = [outcome for _, outcome in outcomes if not isinstance(outcome, Feasible)]
+    wanting = (verdict for verdict in verdicts if isinstance(verdict, Unschedulable) and verdict.wants)
+    return next(wanting, None) or combine(verdicts)
 
 
 def internal_error(error: Exception) -> Invalid:
@@ -90,7 +113,10 @@ def reserve(state: ClusterState, resolved: ResolvedPod, fit: Fit, now: float) ->
     for _, (need, source, address) in fit.solution.addresses:
         before = need.space.set_last_given(source.window, address)
         state.changes.on_undo(need.space.set_last_given, source.window, before)
-    return state.reserve(resolved.pod, fit.node, allocated_claims(resolved, fit.node, fit.solution), now)
+    pod = resolved.pod
+    claims = allocated_claims(fit.variant or resolved, fit.node, fit.solution)
+    chooses_volumes = not pod.spec.node_name and volume_claims_of(pod)
+    return state.reserve(pod, fit.node, claims, now, bindings_on(state, pod, fit.node) if chooses_volumes else ())
 
 
 def hand_over(state: ClusterState, reservation: Reservation, pod: Pod) -> Reservation:
@@ -100,11 +126,7 @@ def hand_over(state: ClusterState, reservation: Reservation, pod: Pod) -> Reserv
 
 
 def _mask(state: ClusterState, among: Sequence[str] | None) -> Mask:
-    if among is None:
-        return state.table.live
-    nodes = np.zeros(len(state.table), np.bool_)
-    nodes[[state.table.rows[name] for name in among if name in state.table.rows]] = True
-    return nodes & state.table.live
+    return state.table.live if among is None else state.table.mask_of(among)
 
 
 def _for_all(verdict: Unschedulable, nodes: Mask) -> Unschedulable:
@@ -116,7 +138,7 @@ def _for_all(verdict: Unschedulable, nodes: Mask) -> Unschedulable:
 def _quick_fit(cycle: CycleState, prepared: PreparedPod, node: str, registry: Registry) -> Fit | None:
     """Checks one node without a look at any other, as the usual commit can. None leaves it to the whole evaluation."""
     row = cycle.state.table.rows.get(node)
-    if row is None or not prepared.suitable[row]:
+    if row is None or not prepared.suitable[row] or cycle.state.nominees:
         return None
     for rule in registry.filters:
         if rule.applies(cycle) and not rule.passes(cycle, row):
@@ -147,9 +169,11 @@ class _Evaluation:
 
     def run(self, cycle: CycleState, limit: int | None) -> Feasible | Unschedulable:
         """Filters all nodes, and then allocates devices on the best of the rest until there are enough."""
-        rejections = [
-            rejected for rule in self._registry.filters if rule.applies(cycle) for rejected in rule.run(cycle)
-        ]
+        rejections = self._filter(cycle)
+        if cycle.state.nominees and (nominees := cycle.state.nominees_outranking(cycle.pod)):
+            with cycle.state.simulate():  # the pod has to fit both with and without them
+                cycle.state.add_nominees(nominees)
+                rejections += self._filter(cycle)
         passing = self._nodes & self._prepared.suitable
         for rejected in rejections:
             passing &= ~rejected.nodes
@@ -179,6 +203,9 @@ class _Evaluation:
             if better := post_filter(cycle, verdict, retry):
                 return better if any(shortage.nodes for shortage in better.shortages) else _for_all(better, self._nodes)
         return verdict
+
+    def _filter(self, cycle: CycleState) -> list[Rejection]:
+        return [rejected for rule in self._registry.filters if rule.applies(cycle) for rejected in rule.run(cycle)]
 
     def _best_first(self, cycle: CycleState, nodes: Mask, enough: int | None) -> Iterator[tuple[int, float]]:
         """Yields the nodes' rows and scores, best first. It sorts only as far as it is read."""

@@ -19,6 +19,8 @@ class ClusterEvent(StrEnum):
     """A Subnet or a grant changed, or an address that Moorline had not given out became free."""
     VOLUME_CHANGED = "volume-changed"
     NAMESPACE_CHANGED = "namespace-changed"
+    POLICY_CHANGED = "policy-changed"
+    """A PriorityClass or PodDisruptionBudget changed."""
 
 
 ALL_EVENTS = frozenset(ClusterEvent)

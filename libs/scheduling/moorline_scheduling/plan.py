@@ -5,22 +5,31 @@ The order of pods, the choice of cluster and the choice of node group are those 
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorline_model.api.reports import Holdings, PodReport, unplaced_report
+from moorline_model.api.reports import Holdings, PodReport, VictimReport, unplaced_report
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
-from moorline_model.reasons.verdicts import GroupVerdict, ScaleUpStatus, Verdict, combine, may_need_new_node
+from moorline_model.reasons.verdicts import (
+    GroupVerdict,
+    ScaleUpStatus,
+    Unschedulable,
+    Verdict,
+    combine,
+    may_need_new_node,
+)
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import OVER_BUDGET, evaluate, reserve
 from moorline_scheduling.fleet.choice import ClusterSelector, claim_conflict, cluster_to_grow
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
+from moorline_scheduling.preemption.eligibility import Eligibility, preempts_below
+from moorline_scheduling.preemption.search import Preemption, find_preemption
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
@@ -66,7 +75,7 @@ class _Planner:
         self._list_feasible = feasible
 
     def place(self, pod: Pod, behind: Sequence[Pod], now: float) -> PodReport:
-        """Places one pod on a node that is there, or else on one that a group is to add."""
+        """Places one pod on a node that has room, or else in the place of lesser pods, or else on a new node."""
         resolved: dict[str, ResolvedPod] = {}
         verdicts: list[Verdict] = []
         for name, cluster in self._clusters.items():
@@ -84,9 +93,12 @@ class _Planner:
                 fitting[name] = outcome
             else:
                 verdicts.append(outcome)
-        report = (
-            self._bind(resolved, fitting, now) if fitting else self._grow(pod, resolved, combine(verdicts), behind, now)
-        )
+        if fitting:
+            report = self._bind(resolved, fitting, now)
+        else:
+            verdict = combine(verdicts)
+            preempting = self._preempt(resolved, now) if isinstance(verdict, Unschedulable) else None
+            report = preempting or self._grow(pod, resolved, verdict, behind, now)
         if not self._list_feasible:
             return report
         nodes = sorted(f"{name}/{fit.node}" for name, outcome in fitting.items() for fit in outcome.fits)
@@ -115,6 +127,26 @@ class _Planner:
         state = self._clusters[target.cluster].state
         reservation = reserve(state, resolved[target.cluster], fitting[target.cluster].fits[0], now)
         report = PodReport(*reservation.pod.key, state="placed", cluster=target.cluster, node=reservation.node)
+        return _commit(state, reservation, report)
+
+    def _preempt(self, resolved: dict[str, ResolvedPod], now: float) -> PodReport | None:
+        options: dict[str, Preemption] = {}
+        for name, (pod, *_) in resolved.items():
+            state = self._clusters[name].state
+            if state.pods.has_any_below(below := preempts_below(pod)):
+                resolve = functools.partial(state.resolve, pod)
+                found = find_preemption(state, resolve, Eligibility(below=below), self._weights)
+                if isinstance(found, Preemption):
+                    options[name] = found
+        if not options:
+            return None
+        name = min(options, key=lambda name: (options[name].feasible.tier, options[name].rank))
+        state, chosen = self._clusters[name].state, options[name]
+        for victim in chosen.victims:
+            state.take_out(victim.uid)
+        reservation = reserve(state, chosen.resolved, chosen.feasible.fits[0], now)
+        victims = tuple(sorted(VictimReport(one.namespace, one.name, one.node) for one in chosen.victims))
+        report = PodReport(*reservation.pod.key, state="placed", cluster=name, node=reservation.node, victims=victims)
         return _commit(state, reservation, report)
 
     def _grow(
@@ -153,10 +185,20 @@ class _Planner:
         return cluster.best_option(resolved, [functools.partial(cluster.state.resolve, other) for other in similar])
 
 
-def _commit(state: ClusterState, reservation: Reservation, report: PodReport) -> PodReport:
-    """Makes a reservation lasting, and returns the report with what the pod holds."""
+def start_daemons(cluster: Estimator, running: Container[tuple[Key, str]]) -> None:
+    """Gives each node the DaemonSet pods that it lacks, as their controller would."""
+    for reservation in cluster.start_daemons(running):
+        _make_lasting(cluster.state, reservation)
+
+
+def _make_lasting(state: ClusterState, reservation: Reservation) -> None:
     for claim in reservation.claims:
         state.put(claim)
     reservation.commit()
+
+
+def _commit(state: ClusterState, reservation: Reservation, report: PodReport) -> PodReport:
+    """Makes a reservation lasting, and returns the report with what the pod holds."""
+    _make_lasting(state, reservation)
     held = Holdings.of(reservation.claims)
     return replace(report, devices=held.devices, attachments=held.attachments)

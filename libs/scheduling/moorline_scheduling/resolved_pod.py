@@ -1,7 +1,7 @@
 """A resolved pod: a pod together with the claims that it names."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod, PodClaim, Volume
 from moorline_model.network.mentions import Mention
 from moorline_model.reasons.codes import ReasonCode
-from moorline_model.reasons.verdicts import Invalid, Unschedulable, blocked
+from moorline_model.reasons.verdicts import Invalid, Unschedulable, Verdict, blocked
 
 T = TypeVar("T", bound=Object)
 MAX_REQUESTS = 128
@@ -38,6 +38,12 @@ class ResolvedPod(NamedTuple):
     """DeviceClasses that were submitted with the pod. A class of the same name in the cluster takes precedence."""
     mentions: tuple[Mention, ...] = ()
     """The VLAN ids and addresses that are named by objects which the cluster does not have."""
+    claimed_resources: frozenset[str] = frozenset()
+    """The extended resources that one of the claims stands for."""
+
+
+Resolver: TypeAlias = Callable[[], ResolvedPod | Verdict]
+"""Finds a pod's claims as they are when it is called."""
 
 
 def pod_signature(pod: Pod, claims: object = None) -> str:

@@ -20,6 +20,7 @@ from moorline_simulator.apiserver import SimulatedApi
 from moorline_simulator.client import SimulatedClient
 from moorline_simulator.journal import Journal
 from moorline_simulator.machines import SimulatedMachines
+from moorline_simulator.volumes import SimulatedVolumes
 
 _IDENTITY = "simulation"
 """The same on every start. The lock on the state folder shuts out a second agent, so a restart need not wait."""
@@ -56,4 +57,5 @@ async def main(
         async with task_scope() as tasks:
             tasks.create_task(serve_api(api))
             tasks.create_task(SimulatedMachines(SimulatedClient(api), clock).run())
+            tasks.create_task(SimulatedVolumes(SimulatedClient(api), clock).run())
             await run_agent(bus, health, clock, config, SimulatedClient(api), _IDENTITY)

@@ -1,7 +1,8 @@
 """A simulated API server: versions, preconditions, finalizers, graceful deletion, binding and watches.
 
-It has no admission, and every namespace exists. Of the controllers it has only the one that takes an ended pod's claims
-from it. Stored objects are never changed in place.
+Its admission only sets a pod's priority, and every namespace exists.
+Of the controllers it has only those that take an ended pod's claims from it, and that keep ephemeral volumes' claims.
+Stored objects are never changed in place.
 """
 
 import asyncio
@@ -19,8 +20,9 @@ from moorline_common.runtime.tasks import yield_to_others
 from moorline_kube.client import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError
 from moorline_model import kinds, names
 from moorline_model.codec import Json, convert, plain
+from moorline_model.k8s.disruption import PriorityClass, with_priority
 from moorline_model.k8s.meta import Key
-from moorline_model.k8s.pods import Pod
+from moorline_model.k8s.pods import Pod, PodSpec
 from moorline_simulator.journal import Journal
 
 _HISTORY = 20_000
@@ -114,9 +116,21 @@ class SimulatedApi:
         }
         if kind != kinds.NODE.name:
             value["status"] = {"phase": "Pending"} if kind == kinds.POD.name else {}
+        if kind == kinds.POD.name and (self._objects[kinds.PRIORITY_CLASS.name] or "priorityClassName" in body["spec"]):
+            value["spec"] = self._with_priority(body["spec"])
         if kind == kinds.EVENT.name and len(self._objects[kind]) >= _MOST_EVENTS:
             self._store(next(iter(self._objects[kind].values())), deleted=True)
-        return self._store(value)
+        value = self._store(value)
+        if kind == kinds.POD.name and "volumes" in value["spec"]:
+            self._make_ephemeral_claims(value)
+        return value
+
+    def _with_priority(self, spec: Json) -> Json:
+        classes = (convert(body, PriorityClass) for body in self._objects[kinds.PRIORITY_CLASS.name].values())
+        admitted = with_priority(convert(spec, PodSpec), classes)
+        return (
+            spec | {"priority": admitted.priority, "preemptionPolicy": admitted.preemption_policy} if admitted else spec
+        )
 
     def _act(self, call: ApiCall) -> Json:
         old = self._objects[call.kind].get(call.key)
@@ -174,7 +188,28 @@ class SimulatedApi:
             changed.set()
         if kind == kinds.POD.name and (deleted or value.get("status", {}).get("phase") in ("Succeeded", "Failed")):
             self._unreserve(convert(value, Pod))
+        if kind == kinds.POD.name and deleted and "volumes" in value["spec"]:
+            self._delete_ephemeral_claims(value)
         return value
+
+    def _make_ephemeral_claims(self, pod: Json) -> None:
+        metadata = pod["metadata"]
+        owner = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "name": metadata["name"],
+            "uid": metadata["uid"],
+            "controller": True,
+        }
+        for (namespace, name), template in _ephemeral_claims(pod):
+            if (namespace, name) not in self._objects[kinds.VOLUME_CLAIM.name]:
+                marks = {"namespace": namespace, "name": name, "ownerReferences": [owner]}
+                self._create(kinds.VOLUME_CLAIM.body({"metadata": marks, "spec": template.get("spec", {})}))
+
+    def _delete_ephemeral_claims(self, pod: Json) -> None:
+        for key, _ in _ephemeral_claims(pod):
+            if (claim := self._objects[kinds.VOLUME_CLAIM.name].get(key)) and "ownerReferences" in claim["metadata"]:
+                self._store(claim, deleted=True)
 
     def _unreserve(self, pod: Pod) -> None:
         for name in pod.claim_names:
@@ -188,6 +223,13 @@ class SimulatedApi:
                     kept = [finalizer for finalizer in finalizers if finalizer != names.KUBERNETES_FINALIZER]
                     patch = {"status": None, "metadata": {"finalizers": kept}}
                 self._replace(claim, _merged(claim, patch))
+
+
+def _ephemeral_claims(pod: Json) -> Iterator[tuple[Key, Json]]:
+    namespace, name = _key(pod)
+    for volume in pod["spec"]["volumes"]:
+        if "ephemeral" in volume:
+            yield (namespace, f"{name}-{volume['name']}"), volume["ephemeral"].get("volumeClaimTemplate", {})
 
 
 def _latest(news: list[_Write]) -> Iterator[_Write]:

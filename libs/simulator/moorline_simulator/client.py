@@ -72,6 +72,10 @@ class SimulatedClient:
     async def bind(self, pod: Pod, node: str, annotations: dict[str, str] | None = None) -> None:
         await self._call(ApiCall("bind", kinds.POD.name, pod.key, binding(pod, node, annotations)))
 
+    async def evict(self, pod: Pod) -> None:
+        """No controller keeps a simulated cluster's PodDisruptionBudgets, so none is asked."""
+        await self.delete(kinds.POD, pod)
+
     async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
         options = delete_options(target, unchanged=unchanged, force=force)
         await self._call(ApiCall("delete", kind.name, target.key, options), allow=NOT_FOUND)

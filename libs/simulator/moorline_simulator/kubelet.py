@@ -95,8 +95,11 @@ class SimulatedKubelet:
             await self._call(self._prepare, dra.NodePrepareResourcesRequest(claims=claims), pod.spec.node_name)
             await driver.confirm(PodSandbox(Sandbox(token(pod.uid), pod.uid), pod.key))
         others = [condition for condition in pod.status.conditions if condition.type != "Ready"]
-        ready = Condition("Ready", "True", last_transition_time=self._clock.timestamp())
-        patch = guarded(pod, {"status": {"phase": "Running", "conditions": plain([*others, ready])}})
+        met = {condition.type for condition in others if condition.status == "True"}
+        is_ready = all(gate.condition_type in met for gate in pod.spec.readiness_gates)
+        now = self._clock.timestamp()
+        ready = Condition("Ready", str(is_ready), last_transition_time=now)
+        patch = guarded(pod, {"status": {"phase": "Running", "startTime": now, "conditions": plain([*others, ready])}})
         self._informer.put(kinds.POD, await self._client.update(kinds.POD, pod.key, patch, status=True))
 
     async def _our_claims(self, pod: Pod) -> Iterable[dra.Claim]:

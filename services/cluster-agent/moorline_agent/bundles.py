@@ -9,7 +9,8 @@ from moorline_model import names
 from moorline_model.api.bundles import PodBundle
 from moorline_model.codec import Json, convert, plain
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
-from moorline_model.k8s.pods import Container, Pod
+from moorline_model.k8s.disruption import PriorityClass, with_priority
+from moorline_model.k8s.pods import Container, Pod, PodSpec
 from moorline_model.network.claim_references import container_sections, reference_to, with_references
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Verdict, blocked
@@ -30,7 +31,7 @@ def _shared(template: ResourceClaimTemplate) -> ResourceClaimTemplate:
 def resolve_bundle(state: ClusterState, bundle: PodBundle, workload: str) -> ResolvedPod | Verdict:
     """Finds the pod's claims. A submitted template wins over the cluster's, and a claim there over an equal one."""
     pod = convert(bundle.pod, Pod)
-    pod = replace(pod, metadata=replace(pod.metadata, uid=workload))
+    pod = replace(pod, metadata=replace(pod.metadata, uid=workload), spec=_with_cluster_priority(state, pod.spec))
     present = state.objects(ResourceClaim)
     for claim in bundle.claims:
         if claim.key in present and present[claim.key].spec != claim.spec:
@@ -48,11 +49,18 @@ def resolve_bundle(state: ClusterState, bundle: PodBundle, workload: str) -> Res
     return ResolvedPod(pod=pod, claims=resolved.claims, classes=bundle.classes, mentions=bundle.mentions)
 
 
-def pod_body(bundle: PodBundle, resolved: ResolvedPod, workload: str) -> Json:
+def _with_cluster_priority(state: ClusterState, spec: PodSpec) -> PodSpec:
+    """A real cluster gives a pod its class's priority and no other. A simulated one needs no PriorityClass."""
+    admitted = with_priority(spec, state.objects(PriorityClass).values())
+    return admitted or (replace(spec, priority=0) if state.runs_containers and spec.priority else spec)
+
+
+def pod_body(state: ClusterState, bundle: PodBundle, resolved: ResolvedPod, workload: str) -> Json:
     """Returns the pod to create. It names its claims directly, so that no controller has to be waited for."""
     metadata = bundle.pod["metadata"]
     spec = bundle.pod["spec"] | {"schedulerName": names.SCHEDULER}
-    spec.pop("priority", None)  # admission works it out from the class, and refuses any other value
+    if state.runs_containers:  # admission works these out from the class, and refuses any other values
+        spec = {key: value for key, value in spec.items() if key not in ("priority", "preemptionPolicy")}
     if resolved.claims:
         made = {entry: claim.name for entry, _, claim in resolved.claims}
         spec["resourceClaims"] = [

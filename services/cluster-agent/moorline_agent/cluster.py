@@ -24,6 +24,7 @@ POD_SECONDS = 0.5
 """Of CPU, for one try at one pod. What it worked out is kept, so the next try goes further."""
 POD_LOCK_SECONDS = 3.0
 """How long work waits for a pod's lock. Committing, settling and undoing a pod of one name each hold that lock."""
+_ROLLOUT_KINDS = (kinds.DEPLOYMENT, kinds.REPLICA_SET)
 
 
 class Cluster:
@@ -43,7 +44,7 @@ class Cluster:
         self.check_lead = check_lead
         self.client = FencedClient(client, check_lead)
         self.optional = optional
-        self.informer = Informer(self.client, (*kinds.PLACEMENT_INPUTS, *optional), clock)
+        self.informer = Informer(self.client, (*kinds.PLACEMENT_INPUTS, *optional, *_ROLLOUT_KINDS), clock)
         self.state = ClusterState(
             config.cluster,
             config.labels,

@@ -19,10 +19,13 @@ SET_ASIDE = Gauge("moorline_agent_set_aside_addresses", "Addresses kept from pod
 DOUBLE_ALLOCATIONS = Gauge("moorline_agent_double_allocations", "Devices, of any driver, that have too many holders.")
 GAVE_WAY = Counter("moorline_agent_gave_way", "Pods deleted before they started, as another pod had their device.")
 RULINGS = Counter("moorline_agent_rulings", "Other schedulers' allocations and bindings, by outcome.", ["outcome"])
+EVICTIONS = Counter("moorline_agent_evictions", "Pods evicted to make room for another, by cause.", ["cause"])
 for _ruling in ("allowed", "denied", "unchecked"):
     RULINGS.labels(_ruling)
-for _outcome in ("done", "refused", "unknown"):
+for _outcome in ("done", "refused", "unknown", "waiting"):
     COMMITS.labels(_outcome)
+for _cause in ("preemption", "rollout"):
+    EVICTIONS.labels(_cause)
 for _phase in ("decide", "provision"):
     SCALE_UP.labels(_phase)
 for _event in ("up", "down", "timeout"):

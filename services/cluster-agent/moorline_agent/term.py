@@ -40,6 +40,10 @@ from moorline_agent.scheduler.evaluator import Evaluator
 from moorline_agent.scheduler.fencing import CommitFence
 from moorline_agent.scheduler.fleet_pods import FleetPods
 from moorline_agent.scheduler.local_pods import LocalPods
+from moorline_agent.scheduler.nominated_pods import NominatedPods
+from moorline_agent.scheduler.nominations import Nominations
+from moorline_agent.scheduler.preemptor import Preemptor
+from moorline_agent.scheduler.rollouts import Rollouts
 from moorline_agent.webhooks.arbiter import Arbiter
 from moorline_agent.webhooks.manager import Webhooks
 from moorline_agent.whereabouts.adoption import AddressAdoption
@@ -60,6 +64,7 @@ from moorline_model import kinds
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.reasons.verdicts import Verdict
+from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.plugins import REGISTRY
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 
@@ -134,14 +139,31 @@ class _Term:
         self._status = PodStatusWriter(cluster, self._events, self._on_unschedulable, clock)
         self._set_aside = SetAsideAddresses(cluster, bus, clock)
         self._doubles = DoubleAllocations(cluster, self._evictor, clock)
-        self.arbiter = Arbiter(cluster, clock)
+        self._nominations = Nominations(cluster, clock)
+        self._preemptor = Preemptor(cluster, self._nominations, self._evaluator, clock)
+        wake = functools.partial(self._queue.notify, {ClusterEvent.CLAIM_CHANGED})
+        self.arbiter = Arbiter(cluster, self._nominations, clock)
         self.local_pods = LocalPods(
             cluster=cluster,
             queue=self._queue,
             evaluator=self._evaluator,
             binder=self._binder,
+            nominations=self._nominations,
+            preemptor=self._preemptor,
+            rollouts=Rollouts(cluster, self._preemptor, wake, clock),
             grants=self._grants,
             status=self._status,
+            clock=clock,
+        )
+        self._nominated_pods = NominatedPods(
+            cluster=cluster,
+            queue=self._queue,
+            nominations=self._nominations,
+            preemptor=self._preemptor,
+            binder=self._binder,
+            evictor=self._evictor,
+            status=self._status,
+            on_withdrawn=self.local_pods.on_withdrawn,
             clock=clock,
         )
         self._autoscaler = cluster.config.scaling and Autoscaler(
@@ -150,6 +172,8 @@ class _Term:
             config=cluster.config.scaling,
             queue=self._queue,
             status=self._status,
+            events=self._events,
+            grants=self._grants,
             on_node_destroyed=self._claim_gc.note_destroyed,
             clock=clock,
         )
@@ -162,6 +186,7 @@ class _Term:
         await self._grants.load()
         await self._history.load()
         await self._set_aside.load()
+        await self._nominations.load()
 
     def local_controllers(self) -> list[Runnable]:
         """Returns what runs with or without a hub. A new controller usually goes into this list."""
@@ -170,6 +195,7 @@ class _Term:
         controllers: list[Runnable] = [
             SchedulingCycle(cluster, self._queue, self._evaluator, self._pod_locks, clock),
             self.local_pods,
+            self._nominations,
             self._status,
             self._events,
             self._claim_gc,
@@ -226,12 +252,16 @@ class _Term:
             queue=self._queue,
             evaluator=self._evaluator,
             binder=self._binder,
+            nominations=self._nominations,
+            preemptor=self._preemptor,
             fence=self._fence,
             clock=clock,
         )
-        sample = SampleApi(cluster, self._evaluator, self._fence, self._grants, clock)
-        pods = FleetPodApi(cluster, self._fence, self._history, self._pod_locks)
-        diagnose = DiagnoseApi(cluster, self._status, autoscaler.scale_up.estimator if autoscaler else None)
+        sample = SampleApi(cluster, self._evaluator, self._preemptor, self._fence, self._grants, clock)
+        pods = FleetPodApi(cluster, self._nominations, self._fence, self._history, self._pod_locks)
+        diagnose = DiagnoseApi(
+            cluster, self._nominations, self._status, autoscaler.scale_up.estimator if autoscaler else None
+        )
         overview = OverviewApi(cluster)
         endpoints: list[contextlib.AbstractAsyncContextManager[object]] = [
             bus.serving(subjects.SAMPLE, sample.sample, name),

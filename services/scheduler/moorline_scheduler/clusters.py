@@ -22,6 +22,7 @@ class ClusterNews(NamedTuple):
     changed_pods: tuple[Key, ...] = ()
     has_gap: bool = False
     """Heartbeats were missed, so any of the cluster's pods may have changed."""
+    has_new_priorities: bool = False
 
 
 class ClusterHealth:
@@ -56,6 +57,7 @@ class ClusterHealth:
                 news = ClusterNews(cluster, ALL_EVENTS, beat.changed, has_gap=True)
             else:
                 news = ClusterNews(cluster, _events_between(last, beat) if was_live else ALL_EVENTS, beat.changed)
+            news = news._replace(has_new_priorities=last is None or last.priorities != beat.priorities)
         for listener in self._listeners:
             listener(news)
 
@@ -83,6 +85,13 @@ class ClusterHealth:
 
     def labels(self, cluster: str) -> dict[str, str] | None:
         return self._last[cluster].labels if cluster in self._last else None
+
+    def priorities(self) -> dict[str, int]:
+        """Returns the highest value that any cluster gives each PriorityClass. The empty name is for the default."""
+        values = (
+            pair for cluster in self.known() if cluster in self._last for pair in self._last[cluster].priorities.items()
+        )
+        return dict(sorted(values, key=lambda pair: pair[1]))
 
     def known(self) -> list[str]:
         """Returns the fleet's members, whether or not they answer."""

@@ -116,7 +116,9 @@ class _Scheduler:
         bus, clock, store, clusters, ring = self._bus, self._clock, self._store, self._clusters, self._ring
         constraints = self._constraints
         queue: SchedulingQueue[Key] = SchedulingQueue(clock.monotonic, REGISTRY.wake_events)
-        feeder = QueueFeeder(queue=queue, store=store, ring=ring, constraints=constraints, backoff=self._backoff)
+        feeder = QueueFeeder(
+            queue=queue, store=store, ring=ring, clusters=clusters, constraints=constraints, backoff=self._backoff
+        )
         status_sync = StatusSync(bus=bus, store=store, queue=queue, clusters=clusters, ring=ring, clock=clock)
         committer = Committer(
             bus=bus,

@@ -12,5 +12,5 @@ WAITING = Gauge("moorline_scheduler_waiting_pods", "This scheduler's pods that a
 CLUSTERS = Gauge("moorline_scheduler_clusters", "The fleet's clusters, ready or silent.", ["state"])
 AWAITED = Gauge("moorline_scheduler_awaited_clusters", "Clusters that a recovering hub waits for.")
 TOMBSTONES = Gauge("moorline_scheduler_deletion_marks", "Marks of deleted records that have yet to be purged.")
-for _outcome in ("done", "refused", "unknown"):
+for _outcome in ("done", "refused", "unknown", "waiting"):
     COMMITS.labels(_outcome)

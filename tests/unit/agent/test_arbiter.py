@@ -7,6 +7,7 @@ from cryptography import x509
 
 from moorline_agent.cluster import Cluster
 from moorline_agent.config import AgentConfig
+from moorline_agent.scheduler.nominations import Nominations
 from moorline_agent.webhooks.arbiter import Arbiter
 from moorline_agent.webhooks.certificate import ServingCertificate
 from moorline_common import messages as m
@@ -31,7 +32,8 @@ class Site:
         contents = [o.node("n1", cpu=4), o.device_class(), o.devices("n1", *cards, sharedCounters=counters)]
         self.client = SimulatedClient(SimulatedApi(contents=contents, clock=clock))
         self.cluster = Cluster(self.client, AgentConfig("c"), clock, lambda: None)
-        self.arbiter = Arbiter(self.cluster, clock)
+        self.nominations = Nominations(self.cluster, clock)
+        self.arbiter = Arbiter(self.cluster, self.nominations, clock)
 
     async def pod(self, name, cpu="0", **spec):
         return await self.cluster.create(kinds.POD, o.pod(name, namespace="default", requests={"cpu": cpu}, **spec))

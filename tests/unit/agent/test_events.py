@@ -15,7 +15,7 @@ async def test_when_too_many_events_wait_the_oldest_are_dropped(monkeypatch, bac
     clock, client = VirtualClock(), SimulatedClient(SimulatedApi())
     recorder = events.EventRecorder(client, clock)
     for pod in o.pods(5, namespace="default"):
-        recorder.scheduled(convert(pod, Pod), "n1")
+        recorder.normal(convert(pod, Pod), "Scheduled", "to n1")
     background(recorder.run())
     await clock.advance(2)
     assert [event.name.partition(".")[0] for event in (await client.list(kinds.EVENT)).objects] == ["p2", "p3", "p4"]

@@ -17,6 +17,9 @@ from moorline_agent.scheduler.evaluator import Evaluator
 from moorline_agent.scheduler.fencing import CommitFence
 from moorline_agent.scheduler.fleet_pods import FleetPods
 from moorline_agent.scheduler.local_pods import LocalPods
+from moorline_agent.scheduler.nominations import Nominations
+from moorline_agent.scheduler.preemptor import Preemptor
+from moorline_agent.scheduler.rollouts import Rollouts
 from moorline_common import messages as m
 from moorline_common.runtime.keyed_lock import KeyedLock
 from moorline_model import kinds, names
@@ -41,7 +44,11 @@ class Agent:
         evaluate = evaluator.evaluate
         evaluator.evaluate = lambda pod, **options: self.evaluated.append(pod.pod.name) or evaluate(pod, **options)
         queue = SchedulingQueue(self.clock.monotonic, REGISTRY.wake_events)
+        nominations = Nominations(cluster, self.clock)
+        preemptor = Preemptor(cluster, nominations, evaluator, self.clock)
         shared = {
+            "nominations": nominations,
+            "preemptor": preemptor,
             "cluster": cluster,
             "queue": queue,
             "evaluator": evaluator,
@@ -53,7 +60,15 @@ class Agent:
         self.fleet = FleetPods(**shared, fence=self.fence, clock=self.clock)
         self.cycle = SchedulingCycle(cluster, queue, evaluator, KeyedLock(), self.clock)
         background(cluster.informer.run())
-        background(LocalPods(**shared, grants=grants, status=status, clock=self.clock).run())
+        background(
+            LocalPods(
+                **shared,
+                rollouts=Rollouts(cluster, preemptor, lambda: None, self.clock),
+                grants=grants,
+                status=status,
+                clock=self.clock,
+            ).run()
+        )
 
     async def _call(self, call):
         if call.verb == "bind" and call.key[1] in self.refused:
@@ -118,7 +133,7 @@ async def test_the_two_kinds_interleave_in_one_order(background):
 async def test_room_that_opens_goes_to_a_parked_local_pod_before_a_lesser_fleet_pod(background):
     agent = Agent(background)
     await agent.start()
-    await agent.create("holder")
+    await agent.create("holder", 9)
     await agent.create("urgent", 9)
     await agent.delete("holder")
     answer = await agent.commit("lesser", 1)

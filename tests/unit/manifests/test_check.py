@@ -110,7 +110,7 @@ def test_a_reference_is_looked_for_in_the_namespace_given():
 
 
 def test_a_refusal_that_only_the_search_finds():
-    slow = o.device("d", bindingConditions=["ready"])
-    text = o.as_yaml(o.device_class(), o.devices("n1", slow), o.claim("c", {"requests": [o.want()]}))
+    cores = o.device("d", nodeAllocatableResources={"cpu": {}})
+    text = o.as_yaml(o.device_class(), o.devices("n1", cores), o.claim("c", {"requests": [o.want()]}))
     (found,) = problems(text)
-    assert found.severity == "error" and "bindingConditions" in found.message
+    assert found.severity == "error" and "nodeAllocatableResources" in found.message

@@ -60,6 +60,11 @@ FIXED = [{"name": "lan", "mac": "02:00:00:00:00:07"}]
 BOTH = o.pod("p", annotations=annotation("lan") | {names.MULTUS_DEFAULT_NETWORK: "lan"})
 
 
+def in_gang(user):
+    user["spec"]["template"]["metadata"].setdefault("labels", {})["scheduling.x-k8s.io/pod-group"] = "all"
+    return user
+
+
 def policy(networks, **metadata):
     metadata |= {"name": "deny", "annotations": {"k8s.v1.cni.cncf.io/policy-for": networks}}
     return {"apiVersion": "k8s.cni.cncf.io/v1beta1", "kind": "MultiNetworkPolicy", "metadata": metadata, "spec": {}}
@@ -87,10 +92,7 @@ def policy(networks, **metadata):
         ([workload("Deployment", "d", FIXED, replicas=2)], "only one of its pods could have"),
         ([o.make("v1", "ConfigMap", "c", data={"pod": f"{names.MULTUS_NETWORKS}: lan"})], "a ConfigMap passes on"),
         ([BOTH], names.MULTUS_DEFAULT_NETWORK),
-        (
-            [LATE, workload("StatefulSet", "db", "lan", volumeClaimTemplates=VOLUMES)],
-            "volume data has the StorageClass late",
-        ),
+        ([in_gang(workload("Job", "train", "lan"))], "gang, which scheduling.x-k8s.io/pod-group asks for"),
         (
             [workload("Rollout", "r", "lan") | {"apiVersion": "argoproj.io/v1alpha1"}],
             "which fields a Rollout passes on",
@@ -158,13 +160,13 @@ def test_an_edit_changes_the_templates_name_and_another_definition_has_its_own_s
 @pytest.mark.parametrize(
     ("user", "words"),
     [
-        (workload("Deployment", "d", FIXED), "give it maxSurge: 0"),
+        (workload("Deployment", "d", FIXED), "moorline.dev/rollout: replace"),
         (workload("Deployment", "d", FIXED, strategy={"type": "Recreate"}), None),
-        (workload("StatefulSet", "db", "lan", volumeClaimTemplates=VOLUMES), "volume data is not bound if"),
+        (workload("StatefulSet", "db", "lan", volumeClaimTemplates=VOLUMES), None),
     ],
 )
 def test_what_may_keep_a_converted_pod_waiting_is_said(user, words):
-    status, _, said = convert(LAN, user)
+    status, _, said = convert(LAN, LATE, user)
     assert status == 0 and (words in said if words else not said)
 
 

@@ -117,11 +117,8 @@ def test_an_incomplete_pool_serves_counts_but_not_all_and_an_invalid_one_serves_
     ("world", "words"),
     [
         (
-            [
-                o.devices("n1", o.device("d0", bindingConditions=["up"], bindingFailureConditions=["down"])),
-                asking(o.want()),
-            ],
-            "bindingConditions",
+            [o.devices("n1", o.device("d0", nodeAllocatableResources={"cpu": {}})), asking(o.want())],
+            "nodeAllocatableResources",
         ),
         ([gpus(1), asking(o.want(allocationMode="Most"))], "allocationMode 'Most'"),
         ([gpus(1), asking(o.want("r", "device.driver =="))], "does not compile"),

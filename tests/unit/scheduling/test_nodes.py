@@ -176,20 +176,12 @@ def test_unbound_volumes_and_gates_wait():
 @pytest.mark.parametrize(
     ("world", "words"),
     [
-        (
-            [
-                o.make("storage.k8s.io/v1", "StorageClass", "late", volumeBindingMode="WaitForFirstConsumer"),
-                volume("data", volumeName="", storageClassName="late"),
-                mounting("p"),
-            ],
-            "WaitForFirstConsumer",
-        ),
         (o.pod("p", volumes=[{"name": "v", "iscsi": {"iqn": "x"}}]), "inline iscsi"),
         (o.pod("p", workloadRef={"name": "gang"}), "workloadRef"),
-        (
-            [o.device_class(extendedResourceName="example.com/gpu"), o.pod("p", requests={"example.com/gpu": 1})],
-            "backed by a DeviceClass",
-        ),
+        (o.pod("p", schedulingGroup={"podGroupName": "gang"}), "schedulingGroup"),
+        (o.pod("p", labels={"scheduling.x-k8s.io/pod-group": "gang"}), "label scheduling.x-k8s.io/pod-group"),
+        (o.pod("p", annotations={"scheduling.k8s.io/group-name": "gang"}), "annotation scheduling.k8s.io/group-name"),
+        (o.pod("p", annotations={"scheduling.volcano.sh/group-name": "gang"}), "scheduling.volcano.sh/group-name"),
         (o.pod("p", annotations={names.CLUSTER_SELECTOR: "a=(b"}), "not a label selector"),
     ],
 )

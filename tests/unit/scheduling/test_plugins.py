@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from moorline_model.codec import convert, decode
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import Pod
-from moorline_model.network.addresses import AddressSet
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage, Unschedulable, blocked, codes_of
 from moorline_scheduling.cache.addresses import AddressCache
@@ -136,7 +135,7 @@ def test_a_simulation_leaves_no_trace(seed):
     before, reservations = everything(), list(churn.reservations)
     state.changes.subscribe(events.append)
     with state.simulate() as outer:
-        outer.grant_obtainable(state.address_cache.space(""), AddressSet.everything())
+        outer.grant_obtainable(state.address_cache.space(""))
         for _ in range(30):
             churn.step()
         with state.simulate() as inner:

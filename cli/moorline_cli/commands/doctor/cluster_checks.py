@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from moorline_cli.commands.doctor import multus, node_checks, shipped, webhooks
+from moorline_cli.commands.doctor import multus, node_checks, rollouts, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Check, Unread
 from moorline_cli.commands.doctor.shipped import Right
@@ -64,6 +64,7 @@ def judge(facts: ClusterFacts) -> Iterator[Check]:
     yield from _if_read("agent-lease", facts.leader, _leader)
     yield from _if_read("nics", facts.nodes, lambda nodes: node_checks.nics({"": nodes}))
     yield from _if_read("multus", facts.multus, multus.judge)
+    yield from _if_read("rollouts", facts.stalling_deployments, rollouts.judge)
 
 
 def _has_leader(facts: ClusterFacts) -> bool:

@@ -48,6 +48,7 @@ class ClusterFacts:
     leader: Leader | Unread
     nodes: list[m.NodeEntry] | Unread
     multus: MultusFacts | Unread
+    stalling_deployments: list[str] | Unread
 
 
 @dataclass(frozen=True)

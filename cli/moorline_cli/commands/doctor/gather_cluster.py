@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from moorline_cli.commands.doctor import multus, shipped, webhooks
+from moorline_cli.commands.doctor import multus, rollouts, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.doctor.shipped import Right
@@ -81,6 +81,7 @@ async def gather(api: RestClient) -> ClusterFacts:
             leader=await leader,
             nodes=await nodes,
             multus=await _or_unread(multus.gather(api)),
+            stalling_deployments=await _or_unread(rollouts.gather(api)),
         )
     raise AssertionError
 

@@ -41,7 +41,11 @@ _LEASES = "coordination.k8s.io"
 _WEBHOOK_CONFIGURATIONS = f"{kinds.MUTATING_WEBHOOKS.plural} {kinds.VALIDATING_WEBHOOKS.plural}"
 RIGHTS = (
     *_rights(AGENT, "", "nodes persistentvolumes persistentvolumeclaims", "list watch"),
-    *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes", "list watch"),
+    *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes csidrivers csistoragecapacities", "list watch"),
+    *_rights(AGENT, "scheduling.k8s.io", "priorityclasses", "list watch"),
+    *_rights(AGENT, "policy", "poddisruptionbudgets", "list watch"),
+    *_rights(AGENT, "apps", "deployments replicasets", "list watch"),
+    *_rights(AGENT, "", "persistentvolumes persistentvolumeclaims", "get patch"),
     *_rights(AGENT, _DRA, "deviceclasses devicetaintrules", "list watch"),
     *_rights(AGENT, _DRA, "resourceclaimtemplates", "get list watch"),
     *_rights(AGENT, "k8s.cni.cncf.io", kinds.DEFINITION.plural, "get list watch"),
@@ -51,7 +55,7 @@ RIGHTS = (
     *_rights(AGENT, "", "namespaces", "get list watch create"),
     *_rights(AGENT, "", "pods", "get list watch create patch delete"),
     *_rights(AGENT, "", "pods/status", "patch"),
-    *_rights(AGENT, "", "pods/binding events", "create"),
+    *_rights(AGENT, "", "pods/binding pods/eviction events", "create"),
     *_rights(AGENT, _DRA, "resourceclaims", "get list watch create update patch delete"),
     *_rights(AGENT, _DRA, "resourceclaims/status", "update patch"),
     *_rights(AGENT, _DRA, "resourceslices", "list watch create patch delete"),
@@ -69,6 +73,7 @@ RIGHTS_FROM_1_36 = (
 )
 SCALING_RIGHTS = (
     *_rights(AGENT, _CAPI, "machinedeployments machinesets machinepools", "get list watch"),
+    *_rights(AGENT, _CAPI, "clusters", "list watch"),
     *_rights(AGENT, _CAPI, "machines", "get list watch patch"),
     *_rights(AGENT, _CAPI, "machinedeployments/scale machinesets/scale machinepools/scale", "get patch"),
     *_rights(AGENT, f"infrastructure.{_CAPI}", "*", "get"),

@@ -1,22 +1,27 @@
 """Places the files' pods on the files' clusters with the engine alone, and prints where they go."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from moorline_cli import printers
 from moorline_cli.manifest_files import load
 from moorline_cli.options import Output
 from moorline_cli.terminal import complain, say, table, usage
+from moorline_manifests.admission import admit
 from moorline_manifests.contents import Manifests
 from moorline_manifests.fleets import FleetContents, fleet_of
 from moorline_model.api.reports import PodReport, ScaleUp
+from moorline_model.k8s.meta import Key, Object
+from moorline_model.k8s.pods import Pod
+from moorline_model.k8s.storage import PersistentVolumeClaim
 from moorline_model.node_groups.templates import UnusableGroup
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.plan import plan
+from moorline_scheduling.plan import plan, start_daemons
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, parse_weights
 from moorline_scheduling.scale_up.estimator import Estimator
+from moorline_scheduling.storage.claims import foreseen
 
 _POD_SECONDS = 10.0
 """The CPU time that fitting one pod in one cluster may take."""
@@ -49,13 +54,29 @@ def planned_with_growth(
     fleet = fleet_of(manifests)
     estimators = []
     for state in states_of(fleet):
-        groups = manifests.scaling.groups(state.name, [value for _, value in fleet.clusters[state.name].objects])
+        contents = [value for _, value in fleet.clusters[state.name].objects]
+        groups = manifests.scaling.groups(state.name, contents)
         for group in groups:
             if isinstance(group, UnusableGroup):
                 notice(f"{group.group} cannot grow: {group.reason}")
-        estimators.append(Estimator(state, groups, manifests.scaling.daemons(state.name)))
+        for claim in manifests.volume_claims:
+            if claim.key not in state.objects(PersistentVolumeClaim):
+                state.put(foreseen(claim))
+        daemons = [admit(daemon, manifests.policies) for daemon in manifests.scaling.daemons(state.name)]
+        estimators.append(Estimator(state, groups, daemons))
+        start_daemons(estimators[-1], _running_daemons((*contents, *fleet.pods)))
     reports = plan(estimators, fleet.pods, feasible=feasible, weights=weights)
     return reports, [scale_up for estimator in estimators for scale_up in estimator.scale_ups()]
+
+
+def _running_daemons(objects: Iterable[Object]) -> set[tuple[Key, str]]:
+    """Returns the DaemonSet and the node of each of its pods that is in the files. A pending one is placed later."""
+    running = set()
+    for pod in objects:
+        if isinstance(pod, Pod) and (owner := pod.controller) and owner.kind == "DaemonSet" and not pod.finished:
+            required = pod.spec.affinity.node_affinity.required
+            running.add(((pod.namespace, owner.name), pod.spec.node_name or (required and required.only_node) or ""))
+    return running
 
 
 def run(files: list[str], namespace: str | None, output: Output, weights: list[str], *, feasible: bool) -> int:

@@ -23,6 +23,8 @@ class Sample(Record, frozen=True):
     shapes: tuple[Shape, ...]
     exhaustive: bool = False
     """No cluster offered a node at first: look at every node, and ask for addresses if only they are missing."""
+    preempting: bool = False
+    """For a pod that fits nowhere, say whether evicting lesser pods would make room."""
 
 
 class Candidate(Record, frozen=True):
@@ -38,7 +40,16 @@ class Candidates(Record, frozen=True, tag="candidates"):
     """What the pod would hold there, and no submitted pod may hold in another cluster."""
 
 
-Answer: TypeAlias = Candidates | Unschedulable | Invalid
+class Preemptible(Record, frozen=True, tag="preemptible"):
+    """The pod does not fit, and would if lesser pods were evicted."""
+
+    verdict: Unschedulable
+    cost: tuple[float, ...]
+    """Lower is better. It starts with the pod's liking for the cluster."""
+    fixed: tuple[FixedUse, ...] = ()
+
+
+Answer: TypeAlias = Candidates | Preemptible | Unschedulable | Invalid
 
 
 class Ticket(Record, frozen=True):
@@ -69,6 +80,8 @@ class Decision(Record, frozen=True):
     """If others have taken those meanwhile, the cluster's best node will do."""
     submitted: float = 0
     """When the hub took the pod, which is its age in the agent's queue."""
+    preempt: bool = False
+    """No cluster has room, and this one alone may evict lesser pods for it."""
 
 
 class Commit(Record, frozen=True):
@@ -98,6 +111,8 @@ class Refused(Record, frozen=True, tag="refused"):
 
 class Unknown(Record, frozen=True, tag="unknown"):
     reason: str
+    waiting: Unschedulable | None = None
+    """Set if the pod has been made and nominated to a node, and waits for its victims, volumes or devices."""
 
 
 class Gone(Record, frozen=True, tag="gone"):
@@ -105,6 +120,11 @@ class Gone(Record, frozen=True, tag="gone"):
 
 
 Outcome: TypeAlias = Done | Refused | Unknown | Gone
+
+
+def outcome_name(outcome: Outcome) -> str:
+    """Returns the label under which metrics count the outcome."""
+    return "waiting" if isinstance(outcome, Unknown) and outcome.waiting else type(outcome).__name__.lower()
 
 
 class Attempts(Record, frozen=True):
@@ -121,7 +141,7 @@ class ListTenants(Record, frozen=True):
 
 
 class Tenant(Record, frozen=True):
-    """A fleet pod that is bound in a cluster."""
+    """A fleet pod that is bound in a cluster, or nominated to one of its nodes."""
 
     key: Key
     workload: str

@@ -3,7 +3,6 @@
 from moorline_model.api.bundles import PodBundle
 from moorline_model.api.reports import GroupReport
 from moorline_model.codec import Record
-from moorline_model.network.addresses import AddressSet
 from moorline_model.reasons.verdicts import GroupVerdict
 
 
@@ -18,8 +17,6 @@ class Demand(Record, frozen=True):
 class Demands(Record, frozen=True):
     scheduler: str
     demands: tuple[Demand, ...]
-    earmarked: dict[str, AddressSet] = {}
-    """By address space: what pods that wait for other clusters' nodes will take."""
 
 
 class Prospect(Record, frozen=True):
@@ -33,7 +30,6 @@ class Prospect(Record, frozen=True):
 
 class Prospects(Record, frozen=True):
     prospects: tuple[Prospect, ...]
-    earmarked: dict[str, AddressSet] = {}
 
 
 class Groups(Record, frozen=True):

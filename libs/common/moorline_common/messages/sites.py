@@ -43,6 +43,8 @@ class Heartbeat(Record, frozen=True):
     """The hub's era in which the agent last joined."""
     opened_by: tuple[str, ...] = ()
     """The kinds of those events since the heartbeat before. If none is named, it may have been any."""
+    priorities: dict[str, int] = {}
+    """The value of each PriorityClass. The empty name has the default's."""
 
 
 class Routers(Record, frozen=True):

@@ -8,17 +8,20 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from moorline_manifests.admission import PriorityClass
+from moorline_manifests import rollouts
 from moorline_manifests.checks.claims import BARE_POD, Interfaces
 from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.yaml.documents import Document
 from moorline_model import kinds, names
 from moorline_model.field_errors import FieldPath, suggestion
+from moorline_model.k8s.disruption import PriorityClass
+from moorline_model.k8s.gangs import GANG_KEYS
 from moorline_model.k8s.meta import ObjectMeta
-from moorline_model.k8s.pods import Container, Pod, Resources, Volume
+from moorline_model.k8s.pods import Pod, Volume
 from moorline_model.nested import dig, mappings
 from moorline_model.network.cni import Interface
 from moorline_model.network.config_rules import clash_among, lacks_addresses
+from moorline_model.network.rollouts import held_alone
 from moorline_model.reasons.verdicts import Invalid
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import evaluate
@@ -44,13 +47,14 @@ class PodChecker:
         self._claims = claims
         self._volume_claims = {item.value.key for item in manifests.of(kinds.VOLUME_CLAIM)}
         self._priorities = {policy.name for policy in manifests.policies if isinstance(policy, PriorityClass)}
+        self._namespaces = [item.document for item in manifests.of(kinds.NAMESPACE)]
         self._users: dict[_Source, str] = {}
 
     def check(self, item: Item) -> None:
         pod = item.value
         document = item.document
         self._check_metadata(document, pod.metadata)
-        self._check_claims(document, pod)
+        self._check_rollout(document, self._check_claims(document, pod))
         self._check_container_claims(document, pod)
         self._check_references(document, pod)
         for path, probe in _probes(pod):
@@ -71,7 +75,13 @@ class PodChecker:
                 problem = f"Kubernetes refuses the value {value!r}: use up to 63 letters, digits and inner -_."
                 document.error(("metadata", "labels", key), problem)
 
-    def _check_claims(self, document: Document, pod: Pod) -> None:
+    def _check_rollout(self, document: Document, interfaces: list[Interface]) -> None:
+        held = next(held_alone(interfaces), None)
+        if held and (caution := rollouts.caution(document.origin.data, held, self._namespaces)):
+            Document(document.origin.data, document.origin).warn(("spec", "strategy"), caution)
+
+    def _check_claims(self, document: Document, pod: Pod) -> list[Interface]:
+        """Returns the interfaces that the pod is certain to have."""
         entries: set[str] = set()
         used_by: dict[str, str] = {}
         interface_count = 0
@@ -110,6 +120,7 @@ class PodChecker:
                     document.error(path, f"{resource} is already used by {used_by[resource]!r}")
         if interface_count and pod.spec.host_network:
             document.error(("spec", "hostNetwork"), "a hostNetwork pod cannot have interfaces of its own")
+        return certain
 
     def _describe_missing(self, source: _Source) -> str:
         kind, namespace, name = source
@@ -149,7 +160,7 @@ def _probes(pod: Pod) -> Iterator[tuple[FieldPath, Pod]]:
     spec = pod.spec
     for section in _OUR_KEYS:
         for key, value in getattr(pod.metadata, section).items():
-            if key.startswith((_OUR_PREFIX, names.POLARIS)):
+            if key.startswith((_OUR_PREFIX, names.POLARIS)) or key in GANG_KEYS:
                 metadata = replace(bare.metadata, annotations={_TARGET: "0_0"})  # a distance counts only with a target
                 metadata = replace(metadata, **{section: getattr(metadata, section) | {key: value}})
                 yield ("metadata", section, key), replace(bare, metadata=metadata)
@@ -160,10 +171,3 @@ def _probes(pod: Pod) -> Iterator[tuple[FieldPath, Pod]]:
     for index, volume in enumerate(spec.volumes):
         if volume != Volume(volume.name):
             yield ("spec", "volumes", index), replace(bare, spec=replace(BARE_POD, volumes=(volume,)))
-    for section, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
-        for index, resources in enumerate(container.resources for container in containers):
-            for name, amount in (resources.limits | resources.requests).items():
-                if "/" in name:
-                    field = "requests" if name in resources.requests else "limits"
-                    probe_spec = replace(BARE_POD, containers=(Container("main", Resources({name: amount})),))
-                    yield ("spec", section, index, "resources", field, name), replace(bare, spec=probe_spec)

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from moorline_manifests import rollouts
 from moorline_manifests.dialects.definitions import NO_MASTER, Definition
 from moorline_manifests.dialects.multus import AnnotatedPod, Networks
 from moorline_manifests.yaml.documents import Document
 from moorline_model import names
 from moorline_model.codec import Json, encode
+from moorline_model.k8s.gangs import GANG_KEYS
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import INLINE_DISKS
 from moorline_model.multus import configs
@@ -26,7 +28,6 @@ POD_PATHS: dict[tuple[str, str], tuple[str, ...]] = {
     ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
 }
 """Where Kubernetes' own kinds have a pod. A custom resource's schema may drop the fields that claims need."""
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 class Conversion:
@@ -102,23 +103,14 @@ class Conversion:
         for field in (field for _, volume in mappings(pod.spec.get("volumes")) for field in volume):
             if field in INLINE_DISKS.values():
                 yield f"Moorline does not schedule a pod with an inline {field} volume"
-        for name, claim in self._new_volume_claims(pod):
-            if storage_class := self._late_binding_class(claim):
-                yield (
-                    f"volume {name} has the StorageClass {storage_class}, and Moorline does not bind "
-                    "WaitForFirstConsumer volumes"
-                )
+        for key in sorted(GANG_KEYS.intersection((*pod.annotations, *_labels(pod)))):
+            yield f"Moorline does not schedule a gang, which {key} asks for"
 
     def _cautions(self, pod: AnnotatedPod, selections: list[Selection]) -> Iterator[str]:
         """Yields what may keep a converted pod waiting, depending on the cluster."""
-        data = pod.document.data
-        strategy = dig(data, "spec", "strategy")
-        surges = dig(strategy, "type") != "Recreate" and dig(strategy, "rollingUpdate", "maxSurge") not in (0, "0%")
-        if data["kind"] == "Deployment" and surges and (fixed := next(self._fixed_values(selections), None)):
-            yield f"in a rollout the new pod waits for {fixed}, which the old one holds: give it maxSurge: 0"
-        if next(self._of_kind("StorageClass"), None) is None:
-            for name, _ in self._new_volume_claims(pod):
-                yield f"volume {name} is not bound if its StorageClass, which is not here, has WaitForFirstConsumer"
+        fixed = next(self._fixed_values(selections), None)
+        if fixed and (caution := rollouts.caution(pod.document.data, fixed, self._documents)):
+            yield caution
 
     def _fixed_values(self, selections: list[Selection]) -> Iterator[str]:
         """Yields the fixed addresses and MACs. Call it only for uses to which there is no objection."""
@@ -126,31 +118,6 @@ class Conversion:
             config, _ = configs.with_selection(self._networks.definitions[selection.definition].config, selection)
             interface = cni.parse_parameters({"config": config})
             yield from (use.label for use in interface.fixed_uses(interface.segment))
-
-    def _new_volume_claims(self, pod: AnnotatedPod) -> Iterator[tuple[str, Json]]:
-        """Yields the name and the spec of each volume claim that the pod would be the first to use."""
-        for _, template in mappings(dig(pod.document.data, "spec", "volumeClaimTemplates")):
-            yield str(dig(template, "metadata", "name")), template.get("spec") or {}
-        for _, volume in mappings(pod.spec.get("volumes")):
-            if spec := dig(volume, "ephemeral", "volumeClaimTemplate", "spec"):
-                yield str(volume.get("name")), spec
-            for claim in self._of_kind("PersistentVolumeClaim"):
-                is_its = dig(claim, "metadata", "name") == dig(volume, "persistentVolumeClaim", "claimName")
-                if is_its and not dig(claim, "spec", "volumeName"):
-                    yield str(volume.get("name")), claim.get("spec") or {}
-
-    def _late_binding_class(self, claim: Json) -> str | None:
-        asked = dig(claim, "storageClassName")
-        for storage_class in self._of_kind("StorageClass"):
-            name = str(dig(storage_class, "metadata", "name"))
-            is_default = dig(storage_class, "metadata", "annotations", _DEFAULT_CLASS) == "true"
-            is_its = is_default if asked is None else asked == name
-            if is_its and storage_class.get("volumeBindingMode") == "WaitForFirstConsumer":
-                return name
-        return None
-
-    def _of_kind(self, kind: str) -> Iterator[Json]:
-        return (document.data for document in self._documents if document.data["kind"] == kind)
 
 
 def objection_to_use(definition: Definition, selection: Selection) -> str:
@@ -162,6 +129,11 @@ def objection_to_use(definition: Definition, selection: Selection) -> str:
     except ValueError as error:
         return str(error)
     return objection_to(config, selection.interface)
+
+
+def _labels(pod: AnnotatedPod) -> Json:
+    labels = dig(pod.document.data, *pod.path, "metadata", "labels")
+    return labels if isinstance(labels, dict) else {}
 
 
 def _runs_several(workload: Json) -> bool:

@@ -63,6 +63,14 @@ class Holdings(Report, frozen=True):
         return Holdings(tuple(devices), tuple(attachments))
 
 
+class VictimReport(Report, frozen=True, order=True):
+    """A pod that has to leave so that another fits."""
+
+    namespace: str
+    name: str
+    node: str
+
+
 class PodReport(Report, frozen=True):
     namespace: str
     name: str
@@ -76,6 +84,7 @@ class PodReport(Report, frozen=True):
     attachments: tuple[AttachmentReport, ...] = ()
     phase: str | None = None
     """The pod's phase in its cluster."""
+    victims: tuple[VictimReport, ...] = ()
     feasible_nodes: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
 
 

@@ -87,6 +87,16 @@ ADVICE_IF_NEVER_FITS = {
     ReasonCode.NODE_AFFINITY: "Check the pod's nodeSelector and affinity against `kubectl get nodes --show-labels`.",
     ReasonCode.VOLUME_UNBOUND: "See why the volume claim is not bound: `kubectl describe pvc`.",
     ReasonCode.VOLUME_AFFINITY: "Add a node where volume {what} is, or let the pod use those that are there.",
+    ReasonCode.VOLUME_UNAVAILABLE: "Make a PersistentVolume that matches volume claim {what}, or check the provisioner "
+    "and allowedTopologies of its StorageClass.",
+    ReasonCode.VOLUME_CAPACITY: "Ask for less in volume claim {what}, or add storage: "
+    "`kubectl get csistoragecapacities -A` shows what is left.",
+    ReasonCode.NODE_FEATURE: "Upgrade a node's kubelet or turn on its feature gate for {what}, or do without that.",
+    ReasonCode.AWAITING_VICTIMS: "Wait: the pod is bound when they have ended, and their nodes have confirmed that.",
+    ReasonCode.AWAITING_VOLUME: "Wait. If it lasts, see what the provisioner says: `kubectl describe pvc`.",
+    ReasonCode.AWAITING_DEVICE: "Wait. If it lasts, see what the driver says: `kubectl describe resourceclaim`.",
+    ReasonCode.OLDER_REVISION: "See how far the rollout is: `kubectl rollout status`. It needs no outage if the new "
+    "pods get another VLAN or address, or for a VLAN, another node.",
     ReasonCode.TOO_FAR: "Raise the pod's geo-location.max-distance-km, or label the nodes with their geo-location.",
     ReasonCode.BATTERY: "Lower the pod's battery.min-level or battery.min-capacity-mah, or wait for a node to charge.",
     ReasonCode.GATED: "Remove scheduling gate {what} from the pod, or wait for whatever set it.",

@@ -29,6 +29,9 @@ class Cause(Enum):
     CLUSTER_SILENT = auto()
     NODE_COMING = auto()
     HELD_BACK = auto()
+    AWAITING_VICTIMS = auto()
+    AWAITING_BINDING = auto()
+    OLDER_REVISION = auto()
     NO_NEIGHBOURS = auto()
     NO_ROOM = auto()
     NEVER_FITS = auto()
@@ -46,6 +49,9 @@ _SITUATIONS: dict[Cause, Situation] = {
     Cause.CLUSTER_SILENT: "cluster-silent",
     Cause.NODE_COMING: "node-coming",
     Cause.HELD_BACK: "held-back",
+    Cause.AWAITING_VICTIMS: "placing",
+    Cause.AWAITING_BINDING: "held-back",
+    Cause.OLDER_REVISION: "held-back",
     Cause.NO_NEIGHBOURS: "full",
     Cause.NO_ROOM: "full",
     Cause.NEVER_FITS: "never-fits",
@@ -89,9 +95,15 @@ def _from_shortages(
     short = tally(shortage for verdict in unfit for shortage in verdict.shortages)
     if awaited := _having(short, {ReasonCode.HUB_RECOVERING}):
         return Conclusion(Cause.HUB_RECOVERING, silent=tuple(shortage.what for shortage in awaited))
+    if victims := _having(short, {ReasonCode.AWAITING_VICTIMS}):
+        return Conclusion(Cause.AWAITING_VICTIMS, victims)
+    if binding := _having(short, codes.NOMINATED):
+        return Conclusion(Cause.AWAITING_BINDING, binding)
     growing = [group for verdict in unfit for group in verdict.groups if group.helps]
     if pod.state == "scaling" or growing:
         return Conclusion(Cause.NODE_COMING, cluster=pod.cluster or growing[0].cluster)
+    if older := _having(short, {ReasonCode.OLDER_REVISION}):
+        return Conclusion(Cause.OLDER_REVISION, older)
     hopeful = [verdict for verdict in unfit if not verdict.lasting]
     obstacles = [obstacle for verdict in hopeful for obstacle in verdict.obstacles]
     if withholding := _withholding(obstacles, subnets, fleet):

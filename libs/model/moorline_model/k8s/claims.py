@@ -106,6 +106,8 @@ class Result(Open, frozen=True):
     share_id: str | None = field(default=None, name="shareID")
     consumed_capacity: dict[str, Quantity] = {}
     binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
 
 
 class AllocatedDevices(Open, frozen=True):
@@ -116,6 +118,7 @@ class AllocatedDevices(Open, frozen=True):
 class Allocation(Open, frozen=True):
     devices: AllocatedDevices = AllocatedDevices()
     node_selector: NodeSelector | None = None
+    allocation_timestamp: str | None = None
 
 
 class Consumer(Open, frozen=True):

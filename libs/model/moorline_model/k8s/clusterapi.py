@@ -34,15 +34,32 @@ class MachineSpec(Open, frozen=True):
     taints: tuple[MachineTaint, ...] = ()
     provider_id: str = field(default="", name="providerID")
     cluster_name: str = ""
+    failure_domain: str = ""
 
 
 class NodeRef(Open, frozen=True):
     name: str = ""
 
 
-class MachineStatus(Open, frozen=True):
+class MachineFailure(Open, frozen=True):
+    failure_reason: str = ""
+    failure_message: str = ""
+
+
+class DeprecatedStatus(Open, frozen=True):
+    v1beta1: MachineFailure = MachineFailure()
+
+
+class MachineStatus(MachineFailure, frozen=True):
     node_ref: NodeRef = NodeRef()
     phase: str = ""
+    deprecated: DeprecatedStatus = DeprecatedStatus()
+
+    @property
+    def has_failed(self) -> bool:
+        """From v1.11 on, Cluster API still passes on a provider's failure, but no longer sets the phase for it."""
+        failures = (self, self.deprecated.v1beta1)
+        return self.phase == "Failed" or any(one.failure_reason or one.failure_message for one in failures)
 
 
 class Machine(Object, frozen=True):
@@ -60,6 +77,7 @@ class GroupSpec(Open, frozen=True):
     template: MachineTemplate = MachineTemplate()
     cluster_name: str = ""
     provider_ids: tuple[str, ...] = field(default=(), name="providerIDList")
+    failure_domains: tuple[str, ...] = ()
 
 
 class GroupStatus(Open, frozen=True):
@@ -83,6 +101,12 @@ class NodeGroup(Object, frozen=True):
         return self.spec.cluster_name or self.metadata.labels.get(self.own_key("cluster-name"), "")
 
     @property
+    def failure_domain(self) -> str:
+        """Returns the failure domain of every new node, or nothing if they have several or none."""
+        listed = self.spec.failure_domains
+        return self.spec.template.spec.failure_domain or (listed[0] if len(listed) == 1 else "")
+
+    @property
     def id(self) -> str:
         return f"{self.kind}/{self.namespace}/{self.name}"
 
@@ -95,6 +119,39 @@ class NodeGroup(Object, frozen=True):
     def owner(self) -> str | None:
         """Returns the name of the MachineDeployment that owns this object, if one does."""
         return next((owner.name for owner in self.metadata.owner_references if owner.kind == "MachineDeployment"), None)
+
+
+class TopologyGroup(Open, frozen=True):
+    name: str = ""
+    replicas: int | None = None
+
+
+class Workers(Open, frozen=True):
+    machine_deployments: tuple[TopologyGroup, ...] = ()
+    machine_pools: tuple[TopologyGroup, ...] = ()
+
+
+class Topology(Open, frozen=True):
+    workers: Workers = Workers()
+
+
+class WorkloadClusterSpec(Open, frozen=True):
+    paused: bool = False
+    topology: Topology = Topology()
+
+
+class WorkloadCluster(Object, frozen=True):
+    """Cluster API's Cluster."""
+
+    spec: WorkloadClusterSpec = WorkloadClusterSpec()
+
+    def sets_replicas_of(self, group: NodeGroup) -> bool:
+        """Returns whether the Cluster's topology gives the group's replicas, and so would undo any other value."""
+        workers = self.spec.topology.workers
+        is_pool = group.kind == "MachinePool"
+        name = group.metadata.labels.get(f"topology.{group.own_key('pool-name' if is_pool else 'deployment-name')}")
+        listed = workers.machine_pools if is_pool else workers.machine_deployments
+        return any(entry.name == name and entry.replicas is not None for entry in listed)
 
 
 class Platform(Open, frozen=True):

@@ -93,6 +93,10 @@ class Object(Api, frozen=True):
         return self.metadata.namespace, self.metadata.name
 
     @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+    @property
     def unreadable(self) -> str | None:
         """Returns why the object could not be decoded, if this is only what could be saved of it."""
         return self.metadata.annotations.get(names.UNREADABLE)

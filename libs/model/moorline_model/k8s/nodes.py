@@ -10,6 +10,8 @@ from moorline_model import names
 from moorline_model.k8s.meta import Api, Object, Open
 from moorline_model.k8s.quantity import Quantity
 
+ANY_FEATURE = "*"
+"""Stands for the `declaredFeatures` of a node that has yet to be made."""
 _INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
 
 
@@ -122,6 +124,7 @@ class NodeStatus(Open, frozen=True):
     allocatable: dict[str, Quantity] | None = None
     node_info: NodeInfo = NodeInfo()
     conditions: tuple[NodeCondition, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True):

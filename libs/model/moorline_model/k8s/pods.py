@@ -1,17 +1,24 @@
 """The parts of a Pod that bear on where it may run."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, field
 from msgspec.structs import replace
 
 from moorline_model import names
-from moorline_model.k8s.meta import Api, Condition, LabelSelector, Object, ObjectMeta, Open
+from moorline_model.k8s.meta import Api, Condition, LabelSelector, Object, ObjectMeta, Open, OwnerReference
 from moorline_model.k8s.nodes import NodeSelector, NodeSelectorTerm, Toleration
 from moorline_model.k8s.quantity import Quantity
+from moorline_model.k8s.storage import VolumeClaimTemplate
 
+PreemptionPolicy: TypeAlias = Literal["PreemptLowerPriority", "Never"]
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_DAEMON_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{state}", "Exists", effect="NoSchedule")
+    for state in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
+)
+"""The DaemonSet controller adds these to its pods."""
 
 
 class ClaimReference(Api, frozen=True):
@@ -35,14 +42,24 @@ class Port(Api, frozen=True):
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
 
 
+class RestartRule(Open, frozen=True):
+    action: str = ""
+
+
+class VolumeMount(Open, frozen=True):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Api, frozen=True):
     UNREAD = """args command env envFrom image imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy
-        restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath
-        terminationMessagePolicy tty volumeDevices volumeMounts workingDir"""
+        securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty
+        volumeDevices workingDir"""
     name: str
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class PreferredNodes(Api, frozen=True):
@@ -108,10 +125,14 @@ INLINE_DISKS = {
 """The fields of a Volume that Moorline refuses, each with its key in a manifest."""
 
 
+class EphemeralVolume(Open, frozen=True):
+    volume_claim_template: VolumeClaimTemplate = VolumeClaimTemplate()
+
+
 class Volume(Open, frozen=True):
     name: str
     persistent_volume_claim: ClaimedVolume | None = None
-    ephemeral: Open | None = None
+    ephemeral: EphemeralVolume | None = None
     aws_elastic_block_store: Open | None = None
     azure_disk: Open | None = None
     cinder: Open | None = None
@@ -132,10 +153,14 @@ class Gate(Api, frozen=True):
     name: str
 
 
+class ReadinessGate(Api, frozen=True):
+    condition_type: str
+
+
 class PodSpec(Api, frozen=True):
     UNREAD = """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
-        ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets os
-        preemptionPolicy readinessGates restartPolicy securityContext serviceAccount serviceAccountName
+        ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostname hostnameOverride imagePullSecrets
+        os restartPolicy securityContext serviceAccount serviceAccountName
         setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds"""
     containers: Annotated[tuple[Container, ...], Meta(min_length=1)]
     init_containers: tuple[Container, ...] = ()
@@ -147,12 +172,15 @@ class PodSpec(Api, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     host_network: bool = False
+    host_users: bool = True
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     scheduler_name: str = ""
     scheduling_gates: tuple[Gate, ...] = ()
+    readiness_gates: tuple[ReadinessGate, ...] = ()
     priority: int = 0
     priority_class_name: str = ""
+    preemption_policy: PreemptionPolicy = "PreemptLowerPriority"
     runtime_class_name: str = ""
     workload_ref: Any = None
     scheduling_group: Any = None
@@ -179,6 +207,34 @@ class ContainerStatus(Open, frozen=True):
     allocated_resources: dict[str, Quantity] = {}
 
 
+class RequestMapping(Open, frozen=True):
+    container_name: str
+    resource_name: str
+    request_name: str
+
+
+class ExtendedClaimStatus(Open, frozen=True):
+    """Tells the kubelet which requests of which claim stand for the pod's extended resources."""
+
+    resource_claim_name: str
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
+class ClaimedAmount(Open, frozen=True):
+    name: str
+    quantity: Quantity = Quantity(0)
+    per_pod: Quantity = Quantity(0)
+    per_container: Quantity = Quantity(0)
+
+
+class NodeAllocatableClaimStatus(Open, frozen=True):
+    """What a claim's devices take of the node's own resources, such as CPU."""
+
+    containers: tuple[str, ...] = ()
+    mapping: tuple[ClaimedAmount, ...] = ()
+    overhead: tuple[ClaimedAmount, ...] = ()
+
+
 class PodStatus(Open, frozen=True):
     phase: str = "Pending"
     reason: str = ""
@@ -187,6 +243,12 @@ class PodStatus(Open, frozen=True):
     resource_claim_statuses: tuple[ClaimStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    start_time: str | None = None
+    nominated_node_name: str = ""
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+    extended_resource_claim_status: ExtendedClaimStatus | None = None
+    node_allocatable_resource_claim_statuses: tuple[NodeAllocatableClaimStatus, ...] = ()
 
 
 class Pod(Object, frozen=True, kw_only=True):
@@ -209,6 +271,19 @@ class Pod(Object, frozen=True, kw_only=True):
         statuses = (*self.status.init_container_statuses, *self.status.container_statuses)
         return self.status.phase in ("Running", "Succeeded") or any(status.container_id for status in statuses)
 
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+
+    @property
+    def is_ready(self) -> bool:
+        ready = self.condition("Ready")
+        return ready is not None and ready.status == "True"
+
+    @property
+    def is_resize_infeasible(self) -> bool:
+        pending = self.condition("PodResizePending")
+        return pending is not None and pending.reason == "Infeasible"
+
     def entries_of(self, claim: str) -> list[str]:
         """Returns the names that a ResourceClaim has in the pod's `resourceClaims`."""
         named = [entry.name for entry in self.spec.resource_claims if entry.resource_claim_name == claim]
@@ -228,11 +303,8 @@ class Pod(Object, frozen=True, kw_only=True):
                         name = status.resource_claim_name
             if name and name not in found:
                 found.append(name)
-        return found
-
-    @property
-    def has_controller(self) -> bool:
-        return any(owner.controller for owner in self.metadata.owner_references)
+        extended = self.status.extended_resource_claim_status
+        return [*found, extended.resource_claim_name] if extended else found
 
     @property
     def networks_claim(self) -> str | None:
@@ -248,4 +320,7 @@ class DaemonSet(Object, frozen=True, kw_only=True):
     def pod(self) -> Pod:
         """Returns the pod that the template describes, under the DaemonSet's own name."""
         template = self.spec.template
-        return Pod(replace(template.metadata, name=self.name, namespace=self.namespace), spec=template.spec)
+        owner = OwnerReference(kind="DaemonSet", name=self.name, controller=True)
+        metadata = replace(template.metadata, name=self.name, namespace=self.namespace, owner_references=(owner,))
+        tolerations = (*template.spec.tolerations, *_DAEMON_TOLERATIONS)
+        return Pod(metadata, spec=replace(template.spec, tolerations=tolerations))

@@ -1,6 +1,7 @@
 """`resource.k8s.io/v1` ResourceSlices: the devices that drivers offer."""
 
 import builtins
+from typing import Any
 
 from moorline_model.k8s.meta import Api, Object
 from moorline_model.k8s.nodes import NodeSelector, Taint
@@ -12,6 +13,21 @@ class Attribute(Api, frozen=True):
     bool: builtins.bool | None = None
     string: str | None = None
     version: str | None = None
+    ints: tuple[builtins.int, ...] = ()
+    bools: tuple[builtins.bool, ...] = ()
+    strings: tuple[str, ...] = ()
+    versions: tuple[str, ...] = ()
+
+    @property
+    def members(self) -> frozenset[tuple[str, object]]:
+        """Returns each value with its type, as constraints compare them. A single value is a list of one."""
+        kinds = (
+            ("int", self.int, self.ints),
+            ("bool", self.bool, self.bools),
+            ("string", self.string, self.strings),
+            ("version", self.version, self.versions),
+        )
+        return frozenset((kind, value) for kind, one, many in kinds for value in (one, *many) if value is not None)
 
     @property
     def value(self) -> builtins.int | builtins.bool | str | None:
@@ -62,6 +78,13 @@ class Device(Api, frozen=True):
     binds_to_node: bool = False
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
+    node_allocatable_resources: dict[str, Any] = {}
+    node_allocatable_resource_mappings: dict[str, Any] = {}
+    """The same field, as Kubernetes 1.36 names it."""
+
+    @property
+    def takes_node_resources(self) -> bool:
+        return bool(self.node_allocatable_resources or self.node_allocatable_resource_mappings)
 
 
 class Pool(Api, frozen=True):
@@ -71,6 +94,7 @@ class Pool(Api, frozen=True):
 
 
 class SliceSpec(Api, frozen=True):
+    UNREAD = "partitionTypeAttribute"
     driver: str
     pool: Pool
     node_name: str = ""
@@ -79,6 +103,7 @@ class SliceSpec(Api, frozen=True):
     per_device_node_selection: bool = False
     devices: tuple[Device, ...] = ()
     shared_counters: tuple[CounterSet, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
 
 
 class ResourceSlice(Object, frozen=True, kw_only=True):

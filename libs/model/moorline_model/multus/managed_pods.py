@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from moorline_model import names
 from moorline_model.field_errors import FieldError
 from moorline_model.k8s.claims import MAX_RESULTS, ClaimSpec, Config, DeviceClaim, Exactly, Opaque, Request
+from moorline_model.k8s.gangs import gang_markers
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.multus import NetworkAttachmentDefinition
 from moorline_model.k8s.pods import Pod, PodSpec
@@ -49,6 +50,8 @@ def why_left_alone(pod: Pod) -> str | None:
         return f"it has chosen the scheduler {pod.spec.scheduler_name}"
     if names.MIRROR in pod.metadata.annotations:
         return "it is a static pod"
+    if pod.spec.scheduler_name != names.SCHEDULER and (marker := next(gang_markers(pod), None)):
+        return f"it is one of a gang, by {marker}"
     if _MIGRATION_TARGET in pod.metadata.labels:
         return "it is the target of a VM's live migration, and must share the source's MAC and addresses"
     if len(readable_selections(pod)) > MOST_NETWORKS:

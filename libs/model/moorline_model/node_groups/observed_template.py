@@ -71,6 +71,7 @@ class ObservedTemplate(Record, frozen=True):
     nics: tuple[Device, ...]
     slices: tuple[TemplateSlice, ...]
     support: str = ""
+    failure_domain: str | None = None
 
 
 def observe_template(
@@ -98,6 +99,7 @@ def observe_template(
         nics=tuple(device for pool in pools if pool.driver == names.DRIVER for device in pool.devices),
         slices=tuple(pool for pool in pools if pool.driver != names.DRIVER),
         support=support,
+        failure_domain=template.failure_domain or None,
     )
     if earlier is None or (earlier.node, earlier.fingerprint) != (latest.node, latest.fingerprint):
         return latest
@@ -113,6 +115,8 @@ def _device_count(observed: ObservedTemplate) -> int:
 def with_observed(template: NodeTemplate, learned: ObservedTemplate | None) -> NodeTemplate:
     """Returns the template with the observed values, unless the declaration has changed since they were observed."""
     if learned is None or learned.fingerprint != template.fingerprint:
+        return template
+    if learned.failure_domain not in (None, template.failure_domain):
         return template
     result = template._replace(
         capacity=learned.allocatable,

@@ -10,12 +10,19 @@ from typing import NamedTuple, TypeVar
 from moorline_model import names
 from moorline_model.codec import digest
 from moorline_model.k8s import quantity
-from moorline_model.k8s.clusterapi import API_GROUP, DeviceTemplate, InfrastructureTemplate, NodeGroup, TemplateSlice
+from moorline_model.k8s.clusterapi import (
+    API_GROUP,
+    DeviceTemplate,
+    InfrastructureTemplate,
+    NodeGroup,
+    TemplateSlice,
+    WorkloadCluster,
+)
 from moorline_model.k8s.meta import Object, ObjectMeta, comma_list
-from moorline_model.k8s.nodes import Node, NodeSpec, NodeStatus, Taint
+from moorline_model.k8s.nodes import ANY_FEATURE, Node, NodeSpec, NodeStatus, Taint
 from moorline_model.k8s.quantity import Quantity
 from moorline_model.k8s.slices import Attribute, Device, Pool, ResourceSlice, SliceSpec
-from moorline_model.k8s.storage import CsiDriver, CSINode, CsiNodeSpec, VolumeLimit
+from moorline_model.k8s.storage import CSINode, CsiNodeDriver, CsiNodeSpec, VolumeLimit
 from moorline_model.network.cni import PARENT_KEYS
 from moorline_model.network.devices import nic, nic_slice, parse_vlans
 
@@ -23,6 +30,7 @@ T = TypeVar("T")
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 MIN_SIZE = f"{API_GROUP}/cluster-api-autoscaler-node-group-min-size"
 MAX_SIZE = f"{API_GROUP}/cluster-api-autoscaler-node-group-max-size"
+ZONE = "topology.kubernetes.io/zone"
 PRIORITY = "moorline.dev/priority"
 STARTUP_TAINTS = (
     *(f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "network-unavailable")),
@@ -68,7 +76,7 @@ class NodeTemplate(NamedTuple):
     nics: tuple[Device, ...]
     slices: tuple[tuple[str, TemplateSlice], ...]
     """Each slice, with the prefix (if any) that its pool's name has before the node's name."""
-    volume_limits: tuple[CsiDriver, ...]
+    volume_limits: tuple[CsiNodeDriver, ...]
     sources: dict[str, str]
     """Where each value came from, by `resource/NAME`, `label/KEY`, `taint/KEY` or `driver/NAME`."""
     fingerprint: str
@@ -78,6 +86,7 @@ class NodeTemplate(NamedTuple):
     notices: tuple[str, ...]
     support: str = ""
     """The NodeSupport that a live node of the group has published, as JSON."""
+    failure_domain: str = ""
 
     @property
     def drivers(self) -> set[str]:
@@ -86,7 +95,7 @@ class NodeTemplate(NamedTuple):
     def instance(self, name: str) -> list[Object]:
         """Returns the Node, ResourceSlices and CSINode that a new node of this name would have."""
         metadata = ObjectMeta(name, labels={"kubernetes.io/hostname": name} | self.labels)
-        status = NodeStatus(capacity=self.capacity, allocatable=self.capacity)
+        status = NodeStatus(capacity=self.capacity, allocatable=self.capacity, declared_features=(ANY_FEATURE,))
         objects: list[Object] = [Node(metadata, NodeSpec(taints=self.taints), status)]
         if self.nics or self.support:
             objects.append(nic_slice(name, self.nics, support=self.support))
@@ -113,9 +122,16 @@ def template_of(
 
 
 def declared(
-    group: NodeGroup, infrastructure: InfrastructureTemplate | None, devices: DeviceTemplate | None
+    group: NodeGroup,
+    infrastructure: InfrastructureTemplate | None,
+    devices: DeviceTemplate | None,
+    cluster: WorkloadCluster | None = None,
 ) -> NodeTemplate | UnusableGroup:
     """Returns the template as it was declared. It may still lack CPU or memory, which a live node can supply."""
+    if cluster and (cluster.spec.paused or group.own_key("paused") in cluster.metadata.annotations):
+        return UnusableGroup(group.id, f"its Cluster {cluster.name} is paused")
+    if cluster and cluster.sets_replicas_of(group):
+        return UnusableGroup(group.id, f"its replicas are set in the spec.topology of Cluster {cluster.name}")
     reader = _Reader(group, infrastructure or InfrastructureTemplate(), devices or DeviceTemplate())
     template = reader.template()
     return UnusableGroup(group.id, reader.faults[0].problem) if reader.faults else template
@@ -170,11 +186,12 @@ class _Reader:
             taints=self._taints(),
             nics=self._nics(),
             slices=self._slices(),
-            volume_limits=self._read(CAPACITY + "csi-driver", _volume_limits, tuple[CsiDriver, ...]()),
+            volume_limits=self._read(CAPACITY + "csi-driver", _volume_limits, tuple[CsiNodeDriver, ...]()),
             sources=self._sources,
             fingerprint=self._fingerprint(),
             provision_seconds=self._option("maxnodeprovisiontime"),
             unneeded_seconds=self._option("scaledownunneededtime"),
+            failure_domain=self._group.failure_domain,
             # Last, since reading the options above is what finds these faults.
             notices=tuple(f"{error.problem}; using the agent's setting" for error in self.minor_faults),
         )
@@ -212,6 +229,10 @@ class _Reader:
         paused_key = self._group.own_key("paused")
         if paused_key in self._annotations:
             self.faults.append(GroupFault(f"it has the annotation {paused_key}", annotation=paused_key))
+        manager_key = self._group.own_key("replicas-managed-by")
+        if self._annotations.get(manager_key, "false") != "false":
+            problem = f"the annotation {manager_key} says that another autoscaler sets its replicas"
+            self.faults.append(GroupFault(problem, annotation=manager_key))
         if not self._annotations.get(max_key, "").strip():
             self.faults.append(GroupFault(f"it lacks the annotation {max_key}", annotation=max_key))
         replicas = minimum if self._group.spec.replicas is None else self._group.spec.replicas
@@ -239,9 +260,11 @@ class _Reader:
         stated = {"kubernetes.io/os": platform.operating_system, "kubernetes.io/arch": platform.architecture}
         managed = {key: value for key, value in self._machine.metadata.labels.items() if _MANAGED_LABEL.match(key)}
         annotated = self._read(CAPACITY + "labels", lambda text: dict(_pairs(text)), dict[str, str]())
+        zone = {ZONE: self._group.failure_domain} if self._group.failure_domain else {}
         return (
             self._from("default", "label", {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"})
             | self._from("infrastructure template", "label", {key: value for key, value in stated.items() if value})
+            | self._from("failureDomain", "label", zone)
             | self._from("machine template", "label", managed)
             | self._from("annotation", "label", annotated)
         )
@@ -339,5 +362,5 @@ def _taints(text: str) -> list[Taint]:
     return taints
 
 
-def _volume_limits(text: str) -> tuple[CsiDriver, ...]:
-    return tuple(CsiDriver(name, VolumeLimit(_count(limit) or None)) for name, limit in _pairs(text))
+def _volume_limits(text: str) -> tuple[CsiNodeDriver, ...]:
+    return tuple(CsiNodeDriver(name, VolumeLimit(_count(limit) or None)) for name, limit in _pairs(text))

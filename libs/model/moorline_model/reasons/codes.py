@@ -54,6 +54,13 @@ class ReasonCode(StrEnum):
     VOLUME_AFFINITY = "volume-affinity"
     VOLUME_IN_USE = "volume-in-use"
     VOLUME_LIMIT = "volume-limit"
+    VOLUME_UNAVAILABLE = "volume-unavailable"
+    VOLUME_CAPACITY = "volume-capacity"
+    NODE_FEATURE = "node-feature"
+    AWAITING_VICTIMS = "awaiting-victims"
+    AWAITING_VOLUME = "awaiting-volume"
+    AWAITING_DEVICE = "awaiting-device"
+    OLDER_REVISION = "older-revision"
     TOO_FAR = "too-far"
     BATTERY = "battery"
     GATED = "gated"
@@ -94,9 +101,11 @@ LINK_UNFIT = frozenset(
 """The node has the parent, and still could not make the interface."""
 SHORT_OF_DEVICES = frozenset({ReasonCode.INSUFFICIENT_DEVICES, ReasonCode.DEVICE_CONFLICT})
 
+NOMINATED = frozenset({ReasonCode.AWAITING_VICTIMS, ReasonCode.AWAITING_VOLUME, ReasonCode.AWAITING_DEVICE})
+"""The pod has a node, and holds its room, devices and addresses there."""
 FLEET_WIDE = SHORT_OF_ADDRESSES | {ReasonCode.SUBNET_UNDECLARED}
 """These are the same in every cluster, so they are listed first."""
-NOT_FOR_NEW_NODES = frozenset(
+NOT_FOR_NEW_NODES = NOMINATED | frozenset(
     {ReasonCode.HUB_RECOVERING, ReasonCode.WORK_BUDGET, ReasonCode.ADDRESS_TAKEN, ReasonCode.MAC_TAKEN}
 )
 """No node group is asked to grow for a pod that has one of these."""
@@ -106,5 +115,7 @@ UNDECLARED = frozenset(
 """The pod names something that does not exist."""
 HELD_BACK = frozenset({ReasonCode.GATED, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
 """Something other than room keeps the pod waiting."""
-QUOTING = frozenset({ReasonCode.NEEDS_MULTUS, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
+QUOTING = NOMINATED | frozenset(
+    {ReasonCode.NEEDS_MULTUS, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND, ReasonCode.OLDER_REVISION}
+)
 """The subject is a whole message, such as the API server's, and may be longer than a name."""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorline_model.node_groups.templates import CAPACITY
 from moorline_model.reasons.codes import ReasonCode
-from moorline_model.reasons.verdicts import LONGEST_REASON, Invalid, ScaleUpStatus, Shortage, Verdict
+from moorline_model.reasons.verdicts import LONGEST_REASON, Invalid, ScaleUpStatus, Shortage, Verdict, is_nominated
 from moorline_model.texts import cut
 
 _LONGEST_SUMMARY = 1000
@@ -64,6 +64,13 @@ TEXTS = {
     ReasonCode.VOLUME_AFFINITY: "volume {what} is out of reach",
     ReasonCode.VOLUME_IN_USE: "volume claim {what} is ReadWriteOncePod and in use",
     ReasonCode.VOLUME_LIMIT: "too few volume slots of {what}",
+    ReasonCode.VOLUME_UNAVAILABLE: "no volume can be bound or provisioned there for volume claim {what}",
+    ReasonCode.VOLUME_CAPACITY: "too little storage capacity for volume claim {what}",
+    ReasonCode.NODE_FEATURE: "the node does not declare the feature {what}",
+    ReasonCode.AWAITING_VICTIMS: "waiting for {what}",
+    ReasonCode.AWAITING_VOLUME: "waiting for {what}",
+    ReasonCode.AWAITING_DEVICE: "waiting for {what}",
+    ReasonCode.OLDER_REVISION: "a pod of an older revision has its VLAN or address, and {what}",
     ReasonCode.TOO_FAR: "farther than {what} km from the target location",
     ReasonCode.BATTERY: "the battery is too low or too small",
     ReasonCode.GATED: "waiting for scheduling gate {what}",
@@ -77,12 +84,15 @@ TEXTS = {
 }
 _NO_DEVICES = f"describe its nodes' devices in a DeviceTemplate, or with {CAPACITY}dra-driver and gpu-count"
 _OTHER_LABELS = f"if its nodes have other labels, name them in {CAPACITY}labels"
+_OTHER_ZONE = f"if its nodes are where the volume is, say so in its failureDomain or in {CAPACITY}labels"
 _GROUP_REMEDIES = {
     ReasonCode.NO_PARENT: "list its nodes' interfaces in a DeviceTemplate of the same name",
     ReasonCode.INSUFFICIENT_DEVICES: _NO_DEVICES,
     ReasonCode.NODE_AFFINITY: _OTHER_LABELS,
     ReasonCode.SUBNET_UNREACHABLE: _OTHER_LABELS,
-    ReasonCode.INSUFFICIENT_RESOURCE: f"if its nodes have it, name it in {CAPACITY}gpu-type and gpu-count",
+    ReasonCode.VOLUME_AFFINITY: _OTHER_ZONE,
+    ReasonCode.VOLUME_UNAVAILABLE: _OTHER_ZONE,
+    ReasonCode.TOO_MANY_PODS: f"if its nodes take more pods, give their number in {CAPACITY}maxPods",
 }
 
 
@@ -91,6 +101,8 @@ def sentence(verdict: Verdict, scale_up: ScaleUpStatus | None = None) -> str:
     if isinstance(verdict, Invalid):
         return verdict.reason
     short = summary(verdict.shortages)
+    if is_nominated(verdict):
+        return f"{short}."
     if scale_up and scale_up.cluster:
         return f"{short}. It fits a node that is to be added to {scale_up.group}."
     if not (scale_up and scale_up.verdicts and verdict.more_nodes_help):
@@ -116,9 +128,19 @@ def why_no_new_node(verdict: Verdict) -> str:
     """Says why a group's new node would not take a pod, and how to mend the group's description if that is wrong."""
     if isinstance(verdict, Invalid):
         return f"on a new node, {verdict.reason}; {_NO_DEVICES}"
-    remedies = dict.fromkeys(filter(None, (_GROUP_REMEDIES.get(shortage.code) for shortage in verdict.shortages)))
+    remedies = dict.fromkeys(filter(None, map(_group_remedy, verdict.shortages)))
     short = summary(replace(shortage, nodes=0) for shortage in verdict.shortages)
     return "; ".join([f"on a new node, {short}", *remedies])
+
+
+def _group_remedy(shortage: Shortage) -> str | None:
+    if shortage.code != ReasonCode.INSUFFICIENT_RESOURCE:
+        return _GROUP_REMEDIES.get(shortage.code)
+    if shortage.what == "ephemeral-storage":
+        return f"if its nodes have it, give its size in {CAPACITY}ephemeral-disk"
+    if shortage.what.startswith("hugepages-"):
+        return "if its nodes have them, name them in the status.capacity of its infrastructure template"
+    return f"if its nodes have it, name it in {CAPACITY}gpu-type and gpu-count"
 
 
 def readable(resource: str, number: float) -> str:

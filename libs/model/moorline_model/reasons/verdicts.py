@@ -92,6 +92,11 @@ def same_cause(one: Verdict | None, other: Verdict | None) -> bool:
     return one == other
 
 
+def is_nominated(verdict: Verdict | None) -> bool:
+    """Returns whether the pod has its node, and only waits to be bound there."""
+    return not codes_of(verdict).isdisjoint(codes.NOMINATED)
+
+
 def may_need_new_node(verdict: Verdict) -> bool:
     """Returns whether node groups are to be asked about a pod with this verdict."""
     return isinstance(verdict, Unschedulable) and codes_of(verdict).isdisjoint(codes.NOT_FOR_NEW_NODES)

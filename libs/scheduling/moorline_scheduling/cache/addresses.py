@@ -92,10 +92,9 @@ class AddressSpace:
             if address in self.granted:
                 self.free.add(address, address)
 
-    def restore_grant(self, granted: AddressSet, free: AddressSet, unobtainable: AddressSet) -> None:
+    def restore_grant(self, granted: AddressSet, free: AddressSet) -> None:
         self.granted = granted
         self.free = free
-        self.unobtainable = unobtainable
 
     def set_last_given(self, window: AddressSet, address: int) -> int:
         """Moves the window's cursor to the address, unless that was preferred. Returns where it was before."""

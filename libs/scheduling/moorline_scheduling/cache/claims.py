@@ -4,10 +4,12 @@ A claim is `observed` as the API server has it, and `assumed` as a reservation i
 whichever order the two come.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from moorline_model import names
-from moorline_model.k8s.claims import Allocation, ResourceClaim, Result
+from moorline_model.k8s.claims import Allocation, ClaimState, ResourceClaim, Result
 from moorline_model.k8s.meta import Key
 from moorline_model.network.holdings import Wired, addresses_without_lease, wiring_of
 from moorline_model.network.leases import lease_of
@@ -41,14 +43,33 @@ class ClaimCache:
         self._mentions = mentions
         self._observed: dict[Key, ResourceClaim] = {}
         self._assumed: dict[Key, list[ResourceClaim]] = {}
+        self._held_by: dict[str, list[Key]] = {}
+        """By pod UID. A claim is listed once for each of its versions here that has the pod."""
+        self._given_up: set[tuple[str, Key]] = set()
+        """In a simulation, the pods that are taken to have left, each with one of its claims."""
 
-    def is_assumed(self, key: Key) -> bool:
-        return key in self._assumed
+    def assumed(self, key: Key) -> Sequence[ResourceClaim]:
+        return self._assumed.get(key, ())
+
+    def held_by(self, uid: str) -> list[ResourceClaim]:
+        """Returns the claims that are allocated for a pod, even if it is gone."""
+        keys = dict.fromkeys(self._held_by.get(uid, ()))
+        return [self.current[key] for key in keys if key in self.current]
+
+    def set_given_up(self, uid: str, key: Key, given_up: bool) -> None:
+        """Has a pod give up a claim, or take it back. The claim is free once all its pods have given it up."""
+        self._changes.on_undo(self.set_given_up, uid, key, (uid, key) in self._given_up)
+        if given_up:
+            self._given_up.add((uid, key))
+        else:
+            self._given_up.discard((uid, key))
+        self._recount(key)
 
     def observe(self, key: Key, claim: ResourceClaim | None) -> None:
         """Takes in a claim from the API server, or with None its deletion."""
         old = self._observed.pop(key, None)
         self._changes.on_undo(self.observe, key, old)
+        self._index_holders(old, claim)
         if claim:
             self._observed[key] = claim
             newly_usable = old is None or (claim.status.allocation and not old.status.allocation)
@@ -61,6 +82,7 @@ class ClaimCache:
         self._changes.on_undo(self.exchange, new, old)
         claim = new or old
         assert claim
+        self._index_holders(old, new)
         assumed = self._assumed.setdefault(claim.key, [])
         if old:
             assumed.remove(old)
@@ -70,11 +92,30 @@ class ClaimCache:
             del self._assumed[claim.key]
         self._recount(claim.key)
 
+    def _index_holders(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        if new:
+            for uid in holders_of(new):
+                self._held_by.setdefault(uid, []).append(new.key)
+        if old:
+            for uid in holders_of(old):
+                self._held_by[uid].remove(old.key)
+                if not self._held_by[uid]:
+                    del self._held_by[uid]
+
+    def _is_given_up(self, claim: ResourceClaim) -> bool:
+        holders = holders_of(claim)
+        return bool(holders) and all((uid, claim.key) in self._given_up for uid in holders)
+
     def _recount(self, key: Key) -> None:
         old = self.current.pop(key, None)
         new = self._observed.get(key)
-        if key in self._assumed and not (new and new.status.allocation):
-            new = self._assumed[key][-1]
+        assumed = self._assumed.get(key)
+        if self._given_up:
+            assumed = [claim for claim in assumed or () if not self._is_given_up(claim)]
+            if new and self._is_given_up(new) and _is_freed_with_its_pods(new):
+                new = replace(new, status=ClaimState())
+        if assumed and not (new and new.status.allocation):
+            new = assumed[-1]
         if new:
             self.current[key] = new
         if not (old and new and (old.spec is new.spec or old.spec == new.spec)):
@@ -122,6 +163,20 @@ class ClaimCache:
             self._address_cache.hold(network, leased.number, segment, sign)
         if interface and interface.mac:
             self._address_cache.hold(None, interface.mac, segment, sign)
+
+
+def holders_of(claim: ResourceClaim) -> set[str]:
+    """Returns the UIDs of the claim's consumers, and of its lease's pod, which may be gone."""
+    holders = {consumer.uid for consumer in claim.status.reserved_for}
+    if claim.status.devices and (lease := lease_of(claim)):
+        holders.add(lease.pod_uid)
+    return holders
+
+
+def _is_freed_with_its_pods(claim: ResourceClaim) -> bool:
+    """Kubernetes leaves the allocation of a stored claim that no scheduler has marked and no pod owns."""
+    metadata = claim.metadata
+    return bool(metadata.finalizers or metadata.owner_references or not metadata.resource_version)
 
 
 def _gave_back(old: ResourceClaim, new: ResourceClaim | None) -> bool:

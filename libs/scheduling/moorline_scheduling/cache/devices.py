@@ -28,6 +28,8 @@ class PublishedDevice(NamedTuple):
     reach: NodeSelector | None
     """The nodes that can use a device that is not local. None stands for all."""
     slice: str = ""
+    skipped_operations: tuple[str, ...] = ()
+    """Its slice's `skipNodeOperations`."""
 
     def reaches(self, node: Node) -> bool:
         if self.node:
@@ -43,6 +45,8 @@ class DevicePool:
     """By slice, counter set and counter."""
     is_valid: bool = True
     """True if all of the pool's slices are present, and no device name occurs twice."""
+    is_last_resort: bool = False
+    """Some of its devices have to be waited for, or cannot be used. As in Kubernetes, such a pool is tried last."""
     places: set[str] = field(default_factory=set)
     """The nodes that it has devices for. An empty name stands for devices that several nodes may reach."""
 
@@ -85,7 +89,8 @@ class DeviceInventory:
     def published_devices(self, node: Node) -> list[PublishedDevice]:
         keys = self._pools_at.get(node.name, ())
         shared = self._pools_at.get("")
-        pools = (self.pools[key] for key in sorted(shared.union(keys) if shared else keys))
+        by_name = (self.pools[key] for key in sorted(shared.union(keys) if shared else keys))
+        pools = sorted(by_name, key=lambda pool: pool.is_last_resort)
         return [published for pool in pools for published in pool.published_devices if published.reaches(node)]
 
     def _rebuild(self, key: tuple[str, str]) -> set[str]:
@@ -123,9 +128,12 @@ def _build_pool(slices: dict[str, ResourceSlice]) -> DevicePool:
             identity = DeviceId(spec.driver, spec.pool.name, device.name)
             description = DeviceDescription.of(spec.driver, device)
             pool.published_devices.append(
-                PublishedDevice(identity, device, description, where.node_name, where.node_selector, name)
+                PublishedDevice(
+                    identity, device, description, where.node_name, where.node_selector, name, spec.skip_node_operations
+                )
             )
             pool.places.add(where.node_name)
+            pool.is_last_resort |= bool(device.binding_conditions) or device.takes_node_resources
         if spec.node_name and spec.driver == names.DRIVER:  # with no NIC to offer, it still describes its node
             pool.places.add(spec.node_name)
         for counters in spec.shared_counters:

@@ -1,14 +1,14 @@
 """A cluster's nodes as rows, with a NumPy column for each resource and for each rule's cached results."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from moorline_model import names
-from moorline_model.k8s.nodes import Node
+from moorline_model.k8s.nodes import Node, NodeSelector
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.resources import amount
 
@@ -173,6 +173,27 @@ class NodeTable:
 
         return self.column(("domains", label), number, np.int64)
 
+    def mask_of(self, names: Iterable[str]) -> Mask:
+        """Returns the nodes of these names, as far as they exist."""
+        nodes = np.zeros(len(self), np.bool_)
+        nodes[[self.rows[name] for name in names if name in self.rows]] = True
+        return nodes & self.live
+
+    def rows_matching(self, selector: NodeSelector) -> list[int]:
+        """Returns the rows of the nodes that match. It is quick for a selector that names a few label values."""
+        rows: set[int] = set()
+        for term in selector.node_selector_terms:
+            listing = next((one for one in term.match_expressions if one.operator == "In"), None)
+            candidates = self.rows_labelled(listing.key, listing.values) if listing else self.live.nonzero()[0].tolist()
+            rows.update(row for row in candidates if term.matches(self.node(row)))
+        return sorted(rows)
+
+    def rows_labelled(self, label: str, values: Iterable[str]) -> list[int]:
+        """Returns the rows of the nodes whose label has one of the values."""
+        domains = self.domains(label)
+        wanted = [domains == self._domains[value] for value in values if value in self._domains]
+        return [row for mask in wanted for row in np.flatnonzero(mask & self.live).tolist()]
+
     def _ensure_column(self, columns: dict[str, Integers], resource: str) -> Integers:
         if resource not in columns:
             columns[resource] = np.zeros(len(self), np.int64)
@@ -211,7 +232,7 @@ class NodeTable:
 def _scheduling_fields(node: Node) -> object:
     """Returns all the fields of a node that a rule may read."""
     location = node.metadata.annotations.get(names.GEO_LOCATION)
-    return node.metadata.labels, location, node.spec, node.allocatable, node.has_kubelet
+    return node.metadata.labels, location, node.spec, node.allocatable, node.has_kubelet, node.status.declared_features
 
 
 def remember(cache: OrderedDict[Hashable, T], key: Hashable, value: T, most: int = _MAX_CACHED) -> None:

@@ -1,9 +1,10 @@
 """The pods that hold resources on nodes, bound or assumed, indexed for the rules that look at other pods."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from moorline_model import names
 from moorline_model.codec import encode
 from moorline_model.k8s.pods import Affinity, Pod
 from moorline_scheduling.cache.node_table import remember
@@ -12,6 +13,8 @@ from moorline_scheduling.cache.resources import requests_of
 SCORED_CPU = "scored cpu"
 SCORED_MEMORY = "scored memory"
 """Columns for scoring, in which a pod that asks for nothing still counts for a little, as in kube-scheduler."""
+_ABOVE_ALL = 2**63
+"""The priority of a static pod, which nothing can preempt."""
 
 
 class HostPort(NamedTuple):
@@ -39,6 +42,8 @@ class PodInfo(NamedTuple):
     affinity: Affinity
     volume_claims: tuple[str, ...]
     leaving: bool
+    priority: int
+    started: str | None
     assumed: bool
 
     @staticmethod
@@ -48,7 +53,9 @@ class PodInfo(NamedTuple):
         status = pod.status
         sizing = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network
         statuses = (*status.container_statuses, *status.init_container_statuses)
-        key = encode((sizing, [(one.name, one.resources, one.allocated_resources) for one in statuses]))
+        resizes = [(one.name, one.resources, one.allocated_resources) for one in statuses]
+        held = status.resources, status.allocated_resources, status.node_allocatable_resource_claim_statuses
+        key = encode((sizing, resizes, held, bool(statuses or status.resources) and pod.is_resize_infeasible))
         if (footprint := _FOOTPRINTS.get(key)) is None:
             footprint = _footprint(pod)
             remember(_FOOTPRINTS, key, footprint, 4096)
@@ -66,12 +73,14 @@ class PodInfo(NamedTuple):
             spec.affinity,
             volume_claims,
             leaving,
+            _ABOVE_ALL if names.MIRROR in metadata.annotations else spec.priority,
+            status.start_time,
             assumed,
         )
 
     def takes_the_same(self, other: "PodInfo") -> bool:
-        """Returns whether the two are equal in all but `assumed`."""
-        return self[:-1] == other[:-1]
+        """Returns whether the two are equal in all but `started` and `assumed`."""
+        return self[:-2] == other[:-2]
 
     @property
     def has_pod_terms(self) -> bool:
@@ -110,8 +119,14 @@ class PodIndex:
     def __init__(self) -> None:
         self.by_uid: dict[str, PodInfo] = {}
         self._groups: dict[Hashable, dict[str, PodInfo]] = {}
+        self._nodes_by_priority: dict[int, dict[str, int]] = {}
+        """For each priority, how many of its pods each node has."""
 
     def add(self, pod_info: PodInfo) -> None:
+        """Adds a pod, or replaces one that takes the same."""
+        if pod_info.uid not in self.by_uid:
+            nodes = self._nodes_by_priority.setdefault(pod_info.priority, {})
+            nodes[pod_info.node] = nodes.get(pod_info.node, 0) + 1
         self.by_uid[pod_info.uid] = pod_info
         for group in _groups_of(pod_info):
             self._groups.setdefault(group, {})[pod_info.uid] = pod_info
@@ -124,7 +139,21 @@ class PodIndex:
             del self._groups[group][uid]
             if not self._groups[group]:
                 del self._groups[group]
+        nodes = self._nodes_by_priority[pod_info.priority]
+        nodes[pod_info.node] -= 1
+        if not nodes[pod_info.node]:
+            del nodes[pod_info.node]
+        if not nodes:
+            del self._nodes_by_priority[pod_info.priority]
         return pod_info
+
+    def has_any_below(self, priority: float) -> bool:
+        return any(lower < priority for lower in self._nodes_by_priority)
+
+    def nodes_below(self, priority: float) -> Iterator[tuple[int, list[str]]]:
+        """Yields each lower priority that a pod has, lowest first, with the nodes of its pods."""
+        for lower in sorted(one for one in self._nodes_by_priority if one < priority):
+            yield lower, list(self._nodes_by_priority[lower])
 
     def on_node(self, node: str) -> Iterable[PodInfo]:
         return self._group("node", node)

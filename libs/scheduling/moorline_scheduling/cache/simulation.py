@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterable
 
-from moorline_model.network.addresses import AddressSet
 from moorline_scheduling.cache.addresses import AddressSpace
 from moorline_scheduling.cache.change_log import ChangeLog, Transaction
 
@@ -16,12 +15,10 @@ class Simulation:
         self._transaction = transaction
         self._cleanup = cleanup
 
-    def grant_obtainable(self, space: AddressSpace, reserved: AddressSet | None = None) -> None:
-        """Grants the cluster every address that it could get, apart from those that others have `reserved`."""
-        self._changes.on_undo(space.restore_grant, space.granted, space.free, space.unobtainable)
-        if reserved:
-            space.unobtainable = space.unobtainable | reserved
-        space.grant(space.obtainable() - reserved if reserved else space.obtainable())
+    def grant_obtainable(self, space: AddressSpace) -> None:
+        """Grants the cluster every address that it could get."""
+        self._changes.on_undo(space.restore_grant, space.granted, space.free)
+        space.grant(space.obtainable())
 
     def prefer(self, space: AddressSpace, addresses: Iterable[int]) -> None:
         """Has these addresses given out before any other, until the simulation ends."""

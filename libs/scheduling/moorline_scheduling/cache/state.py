@@ -7,28 +7,38 @@ once, in whichever order they come. Every change goes through a method that reco
 
 import contextlib
 import functools
-from collections import OrderedDict, defaultdict
+from collections import ChainMap, OrderedDict, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from moorline_model import names
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from moorline_model.k8s.disruption import PodDisruptionBudget, PriorityClass
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.multus import NetworkAttachmentDefinition
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.slices import ResourceSlice
-from moorline_model.k8s.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorline_model.k8s.storage import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
 from moorline_model.k8s.taint_rules import DeviceTaintRule
 from moorline_model.kinds import Namespace
 from moorline_model.multus.interfaces import interface_for
 from moorline_model.network.cni import Interface
 from moorline_model.network.holdings import Shown, shown_by
+from moorline_model.network.leases import lease_of
 from moorline_model.network.mentions import Mention, Mentions, configs_in, interfaces_in, mentions_in, mentions_of
 from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.change_log import ChangeLog
-from moorline_scheduling.cache.claims import ClaimCache
+from moorline_scheduling.cache.claims import ClaimCache, holders_of
 from moorline_scheduling.cache.device_usage import DeviceUsage
 from moorline_scheduling.cache.devices import DeviceInventory
 from moorline_scheduling.cache.multus_pods import MultusPods
@@ -38,8 +48,9 @@ from moorline_scheduling.cache.observed_addresses import ObservedAddresses
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodIndex, PodInfo
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.simulation import Simulation
+from moorline_scheduling.cache.volumes import AssumedVolumes, VolumeBinding
 from moorline_scheduling.events import ClusterEvent
-from moorline_scheduling.resolved_pod import ResolvedPod, resolve
+from moorline_scheduling.resolved_pod import ResolvedPod, by_key, resolve
 
 T = TypeVar("T", bound=Object)
 _EVENTS: dict[type[Object], ClusterEvent] = {
@@ -51,6 +62,10 @@ _EVENTS: dict[type[Object], ClusterEvent] = {
     PersistentVolumeClaim: ClusterEvent.VOLUME_CHANGED,
     StorageClass: ClusterEvent.VOLUME_CHANGED,
     CSINode: ClusterEvent.VOLUME_CHANGED,
+    CSIDriver: ClusterEvent.VOLUME_CHANGED,
+    CSIStorageCapacity: ClusterEvent.VOLUME_CHANGED,
+    PriorityClass: ClusterEvent.POLICY_CHANGED,
+    PodDisruptionBudget: ClusterEvent.POLICY_CHANGED,
     Namespace: ClusterEvent.NAMESPACE_CHANGED,
 }
 """The kinds that are only looked up, each with the event for a change to one."""
@@ -85,6 +100,9 @@ class ClusterState:
         self.changes = ChangeLog()
         self.table = NodeTable(self.budget)
         self.pods = PodIndex()
+        self.nominees: dict[str, PodInfo] = {}
+        """By UID, the unbound pods that other schedulers have nominated to nodes."""
+        self.volumes = AssumedVolumes()
         self.inventory = inventory or DeviceInventory()
         self.usage = DeviceUsage()
         self.address_cache = address_cache or AddressCache()
@@ -113,8 +131,8 @@ class ClusterState:
         """Returns the classes, templates, volumes, namespaces or claims. Claims include the reservations."""
         return self._objects[kind]
 
-    def resolve(self, pod: Pod) -> ResolvedPod | Verdict:
-        """Finds the pod's claims among the cluster's own."""
+    def resolve(self, pod: Pod, unmade: Iterable[ResourceClaim] = ()) -> ResolvedPod | Verdict:
+        """Finds the pod's claims among the cluster's own, or else among those that are yet to be made for it."""
         claims = self.objects(ResourceClaim)
         networks = None
         if name := pod.networks_claim:
@@ -122,10 +140,48 @@ class ClusterState:
             if not isinstance(found, ResourceClaim):
                 return found
             networks = found
-        return resolve(pod, claims, self.objects(ResourceClaimTemplate), networks=networks)
+        known = ChainMap(claims, by_key(unmade)) if unmade else claims
+        return resolve(pod, known, self.objects(ResourceClaimTemplate), networks=networks)
 
-    def is_reserved(self, claim: Key) -> bool:
-        return self._claims.is_assumed(claim)
+    def is_reserved(self, claim: Key, pod_uid: str = "") -> bool:
+        """Returns whether a reservation has the claim, or with a UID, whether that pod's has."""
+        return any(not pod_uid or pod_uid in holders_of(assumed) for assumed in self._claims.assumed(claim))
+
+    def claims_held_by(self, uid: str) -> list[ResourceClaim]:
+        return self._claims.held_by(uid)
+
+    def nominees_outranking(self, pod: Pod) -> list[PodInfo]:
+        """Returns the other schedulers' nominated pods for which this pod has to leave room."""
+        return [
+            nominee
+            for uid, nominee in self.nominees.items()
+            if nominee.priority >= pod.spec.priority and uid != pod.uid and uid not in self.pods.by_uid
+            if self.table.get(nominee.node)
+        ]
+
+    def add_nominees(self, nominees: Iterable[PodInfo]) -> None:
+        """Counts the pods as if they were on their nodes. It is for a simulation."""
+        for nominee in nominees:
+            self._set_pod(nominee.uid, nominee)
+
+    def take_out(self, uid: str, *, only_networks: bool = False, unleased: bool = True) -> Callable[[], None]:
+        """Frees what a pod holds, as if it had left, and returns the function that puts it back.
+
+        It is for a simulation or a plan. Unless `unleased` is set, what Multus gave the pod on its own stays taken.
+        """
+        restore = contextlib.ExitStack()
+        if not only_networks and (pod := self.pods.by_uid.get(uid)):
+            self._set_pod(uid, None)
+            restore.callback(self._set_pod, uid, pod)
+        for claim in self.claims_held_by(uid):
+            if not only_networks or lease_of(claim):
+                self._claims.set_given_up(uid, claim.key, True)
+                restore.callback(self._claims.set_given_up, uid, claim.key, False)
+        if unleased and (attached := self.multus_pods.by_uid.get(uid)):
+            self.multus_pods.remove(uid)
+            restore.callback(self.multus_pods.put, attached.pod)
+            restore.callback(self._set_shown, uid, self._set_shown(uid, ()))
+        return restore.close
 
     def view(self, name: str) -> NodeView | None:
         row = self.table.rows.get(name)
@@ -177,6 +233,8 @@ class ClusterState:
             case Pod() if new.finished:
                 self.remove(new)
             case Pod():
+                if new.status.nominated_node_name or self.nominees:
+                    self._set_nominee(new.uid, _as_nominee(new))
                 if node := new.spec.node_name:  # an older, unbound version of a pod never unbinds it
                     self.note_unreadable(new, node if new.unreadable else None)
                     self._set_pod(new.uid, PodInfo.of(new, node))
@@ -198,6 +256,7 @@ class ClusterState:
                 self._set_node(old.name, None)
             case Pod():
                 self.note_unreadable(old, None)
+                self._set_nominee(old.uid, None)
                 self._set_pod(old.uid, None)
                 self._set_shown(old.uid, ())
                 self.multus_pods.remove(old.uid)
@@ -222,14 +281,23 @@ class ClusterState:
             self.rules_version += 1
             self.changes.emit(ClusterEvent.NODE_CHANGED)
 
-    def reserve(self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...], now: float) -> Reservation:
-        """Holds the pod's room on the node, and all that `claims` are allocated."""
+    def reserve(
+        self,
+        pod: Pod,
+        node: str,
+        claims: tuple[ResourceClaim, ...],
+        now: float,
+        volumes: tuple[VolumeBinding, ...] = (),
+    ) -> Reservation:
+        """Holds the pod's room on the node, all that `claims` are allocated, and the volumes."""
         if not (pod.spec.node_name == node and pod.uid in self.pods.by_uid):  # one that names its node has its room
             self._set_pod(pod.uid, PodInfo.of(pod, node, assumed=True))
         self._set_last_added(node, now)
         for claim in claims:
             self._claims.exchange(None, claim)
-        return self._new_reservation(pod, node, claims)
+        for binding in volumes:
+            self._count_volume(binding, +1)
+        return self._new_reservation(pod, node, claims, volumes)
 
     def assume(self, claim: ResourceClaim) -> Callable[[], None]:
         """Counts an allocation that someone else is about to write. Returns the function that ends that."""
@@ -242,10 +310,12 @@ class ClusterState:
         self._set_uid(old.pod.uid, pod.uid)
         for before, claim in zip(old.claims, claims, strict=True):
             self._claims.exchange(before, claim)
-        return self._new_reservation(pod, old.node, claims)
+        return self._new_reservation(pod, old.node, claims, old.volumes)
 
-    def _new_reservation(self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...]) -> Reservation:
-        reservation = Reservation(pod, node, claims, self._end_reservation)
+    def _new_reservation(
+        self, pod: Pod, node: str, claims: tuple[ResourceClaim, ...], volumes: tuple[VolumeBinding, ...]
+    ) -> Reservation:
+        reservation = Reservation(pod, node, claims, volumes, self._end_reservation)
         self.changes.on_undo(self._set_active, reservation, False)
         return reservation
 
@@ -256,6 +326,25 @@ class ClusterState:
             self._set_pod(pod.uid, pod._replace(assumed=False) if committed else None)
         for claim in reservation.claims:
             self._claims.exchange(claim, None)
+        if reservation.volumes and not committed:  # `plan` commits them unbound, and they stay chosen
+            for binding in reservation.volumes:
+                self._count_volume(binding, -1)
+            self.changes.emit(ClusterEvent.VOLUME_CHANGED)
+
+    def _count_volume(self, binding: VolumeBinding, sign: int) -> None:
+        self.changes.on_undo(self._count_volume, binding, -sign)
+        self.volumes.count(binding, sign)
+
+    def _set_nominee(self, uid: str, new: PodInfo | None) -> None:
+        old = self.nominees.get(uid)
+        if old == new:
+            return
+        self.changes.on_undo(self._set_nominee, uid, old)
+        self.nominees.pop(uid, None)
+        if new:
+            self.nominees[uid] = new
+        if old:
+            self.changes.emit(ClusterEvent.POD_REMOVED)
 
     def _set_active(self, reservation: Reservation, active: bool) -> None:
         self.changes.on_undo(self._set_active, reservation, reservation.is_active)
@@ -286,7 +375,7 @@ class ClusterState:
         old = self.pods.by_uid.get(uid)
         self.changes.on_undo(self._set_pod, uid, old)
         if old and new and old.takes_the_same(new):
-            if old.assumed != new.assumed:
+            if old.assumed != new.assumed or old.started != new.started:
                 self.pods.add(new)
             return
         self.pods.pop(uid)
@@ -298,12 +387,14 @@ class ClusterState:
             self.table.charge(old.node, old.requests, -1)
             self.changes.emit(ClusterEvent.POD_REMOVED)
 
-    def _set_shown(self, uid: str, shown: tuple[Shown, ...]) -> None:
+    def _set_shown(self, uid: str, shown: tuple[Shown, ...]) -> tuple[Shown, ...]:
+        """Returns what the pod showed before."""
         before = self._observed_addresses.put(uid, shown)
         if before != shown:
             self.changes.on_undo(self._set_shown, uid, before)
             if not set(before) <= set(shown):
                 self.changes.emit(ClusterEvent.ADDRESSES_CHANGED)
+        return before
 
     def _set_slice(self, name: str, new: ResourceSlice | None) -> None:
         self.changes.on_undo(self._set_slice, name, self.inventory.get(name))
@@ -337,6 +428,14 @@ class ClusterState:
         template = self.objects(ResourceClaimTemplate).get(key)
         interfaces = list(interfaces_in(configs_in(template))) if template else []
         return interfaces[0] if len(interfaces) == 1 else None
+
+
+def _as_nominee(pod: Pod) -> PodInfo | None:
+    """Moorline's own nominations are reservations, whatever a pod's status says."""
+    node = pod.status.nominated_node_name
+    is_waiting = not (pod.spec.node_name or pod.metadata.deletion_timestamp)
+    is_foreign = pod.spec.scheduler_name != names.SCHEDULER
+    return PodInfo.of(pod, node, assumed=True) if node and is_waiting and is_foreign else None
 
 
 def _mentions_in(value: Object | None) -> Iterable[Mention]:

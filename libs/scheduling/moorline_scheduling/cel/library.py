@@ -138,6 +138,11 @@ def _position(within: str | list[Any], wanted: Any, offset: int | None = None, *
     return within.rfind(wanted, 0, offset + len(wanted)) if last else within.find(wanted, offset)
 
 
+def _includes(attribute: object, wanted: object) -> bool:
+    values = attribute if isinstance(attribute, list) else [attribute]
+    return any(type(value) is type(wanted) and value == wanted for value in values)
+
+
 _last_position = functools.partial(_position, last=True)
 
 RENAMED = {"indexOf": "firstPositionOf", "lastIndexOf": "lastPositionOf"}
@@ -187,6 +192,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     ".getPort(box) str": lambda value: str(_url(value).port or ""),
     ".getEscapedPath(box) str": lambda value: urllib.parse.quote(_url(value).path, safe="/%$&+,:;=@"),
     ".getQuery(box) dyn": lambda value: urllib.parse.parse_qs(_url(value).query, keep_blank_values=True),
+    ".includes(list|str|int|bool|box,str|int|bool|box) bool": _includes,
     ".isSorted(list) bool": lambda items: items == sorted(items),
     ".sum(list) dyn": sum,
     ".min(list) dyn": min,

@@ -99,10 +99,16 @@ def _by_domain(driver: str, values: dict[str, Any]) -> dict[str, dict[str, Any]]
     return domains
 
 
+def _cel_value(attribute: Attribute) -> object:
+    if listed := [*attribute.ints, *attribute.bools, *attribute.strings, *map(library.box_semver, attribute.versions)]:
+        return listed
+    return library.box_semver(attribute.version) if attribute.version else attribute.value
+
+
 def _device_variable(description: DeviceDescription) -> dict[str, Any]:
     """Returns the value of `device` in a selector."""
     attributes, capacity, shared = decode(description.content, tuple[dict[str, Attribute], dict[str, Capacity], bool])
-    values = {key: library.box_semver(a.version) if a.version else a.value for key, a in attributes.items()}
+    values = {key: _cel_value(attribute) for key, attribute in attributes.items()}
     amounts = {key: library.box_quantity(c.value.nanos) for key, c in capacity.items()}
     return {
         "driver": description.driver,

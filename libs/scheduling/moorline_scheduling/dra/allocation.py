@@ -92,7 +92,8 @@ def _share_ids(seed: str) -> Iterator[str]:
 def _result(pick: DeviceChoice, share_ids: Iterator[str]) -> Result:
     spec = pick.subrequest.spec
     use = pick.candidate.uses[0]
-    device_id = pick.candidate.published.id
+    published = pick.candidate.published
+    device_id = published.id
     return Result(
         request=pick.subrequest.name,
         driver=device_id.driver,
@@ -102,6 +103,9 @@ def _result(pick: DeviceChoice, share_ids: Iterator[str]) -> Result:
         tolerations=spec.tolerations,
         share_id=None if use.whole else next(share_ids),
         consumed_capacity={name: Quantity(amount) for name, amount in use.amounts} if use.amounts else {},
+        binding_conditions=published.device.binding_conditions,
+        binding_failure_conditions=published.device.binding_failure_conditions,
+        skip_node_operations=published.skipped_operations,
     )
 
 

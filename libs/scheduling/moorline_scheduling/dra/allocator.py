@@ -11,9 +11,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from moorline_model.k8s.claims import MAX_RESULTS
+from moorline_model.k8s.claims import MAX_RESULTS, Constraint
 from moorline_model.k8s.quantity import NANO
-from moorline_model.k8s.slices import Attribute
 from moorline_model.network.cni import Interface
 from moorline_model.network.devices import BANDWIDTH
 from moorline_model.reasons.codes import ReasonCode
@@ -61,7 +60,7 @@ class Allocator:
         self._budget = budget
         self._node = state.table.node(row)
         self._picks: list[DeviceChoice] = []
-        self._constraint_values: dict[Hashable, list[Attribute]] = {}
+        self._constraint_values: dict[Hashable, list[frozenset[object]]] = {}
         """By claim and constraint, the values that the devices picked so far have for its attribute."""
         self._outcome: Solution | AllocationFailure | None = None
 
@@ -70,7 +69,7 @@ class Allocator:
 
         Raises PodRejected where Kubernetes gives up on the whole pod, as it does on a selector that fails.
         """
-        if failure := self._check_counts():
+        if failure := self._check_pools() or self._check_counts():
             return failure._replace(lasting=True)
         labels = " and ".join(dict.fromkeys(alternatives[0].claim.label for alternatives in self._requests))
         try:
@@ -90,6 +89,17 @@ class Allocator:
         return not (candidate.link and candidate.link.taken) and all(
             usage.allows(use, device) for use in candidate.uses
         )
+
+    def _check_pools(self) -> AllocationFailure | None:
+        """Returns a failure if a request is for all devices, and a pool of this node does not show all of its own."""
+        if all(sub.spec.allocation_mode != "All" for alternatives in self._requests for sub in alternatives):
+            return None
+        for name, pool in self._state.inventory.pools_for(self._node):
+            devices = pool.published_devices
+            if not pool.is_valid and (not devices or any(published.reaches(self._node) for published in devices)):
+                shortage = Shortage(ReasonCode.POOL_INCOMPLETE, nodes=1, what=name)
+                return AllocationFailure(shortage, resolvable="" not in pool.places)
+        return None
 
     def _check_counts(self) -> AllocationFailure | None:
         """Returns a failure if some request has too few free devices, which takes no search to see.
@@ -124,13 +134,6 @@ class Allocator:
         """Returns the free candidates, and how many match at all. It reads no more links than the pod could need."""
         free = []
         matching = 0
-        if subrequest.spec.allocation_mode == "All":
-            for name, pool in self._state.inventory.pools_for(self._node):
-                if not pool.is_valid and (
-                    not pool.published_devices
-                    or any(published.reaches(self._node) for published in pool.published_devices)
-                ):
-                    raise PodRejected.pending(ReasonCode.POOL_INCOMPLETE, name)
         for candidate in candidates(self._state, subrequest, self._row):
             matching += 1
             if candidate.failure and subrequest.spec.allocation_mode == "All":
@@ -262,9 +265,11 @@ class Allocator:
 
     def _meets_constraints(self, subrequest: SubRequest, published: PublishedDevice) -> bool:
         for number, constraint in subrequest.constraints:
-            value = _attribute(published, constraint.match_attribute or constraint.distinct_attribute or "")
+            values = _values(published, constraint)
             earlier = self._constraint_values.get((subrequest.claim.entry, number), [])
-            if value is None or (earlier and (value in earlier) != bool(constraint.match_attribute)):
+            if not (values.intersection(*earlier) if constraint.match_attribute else values):
+                return False
+            if constraint.distinct_attribute and not all(map(values.isdisjoint, earlier)):
                 return False
         return True
 
@@ -273,10 +278,8 @@ class Allocator:
         """Counts the device as picked for the duration of the block."""
         value_lists = []
         for number, constraint in subrequest.constraints:
-            value = _attribute(candidate.published, constraint.match_attribute or constraint.distinct_attribute or "")
-            assert value is not None
             value_lists.append(self._constraint_values.setdefault((subrequest.claim.entry, number), []))
-            value_lists[-1].append(value)
+            value_lists[-1].append(_values(candidate.published, constraint))
         uses = () if subrequest.spec.admin_access else candidate.uses
         self._state.usage.apply(uses, +1)
         self._picks.append(DeviceChoice(subrequest, candidate))
@@ -311,8 +314,8 @@ class Allocator:
                 return False
             raise PodRejected.invalid(f"a claim needs {max(results.values())} results, and can hold {MAX_RESULTS}")
         for subrequest, candidate in self._picks:
-            if candidate.published.device.binding_conditions:
-                raise self._invalid_device(subrequest, candidate.published, "bindingConditions are not supported")
+            if candidate.published.device.takes_node_resources:
+                raise self._invalid_device(subrequest, candidate.published, "nodeAllocatableResources is not supported")
         self._outcome = Solution(tuple(self._picks), addresses)
         return True
 
@@ -331,7 +334,10 @@ def _describe_link(subrequest: SubRequest, interface: Interface) -> str:
     return text
 
 
-def _attribute(published: PublishedDevice, name: str) -> Attribute | None:
+def _values(published: PublishedDevice, constraint: Constraint) -> frozenset[object]:
+    """Returns what the device has for the constraint's attribute, which may be a list."""
+    name = constraint.match_attribute or constraint.distinct_attribute or ""
     domain, _, bare = name.rpartition("/")
     attributes = published.device.attributes
-    return attributes.get(name) or (attributes.get(bare) if domain == published.id.driver else None)
+    attribute = attributes.get(name) or (attributes.get(bare) if domain == published.id.driver else None)
+    return attribute.members if attribute else frozenset()

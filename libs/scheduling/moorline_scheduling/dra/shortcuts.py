@@ -31,7 +31,7 @@ def first_free(state: ClusterState, demand: ClaimDemand, row: int) -> tuple[Devi
                 device = candidate.published.device
                 if (candidate.link and candidate.link.taken) or not usage.allows_all(candidate.uses, device):
                     continue
-                if candidate.failure or device.consumes_counters or device.binding_conditions:
+                if candidate.failure or device.consumes_counters or device.takes_node_resources:
                     return Undecided.SEARCH
                 if not candidate.taint:
                     picks.append(DeviceChoice(subrequest, candidate))

@@ -14,7 +14,7 @@ import numpy as np
 from moorline_model.codec import encode
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.nodes import Node
-from moorline_model.k8s.pods import Pod
+from moorline_model.k8s.pods import ExtendedClaimStatus, Pod
 from moorline_model.network.segments import FixedUse
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage, Unschedulable
@@ -104,6 +104,8 @@ class Fit(NamedTuple):
     node: str
     score: float
     solution: Solution
+    variant: ResolvedPod | None = None
+    """The pod with the claim that stands for its extended resources on this node, if it has any that a class backs."""
 
 
 class Feasible(NamedTuple):
@@ -149,7 +151,13 @@ class AnnotatePod(NamedTuple):
     annotations: dict[str, str]
 
 
-PreBindWrite: TypeAlias = AllocateClaim | AnnotatePod
+class NameExtendedClaim(NamedTuple):
+    """Asks the binder to set the pod's `status.extendedResourceClaimStatus`, or to clear it."""
+
+    status: ExtendedClaimStatus | None
+
+
+PreBindWrite: TypeAlias = AllocateClaim | AnnotatePod | NameExtendedClaim
 Retry: TypeAlias = Callable[[], Feasible | Unschedulable]
 """Runs the filters and the allocator again, on the state as it is then."""
 

@@ -15,7 +15,9 @@ from moorline_scheduling.plugins import (
     least_recently_used,
     network,
     node_affinity,
+    node_features,
     pod_affinity,
+    preemption,
     resources,
     taints,
     topology_spread,
@@ -29,6 +31,7 @@ PLUGINS = (
     unreadable.PLUGIN,
     taints.PLUGIN,
     node_affinity.PLUGIN,
+    node_features.PLUGIN,
     edge.PLUGIN,
     volumes.PLUGIN,
     dynamic_resources.PLUGIN,
@@ -39,6 +42,7 @@ PLUGINS = (
     topology_spread.PLUGIN,
     pod_affinity.PLUGIN,
     least_recently_used.PLUGIN,
+    preemption.PLUGIN,
 )
 """In a reason, a node counts under the first plugin that rejects it. Every `node_filter` comes before any `filter`."""
 REGISTRY = Registry(PLUGINS)

@@ -9,16 +9,24 @@ from moorline_model import names
 from moorline_model.network.leases import lease_of
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.reservation import Reservation
-from moorline_scheduling.errors import PodRejected, concerning
+from moorline_scheduling.dra.extended_resources import claim_status
+from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.events import ClusterEvent
-from moorline_scheduling.framework.interface import AllocateClaim, CycleState, Plugin, Rejection, rejection
+from moorline_scheduling.framework.interface import (
+    AllocateClaim,
+    CycleState,
+    NameExtendedClaim,
+    Plugin,
+    Rejection,
+    rejection,
+)
 from moorline_scheduling.resolved_pod import ResolvedPod
 
 _MOST_CONSUMERS = 256
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
-    for _, label, claim in cycle.resolved.claims:
+    for _, _, claim in cycle.resolved.claims:
         status = claim.status
         if claim.metadata.deletion_timestamp:
             raise PodRejected.pending(ReasonCode.CLAIM_MISSING, f"ResourceClaim {claim.name}, which is being deleted,")
@@ -26,9 +34,6 @@ def _filter(cycle: CycleState) -> Iterator[Rejection]:
             continue
         results = status.allocation.devices.results
         lease = lease_of(claim)
-        if any(result.binding_conditions for result in results):
-            with concerning(label):
-                raise PodRejected.invalid("bindingConditions are not supported")
         others = sum(consumer.uid != cycle.pod.uid for consumer in status.reserved_for)
         has_interface = any(result.driver == names.DRIVER for result in results)  # which only one pod can have
         if others >= _MOST_CONSUMERS or (has_interface and not (lease and lease.pod_uid == cycle.pod.uid)):
@@ -43,8 +48,11 @@ def _has_claims_in_use(resolved: ResolvedPod) -> bool:
     return any(claim.status.allocation or claim.metadata.deletion_timestamp for _, _, claim in resolved.claims)
 
 
-def _pre_bind(reservation: Reservation) -> Iterator[AllocateClaim]:
-    return map(AllocateClaim, reservation.claims)
+def _pre_bind(reservation: Reservation) -> Iterator[AllocateClaim | NameExtendedClaim]:
+    yield from map(AllocateClaim, reservation.claims)
+    status = claim_status(reservation.pod, reservation.claims)
+    if status != reservation.pod.status.extended_resource_claim_status:
+        yield NameExtendedClaim(status)
 
 
 _REASONS = (
@@ -59,6 +67,7 @@ _REASONS = (
     ReasonCode.DEVICE_CONFLICT,
     ReasonCode.SEARCH_BUDGET,
     ReasonCode.POOL_INCOMPLETE,
+    ReasonCode.AWAITING_DEVICE,
 )
 PLUGIN = Plugin(
     name="DynamicResources",

@@ -24,7 +24,7 @@ _ONLY_SCORED = (SCORED_CPU, SCORED_MEMORY)
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
     table = cycle.state.table
     for resource, needed in cycle.pod_info.requests.items():
-        if needed and resource not in _ONLY_SCORED:
+        if needed and resource not in _ONLY_SCORED and resource not in cycle.resolved.claimed_resources:
             free = table.total(resource) - table.used(resource)
             yield Rejection(free < needed, functools.partial(_explain, resource, needed, free))
 

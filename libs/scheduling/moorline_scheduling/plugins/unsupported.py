@@ -1,7 +1,7 @@
 """Rejects a pod that uses a feature which Moorline does not implement, and holds back one with scheduling gates."""
 
 from moorline_model import names
-from moorline_model.k8s.claims import DeviceClass
+from moorline_model.k8s.gangs import gang_markers
 from moorline_model.k8s.pods import INLINE_DISKS
 from moorline_model.multus.managed_pods import asks_for_networks
 from moorline_model.reasons.codes import ReasonCode
@@ -11,27 +11,18 @@ from moorline_scheduling.framework.interface import CycleState, Plugin
 
 def _pre_filter(cycle: CycleState) -> None:
     pod = cycle.pod
-    state = cycle.state
     if asks_for_networks(pod) and not pod.networks_claim:
         raise PodRejected.invalid(
             f"the annotation {names.MULTUS_NETWORKS} works only for a pod that was created in a namespace with the "
             f"label {names.MANAGED}=true. Elsewhere, `moorline convert` turns it into claims"
         )
-    for field, value in (("workloadRef", pod.spec.workload_ref), ("schedulingGroup", pod.spec.scheduling_group)):
-        if value is not None:
-            raise PodRejected.invalid(f"spec.{field} (gang scheduling) is not supported")
+    if marker := next(gang_markers(pod), None):
+        raise PodRejected.invalid(f"{marker} (gang scheduling) is not supported")
     for volume in pod.spec.volumes:
         for attribute, field in INLINE_DISKS.items():
             if getattr(volume, attribute):
                 reason = f"volume {volume.name!r}: an inline {field} is not supported; use a volume claim"
                 raise PodRejected.invalid(reason)
-    classes = (*state.objects(DeviceClass).values(), *cycle.resolved.classes)
-    backed = {device_class.spec.extended_resource_name for device_class in classes} - state.table.resources()
-    for resource in cycle.pod_info.requests:
-        if resource in backed or resource.startswith("deviceclass.resource.kubernetes.io/"):
-            raise PodRejected.invalid(
-                f"extended resource {resource}, backed by a DeviceClass, is not supported: use a claim"
-            )
     if pod.spec.scheduling_gates:
         raise PodRejected.pending(ReasonCode.GATED, ", ".join(gate.name for gate in pod.spec.scheduling_gates))
 

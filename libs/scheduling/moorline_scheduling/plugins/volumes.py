@@ -1,4 +1,4 @@
-"""A node must reach each of the pod's volumes, and have a slot to attach it."""
+"""A node must reach each of the pod's volumes, or be able to get one, and have a slot to attach it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,22 +6,25 @@ import numpy as np
 
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.nodes import Node
-from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.pods import volume_claims_of
 from moorline_scheduling.cache.state import ClusterState
-from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.events import ClusterEvent
-from moorline_scheduling.framework.interface import CycleState, Plugin, Rejection, rejection
+from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, Rejection, rejection
+from moorline_scheduling.storage.claims import bound_volume, class_of, volumes_of
+from moorline_scheduling.storage.matching import unmatched
 
 _ZONE_LABELS = [
     (f"topology.kubernetes.io/{scope}", f"failure-domain.beta.kubernetes.io/{scope}") for scope in ("zone", "region")
 ]
 
 
-def _filter(cycle: CycleState) -> Iterator[Rejection]:
-    volumes = [_bound_volume(cycle, name) for name in cycle.pod_info.volume_claims]
-    for volume in volumes:
+def _filter_by_reach(cycle: CycleState) -> Iterator[Rejection]:
+    if not cycle.pod_info.volume_claims:
+        return
+    volumes = volumes_of(cycle.state, cycle.pod)
+    for volume in volumes.bound:
 
         def out_of_reach(node: Node, volume: PersistentVolume = volume) -> bool:
             required = volume.spec.node_affinity.required
@@ -29,34 +32,21 @@ def _filter(cycle: CycleState) -> Iterator[Rejection]:
 
         nodes = cycle.nodes_where("volume", (volume.spec.node_affinity, volume.metadata.labels), out_of_reach)
         yield rejection(nodes, ReasonCode.VOLUME_AFFINITY, volume.name)
-    attached = {volume.spec.csi for volume in volumes if volume.spec.csi}
-    for driver in sorted({source.driver for source in attached}):
-        yield _check_attach_limit(cycle.state, driver, {source for source in attached if source.driver == driver})
+    for claim, code, nodes in unmatched(cycle.state, volumes.unbound):
+        yield rejection(nodes, code, claim)
 
 
-def _bound_volume(cycle: CycleState, name: str) -> PersistentVolume:
-    """Returns the volume that the claim is bound to. Raises PodRejected if the pod cannot use the claim."""
+def _filter_by_use(cycle: CycleState) -> Iterator[Rejection]:
     state = cycle.state
     namespace = cycle.pod.namespace
-    claim = state.objects(PersistentVolumeClaim).get((namespace, name))
-    if claim is None or claim.metadata.deletion_timestamp:
-        raise PodRejected.pending(
-            ReasonCode.VOLUME_UNBOUND, f"PersistentVolumeClaim {name} does not exist or is being deleted"
-        )
-    if not claim.spec.volume_name:
-        storage_class = state.objects(StorageClass).get(("", claim.spec.storage_class_name or ""))
-        if storage_class and storage_class.volume_binding_mode == "WaitForFirstConsumer":
-            raise PodRejected.invalid(
-                f"PersistentVolumeClaim {name} is unbound, and binding WaitForFirstConsumer volumes is not supported"
-            )
-    volume = state.objects(PersistentVolume).get(("", claim.spec.volume_name))
-    if volume is None or claim.status.phase in ("Pending", "Lost"):
-        raise PodRejected.pending(
-            ReasonCode.VOLUME_UNBOUND, f"PersistentVolumeClaim {name} is not bound to a volume that exists"
-        )
-    if "ReadWriteOncePod" in claim.spec.access_modes and any(state.pods.with_volume_claim(namespace, name)):
-        raise PodRejected.pending(ReasonCode.VOLUME_IN_USE, name)
-    return volume
+    wanted = set(_sources(state, ((namespace, name) for name in cycle.pod_info.volume_claims)))
+    for name in cycle.pod_info.volume_claims:
+        claim = state.objects(PersistentVolumeClaim).get((namespace, name))
+        is_exclusive = claim is not None and "ReadWriteOncePod" in claim.spec.access_modes
+        if is_exclusive and any(state.pods.with_volume_claim(namespace, name)):
+            yield rejection(state.table.live, ReasonCode.VOLUME_IN_USE, name)._replace(resolvable=False)
+    for driver in sorted({source.driver for source in wanted}):
+        yield _check_attach_limit(state, driver, {source for source in wanted if source.driver == driver})
 
 
 def _same_zone(volume: PersistentVolume, node: Node) -> bool:
@@ -73,11 +63,14 @@ def _same_zone(volume: PersistentVolume, node: Node) -> bool:
 
 
 def _sources(state: ClusterState, claims: Iterable[Key]) -> Iterator[CsiSource]:
+    """Yields the claims' CSI volumes. One that is not bound yet counts as a volume of its class's provisioner."""
     for key in claims:
-        claim = state.objects(PersistentVolumeClaim).get(key)
-        volume = state.objects(PersistentVolume).get(("", claim.spec.volume_name)) if claim else None
-        if volume and volume.spec.csi:
-            yield volume.spec.csi
+        if (claim := state.objects(PersistentVolumeClaim).get(key)) is None:
+            continue
+        if volume := bound_volume(state, claim):
+            yield from filter(None, [volume.spec.csi])
+        elif storage_class := class_of(state, claim):
+            yield CsiSource(storage_class.provisioner, "/".join(key))
 
 
 def _check_attach_limit(state: ClusterState, driver: str, wanted: set[CsiSource]) -> Rejection:
@@ -94,11 +87,15 @@ def _check_attach_limit(state: ClusterState, driver: str, wanted: set[CsiSource]
 
 PLUGIN = Plugin(
     name="Volumes",
-    node_filter=_filter,
+    node_filter=_filter_by_reach,
+    filter=Filter(_filter_by_use, applies=lambda cycle: cycle.pod_info.volume_claims),
     reads_objects=lambda resolved: volume_claims_of(resolved.pod),
     wakes_on={
         ReasonCode.VOLUME_UNBOUND: {ClusterEvent.VOLUME_CHANGED},
         ReasonCode.VOLUME_AFFINITY: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
+        ReasonCode.VOLUME_UNAVAILABLE: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
+        ReasonCode.VOLUME_CAPACITY: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
+        ReasonCode.AWAITING_VOLUME: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
         ReasonCode.VOLUME_IN_USE: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.POD_REMOVED},
         # A pod that is added may attach the very volume that this one needs.
         ReasonCode.VOLUME_LIMIT: {

@@ -6,12 +6,14 @@ adds them inside a simulation.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorline_model.api.reports import ScaleUp
+from moorline_model.k8s.foreign_pods import for_estimate
+from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.node_groups.templates import MAX_SIZE, NodeTemplate, UnusableGroup
 from moorline_model.reasons.text import why_no_new_node
@@ -20,10 +22,9 @@ from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import evaluate, reserve
 from moorline_scheduling.framework.interface import Feasible
-from moorline_scheduling.resolved_pod import ResolvedPod
+from moorline_scheduling.network.address_choice import AddressChoice
+from moorline_scheduling.resolved_pod import ResolvedPod, Resolver
 
-PodResolver: TypeAlias = Callable[[], ResolvedPod | Verdict]
-"""Finds a pod's claims as they are when its turn comes."""
 LOOK_AHEAD = 128
 """How many of the equal pods behind one count towards filling its new node."""
 
@@ -47,7 +48,9 @@ class Estimator:
         self.state = state
         self.upcoming: dict[str, str] = {}
         """From the name of a node that is to be added to its group."""
-        self._daemons = daemons
+        self.addresses: list[AddressChoice] = []
+        """What `expand` has given to pods."""
+        self._daemons = list(map(for_estimate, daemons))
         self._groups = {group.group: group for group in sorted(groups, key=lambda group: group.group)}
         self._added: Counter[str] = Counter()
 
@@ -68,7 +71,7 @@ class Estimator:
         return ExpansionOption(rank=(0, found.tier), group=self.upcoming[node], node=node)
 
     def best_option(
-        self, resolved: ResolvedPod, similar: Sequence[PodResolver]
+        self, resolved: ResolvedPod, similar: Sequence[Resolver]
     ) -> ExpansionOption | tuple[GroupVerdict, ...]:
         """Returns the best way to give the pod a node, or why each group has none."""
         if option := self.upcoming_option(resolved):
@@ -78,7 +81,7 @@ class Estimator:
         return min(options) if options else tuple(answer for answer in answers if isinstance(answer, GroupVerdict))
 
     def new_node_options(
-        self, resolved: ResolvedPod, similar: Sequence[PodResolver] = ()
+        self, resolved: ResolvedPod, similar: Sequence[Resolver] = ()
     ) -> Iterator[ExpansionOption | GroupVerdict]:
         """Tries a new node of each group. What the `similar` pods behind this one would use of it is no waste."""
         for name, group in self._groups.items():
@@ -97,13 +100,22 @@ class Estimator:
             assert isinstance(template, NodeTemplate)
             self._added[option.group] += 1
             node = self.expect(template)
-        return self._place(resolved, node, now)
+        if (found := self._fit(resolved, [node])) is None:
+            return None
+        self.addresses += (choice for _, choice in found.fits[0].solution.addresses)
+        return reserve(self.state, resolved, found.fits[0], now)
 
     def expect(self, template: NodeTemplate) -> str:
         """Adds a node that its group's replicas already count, and returns its name."""
         node = self._add_node(template)
         self.upcoming[node] = template.group
         return node
+
+    def start_daemons(self, running: Container[tuple[Key, str]]) -> Iterator[Reservation]:
+        """Puts the DaemonSets' pods on the nodes that are there, except where `running` has the DaemonSet and node."""
+        for node in [node.name for node in self.state.table]:
+            missing = (daemon for daemon in self._daemons if (daemon.key, node) not in running)
+            yield from filter(None, (self._place_daemon(daemon, node) for daemon in missing))
 
     def scale_ups(self) -> Iterator[ScaleUp]:
         for name, group in self._groups.items():
@@ -113,7 +125,7 @@ class Estimator:
                 )
 
     def _try_group(
-        self, group: NodeTemplate, resolved: ResolvedPod, similar: Sequence[PodResolver]
+        self, group: NodeTemplate, resolved: ResolvedPod, similar: Sequence[Resolver]
     ) -> ExpansionOption | GroupVerdict:
         with self.state.simulate():
             node = self._add_node(group)
@@ -132,19 +144,22 @@ class Estimator:
         for value in group.instance(node):
             self.state.put(value)
         for daemon in self._daemons:
-            name = f"{daemon.name}-{node}"
-            metadata = replace(daemon.metadata, name=name, uid=f"{daemon.namespace}/{name}")
-            self._place(self.state.resolve(replace(daemon, metadata=metadata)), node)
+            self._place_daemon(daemon, node)
         return node
+
+    def _place_daemon(self, daemon: Pod, node: str) -> Reservation | None:
+        name = f"{daemon.name}-{node}"
+        metadata = replace(daemon.metadata, name=name, uid=f"{daemon.namespace}/{name}")
+        return self._place(self.state.resolve(replace(daemon, metadata=metadata)), node)
 
     def _fit(self, resolved: ResolvedPod, nodes: Sequence[str]) -> Feasible | None:
         """Fits the pod on the first of the nodes by name, so that pods are packed."""
         outcome = evaluate(self.state, resolved, among=nodes, weights={}) if nodes else None
         return outcome if isinstance(outcome, Feasible) else None
 
-    def _place(self, resolved: ResolvedPod | Verdict, node: str, now: float = 0) -> Reservation | None:
+    def _place(self, resolved: ResolvedPod | Verdict, node: str) -> Reservation | None:
         if isinstance(resolved, ResolvedPod) and (found := self._fit(resolved, [node])):
-            return reserve(self.state, resolved, found.fits[0], now)
+            return reserve(self.state, resolved, found.fits[0], 0)
         return None
 
     def _waste(self, node: str) -> float:

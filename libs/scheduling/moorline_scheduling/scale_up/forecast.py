@@ -1,16 +1,18 @@
 """Works out which nodes a live cluster's waiting pods need, in a simulation on its real state."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorline_model.api.reports import ScaleUp
 from moorline_model.network.addresses import AddressSet
+from moorline_model.network.grants import AddressRequest
 from moorline_model.node_groups.templates import NodeTemplate
 from moorline_model.reasons.verdicts import GroupVerdict
 from moorline_scheduling.engine import evaluate, reserve
 from moorline_scheduling.framework.interface import Feasible
-from moorline_scheduling.resolved_pod import ResolvedPod
-from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption, PodResolver
+from moorline_scheduling.network.address_choice import grant_requests
+from moorline_scheduling.resolved_pod import ResolvedPod, Resolver
+from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
 
 MOST_PODS = 1000
 """Bounds the time that one plan takes. The pods behind them get their nodes once these have theirs."""
@@ -21,7 +23,7 @@ _MOST_SECONDS = 3.0
 class PodEquivalenceGroup(NamedTuple):
     """Waiting pods of one signature."""
 
-    resolvers: Sequence[PodResolver]
+    resolvers: Sequence[Resolver]
     may_grow: bool = True
     """Otherwise they only keep their places on nodes that are on their way."""
 
@@ -40,32 +42,54 @@ class GroupOutcome(NamedTuple):
 class ScaleUpPlan(NamedTuple):
     outcomes: list[GroupOutcome]
     scale_ups: list[ScaleUp]
-    reserved: dict[str, AddressSet]
-    """By address space, what the pods would take."""
+    """For the pods whose addresses the cluster has been granted."""
+    earmarked: dict[str, AddressSet]
+    """By address space, what those pods would take."""
+    wants: tuple[AddressRequest, ...] = ()
+    """What the cluster has to be granted before it adds nodes for the others."""
 
 
 def plan_scale_up(
-    estimator: Estimator,
-    arriving: Iterable[NodeTemplate],
-    waiting: Sequence[PodEquivalenceGroup],
-    reserved: Mapping[str, AddressSet],
+    estimator: Estimator, arriving: Iterable[NodeTemplate], waiting: Sequence[PodEquivalenceGroup]
 ) -> ScaleUpPlan:
-    """Places the waiting pods in order. They may have any obtainable address that others have not `reserved`."""
+    """Places the waiting pods in order: first with the addresses that the cluster has, then with those it could get.
+
+    Nodes are added only for the former, so two clusters never both add one for the same address.
+    """
     state = estimator.state
     spaces = dict(state.address_cache.spaces)
     with state.simulate() as simulation, state.budget.at_most(_MOST_SECONDS):
-        for network, space in spaces.items():
-            simulation.grant_obtainable(space, reserved.get(network))
         taken_before = {network: space.taken.copy() for network, space in spaces.items()}
         for template in arriving:
             estimator.expect(template)
-        outcomes = []
-        left = MOST_PODS
-        for pods in waiting:
-            outcomes.append(_place_group(estimator, pods._replace(resolvers=pods.resolvers[:left])))
-            left -= len(outcomes[-1].groups)
+        granted = _place_groups(estimator, waiting, MOST_PODS)
+        scale_ups = list(estimator.scale_ups())
         taken = {network: more for network, space in spaces.items() if (more := space.taken - taken_before[network])}
-    return ScaleUpPlan(outcomes=outcomes, scale_ups=list(estimator.scale_ups()), reserved=taken)
+        obtainable = [space for space in spaces.values() if (space.obtainable() - space.free) & space.plan.covered]
+        if not obtainable:
+            return ScaleUpPlan(granted, scale_ups, taken)
+        for space in obtainable:
+            simulation.grant_obtainable(space)
+        estimator.addresses.clear()
+        rest = [
+            pods._replace(resolvers=pods.resolvers[len(done.groups) :])
+            for pods, done in zip(waiting, granted, strict=True)
+        ]
+        later = _place_groups(estimator, rest, MOST_PODS - sum(len(done.groups) for done in granted))
+    outcomes = [
+        GroupOutcome(first.groups + second.groups, first.rank or second.rank, second.verdicts)
+        for first, second in zip(granted, later, strict=True)
+    ]
+    wants = grant_requests([choice for choice in estimator.addresses if choice.source.subnet])
+    return ScaleUpPlan(outcomes, scale_ups, taken, wants)
+
+
+def _place_groups(estimator: Estimator, waiting: Sequence[PodEquivalenceGroup], most: int) -> list[GroupOutcome]:
+    outcomes = []
+    for pods in waiting:
+        outcomes.append(_place_group(estimator, pods._replace(resolvers=pods.resolvers[:most])))
+        most -= len(outcomes[-1].groups)
+    return outcomes
 
 
 def _place_group(estimator: Estimator, pods: PodEquivalenceGroup) -> GroupOutcome:

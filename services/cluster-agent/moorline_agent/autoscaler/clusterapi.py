@@ -14,7 +14,7 @@ from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_with_backoff
 from moorline_common.runtime.tasks import task_scope
-from moorline_kube.client import KubeClient, guarded
+from moorline_kube.client import ApiError, KubeClient, guarded
 from moorline_kube.informer import Informer
 from moorline_model import kinds
 from moorline_model.k8s.clusterapi import InfrastructureTemplate, Machine, NodeGroup
@@ -104,12 +104,14 @@ class ClusterApiWatcher:
         groups = [group for group in sets if not group.is_owned and not group.metadata.deletion_timestamp]
         clusters = sorted({f"{group.namespace}/{group.cluster_name}" for group in groups if group.cluster_name})
         devices = {template.key: template for template in self._objects(kinds.DEVICE_TEMPLATE)}
+        owners = {cluster.key: cluster for cluster in self._objects(kinds.WORKLOAD_CLUSTER)}
         for group in groups:
             if len(clusters) > 1:
                 problem = f"the groups are of several clusters ({', '.join(clusters[:5])})"
                 yield group, UnusableGroup(group.id, f"{problem}: give the agent --capi-cluster")
             elif (reference := _TemplateRef.of(group)) in self._templates:
-                yield group, declared(group, self._templates[reference], devices.get(group.key))
+                owner = owners.get((group.namespace, group.cluster_name))
+                yield group, declared(group, self._templates[reference], devices.get(group.key), owner)
 
     async def scale(self, group: NodeGroup, replicas: int) -> None:
         """Sets the replicas. Unless `group` is the current version, it reads that and raises Conflict."""
@@ -149,17 +151,29 @@ class ClusterApiWatcher:
     async def _discover(self) -> dict[str, Kind[Any]]:
         """Returns by name those of the kinds that the management cluster serves."""
         version = f"{self._config.api_group}/v1beta2"
-        wanted: list[Kind[Any]] = [dataclasses.replace(k, api_version=version) for k in (*kinds.GROUPS, kinds.MACHINE)]
+        own = (*kinds.GROUPS, kinds.MACHINE, kinds.WORKLOAD_CLUSTER)
+        wanted: list[Kind[Any]] = [dataclasses.replace(kind, api_version=version) for kind in own]
 
         async def attempt() -> dict[str, Kind[Any]]:
             found = [await self._client.served(kind) for kind in (*wanted, kinds.DEVICE_TEMPLATE)]
-            return {kind.name: kind for kind in found if kind}
+            return {kind.name: kind for kind in found if kind and await self._may_watch(kind)}
 
         def warn(error: RemoteError, _failures: int) -> bool:
             log.warning("cannot look for Cluster API: %s", error)
             return True
 
         return await retry_with_backoff(attempt, self._clock, Backoff(_RETRY_SECONDS, _RETRY_SECONDS), warn)
+
+    async def _may_watch(self, kind: Kind[Any]) -> bool:
+        """Groups are scaled even without the right to read Clusters, which only say when not to."""
+        if kind.name != kinds.WORKLOAD_CLUSTER.name or kind.name in self._served:
+            return True
+        try:
+            await self._client.list(kind)
+        except ApiError as error:
+            log.warning("cannot read Cluster API's Clusters, so a paused one is scaled too: %s", error)
+            return False
+        return True
 
     async def _read_templates(self, seconds: float) -> None:
         """Reads every group's template, and for `seconds` those of new groups. They are of too many kinds to watch."""

@@ -9,6 +9,8 @@ from moorline_agent.autoscaler.scale_down import ScaleDownController
 from moorline_agent.autoscaler.scale_up import ScaleUpController
 from moorline_agent.cluster import Cluster
 from moorline_agent.config import AutoscalerConfig
+from moorline_agent.controllers.events import EventRecorder
+from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.scheduler.attempt import PodQueue
 from moorline_common import messages as m
@@ -28,6 +30,8 @@ class Autoscaler:
         config: AutoscalerConfig,
         queue: PodQueue,
         status: PodStatusWriter,
+        events: EventRecorder,
+        grants: GrantSync,
         on_node_destroyed: Callable[[str], None],
         clock: Clock,
     ) -> None:
@@ -43,6 +47,8 @@ class Autoscaler:
             registry=self._registry,
             queue=queue,
             status=status,
+            events=events,
+            grants=grants,
             daemons=self._daemons,
             config=config,
             clock=clock,

@@ -210,7 +210,7 @@ def _is_marked(member: GroupMember) -> bool:
 
 
 def _has_failed(member: GroupMember) -> bool:
-    return member.machine is not None and member.machine.status.phase == "Failed"
+    return member.machine is not None and member.machine.status.has_failed
 
 
 def _failure(member: GroupMember, template: NodeTemplate, nodes: dict[str, ObservedNode], seconds: float) -> str:

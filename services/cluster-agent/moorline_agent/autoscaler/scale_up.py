@@ -1,19 +1,21 @@
-"""Adds the nodes that waiting pods need: the cluster's own pods, and the fleet's that a scheduler has given it."""
+"""Adds the nodes that waiting pods need: any scheduler's in the cluster, and the fleet's that it has been given."""
 
 import functools
 import logging
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorline_agent import metrics
 from moorline_agent.autoscaler.clusterapi import ClusterApiWatcher
+from moorline_agent.autoscaler.foreign_pods import ForeignPods, urgency
 from moorline_agent.autoscaler.node_group import NodeGroupStatus
 from moorline_agent.autoscaler.registry import NodeGroupRegistry
 from moorline_agent.bundles import resolve_bundle
 from moorline_agent.cluster import Cluster
 from moorline_agent.config import AutoscalerConfig
+from moorline_agent.controllers.events import EventRecorder
+from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.scheduler.attempt import PodQueue
 from moorline_agent.scheduler.local_pods import pods_wanting_nodes
@@ -28,7 +30,6 @@ from moorline_kube.informer import Informer
 from moorline_model import kinds, names
 from moorline_model.api.reports import ScaleUp
 from moorline_model.k8s.pods import Pod
-from moorline_model.network.addresses import AddressSet
 from moorline_model.node_groups.templates import NodeTemplate, complete
 from moorline_model.reasons.verdicts import ScaleUpStatus
 from moorline_scheduling.cache.state import ClusterState
@@ -66,6 +67,8 @@ class ScaleUpController:
         registry: NodeGroupRegistry,
         queue: PodQueue,
         status: PodStatusWriter,
+        events: EventRecorder,
+        grants: GrantSync,
         daemons: Informer,
         config: AutoscalerConfig,
         clock: Clock,
@@ -75,6 +78,7 @@ class ScaleUpController:
         self._registry = registry
         self._queue = queue
         self._status = status
+        self._grants = grants
         self._daemons = daemons
         self._config = config
         self._clock = clock
@@ -85,6 +89,8 @@ class ScaleUpController:
         )
         queue.on_nodes_wanted(self._controller.trigger)
         capi.on_change(self._controller.trigger)
+        grants.on_change(self._controller.trigger)
+        self._foreign = ForeignPods(cluster, events, self._controller.trigger)
 
     async def run(self) -> None:
         await self._controller.run()
@@ -126,11 +132,12 @@ class ScaleUpController:
                 if all([await self._raise_replicas(statuses[step.group], step, started) for step in plan.scale_ups]):
                     break
         for pods, outcome in plan.local:
+            status = self._status if pods[0].spec.scheduler_name == names.SCHEDULER else self._foreign
             for pod, group in zip(pods, outcome.groups, strict=False):
                 if group:
-                    self._status.set_scale_up(pod, ScaleUpStatus(cluster=self._cluster.name, group=group))
+                    status.set_scale_up(pod, ScaleUpStatus(cluster=self._cluster.name, group=group))
             for pod in pods[len(outcome.groups) :]:
-                self._status.set_scale_up(pod, ScaleUpStatus(verdicts=outcome.verdicts))
+                status.set_scale_up(pod, ScaleUpStatus(verdicts=outcome.verdicts))
         return plan.answer
 
     def _plan(self, statuses: dict[str, NodeGroupStatus], request: m.Demands | None, *, is_promised: bool) -> _Plan:
@@ -144,36 +151,42 @@ class ScaleUpController:
         replaced = request.scheduler if request and is_promised else None
         others = [demands for name, (demands, _) in self._promised.items() if name != replaced]
         demands = request.demands if request else ()
-        local_pods = pods_wanting_nodes(self._cluster, self._queue) if statuses else []
+        local_pods = self._local_pods() if statuses else []
         groups = {
             "others": [self._fleet_group(demand, may_grow=False) for other in others for demand in other.demands],
             "request": [self._fleet_group(demand, may_grow=True) for demand in demands],
             "local": list(map(self._local_group, local_pods)),
         }
         order = ("others", "request", "local") if is_promised else ("others", "local", "request")
-        newest = request or (others[-1] if others else None)
         waiting = [group for part in order for group in groups[part]]
-        plan = self._simulate(statuses, waiting, newest.earmarked if newest else {})
+        plan = self._simulate(statuses, waiting)
+        if is_promised:
+            self._grants.earmark(plan.earmarked)
+            self._grants.want(plan.wants)
         remaining = iter(plan.outcomes)
         outcomes = {part: [next(remaining) for _ in groups[part]] for part in order}
         prospects = tuple(map(self._prospect, demands, outcomes["request"]))
         return _Plan(
             scale_ups=plan.scale_ups,
             local=list(zip(local_pods, outcomes["local"], strict=True)),
-            answer=m.Prospects(prospects=prospects, earmarked=plan.reserved),
+            answer=m.Prospects(prospects=prospects),
         )
 
     def _simulate(
         self,
         statuses: dict[str, NodeGroupStatus],
         waiting: list[PodEquivalenceGroup],
-        reserved: Mapping[str, AddressSet],
     ) -> ScaleUpPlan:
         if not waiting:
-            return ScaleUpPlan(outcomes=[], scale_ups=[], reserved={})
+            return ScaleUpPlan(outcomes=[], scale_ups=[], earmarked={})
         templates = (complete(status.template) for status in statuses.values() for _ in status.arriving)
         arriving = (template for template in templates if isinstance(template, NodeTemplate))
-        return plan_scale_up(self.estimator(self._cluster.state), arriving, waiting, reserved)
+        return plan_scale_up(self.estimator(self._cluster.state), arriving, waiting)
+
+    def _local_pods(self) -> list[list[Pod]]:
+        foreign = ([pod for pod in pods if not self._cluster.is_placed(pod)] for pods in self._foreign.wanting_nodes())
+        groups = (*pods_wanting_nodes(self._cluster, self._queue), *filter(None, foreign))
+        return sorted(groups, key=lambda pods: urgency(pods[0]))
 
     def _local_group(self, pods: list[Pod]) -> PodEquivalenceGroup:
         return PodEquivalenceGroup([functools.partial(self._cluster.state.resolve, pod) for pod in pods[:MOST_PODS]])

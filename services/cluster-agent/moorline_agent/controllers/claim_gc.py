@@ -92,16 +92,24 @@ class ClaimGc:
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if old and old.key in self._unconfirmed and not (new and lease_of(new) == self._unconfirmed[old.key]):
             del self._unconfirmed[old.key]
-        if new and self._cluster.state.is_reserved(new.key):
+        if new and self._is_being_bound(new):
             self._seen_reserved.add(new.key)
         elif new and self._may_be_unused(new):
             self._controller.add(new.key)
 
     async def _sweep(self) -> None:
-        for key in [key for key in self._seen_reserved if not self._cluster.state.is_reserved(key)]:
+        for key in list(self._seen_reserved):
+            claim = self._cluster.claim(key)
+            if claim and self._is_being_bound(claim):
+                continue
             self._seen_reserved.remove(key)
-            if (claim := self._cluster.claim(key)) and self._may_be_unused(claim):
+            if claim and self._may_be_unused(claim):
                 self._controller.add(key)
+
+    def _is_being_bound(self, claim: ResourceClaim) -> bool:
+        """A claim may also be reserved for the next pod, which waits for this one's lease to be released."""
+        lease = lease_of(claim)
+        return self._cluster.state.is_reserved(claim.key, lease.pod_uid if lease else "")
 
     def _may_be_unused(self, claim: ResourceClaim) -> bool:
         if lease := lease_of(claim):
@@ -113,7 +121,7 @@ class ClaimGc:
         claim = self._cluster.claim(key)
         if claim is None:
             return None
-        if self._cluster.state.is_reserved(key):
+        if self._is_being_bound(claim):
             return Requeue(_SWEEP_SECONDS)
         if lease := lease_of(claim):
             return await self._release(claim, lease) if self._may_be_unused(claim) else None

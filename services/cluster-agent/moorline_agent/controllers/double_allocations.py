@@ -66,9 +66,14 @@ class DoubleAllocations:
             for overuse in overused:
                 claims = holders(state, overuse)
                 self._suspects.update(claim.key for claim in claims)  # three may share it, and this one leave first
-                if len(claims) > 1:
+                if len(claims) > 1 and all(map(self._is_written, claims)):
                     found.setdefault(overuse.rivals, (overuse, claims))
         return dict(found.values())
+
+    def _is_written(self, claim: ResourceClaim) -> bool:
+        """A nominated pod holds the devices of its victims too, and gets them only once those are free."""
+        stored = self._cluster.claim(claim.key)
+        return stored is not None and stored.status.allocation is not None
 
     def _who_gives_way(self, overuse: Overuse) -> list[Pod]:
         """Returns the pods of the newest claim that only Moorline's pods use, if none of them has started."""

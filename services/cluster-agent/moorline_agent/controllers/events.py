@@ -20,26 +20,27 @@ _MOST_WAITING = 20_000
 """If the API server takes events more slowly than pods are bound, the oldest are dropped."""
 
 
-class _Scheduled(NamedTuple):
+class _Deferred(NamedTuple):
     pod: Pod
-    node: str
+    reason: str
+    message: str
     timestamp: str
     at: float
 
 
 class EventRecorder:
-    """An event costs the API server as much as a bind, so in a burst the `Scheduled` events wait."""
+    """An event costs the API server as much as a bind, so in a burst the `Normal` events wait."""
 
     def __init__(self, client: KubeClient, clock: Clock) -> None:
         self._client = client
         self._clock = clock
-        self._waiting: deque[_Scheduled] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[_Deferred] = deque(maxlen=_MOST_WAITING)
 
     async def run(self) -> None:
         await PeriodicController("the pods' events", self._flush, self._clock, period=_LULL_SECONDS).run()
 
-    def scheduled(self, pod: Pod, node: str) -> None:
-        self._waiting.append(_Scheduled(pod, node, self._clock.timestamp(), self._clock.monotonic()))
+    def normal(self, pod: Pod, reason: str, message: str) -> None:
+        self._waiting.append(_Deferred(pod, reason, message, self._clock.timestamp(), self._clock.monotonic()))
 
     async def warning(self, pod: Pod, reason: str, message: str) -> None:
         await self._create(pod, "Warning", reason, message, self._clock.timestamp())
@@ -47,7 +48,7 @@ class EventRecorder:
     async def _flush(self) -> None:
         while self._is_due():
             due = [self._waiting.popleft() for _ in range(min(len(self._waiting), _AT_ONCE))]
-            await asyncio.gather(*map(self._create_scheduled, due))
+            await asyncio.gather(*map(self._create_deferred, due))
 
     def _is_due(self) -> bool:
         if not self._waiting:
@@ -55,9 +56,8 @@ class EventRecorder:
         now = self._clock.monotonic()
         return now - self._waiting[-1].at > _LULL_SECONDS or now - self._waiting[0].at > _LATEST_SECONDS
 
-    async def _create_scheduled(self, event: _Scheduled) -> None:
-        message = f"Successfully assigned {'/'.join(event.pod.key)} to {event.node}"
-        await self._create(event.pod, "Normal", "Scheduled", message, event.timestamp)
+    async def _create_deferred(self, event: _Deferred) -> None:
+        await self._create(event.pod, "Normal", event.reason, event.message, event.timestamp)
 
     async def _create(self, pod: Pod, severity: str, reason: str, message: str, timestamp: str) -> None:
         event = {

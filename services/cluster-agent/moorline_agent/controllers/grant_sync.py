@@ -65,6 +65,7 @@ class GrantSync:
         """By network, what other clusters hold. None until ipam has answered in this term."""
         self._wants: dict[bytes, tuple[AddressRequest, float]] = {}
         """Each with the time when it lapses."""
+        self._earmarked: Mapping[str, AddressSet] = {}
         self._submitted_routers: set[Mention] = set()
         self._must_report = False
         self._changed = asyncio.Event()
@@ -95,6 +96,16 @@ class GrantSync:
                 self._report_at_once()
             self._wants[key] = request, self._clock.monotonic() + _WANT_SECONDS
             self._changed.set()
+
+    def earmark(self, addresses: Mapping[str, AddressSet]) -> None:
+        """Keeps these addresses, by network, for pods whose nodes are on their way. They are reported as in use."""
+        if addresses != self._earmarked:
+            self._earmarked = addresses
+            self._report_at_once()
+
+    def _in_use(self, network: str) -> AddressSet:
+        space = self._cluster.state.address_cache.space(network)
+        return space.taken | (self._earmarked[network] & space.granted) if network in self._earmarked else space.taken
 
     async def run(self) -> None:
         """Reports again and again. One report is out at a time, so an answer always concerns the current record."""
@@ -165,7 +176,7 @@ class GrantSync:
             space = self._cluster.state.address_cache.space(network)
             spaces[network] = UsageReport(
                 grant=grant,
-                used=space.taken & space.plan.covered,
+                used=self._in_use(network) & space.plan.covered,
                 wants=tuple(request for request, _ in self._wants.values() if request.network == network),
                 census=self._census.get(network, ""),
                 stranded=AddressSet.of(address for own, address in unconfirmed if own == network),
@@ -188,7 +199,7 @@ class GrantSync:
     def _apply(self, network: str, update: GrantUpdate) -> Grant:
         """Stops using what is to be given back, and returns the grant that is to be stored."""
         space = self._cluster.state.address_cache.space(network)
-        grant = apply_grant_update(self._grants.get(network, Grant()), update, space.taken)
+        grant = apply_grant_update(self._grants.get(network, Grant()), update, self._in_use(network))
         space.grant(space.granted & grant.held)
         if space.gateways != update.gateways:
             space.gateways = update.gateways

@@ -36,13 +36,15 @@ class _Status(NamedTuple):
     scale_up: ScaleUpStatus | None = None
 
 
+class _Unwritten(NamedTuple):
+    pod: Pod
+    message: str
+    nominated_node: str
+
+
 def written_reason(pod: Pod) -> str | None:
-    condition = _condition_of(pod)
+    condition = pod.condition(_CONDITION)
     return condition.message if condition else None
-
-
-def _condition_of(pod: Pod) -> Condition | None:
-    return next((condition for condition in pod.status.conditions if condition.type == _CONDITION), None)
 
 
 class PodStatusWriter:
@@ -54,7 +56,7 @@ class PodStatusWriter:
         self._events = events
         self._clock = clock
         self._statuses: dict[Key, _Status] = {}
-        self._unwritten: dict[Key, tuple[Pod, str]] = {}
+        self._unwritten: dict[Key, _Unwritten] = {}
         self._told: dict[Key, str] = {}
         """For the pods that name their node. Their condition is the kubelet's, so they get only events."""
         self._resting_until: dict[Key, float] = {}
@@ -63,16 +65,16 @@ class PodStatusWriter:
     async def run(self) -> None:
         await self._controller.run()
 
-    def unschedulable(self, pod: Pod, verdict: Verdict) -> None:
+    def unschedulable(self, pod: Pod, verdict: Verdict, nominated_node: str = "") -> None:
         earlier = self._statuses.get(pod.key)
-        if earlier is None or earlier.verdict != verdict:
+        if (earlier is None or earlier.verdict != verdict) and not nominated_node:
             write = _log.debug if earlier and same_cause(earlier.verdict, verdict) else _log.info
             codes = sorted(codes_of(verdict))
             write("unschedulable", pod.key, cluster=self._cluster.name, codes=codes, reason=clause(verdict))
         self._on_unschedulable(pod, verdict)
         scale_up = earlier.scale_up if earlier and may_need_new_node(verdict) else None
         self._statuses[pod.key] = _Status(verdict, scale_up)
-        self._write_soon(pod, sentence(verdict, scale_up))
+        self._write_soon(pod, sentence(verdict, scale_up), nominated_node)
 
     def set_scale_up(self, pod: Pod, scale_up: ScaleUpStatus) -> None:
         """Adds to an unschedulable pod's reason what the node groups can do for it."""
@@ -97,15 +99,15 @@ class PodStatusWriter:
     def scheduled(self, pod: Pod, node: str) -> None:
         """Records the event. The bind itself sets the condition."""
         self.forget(pod.key)
-        self._events.scheduled(pod, node)
+        self._events.normal(pod, "Scheduled", f"Successfully assigned {'/'.join(pod.key)} to {node}")
 
     def forget(self, key: Key) -> None:
         self._statuses.pop(key, None)
         self._unwritten.pop(key, None)
         self._told.pop(key, None)
 
-    def _write_soon(self, pod: Pod, message: str) -> None:
-        self._unwritten[pod.key] = pod, message
+    def _write_soon(self, pod: Pod, message: str, nominated_node: str = "") -> None:
+        self._unwritten[pod.key] = _Unwritten(pod, message, nominated_node)
         self._controller.add(pod.key)
 
     async def _reconcile(self, key: Key) -> Requeue | None:
@@ -125,12 +127,15 @@ class PodStatusWriter:
             del self._unwritten[key]
         if not is_news:
             return None
-        await self._events.warning(entry[0], "FailedScheduling", entry[1])
+        if entry.nominated_node:
+            self._events.normal(entry.pod, "Nominated", entry.message)
+        else:
+            await self._events.warning(entry.pod, "FailedScheduling", entry.message)
         self._resting_until[key] = self._clock.monotonic() + _REST_SECONDS
         return Requeue(_REST_SECONDS)
 
-    async def _set_condition(self, subject: Pod, message: str) -> bool:
-        """Writes the condition, and returns whether the message is news."""
+    async def _set_condition(self, subject: Pod, message: str, nominated_node: str) -> bool:
+        """Writes the condition and the nominated node, and returns whether the message is news."""
         pod = self._cluster.pod(subject.key)
         if subject.spec.node_name:
             is_news = self._told.get(subject.key) != message
@@ -139,11 +144,12 @@ class PodStatusWriter:
         placed = self._cluster.state.pods.by_uid.get(subject.uid)
         if not pod or pod.uid != subject.uid or pod.spec.node_name or (placed and not placed.assumed):
             return False
-        old = _condition_of(pod)
-        if old and old.message == message:
+        old = pod.condition(_CONDITION)
+        if old and old.message == message and pod.status.nominated_node_name == nominated_node:
             return False
         since = (old and old.last_transition_time) or self._clock.timestamp()
         others = [condition for condition in pod.status.conditions if condition is not old]
         conditions = [*others, Condition(_CONDITION, "False", "Unschedulable", message, since)]
-        await self._cluster.update(kinds.POD, pod, {"status": {"conditions": plain(conditions)}}, status=True)
+        status = {"conditions": plain(conditions), "nominatedNodeName": nominated_node or None}
+        await self._cluster.update(kinds.POD, pod, {"status": status}, status=True)
         return True

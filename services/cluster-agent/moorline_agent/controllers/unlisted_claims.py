@@ -31,7 +31,7 @@ class UnlistedClaims:
         await self._controller.run()
 
     def on_unschedulable(self, pod: Pod, verdict: Verdict) -> None:
-        if pod.has_controller and ReasonCode.CLAIM_UNLISTED in codes_of(verdict):
+        if pod.controller and ReasonCode.CLAIM_UNLISTED in codes_of(verdict):
             self._controller.add_after((pod.key, pod.uid), _UPTAKE_SECONDS)
 
     async def _reconcile(self, subject: tuple[Key, str]) -> Requeue | None:

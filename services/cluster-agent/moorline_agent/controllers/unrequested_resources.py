@@ -28,7 +28,7 @@ class UnrequestedResources:
         await self._controller.run()
 
     def on_unschedulable(self, pod: Pod, verdict: Verdict) -> None:
-        if ReasonCode.RESOURCE_UNREQUESTED in codes_of(verdict) and pod.has_controller:
+        if ReasonCode.RESOURCE_UNREQUESTED in codes_of(verdict) and pod.controller:
             self._controller.add_after((pod.key, pod.uid), _UPTAKE_SECONDS)
 
     async def _reconcile(self, subject: tuple[Key, str]) -> None:

@@ -7,11 +7,13 @@ from msgspec.structs import replace
 from moorline_agent.bundles import resolve_bundle
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.pod_status import PodStatusWriter, written_reason
+from moorline_agent.scheduler.nominations import Nominations, Nominee
 from moorline_common import messages as m
 from moorline_model import kinds, names
-from moorline_model.api.reports import Holdings, PodReport, State, unplaced_report
-from moorline_model.explain.findings import ClusterVerdict
+from moorline_model.api.reports import Holdings, PodReport, State, VictimReport, unplaced_report
+from moorline_model.explain.findings import ClusterVerdict, Obstacle, Occupant
 from moorline_model.k8s.pods import Pod
+from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Invalid, Unschedulable, Verdict
 from moorline_scheduling.budget import OverBudget
 from moorline_scheduling.cache.state import ClusterState
@@ -30,9 +32,14 @@ class DiagnoseApi:
     """It reserves nothing and asks for no addresses."""
 
     def __init__(
-        self, cluster: Cluster, status: PodStatusWriter, estimator: Callable[[ClusterState], Estimator] | None
+        self,
+        cluster: Cluster,
+        nominations: Nominations,
+        status: PodStatusWriter,
+        estimator: Callable[[ClusterState], Estimator] | None,
     ) -> None:
         self._cluster = cluster
+        self._nominations = nominations
         self._status = status
         self._estimator = estimator or (lambda state: Estimator(state, groups=(), daemons=()))
 
@@ -41,6 +48,8 @@ class DiagnoseApi:
             return self._reply(self._examine(resolve_bundle(self._cluster.state, request.bundle, "sample")))
         if (pod := self._cluster.pod(request.pod)) is None:
             return m.Diagnosed()
+        if nominee := self._nominations.of(pod):
+            return self._about_nominee(nominee)
         placed = self._cluster.state.pods.by_uid.get(pod.uid)
         if pod.spec.node_name and (verdict := self._status.verdict(pod.key)):  # it was created on that node
             found = verdict if isinstance(verdict, Invalid) else Diagnosis.unexamined(verdict)
@@ -61,9 +70,37 @@ class DiagnoseApi:
             attachments=held.attachments,
         )
 
+    def _about_nominee(self, nominee: Nominee) -> m.Diagnosed:
+        name, nomination = self._cluster.name, nominee.nomination
+        verdict = self._nominations.verdict(nominee)
+        victims = self._nominations.remaining_victims(nominee)
+        occupants = tuple(
+            Occupant(
+                name, one.node, *one.pod, "what this pod needs", ended=one.uid not in self._cluster.state.pods.by_uid
+            )
+            for one in victims
+        )
+        obstacle = Obstacle(verdict.shortages[0], passing=True, occupants=occupants)
+        held = Holdings.of(nomination.claims)
+        report = replace(
+            unplaced_report(nomination.pod, verdict),
+            devices=held.devices,
+            attachments=held.attachments,
+            victims=tuple(VictimReport(*victim.pod, victim.node) for victim in victims),
+        )
+        return m.Diagnosed(verdict=replace(ClusterVerdict.of(name, verdict), obstacles=(obstacle,)), pod=report)
+
+    def _with_rollout(self, pod: Pod, found: Feasible | Diagnosis | Invalid) -> Feasible | Diagnosis | Invalid:
+        """Adds what the pod's last attempt has found out about its Deployment."""
+        last = self._status.verdict(pod.key)
+        if not (isinstance(found, Diagnosis) and isinstance(last, Unschedulable)):
+            return found
+        older = tuple(shortage for shortage in last.shortages if shortage.code == ReasonCode.OLDER_REVISION)
+        return found._replace(verdict=replace(found.verdict, shortages=(*older, *found.verdict.shortages)))
+
     def _about_pending(self, pod: Pod) -> m.Diagnosed:
         if pod.spec.scheduler_name == names.SCHEDULER:
-            found = self._examine(self._cluster.state.resolve(pod))
+            found = self._with_rollout(pod, self._examine(self._cluster.state.resolve(pod)))
         else:
             found = Invalid(f"its schedulerName is not {names.SCHEDULER}")
         scale_up = self._status.scale_up(pod.key)

@@ -14,6 +14,7 @@ from moorline_common.bus.client import Bus
 from moorline_common.runtime.clock import Clock
 from moorline_model import kinds
 from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.disruption import PriorityClass, by_class_name
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
@@ -81,6 +82,7 @@ class Heartbeats:
             changed=tuple(itertools.islice(self._changed_pods, _MOST_CHANGES)),
             groups=self._group_count(),
             era=self._membership.era,
+            priorities={name: one.value for name, one in by_class_name(state.objects(PriorityClass).values()).items()},
         )
         self._opened_by.clear()
         self._changed_pods = dict.fromkeys(itertools.islice(self._changed_pods, _MOST_CHANGES, None))

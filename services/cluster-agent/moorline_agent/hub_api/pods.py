@@ -8,6 +8,7 @@ from moorline_agent.cluster import POD_LOCK_SECONDS, Cluster, claim_keys, create
 from moorline_agent.records.run_history import RunRecord
 from moorline_agent.rollback import drop_pod_finalizer, undo_bind
 from moorline_agent.scheduler.fencing import CommitFence
+from moorline_agent.scheduler.nominations import Nominations
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
 from moorline_common.errors import RemoteError, Unavailable
@@ -19,6 +20,7 @@ from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.holdings import fixed_uses_of
 from moorline_model.network.leases import lease_of
+from moorline_model.reasons.text import clause
 from moorline_model.texts import cut
 
 _PAGE = 5000
@@ -28,14 +30,22 @@ _decisions = DecisionLog(__name__)
 
 
 class FleetPodApi:
-    def __init__(self, cluster: Cluster, fence: CommitFence, history: RunRecord, pod_locks: KeyedLock[Key]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        nominations: Nominations,
+        fence: CommitFence,
+        history: RunRecord,
+        pod_locks: KeyedLock[Key],
+    ) -> None:
         self._cluster = cluster
+        self._nominations = nominations
         self._fence = fence
         self._history = history
         self._pod_locks = pod_locks
 
     async def settle(self, request: m.Attempts) -> m.Outcomes:
-        """Bars commits whose answers were lost, undoes those that did not bind, and says what became of each."""
+        """Bars commits whose answers were lost, undoes those that will not bind, and says what became of each."""
         return await self._answer_all(request, self._settle)
 
     async def inspect(self, request: m.Attempts) -> m.Outcomes:
@@ -54,10 +64,11 @@ class FleetPodApi:
         return m.Empty()
 
     async def list_pods(self, request: m.ListTenants) -> m.Tenants:
-        """Lists the fleet pods that are bound here."""
+        """Lists the fleet pods that are bound or nominated here."""
         after = request.after or ("", "")
         cached = self._cluster.informer.of(kinds.POD)
-        keys = sorted(key for key, pod in cached.items() if key > after and pod.spec.node_name and is_fleet_pod(pod))
+        fleet_pods = (pod for key, pod in cached.items() if key > after and is_fleet_pod(pod))
+        keys = sorted(pod.key for pod in fleet_pods if pod.spec.node_name or self._nominations.of(pod))
         page = next(batches((self._listed(cached[key]) for key in keys), _PAGE), ())
         more = len(page) < len(keys)
         self._cluster.check_lead()
@@ -66,12 +77,13 @@ class FleetPodApi:
 
     def _listed(self, pod: Pod) -> m.Tenant:
         metadata = pod.metadata
+        nominee = self._nominations.of(pod)
         return m.Tenant(
             key=pod.key,
             workload=metadata.annotations[names.WORKLOAD],
             labels=metadata.labels,
             claims=tuple(pod.claim_names),
-            fixed=fixed_uses_of(self._cluster.claims_of(pod)),
+            fixed=fixed_uses_of(nominee.nomination.claims if nominee else self._cluster.claims_of(pod)),
             deleting=metadata.deletion_timestamp is not None,
             created=created_at(pod),
         )
@@ -105,6 +117,9 @@ class FleetPodApi:
     async def _settle(self, attempt: m.Attempt) -> m.Outcome:
         self._fence.close(attempt)
         async with self._pod_locks.hold(attempt.pod, POD_LOCK_SECONDS):
+            if (pod := self._pod(attempt)) and (nominee := self._nominations.of(pod)):
+                verdict = self._nominations.verdict(nominee)
+                return m.Unknown(clause(verdict), waiting=verdict)
             await self._cluster.refresh(kinds.POD, attempt.pod)
             pod = self._pod(attempt)
             if pod and not pod.spec.node_name:

@@ -1,5 +1,6 @@
 """Answers a sample: for each pod signature, a few good nodes, or why there are none."""
 
+import functools
 import logging
 import secrets
 
@@ -11,6 +12,7 @@ from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.scheduler.evaluator import Evaluator
 from moorline_agent.scheduler.fencing import CommitFence
+from moorline_agent.scheduler.preemptor import Preemptor, needs_victims
 from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_model.reasons.verdicts import Unschedulable, Verdict
@@ -27,10 +29,17 @@ log = logging.getLogger(__name__)
 
 class SampleApi:
     def __init__(
-        self, cluster: Cluster, evaluator: Evaluator, fence: CommitFence, grants: GrantSync, clock: Clock
+        self,
+        cluster: Cluster,
+        evaluator: Evaluator,
+        preemptor: Preemptor,
+        fence: CommitFence,
+        grants: GrantSync,
+        clock: Clock,
     ) -> None:
         self._cluster = cluster
         self._evaluator = evaluator
+        self._preemptor = preemptor
         self._fence = fence
         self._grants = grants
         self._clock = clock
@@ -46,7 +55,7 @@ class SampleApi:
             for question in request.shapes:
                 await self._evaluator.let_others_run()
                 try:
-                    answers.append(self._answer(question, exhaustive=request.exhaustive))
+                    answers.append(self._answer(question, request))
                 except Exception as error:
                     log.exception("cannot sample a pod")
                     answers.append(internal_error(error))
@@ -54,15 +63,20 @@ class SampleApi:
                     break
         return m.Sampled(ticket=self._fence.ticket(), answers=tuple(answers))
 
-    def _answer(self, question: m.Shape, *, exhaustive: bool) -> m.Answer:
-        resolved = resolve_bundle(self._cluster.state, question.bundle, "sample")
+    def _answer(self, question: m.Shape, request: m.Sample) -> m.Answer:
+        resolve = functools.partial(resolve_bundle, self._cluster.state, question.bundle, "sample")
+        resolved = resolve()
         if not isinstance(resolved, ResolvedPod):
             return resolved
-        outcome = self._evaluate(resolved, question, exhaustive=exhaustive)
+        outcome = self._evaluate(resolved, question, exhaustive=request.exhaustive)
         if isinstance(outcome, Unschedulable):
-            if exhaustive:
-                self._grants.want(outcome.wants)
-            return Unschedulable(outcome.shortages, outcome.more_nodes_help)
+            found = self._preemptor.for_priority(resolved.pod, resolve, outcome) if request.preempting else None
+            if request.exhaustive:
+                self._grants.want(found.wants if isinstance(found, Unschedulable) else outcome.wants)
+            verdict = Unschedulable(outcome.shortages, outcome.more_nodes_help)
+            if needs_victims(found):
+                return m.Preemptible(verdict, cost=(found.feasible.tier, *found.rank), fixed=found.feasible.fixed)
+            return verdict
         if not isinstance(outcome, Feasible):
             return outcome
         table = self._cluster.state.table

@@ -1,17 +1,23 @@
-"""One try at placing one pod, and what the scheduling cycle needs from each of the two kinds of pod."""
+"""One try at placing one pod, and what the scheduling cycle needs from each kind of pod."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from moorline_agent.metrics import Stopwatch
+from moorline_common.errors import Conflict, RemoteError
+from moorline_common.runtime.backoff import Backoff
 from moorline_model.k8s.meta import Key
+from moorline_scheduling.engine import internal_error
 from moorline_scheduling.queue.heap import QueuedPod
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 
 Writes: TypeAlias = Callable[[], Awaitable[None]]
 """The part of an attempt that waits for the API server. It runs beside other pods' attempts."""
+_RACE_BACKOFF = Backoff(first=0.04, longest=120)
+FAILURE_BACKOFF = Backoff(first=1, longest=120)
 
 
 class PodSource(Protocol):
@@ -36,6 +42,14 @@ class QueueKey(Protocol):
     def pod(self) -> Key: ...
     @property
     def source(self) -> PodSource: ...
+
+
+@dataclass(frozen=True, slots=True)
+class LocalPodKey:
+    """Stands for a pod that is in the cluster."""
+
+    pod: Key
+    source: PodSource
 
 
 PodQueue: TypeAlias = SchedulingQueue[QueueKey]
@@ -68,3 +82,18 @@ class Attempt:
         if self._pipelines:
             self._pipelines.release()
             self._pipelines = None
+
+
+def is_race(failure: Exception) -> bool:
+    """Returns whether an attempt failed only because someone else wrote first."""
+    return isinstance(failure, Conflict)
+
+
+def back_off(queue: PodQueue, attempt: Attempt, error: Exception) -> None:
+    queue.back_off(attempt.entry, (_RACE_BACKOFF if is_race(error) else FAILURE_BACKOFF).delay)
+
+
+def failure_text(error: Exception) -> str:
+    if isinstance(error, RemoteError):
+        return f"the cluster refused the pod's claims or binding: {error}"
+    return internal_error(error).reason

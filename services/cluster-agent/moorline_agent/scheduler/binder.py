@@ -6,26 +6,29 @@ The bind is the commit point. Every write carries the version that it was decide
 import logging
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.lease_edits import Securing
 from moorline_agent.rollback import drop_claim_finalizers, undo_bind
 from moorline_agent.scheduler.attempt import Attempt
-from moorline_common.errors import Conflict, RemoteError
+from moorline_common.errors import RemoteError
 from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import DecisionLog
 from moorline_common.runtime.retry import retry_on_conflict, retry_with_backoff
-from moorline_kube.client import CONFLICT, ApiError, api_error
+from moorline_kube.client import CONFLICT, INVALID, ApiError, api_error
 from moorline_model import kinds, names
 from moorline_model.codec import Json, plain
-from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.claims import Allocation, ResourceClaim
 from moorline_model.k8s.meta import Key
-from moorline_model.k8s.pods import Pod
+from moorline_model.k8s.pods import ExtendedClaimStatus, Pod
 from moorline_model.network.leases import lease_of, leased_addresses
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.dra.allocation import reserved_for
+from moorline_scheduling.dra.binding_conditions import unmet_conditions
 from moorline_scheduling.dra.conflicts import holders, overuses
-from moorline_scheduling.framework.interface import AllocateClaim, AnnotatePod
+from moorline_scheduling.framework.interface import AllocateClaim, AnnotatePod, NameExtendedClaim
 from moorline_scheduling.plugins import REGISTRY
 
 _UNDO_TRIES = 4
@@ -49,21 +52,36 @@ class Binder:
             with attempt.stopwatch.phase("create_binding"):
                 await self._bind_pod(pod, reservation.node, annotations)
         except Exception as error:
-            if not isinstance(error, RemoteError):
-                log.exception("the commit of pod %s failed", "/".join(pod.key))
-            _decisions.info(
-                "bind-failed", pod.key, cluster=self._cluster.name, node=reservation.node, reason=str(error)
-            )
-            attempt.before_rollback(error)
-            claims = [claim.key for claim in reservation.claims]
-            bound = await self.roll_back(pod, claims, in_doubt=not isinstance(error, ApiError))
-            if not bound or bound.spec.node_name != reservation.node:
-                reservation.release()
+            if not await self._undo(attempt, reservation, error):
                 return error
         reservation.commit()
         addresses = leased_addresses(reservation.claims)
         _decisions.info("bound", pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses)
         return None
+
+    async def allocate(self, attempt: Attempt, reservation: Reservation) -> Exception | None:
+        """Writes the claims of a pod whose devices have to be made ready before the bind. It fails as `bind` does."""
+        try:
+            await self._pre_bind(attempt, reservation)
+            self._check_still_alone(reservation)
+        except Exception as error:
+            await self._undo(attempt, reservation, error)
+            return error
+        return None
+
+    async def _undo(self, attempt: Attempt, reservation: Reservation, error: Exception) -> bool:
+        """Rolls back and releases the reservation, unless the pod turns out to be bound. Returns whether it is."""
+        pod = reservation.pod
+        if not isinstance(error, RemoteError):
+            log.error("the commit of pod %s failed", "/".join(pod.key), exc_info=error)
+        _decisions.info("bind-failed", pod.key, cluster=self._cluster.name, node=reservation.node, reason=str(error))
+        attempt.before_rollback(error)
+        claims = [claim.key for claim in reservation.claims]
+        bound = await self.roll_back(pod, claims, in_doubt=not isinstance(error, ApiError))
+        if bound and bound.spec.node_name == reservation.node:
+            return True
+        reservation.release()
+        return False
 
     async def allocate_in_place(self, attempt: Attempt, reservation: Reservation) -> None:
         """Commits the reservation of a pod that was created on its node. Raises RemoteError.
@@ -92,7 +110,15 @@ class Binder:
                         await self._allocate(reservation.pod, write.claim)
                     case AnnotatePod():
                         annotations |= write.annotations
+                    case NameExtendedClaim():
+                        await self._name_extended_claim(reservation.pod, write.status)
         return annotations
+
+    async def _name_extended_claim(self, pod: Pod, status: ExtendedClaimStatus | None) -> None:
+        patch = {"metadata": {"uid": pod.uid}, "status": {"extendedResourceClaimStatus": status}}
+        written = await self._cluster.client.update(kinds.POD, pod.key, patch, status=True)
+        if self._cluster.informer.put(kinds.POD, written).status.extended_resource_claim_status != status:
+            raise api_error(INVALID, "extended resources from a DeviceClass need the feature gate DRAExtendedResource")
 
     async def roll_back(self, pod: Pod, claims: Iterable[Key], *, in_doubt: bool) -> Pod | None:
         """Calls `undo_bind`, and while a write is `in_doubt` and may yet land, repeats it for as long as that takes.
@@ -138,7 +164,7 @@ class Binder:
                 return False
             status: Json = {"reservedFor": plain(reserved_for(claim.status, pod).reserved_for)}
             if not claim.status.allocation:
-                status["allocation"] = planned.status.allocation
+                status["allocation"] = self._stamped(planned)
                 if planned.status.devices:
                     status["devices"] = planned.status.devices
                 if finalizer not in claim.metadata.finalizers:
@@ -149,6 +175,13 @@ class Binder:
 
         if not await retry_on_conflict(attempt):
             raise api_error(CONFLICT, f"ResourceClaim {planned.name} changed while it was being allocated")
+
+    def _stamped(self, claim: ResourceClaim) -> Allocation | None:
+        """Returns the claim's allocation, with its time if a driver has to act on it."""
+        allocation = claim.status.allocation
+        if allocation and any(unmet_conditions(claim)):
+            return replace(allocation, allocation_timestamp=self._clock.timestamp())
+        return allocation
 
     async def _bind_pod(self, pod: Pod, node: str, annotations: dict[str, str]) -> None:
         """Binds the pod. A change that has no bearing on its place, such as a new condition, does not stop that."""
@@ -164,17 +197,13 @@ class Binder:
             raise api_error(CONFLICT, f"pod {pod.name} changed while it was being bound")
 
 
-def is_race(failure: Exception) -> bool:
-    """Returns whether a bind failed only because someone else wrote first."""
-    return isinstance(failure, Conflict)
-
-
 def _claim_body(planned: ResourceClaim, pod: Pod, finalizer: str) -> Json:
     metadata = {
         "namespace": planned.namespace,
         "name": planned.name,
         "finalizers": [finalizer],
         "labels": planned.metadata.labels,
+        "annotations": planned.metadata.annotations,
     }
     if owners := planned.metadata.owner_references:  # Kubernetes deletes it with its pod
         return {"metadata": metadata | {"ownerReferences": owners}, "spec": planned.spec}

@@ -1,5 +1,8 @@
 """Fits pods within a budget of CPU time, so that a costly one holds up neither the others nor the agent's Lease."""
 
+import contextlib
+import math
+from collections.abc import Iterator
 from typing import Any
 
 from moorline_agent.cluster import POD_SECONDS
@@ -41,6 +44,15 @@ class Evaluator:
         while self._clock.monotonic() < self._paused_until:
             await self._clock.sleep(_PAUSE_SECONDS)
 
+    @contextlib.contextmanager
+    def pacing(self) -> Iterator[None]:
+        """Makes the next `let_others_run` pause if the block is slow."""
+        started = self._clock.monotonic()
+        yield
+        now = self._clock.monotonic()
+        if now - started > _SLOW_SECONDS:
+            self._paused_until = now + _PAUSE_SECONDS
+
     def evaluate(self, resolved: ResolvedPod, **options: Any) -> Feasible | Verdict:
         """Calls the engine's `evaluate`, unless pods like this one are resting."""
         started = self._clock.monotonic()
@@ -48,16 +60,10 @@ class Evaluator:
         if started < self._resting_until.get(signature, 0):
             return OVER_BUDGET
         has_full_budget = started >= self._brief_until
-        if has_full_budget:
+        with self.pacing(), self._state.budget.at_most(math.inf if has_full_budget else _BRIEF_SECONDS):
             outcome = evaluate(self._state, resolved, **options)
-        else:
-            with self._state.budget.at_most(_BRIEF_SECONDS):
-                outcome = evaluate(self._state, resolved, **options)
-        now = self._clock.monotonic()
-        if now - started > _SLOW_SECONDS:
-            self._paused_until = now + _PAUSE_SECONDS
         if outcome == OVER_BUDGET:
-            self._rest(resolved_signature(resolved), now, had_full_budget=has_full_budget)
+            self._rest(resolved_signature(resolved), self._clock.monotonic(), had_full_budget=has_full_budget)
         else:
             self._resting_until.pop(signature, None)
         return outcome

@@ -1,4 +1,7 @@
-"""Carries out the hub's commits: fit, reserve, create the pod, fit it again as it was admitted, and bind."""
+"""Carries out the hub's commits: fit, reserve, create the pod, fit it again as it was admitted, and bind.
+
+A pod that cannot be bound yet is nominated. The hub goes on asking about it, and tries no other cluster meanwhile.
+"""
 
 import asyncio
 import contextlib
@@ -11,24 +14,28 @@ from msgspec.structs import replace
 from moorline_agent import metrics
 from moorline_agent.bundles import pod_body, resolve_bundle
 from moorline_agent.cluster import Cluster
-from moorline_agent.scheduler.attempt import Attempt, PodQueue, PodSource, Writes
-from moorline_agent.scheduler.binder import Binder, is_race
+from moorline_agent.scheduler.attempt import Attempt, PodQueue, PodSource, Writes, is_race
+from moorline_agent.scheduler.binder import Binder
 from moorline_agent.scheduler.evaluator import Evaluator
 from moorline_agent.scheduler.fencing import CommitFence
+from moorline_agent.scheduler.nominations import Nominations, Placement
+from moorline_agent.scheduler.preemptor import Preemptor, needs_victims
 from moorline_common import messages as m
 from moorline_common import subjects
-from moorline_common.errors import RemoteError, Unavailable
+from moorline_common.errors import Conflict, RemoteError, Unavailable
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import DecisionLog
 from moorline_kube.client import ApiError
 from moorline_model import kinds, names
 from moorline_model.api.reports import Holdings
+from moorline_model.k8s.disruption import PriorityClass, by_class_name
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.holdings import fixed_uses_of
-from moorline_model.network.leases import lease_of
 from moorline_model.reasons.text import clause
+from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.cache.reservation import Reservation
+from moorline_scheduling.dra.extended_resources import claim_status
 from moorline_scheduling.engine import hand_over, reserve
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.resolved_pod import ResolvedPod
@@ -65,6 +72,8 @@ class FleetPods:
         queue: PodQueue,
         evaluator: Evaluator,
         binder: Binder,
+        nominations: Nominations,
+        preemptor: Preemptor,
         fence: CommitFence,
         clock: Clock,
     ) -> None:
@@ -72,6 +81,8 @@ class FleetPods:
         self._queue = queue
         self._evaluator = evaluator
         self._binder = binder
+        self._nominations = nominations
+        self._preemptor = preemptor
         self._fence = fence
         self._clock = clock
 
@@ -82,16 +93,17 @@ class FleetPods:
             _Commit(pod=decision.attempt.pod, source=self, ticket=message.ticket, decision=decision, request=request)
             for decision in message.decisions
         ]
+        classes = by_class_name(self._cluster.state.objects(PriorityClass).values())
         for commit in commits:
             created = commit.decision.submitted or self._clock.time()
-            self._queue.add(commit, priority=_priority(commit.decision), created=created)
+            self._queue.add(commit, priority=_priority(commit.decision, classes), created=created)
         if commits:
             await self._clock.wait_for(request.answered, _ANSWER_SECONDS)
         for commit in commits:
             self._queue.delete(commit)  # an attempt that has begun goes on
         outcomes = tuple(commit.outcome or m.Unknown("the API server is slow") for commit in commits)
-        for kind, count in Counter(map(type, outcomes)).items():
-            metrics.COMMITS.labels(kind.__name__.lower()).inc(count)
+        for name, count in Counter(map(m.outcome_name, outcomes)).items():
+            metrics.COMMITS.labels(name).inc(count)
         return m.Outcomes(outcomes)
 
     def reserve(self, attempt: Attempt) -> Writes | None:
@@ -103,8 +115,8 @@ class FleetPods:
         with attempt.stopwatch.phase("fetch_node_info"):
             resolved = resolve_bundle(self._cluster.state, decision.bundle, decision.attempt.workload)
         with attempt.stopwatch.phase("binding_pipeline"):
-            if isinstance(resolved, ResolvedPod) and (reservation := self._reserve_first_fit(resolved, decision)):
-                return functools.partial(self._write, attempt, resolved, reservation)
+            if isinstance(resolved, ResolvedPod) and (placement := self._place(resolved, decision)):
+                return functools.partial(self._write, attempt, resolved, placement)
         self._end(attempt, m.Refused())
         return None
 
@@ -122,14 +134,14 @@ class FleetPods:
         if isinstance(outcome, m.Refused):
             reason = outcome.objection or "its nodes were taken meanwhile"
             _log.info("commit-refused", commit.pod, cluster=self._cluster.name, reason=reason)
-        elif isinstance(outcome, m.Unknown):
+        elif isinstance(outcome, m.Unknown) and not outcome.waiting:
             _log.info("commit-unknown", commit.pod, cluster=self._cluster.name, reason=outcome.reason)
         commit.outcome = outcome
         commit.request.unanswered -= 1
         if not commit.request.unanswered:
             commit.request.answered.set()
 
-    def _reserve_first_fit(self, resolved: ResolvedPod, decision: m.Decision) -> Reservation | None:
+    def _place(self, resolved: ResolvedPod, decision: m.Decision) -> Placement | None:
         outcome = None
         for node in decision.nodes:
             if node in self._cluster.state.table.rows:
@@ -138,12 +150,16 @@ class FleetPods:
                     break
         if decision.anywhere and not isinstance(outcome, Feasible):
             outcome = self._evaluator.evaluate(resolved, weights=self._cluster.config.weights)
-        if not isinstance(outcome, Feasible):
+        if isinstance(outcome, Feasible):
+            return Placement(reserve(self._cluster.state, resolved, outcome.fits[0], self._clock.time()))
+        if outcome is None or not decision.preempt:
             return None
-        return reserve(self._cluster.state, resolved, outcome.fits[0], self._clock.time())
+        resolve = functools.partial(resolve_bundle, self._cluster.state, decision.bundle, decision.attempt.workload)
+        found = self._preemptor.for_priority(resolved.pod, resolve, outcome)
+        return self._preemptor.reserve(found) if needs_victims(found) else None
 
-    async def _write(self, attempt: Attempt, resolved: ResolvedPod, first: Reservation) -> None:
-        with first, attempt.stopwatch.phase("commit_decision"):
+    async def _write(self, attempt: Attempt, resolved: ResolvedPod, first: Placement) -> None:
+        with first.reservation, attempt.stopwatch.phase("commit_decision"):
             result = await self._create_and_bind(attempt, resolved, first)
         if isinstance(result, Reservation):
             result = m.Done(
@@ -155,7 +171,7 @@ class FleetPods:
         self._end(attempt, result)
 
     async def _create_and_bind(
-        self, attempt: Attempt, resolved: ResolvedPod, first: Reservation
+        self, attempt: Attempt, resolved: ResolvedPod, first: Placement
     ) -> Reservation | m.Outcome:
         """Returns the reservation that was committed, or else the outcome."""
         cluster = self._cluster
@@ -165,7 +181,8 @@ class FleetPods:
                 with contextlib.suppress(ApiError):  # if it is still missing, creating the pod says so
                     await cluster.create(kinds.NAMESPACE, decision.bundle.namespace)
             with attempt.stopwatch.phase("create_pod"):
-                pod = await cluster.create(kinds.POD, pod_body(decision.bundle, resolved, decision.attempt.workload))
+                body = pod_body(cluster.state, decision.bundle, resolved, decision.attempt.workload)
+                pod = await cluster.create(kinds.POD, body)
         except ApiError as error:
             return m.Refused(f"{cluster.name} refused the pod: {error}")
         except Unavailable as error:  # the pod may yet appear, but nothing will bind it, and it is deleted when it does
@@ -174,53 +191,60 @@ class FleetPods:
             with contextlib.suppress(RemoteError):  # it has no claims, so it cannot start without its interfaces
                 await cluster.client.delete(kinds.POD, pod)
             return m.Unknown("admission bound the pod to a node of its own choice")
-        with attempt.stopwatch.phase("binding_pipeline"):
-            if _placement_inputs(pod) == _placement_inputs(resolved.pod):
-                second: Reservation | m.Refused = hand_over(cluster.state, first, pod)
-            else:
-                second = self._refit(decision, resolved, pod, first)
+        second: Placement | m.Refused = m.Refused()
+        with attempt.stopwatch.phase("binding_pipeline"), contextlib.suppress(Conflict):
+            second = self._as_admitted(decision, resolved, pod, first)
         if isinstance(second, m.Refused):
-            first.release()
+            first.reservation.release()
             await self._binder.roll_back(pod, (), in_doubt=False)
             return second
-        with second:
-            failure = await self._binder.bind(attempt, second)
+        if second.stage:
+            verdict = self._nominations.verdict(self._nominations.add(resolved, second))
+            return m.Unknown(clause(verdict), waiting=verdict)
+        with second.reservation:
+            failure = await self._binder.bind(attempt, second.reservation)
         if failure is None:
-            return second
+            return second.reservation
         if isinstance(failure, Unavailable):
             return m.Unknown(str(failure))
         return m.Refused("" if is_race(failure) else f"{cluster.name} refused the pod's claims or binding: {failure}")
 
-    def _refit(
-        self, decision: m.Decision, resolved: ResolvedPod, pod: Pod, first: Reservation
-    ) -> Reservation | m.Refused:
-        """Swaps the first reservation for one that fits the pod as it was admitted, with the same addresses."""
+    def _as_admitted(
+        self, decision: m.Decision, resolved: ResolvedPod, pod: Pod, first: Placement
+    ) -> Placement | m.Refused:
+        """Swaps the first placement for one that fits the pod as it was admitted, with the same addresses."""
         state = self._cluster.state
-        with state.simulate() as simulation:
-            first.release()
-            for lease in filter(None, map(lease_of, first.claims)):
-                for network, address in lease.addresses:
-                    simulation.prefer(state.address_cache.space(network), [address])
+        rank, expected = ((one.spec.priority, one.spec.preemption_policy) for one in (pod, resolved.pod))
+        if not first.has_room and rank != expected:
+            return m.Refused(f"{state.name} changed the pod's priority at admission, so it does not preempt")
+        has_claim_of_its_uid = claim_status(pod, first.reservation.claims)
+        if _placement_inputs(pod) == _placement_inputs(resolved.pod) and not (has_claim_of_its_uid or first.displaced):
+            return first._replace(reservation=hand_over(state, first.reservation, pod))
+        if _claim_entries(pod) != _claim_entries(resolved.pod):
+            return m.Refused(f"{state.name} changed the pod's claims at admission, which is not supported")
+        # The pod names the claims that are to be made for it. A name that was taken then may be free by now.
+        made = {entry.name for entry in resolved.pod.spec.resource_claims if entry.resource_claim_template_name}
+        kept = {claim.entry: claim for claim in resolved.claims if claim.entry in made}
+
+        def resolve() -> ResolvedPod | Verdict:
             again = resolve_bundle(state, decision.bundle, decision.attempt.workload)
-            if not isinstance(again, ResolvedPod) or _claim_entries(pod) != _claim_entries(resolved.pod):
-                return m.Refused(f"{state.name} changed the pod's claims at admission, which is not supported")
-            # The pod names the claims that are to be made for it. A name that was taken then may be free by now.
-            made = {entry.name for entry in resolved.pod.spec.resource_claims if entry.resource_claim_template_name}
-            kept = {claim.entry: claim for claim in resolved.claims if claim.entry in made}
-            admitted = again._replace(pod=pod, claims=tuple(kept.get(claim.entry, claim) for claim in again.claims))
-            outcome = self._evaluator.evaluate(admitted, among=[first.node], weights={})
-            if not isinstance(outcome, Feasible):
-                outcome = self._evaluator.evaluate(admitted, weights=self._cluster.config.weights)
-            if not isinstance(outcome, Feasible):
-                return m.Refused(f"as {state.name} admitted the pod, it does not fit: {clause(outcome)}")
-            second = reserve(state, admitted, outcome.fits[0], self._clock.time())
-            simulation.keep(quietly=second.node == first.node)
-            return second
+            if not isinstance(again, ResolvedPod):
+                return again
+            return again._replace(pod=pod, claims=tuple(kept.get(claim.entry, claim) for claim in again.claims))
+
+        second = self._preemptor.place_again(first, resolve, may_evict_more=decision.preempt)
+        if not isinstance(second, Placement):
+            return m.Refused(f"as {state.name} admitted the pod, it does not fit: {clause(second)}")
+        return second
 
 
-def _priority(decision: m.Decision) -> int:
-    priority = decision.bundle.pod.get("spec", {}).get("priority")
-    return priority if isinstance(priority, int) else 0
+def _priority(decision: m.Decision, classes: dict[str, PriorityClass]) -> int:
+    spec = decision.bundle.pod.get("spec", {})
+    submitted = spec.get("priority")
+    if isinstance(submitted, int) and submitted:
+        return submitted
+    own = classes.get(spec.get("priorityClassName", ""))
+    return own.value if own else 0
 
 
 def _claim_entries(pod: Pod) -> set[str]:

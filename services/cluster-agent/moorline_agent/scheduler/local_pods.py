@@ -4,7 +4,6 @@ A pod that was created with a `nodeName` is not bound, and only has its claims a
 """
 
 import functools
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -13,11 +12,22 @@ from moorline_agent.cluster import Cluster, created_at, is_fleet_pod
 from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.rollback import undo_bind
-from moorline_agent.scheduler.attempt import Attempt, PodQueue, PodSource, Writes
-from moorline_agent.scheduler.binder import Binder, is_race
+from moorline_agent.scheduler.attempt import (
+    FAILURE_BACKOFF,
+    Attempt,
+    LocalPodKey,
+    PodQueue,
+    Writes,
+    back_off,
+    failure_text,
+    is_race,
+)
+from moorline_agent.scheduler.binder import Binder
 from moorline_agent.scheduler.evaluator import Evaluator, resolved_signature
-from moorline_common.errors import RemoteError
-from moorline_common.runtime.backoff import Backoff
+from moorline_agent.scheduler.nominations import Nominations, Placement
+from moorline_agent.scheduler.preemptor import Preemptor, needs_victims
+from moorline_agent.scheduler.rollouts import Rollouts
+from moorline_common.errors import Conflict
 from moorline_common.runtime.clock import Clock
 from moorline_model import kinds, names
 from moorline_model.k8s.claims import ResourceClaim
@@ -26,20 +36,14 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Unschedulable, Verdict, codes_of
+from moorline_scheduling.cache.node_table import Mask
 from moorline_scheduling.cache.reservation import Reservation
-from moorline_scheduling.engine import OVER_BUDGET, internal_error, reserve
+from moorline_scheduling.engine import OVER_BUDGET, reserve
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.plugins import CLAIMS_ONLY
 from moorline_scheduling.resolved_pod import NETWORKS_LABEL, ResolvedPod, pod_signature
 
-_RACE_BACKOFF = Backoff(first=0.04, longest=120)
-_FAILURE_BACKOFF = Backoff(first=1, longest=120)
-
-
-@dataclass(frozen=True, slots=True)
-class LocalPodKey:
-    pod: Key
-    source: PodSource
+_MOST_FAILURES = 8
 
 
 class LocalPods:
@@ -52,6 +56,9 @@ class LocalPods:
         queue: PodQueue,
         evaluator: Evaluator,
         binder: Binder,
+        nominations: Nominations,
+        preemptor: Preemptor,
+        rollouts: Rollouts,
         grants: GrantSync,
         status: PodStatusWriter,
         clock: Clock,
@@ -60,19 +67,36 @@ class LocalPods:
         self._queue = queue
         self._evaluator = evaluator
         self._binder = binder
+        self._nominations = nominations
+        self._preemptor = preemptor
+        self._rollouts = rollouts
         self._grants = grants
         self._status = status
         self._clock = clock
         self._pending: set[Key] = set()
+        self._failed_on: dict[Key, list[str]] = {}
+        """For each pod, the nodes on which its volumes or devices did not get ready."""
 
     async def run(self) -> None:
         """Starts to queue the pods, once the cluster's grants are known to be valid."""
         await self._grants.confirmed()
+        self._nominations.resume()
         self._cluster.informer.listen(kinds.CLAIM, self._on_claim)
         self._cluster.informer.listen(kinds.POD, self._on_pod)
 
     def pending_count(self) -> int:
         return len(self._pending)
+
+    def on_withdrawn(self, pod: Pod, failed_on: str) -> None:
+        """Queues a pod that has lost its nomination. After a failure it backs off, and other nodes come first."""
+        if pod.key not in self._pending:
+            return
+        if not failed_on:
+            self._enqueue(pod)
+            return
+        failures = self._failed_on.setdefault(pod.key, [])
+        failures[:] = [*failures[-_MOST_FAILURES:], failed_on]
+        self._clock.call_later(FAILURE_BACKOFF.delay(len(failures)), lambda: self._enqueue(pod))
 
     def reserve(self, attempt: Attempt) -> Writes | None:
         state = self._cluster.state
@@ -89,25 +113,25 @@ class LocalPods:
             return None
         with attempt.stopwatch.phase("binding_pipeline"):
             signature = _signature(resolved) if self._queue.has_parked else ""
-            outcome = self._evaluate(resolved, signature)
-            if not isinstance(outcome, Feasible):
-                return self._park(attempt, pod, outcome, signature or _signature(resolved))
-            reservation = reserve(state, resolved, outcome.fits[0], self._clock.time())
+            placement = self._place(resolved, signature)
+            if not isinstance(placement, Placement):
+                return self._park(attempt, pod, placement, signature or _signature(resolved))
         self._queue.wake_signature(signature, 2)
-        return functools.partial(self._allocate_in_place if pod.spec.node_name else self._bind, attempt, reservation)
+        if pod.spec.node_name:
+            return functools.partial(self._allocate_in_place, attempt, placement.reservation)
+        if placement.stage is None:
+            return functools.partial(self._bind, attempt, placement.reservation)
+        self._nominations.add(resolved, placement)
+        self._queue.done(attempt.entry)
+        return None
 
     def fail(self, attempt: Attempt, error: Exception) -> None:
         self.warn(attempt, error)
-        self._queue.back_off(attempt.entry, (_RACE_BACKOFF if is_race(error) else _FAILURE_BACKOFF).delay)
+        back_off(self._queue, attempt, error)
 
     def warn(self, attempt: Attempt, error: Exception) -> None:
-        pod = self._cluster.pod(attempt.entry.key.pod)
-        if pod is None or is_race(error):
-            return
-        if isinstance(error, RemoteError):
-            self._status.failed(pod, f"the cluster refused the pod's claims or binding: {error}")
-        else:
-            self._status.failed(pod, internal_error(error).reason)
+        if (pod := self._cluster.pod(attempt.entry.key.pod)) and not is_race(error):
+            self._status.failed(pod, failure_text(error))
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new and self._is_pending(new):
@@ -119,6 +143,7 @@ class LocalPods:
             self._pending.remove(old.key)
             self._queue.delete(LocalPodKey(old.key, self))
             self._status.forget(old.key)
+            self._failed_on.pop(old.key, None)
 
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if self._pending and new and (not old or old.status != new.status):
@@ -152,15 +177,50 @@ class LocalPods:
     def _enqueue(self, pod: Pod) -> None:
         self._queue.add(LocalPodKey(pod.key, self), priority=pod.spec.priority, created=created_at(pod))
 
-    def _evaluate(self, resolved: ResolvedPod, signature: str) -> Feasible | Verdict:
-        """Evaluates the pod, unless pods like it are parked with a verdict that no event has put in doubt."""
+    def _place(self, resolved: ResolvedPod, signature: str) -> Placement | Verdict:
+        """Reserves the pod's place, unless pods like it are parked with a verdict that no event has put in doubt."""
         known = self._queue.known_verdict(signature)
         if known is not None and known != OVER_BUDGET:
             return known
+        outcome = self._evaluate(resolved)
+        if not isinstance(outcome, Feasible):
+            return self._make_room(resolved.pod, outcome)
+        if resolved.claims:
+            self._yield_to_newer_revision(resolved.pod)
+        return Placement(reserve(self._cluster.state, resolved, outcome.fits[0], self._clock.time()))
+
+    def _evaluate(self, resolved: ResolvedPod) -> Feasible | Verdict:
         if node := resolved.pod.spec.node_name:
             outcome = self._evaluator.evaluate(resolved, among=[node], weights={}, registry=CLAIMS_ONLY)
             return replace(outcome, more_nodes_help=False) if isinstance(outcome, Unschedulable) else outcome
-        return self._evaluator.evaluate(resolved, weights=self._cluster.config.weights)
+        weights = self._cluster.config.weights
+        return self._evaluator.evaluate(resolved, weights=weights, penalized=self._failed_nodes(resolved.pod))
+
+    def _failed_nodes(self, pod: Pod) -> Mask | None:
+        if pod.key not in self._failed_on:
+            return None
+        return self._cluster.state.table.mask_of(self._failed_on[pod.key])
+
+    def _make_room(self, pod: Pod, verdict: Verdict) -> Placement | Verdict:
+        """The pod's own older revision makes way before any pod of lower priority does."""
+        resolve = functools.partial(self._cluster.state.resolve, pod)
+        outcome = self._rollouts.make_room(pod, resolve, verdict)
+        if isinstance(outcome, Placement):
+            return outcome
+        found = self._preemptor.for_priority(pod, resolve, verdict)
+        if needs_victims(found):
+            return self._preemptor.reserve(found)
+        return found if isinstance(found, Unschedulable) else outcome
+
+    def _yield_to_newer_revision(self, pod: Pod) -> None:
+        """Raises Conflict if a parked pod of the Deployment's newest revision fits now, so that it goes first."""
+        parked = (newer for newer in self._rollouts.newer_pods(pod) if self._status.verdict(newer.key))
+        if (newer := next(parked, None)) is None:
+            return
+        resolved = self._cluster.state.resolve(newer)
+        if isinstance(resolved, ResolvedPod) and isinstance(self._evaluate(resolved), Feasible):
+            self._enqueue(newer)
+            raise Conflict(f"pod {newer.name} goes first")
 
     async def _bind(self, attempt: Attempt, reservation: Reservation) -> None:
         with reservation, attempt.stopwatch.phase("commit_decision"):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from moorline_agent.cluster import Cluster
+from moorline_agent.scheduler.nominations import Nominations
 from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import Controller, Requeue
@@ -22,6 +23,7 @@ from moorline_model.kinds import Kind
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodInfo
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra.conflicts import unavailable
+from moorline_scheduling.preemption.eligibility import preempts_below
 
 _SETTLE_SECONDS = 15.0
 """Longer than the other admission webhooks of a write take by default."""
@@ -34,8 +36,9 @@ class _Allowed(NamedTuple):
 
 
 class Arbiter:
-    def __init__(self, cluster: Cluster, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, nominations: Nominations, clock: Clock) -> None:
         self._cluster = cluster
+        self._nominations = nominations
         self._clock = clock
         self._allowed: dict[tuple[Kind[Any], Key], _Allowed] = {}
         self._controller = Controller("another scheduler's write of", self._settle, clock, workers=4)
@@ -63,8 +66,7 @@ class Arbiter:
         self._end(kinds.POD, binding.pod)
         if pod is None or pod.finished or cluster.is_placed(pod) or not cluster.state.table.get(binding.node):
             return None  # the API server refuses it, or it takes nothing that Moorline could give away
-        ours = [other for other in cluster.state.pods.on_node(binding.node) if self._is_ours(other)]
-        if what := _contested(cluster.state, PodInfo.of(pod, binding.node), ours):
+        if what := self._contested(pod, binding.node):
             _log.info("binding-denied", pod.key, cluster=cluster.name, node=binding.node, reason=what)
             return f"node {binding.node} lacks {what} for this pod beside the pods that Moorline has placed there"
         self._begin(kinds.POD, pod, cluster.state.reserve(pod, binding.node, (), self._clock.time()).release)
@@ -87,6 +89,16 @@ class Arbiter:
         proposed = replace(claim, status=replace(proposal.status, devices=()))
         self._begin(kinds.CLAIM, claim, cluster.state.assume(proposed))
         return None
+
+    def _contested(self, pod: Pod, node: str) -> str | None:
+        """A nomination holds against every pod that could not preempt the nominated one."""
+        state = self._cluster.state
+        with state.simulate():
+            for placed in list(state.pods.on_node(node)):
+                if placed.uid in self._nominations and placed.priority < preempts_below(pod):
+                    state.take_out(placed.uid)
+            ours = [other for other in state.pods.on_node(node) if self._is_ours(other)]
+            return _lacking(state, PodInfo.of(pod, node), ours)
 
     def _is_ours(self, placed: PodInfo) -> bool:
         pod = self._cluster.pod((placed.namespace, placed.name))
@@ -121,7 +133,7 @@ class Arbiter:
         return None
 
 
-def _contested(state: ClusterState, pod: PodInfo, ours: list[PodInfo]) -> str | None:
+def _lacking(state: ClusterState, pod: PodInfo, ours: list[PodInfo]) -> str | None:
     """Names a resource or host port that the pod's node lacks for it, and that Moorline's pods there have some of.
 
     Any other shortage is the other scheduler's own affair.
@@ -129,7 +141,8 @@ def _contested(state: ClusterState, pod: PodInfo, ours: list[PodInfo]) -> str | 
     row = state.table.rows[pod.node]
     for resource, needed in pod.requests.items():
         is_used = resource not in (SCORED_CPU, SCORED_MEMORY) and any(other.requests.get(resource) for other in ours)
-        if needed and is_used and state.table.free(resource, row) < needed:
+        is_counted = state.table.total(resource)[row]  # an extended resource may come from a DeviceClass instead
+        if needed and is_used and is_counted and state.table.free(resource, row) < needed:
             return f"enough {resource}" if resource != "pods" else "a pod slot"
     for port in pod.ports:
         if any(port.clashes(taken) for other in ours for taken in other.ports):

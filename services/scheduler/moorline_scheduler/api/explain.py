@@ -44,6 +44,9 @@ class ExplainApi:
             return await self._explain_local_pod(request)
         if workload.stage == "pending":
             return await self._explain_pending(workload)
+        if workload.is_nominated and not is_cut_off(workload, self._clusters):
+            with contextlib.suppress(Rejected):  # the cluster has just given the pod back
+                return await self._explain_local_pod(replace(request, cluster=workload.cluster))
         silent = (ClusterVerdict(workload.cluster or "", "silent"),) if is_cut_off(workload, self._clusters) else ()
         committing_to = workload.cluster if workload.stage == "committing" else None
         return Explanation(pod=pod_report(workload, self._clusters), clusters=silent, committing_to=committing_to)

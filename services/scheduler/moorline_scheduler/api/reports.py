@@ -34,6 +34,8 @@ def _unplaced(workload: Workload, silence: str | None) -> PodReport:
             more_nodes_help=False,
             shortages=(Shortage(ReasonCode.CLUSTER_SILENT, what=workload.cluster or ""),),
         )
+    if workload.verdict and workload.is_nominated:
+        return replace(unplaced_report(workload.pod_key, workload.verdict), cluster=workload.cluster)
     if workload.stage == "committing":
         return PodReport(*workload.pod_key, state="pending", reason=f"being committed to cluster {workload.cluster}")
     if workload.verdict:

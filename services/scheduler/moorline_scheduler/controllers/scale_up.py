@@ -19,7 +19,6 @@ from moorline_common.runtime.controller import PeriodicController
 from moorline_common.subjects import Call
 from moorline_model.codec import encode
 from moorline_model.k8s.meta import Key
-from moorline_model.network.addresses import AddressSet
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import ScaleUpStatus, Unschedulable, codes_of
 from moorline_scheduler.clusters import ClusterHealth, ClusterNews
@@ -61,8 +60,8 @@ class ScaleUpController:
         self._constraints = constraints
         self._clock = clock
         self._growable: list[str] = []
-        self._reserved: dict[str, dict[str, AddressSet]] = {}
-        """For each cluster that is growing for us, the addresses that its waiting pods will take."""
+        self._growing: set[str] = set()
+        """The clusters whose last request from us had pods in it."""
         self._absent_since: dict[str, float] = {}
         self._controller = PeriodicController("scale-up", self._reconcile, clock, period=_REPEAT_SECONDS)
         queue.on_nodes_wanted(self._controller.trigger)
@@ -115,18 +114,18 @@ class ScaleUpController:
                 await self._store_statuses(_best_offer(group, offers[group[0].key]))
 
     async def _ask_to_grow(self) -> None:
-        """Sends each cluster its pods, one after another, so that each knows which addresses the others count on."""
+        """Sends each cluster its pods, and an empty request to one that has none left."""
         now = self._clock.monotonic()
         assigned = {cluster for cluster in self._waiting_pods() if cluster}
         self._absent_since = {name: self._absent_since.get(name, now) for name in assigned.difference(self._growable)}
-        for cluster in sorted(assigned | self._reserved.keys()):
+        for cluster in sorted(assigned | self._growing):
             groups = self._waiting_pods().get(cluster, [])
             reply = await self._ask(subjects.GROW, cluster, groups) if cluster in self._growable else None
             if not groups or now - self._absent_since.get(cluster, now) > _SILENCE_SECONDS:
-                self._reserved.pop(cluster, None)
+                self._growing.discard(cluster)
                 await self._store_statuses((workload, None) for group in groups for workload in group)
             elif reply:
-                self._reserved[cluster] = reply.earmarked
+                self._growing.add(cluster)
                 await self._store_statuses(_confirmed(cluster, groups, reply))
 
     async def _ask(
@@ -142,18 +141,10 @@ class ScaleUpController:
             if size > MAX_BATCH_BYTES:
                 break
             demands.append(demand)
-        request = m.Demands(scheduler=self._identity, demands=tuple(demands), earmarked=self._reserved_outside(cluster))
+        request = m.Demands(scheduler=self._identity, demands=tuple(demands))
         with contextlib.suppress(RemoteError):
             return await self._bus.call(call, request, cluster)
         return None
-
-    def _reserved_outside(self, cluster: str) -> dict[str, AddressSet]:
-        reserved: dict[str, AddressSet] = {}
-        for other, spaces in self._reserved.items():
-            if other != cluster:
-                for network, addresses in spaces.items():
-                    reserved[network] = reserved.get(network, AddressSet()) | addresses
-        return reserved
 
     async def _store_statuses(self, changes: _StatusChanges) -> None:
         """Writes each status to its pod's record, unless the pod has changed since the cluster was asked."""

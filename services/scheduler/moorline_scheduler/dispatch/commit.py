@@ -49,7 +49,8 @@ class Assignment(NamedTuple):
 
     @property
     def fixed(self) -> tuple[FixedUse, ...]:
-        return self.sample.offers[self.target.cluster].fixed
+        cluster = self.target.cluster
+        return (self.sample.offers.get(cluster) or self.sample.preemptions[cluster]).fixed
 
 
 class _Commit(NamedTuple):
@@ -65,7 +66,8 @@ class _Commit(NamedTuple):
             attempt=self.workload.attempt,
             bundle=replace(sample.bundle, pod=self.workload.pod),
             nodes=self.assignment.target.nodes,
-            anywhere=sample.is_fast_path,
+            anywhere=sample.is_fast_path or not sample.offers,
+            preempt=not sample.offers,
             submitted=self.workload.submitted,
         )
 
@@ -171,8 +173,8 @@ class Committer:
         except RemoteError as error:
             outcomes = (m.Unknown(str(error)),) * len(commits)
         self._in_flight[cluster] -= len(commits)
-        for kind, count in Counter(map(type, outcomes)).items():
-            metrics.COMMITS.labels(kind.__name__.lower()).inc(count)
+        for name, count in Counter(map(m.outcome_name, outcomes)).items():
+            metrics.COMMITS.labels(name).inc(count)
         placed = await self._store_outcomes(cluster, list(zip(commits, outcomes, strict=True)))
         if not placed:
             return
@@ -191,7 +193,7 @@ class Committer:
                 metrics.END_TO_END.observe(max(0, now - commit.workload.submitted))
             elif isinstance(outcome, m.Refused):
                 self._note_refusal(commit.workload, cluster, outcome.objection)
-            if not isinstance(outcome, m.Unknown):
+            if not isinstance(outcome, m.Unknown) or outcome.waiting:
                 writes.append(commit.write_after(outcome))
         results = await self._store.write_all(writes)
         for commit, _ in outcomes:

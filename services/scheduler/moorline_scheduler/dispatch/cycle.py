@@ -19,7 +19,7 @@ from moorline_scheduler.dispatch.sample import ClusterSampler, Sample
 from moorline_scheduler.store import lifecycle
 from moorline_scheduler.store.lifecycle import Workload
 from moorline_scheduler.store.workloads import WorkloadStore, Write
-from moorline_scheduling.fleet.choice import FALLBACKS, ClusterSelector
+from moorline_scheduling.fleet.choice import FALLBACKS, ClusterSelector, Target
 from moorline_scheduling.queue.backlogs import SMALLEST_BATCH, next_batch_size
 from moorline_scheduling.queue.heap import QueuedPod
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
@@ -138,7 +138,8 @@ class SchedulingCycle:
         selector = ClusterSelector(self._committer.capacity)
         backlog_heads = deque(self._queue.backlogs.heads())
         members = self._clusters.known()
-        verdicts = {signature: sample.verdict(members) for signature, sample in samples.items() if not sample.offers}
+        hopeless = {signature: one for signature, one in samples.items() if not (one.offers or one.preempting_cluster)}
+        verdicts = {signature: sample.verdict(members) for signature, sample in hopeless.items()}
         given: set[Key | str] = set()  # a claim, fixed address or MAC goes to one pod a cycle
         for pod in batch:
             while backlog_heads and backlog_heads[0][0] < pod:
@@ -148,6 +149,14 @@ class SchedulingCycle:
                 continue
             sample = samples[pod.signature]
             exclusive: set[Key | str] = {*workloads[pod.key].named_claims, *sample.fixed_values}
+            if cluster := sample.preempting_cluster:
+                exclusive.add(pod.signature)  # the next such pod may find cheaper victims in another cluster
+                if given.isdisjoint(exclusive) and self._committer.capacity(cluster) > 0:
+                    decisions.assigned.append(Assignment(pod, workloads[pod.key], Target(cluster, ()), sample))
+                    given |= exclusive
+                else:
+                    decisions.deferred.append((pod, frozenset([cluster])))
+                continue
             fallbacks = 0 if sample.is_fast_path else FALLBACKS
             if given.isdisjoint(exclusive) and (target := selector.select(pod.signature, sample.offers, fallbacks)):
                 decisions.assigned.append(Assignment(pod, workloads[pod.key], target, sample))

@@ -28,6 +28,7 @@ class QueueFeeder:
         queue: SchedulingQueue[Key],
         store: WorkloadStore,
         ring: ShardRing,
+        clusters: ClusterHealth,
         constraints: FleetConstraints,
         backoff: ClusterBackoff,
     ) -> None:
@@ -36,9 +37,12 @@ class QueueFeeder:
         self._ring = ring
         self._constraints = constraints
         self._backoff = backoff
+        self._clusters = clusters
+        self._priorities = clusters.priorities()
         self._held_back: dict[str, set[Key]] = {}
         store.on_workload(self._sync)
         ring.on_change(self._sync_all)
+        clusters.on_news(self._on_news)
 
     def requeue(self, key: Key) -> None:
         """Makes a pending pod active, even if it is parked."""
@@ -53,6 +57,12 @@ class QueueFeeder:
             self._held_back[cluster] = keys
         for key in before ^ keys:
             self._sync(key)
+
+    def _on_news(self, news: ClusterNews) -> None:
+        if news.has_new_priorities and (priorities := self._clusters.priorities()) != self._priorities:
+            self._priorities = priorities
+            for key in self._store.workloads:
+                self.requeue(key)
 
     def _sync(self, key: Key) -> None:
         if "@" in key[1]:  # a copy came or went, which changes whether a pod of its name can be placed
@@ -78,7 +88,7 @@ class QueueFeeder:
         pod = convert(workload.pod, Pod)
         self._queue.add(
             pod.key,
-            priority=pod.spec.priority,
+            priority=pod.spec.priority or self._priorities.get(pod.spec.priority_class_name, 0),
             created=workload.submitted,
             signature=pod_signature(pod, self._constraints.signature(workload)),
             version=self._store.revision(pod.key),

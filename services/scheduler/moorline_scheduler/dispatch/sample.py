@@ -14,7 +14,7 @@ from moorline_model.api.bundles import PodBundle
 from moorline_model.codec import convert
 from moorline_model.k8s.pods import Pod
 from moorline_model.reasons.codes import ReasonCode
-from moorline_model.reasons.verdicts import Verdict, blocked, combine
+from moorline_model.reasons.verdicts import Verdict, blocked, codes_of, combine
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.dispatch.constraints import FleetConstraints
 from moorline_scheduling.fleet.affinity import has_preference
@@ -39,6 +39,8 @@ class Sample:
     verdicts: dict[str, Verdict]
     """By cluster. It starts with the clusters that are not to be asked."""
     offers: dict[str, m.Candidates] = field(default_factory=dict)
+    preemptions: dict[str, m.Preemptible] = field(default_factory=dict)
+    """From the clusters that could make room. Each also has a verdict."""
     tickets: dict[str, m.Ticket] = field(default_factory=dict)
     """Has each cluster that answered."""
     limit: int = 1
@@ -53,7 +55,15 @@ class Sample:
     @functools.cached_property
     def fixed_values(self) -> set[str]:
         """The addresses and MACs that the pods ask for by number."""
-        return {use.value for offer in self.offers.values() for use in offer.fixed}
+        answers: list[m.Candidates | m.Preemptible] = [*self.offers.values(), *self.preemptions.values()]
+        return {use.value for answer in answers for use in answer.fixed}
+
+    @functools.cached_property
+    def preempting_cluster(self) -> str | None:
+        """The cluster in which preemption costs least, if none has room. One that only awaits a grant has room."""
+        has_room = self.offers or any(ReasonCode.GRANT_PENDING in codes_of(one) for one in self.verdicts.values())
+        cheapest = min(sorted(self.preemptions), key=lambda cluster: self.preemptions[cluster].cost, default=None)
+        return None if has_room else cheapest
 
     def verdict(self, members: list[str]) -> Verdict:
         """Returns why the pods fit nowhere. A member that gave no answer is named as silent."""
@@ -117,7 +127,8 @@ class ClusterSampler:
         """Asks until the agent has answered for all. Each time it answers for as many as it has time for."""
         while samples:
             wanted = (m.Shape(bundle=one.bundle, limit=one.limit, hurried=one.is_fast_path) for one in samples)
-            request = m.Sample(shapes=next(batches(wanted, _SIGNATURES_PER_MESSAGE)), exhaustive=exhaustive)
+            shapes = next(batches(wanted, _SIGNATURES_PER_MESSAGE))
+            request = m.Sample(shapes=shapes, exhaustive=exhaustive, preempting=exhaustive)
             try:
                 reply = await self._bus.call(subjects.SAMPLE, request, cluster)
             except RemoteError:
@@ -125,10 +136,13 @@ class ClusterSampler:
                 return
             for answer, sample in zip(reply.answers, samples, strict=False):
                 sample.tickets[cluster] = reply.ticket
-                if not isinstance(answer, m.Candidates):
+                if not isinstance(answer, m.Candidates | m.Preemptible):
                     sample.verdicts[cluster] = answer
                 elif conflict := self._constraints.fixed_conflict(cluster, answer.fixed):
                     sample.verdicts[cluster] = conflict
+                elif isinstance(answer, m.Preemptible):
+                    sample.verdicts[cluster] = answer.verdict
+                    sample.preemptions[cluster] = answer
                 else:
                     sample.offers[cluster] = answer
             samples = samples[max(1, len(reply.answers)) :]

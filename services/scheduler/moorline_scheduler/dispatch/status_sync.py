@@ -114,6 +114,6 @@ class StatusSync:
 
 
 def _question_about(workload: Workload) -> _Question:
-    if workload.stage == "committing":
+    if workload.stage == "committing" and not (workload.deleting and workload.is_nominated):
         return subjects.SETTLE
     return subjects.REMOVE if workload.deleting else subjects.INSPECT

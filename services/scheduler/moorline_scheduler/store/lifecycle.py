@@ -16,7 +16,7 @@ from moorline_model.api.reports import Holdings
 from moorline_model.codec import Json, Record, digest
 from moorline_model.k8s.meta import Key
 from moorline_model.network.segments import FixedUse
-from moorline_model.reasons.verdicts import ScaleUpStatus, Verdict
+from moorline_model.reasons.verdicts import ScaleUpStatus, Unschedulable, Verdict, is_nominated
 
 _CREATION_SECONDS = 1
 """A cluster rounds a pod's time of creation down by up to this."""
@@ -72,6 +72,11 @@ class Workload(Record, frozen=True, tag="workload"):
     def is_dispatched(self) -> bool:
         """Whether a cluster has the pod or what it held, or may have."""
         return self.stage in ("committing", "placed")
+
+    @property
+    def is_nominated(self) -> bool:
+        """Whether its cluster has made the pod, and holds a node for it that it cannot be bound to yet."""
+        return self.stage == "committing" and is_nominated(self.verdict)
 
     @property
     def awaits_cluster(self) -> bool:
@@ -173,6 +178,8 @@ def aged(workload: Workload, now: float, keep_seconds: float) -> Workload | None
 def after(workload: Workload, outcome: m.Outcome) -> Workload | None:
     """Returns the record once the workload's cluster has answered."""
     match outcome:
+        case m.Unknown(waiting=Unschedulable() as awaited) if workload.stage == "committing":
+            return replace(workload, verdict=awaited, scale_up=None)
         case m.Unknown():
             return workload
         case m.Done():
@@ -180,7 +187,8 @@ def after(workload: Workload, outcome: m.Outcome) -> Workload | None:
         case m.Refused() | m.Gone() if workload.deleting or workload.is_copy:
             return None
         case m.Refused() if workload.stage == "committing" and not workload.recovered:
-            return replace(workload, stage="pending", cluster=None, fixed=())
+            verdict = None if workload.is_nominated else workload.verdict
+            return replace(workload, stage="pending", cluster=None, fixed=(), verdict=verdict)
         case m.Gone() if workload.placement and workload.placement.gave_way and not workload.recovered:
             # A new id, since clusters remember the old one as having run.
             return submitted(workload.pod, digest(workload.id), workload.submitted)

@@ -49,11 +49,11 @@ spec:
       limits:
         memory: 1GB  # error: not a quantity
         cpu: -1  # error: negative
-        deviceclass.resource.kubernetes.io/gpu: 1  # error: use a claim
+        deviceclass.resource.kubernetes.io/gpu: 1
   volumes:
   - {name: a, iscsi: {}}  # error: inline iscsi
   - {name: b, rbd: {}}  # error: inline rbd
-  - {name: c, persistentVolumeClaim: {claimName: late}}  # error: WaitForFirstConsumer
+  - {name: c, persistentVolumeClaim: {claimName: late}}
   - {name: d, persistentVolumeClaim: {claimName: absent}}  # warning: not in the files
   resourceClaims:
   - {name: first, resourceClaimName: link}

@@ -1,0 +1,36 @@
+"""The volumes that reservations have chosen for unbound claims, before the API server shows that."""
+
+from moorline_model.codec import Record
+from moorline_model.k8s.meta import Key
+
+
+class VolumeBinding(Record, frozen=True):
+    """How one unbound PersistentVolumeClaim is to get its volume."""
+
+    claim: Key
+    node: str
+    volume: str = ""
+    """The PersistentVolume to bind. Without one, a volume is provisioned for the node."""
+
+
+class AssumedVolumes:
+    """Pods that share a claim each hold the same binding."""
+
+    def __init__(self) -> None:
+        self._by_claim: dict[Key, list[VolumeBinding]] = {}
+
+    def count(self, binding: VolumeBinding, sign: int) -> None:
+        """Adds a hold if `sign` is +1, and removes one if it is -1."""
+        holds = self._by_claim.setdefault(binding.claim, [])
+        if sign > 0:
+            holds.append(binding)
+        else:
+            holds.remove(binding)
+        if not holds:
+            del self._by_claim[binding.claim]
+
+    def of(self, claim: Key) -> VolumeBinding | None:
+        return self._by_claim[claim][0] if claim in self._by_claim else None
+
+    def taken(self) -> set[str]:
+        return {holds[0].volume for holds in self._by_claim.values()}
