@@ -8,7 +8,8 @@ metadata: {name: moorline-agent}
 rules:
 # What placement reads.
 - {apiGroups: [""], resources: [nodes, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csistoragecapacities, volumeattachments], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [list, watch]}

@@ -3,14 +3,18 @@
 Cluster `a` is at a site with the leaf. The others talk to the hub's servers directly. A real `b` has a standby agent.
 """
 
+import asyncio
 import contextlib
 
 from moorline_cli.client import HubClient
 from moorline_cli.local.stack import Stack
 from moorline_common.bus.client import Bus
 from moorline_common.errors import Unavailable
+from moorline_common.runtime.clock import Clock
 from moorline_kube.rest import RestClient
+from moorline_model import kinds
 from moorline_simulator.client import SimulatedClient
+from moorline_simulator.volumes import SimulatedVolumes
 from tests.chaos.links import Link
 from tests.chaos.servers import Servers
 from tests.support import objects as o
@@ -66,6 +70,23 @@ class Arena:
         """The services that logged an exception."""
         return [name for name, child in self.stack.services.items() if "Traceback" in child.log.read_text()]
 
+    async def provision(self):
+        """Stands in for the real clusters' CSI provisioner, which is away for half of the time."""
+        while self.planes:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(3):
+                    await asyncio.gather(*(SimulatedVolumes(port, Clock()).run() for port in self.ports.values()))
+            await asyncio.sleep(3)
+
+    async def still_reserved(self):
+        """The nominations and volume claims that the clusters have."""
+        found = []
+        for name, port in self.ports.items():
+            records = [each for each in (await port.list(kinds.CONFIG_MAP)).objects if "nominations" in each.name]
+            found += [f"nomination in {name}: {key}" for record in records for key in record.data]
+            found += [f"volume claim in {name}: {each.name}" for each in (await port.list(kinds.VOLUME_CLAIM)).objects]
+        return found
+
     async def _fill(self, real):
         for name in ("scheduler-1", "scheduler-2", "ipam-1", "ipam-2"):
             await self._start(name, name.partition("-")[0], "--replicas", "3")
@@ -90,6 +111,7 @@ class Arena:
 
     async def _start_cluster(self, name, real):
         folder, hosts = self.stack.folder, o.flat([_host(f"{name}{number}", name) for number in range(NODES)])
+        hosts += [o.priority_class("urgent", 1000), o.storage_class("late", "disk.example.com")]
         (folder / f"{name}.yaml").write_text(o.as_yaml(hosts))
         source = ["--simulate", "--state-dir", folder / "clusters" / name, "-f", folder / f"{name}.yaml"]
         if real:

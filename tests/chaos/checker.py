@@ -65,6 +65,13 @@ class Checker:
         if not own or len(set(things(cluster, lease))) != lease["wanted"]:
             self._found.add(("partial", f"{metadata['name']} is bound in {cluster} with {lease}"))
 
+    def preempted(self, preemptor, rival, survivors):
+        """Judges a round in which `preemptor` has been bound, and one victim of two was enough."""
+        if rival in self.runs:
+            self._found.add(("overtaken", f"{rival} got what was freed for {preemptor}"))
+        if len(survivors) != 1:
+            self._found.add(("victims", f"{preemptor} left {survivors} of two pods"))
+
     def findings(self, owed, left):
         """`owed` had to run, and `left` should be gone."""
         found = set(self._found)

@@ -42,10 +42,11 @@ _PLAIN = _template("plain", o.macvlan("fd00:1::/120"))
 
 
 class Lanes:
-    NAMES = ("fixed", "shared", "subnets", "poison")
+    NAMES = ("fixed", "shared", "subnets", "poison", "preemption", "volumes")
 
-    def __init__(self, arena, traffic):
+    def __init__(self, arena, traffic, checker):
         self._arena, self._traffic, self._clusters = arena, traffic, arena.stack.clusters
+        self._checker = checker
 
     async def run(self, name, more):
         for number in itertools.takewhile(lambda _: more(), itertools.count()):
@@ -117,6 +118,52 @@ class Lanes:
         await self._traffic.send(_PLAIN, innocent)
         await self._run_briefly(innocent)
         await self._traffic.delete(*map(_name, pods))
+
+    async def preemption(self, number):
+        """Two pods hold what an urgent one needs: a VLAN, CPU, or a Subnet's addresses. A lesser rival waits too."""
+        traffic, cluster = self._traffic, self._clusters[number // 3 % len(self._clusters)]
+        scarce = f"10.{40 + number // 256}.{number % 256}"
+        config, requests, nodes = [
+            (o.vlan(310, "fd00:1::/120"), {}, "01"),
+            (o.macvlan("fd00:1::/120"), {"cpu": 6}, "01"),
+            (o.macvlan(f"{scarce}.0/24"), {}, "23"),
+        ][number % 3]
+        template = _template(f"contested-{number}", config)
+
+        def pod(name, *on, **spec):
+            term = {"key": "kubernetes.io/hostname", "operator": "In", "values": [f"{cluster}{n}" for n in on]}
+            required = {"nodeSelectorTerms": [{"matchExpressions": [term]}]}
+            spec["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+            return o.pod(name, namespace="default", requests=requests, **spec)
+
+        uses = {"resourceClaims": [{"name": "net", "resourceClaimTemplateName": _name(template)}]}
+        holders = [pod(f"holder{number}-{n}", n, **uses) for n in "01"]
+        await traffic.send(template, *holders)
+        binding = asyncio.gather(*(traffic.until_bound(_name(holder)) for holder in holders))
+        while not (await asyncio.wait([binding], timeout=1))[0]:
+            await self._declare(o.subnet(f"scarce-{number}", f"{scarce}.0/24", rangeEnd=f"{scarce}.2"))
+        claim = o.claim(f"rival{number}", o.network(config), "default")
+        rival = pod(f"rival{number}", *nodes, claims=[_name(claim)], schedulerName=names.SCHEDULER)
+        for body in (claim, rival):
+            await traffic.create_in(cluster, body)
+        urgent = pod(f"urgent{number}", *nodes, priorityClassName="urgent", **uses)
+        await traffic.send(template, urgent)
+        await traffic.until_bound(_name(urgent))
+        survivors = [_name(holder) for holder in holders if await traffic.find_in(cluster, holder)]
+        self._checker.preempted(_name(urgent), _name(rival), survivors)
+        for body in (rival, claim):
+            await traffic.delete_in(cluster, body)
+        await traffic.delete(*map(_name, (urgent, *holders)))
+
+    async def volumes(self, number):
+        """Pods hold one node's VLAN in turn while their volumes are provisioned. One is deleted in the middle."""
+        template = _template("stores", o.vlan(311, "fd00:1::/120"))
+        where = o.on(f"{self._clusters[number % len(self._clusters)]}4")
+        pods = [_pod(f"stores{number}-{n}", "stores", volumes=[o.ephemeral("data", "late")], **where) for n in range(3)]
+        await self._traffic.send(template, *pods)
+        await asyncio.sleep(number % 5 / 20)
+        await self._traffic.delete(_name(pods[0]))
+        await asyncio.gather(*map(self._run_briefly, pods[1:]))
 
     async def _declare(self, subnet):
         """A fault can refuse it, and a restore can take it back, so callers declare it again and again."""

@@ -75,6 +75,29 @@ class Traffic:
                 await self.delete(*undone)
             await asyncio.sleep(0.5)
 
+    async def create_in(self, cluster, body):
+        """Makes an object inside a cluster, past the hub."""
+        while not await self.find_in(cluster, body):
+            with contextlib.suppress(RemoteError):
+                await self._arena.ports[cluster].create(kinds.BY_NAME[body["kind"]], body)
+
+    async def delete_in(self, cluster, body):
+        while found := await self.find_in(cluster, body):
+            with contextlib.suppress(RemoteError):
+                return await self._arena.ports[cluster].delete(kinds.BY_NAME[body["kind"]], found)
+        return None
+
+    async def find_in(self, cluster, body):
+        """Returns the object of that name, unless it is gone or going."""
+        kind, key = kinds.BY_NAME[body["kind"]], ("default", body["metadata"]["name"])
+        while True:
+            try:
+                found = await self._arena.ports[cluster].get(kind, key)
+                return None if found is None or found.metadata.deletion_timestamp else found
+            except RemoteError:
+                assert time.monotonic() < self.deadline + 60, f"cluster {cluster} does not come back"
+                await asyncio.sleep(0.3)
+
     def _is_undone(self, acknowledged):
         return any(snapshot <= acknowledged <= restored for snapshot, restored in self._arena.rollbacks)
 

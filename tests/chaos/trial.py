@@ -6,7 +6,7 @@ import itertools
 import time
 from typing import NamedTuple
 
-from moorline_common.errors import Unavailable
+from moorline_common.errors import RemoteError
 from moorline_common.runtime.tasks import task_scope
 from tests.chaos import faults
 from tests.chaos.arena import ROOM, VLANS, Arena
@@ -32,6 +32,7 @@ class Trial(NamedTuple):
             witness, traffic = Witness(arena, checker), Traffic(arena, checker, seed)
             tasks.create_task(witness.run())
             tasks.create_task(traffic.redo_deletes())
+            tasks.create_task(arena.provision())
             yield Trial(arena, checker, witness, traffic)
 
     async def storm(self, seed, pods, count, tell, lanes=Lanes.NAMES, restores=1):
@@ -40,7 +41,7 @@ class Trial(NamedTuple):
         async with asyncio.TaskGroup() as tasks:
             striking = tasks.create_task(faults.inflict(self.arena, planned, tell))
             flowing = tasks.create_task(self.traffic.run(lambda sent: sent < pods or not striking.done()))
-            side = Lanes(self.arena, self.traffic)
+            side = Lanes(self.arena, self.traffic, self.checker)
             running = [flowing, *(tasks.create_task(side.run(name, lambda: not flowing.done())) for name in lanes)]
             await striking
             finished = -1
@@ -67,10 +68,11 @@ class Trial(NamedTuple):
     async def _emptied(self, patience):
         deadline = time.monotonic() + patience
         while True:
-            known = ["the hub does not answer"]
-            with contextlib.suppress(Unavailable):
+            known = ["the hub or a cluster does not answer"]
+            with contextlib.suppress(RemoteError):
+                reserved = await self.arena.still_reserved()
                 reports = [entry.report for entry in await self.arena.hub.pods()]
-                known = [f"record of {report.name}: {report.state}, {report.reason}" for report in reports]
+                known = reserved + [f"record of {report.name}: {report.state}, {report.reason}" for report in reports]
 
             if not (left := known + self.witness.left()) or time.monotonic() > deadline:
                 return left

@@ -16,25 +16,33 @@ SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_SEEDS", "0:36").split(":"))
 
 
 @pytest.mark.timeout(120 + 20 * len(SEEDS))
-async def test_feasible_nodes_agree(tmp_path):
-    disagreements, spread = [], Counter()
+async def test_feasible_nodes_and_victims_agree(tmp_path):
+    disagreements, spread, preempted = [], Counter(), Counter()
     with ControlPlane.running(tmp_path / "plane", GATES) as plane:
         async with Oracle.on(plane, NAMESPACES) as oracle:
             for seed in SEEDS:
                 world = World(seed)
-                answers = await oracle.feasible(world.objects, world.probes)
-                for probe in world.probes:
-                    expected, words = answers[name := probe["metadata"]["name"]]
+                answers = await oracle.answers(world.objects, world.probes, world.preemptors)
+                for probe in (*world.probes, *world.preemptors):
+                    theirs = answers[name := probe["metadata"]["name"]]
                     report = one(world.objects, probe)
                     found = [node.partition("/")[2] for node in report.feasible_nodes]
-                    spread["none" if not expected else "all" if expected == world.names else "some"] += 1
+                    expected = theirs.feasible
+                    if probe in world.probes:
+                        spread["none" if not expected else "all" if expected == world.names else "some"] += 1
+                    elif not expected:
+                        preempted[min(len(theirs.victims), 2)] += 1
+                        expected = (expected, theirs.nominated, theirs.victims)
+                        found = (found, report.node or "", sorted(victim.name for victim in report.victims))
                     if found != expected:
                         (saved := tmp_path / f"{seed}-{name}.yaml").write_text(as_yaml(world.objects, probe))
-                        disagreements.append(f"{saved}: {expected} ({words}), but we say {found} ({report.reason})")
+                        disagreements.append(f"{saved}: {theirs}, but we say {found} ({report.reason})")
                         print(disagreements[-1], flush=True)
     print(f"{len(SEEDS)} clusters, {spread.total()} pods, fitting on {dict(spread)} of the nodes")
+    print(f"{preempted.total()} pods without room, with no, one and more victims: {[preempted[n] for n in range(3)]}")
     assert not disagreements
     assert spread["some"] > spread.total() / 3, "the worlds hardly tell nodes apart"
+    assert min(preempted[1], preempted[2]) > len(SEEDS) / 4, "the worlds hardly need preemption"
 
 
 def _defects():
@@ -63,7 +71,7 @@ async def test_the_documented_differences_are_real(tmp_path):
             for published, devices, fits in _defects():
                 world = [o.node("n1"), o.device_class(), published, o.claim("c", devices, "default")]
                 probe = o.pod("probe", claims=["c"], namespace="default")
-                theirs = (await oracle.feasible(world, [probe]))["probe"][0]
+                theirs = (await oracle.answers(world, [probe]))["probe"].feasible
                 assert (bool(one(world, probe).node), bool(theirs)) == (fits, not fits), devices
 
 
@@ -86,7 +94,7 @@ async def test_taint_rules_select_the_same_devices(tmp_path):
             ]:
                 rules = [o.taint_rule(f"r{n}", **selector) for n, selector in enumerate(selectors)]
                 world = o.flat([nodes, device_class, claims, rules])
-                theirs = await oracle.feasible(world, probes)
+                theirs = await oracle.answers(world, probes)
                 for probe, expected in zip(probes, (left.split(), ["n0", "n1", "n2", "n3"]), strict=True):
                     ours = [node.partition("/")[2] for node in one(world, probe).feasible_nodes]
-                    assert ours == theirs[probe["metadata"]["name"]][0] == expected, selectors
+                    assert ours == theirs[probe["metadata"]["name"]].feasible == expected, selectors

@@ -3,9 +3,10 @@
 They keep clear of kube-scheduler 1.34's known defects, which docs/scheduling.md lists.
 """
 
-import random
 import re
 
+from tests.differential.dice import Dice
+from tests.differential.storage import Storage
 from tests.support import objects as o
 
 NAMESPACES = {"default": {}, "red": {"team": "a"}, "blue": {"team": "b"}}
@@ -20,6 +21,7 @@ AMOUNTS = {
     "example.com/widget": ["1", "2"],
     "hugepages-2Mi": ["2Mi", "8Mi"],
 }
+PRIORITIES = {"least": -5, "some": 10, "high": 100, "top": 1000}
 SELECTORS = [
     'A.model == "big"',
     'A.model.startsWith("s") || A.numa == 1',
@@ -41,9 +43,9 @@ SELECTORS = [
 ]
 
 
-class World:
+class World(Dice):
     def __init__(self, seed):
-        self.random = random.Random(seed)
+        super().__init__(seed)
         self.names = [f"n{n}" for n in range(self.random.randint(3, 6))]
         self.objects = [o.make("v1", "Namespace", name, labels) for name, labels in NAMESPACES.items()]
         self.objects += map(self.node, self.names)
@@ -55,19 +57,14 @@ class World:
             self.add_devices()
         self.objects += [self.bound(n) for n in range(self.random.randint(1, 3 if with_devices else 9))]
         self.probes = [(self.claiming if with_devices else self.pod)(f"probe-{n}") for n in range(8)]
-
-    def one(self, *options):
-        return self.random.choice(options)
-
-    def chance(self, share):
-        return self.random.random() < share
-
-    def some(self, options, most=2):
-        return self.random.sample(list(options), self.random.randint(1, min(most, len(options))))
-
-    def maybe(self, **makers):
-        """Each value is a chance and a function."""
-        return {key: make() for key, (share, make) in makers.items() if self.chance(share)}
+        storage = Storage(seed, self.names, self.node_selector)
+        for probe in self.probes:
+            if probe["metadata"]["namespace"] == "default" and self.chance(0.3):
+                probe["spec"].setdefault("volumes", []).extend(storage.mounts(probe["metadata"]["name"]))
+        self.probes += [self.storing(f"stores-{n}", storage) for n in range(3)]
+        self.objects += storage.objects
+        self.add_priorities()
+        self.preemptors = [self.preemptor(f"preemptor-{n}") for n in range(4)]
 
     def node(self, name):
         labels = {key: self.one(*values) for key, values in LABELS.items() if self.chance(0.85)}
@@ -217,6 +214,40 @@ class World:
         pod = self.pod(f"bound-{number}")
         pod["spec"]["nodeName"] = self.one(*self.names)
         return pod | {"status": {"phase": self.one("Running", "Running", "Running", "Pending", "Succeeded", "Failed")}}
+
+    def storing(self, name, storage):
+        return o.pod(name, namespace="default", volumes=storage.mounts(name), tolerations=[{"operator": "Exists"}])
+
+    def add_priorities(self):
+        """Fills the nodes partly. No two pods started at the same time, so the choice of victims is determined."""
+        self.objects += [o.priority_class(name, value) for name, value in PRIORITIES.items()]
+        self.objects.append(o.priority_class("patient", 900, preemptionPolicy="Never"))
+        for node in self.names:
+            for number in range(self.random.randint(0, 4)):
+                requests = {"cpu": self.one("100m", "300m", "0.5", "1"), "memory": self.one("128Mi", "512Mi", "1Gi")}
+                labels = {"app": self.one("web", "db", "batch")}
+                pod = o.pod(f"{node}-{number}", labels=labels, namespace="default", requests=requests, nodeName=node)
+                self.objects.append(pod | {"status": {"phase": "Running"}})
+        bound = [each for each in self.objects if each["kind"] == "Pod"]
+        for pod, second in zip(bound, self.random.sample(range(60), len(bound)), strict=True):
+            pod["spec"] |= self.maybe(priorityClassName=(0.75, lambda: self.one(*PRIORITIES)))
+            pod["status"]["startTime"] = f"2026-01-01T00:00:{second:02}Z"
+        self.objects += [o.budget(app, app, self.one(0, 1, 2)) for app in ("web", "db", "batch") if self.chance(0.4)]
+
+    def preemptor(self, name):
+        """Returns a large pod. Some also have rules that a victim may be in the way of."""
+        pod = (
+            self.pod(name)
+            if self.chance(0.35)
+            else o.pod(name, namespace="default", tolerations=[{"operator": "Exists"}])
+        )
+        large = self.one(
+            *({"cpu": cpu} for cpu in ("3", "3700m", "6", "7")), {"memory": "7G"}, {"cpu": "3", "memory": "3Gi"}
+        )
+        pod["spec"]["containers"][0]["resources"] = {"requests": large}
+        pod["spec"].pop("resources", None)
+        pod["spec"]["priorityClassName"] = self.one("some", "high", "high", *["top"] * 5, "patient")
+        return pod
 
     def device(self, name, counted=False):
         attributes = {

@@ -21,6 +21,7 @@ from moorline_model.k8s.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
+    VolumeAttachment,
 )
 from moorline_model.k8s.taint_rules import DeviceTaintRule
 from moorline_model.network.subnets import Subnet
@@ -94,6 +95,7 @@ VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", False, PersistentVo
 VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", True, PersistentVolumeClaim)
 STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", False, StorageClass)
 CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes", False, CSINode)
+VOLUME_ATTACHMENT = Kind("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", False, VolumeAttachment)
 CSI_DRIVER = Kind("CSIDriver", "storage.k8s.io/v1", "csidrivers", False, CSIDriver)
 STORAGE_CAPACITY = Kind("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities", True, CSIStorageCapacity)
 PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", False, PriorityClass)
@@ -131,7 +133,7 @@ IP_RESERVATION = Kind(
 
 POLICIES: tuple[Kind[Any], ...] = (PRIORITY_CLASS, DISRUPTION_BUDGET, CSI_DRIVER, STORAGE_CAPACITY)
 PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
-    *(NAMESPACE, *POLICIES, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM),
+    *(NAMESPACE, *POLICIES, NODE, STORAGE_CLASS, CSI_NODE, VOLUME, VOLUME_CLAIM, VOLUME_ATTACHMENT),
     *(CLASS, SLICE, TEMPLATE, POD, CLAIM),
 )
 """The kinds that the scheduling engine reads, in an order in which a cluster can be filled with them."""

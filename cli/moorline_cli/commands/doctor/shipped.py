@@ -41,7 +41,8 @@ _LEASES = "coordination.k8s.io"
 _WEBHOOK_CONFIGURATIONS = f"{kinds.MUTATING_WEBHOOKS.plural} {kinds.VALIDATING_WEBHOOKS.plural}"
 RIGHTS = (
     *_rights(AGENT, "", "nodes persistentvolumes persistentvolumeclaims", "list watch"),
-    *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes csidrivers csistoragecapacities", "list watch"),
+    *_rights(AGENT, "storage.k8s.io", "storageclasses csinodes csidrivers", "list watch"),
+    *_rights(AGENT, "storage.k8s.io", "csistoragecapacities volumeattachments", "list watch"),
     *_rights(AGENT, "scheduling.k8s.io", "priorityclasses", "list watch"),
     *_rights(AGENT, "policy", "poddisruptionbudgets", "list watch"),
     *_rights(AGENT, "apps", "deployments replicasets", "list watch"),

@@ -172,3 +172,18 @@ class CsiNodeSpec(Open, frozen=True):
 
 class CSINode(Object, frozen=True):
     spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class AttachmentSource(Open, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class VolumeAttachmentSpec(Open, frozen=True):
+    node_name: str = ""
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(Object, frozen=True):
+    """It takes one of its node's slots until the volume is detached, which may be long after its pod has gone."""
+
+    spec: VolumeAttachmentSpec = VolumeAttachmentSpec()

@@ -26,6 +26,7 @@ from moorline_model.k8s.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
+    VolumeAttachment,
 )
 from moorline_model.k8s.taint_rules import DeviceTaintRule
 from moorline_model.kinds import Namespace
@@ -62,6 +63,7 @@ _EVENTS: dict[type[Object], ClusterEvent] = {
     PersistentVolumeClaim: ClusterEvent.VOLUME_CHANGED,
     StorageClass: ClusterEvent.VOLUME_CHANGED,
     CSINode: ClusterEvent.VOLUME_CHANGED,
+    VolumeAttachment: ClusterEvent.VOLUME_CHANGED,
     CSIDriver: ClusterEvent.VOLUME_CHANGED,
     CSIStorageCapacity: ClusterEvent.VOLUME_CHANGED,
     PriorityClass: ClusterEvent.POLICY_CHANGED,

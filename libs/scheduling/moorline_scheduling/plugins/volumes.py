@@ -1,18 +1,18 @@
 """A node must reach each of the pod's volumes, or be able to get one, and have a slot to attach it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from moorline_model.k8s.meta import Key
 from moorline_model.k8s.nodes import Node
-from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim
+from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim, VolumeAttachment
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.pods import volume_claims_of
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, Rejection, rejection
-from moorline_scheduling.storage.claims import bound_volume, class_of, volumes_of
+from moorline_scheduling.storage.claims import bound_volume, claims_of, class_of, volumes_of
 from moorline_scheduling.storage.matching import unmatched
 
 _ZONE_LABELS = [
@@ -38,13 +38,11 @@ def _filter_by_reach(cycle: CycleState) -> Iterator[Rejection]:
 
 def _filter_by_use(cycle: CycleState) -> Iterator[Rejection]:
     state = cycle.state
-    namespace = cycle.pod.namespace
-    wanted = set(_sources(state, ((namespace, name) for name in cycle.pod_info.volume_claims)))
-    for name in cycle.pod_info.volume_claims:
-        claim = state.objects(PersistentVolumeClaim).get((namespace, name))
-        is_exclusive = claim is not None and "ReadWriteOncePod" in claim.spec.access_modes
-        if is_exclusive and any(state.pods.with_volume_claim(namespace, name)):
-            yield rejection(state.table.live, ReasonCode.VOLUME_IN_USE, name)._replace(resolvable=False)
+    claims = claims_of(state, cycle.pod)
+    wanted = set(_sources(state, claims))
+    for claim in claims:
+        if "ReadWriteOncePod" in claim.spec.access_modes and any(state.pods.with_volume_claim(*claim.key)):
+            yield rejection(state.table.live, ReasonCode.VOLUME_IN_USE, claim.name)._replace(resolvable=False)
     for driver in sorted({source.driver for source in wanted}):
         yield _check_attach_limit(state, driver, {source for source in wanted if source.driver == driver})
 
@@ -62,25 +60,35 @@ def _same_zone(volume: PersistentVolume, node: Node) -> bool:
     )
 
 
-def _sources(state: ClusterState, claims: Iterable[Key]) -> Iterator[CsiSource]:
+def _sources(state: ClusterState, claims: Iterable[PersistentVolumeClaim]) -> Iterator[CsiSource]:
     """Yields the claims' CSI volumes. One that is not bound yet counts as a volume of its class's provisioner."""
-    for key in claims:
-        if (claim := state.objects(PersistentVolumeClaim).get(key)) is None:
-            continue
+    for claim in claims:
         if volume := bound_volume(state, claim):
             yield from filter(None, [volume.spec.csi])
         elif storage_class := class_of(state, claim):
-            yield CsiSource(storage_class.provisioner, "/".join(key))
+            yield CsiSource(storage_class.provisioner, "/".join(claim.key))
+
+
+def _attached(state: ClusterState) -> dict[str, list[CsiSource]]:
+    """Returns by node the volumes that have a VolumeAttachment, whether or not a pod still uses them."""
+    by_node = defaultdict(list)
+    for attachment in state.objects(VolumeAttachment).values():
+        volume = state.objects(PersistentVolume).get(("", attachment.spec.source.persistent_volume_name))
+        if volume and volume.spec.csi:
+            by_node[attachment.spec.node_name].append(volume.spec.csi)
+    return by_node
 
 
 def _check_attach_limit(state: ClusterState, driver: str, wanted: set[CsiSource]) -> Rejection:
     """Rejects the nodes on which the wanted volumes would exceed the CSI driver's limit."""
     full = np.zeros(len(state.table), np.bool_)
+    attached = _attached(state)
     for node in state.objects(CSINode).values():
         limit = next((entry.allocatable.count for entry in node.spec.drivers if entry.name == driver), None)
         if limit is not None and node.name in state.table.rows:
-            claims = ((pod.namespace, name) for pod in state.pods.on_node(node.name) for name in pod.volume_claims)
-            present = {source for source in _sources(state, claims) if source.driver == driver}
+            keys = ((pod.namespace, name) for pod in state.pods.on_node(node.name) for name in pod.volume_claims)
+            claims = filter(None, map(state.objects(PersistentVolumeClaim).get, keys))
+            present = {one for one in (*_sources(state, claims), *attached[node.name]) if one.driver == driver}
             full[state.table.rows[node.name]] = not wanted <= present and len(present | wanted) > limit
     return rejection(full, ReasonCode.VOLUME_LIMIT, driver)
 

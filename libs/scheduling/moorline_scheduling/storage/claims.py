@@ -26,10 +26,8 @@ class PodVolumes(NamedTuple):
 
 def volumes_of(state: ClusterState, pod: Pod) -> PodVolumes:
     """Raises PodRejected if the pod cannot use one of its claims on any node."""
-    named = (volume for volume in pod.spec.volumes if volume.persistent_volume_claim or volume.ephemeral)
-    claims = {claim.name: claim for claim in (_claim_of(state, pod, volume) for volume in named)}
     found = PodVolumes([], [])
-    for claim in claims.values():
+    for claim in claims_of(state, pod):
         is_foreseen = names.FORESEEN in claim.metadata.annotations
         storage_class = class_of(state, claim)
         if volume := bound_volume(state, claim):
@@ -46,6 +44,12 @@ def volumes_of(state: ClusterState, pod: Pod) -> PodVolumes:
             raise _unbound(claim.name, "is not bound to a volume that exists")
     found.unbound.sort(key=lambda unbound: unbound.claim.size)
     return found
+
+
+def claims_of(state: ClusterState, pod: Pod) -> list[PersistentVolumeClaim]:
+    """Returns each claim that the pod mounts once. Raises PodRejected if one is missing."""
+    named = (volume for volume in pod.spec.volumes if volume.persistent_volume_claim or volume.ephemeral)
+    return list({claim.name: claim for claim in (_claim_of(state, pod, volume) for volume in named)}.values())
 
 
 def bound_volume(state: ClusterState, claim: PersistentVolumeClaim) -> PersistentVolume | None:
