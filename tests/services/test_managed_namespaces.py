@@ -19,7 +19,7 @@ from moorline_model.network.grants import UsageReport
 from moorline_model.node_support import HostNic, NodeSupport
 from tests.services.test_leases import address
 from tests.services.test_real_clusters import NET, bound, leases, reason
-from tests.support import multus
+from tests.support import multus, site
 from tests.support import objects as o
 from tests.support.fleet import moorline
 from tests.support.multus import definition, pool, pool_entries, using, workload
@@ -315,3 +315,28 @@ async def test_a_converted_chart_survives_an_upgrade_and_a_second_release(plane,
         assert len(set(map(address, leases(plane).values()))) == 2
         plane.helm("uninstall", "first")
         await release("second", 1300)
+
+
+async def test_an_annotated_pod_preempts_for_the_last_address_and_a_rollout_hands_it_on(plane, fleet_of):
+    multus.install_crds(plane)
+    multus.add_namespace(plane, "whereabouts")
+    last = o.macvlan({"range": NET, "range_end": "10.1.0.1"})
+    plane.apply(pool(POOL, NET, namespace="whereabouts"), definition("lan", last), o.priority_class("urgent", 1000))
+
+    async def holder(but=None):
+        def check():
+            (pod,) = (name for name, pod in site.pods(plane).items() if site.is_ready(pod) and name != but)
+            return pool_entries(plane, POOL)[1]["podref"] == f"default/{pod}" and pod
+
+        await eventually(lambda: any(site.is_ready(pod) for name, pod in site.pods(plane).items() if name != but))
+        return await eventually(check)
+
+    async with fleet_of(real={"site": plane.kubeconfig}, webhook_host=""):
+        multus.manage(plane)
+        plane.apply(workload("Deployment", "gw", "lan"))
+        old = await holder()
+        plane.kubectl("annotate", "deployment", "gw", f"{names.ROLLOUT}=replace")
+        plane.kubectl("rollout", "restart", "deployment/gw")
+        new = await holder(but=old)
+        plane.apply(using("lan", "urgent", priorityClassName="urgent"))
+        assert await holder(but=new) == "urgent" and list(leases(plane)) == ["urgent"]

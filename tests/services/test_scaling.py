@@ -10,6 +10,7 @@ from moorline_common.errors import Unavailable
 from moorline_model.node_groups.templates import PRIORITY
 from tests.services.test_real_clusters import NET, bound, reason
 from tests.support import objects as o
+from tests.support import site
 from tests.support.cluster_api import INFRASTRUCTURE, ClusterApi, Provider, device_template, replicas
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
@@ -150,3 +151,50 @@ async def test_one_cluster_grows_for_a_fleet_pod_and_shrinks_to_zero(
             assert provider.sizes == {"a": [0, 1, 0], "b": [0, 1, 0]} and not provider.unmarked
             fleet.restart("agent-b")
             await when_group(fleet, "b", lambda group: group.sources.get("resource/cpu") == "node b-1", "b")
+
+
+async def test_a_group_grows_for_kube_schedulers_pod_unless_its_cluster_is_paused(api, plane, fleet_of, background):
+    api.install(plane)
+    plane.start_scheduler()
+    plane.apply(o.make(api.version, "Cluster", "site", spec={"paused": True}), api.group("big", {"cpu": "8"}))
+    provider = Provider(api, plane, {"site": plane}, {})
+    background(provider.run())
+
+    def told(reason):
+        return {e["involvedObject"]["name"]: e["message"] for e in plane.get("events") if e["reason"] == reason}
+
+    async with fleet_of(real={"site": plane.kubeconfig}, scaling=True):
+        plane.apply(o.priority_class("filler", -11))
+        plane.apply(
+            *o.pods(2, requests={"cpu": 5}),
+            o.pod("huge", requests={"cpu": 9}),
+            o.pod("filler", requests={"cpu": 8}, priorityClassName="filler"),
+        )
+        await eventually(lambda: "Cluster site is paused" in told("NotTriggerScaleUp").get("p0", ""))
+        assert replicas(plane) == {"big": 0}
+        plane.kubectl("patch", "cluster", "site", "--type=merge", "-p", '{"spec":{"paused":false}}')
+        await eventually(lambda: bound(plane).keys() == {"p0", "p1"})
+        await eventually(lambda: told("TriggeredScaleUp").keys() == {"p0", "p1"})
+        assert max(provider.sizes["big"]) == 2
+
+
+async def test_two_clusters_add_nodes_for_the_last_addresses_once_across_a_restart(api, plane, fleet_of, tmp_path):
+    """No provider runs, so the nodes never come, and the addresses stay unused."""
+    with ControlPlane.running(tmp_path / "second") as second:
+        planes = {"a": plane, "b": second}
+        for name, own in planes.items():
+            api.install(own)
+            own.apply(api.group("g", cluster=name), device_template("g", "eth0"))
+            own.apply(o.template("vlan", o.network(o.vlan(300, NET))))
+        real = {name: each.kubeconfig for name, each in planes.items()}
+        async with fleet_of(o.subnet("net", NET, rangeEnd="10.1.0.2"), real=real, scaling=True) as fleet:
+            plane.apply(*o.pods(2, "vlan", **OURS))
+            await eventually(lambda: replicas(plane) == {"g": 2})
+            second.apply(*o.pods(2, "vlan", **OURS))
+            await eventually(lambda: "is exhausted" in reason(second, "p1"))
+            site.restart_agent(fleet, plane, "a")
+            await when_group(fleet, "g", lambda group: group.arriving == 2, "a")
+            plane.kubectl("delete", "pod", "p1")
+            await eventually(lambda: replicas(second)["g"])
+            await eventually(lambda: sum("is exhausted" in reason(second, name) for name in ("p0", "p1")))
+            assert replicas(second) == {"g": 1} and "to be added" in reason(plane, "p0")

@@ -36,7 +36,7 @@ class ClusterApi:
         if self.folder:
             plane.kubectl("create", "-f", self.folder)
         else:
-            plane.apply(crd("Machine"), *(crd(kind.name, scalable=True) for kind in kinds.GROUPS))
+            plane.apply(crd("Machine"), crd("Cluster"), *(crd(kind.name, scalable=True) for kind in kinds.GROUPS))
         plane.apply(crd("TestMachineTemplate", INFRASTRUCTURE))
         plane.kubectl("apply", "-f", ROOT / "deploy/cluster/device-template-crd.yaml")
         plane.kubectl("wait", "--for=condition=Established", "crd", "--all")

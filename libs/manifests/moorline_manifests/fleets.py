@@ -43,7 +43,7 @@ def is_local(item: Item) -> bool:
     """Returns whether only a cluster can provide the object."""
     if item.kind is kinds.POD:
         return bool(item.value.spec.node_name)
-    return item.kind in (kinds.NODE, kinds.SLICE, kinds.CSI_NODE)
+    return item.kind in (kinds.NODE, kinds.SLICE, kinds.CSI_NODE, kinds.VOLUME_ATTACHMENT)
 
 
 def fleet_of(manifests: Manifests) -> FleetContents:

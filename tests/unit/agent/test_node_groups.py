@@ -276,3 +276,35 @@ def test_one_written_off_machine_does_not_excuse_its_sibling():
 def test_a_group_whose_nodes_are_in_another_cluster_does_not_grow():
     members = [GroupMember(machine("a", status={"nodeRef": {"name": "elsewhere"}}), None)]
     assert "--capi-cluster" in standing(members, after=5000).offer.reason
+
+
+@pytest.mark.parametrize("status", [{"failureReason": "x"}, {"deprecated": {"v1beta1": {"failureMessage": "x"}}}])
+def test_a_machine_fails_without_a_failed_phase(status):
+    assert machine("a", status=status | {"phase": "Provisioning"}).status.has_failed
+    assert not machine("a", status={"phase": "Provisioning"}).status.has_failed
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [("MachineDeployment", {"template": {"spec": {"failureDomain": "b"}}}), ("MachinePool", {"failureDomains": ["b"]})],
+)
+def test_a_failure_domain_is_the_new_nodes_zone(kind, spec):
+    pod = o.pod("p", nodeSelector={"topology.kubernetes.io/zone": "b"})
+    assert grown(group("anywhere"), group("zoned", kind=kind, **spec), pod)[1] == {"default/zoned": (0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cluster", "words"),
+    [
+        ({}, {"paused": True}, "Cluster site is paused"),
+        ({}, {"topology": {"workers": {"machineDeployments": [{"name": "md", "replicas": 0}]}}}, "spec.topology"),
+        ({}, {"topology": {"workers": {"machineDeployments": [{"name": "md"}]}}}, None),
+        ({f"{API}/replicas-managed-by": ""}, {}, "another autoscaler sets its replicas"),
+        ({f"{API}/replicas-managed-by": "false"}, {}, None),
+    ],
+)
+def test_a_group_whose_replicas_are_not_ours_to_set_does_not_grow(settings, cluster, words):
+    body = group(settings=settings, clusterName="site")
+    body["metadata"]["labels"] = {f"topology.{API}/deployment-name": "md"}
+    (report,), scale_ups = grown(body, o.make(f"{API}/v1beta2", "Cluster", "site", spec=cluster), o.pod("p"))
+    assert (words in report.reason and not scale_ups) if words else scale_ups == {"default/g": (0, 1)}

@@ -1,5 +1,7 @@
 """The volumes that reservations have chosen for unbound claims, before the API server shows that."""
 
+from collections.abc import Iterator
+
 from moorline_model.codec import Record
 from moorline_model.k8s.meta import Key
 
@@ -11,6 +13,7 @@ class VolumeBinding(Record, frozen=True):
     node: str
     volume: str = ""
     """The PersistentVolume to bind. Without one, a volume is provisioned for the node."""
+    provisioner: str = ""
 
 
 class AssumedVolumes:
@@ -18,6 +21,9 @@ class AssumedVolumes:
 
     def __init__(self) -> None:
         self._by_claim: dict[Key, list[VolumeBinding]] = {}
+
+    def __iter__(self) -> Iterator[VolumeBinding]:
+        return (holds[0] for holds in self._by_claim.values())
 
     def count(self, binding: VolumeBinding, sign: int) -> None:
         """Adds a hold if `sign` is +1, and removes one if it is -1."""
@@ -33,4 +39,4 @@ class AssumedVolumes:
         return self._by_claim[claim][0] if claim in self._by_claim else None
 
     def taken(self) -> set[str]:
-        return {holds[0].volume for holds in self._by_claim.values()}
+        return {binding.volume for binding in self}

@@ -70,8 +70,11 @@ def _sources(state: ClusterState, claims: Iterable[PersistentVolumeClaim]) -> It
 
 
 def _attached(state: ClusterState) -> dict[str, list[CsiSource]]:
-    """Returns by node the volumes that have a VolumeAttachment, whether or not a pod still uses them."""
+    """Returns by node the volumes that no pod's claim may show: those still attached, and those of unmade claims."""
     by_node = defaultdict(list)
+    for binding in state.volumes:
+        if binding.claim not in state.objects(PersistentVolumeClaim):
+            by_node[binding.node].append(CsiSource(binding.provisioner, "/".join(binding.claim)))
     for attachment in state.objects(VolumeAttachment).values():
         volume = state.objects(PersistentVolume).get(("", attachment.spec.source.persistent_volume_name))
         if volume and volume.spec.csi:

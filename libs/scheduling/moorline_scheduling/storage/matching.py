@@ -38,7 +38,8 @@ def bindings_on(state: ClusterState, pod: Pod, node: str) -> tuple[VolumeBinding
     row = state.table.rows[node]
     chosen = _existing_volumes(state, unbound)
     return tuple(
-        VolumeBinding(claim.key, node, by_row.get(row, "")) for (claim, _), by_row in zip(unbound, chosen, strict=True)
+        VolumeBinding(claim.key, node, by_row.get(row, ""), storage_class.provisioner if storage_class else "")
+        for (claim, storage_class), by_row in zip(unbound, chosen, strict=True)
     )
 
 
@@ -60,11 +61,12 @@ def can_bind(volume: PersistentVolume, claim: PersistentVolumeClaim, class_name:
         return False
     if spec.volume_attributes_class_name != wanted.volume_attributes_class_name:
         return False
+    if volume.class_name != class_name:
+        return False
     if spec.claim_ref:
         return volume.points_at(claim)
     return (
         volume.status.phase in ("Available", "")
-        and volume.class_name == class_name
         and set(wanted.access_modes) <= set(spec.access_modes)
         and (wanted.selector is None or wanted.selector.matches(volume.metadata.labels))
     )

@@ -63,6 +63,13 @@ class ClusterApiWatcher:
         self._eager_until = 0.0
         """Until then a missing template is looked for often, since it may be just behind its group."""
         self._listeners: list[Callable[[], None]] = []
+        self._has_listed = False
+
+    @property
+    def is_loaded(self) -> bool:
+        """Returns whether `declarations` has all the groups that there are."""
+        groups = (group for group in self.sets() if not group.is_owned)
+        return self._has_listed and all(_TemplateRef.of(group) in self._templates for group in groups)
 
     def on_change(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)
@@ -79,6 +86,7 @@ class ClusterApiWatcher:
                 await informer.synced()
                 self._informer = informer
                 self._served = served
+                self._has_listed = True
                 while _versions(await self._discover()) == _versions(served):
                     await self._read_templates(_REFRESH_SECONDS if len(served) > 1 else _RETRY_SECONDS)
 

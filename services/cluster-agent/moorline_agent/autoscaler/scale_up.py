@@ -90,6 +90,7 @@ class ScaleUpController:
         queue.on_nodes_wanted(self._controller.trigger)
         capi.on_change(self._controller.trigger)
         grants.on_change(self._controller.trigger)
+        grants.keep_all(_DEMAND_SECONDS)
         self._foreign = ForeignPods(cluster, events, self._controller.trigger)
 
     async def run(self) -> None:
@@ -163,6 +164,8 @@ class ScaleUpController:
         if is_promised:
             self._grants.earmark(plan.earmarked)
             self._grants.want(plan.wants)
+            if self._capi.is_loaded and not any(status.arriving for status in statuses.values()):
+                self._grants.keep_all(0)
         remaining = iter(plan.outcomes)
         outcomes = {part: [next(remaining) for _ in groups[part]] for part in order}
         prospects = tuple(map(self._prospect, demands, outcomes["request"]))

@@ -66,6 +66,7 @@ class GrantSync:
         self._wants: dict[bytes, tuple[AddressRequest, float]] = {}
         """Each with the time when it lapses."""
         self._earmarked: Mapping[str, AddressSet] = {}
+        self._keeps_all_until = 0.0
         self._submitted_routers: set[Mention] = set()
         self._must_report = False
         self._changed = asyncio.Event()
@@ -102,6 +103,10 @@ class GrantSync:
         if addresses != self._earmarked:
             self._earmarked = addresses
             self._report_at_once()
+
+    def keep_all(self, seconds: float) -> None:
+        """Gives nothing back for this long. A new leader has yet to work out what its predecessor had earmarked."""
+        self._keeps_all_until = self._clock.monotonic() + seconds
 
     def _in_use(self, network: str) -> AddressSet:
         space = self._cluster.state.address_cache.space(network)
@@ -199,7 +204,10 @@ class GrantSync:
     def _apply(self, network: str, update: GrantUpdate) -> Grant:
         """Stops using what is to be given back, and returns the grant that is to be stored."""
         space = self._cluster.state.address_cache.space(network)
-        grant = apply_grant_update(self._grants.get(network, Grant()), update, self._in_use(network))
+        kept = self._in_use(network)
+        if self._clock.monotonic() < self._keeps_all_until:
+            kept |= space.granted
+        grant = apply_grant_update(self._grants.get(network, Grant()), update, kept)
         space.grant(space.granted & grant.held)
         if space.gateways != update.gateways:
             space.gateways = update.gateways
