@@ -290,3 +290,15 @@ async def test_a_list_can_be_kept_to_one_node(opened):
         node = unique()
         there, _ = [await port.create(kinds.POD, new_pod(nodeName=name)) for name in (node, unique())]
         assert [pod.uid for pod in (await port.list(kinds.POD, node=node)).objects] == [there.uid]
+
+
+async def test_an_eviction_is_graceful_and_spares_a_namesake(opened):
+    async with opened as port:
+        first = await port.create(kinds.POD, body := new_pod(nodeName="n1"))
+        await port.evict(first)
+        assert (await port.get(kinds.POD, first.key)).metadata.deletion_timestamp
+        await port.delete(kinds.POD, first, force=True)
+        second = await port.create(kinds.POD, body)
+        with contextlib.suppress(ApiError):
+            await port.evict(first)
+        assert await port.get(kinds.POD, first.key) == second

@@ -13,6 +13,7 @@ import pytest
 
 from moorline_agent.autoscaler.node_group import NodeGroupCheckpoint
 from moorline_agent.records import run_history, set_aside
+from moorline_agent.records.nominations import Nomination
 from moorline_cli.commands.credentials.issuer import ROSTER, roster_of
 from moorline_cli.local.stack import Stack
 from moorline_common.bus.client import Bus
@@ -20,6 +21,7 @@ from moorline_common.messages import Checkpoint
 from moorline_common.sites import continuity
 from moorline_common.sites.continuity import HubState
 from moorline_model.codec import convert, decode
+from moorline_model.network.leases import lease_of
 from tests.support.fleet import Fleet
 from tests.support.planning import addresses, codes
 from tests.support.programs import require
@@ -55,6 +57,12 @@ def test_a_saved_group_record_loads():
 def test_a_saved_list_of_addresses_set_aside_loads():
     (entry,) = decode((Path(__file__).parent / "aside.v1.json").read_bytes(), set_aside._Entries).entries
     assert (entry.report.address, entry.holder.pod_uid, entry.probe.attachment.parent) == ("10.1.0.2", "p1", "eth0")
+
+
+def test_a_saved_nomination_loads():
+    saved = decode((Path(__file__).parent / "nomination.v1.json").read_bytes(), Nomination)
+    assert (saved.node, saved.victims[0].pod, saved.volumes[0].claim) == ("n1", ("default", "low"), ("default", "data"))
+    assert lease_of(saved.claims[0]).attachments[0].addresses[0].address == "10.1.0.1/24"
 
 
 def test_a_saved_roster_loads():
