@@ -79,6 +79,7 @@ async def test_a_killed_agent_takes_no_second_victim_and_the_freed_vlan_goes_to_
     plane.apply(o.pod("urgent", "vlan", **URGENT))
     node = (await site.waiting(plane, "urgent", "preempted pod"))["status"]["nominatedNodeName"]
     (other,) = {"n1", "n2"} - {node}
+    assert (await fleet.command("audit")).returncode == 0
     (record,) = nominations(plane)
     assert [victim["pod"] for victim in record["victims"]] == [["default", f"low-{node}"]]
 

@@ -95,8 +95,11 @@ async def test_a_rollout_says_what_it_needs_and_then_replaces_one_pod_at_a_time(
     await eventually(lambda: plane.get("pdb", "gw")["status"]["currentHealthy"] == 2)
     plane.kubectl("annotate", "deployment", "gw", REPLACE)
     await pending_with(plane, "PodDisruptionBudget gw does not allow its eviction now")
+    plane.apply(o.budget("everything", "", minAvailable=0, selector={}))
+    await pending_with(plane, "several PodDisruptionBudgets")
     assert availability.fewest == 2
     plane.apply(o.budget("gw", "gw", minAvailable=1))
+    plane.kubectl("delete", "pdb", "everything")
     assert old.isdisjoint(await rolled_out(plane, 2)) and availability.fewest == 1
 
 
@@ -148,3 +151,31 @@ async def test_what_an_older_pod_frees_goes_to_the_newest_revision(plane, fleet)
     new = await pending_with(plane, "older revision")
     plane.kubectl("delete", "pod", old[0], "--force", "--grace-period=0")
     await site.running(plane, new, old[1])
+
+
+async def test_the_old_revisions_stand_in_for_an_evicted_pod_preempts_nobody(plane, fleet):
+    deployment = o.workload("Deployment", "gw", "vlan")
+    deployment["spec"]["template"]["spec"]["priorityClassName"] = "system-cluster-critical"
+    plane.apply(o.pod("bystander", "vlan", schedulerName=names.SCHEDULER))
+    await site.running(plane, "bystander")
+    plane.apply(deployment)
+    plane.kubectl("annotate", "deployment", "gw", REPLACE)
+    await eventually(lambda: sum(map(site.is_ready, site.pods(plane).values())) == 2)
+    set_gates(plane, "example.com/never")
+    await pending_with(plane, "VLAN 310 on eth0 is taken")
+    await site.running(plane, "bystander")
+    assert fleet.metrics("agent-site")["moorline_agent_evictions_total", "preemption"] == 0
+
+
+async def test_a_missing_replica_uses_up_max_unavailable_and_the_annotation_still_helps(plane, fleet):
+    strategy = {"rollingUpdate": {"maxUnavailable": 1}}
+    plane.apply(o.workload("Deployment", "gw", "vlan", replicas=3, strategy=strategy))
+
+    def ready():
+        return {name for name, pod in site.pods(plane).items() if site.is_ready(pod)}
+
+    old = await eventually(lambda: len(found := ready()) == 2 and found)
+    plane.kubectl("rollout", "restart", "deployment/gw")
+    await pending_with(plane, "an outage that its strategy forbids")
+    plane.kubectl("annotate", "deployment", "gw", REPLACE)
+    await eventually(lambda: len(ready() - old) == 2)

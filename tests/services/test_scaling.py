@@ -198,3 +198,19 @@ async def test_two_clusters_add_nodes_for_the_last_addresses_once_across_a_resta
             await eventually(lambda: replicas(second)["g"])
             await eventually(lambda: sum("is exhausted" in reason(second, name) for name in ("p0", "p1")))
             assert replicas(second) == {"g": 1} and "to be added" in reason(plane, "p0")
+
+
+async def test_a_rollout_that_replaces_its_pod_adds_no_node(api, plane, fleet_of):
+    api.install(plane)
+    deployment = o.workload("Deployment", "gw", "vlan", minReadySeconds=500)
+    deployment["metadata"]["annotations"] = {"moorline.dev/rollout": "replace"}
+    plane.apply(o.node("n1"), api.group("g"), device_template("g", "eth0"), o.template("vlan", o.network(o.vlan(300))))
+    async with fleet_of(real={"site": plane.kubeconfig}, scaling=True):
+        await eventually(lambda: plane.get("resourceslices"))
+        plane.apply(deployment)
+        (old,) = await eventually(lambda: [name for name, pod in site.pods(plane).items() if site.is_ready(pod)])
+        plane.kubectl("rollout", "restart", "deployment/gw")
+        await eventually(lambda: old not in (found := bound(plane)) and found)
+        plane.apply(o.pod("huge", requests={"cpu": 9}, **OURS))
+        await eventually(lambda: "no group can add" in reason(plane, "huge"))
+        assert len(site.pods(plane)) == 3 and replicas(plane) == {"g": 0}

@@ -247,7 +247,8 @@ class _Reader:
             workload.report("notice", (), f"not expanding this {kind}: its pods are in the files")
             return
         if running:
-            workload.report("notice", (), f"the files have {len(running)} of this {kind}'s pods: adding only the rest")
+            text = f"the files have {len(running)} of this {kind}'s pods: adding only the rest, and rolling out nothing"
+            workload.report("notice", (), text)
         for pod in workloads.expand(workload, self._most_replicas, running):
             if self._read_object(kinds.POD, pod) and kind == "StatefulSet":
                 self._result.volume_claims += workloads.volume_claims(workload, pod.data["metadata"]["name"])

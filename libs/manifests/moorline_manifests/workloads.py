@@ -73,7 +73,7 @@ def check_total(workloads: Iterable[Document]) -> None:
 def expand(document: Document, sample: int | None = None, running: Collection[str] = ()) -> Iterator[Document]:
     """Yields the workload's pods, named `NAME-0`, `NAME-1` and so on.
 
-    It leaves out those that the `running` pods stand for. A sample has the last ones, and is never empty.
+    It leaves out those that the `running` pods stand for. A sample has the last ones, and one even of zero replicas.
     """
     workload = conform(document, _Workload)
     kind = document.data["kind"]
@@ -84,7 +84,7 @@ def expand(document: Document, sample: int | None = None, running: Collection[st
     else:
         ordinals = ordinals[len(running) :]
     if sample:
-        ordinals = ordinals[-sample:] or range(1)
+        ordinals = ordinals[-sample:] or range(0 if running else 1)
     for ordinal in ordinals:
         name = f"{workload.name}-{ordinal}"
         pod: Json = {"apiVersion": "v1", "kind": "Pod", **copy.deepcopy(document.data["spec"]["template"])}

@@ -10,15 +10,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorline_model import names
 from moorline_model.api.reports import Holdings, PodReport, VictimReport, unplaced_report
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
+from moorline_model.k8s.nodes import NodeRequirement, NodeSelector, NodeSelectorTerm
 from moorline_model.k8s.pods import Pod
+from moorline_model.reasons.codes import UNDECLARED, ReasonCode
 from moorline_model.reasons.verdicts import (
     GroupVerdict,
     ScaleUpStatus,
     Unschedulable,
     Verdict,
+    codes_of,
     combine,
     may_need_new_node,
 )
@@ -33,6 +37,9 @@ from moorline_scheduling.preemption.search import Preemption, find_preemption
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
+
+_NOT_FOR_THIS_NODE = {ReasonCode.TAINT, ReasonCode.NODE_AFFINITY, ReasonCode.VOLUME_UNBOUND, *UNDECLARED}
+"""The DaemonSet does not select the node, or the files lack what would tell."""
 
 
 class _NodeOffer(NamedTuple):
@@ -185,10 +192,27 @@ class _Planner:
         return cluster.best_option(resolved, [functools.partial(cluster.state.resolve, other) for other in similar])
 
 
-def start_daemons(cluster: Estimator, running: Container[tuple[Key, str]]) -> None:
-    """Gives each node the DaemonSet pods that it lacks, as their controller would."""
-    for reservation in cluster.start_daemons(running):
-        _make_lasting(cluster.state, reservation)
+def start_daemons(cluster: Estimator, running: Container[tuple[Key, str]]) -> list[Pod]:
+    """Gives each node the DaemonSet pods that it lacks, as their controller would. Returns those that have no room."""
+    state = cluster.state
+    crowded_out = []
+    for pod, node in cluster.missing_daemons(running):
+        if not isinstance(resolved := state.resolve(pod), ResolvedPod):
+            continue
+        outcome = evaluate(state, resolved, among=[node], weights={})
+        if isinstance(outcome, Feasible):
+            _make_lasting(state, reserve(state, resolved, outcome.fits[0], 0))
+        elif isinstance(outcome, Unschedulable) and codes_of(outcome).isdisjoint(_NOT_FOR_THIS_NODE):
+            crowded_out.append(_tied_to(pod, state.name, node))
+    return crowded_out
+
+
+def _tied_to(pod: Pod, cluster: str, node: str) -> Pod:
+    term = NodeSelectorTerm(match_fields=(NodeRequirement("metadata.name", "In", (node,)),))
+    node_affinity = replace(pod.spec.affinity.node_affinity, required=NodeSelector((term,)))
+    spec = replace(pod.spec, affinity=replace(pod.spec.affinity, node_affinity=node_affinity))
+    metadata = replace(pod.metadata, annotations=pod.metadata.annotations | {names.CLUSTERS: cluster})
+    return replace(pod, metadata=metadata, spec=spec)
 
 
 def _make_lasting(state: ClusterState, reservation: Reservation) -> None:

@@ -171,6 +171,7 @@ class _Term:
             management=management,
             config=cluster.config.scaling,
             queue=self._queue,
+            local_pods=self.local_pods,
             status=self._status,
             events=self._events,
             grants=self._grants,
@@ -272,7 +273,9 @@ class _Term:
             bus.serving(subjects.TENANTS, pods.list_pods, name),
             bus.serving(subjects.REMOVE, pods.remove, name),
             bus.serving(subjects.DIAGNOSE, diagnose.answer, name),
-            bus.serving(subjects.HOLDERS, functools.partial(holders.find, cluster, self._pools), name),
+            bus.serving(
+                subjects.HOLDERS, functools.partial(holders.find, cluster, self._nominations, self._pools), name
+            ),
             bus.serving(
                 subjects.SURVEY, functools.partial(holders.survey, cluster, self._set_aside, self._doubles), name
             ),

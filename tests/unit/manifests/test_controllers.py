@@ -63,3 +63,19 @@ def test_check_warns_of_a_rollout_that_would_hang(spec, on_deployment, on_namesp
         body["metadata"]["annotations"] = {names.ROLLOUT: value} if value else {}
     result = run("check", "-f", "-", text=o.as_yaml(namespace, o.subnet("net", "10.1.0.0/24"), FIXED, deployment))
     assert result.status == 0 and (f"{names.ROLLOUT}: replace" in result.out + result.err) == warns
+
+
+def test_a_daemonsets_pod_that_has_no_room_is_reported_and_may_preempt():
+    cluster = o.node("n1"), o.node("n2"), o.pod("low", requests={"cpu": 8}, nodeName="n2")
+    daemons = sized(o.workload("DaemonSet", "logs"), 1)
+    (report,) = plan(*cluster, daemons)
+    assert (report.name, report.state) == ("logs-n2", "pending") and "too little CPU (1 node" in report.reason
+    daemons["spec"]["template"]["spec"]["priorityClassName"] = "system-node-critical"
+    (report,) = plan(*cluster, daemons)
+    assert (report.node, [victim.name for victim in report.victims]) == ("n2", ["low"])
+
+
+def test_check_takes_a_statefulset_beside_the_dump_of_all_its_pods():
+    member = stored(o.pod("db-0", nodeName="n1"), ("StatefulSet", "db"), app="db")
+    result = run("check", "-f", "-", text=o.as_yaml(o.node("n1"), member, o.workload("StatefulSet", "db")))
+    assert result.status == 0, result.out

@@ -79,7 +79,7 @@ def test_a_state_with_a_past_answers_as_a_new_one_that_always_searches(seed, mon
         pod, new = dice.choice(fleet.pods), built()
         pod = replace(pod, metadata=replace(pod.metadata, name=f"p{step}", uid=f"u{step}"))
         for each in reservations:
-            new.reserve(each.pod, each.node, each.claims, 0)
+            new.reserve(each.pod, each.node, each.claims, 0, each.volumes)
         node = dice.choice([each.name for each in objects if isinstance(each, Node)])
         for settings in ({"limit": None}, {"limit": 2}, {"limit": 1}, {"among": [node], "weights": {}}):
             with monkeypatch.context() as patch:

@@ -56,3 +56,9 @@ def test_a_statefulsets_existing_claim_decides_and_files_without_storage_limit_n
     assert "StorageClass standard does not exist" in one(NODES, o.storage_class("x"), database(1, "standard")).reason
     claim = o.volume_claim("data-db-0", "local", volumeName="pv") | {"status": {"phase": "Bound"}}
     assert one(NODES, o.local_volume("pv", "n2", "local"), claim, database(1, "local")).node == "n2"
+
+
+def test_a_claim_that_was_given_a_node_which_is_gone_says_so():
+    claim = o.volume_claim("data", "late", annotations={"volume.kubernetes.io/selected-node": "n9"})
+    report = one(NODES, o.storage_class("late", "disk.example.com"), claim, o.pod("p", volumes=o.mounts("data")))
+    assert "names node n9, which is gone" in report.reason

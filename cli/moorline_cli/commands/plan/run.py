@@ -53,6 +53,7 @@ def planned_with_growth(
     """Returns where each pod would go, and which node groups would grow. `notice` is told of groups that cannot."""
     fleet = fleet_of(manifests)
     estimators = []
+    pods = list(fleet.pods)
     for state in states_of(fleet):
         contents = [value for _, value in fleet.clusters[state.name].objects]
         groups = manifests.scaling.groups(state.name, contents)
@@ -64,8 +65,8 @@ def planned_with_growth(
                 state.put(foreseen(claim))
         daemons = [admit(daemon, manifests.policies) for daemon in manifests.scaling.daemons(state.name)]
         estimators.append(Estimator(state, groups, daemons))
-        start_daemons(estimators[-1], _running_daemons((*contents, *fleet.pods)))
-    reports = plan(estimators, fleet.pods, feasible=feasible, weights=weights)
+        pods += start_daemons(estimators[-1], _running_daemons((*contents, *fleet.pods)))
+    reports = plan(estimators, pods, feasible=feasible, weights=weights)
     return reports, [scale_up for estimator in estimators for scale_up in estimator.scale_ups()]
 
 

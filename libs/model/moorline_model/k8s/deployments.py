@@ -35,12 +35,18 @@ class DeploymentSpec(Open, frozen=True):
     paused: bool = False
 
     @property
+    def may_lack(self) -> int:
+        """Returns how many replicas may be unavailable during a rollout."""
+        update = self.strategy.rolling_update
+        if self.strategy.type == "Recreate":
+            return self.replicas
+        surges = scaled(update.max_surge, self.replicas, round_up=True) > 0
+        return scaled(update.max_unavailable, self.replicas, round_up=False) or int(not surges)
+
+    @property
     def forbids_outage(self) -> bool:
         """Returns whether a rollout stops no old pod before a new one is available."""
-        update = self.strategy.rolling_update
-        surges = scaled(update.max_surge, self.replicas, round_up=True) > 0
-        may_lack = scaled(update.max_unavailable, self.replicas, round_up=False)
-        return self.strategy.type != "Recreate" and surges and not may_lack
+        return self.replicas > 0 and not self.may_lack
 
 
 class Deployment(Object, frozen=True):

@@ -102,7 +102,7 @@ PLUGIN = Plugin(
     filter=Filter(_filter_by_use, applies=lambda cycle: cycle.pod_info.volume_claims),
     reads_objects=lambda resolved: volume_claims_of(resolved.pod),
     wakes_on={
-        ReasonCode.VOLUME_UNBOUND: {ClusterEvent.VOLUME_CHANGED},
+        ReasonCode.VOLUME_UNBOUND: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
         ReasonCode.VOLUME_AFFINITY: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
         ReasonCode.VOLUME_UNAVAILABLE: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},
         ReasonCode.VOLUME_CAPACITY: {ClusterEvent.VOLUME_CHANGED, ClusterEvent.NODE_CHANGED},

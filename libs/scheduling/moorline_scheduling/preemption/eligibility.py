@@ -64,19 +64,19 @@ class Budgets:
             if selector and (selector.match_labels or selector.match_expressions):
                 self._by_namespace.setdefault(budget.namespace, []).append(budget)
 
-    def violated_by(self, pods: Iterable[PodInfo]) -> dict[str, str]:
-        """Takes the pods from their budgets in order. Returns by UID those that overdraw one, with its name."""
+    def violated_by(self, pods: Iterable[PodInfo]) -> set[str]:
+        """Takes the pods from their budgets in order. Returns the UIDs of those that overdraw one."""
         left: dict[tuple[str, str], int] = {}
-        violating = {}
+        violating = set()
         for pod in pods:
-            for budget in self.covering(pod):
+            for budget in self._covering(pod):
                 allowed = budget.status.disruptions_allowed if budget.status else 0
                 left[budget.key] = left.get(budget.key, allowed) - 1
                 if left[budget.key] < 0:
-                    violating[pod.uid] = budget.name
+                    violating.add(pod.uid)
         return violating
 
-    def covering(self, pod: PodInfo) -> list[PodDisruptionBudget]:
+    def _covering(self, pod: PodInfo) -> list[PodDisruptionBudget]:
         """Returns the budgets that the pod's eviction would draw on."""
         return [
             budget

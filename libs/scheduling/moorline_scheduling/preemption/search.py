@@ -261,7 +261,7 @@ class _Search:
         pods = filter(None, map(self._state.pods.by_uid.get, uids))
         return [pod for pod in pods if self._eligibility.admits(pod)]
 
-    def _rank(self, victims: list[PodInfo], violating: Mapping[str, str]) -> Rank:
+    def _rank(self, victims: list[PodInfo], violating: set[str]) -> Rank:
         evicted = [victim for victim in victims if not self._eligibility.is_free(victim)]
         top = max((victim.priority for victim in evicted), default=-(2**32))
         starts = (started_at(victim.started) for victim in evicted if victim.priority == top)

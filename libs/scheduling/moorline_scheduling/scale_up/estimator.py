@@ -111,11 +111,10 @@ class Estimator:
         self.upcoming[node] = template.group
         return node
 
-    def start_daemons(self, running: Container[tuple[Key, str]]) -> Iterator[Reservation]:
-        """Puts the DaemonSets' pods on the nodes that are there, except where `running` has the DaemonSet and node."""
+    def missing_daemons(self, running: Container[tuple[Key, str]]) -> Iterator[tuple[Pod, str]]:
+        """Yields a pod of each DaemonSet for each node that is there, unless `running` has that DaemonSet and node."""
         for node in [node.name for node in self.state.table]:
-            missing = (daemon for daemon in self._daemons if (daemon.key, node) not in running)
-            yield from filter(None, (self._place_daemon(daemon, node) for daemon in missing))
+            yield from ((_daemon_on(one, node), node) for one in self._daemons if (one.key, node) not in running)
 
     def scale_ups(self) -> Iterator[ScaleUp]:
         for name, group in self._groups.items():
@@ -144,13 +143,8 @@ class Estimator:
         for value in group.instance(node):
             self.state.put(value)
         for daemon in self._daemons:
-            self._place_daemon(daemon, node)
+            self._place(self.state.resolve(_daemon_on(daemon, node)), node)
         return node
-
-    def _place_daemon(self, daemon: Pod, node: str) -> Reservation | None:
-        name = f"{daemon.name}-{node}"
-        metadata = replace(daemon.metadata, name=name, uid=f"{daemon.namespace}/{name}")
-        return self._place(self.state.resolve(replace(daemon, metadata=metadata)), node)
 
     def _fit(self, resolved: ResolvedPod, nodes: Sequence[str]) -> Feasible | None:
         """Fits the pod on the first of the nodes by name, so that pods are packed."""
@@ -167,3 +161,8 @@ class Estimator:
         view = self.state.view(node)
         assert view
         return sum(view.free[resource] / view.total[resource] for resource in ("cpu", "memory"))
+
+
+def _daemon_on(daemon: Pod, node: str) -> Pod:
+    name = f"{daemon.name}-{node}"
+    return replace(daemon, metadata=replace(daemon.metadata, name=name, uid=f"{daemon.namespace}/{name}"))

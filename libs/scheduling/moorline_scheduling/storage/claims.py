@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from moorline_model import names
 from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.k8s.pods import Pod, Volume
-from moorline_model.k8s.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from moorline_model.k8s.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim, StorageClass
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.errors import PodRejected
@@ -38,6 +38,8 @@ def volumes_of(state: ClusterState, pod: Pod) -> PodVolumes:
             continue
         elif claim.class_name and storage_class is None:
             raise _unbound(claim.name, f"is not bound, and StorageClass {claim.class_name} does not exist")
+        elif (node := claim.metadata.annotations.get(SELECTED_NODE)) and not state.table.get(node):
+            raise _unbound(claim.name, f"names node {node}, which is gone, in its annotation {SELECTED_NODE}")
         elif is_foreseen or (storage_class and storage_class.waits_for_consumer):
             found.unbound.append(UnboundClaim(claim, storage_class))
         else:

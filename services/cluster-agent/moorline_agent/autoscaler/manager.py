@@ -13,6 +13,7 @@ from moorline_agent.controllers.events import EventRecorder
 from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.scheduler.attempt import PodQueue
+from moorline_agent.scheduler.local_pods import LocalPods
 from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import run_until_first, task_scope
@@ -29,6 +30,7 @@ class Autoscaler:
         management: KubeClient,
         config: AutoscalerConfig,
         queue: PodQueue,
+        local_pods: LocalPods,
         status: PodStatusWriter,
         events: EventRecorder,
         grants: GrantSync,
@@ -46,6 +48,7 @@ class Autoscaler:
             capi=self._capi,
             registry=self._registry,
             queue=queue,
+            local_pods=local_pods,
             status=status,
             events=events,
             grants=grants,

@@ -18,7 +18,7 @@ from moorline_agent.controllers.events import EventRecorder
 from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.scheduler.attempt import PodQueue
-from moorline_agent.scheduler.local_pods import pods_wanting_nodes
+from moorline_agent.scheduler.local_pods import LocalPods
 from moorline_common import messages as m
 from moorline_common.errors import Conflict, Unavailable
 from moorline_common.runtime.backoff import Backoff
@@ -66,6 +66,7 @@ class ScaleUpController:
         capi: ClusterApiWatcher,
         registry: NodeGroupRegistry,
         queue: PodQueue,
+        local_pods: LocalPods,
         status: PodStatusWriter,
         events: EventRecorder,
         grants: GrantSync,
@@ -76,7 +77,7 @@ class ScaleUpController:
         self._cluster = cluster
         self._capi = capi
         self._registry = registry
-        self._queue = queue
+        self._own = local_pods
         self._status = status
         self._grants = grants
         self._daemons = daemons
@@ -188,7 +189,7 @@ class ScaleUpController:
 
     def _local_pods(self) -> list[list[Pod]]:
         foreign = ([pod for pod in pods if not self._cluster.is_placed(pod)] for pods in self._foreign.wanting_nodes())
-        groups = (*pods_wanting_nodes(self._cluster, self._queue), *filter(None, foreign))
+        groups = (*self._own.wanting_nodes(), *filter(None, foreign))
         return sorted(groups, key=lambda pods: urgency(pods[0]))
 
     def _local_group(self, pods: list[Pod]) -> PodEquivalenceGroup:

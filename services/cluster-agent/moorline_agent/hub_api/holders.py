@@ -10,6 +10,7 @@ from moorline_agent.controllers.claim_gc import holds
 from moorline_agent.controllers.double_allocations import DoubleAllocations
 from moorline_agent.controllers.set_aside import SetAsideAddresses
 from moorline_agent.hub_api.unleased import holder_of, stale_holders
+from moorline_agent.scheduler.nominations import Nominations
 from moorline_agent.whereabouts.pools import WhereaboutsPools
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
@@ -21,19 +22,22 @@ from moorline_scheduling.network.definition_links import is_local_bridge
 _PAGE = 1000
 
 
-async def find(cluster: Cluster, pools: WhereaboutsPools, query: m.FindHolders) -> m.Holders:
+async def find(cluster: Cluster, nominations: Nominations, pools: WhereaboutsPools, query: m.FindHolders) -> m.Holders:
     """Returns a page of the holders that match."""
-    holders = _unleased(cluster, pools, query) if query.unleased else _leased(cluster, query)
+    holders = _unleased(cluster, pools, query) if query.unleased else _leased(cluster, nominations, query)
     found = [_with_local_bridges(cluster, holder) for holder in itertools.islice(holders, _PAGE + 1)]
     page = next(batches(found, _PAGE), ())
     return m.Holders(page, more=len(page) < len(found))
 
 
-def _leased(cluster: Cluster, query: m.FindHolders) -> Iterator[m.Holder]:
-    """Reservations count, since their leases are about to be written."""
-    for key, claim in sorted(cluster.state.objects(kinds.CLAIM.type).items()):
-        lease = lease_of(claim) if query.after is None or key > query.after else None
-        if lease and _matches(query, lease):
+def _leased(cluster: Cluster, nominations: Nominations, query: m.FindHolders) -> Iterator[m.Holder]:
+    """Reservations count, since their leases are about to be written. What a victim still has is the victim's."""
+    waiting = (nominee.nomination for nominee in nominations if nominee.nomination.stage == "victims")
+    promised = {claim.key for nomination in waiting for claim in nomination.claims}
+    for key, current in sorted(cluster.state.objects(kinds.CLAIM.type).items()):
+        claim = cluster.claim(key) if key in promised else current
+        lease = lease_of(claim) if claim and (query.after is None or key > query.after) else None
+        if claim and lease and _matches(query, lease):
             is_live = cluster.state.is_reserved(key) or holds(cluster.pod((key[0], lease.pod)), lease)
             submitted = names.MADE_FOR in claim.metadata.annotations
             yield m.Holder(key, claim.uid, lease, not is_live, fixed_uses_of([claim]), submitted)

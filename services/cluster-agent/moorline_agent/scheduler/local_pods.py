@@ -87,6 +87,16 @@ class LocalPods:
     def pending_count(self) -> int:
         return len(self._pending)
 
+    def wanting_nodes(self) -> list[list[Pod]]:
+        """Returns the pods that a new node might help, by signature, most urgent first."""
+        groups = []
+        for entries in self._queue.wanting_nodes():
+            pods = (self._cluster.pod(entry.key.pod) for entry in entries if entry.signature)
+            unplaced = [pod for pod in pods if pod and not self._cluster.is_placed(pod)]
+            if unplaced and not self._rollouts.will_resolve(unplaced[0], self._status.verdict(unplaced[0].key)):
+                groups.append(unplaced)
+        return groups
+
     def on_withdrawn(self, pod: Pod, failed_on: str) -> None:
         """Queues a pod that has lost its nomination. After a failure it backs off, and other nodes come first."""
         if pod.key not in self._pending:
@@ -205,7 +215,7 @@ class LocalPods:
         """The pod's own older revision makes way before any pod of lower priority does."""
         resolve = functools.partial(self._cluster.state.resolve, pod)
         outcome = self._rollouts.make_room(pod, resolve, verdict)
-        if isinstance(outcome, Placement):
+        if isinstance(outcome, Placement) or self._rollouts.will_resolve(pod, outcome):
             return outcome
         found = self._preemptor.for_priority(pod, resolve, verdict)
         if needs_victims(found):
@@ -262,16 +272,6 @@ class LocalPods:
         is_abandoned = claim.status.allocation is not None and names.KUBERNETES_FINALIZER in claim.metadata.finalizers
         is_in_the_way = is_abandoned and ReasonCode.CLAIM_ELSEWHERE in codes_of(verdict)
         return is_in_the_way and not self._cluster.state.is_reserved(claim.key)
-
-
-def pods_wanting_nodes(cluster: Cluster, queue: PodQueue) -> list[list[Pod]]:
-    """Returns the local pods that a new node might help, by signature, most urgent first."""
-    groups = []
-    for entries in queue.wanting_nodes():
-        pods = (cluster.pod(entry.key.pod) for entry in entries if entry.signature)
-        if unplaced := [pod for pod in pods if pod and not cluster.is_placed(pod)]:
-            groups.append(unplaced)
-    return groups
 
 
 def _has_changed(old: Pod, new: Pod) -> bool:

@@ -18,6 +18,7 @@ from moorline_agent.scheduler.preemptor import Preemptor, may_preempt_for, needs
 from moorline_common.runtime.clock import Clock
 from moorline_model import kinds
 from moorline_model.k8s.deployments import Deployment, ReplicaSet
+from moorline_model.k8s.disruption import PodDisruptionBudget
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
@@ -25,10 +26,12 @@ from moorline_model.network.rollouts import HOW_TO_ALLOW, may_replace
 from moorline_model.reasons.codes import SHORT_OF_ADDRESSES, SHORT_OF_LINKS, ReasonCode
 from moorline_model.reasons.verdicts import Shortage, Unschedulable, Verdict, codes_of
 from moorline_scheduling.cache.pods import PodInfo
-from moorline_scheduling.preemption.eligibility import Budgets, Eligibility
+from moorline_scheduling.preemption.eligibility import Eligibility
 from moorline_scheduling.resolved_pod import Resolver
 
 _NETWORK_TAKEN = SHORT_OF_ADDRESSES | SHORT_OF_LINKS | {ReasonCode.MAC_TAKEN, ReasonCode.CLAIM_IN_USE}
+_LEFT_TO_STRATEGY = "the Deployment stops that pod when its strategy allows"
+_ONE_AT_A_TIME = "it is evicted only once the pods that were replaced before are gone, and their successors available"
 
 
 class _Rollout(NamedTuple):
@@ -73,6 +76,19 @@ class Rollouts:
                 break
         return verdict
 
+    def will_resolve(self, pod: Pod, verdict: Verdict | None) -> bool:
+        """Returns whether the rollout itself ends the pod's wait, so that it is worth no victim and no new node.
+
+        A new pod may only wait for its turn. An old one may stand in for a pod that has its successor already.
+        """
+        rollout = self._rollout_of(pod) if pod.spec.resource_claims else None
+        if rollout is None or not isinstance(verdict, Unschedulable):
+            return False
+        if _is_of(pod, rollout.newest):
+            return verdict.shortages[0].what in (_LEFT_TO_STRATEGY, _ONE_AT_A_TIME)
+        staying = sum(not other.metadata.deletion_timestamp for other in self._placed(rollout))
+        return staying >= rollout.deployment.spec.replicas
+
     def newer_pods(self, pod: Pod) -> list[Pod]:
         """Returns the unplaced pods of the Deployment's newest revision, if this pod is of an older one."""
         rollout = self._rollout_of(pod)
@@ -86,29 +102,46 @@ class Rollouts:
         namespace = self._cluster.informer.of(kinds.NAMESPACE).get(("", deployment.namespace))
         if deployment.spec.paused:
             return "the Deployment is paused"
-        if not deployment.spec.forbids_outage:
-            return "the Deployment stops that pod when its strategy allows"
+        is_at_rest = self._is_at_rest(rollout)
+        available = sum(self._is_available(pod, deployment) for pod in self._placed(rollout))
+        may_stop_more = available > deployment.spec.replicas - deployment.spec.may_lack
+        if deployment.spec.may_lack and (may_stop_more or not is_at_rest):
+            return _LEFT_TO_STRATEGY
         if not may_replace(deployment, namespace):
             return f"the rollout needs an outage that its strategy forbids: {HOW_TO_ALLOW} lets Moorline evict that pod"
         if len(ready) > 1:
             return f"{len(ready)} such pods would have to be evicted at once"
-        if not self._is_at_rest(rollout):
-            return "it is evicted only once the pods that were replaced before are gone, and their successors available"
-        if budget := Budgets(self._cluster.state).violated_by(ready).get(ready[0].uid):
-            return f"PodDisruptionBudget {budget} does not allow its eviction now"
+        return self._budget_obstacle(ready[0]) if is_at_rest else _ONE_AT_A_TIME
+
+    def _budget_obstacle(self, pod: PodInfo) -> str | None:
+        """Says why the Eviction API would refuse. Unlike kube-scheduler, it takes an empty selector for all pods."""
+        budgets = [
+            budget
+            for budget in self._cluster.state.objects(PodDisruptionBudget).values()
+            if budget.namespace == pod.namespace and budget.spec.selector and budget.spec.selector.matches(pod.labels)
+        ]
+        listed = " and ".join(budget.name for budget in budgets)
+        if len(budgets) > 1:
+            return f"Kubernetes evicts no pod that has several PodDisruptionBudgets, as it has in {listed}"
+        if budgets and not (budgets[0].status and budgets[0].status.disruptions_allowed > 0):
+            return f"PodDisruptionBudget {listed} does not allow its eviction now"
         return None
+
+    def _placed(self, rollout: _Rollout) -> list[Pod]:
+        """Returns the pods of all revisions that are bound or nominated."""
+        pods = (pod for replica_set in (rollout.newest, *rollout.older) for pod in self._pods(replica_set))
+        return [pod for pod in pods if self._cluster.is_placed(pod)]
 
     def _is_at_rest(self, rollout: _Rollout) -> bool:
         """Returns whether none of its pods is on its way out, and every new one that has a node is available."""
         cluster = self._cluster
-        replica_sets = (rollout.newest, *rollout.older)
-        placed = [pod for replica_set in replica_sets for pod in self._pods(replica_set) if cluster.is_placed(pod)]
+        placed = self._placed(rollout)
         new = (pod for pod in placed if _is_of(pod, rollout.newest))
         if any(pod.metadata.deletion_timestamp for pod in placed):
             return False
         if not all(self._is_available(pod, rollout.deployment) for pod in new):
             return False
-        prefixes = tuple(f"{replica_set.name}-" for replica_set in replica_sets)
+        prefixes = tuple(f"{replica_set.name}-" for replica_set in (rollout.newest, *rollout.older))
         namespace = rollout.deployment.namespace
         claims = (claim for claim in cluster.informer.of(kinds.CLAIM).values() if claim.namespace == namespace)
         leases = (lease for lease in filter(None, map(lease_of, claims)) if lease.pod.startswith(prefixes))
