@@ -72,8 +72,11 @@ async def test_the_checker_finds_planted_faults(tmp_path):
         await there.create(kinds.CLAIM, o.claim("stolen", {}, "default"))
         await there.update(kinds.CLAIM, ("default", "stolen"), {"status": status}, status=True)
 
+        trial.checker.preempted("urgent", rival="victim", survivors=[])
+
         async def kinds_found():
-            assert {kind for kind, _ in await trial.verdict(0)} == {"duplicate", "partial", "twice", "lost", "leak"}
+            found = {kind for kind, _ in await trial.verdict(0)}
+            assert found == {"duplicate", "partial", "twice", "lost", "leak", "overtaken", "victims"}
             return True
 
         await eventually(kinds_found)

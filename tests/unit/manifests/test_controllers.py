@@ -70,6 +70,7 @@ def test_a_daemonsets_pod_that_has_no_room_is_reported_and_may_preempt():
     daemons = sized(o.workload("DaemonSet", "logs"), 1)
     (report,) = plan(*cluster, daemons)
     assert (report.name, report.state) == ("logs-n2", "pending") and "too little CPU (1 node" in report.reason
+    assert report.more_nodes_help is False
     daemons["spec"]["template"]["spec"]["priorityClassName"] = "system-node-critical"
     (report,) = plan(*cluster, daemons)
     assert (report.node, [victim.name for victim in report.victims]) == ("n2", ["low"])

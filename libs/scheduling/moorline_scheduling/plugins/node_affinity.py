@@ -24,7 +24,10 @@ def selected(cycle: CycleState) -> Mask:
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
-    yield rejection(~selected(cycle), ReasonCode.NODE_AFFINITY)
+    """No new node helps a pod that is tied to an existing one by name, as a DaemonSet's is."""
+    required = cycle.pod.spec.affinity.node_affinity.required
+    is_tied = bool(required and cycle.state.table.get(required.only_node or ""))
+    yield rejection(~selected(cycle), ReasonCode.NODE_AFFINITY)._replace(resolvable=not is_tied)
 
 
 def _score(cycle: CycleState) -> Floats | float:
