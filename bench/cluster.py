@@ -14,6 +14,7 @@ from typing import NamedTuple
 from bench.planes import create_all, preload
 from bench.results import Figure, progress
 from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.retry import retry_on_conflict
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import Change
 from moorline_kube.reflector import list_and_watch
@@ -121,13 +122,17 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
     statuses = [plain(each.status) for each in reserve(state, ask, evaluate(state, ask).fits[0], 0).claims]
     turns, seen = asyncio.Semaphore(32), set[str]()
 
+    async def bind(port: RestClient, pod: Pod, node: str, is_retry: bool) -> None:
+        """Kubernetes' claim controller sometimes writes to the pod a second time."""
+        await port.bind(await port.get(kinds.POD, pod.key) if is_retry else pod, node)
+
     async def write(port: RestClient, pod: Pod, node: str) -> None:
         async with turns:
             for name, status in zip(pod.claim_names, statuses, strict=True):
                 key, consumer = (pod.namespace, name), {"resource": "pods", "name": pod.name, "uid": pod.uid}
                 await port.update(kinds.CLAIM, key, {"metadata": {"finalizers": [names.KUBERNETES_FINALIZER]}})
                 await port.update(kinds.CLAIM, key, {"status": status | {"reservedFor": [consumer]}}, status=True)
-            await port.bind(pod, node)
+            await retry_on_conflict(lambda is_retry: bind(port, pod, node, is_retry))
 
     async def watch(port: RestClient) -> None:
         async for news in list_and_watch(port, kinds.POD, Clock()):

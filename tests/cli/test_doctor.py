@@ -161,7 +161,7 @@ async def test_a_whole_installation_is_healthy(stack, plane, viewer, in_cluster)
     result = moorline("doctor", *bus, "-o", "yaml", env=os.environ | {"KUBECONFIG": str(plane.kubeconfig)})
     report = yaml.safe_load(result.stdout)
     assert result.returncode == 0 and report["healthy"]
-    assert [each["status"] for each in report["cluster"]] == ["ok"] * 12
+    assert [each["status"] for each in report["cluster"]] == ["ok"] * 13
     assert {each["check"]: each["status"] for each in report["bus"]}.items() >= {"versions": "ok", "nics": "ok"}.items()
 
 
@@ -257,7 +257,7 @@ async def test_what_the_user_may_not_see_is_skipped(stack, plane, tmp_path):
     settings = json.loads(plane.kubeconfig.read_text())
     settings["users"][0]["user"]["token"] = plane.kubectl("create", "token", "default").strip()
     (file := tmp_path / "kubeconfig").write_text(json.dumps(settings))
-    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 10
+    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 11
 
 
 async def test_a_working_node_without_a_driver(stack, plane, in_cluster, on_bus):

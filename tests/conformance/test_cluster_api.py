@@ -1,4 +1,4 @@
-"""The scaling scenarios, on Cluster API's own CRDs."""
+"""The scenarios that read and write groups and Machines, on Cluster API's own CRDs."""
 
 import pytest
 
@@ -9,7 +9,9 @@ from tests.support.programs import ROOT
 CRDS = ROOT.parent / "shared/public/cluster-api-crds"
 if not CRDS.is_dir():
     pytest.skip("the folder ../shared, with Cluster API's CRDs, is absent", allow_module_level=True)
-globals().update({name: test for name, test in vars(test_scaling).items() if name.startswith("test_")})
+test_from_zero = test_scaling.test_groups_wake_from_zero_for_gpus_and_for_vlans_as_far_as_addresses_go
+test_late_slices = test_scaling.test_late_slices_cause_no_second_scale_up_and_absent_ones_a_timeout
+test_a_fleet_pod = test_scaling.test_one_cluster_grows_for_a_fleet_pod_and_shrinks_to_zero
 
 
 @pytest.fixture

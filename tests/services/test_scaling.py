@@ -11,7 +11,7 @@ from moorline_model.node_groups.templates import PRIORITY
 from tests.services.test_real_clusters import NET, bound, reason
 from tests.support import objects as o
 from tests.support import site
-from tests.support.cluster_api import INFRASTRUCTURE, ClusterApi, Provider, device_template, replicas
+from tests.support.cluster_api import API, INFRASTRUCTURE, ClusterApi, Provider, device_template, replicas
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
@@ -156,7 +156,7 @@ async def test_one_cluster_grows_for_a_fleet_pod_and_shrinks_to_zero(
 async def test_a_group_grows_for_kube_schedulers_pod_unless_its_cluster_is_paused(api, plane, fleet_of, background):
     api.install(plane)
     plane.start_scheduler()
-    plane.apply(o.make(api.version, "Cluster", "site", spec={"paused": True}), api.group("big", {"cpu": "8"}))
+    plane.apply(o.make(f"{API}/v1beta1", "Cluster", "site", spec={"paused": True}), api.group("big", {"cpu": "8"}))
     provider = Provider(api, plane, {"site": plane}, {})
     background(provider.run())
 

@@ -27,7 +27,7 @@ def crd(kind, group=API, scalable=False):
 
 
 class ClusterApi:
-    """With no folder of the real CRDs, which prefer v1beta2, stand-ins serve v1beta1."""
+    """With no folder of the real CRDs, which prefer v1beta2, stand-ins serve v1beta1. Cluster is always one."""
 
     def __init__(self, folder=None):
         self.folder, self.version = folder, f"{API}/v1beta2" if folder else f"{API}/v1beta1"
@@ -36,8 +36,8 @@ class ClusterApi:
         if self.folder:
             plane.kubectl("create", "-f", self.folder)
         else:
-            plane.apply(crd("Machine"), crd("Cluster"), *(crd(kind.name, scalable=True) for kind in kinds.GROUPS))
-        plane.apply(crd("TestMachineTemplate", INFRASTRUCTURE))
+            plane.apply(crd("Machine"), *(crd(kind.name, scalable=True) for kind in kinds.GROUPS))
+        plane.apply(crd("Cluster"), crd("TestMachineTemplate", INFRASTRUCTURE))
         plane.kubectl("apply", "-f", ROOT / "deploy/cluster/device-template-crd.yaml")
         plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
