@@ -1,17 +1,22 @@
 """The client's side of TLS and throttling, against a server on loopback that plays the API server."""
 
+import asyncio
 import contextlib
 import datetime
 import json
 import ssl
+from unittest import mock
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientTimeout, web
 
 from moorline_common import certificates
+from moorline_common.errors import Unavailable
 from moorline_common.runtime.clock import Clock
 from moorline_kube.client import ApiError
 from moorline_kube.connection import Connection, Request
+from moorline_kube.rest import RestClient
+from moorline_model import kinds
 
 NOW = datetime.datetime.now(datetime.UTC)
 AUTHORITY = certificates.new_authority("test", NOW)
@@ -85,3 +90,27 @@ async def test_a_throttled_request_is_repeated_when_the_server_says(tmp_path, an
         with contextlib.nullcontext() if succeeds else pytest.raises(ApiError, match="slow down"):
             assert await connection.send(Request("GET", "/")) == b"done"
     assert clock.slept == slept
+
+
+async def test_a_server_that_does_not_answer_is_named_as_the_cause(tmp_path):
+    given_up = asyncio.Event()
+
+    async def handler(request):
+        await given_up.wait()
+        return web.Response()
+
+    async with connected(tmp_path, handler, Clock()) as connection:
+        with pytest.raises(Unavailable, match=r"API server https://127.0.0.1:\d+: no answer in time"):
+            await connection.send(Request("GET", "/", timeout=ClientTimeout(total=0.1)))
+        given_up.set()
+
+
+@pytest.mark.parametrize(("entries", "seconds"), [(1, 10), (16_384, 60)])
+async def test_a_large_write_may_take_as_long_as_the_api_server_allows(entries, seconds):
+    connection = mock.AsyncMock()
+    connection.send.return_value = b'{"metadata": {"name": "wide"}}'
+    allocations = {str(offset): {"id": "moorline"} for offset in range(entries)}
+    await RestClient(connection, None, "").update(
+        kinds.IP_POOL, ("cni", "wide"), {"spec": {"allocations": allocations}}
+    )
+    assert connection.send.call_args.args[0].timeout.total == seconds

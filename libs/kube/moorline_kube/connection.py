@@ -103,7 +103,7 @@ class Connection:
         except (aiohttp.ClientError, TimeoutError) as error:
             if isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientOSError | aiohttp.ServerDisconnectedError):
                 await self._reload()  # the handshake fails in one of these ways for a certificate that is out of date
-            raise Unavailable(f"API server {self.server}: {error or 'no answer in time'}") from None
+            raise Unavailable(f"API server {self.server}: {str(error) or 'no answer in time'}") from None
 
     async def _request(self, request: Request) -> aiohttp.ClientResponse:
         headers = {"Content-Type": request.content_type, "Accept": request.accept}

@@ -42,7 +42,9 @@ from moorline_model.kinds import Kind
 T = TypeVar("T", bound=Object)
 W = TypeVar("W", "_Page", "_Event")
 _MANAGED = {"fieldManager": FIELD_MANAGER}
-_LIST = aiohttp.ClientTimeout(total=60)
+_SLOW = aiohttp.ClientTimeout(total=60)
+"""For lists and large writes. An idle API server takes several seconds to store a full IPPool."""
+_LARGE_BYTES = 64 << 10
 _WATCH_SECONDS = 240
 _WATCH = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
 
@@ -116,7 +118,7 @@ class RestClient:
 
         async def fetch(resume: str) -> _Page:
             query = {"limit": "1000"} | self._scope(kind, node) | ({"continue": resume} if resume else {})
-            return _wrapper(await self._connection.send(Request("GET", self._all(kind), query, timeout=_LIST)), _Page)
+            return _wrapper(await self._connection.send(Request("GET", self._all(kind), query, timeout=_SLOW)), _Page)
 
         objects, page = [], await fetch("")
         async with task_scope() as tasks:
@@ -229,7 +231,9 @@ class RestClient:
 
     async def _send(self, method: str, path: str, body: Json, query: dict[str, str] | None = None) -> bytes:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        return await self._connection.send(Request(method, path, query, canonical(body), content_type))
+        encoded = canonical(body)
+        request = Request(method, path, query, encoded, content_type)
+        return await self._connection.send(request._replace(timeout=_SLOW) if len(encoded) > _LARGE_BYTES else request)
 
 
 def _path(kind: Kind[Any], namespace: str = "", name: str = "") -> str:

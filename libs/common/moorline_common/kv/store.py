@@ -67,7 +67,7 @@ def _translated() -> Iterator[None]:
     except nats.js.errors.APIError as error:
         raise Unavailable(f"JetStream: {error.description or 'not available; is it switched on (-js)?'}") from None
     except (nats.errors.Error, TimeoutError) as error:
-        raise Unavailable(f"JetStream: {error or 'no answer'}") from None
+        raise Unavailable(f"JetStream: {str(error) or 'no answer'}") from None
 
 
 def _expecting(revision: int) -> dict[str, str]:
