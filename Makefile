@@ -4,6 +4,8 @@ IMAGE ?= moorline:0.1.0
 BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/.tools/bin:$(PATH):$(CURDIR)/.tools/kubernetes/bin
+# The tests start a thousand Python processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-fast test-node test-deploy image hook chaos bench bench-quick bench-node lint tools nats protos constraints
 

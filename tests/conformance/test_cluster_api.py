@@ -12,6 +12,7 @@ if not CRDS.is_dir():
 test_from_zero = test_scaling.test_groups_wake_from_zero_for_gpus_and_for_vlans_as_far_as_addresses_go
 test_late_slices = test_scaling.test_late_slices_cause_no_second_scale_up_and_absent_ones_a_timeout
 test_a_fleet_pod = test_scaling.test_one_cluster_grows_for_a_fleet_pod_and_shrinks_to_zero
+test_a_paused_cluster = test_scaling.test_a_group_grows_for_kube_schedulers_pod_unless_its_cluster_is_paused
 
 
 @pytest.fixture

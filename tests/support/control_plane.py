@@ -9,6 +9,7 @@ import subprocess
 from moorline_cli.local.processes import Child
 from moorline_model import names
 from tests.support import objects as o
+from tests.support.api_reader import ApiReader
 from tests.support.programs import free_ports, require
 from tests.support.waiting import until
 
@@ -62,6 +63,7 @@ class ControlPlane:
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
         }
         self.kubeconfig.write_text(json.dumps(settings))
+        self._reader = ApiReader(api, server["certificate-authority"], token)
         self.spawn(
             "etcd",
             data_dir=self.folder / "etcd",
@@ -88,7 +90,7 @@ class ControlPlane:
             feature_gates=self.gates,
             runtime_config=f"resource.k8s.io/v1alpha3={str('DRADeviceTaints' in self.gates).lower()}",
         )
-        until(lambda: (self.folder / "tls/apiserver.crt").exists() and self.answers("get", "--raw", "/readyz"), 120)
+        until(lambda: self._reader.answers("/readyz"), 120)
         self.spawn(
             "kube-controller-manager",
             kubeconfig=self.kubeconfig,
@@ -100,7 +102,7 @@ class ControlPlane:
             kube_api_qps=2000,
             kube_api_burst=2000,
         )
-        until(lambda: self.answers("get", "serviceaccount", "default"), 120)
+        until(lambda: self._reader.answers("/api/v1/namespaces/default/serviceaccounts/default"), 120)
 
     def start_scheduler(self):
         limits = {"kube_api_qps": 2000, "kube_api_burst": 2000}
@@ -136,8 +138,7 @@ class ControlPlane:
         return result.stdout
 
     def get(self, *arguments):
-        found = json.loads(self.kubectl("get", "-o", "json", *arguments))
-        return found.get("items", found)
+        return self._reader.get(*arguments)
 
     def apply(self, *objects):
         self.kubectl("apply", "-f", "-", text=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))

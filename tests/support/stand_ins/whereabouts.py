@@ -38,10 +38,16 @@ def update(pool, allocations):
     return api("PATCH", f"{POOLS}/{pool['metadata']['name']}", operations, "application/json-patch+json")[0] == 200
 
 
-def attempts(ipam, network):
-    """Yields the pool as it is now, again and again."""
+def attempts(ipam, network, skipped=()):
+    """Yields the pool as it is now, again and again.
+
+    An attempt that only adds to `skipped` counts, but the pool is not read again after it: a full one takes a second.
+    """
+    known = 0
     for _ in range(RETRIES):
-        status, pool = api("GET", f"{POOLS}/{named(ipam, network)}")
+        if len(skipped) == known:
+            status, pool = api("GET", f"{POOLS}/{named(ipam, network)}")
+        known = len(skipped)
         if status == 404:
             create(POOLS, "IPPool", named(ipam, network), {"range": str(network), "allocations": {}})
         else:
@@ -72,7 +78,7 @@ def allocate(ipam, entry, network):
         "ifname": os.environ["CNI_IFNAME"],
     }
     in_other_pools = set()
-    for pool in attempts(ipam, network):
+    for pool in attempts(ipam, network, in_other_pools):
         allocations = pool["spec"]["allocations"]
         offset = next((offset for offset, each in allocations.items() if own.items() <= each.items()), None)
         offset = offset or lowest_free(entry, network, allocations.keys() | in_other_pools)
