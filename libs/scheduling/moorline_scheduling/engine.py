@@ -170,7 +170,7 @@ class _Evaluation:
     def run(self, cycle: CycleState, limit: int | None) -> Feasible | Unschedulable:
         """Filters all nodes, and then allocates devices on the best of the rest until there are enough."""
         rejections = self._filter(cycle)
-        if cycle.state.nominees and (nominees := cycle.state.nominees_outranking(cycle.pod)):
+        if cycle.state.nominees and (nominees := cycle.state.nominees.outranking(cycle.pod)):
             with cycle.state.simulate():  # the pod has to fit both with and without them
                 cycle.state.add_nominees(nominees)
                 rejections += self._filter(cycle)

@@ -11,32 +11,19 @@ from collections import ChainMap, OrderedDict, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from moorline_model import names
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
-from moorline_model.k8s.disruption import PodDisruptionBudget, PriorityClass
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.multus import NetworkAttachmentDefinition
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.slices import ResourceSlice
-from moorline_model.k8s.storage import (
-    CSIDriver,
-    CSINode,
-    CSIStorageCapacity,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    StorageClass,
-    VolumeAttachment,
-)
 from moorline_model.k8s.taint_rules import DeviceTaintRule
-from moorline_model.kinds import Namespace
-from moorline_model.multus.interfaces import interface_for
-from moorline_model.network.cni import Interface
 from moorline_model.network.holdings import Shown, shown_by
 from moorline_model.network.leases import lease_of
-from moorline_model.network.mentions import Mention, Mentions, configs_in, interfaces_in, mentions_in, mentions_of
+from moorline_model.network.mentions import Mentions
 from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.budget import Budget
+from moorline_scheduling.cache import lookups
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.change_log import ChangeLog
 from moorline_scheduling.cache.claims import ClaimCache, holders_of
@@ -45,6 +32,7 @@ from moorline_scheduling.cache.devices import DeviceInventory
 from moorline_scheduling.cache.multus_pods import MultusPods
 from moorline_scheduling.cache.networks_claims import NetworksClaims
 from moorline_scheduling.cache.node_table import NodeTable
+from moorline_scheduling.cache.nominees import ForeignNominees
 from moorline_scheduling.cache.observed_addresses import ObservedAddresses
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodIndex, PodInfo
 from moorline_scheduling.cache.reservation import Reservation
@@ -54,23 +42,6 @@ from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.resolved_pod import ResolvedPod, by_key, resolve
 
 T = TypeVar("T", bound=Object)
-_EVENTS: dict[type[Object], ClusterEvent] = {
-    DeviceClass: ClusterEvent.DEVICES_CHANGED,
-    DeviceTaintRule: ClusterEvent.DEVICES_CHANGED,
-    ResourceClaimTemplate: ClusterEvent.CLAIM_CHANGED,
-    NetworkAttachmentDefinition: ClusterEvent.CLAIM_CHANGED,
-    PersistentVolume: ClusterEvent.VOLUME_CHANGED,
-    PersistentVolumeClaim: ClusterEvent.VOLUME_CHANGED,
-    StorageClass: ClusterEvent.VOLUME_CHANGED,
-    CSINode: ClusterEvent.VOLUME_CHANGED,
-    VolumeAttachment: ClusterEvent.VOLUME_CHANGED,
-    CSIDriver: ClusterEvent.VOLUME_CHANGED,
-    CSIStorageCapacity: ClusterEvent.VOLUME_CHANGED,
-    PriorityClass: ClusterEvent.POLICY_CHANGED,
-    PodDisruptionBudget: ClusterEvent.POLICY_CHANGED,
-    Namespace: ClusterEvent.NAMESPACE_CHANGED,
-}
-"""The kinds that are only looked up, each with the event for a change to one."""
 
 
 class NodeView(NamedTuple):
@@ -102,9 +73,8 @@ class ClusterState:
         self.changes = ChangeLog()
         self.table = NodeTable(self.budget)
         self.pods = PodIndex()
-        self.nominees: dict[str, PodInfo] = {}
-        """By UID, the unbound pods that other schedulers have nominated to nodes."""
-        self.volumes = AssumedVolumes()
+        self.nominees = ForeignNominees(self.changes, self.table, self.pods)
+        self.volumes = AssumedVolumes(self.changes)
         self.inventory = inventory or DeviceInventory()
         self.usage = DeviceUsage()
         self.address_cache = address_cache or AddressCache()
@@ -151,15 +121,6 @@ class ClusterState:
 
     def claims_held_by(self, uid: str) -> list[ResourceClaim]:
         return self._claims.held_by(uid)
-
-    def nominees_outranking(self, pod: Pod) -> list[PodInfo]:
-        """Returns the other schedulers' nominated pods for which this pod has to leave room."""
-        return [
-            nominee
-            for uid, nominee in self.nominees.items()
-            if nominee.priority >= pod.spec.priority and uid != pod.uid and uid not in self.pods.by_uid
-            if self.table.get(nominee.node)
-        ]
 
     def add_nominees(self, nominees: Iterable[PodInfo]) -> None:
         """Counts the pods as if they were on their nodes. It is for a simulation."""
@@ -235,8 +196,7 @@ class ClusterState:
             case Pod() if new.finished:
                 self.remove(new)
             case Pod():
-                if new.status.nominated_node_name or self.nominees:
-                    self._set_nominee(new.uid, _as_nominee(new))
+                self.nominees.put(new)
                 if node := new.spec.node_name:  # an older, unbound version of a pod never unbinds it
                     self.note_unreadable(new, node if new.unreadable else None)
                     self._set_pod(new.uid, PodInfo.of(new, node))
@@ -258,7 +218,7 @@ class ClusterState:
                 self._set_node(old.name, None)
             case Pod():
                 self.note_unreadable(old, None)
-                self._set_nominee(old.uid, None)
+                self.nominees.remove(old.uid)
                 self._set_pod(old.uid, None)
                 self._set_shown(old.uid, ())
                 self.multus_pods.remove(old.uid)
@@ -298,7 +258,7 @@ class ClusterState:
         for claim in claims:
             self._claims.exchange(None, claim)
         for binding in volumes:
-            self._count_volume(binding, +1)
+            self.volumes.count(binding, +1)
         return self._new_reservation(pod, node, claims, volumes)
 
     def assume(self, claim: ResourceClaim) -> Callable[[], None]:
@@ -330,23 +290,8 @@ class ClusterState:
             self._claims.exchange(claim, None)
         if reservation.volumes and not committed:  # `plan` commits them unbound, and they stay chosen
             for binding in reservation.volumes:
-                self._count_volume(binding, -1)
+                self.volumes.count(binding, -1)
             self.changes.emit(ClusterEvent.VOLUME_CHANGED)
-
-    def _count_volume(self, binding: VolumeBinding, sign: int) -> None:
-        self.changes.on_undo(self._count_volume, binding, -sign)
-        self.volumes.count(binding, sign)
-
-    def _set_nominee(self, uid: str, new: PodInfo | None) -> None:
-        old = self.nominees.get(uid)
-        if old == new:
-            return
-        self.changes.on_undo(self._set_nominee, uid, old)
-        self.nominees.pop(uid, None)
-        if new:
-            self.nominees[uid] = new
-        if old:
-            self.changes.emit(ClusterEvent.POD_REMOVED)
 
     def _set_active(self, reservation: Reservation, active: bool) -> None:
         self.changes.on_undo(self._set_active, reservation, reservation.is_active)
@@ -410,10 +355,12 @@ class ClusterState:
         self.changes.on_undo(self._set_object, kind, key, old)
         if new:
             objects[key] = new
-        self.mentions.count(_mentions_in(new), +1)
-        self.mentions.count(_mentions_in(old), -1)
+        self.mentions.count(lookups.mentions(new), +1)
+        self.mentions.count(lookups.mentions(old), -1)
         if kind in (ResourceClaimTemplate, NetworkAttachmentDefinition):
-            self._observed_addresses.define(key, self._interface_named(key))
+            definition = self.objects(NetworkAttachmentDefinition).get(key)
+            template = self.objects(ResourceClaimTemplate).get(key)
+            self._observed_addresses.define(key, lookups.interface_of(definition, template))
         if kind is NetworkAttachmentDefinition:
             self.networks_claims.forget()
             self.multus_pods.define(key)
@@ -421,27 +368,4 @@ class ClusterState:
             self.rules_version += 1
         if kind is DeviceTaintRule or (kind is DeviceClass and self.objects(DeviceTaintRule)):
             self.table.invalidate(None)
-        self.changes.emit(_EVENTS[kind])
-
-    def _interface_named(self, key: Key) -> Interface | None:
-        """Returns what the definition of that name makes, or else the template that was converted from it."""
-        if definition := self.objects(NetworkAttachmentDefinition).get(key):
-            return interface_for(definition)
-        template = self.objects(ResourceClaimTemplate).get(key)
-        interfaces = list(interfaces_in(configs_in(template))) if template else []
-        return interfaces[0] if len(interfaces) == 1 else None
-
-
-def _as_nominee(pod: Pod) -> PodInfo | None:
-    """Moorline's own nominations are reservations, whatever a pod's status says."""
-    node = pod.status.nominated_node_name
-    is_waiting = not (pod.spec.node_name or pod.metadata.deletion_timestamp)
-    is_foreign = pod.spec.scheduler_name != names.SCHEDULER
-    return PodInfo.of(pod, node, assumed=True) if node and is_waiting and is_foreign else None
-
-
-def _mentions_in(value: Object | None) -> Iterable[Mention]:
-    if isinstance(value, NetworkAttachmentDefinition):
-        interface = interface_for(value)
-        return mentions_of(interface, value.namespace) if interface else ()
-    return mentions_in(value) if value else ()
+        self.changes.emit(lookups.EVENTS[kind])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorline_model.codec import Record
 from moorline_model.k8s.meta import Key
+from moorline_scheduling.cache.change_log import ChangeLog
 
 
 class VolumeBinding(Record, frozen=True):
@@ -19,7 +20,8 @@ class VolumeBinding(Record, frozen=True):
 class AssumedVolumes:
     """Pods that share a claim each hold the same binding."""
 
-    def __init__(self) -> None:
+    def __init__(self, changes: ChangeLog) -> None:
+        self._changes = changes
         self._by_claim: dict[Key, list[VolumeBinding]] = {}
 
     def __iter__(self) -> Iterator[VolumeBinding]:
@@ -27,6 +29,7 @@ class AssumedVolumes:
 
     def count(self, binding: VolumeBinding, sign: int) -> None:
         """Adds a hold if `sign` is +1, and removes one if it is -1."""
+        self._changes.on_undo(self.count, binding, -sign)
         holds = self._by_claim.setdefault(binding.claim, [])
         if sign > 0:
             holds.append(binding)

@@ -83,7 +83,7 @@ class _Search:
         self._backed = backing_classes(state, resolved)
         self._has_claims = bool(resolved.claims or self._backed)
         self._needs_neighbours = bool(self._pod.spec.affinity.pod_affinity.required)
-        self._nominees = state.nominees_outranking(self._pod)
+        self._nominees = state.nominees.outranking(self._pod)
 
         # 1. Whoever has one of the pod's own claims must go first, or the claim could not even be read.
         leases = filter(None, (lease_of(entry.claim) for entry in resolved.claims))
