@@ -27,7 +27,7 @@ async def preload(plane: ControlPlane, objects: Iterable[Json]) -> None:
         kind = kinds.BY_NAME[name]
         root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
         home = f"/namespaces/{metadata['namespace']}" if kind.namespaced else ""
-        while not plane.answers("get", "--raw", f"{root}{home}/{kind.plural}/{metadata['name']}?resourceVersion=0"):
+        while not plane.serves(f"{root}{home}/{kind.plural}/{metadata['name']}?resourceVersion=0"):
             await asyncio.sleep(0.2)
 
 

@@ -301,7 +301,7 @@ async def test_gates_and_an_api_that_are_off(plane):
         "--runtime-config=resource.k8s.io/v1=false",
     ]
     server.start()
-    until(lambda: plane.answers("get", "--raw", "/livez"))
+    until(lambda: plane.serves("/livez"))
     said = {each.check: each.message for each in await examine_cluster(plane.kubeconfig) if each.status == "failed"}
     assert said["resource-api"] == "resource.k8s.io/v1 is not served"
     assert said["feature-gates"].startswith("DRAResourceClaimDeviceStatus is off")

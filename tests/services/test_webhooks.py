@@ -122,7 +122,7 @@ def test_up_registers_the_webhooks_while_it_runs_unless_the_api_server_cannot_re
     server.process.wait()
     server.command.append(f"--egress-selector-config-file={egress}")
     server.start()
-    until(lambda: plane.answers("get", "--raw", "/readyz"))
+    until(lambda: plane.serves("/readyz"))
     registered, complaints = run_up()
     assert (
         registered == 0 and "without admission webhooks: the API server cannot reach https://127.0.0.1:" in complaints

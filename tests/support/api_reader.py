@@ -39,7 +39,7 @@ class ApiReader:
             one["metadata"].pop("managedFields", None)
         return found[0] if asked.name else found
 
-    def answers(self, path):
+    def serves(self, path):
         try:
             self._request(path)
         except AssertionError:

@@ -90,7 +90,7 @@ class ControlPlane:
             feature_gates=self.gates,
             runtime_config=f"resource.k8s.io/v1alpha3={str('DRADeviceTaints' in self.gates).lower()}",
         )
-        until(lambda: self._reader.answers("/readyz"), 120)
+        until(lambda: self.serves("/readyz"), 120)
         self.spawn(
             "kube-controller-manager",
             kubeconfig=self.kubeconfig,
@@ -102,7 +102,7 @@ class ControlPlane:
             kube_api_qps=2000,
             kube_api_burst=2000,
         )
-        until(lambda: self._reader.answers("/api/v1/namespaces/default/serviceaccounts/default"), 120)
+        until(lambda: self.serves("/api/v1/namespaces/default/serviceaccounts/default"), 120)
 
     def start_scheduler(self):
         limits = {"kube_api_qps": 2000, "kube_api_burst": 2000}
@@ -136,6 +136,9 @@ class ControlPlane:
         result = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | home)
         assert result.returncode == 0, result.stderr
         return result.stdout
+
+    def serves(self, path):
+        return self._reader.serves(path)
 
     def get(self, *arguments):
         return self._reader.get(*arguments)

@@ -1,4 +1,4 @@
-"""Looks at a real cluster as its user would, with kubectl."""
+"""Looks at a real cluster as its user would."""
 
 import json
 

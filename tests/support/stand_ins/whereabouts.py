@@ -5,6 +5,7 @@ A file lock stands in for the Lease by which its calls take turns.
 """
 
 import fcntl
+import functools
 import ipaddress
 import json
 import os
@@ -25,12 +26,20 @@ def named(ipam, value):
     return f"{ipam['network_name']}-{name}" if ipam.get("network_name") else name
 
 
+@functools.cache
+def read_pool(name):
+    """whereabouts reads it for every attempt, which for a full pool would take minutes in all."""
+    return api("GET", f"{POOLS}/{name}")
+
+
 def create(path, kind, name, spec):
+    read_pool.cache_clear()
     body = {"apiVersion": "whereabouts.cni.cncf.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
     return api("POST", path, body)[0] == 201
 
 
 def update(pool, allocations):
+    read_pool.cache_clear()
     operations = [
         {"op": "test", "path": "/metadata/resourceVersion", "value": pool["metadata"]["resourceVersion"]},
         {"op": "replace", "path": "/spec/allocations", "value": allocations},
@@ -38,16 +47,10 @@ def update(pool, allocations):
     return api("PATCH", f"{POOLS}/{pool['metadata']['name']}", operations, "application/json-patch+json")[0] == 200
 
 
-def attempts(ipam, network, skipped=()):
-    """Yields the pool as it is now, again and again.
-
-    An attempt that only adds to `skipped` counts, but the pool is not read again after it: a full one takes a second.
-    """
-    known = 0
+def attempts(ipam, network):
+    """Yields the pool again and again, read afresh after each write."""
     for _ in range(RETRIES):
-        if len(skipped) == known:
-            status, pool = api("GET", f"{POOLS}/{named(ipam, network)}")
-        known = len(skipped)
+        status, pool = read_pool(named(ipam, network))
         if status == 404:
             create(POOLS, "IPPool", named(ipam, network), {"range": str(network), "allocations": {}})
         else:
@@ -78,7 +81,7 @@ def allocate(ipam, entry, network):
         "ifname": os.environ["CNI_IFNAME"],
     }
     in_other_pools = set()
-    for pool in attempts(ipam, network, in_other_pools):
+    for pool in attempts(ipam, network):
         allocations = pool["spec"]["allocations"]
         offset = next((offset for offset, each in allocations.items() if own.items() <= each.items()), None)
         offset = offset or lowest_free(entry, network, allocations.keys() | in_other_pools)
