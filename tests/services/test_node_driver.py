@@ -134,7 +134,8 @@ async def test_claims_that_are_refused(node, settings, words):
     assert words in (await node.call("Prepare", claim)).error and await node.gone(claim)
 
 
-async def test_a_refusal_that_nobody_waits_for_any_longer_is_not_an_error(node, caplog):
+@pytest.mark.parametrize("driver_stops_first", [False, True])
+async def test_a_refusal_that_nobody_waits_for_any_longer_is_not_an_error(node, caplog, driver_stops_first):
     claim, read = await node.allocate("p", leased=False), node.port.get
     reading, may_go_on, working = asyncio.Event(), asyncio.Event(), weakref.WeakSet()
 
@@ -158,6 +159,11 @@ async def test_a_refusal_that_nobody_waits_for_any_longer_is_not_an_error(node, 
             asking = asyncio.create_task(call_driver(channel, "Prepare", claim))
             await reading.wait()
             asking.cancel()
+            if not driver_stops_first:
+                await asyncio.wait([asking])
+                may_go_on.set()
+                await eventually(is_over)
+    assert all(task.done() for task in working), "it would go on with a client that is being closed"
     may_go_on.set()
     await eventually(is_over)
     assert [each.getMessage() for each in caplog.records if each.levelname == "ERROR"] == []

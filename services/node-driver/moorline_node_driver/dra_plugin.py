@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -18,6 +18,7 @@ from moorline_node_driver.hook.installer import cdi_device
 from moorline_node_driver.protos import dra_pb2 as dra
 from moorline_node_driver.protos import registration_pb2 as registration
 
+T = TypeVar("T")
 SERVICE = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
 log = logging.getLogger(__name__)
 
@@ -28,14 +29,21 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
 
     `driver_for` gets a call's metadata, by which simulated nodes share one socket.
 
-    Work goes on if its caller gives up, so that the records on disk and in memory stay the same.
+    Work goes on if its caller gives up, so that the records on disk and in memory stay the same. It ends with the
+    block, since the driver's client is closed after that.
     """
+    working: set[asyncio.Task[Any]] = set()
+
+    def shielded(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        working.add(task := asyncio.create_task(work))
+        task.add_done_callback(working.discard)
+        return asyncio.shield(task)
 
     async def prepare(request: dra.NodePrepareResourcesRequest, context: Any) -> dra.NodePrepareResourcesResponse:
-        return await asyncio.shield(_prepare(driver_for(dict(context.invocation_metadata())), request))
+        return await shielded(_prepare(driver_for(dict(context.invocation_metadata())), request))
 
     async def unprepare(request: dra.NodeUnprepareResourcesRequest, context: Any) -> dra.NodeUnprepareResourcesResponse:
-        return await asyncio.shield(_unprepare(driver_for(dict(context.invocation_metadata())), request))
+        return await shielded(_unprepare(driver_for(dict(context.invocation_metadata())), request))
 
     methods: dict[str, Any] = {
         "NodePrepareResources": grpc.unary_unary_rpc_method_handler(
@@ -47,8 +55,13 @@ async def serving(socket: Path, driver_for: Callable[[Mapping[str, Any]], Driver
             dra.NodeUnprepareResourcesResponse.SerializeToString,
         ),
     }
-    async with _server(socket, SERVICE, methods):
-        yield
+    try:
+        async with _server(socket, SERVICE, methods):
+            yield
+    finally:
+        for task in working:
+            task.cancel()
+        await asyncio.gather(*working, return_exceptions=True)
 
 
 async def _prepare(driver: Driver, request: dra.NodePrepareResourcesRequest) -> dra.NodePrepareResourcesResponse:
