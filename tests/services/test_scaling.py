@@ -160,6 +160,8 @@ async def test_a_group_grows_for_kube_schedulers_pod_unless_its_cluster_is_pause
     provider = Provider(api, plane, {"site": plane}, {})
     background(provider.run())
 
+    expendable = {"priorityClassName": "filler", "terminationGracePeriodSeconds": 0}
+
     def told(reason):
         return {e["involvedObject"]["name"]: e["message"] for e in plane.get("events") if e["reason"] == reason}
 
@@ -168,7 +170,7 @@ async def test_a_group_grows_for_kube_schedulers_pod_unless_its_cluster_is_pause
         plane.apply(
             *o.pods(2, requests={"cpu": 5}),
             o.pod("huge", requests={"cpu": 9}),
-            o.pod("filler", requests={"cpu": 8}, priorityClassName="filler"),
+            o.pod("filler", requests={"cpu": 8}, **expendable),  # it may get to a new node first, and be preempted
         )
         await eventually(lambda: "Cluster site is paused" in told("NotTriggerScaleUp").get("p0", ""))
         assert replicas(plane) == {"big": 0}
@@ -176,6 +178,16 @@ async def test_a_group_grows_for_kube_schedulers_pod_unless_its_cluster_is_pause
         await eventually(lambda: bound(plane).keys() == {"p0", "p1"})
         await eventually(lambda: told("TriggeredScaleUp").keys() == {"p0", "p1"})
         assert max(provider.sizes["big"]) == 2
+
+        # Nobody runs the scheduler `slow`, so the agent is sure to see a pod that has yet to preempt.
+        plane.kubectl("delete", "pod", "filler", "--ignore-not-found")
+        plane.apply(*(o.pod(f"on-{n}", requests={"cpu": 3}, nodeName=n, **expendable) for n in bound(plane).values()))
+        unschedulable = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+        for name, cpu in (("small", 2), ("large", 6)):
+            plane.apply(o.pod(name, requests={"cpu": cpu}, schedulerName="slow"))
+            plane.kubectl("patch", "pod", name, "--subresource=status", "-p", json.dumps({"status": unschedulable}))
+        await eventually(lambda: "large" in told("TriggeredScaleUp"))
+        assert replicas(plane) == {"big": 3} and "small" not in told("TriggeredScaleUp")
 
 
 async def test_two_clusters_add_nodes_for_the_last_addresses_once_across_a_restart(api, plane, fleet_of, tmp_path):

@@ -172,6 +172,7 @@ class _Term:
             config=cluster.config.scaling,
             queue=self._queue,
             local_pods=self.local_pods,
+            preemptor=self._preemptor,
             status=self._status,
             events=self._events,
             grants=self._grants,

@@ -48,6 +48,11 @@ def preempts_below(pod: Pod) -> float:
     return -math.inf if pod.spec.preemption_policy == "Never" else pod.spec.priority
 
 
+def is_spared_by_kube_scheduler(state: ClusterState, waiting: Pod, running: PodInfo) -> bool:
+    """Returns whether the running pod holds a claim and the waiting pod needs one. kube-scheduler frees no claims."""
+    return bool(waiting.spec.resource_claims and state.claims_held_by(running.uid))
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def started_at(start_time: str | None) -> int:
     """Returns a number that sorts as the time does: its digits, since the API server writes all times in UTC."""

@@ -1,19 +1,26 @@
 """Works out which nodes a live cluster's waiting pods need, in a simulation on its real state."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from moorline_model.api.reports import ScaleUp
+from moorline_model.k8s.pods import Pod
 from moorline_model.network.addresses import AddressSet
 from moorline_model.network.grants import AddressRequest
 from moorline_model.node_groups.templates import NodeTemplate
 from moorline_model.reasons.verdicts import GroupVerdict
+from moorline_scheduling.cache.pods import PodInfo
+from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import evaluate, reserve
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.network.address_choice import grant_requests
+from moorline_scheduling.preemption.eligibility import Eligibility, preempts_below
+from moorline_scheduling.preemption.search import Preemption, find_preemption
 from moorline_scheduling.resolved_pod import ResolvedPod, Resolver
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
 
+EXPENDABLE_BELOW = -10
+"""As under Cluster Autoscaler, a pod of a lower priority only fills room that is there anyway."""
 MOST_PODS = 1000
 """Bounds the time that one plan takes. The pods behind them get their nodes once these have theirs."""
 _MOST_SECONDS = 3.0
@@ -26,6 +33,8 @@ class PodEquivalenceGroup(NamedTuple):
     resolvers: Sequence[Resolver]
     may_grow: bool = True
     """Otherwise they only keep their places on nodes that are on their way."""
+    is_spared: Callable[[PodInfo], bool] = lambda _: False
+    """Says of a running pod whether their scheduler cannot preempt it, however expendable it is."""
 
 
 class GroupOutcome(NamedTuple):
@@ -96,7 +105,7 @@ def _place_group(estimator: Estimator, pods: PodEquivalenceGroup) -> GroupOutcom
     state = estimator.state
     groups: list[str] = []
     rank: tuple[float, ...] = ()
-    existing_have_room = True
+    existing_have_room = may_preempt = True
     for number, resolver in enumerate(pods.resolvers, start=1):
         if state.budget.is_spent or not isinstance(resolved := resolver(), ResolvedPod):
             break
@@ -107,6 +116,11 @@ def _place_group(estimator: Estimator, pods: PodEquivalenceGroup) -> GroupOutcom
             rank = rank or (0, found.tier)
             continue
         existing_have_room = False
+        if may_preempt and (preempted := _preempt_expendable(state, resolved.pod, resolver, pods.is_spared)):
+            groups.append("")
+            rank = rank or (0, preempted.feasible.tier)
+            continue
+        may_preempt = False
         similar = pods.resolvers[number : number + LOOK_AHEAD]
         option = estimator.best_option(resolved, similar) if pods.may_grow else estimator.upcoming_option(resolved)
         if not isinstance(option, ExpansionOption):
@@ -116,3 +130,22 @@ def _place_group(estimator: Estimator, pods: PodEquivalenceGroup) -> GroupOutcom
         groups.append(option.group)
         rank = rank or option.rank
     return GroupOutcome(groups, rank)
+
+
+def _preempt_expendable(
+    state: ClusterState, pod: Pod, resolver: Resolver, is_spared: Callable[[PodInfo], bool]
+) -> Preemption | None:
+    """Reserves the pod in the place of expendable pods, if its scheduler will preempt them at its next try.
+
+    Such a pod often gets to a new node before the pod that the node was added for. That is no reason to add another.
+    """
+    below = min(preempts_below(pod), EXPENDABLE_BELOW)
+    if not state.pods.has_any_below(below):
+        return None
+    found = find_preemption(state, resolver, Eligibility(below=below, is_spared=is_spared), weights={})
+    if not isinstance(found, Preemption):
+        return None
+    for victim in found.victims:
+        state.take_out(victim.uid)
+    reserve(state, found.resolved, found.feasible.fits[0], 0)
+    return found

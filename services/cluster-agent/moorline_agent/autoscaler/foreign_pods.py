@@ -10,9 +10,7 @@ from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.reasons.verdicts import ScaleUpStatus
 from moorline_scheduling.resolved_pod import pod_signature
-
-_LOWEST_PRIORITY = -10
-"""As under Cluster Autoscaler, a pod below this only fills room that is there anyway."""
+from moorline_scheduling.scale_up.forecast import EXPENDABLE_BELOW
 
 
 class ForeignPods:
@@ -59,7 +57,7 @@ def urgency(pod: Pod) -> tuple[int, float]:
 
 def _wants_node(pod: Pod) -> bool:
     spec = pod.spec
-    if spec.node_name or spec.scheduler_name == names.SCHEDULER or spec.priority < _LOWEST_PRIORITY:
+    if spec.node_name or spec.scheduler_name == names.SCHEDULER or spec.priority < EXPENDABLE_BELOW:
         return False
     if pod.finished or pod.metadata.deletion_timestamp or pod.status.nominated_node_name:
         return False

@@ -14,6 +14,7 @@ from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.scheduler.attempt import PodQueue
 from moorline_agent.scheduler.local_pods import LocalPods
+from moorline_agent.scheduler.preemptor import Preemptor
 from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import run_until_first, task_scope
@@ -31,6 +32,7 @@ class Autoscaler:
         config: AutoscalerConfig,
         queue: PodQueue,
         local_pods: LocalPods,
+        preemptor: Preemptor,
         status: PodStatusWriter,
         events: EventRecorder,
         grants: GrantSync,
@@ -49,6 +51,7 @@ class Autoscaler:
             registry=self._registry,
             queue=queue,
             local_pods=local_pods,
+            preemptor=preemptor,
             status=status,
             events=events,
             grants=grants,

@@ -19,6 +19,7 @@ from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.pod_status import PodStatusWriter
 from moorline_agent.scheduler.attempt import PodQueue
 from moorline_agent.scheduler.local_pods import LocalPods
+from moorline_agent.scheduler.preemptor import Preemptor
 from moorline_common import messages as m
 from moorline_common.errors import Conflict, Unavailable
 from moorline_common.runtime.backoff import Backoff
@@ -33,6 +34,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.node_groups.templates import NodeTemplate, complete
 from moorline_model.reasons.verdicts import ScaleUpStatus
 from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.preemption.eligibility import is_spared_by_kube_scheduler
 from moorline_scheduling.scale_up.estimator import Estimator
 from moorline_scheduling.scale_up.forecast import (
     MOST_PODS,
@@ -67,6 +69,7 @@ class ScaleUpController:
         registry: NodeGroupRegistry,
         queue: PodQueue,
         local_pods: LocalPods,
+        preemptor: Preemptor,
         status: PodStatusWriter,
         events: EventRecorder,
         grants: GrantSync,
@@ -78,6 +81,7 @@ class ScaleUpController:
         self._capi = capi
         self._registry = registry
         self._own = local_pods
+        self._preemptor = preemptor
         self._status = status
         self._grants = grants
         self._daemons = daemons
@@ -193,7 +197,11 @@ class ScaleUpController:
         return sorted(groups, key=lambda pods: urgency(pods[0]))
 
     def _local_group(self, pods: list[Pod]) -> PodEquivalenceGroup:
-        return PodEquivalenceGroup([functools.partial(self._cluster.state.resolve, pod) for pod in pods[:MOST_PODS]])
+        state = self._cluster.state
+        resolvers = [functools.partial(state.resolve, pod) for pod in pods[:MOST_PODS]]
+        if pods[0].spec.scheduler_name == names.SCHEDULER:
+            return PodEquivalenceGroup(resolvers, is_spared=self._preemptor.is_spared)
+        return PodEquivalenceGroup(resolvers, is_spared=functools.partial(is_spared_by_kube_scheduler, state, pods[0]))
 
     def _fleet_group(self, demand: m.Demand, *, may_grow: bool) -> PodEquivalenceGroup:
         pod = demand.bundle.pod
@@ -202,7 +210,7 @@ class ScaleUpController:
             body = pod | {"metadata": pod["metadata"] | {"name": demand.pods[workload]}}
             bundle = replace(demand.bundle, pod=body)
             resolvers.append(functools.partial(resolve_bundle, self._cluster.state, bundle, workload))
-        return PodEquivalenceGroup(resolvers, may_grow)
+        return PodEquivalenceGroup(resolvers, may_grow, self._preemptor.is_spared)
 
     def _prospect(self, demand: m.Demand, outcome: GroupOutcome) -> m.Prospect:
         unplaced = self._unplaced(demand)

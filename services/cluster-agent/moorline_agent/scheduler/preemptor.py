@@ -57,7 +57,7 @@ class Preemptor:
             doomed=self._nominations.doomed,
             unbound=self._nominations,
             ended=[*self._ended, *whom.ended],
-            is_spared=self._is_spared,
+            is_spared=self.is_spared,
         )
         with self._evaluator.pacing():
             return find_preemption(self._state, resolve, eligibility, self._cluster.config.weights, first)
@@ -97,6 +97,16 @@ class Preemptor:
     def note_refusal(self, victim: Victim) -> None:
         """Keeps a pod that the cluster would not let be evicted from being chosen again soon."""
         self._refused[victim.uid] = self._clock.monotonic() + _REFUSED_SECONDS
+
+    def is_spared(self, candidate: PodInfo) -> bool:
+        """Returns whether the pod's eviction was refused a moment ago, or it is stuck terminating."""
+        if not candidate.leaving:
+            return candidate.uid in self._refused
+        pod = self._cluster.pod((candidate.namespace, candidate.name))
+        due = pod.metadata.deletion_timestamp if pod else None
+        return (
+            due is not None and self._clock.time() - datetime.datetime.fromisoformat(due).timestamp() > _STUCK_SECONDS
+        )
 
     def _place(self, resolve: Resolver, node: str) -> Placement | Verdict:
         if not isinstance(resolved := resolve(), ResolvedPod):
@@ -141,16 +151,7 @@ class Preemptor:
         is_evicted = any(
             one.uid == victim.uid and one.removal != "await" for other in nominations for one in other.victims
         )
-        return (present.leaving or is_evicted) and not self._is_spared(present)
-
-    def _is_spared(self, candidate: PodInfo) -> bool:
-        if not candidate.leaving:
-            return candidate.uid in self._refused
-        pod = self._cluster.pod((candidate.namespace, candidate.name))
-        due = pod.metadata.deletion_timestamp if pod else None
-        return (
-            due is not None and self._clock.time() - datetime.datetime.fromisoformat(due).timestamp() > _STUCK_SECONDS
-        )
+        return (present.leaving or is_evicted) and not self.is_spared(present)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and not old.finished and (new is None or new.finished) and self._state.claims_held_by(old.uid):
