@@ -31,9 +31,8 @@ class Site:
         self.client = SimulatedClient(SimulatedApi(contents=contents, clock=clock))
 
     async def lead(self):
-        """Starts a new agent in place of the last one. It has no hub."""
-        for task in self.tasks:
-            task.cancel()
+        """Starts a new agent in place of the last one. It has no hub, and frees no claims."""
+        self.stop()
         cluster = Cluster(self.client, AgentConfig("c"), self.clock, lambda: None)
         self.tasks = [self.background(cluster.informer.run())]
         await self.clock.advance()
@@ -42,6 +41,10 @@ class Site:
         await self.term.load()
         self.tasks += [self.background(one.run()) for one in self.term.local_controllers() if isinstance(one, NEEDED)]
         await self.clock.advance(1)
+
+    def stop(self):
+        for task in self.tasks:
+            task.cancel()
 
     async def create(self, name, cpu=4, **spec):
         pod = await self.client.create(kinds.POD, o.pod(name, namespace="default", requests={"cpu": cpu}, **spec))
@@ -83,6 +86,31 @@ async def test_a_nomination_holds_against_another_schedulers_pod_unless_that_cou
     assert "lacks enough cpu" in await denial("equal", priority=5)
     assert "lacks enough cpu" in await denial("patient", priority=6, preemptionPolicy="Never")
     assert await denial("higher", priority=6) == ""
+
+
+@pytest.mark.parametrize("was_waiting", [True, False], ids=["nominated-before", "made-meanwhile"])
+async def test_a_new_agent_counts_on_the_vlan_of_a_pod_that_left_while_none_led(site, clock, was_waiting):
+    await site.client.create(kinds.NODE, o.node("n2", cpu=4))
+    for node in ("n1", "n2"):
+        await site.client.create(kinds.SLICE, o.nics(node))
+    for name in ("leaving", "bystander", "urgent"):
+        await site.client.create(kinds.CLAIM, o.claim(name, o.network(o.vlan(310)), "default"))
+    await site.create("bystander", 1, claims=["bystander"], **o.on("n2"), **OURS)
+    leaving = await site.create("leaving", 1, claims=["leaving"], **OURS)
+    await site.client.delete(kinds.POD, leaving)
+    if was_waiting:
+        await site.create("urgent", 1, claims=["urgent"], priority=9, **OURS)
+        assert (await site.pod("urgent")).status.nominated_node_name == "n1"
+
+    site.stop()
+    await site.client.delete(kinds.POD, await site.pod("leaving"), force=True)
+    if not was_waiting:
+        await site.create("urgent", 1, claims=["urgent"], priority=9, **OURS)
+    await site.lead()
+    await clock.advance(2)
+    assert await site.pod("leaving") is None
+    assert not (await site.pod("bystander")).metadata.deletion_timestamp
+    assert bool((await site.pod("urgent")).status.nominated_node_name) == was_waiting
 
 
 async def test_many_nominations_are_split_among_config_maps_and_read_back_whole(site):

@@ -137,7 +137,7 @@ class _Search:
         state = self._state
         seen: set[str] = set()
         groups: list[tuple[float, list[str]]] = [
-            (-math.inf, [first]),
+            (-math.inf, [first, *self._freed_by_ended()]),
             (-math.inf, sorted({pod.node for pod in self._admitted(self._eligibility.named)})),
             *state.pods.nodes_below(self._eligibility.below),
         ]
@@ -148,6 +148,13 @@ class _Search:
                 if node not in seen and node in state.table.rows and self._suitable[state.table.rows[node]]:
                     seen.add(node)
                     yield lowest, node
+
+    def _freed_by_ended(self) -> list[str]:
+        """Returns a node that fits once the claims of ended pods are freed, if any does. It may have no pod left."""
+        if not self._eligibility.ended:
+            return []
+        _, outcome = self._evaluate(None, {}, REGISTRY)
+        return [outcome.fits[0].node] if isinstance(outcome, Feasible) else []
 
     def _try(self, node: str) -> _Candidate | None:
         """Returns the victims that would make the pod fit this node, if any would."""
@@ -246,7 +253,7 @@ class _Search:
         return outcome if isinstance(outcome, Unschedulable) and outcome.wants else None
 
     def _evaluate(
-        self, nodes: list[str], weights: Mapping[str, float], registry: Registry
+        self, nodes: list[str] | None, weights: Mapping[str, float], registry: Registry
     ) -> tuple[ResolvedPod | None, Feasible | Verdict]:
         resolved = self._resolve()
         if not isinstance(resolved, ResolvedPod):

@@ -16,6 +16,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Unschedulable, Verdict, codes_of
+from moorline_scheduling.cache.claims import holders_of
 from moorline_scheduling.cache.pods import PodInfo
 from moorline_scheduling.engine import reserve
 from moorline_scheduling.framework.interface import Feasible
@@ -37,7 +38,7 @@ class Preemptor:
         self._nominations = nominations
         self._evaluator = evaluator
         self._clock = clock
-        self._ended: dict[str, float] = {}
+        self._ended = dict.fromkeys(_ended_holders(cluster), clock.monotonic() + _RELEASE_SECONDS)
         self._refused: dict[str, float] = {}
         """By UID, the pods that the cluster would not let be evicted. Both say until when that counts."""
         cluster.informer.listen(kinds.POD, self._on_pod)
@@ -163,6 +164,14 @@ class Preemptor:
         for deadlines in (self._ended, self._refused):
             while deadlines and deadlines[oldest := next(iter(deadlines))] <= now:
                 del deadlines[oldest]
+
+
+def _ended_holders(cluster: Cluster) -> set[str]:
+    """Returns the UIDs of the pods that have ended and still hold claims. A new leader did not see them end."""
+    claims = cluster.informer.of(kinds.CLAIM).values()
+    holders = {uid for claim in claims for uid in holders_of(claim)}
+    not_pods = {one.uid for claim in claims for one in claim.status.reserved_for if one.resource != "pods"}
+    return holders - not_pods - {pod.uid for pod in cluster.informer.of(kinds.POD).values() if not pod.finished}
 
 
 def may_preempt_for(verdict: Verdict) -> bool:
