@@ -12,6 +12,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
 
+# Kubernetes' programs spend less CPU when Go collects garbage less often. The benchmarks keep Go's default.
+test: export GOGC = 400
 test: $(INSTALLED) nats
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
