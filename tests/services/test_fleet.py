@@ -168,10 +168,10 @@ async def test_freed_room_goes_to_the_most_urgent_then_the_oldest(fleet_of):
     async with fleet_of(o.host("n1", pods=1)) as fleet:
         await fleet.apply(o.pod("first"), o.pod("old"), o.pod("young", labels={"other": "shape"}))
         await fleet.when(lambda pods: pods["first"].node and codes(pods["old"]) and codes(pods["young"]))
-        await fleet.apply(
-            o.make("scheduling.k8s.io/v1", "PriorityClass", "high", value=9), o.pod("urgent", priorityClassName="high")
-        )
-        await fleet.when(lambda pods: codes(pods["urgent"]))
+        patient = o.priority_class("high", 9, preemptionPolicy="Never")
+        await fleet.apply(patient, o.pod("urgent", priorityClassName="high"))
+        pods = await fleet.when(lambda pods: codes(pods["urgent"]) == {"too-many-pods"})
+        assert [pod.name for pod in placed(pods)] == ["first"]
         for leaving, successor in (("first", "urgent"), ("urgent", "old"), ("old", "young")):
             await fleet.delete(leaving)
             pods = await fleet.when(lambda pods, leaving=leaving: leaving not in pods and placed(pods))

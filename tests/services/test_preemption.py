@@ -165,8 +165,10 @@ async def test_a_submitted_pod_preempts_by_the_clusters_class_and_can_be_deleted
     await fleet.apply(o.pod("second", "vlan", priorityClassName="urgent", **whole))
     await fleet.when(lambda pods: codes(pods["second"]) == {"awaiting-victims"})
     await eventually(lambda: [record["pod"][1] for record in nominations(plane)] == ["second"])
-    site.restart_agent(fleet, plane)
+    fleet.kill("agent-site")
     site.let_go(plane, "low")
+    await eventually(lambda: "low" not in site.pods(plane))
+    site.restart_agent(fleet, plane)
     pods = await fleet.when(lambda pods: pods["second"].phase == "Running" and pods["low"].state == "failed")
     assert pods["boastful"].state == "pending" and leases(plane).keys() == {"second"}
 
