@@ -26,7 +26,8 @@ from moorline_model.network.subnets import Subnet
 
 Q = TypeVar("Q")
 R = TypeVar("R")
-SUBMITTED_KINDS = (kinds.NAMESPACE, kinds.CLASS, kinds.TEMPLATE, kinds.CLAIM, kinds.SUBNET, kinds.POD)
+IPAM_KINDS = (kinds.SUBNET, kinds.VLAN_POOL)
+SUBMITTED_KINDS = (kinds.NAMESPACE, kinds.CLASS, kinds.TEMPLATE, kinds.CLAIM, *IPAM_KINDS, kinds.POD)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _STARTING_SECONDS = 2.5
 _MOST_WRITES = 200
@@ -81,8 +82,8 @@ class HubClient:
     async def apply(self, manifests: Manifests) -> list[m.Receipt]:
         """Submits the manifests, and returns a receipt for each object.
 
-        Subnets with reservations go first, then other Subnets, then what pods may refer to, then the pods in file
-        order.
+        VlanPools go first, then Subnets with reservations, then other Subnets, then what pods may refer to, then the
+        pods in file order.
         """
 
         def body(item: Item) -> Json:
@@ -93,10 +94,12 @@ class HubClient:
             return submission(item) | {"spec": item.body["spec"] | {"priority": spec.priority} | never}
 
         receipts: list[m.Receipt] = []
+        for pools in batches((item.value for item in manifests.of(kinds.VLAN_POOL)), _MOST_SUBNETS):
+            receipts += (await self.call(subjects.APPLY_VLAN_POOLS, m.ApplyVlanPools(pools))).receipts
         declared = await self._resolve_pool_networks([item.value for item in manifests.of(kinds.SUBNET)])
         for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), _MOST_SUBNETS):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
-        items = [item for item in manifests.items if submittable(item) and item.kind is not kinds.SUBNET]
+        items = [item for item in manifests.items if submittable(item) and item.kind not in IPAM_KINDS]
         items.sort(key=lambda item: item.kind is kinds.POD)
         for objects in batches(map(body, items), _MOST_WRITES):
             receipts += (await self.call(subjects.SUBMIT, m.Submit(objects, await self.stamp()))).receipts
@@ -122,12 +125,13 @@ class HubClient:
 
     async def delete(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
         receipts: list[m.Receipt] = []
-        subnets = [target for target in references if target.kind == kinds.SUBNET.name]
-        others = [target for target in references if target.kind != kinds.SUBNET.name]
+        of_ipam = {kinds.SUBNET.name: subjects.DELETE_SUBNETS, kinds.VLAN_POOL.name: subjects.DELETE_VLAN_POOLS}
+        others = [target for target in references if target.kind not in of_ipam]
         for batch in batches(others, _MOST_WRITES):
             receipts += (await self.call(subjects.DELETE, m.Delete(batch, await self.stamp()))).receipts
-        for batch in batches(subnets, _MOST_SUBNETS):
-            receipts += (await self.call(subjects.DELETE_SUBNETS, m.Delete(batch, None))).receipts
+        for kind, call in of_ipam.items():
+            for batch in batches((target for target in references if target.kind == kind), _MOST_SUBNETS):
+                receipts += (await self.call(call, m.Delete(batch, None))).receipts
         return receipts
 
     async def stamp(self) -> m.Stamp | None:
@@ -184,6 +188,11 @@ class HubClient:
         """Returns the pods that match the query and that Multus has attached without Moorline, by cluster."""
         answers = await self.holders(replace(query, unleased=True), clusters)
         return {name: [holder for holder in found or () if holder.unleased] for name, found in answers.items()}
+
+    async def kept_holders(self, query: m.FindHolders, clusters: Iterable[str]) -> dict[str, list[m.Holder]]:
+        """Returns the allocations that match the query and that no pod has, by cluster."""
+        answers = await self.holders(replace(query, kept=True), clusters)
+        return {name: [holder for holder in found or () if holder.kept] for name, found in answers.items()}
 
     async def cluster_names(self) -> list[str]:
         return [cluster.name for cluster in await self.clusters()]

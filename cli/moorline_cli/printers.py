@@ -12,7 +12,7 @@ from moorline_cli.options import Output
 from moorline_cli.terminal import CONTROLS, say, table
 from moorline_common.messages import ClusterReport, SubnetReport
 from moorline_model import names
-from moorline_model.api.reports import GroupReport, PodReport
+from moorline_model.api.reports import GroupReport, PodReport, VlanPoolReport
 from moorline_model.codec import encode, plain
 from moorline_model.reasons.text import readable
 
@@ -72,7 +72,11 @@ def columns(plural: str, *, wide: bool = False, qualified: bool = False) -> Colu
     if plural == "clusters":
         return Columns(["CLUSTER", "STATE", "NODES", "PODS", "LABELS"], _cluster_row)
     if plural == "subnets":
-        return Columns(["SUBNET", "CIDR", "NETWORK", "TOTAL", "USED", "FREE", "HELD", "USED/GRANTED"], _subnet_row)
+        return Columns(
+            ["SUBNET", "CIDR", "NETWORK", "TOTAL", "USED", "FREE", "HELD", "KEPT", "USED/GRANTED"], _subnet_row
+        )
+    if plural == "vlanpools":
+        return Columns(["VLANPOOL", "VLANS", "NAMESPACES", "CLUSTERS", "PARENTS"], _vlan_pool_row)
     counts = ["REPLICAS", "READY", "ARRIVING", "MIN", "MAX"]
     return Columns(["GROUP", "CLUSTER", "STATE", *counts, "CPU", "MEMORY", "DEVICES", "FROM"], _group_row)
 
@@ -98,7 +102,12 @@ def _cluster_row(cluster: ClusterReport) -> tuple[object, ...]:
 
 def _subnet_row(subnet: SubnetReport) -> tuple[object, ...]:
     shares = " ".join(f"{share.cluster}={share.used}/{share.granted}" for share in subnet.clusters)
-    return subnet.name, subnet.cidr, subnet.network, subnet.total, subnet.used, subnet.free, subnet.held, shares
+    counts = subnet.total, subnet.used, subnet.free, subnet.held, subnet.kept
+    return subnet.name, subnet.cidr, subnet.network, *counts, shares
+
+
+def _vlan_pool_row(pool: VlanPoolReport) -> tuple[object, ...]:
+    return pool.name, pool.vlans, ",".join(pool.namespaces), ",".join(pool.clusters), ",".join(pool.parents)
 
 
 def _group_row(group: GroupReport) -> tuple[object, ...]:
@@ -145,6 +154,10 @@ def subnets(reports: Sequence[SubnetReport], *, wide: bool = False) -> None:
         say(f"The hub's store may be out of date. Nothing more is granted until these report: {', '.join(awaited)}")
 
 
+def vlan_pools(reports: Iterable[VlanPoolReport], *, wide: bool = False) -> None:
+    columns("vlanpools", wide=wide).print(reports)
+
+
 def groups(reports: Sequence[GroupReport], *, wide: bool = False) -> None:
     """Prints the groups' table and their reasons. `wide` adds each value of each template, with its source."""
     columns("groups").print(reports)
@@ -170,7 +183,13 @@ def _template_values(group: GroupReport) -> dict[str, object]:
     return values | {f"driver/{driver}": ",".join(device_names) for driver, device_names in group.devices.items()}
 
 
-TABLES: dict[str, Callable[..., None]] = {"pods": pods, "clusters": clusters, "subnets": subnets, "groups": groups}
+TABLES: dict[str, Callable[..., None]] = {
+    "pods": pods,
+    "clusters": clusters,
+    "subnets": subnets,
+    "vlanpools": vlan_pools,
+    "groups": groups,
+}
 
 
 def _amount(resource: str, text: str | None) -> str | None:

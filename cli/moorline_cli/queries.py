@@ -11,7 +11,7 @@ from moorline_cli.terminal import CommandError, complain, usage
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
-from moorline_model.api.reports import GroupReport
+from moorline_model.api.reports import GroupReport, VlanPoolReport
 from moorline_model.k8s.meta import LabelSelector
 from moorline_model.network.addresses import AddressSet, parse_address, parse_block
 
@@ -70,6 +70,13 @@ async def listed(hub: HubClient, query: Query, notify: Callable[[Notice], None] 
             ("", "", subnet.name): subnet
             for subnet in subnets
             if query.takes(None, subnet.name, labels.get(subnet.name, {}))
+        }
+    if query.plural == "vlanpools":
+        pools = (await hub.call(subjects.BOOKS, m.Empty())).vlan_pools
+        return {
+            ("", "", pool.name): VlanPoolReport.of(pool)
+            for pool in pools
+            if query.takes(None, pool.name, pool.metadata.labels)
         }
     found = {}
     for group in await groups_of(hub, notify):

@@ -11,7 +11,7 @@ from moorline_model.field_errors import suggestion
 
 Spellings = Mapping[str, tuple[str, ...]]
 """From a plural to its other spellings."""
-_BOTH = {"pods": ("pod", "po"), "subnets": ("subnet", "sn")}
+_BOTH = {"pods": ("pod", "po"), "subnets": ("subnet", "sn"), "vlanpools": ("vlanpool", "vp")}
 LISTED: Spellings = {
     **_BOTH,
     "clusters": ("cluster", "cl"),

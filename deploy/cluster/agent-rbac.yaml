@@ -21,6 +21,15 @@ rules:
 - apiGroups: [whereabouts.cni.cncf.io]
   resources: [overlappingrangeipreservations]
   verbs: [get, list, watch, create, patch, delete]
+# Keeping the addresses of StatefulSet members, VMs and IPAMClaims.
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [list, watch]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [ipamclaims], verbs: [get, list, watch]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [ipamclaims/status], verbs: [patch]}
+# Giving Services the addresses of a secondary network.
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
 # Having the API server trust its webhooks.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -5,8 +5,10 @@ resources:
 - namespace.yaml
 - device-class.yaml
 - subnet-crd.yaml
+- vlan-pool-crd.yaml
 - device-template-crd.yaml
 - lease-policy.yaml
+- launcher-policy.yaml
 - account-policy.yaml
 - leaf.yaml
 - agent-rbac.yaml

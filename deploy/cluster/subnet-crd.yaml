@@ -15,6 +15,7 @@ spec:
     - {name: Network, type: string, jsonPath: .spec.network, priority: 1}
     - {name: Total, type: string, jsonPath: .status.total}
     - {name: Used, type: string, jsonPath: .status.used}
+    - {name: Kept, type: string, jsonPath: .status.kept}
     - {name: Free, type: string, jsonPath: .status.free}
     - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
     - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
@@ -44,6 +45,10 @@ spec:
               network: {type: string, description: The address space. Equal addresses may exist in different ones.}
               clusters: {type: array, items: {type: string}, description: Only these clusters may use it.}
               namespaces: {type: array, items: {type: string}, description: Only these namespaces may use it.}
+              maxPerNamespace:
+                type: integer
+                minimum: 1
+                description: How many addresses each namespace may have, in all clusters together.
               nodes: {type: array, items: {type: string}, description: "Only these nodes reach it: NODE or CLUSTER/NODE."}
               nodeSelector:
                 type: object
@@ -54,6 +59,7 @@ spec:
             properties:
               total: {x-kubernetes-int-or-string: true}
               used: {x-kubernetes-int-or-string: true}
+              kept: {type: integer}
               free: {x-kubernetes-int-or-string: true}
               conditions:
                 type: array

@@ -38,7 +38,7 @@ spec:
         startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 60}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5, failureThreshold: 6}
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
-        resources: {requests: {cpu: 100m, memory: 192Mi}, limits: {memory: 512Mi}}
+        resources: {requests: {cpu: 100m, memory: 192Mi}, limits: {memory: 1Gi}}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true

@@ -6,8 +6,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: moorline-ipam}
 rules:
-- {apiGroups: [moorline.dev], resources: [subnets], verbs: [get, list, watch, patch]}
-- {apiGroups: [moorline.dev], resources: [subnets/status], verbs: [patch]}
+- {apiGroups: [moorline.dev], resources: [subnets, vlanpools], verbs: [get, list, watch, patch]}
+- {apiGroups: [moorline.dev], resources: [subnets/status, vlanpools/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

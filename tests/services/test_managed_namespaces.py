@@ -80,7 +80,6 @@ async def test_the_webhook_takes_every_annotated_pod_that_has_no_other_scheduler
             "host",
             "empty",
             "empty-list",
-            "vm-target",
         }
         asks, claims = pods["asks"], [{"name": names.NETWORKS_ENTRY}]
         assert asks["metadata"]["annotations"][names.MULTUS_NETWORKS] == "vf, vf@x, lan"

@@ -43,19 +43,20 @@ def _only_child(process):
 
 
 class Node:
-    def __init__(self, plane, folder):
-        self.plane, self.folder, self._programs = plane, folder, {}
+    def __init__(self, plane, folder, name):
+        self.plane, self.folder, self.name, self._programs = plane, folder, name, {}
         self.binaries, self.configs = cni_folders(folder)
 
     @staticmethod
     @contextlib.contextmanager
-    def running(plane):
+    def running(plane, name=NAME):
+        """A node with another name than the first shares that one's NICs and bridges."""
         require("kubelet", UNSTABLE / "usr/bin/containerd", "runc")
         with tempfile.TemporaryDirectory(prefix="node") as short:  # sockets' paths have at most 107 bytes
-            node = Node(plane, Path(short))
+            node = Node(plane, Path(short), name)
             (node.folder / "settings").mkdir()
-            for name, value in _KERNEL_SETTINGS.items():
-                (node.folder / "settings" / name.replace("/", ".")).write_text(f"{value}\n")
+            for setting, value in _KERNEL_SETTINGS.items():
+                (node.folder / "settings" / setting.replace("/", ".")).write_text(f"{value}\n")
             command = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-ec", _PRIVATE]
             with subprocess.Popen(command, cwd=short, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
                 try:
@@ -64,9 +65,9 @@ class Node:
                     node._boot()
                     yield node
                 finally:
-                    for name in list(node._programs):
-                        node.stop(name)
-                        print(f"--- {name}\n{node.log(name)[-3000:]}")
+                    for program in list(node._programs):
+                        node.stop(program)
+                        print(f"--- {program} of {name}\n{node.log(program)[-3000:]}")
 
     @property
     def root(self):
@@ -101,9 +102,10 @@ class Node:
         return (self.folder / f"{name}.log").read_text()
 
     def _boot(self):
-        ip("link add management type veth peer name management-end")
-        ip("address add 198.19.0.1/24 dev management")
-        ip("link set management up")
+        if self.name == NAME:
+            ip("link add management type veth peer name management-end")
+            ip("address add 198.19.0.1/24 dev management")
+            ip("link set management up")
         cri = 'plugins."io.containerd.grpc.v1.cri"'
         (self.folder / "containerd.toml").write_text(
             f'version = 2\nroot = "{self.folder}/containerd"\n'
@@ -120,6 +122,7 @@ class Node:
             "kind": "KubeletConfiguration",
             "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
             "enableServer": False,
+            "healthzPort": 0,
             "cgroupsPerQOS": False,
             "enforceNodeAllocatable": [],
             "failSwapOn": False,
@@ -132,8 +135,8 @@ class Node:
         }
         (self.folder / "kubelet.json").write_text(json.dumps(settings))
         self.start_kubelet()
-        until(lambda: self.plane.answers("wait", "--for=condition=Ready", f"node/{NAME}", "--timeout=1s"))
-        self.plane.attempt("taint", "node", NAME, "node.kubernetes.io/not-ready-")
+        until(lambda: self.plane.answers("wait", "--for=condition=Ready", f"node/{self.name}", "--timeout=1s"))
+        self.plane.attempt("taint", "node", self.name, "node.kubernetes.io/not-ready-")
 
     def start_containerd(self):
         self.start("containerd", "containerd", "--config", self.folder / "containerd.toml")
@@ -147,13 +150,22 @@ class Node:
             "--config",
             self.folder / "kubelet.json",
         ]
-        identity = ["--kubeconfig", self.plane.kubeconfig, "--hostname-override", NAME, "--node-ip", "198.19.0.1"]
+        identity = ["--kubeconfig", self.plane.kubeconfig, "--hostname-override", self.name, "--node-ip", "198.19.0.1"]
         self.start("kubelet", "kubelet", *places, *identity, "--feature-gates", self.plane.gates)
 
     def start_driver(self, nats, *flags, registering=True, program=MOORLINE):
         places = ["--kubelet-dir", self.folder / "kubelet", "--state-dir", self.folder / "state"]
         places += ["--cni-bin-dir", self.binaries, "--cni-conf-dir", self.configs]
-        identity = ["--cluster", "site", "--node-name", NAME, "--kubeconfig", self.plane.kubeconfig, "--nats", nats]
+        identity = [
+            "--cluster",
+            "site",
+            "--node-name",
+            self.name,
+            "--kubeconfig",
+            self.plane.kubeconfig,
+            "--nats",
+            nats,
+        ]
         before = self.registrations
         self.start("driver", *program, "node-driver", *identity, *places, "--parent", "eth*", *flags)
         until(lambda: not registering or self.registrations > before)

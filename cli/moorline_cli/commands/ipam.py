@@ -12,8 +12,10 @@ from moorline_common.bus.endpoint import Endpoint
 
 
 def ipam(
-    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Follow the Subnet objects of this cluster.")] = None,
+    kubeconfig: Annotated[Path | None, flag("kubeconfig", "Follow this cluster's Subnets and VlanPools.")] = None,
     in_cluster: Annotated[bool, flag("in-cluster", "Follow those of the cluster that this runs in.")] = False,
+    history_days: Annotated[float, flag("history-days", "How long the history keeps a record.", min=0.001)] = 30,
+    history_mib: Annotated[int, flag("history-mib", "The history's size. Its oldest records give way.", min=1)] = 256,
     replicas: options.Replicas = 1,
     restored: options.Restored = "",
     nats: options.Nats = DEFAULT_NATS,
@@ -22,7 +24,7 @@ def ipam(
     address_file: options.AddressFile = None,
     log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
-    """Service: keeps the Subnets, and grants their addresses to clusters."""
+    """Service: keeps the Subnets, VlanPools and history, and grants addresses to clusters."""
     from moorline_common.process import ProcessConfig, run
     from moorline_ipam.main import IpamConfig, main
 
@@ -30,5 +32,12 @@ def ipam(
         nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file
     )
     follow = in_cluster or kubeconfig is not None
-    config = IpamConfig(replicas=replicas, follow=follow, kubeconfig=kubeconfig, restore=restored)
+    config = IpamConfig(
+        replicas=replicas,
+        follow=follow,
+        kubeconfig=kubeconfig,
+        restore=restored,
+        history_days=history_days,
+        history_mib=history_mib,
+    )
     raise typer.Exit(run("ipam", process, functools.partial(main, config=config)))

@@ -74,10 +74,20 @@ PRESENCE = Topic("moorline.hub.presence", m.Presence)
 
 APPLY_SUBNETS = Call("moorline.ipam.apply", m.ApplySubnets, m.Receipts, "ipam service", deadline=20, perishable=True)
 DELETE_SUBNETS = Call("moorline.ipam.delete", m.Delete, m.Receipts, "ipam service", deadline=20, perishable=True)
+APPLY_VLAN_POOLS = Call(
+    "moorline.ipam.apply-vlan-pools", m.ApplyVlanPools, m.Receipts, "ipam service", deadline=20, perishable=True
+)
+DELETE_VLAN_POOLS = Call(
+    "moorline.ipam.delete-vlan-pools", m.Delete, m.Receipts, "ipam service", deadline=20, perishable=True
+)
+HISTORY = Call("moorline.ipam.history", m.FindHistory, m.History, "ipam service", deadline=30)
 LIST_SUBNETS = Call("moorline.ipam.subnets", m.Empty, m.Subnets, "ipam service")
 RETIRE_GRANTS = Call("moorline.ipam.retire", m.Retire, m.Empty, "ipam service", deadline=20, perishable=True)
 BOOKS = Call("moorline.ipam.books", m.Empty, m.Books, "ipam service")
 ABOUT_IPAM = Call("moorline.ipam.about", m.Empty, m.About, "ipam service")
+
+HISTORY_STREAM, HISTORY_RECORDS = "moorline-history", "moorline.history"
+"""The JetStream stream that only the ipam service writes, and its subject."""
 
 ROLL_CALL = Topic("moorline.fleet.roll-call", m.Empty)
 CHECKPOINT = Topic("moorline.fleet.checkpoint", m.Checkpoint)
@@ -87,6 +97,7 @@ CAPACITY = Topic("moorline.fleet.capacity", m.Capacity)
 JOIN = Call("moorline.site.*.join", m.Join, m.Joined, "scheduler or ipam service")
 HEARTBEAT = Topic("moorline.site.*.heartbeat", m.Heartbeat)
 REPORT = Call("moorline.site.*.report", m.Standings, m.Orders, "ipam service", deadline=5)
+ADD_HISTORY = Call("moorline.site.*.history", m.AddHistory, m.Empty, "ipam service", deadline=10)
 
 SAMPLE = Call("moorline.cluster.*.sample", m.Sample, m.Sampled, "agent", deadline=2)
 COMMIT = Call("moorline.cluster.*.commit", m.Commit, m.Outcomes, "agent", deadline=15)
@@ -100,6 +111,7 @@ GROW = Call("moorline.cluster.*.grow", m.Demands, m.Prospects, "agent", deadline
 GROUPS = Call("moorline.cluster.*.groups", m.Empty, m.Groups, "agent")
 DIAGNOSE = Call("moorline.cluster.*.diagnose", m.Diagnose, m.Diagnosed, "agent")
 HOLDERS = Call("moorline.cluster.*.holders", m.FindHolders, m.Holders, "agent", deadline=3)
+RECENT_HISTORY = Call("moorline.cluster.*.history", m.FindHistory, m.History, "agent", deadline=5)
 SURVEY = Call("moorline.cluster.*.survey", m.Empty, m.Survey, "agent")
 CLUSTER_OVERVIEW = Call("moorline.cluster.*.overview", m.Empty, m.ClusterOverview, "agent")
 LIST_NODES = Call("moorline.cluster.*.nodes", m.ListNodes, m.NodePage, "agent")
@@ -117,6 +129,7 @@ FOUND = Call("moorline.cluster.*.node.*.found", m.FoundAddresses, m.Adoption, "a
 PROBE = Call("moorline.cluster.*.node.*.probe", m.Probe, m.Probed, "node driver", deadline=15)
 RELEASED = Topic("moorline.cluster.*.node.*.released", m.ClaimOnNode)
 RELEASE = Call("moorline.cluster.*.node.*.release", m.ClaimOnNode, m.ReleaseAnswer, "node driver", deadline=2)
+TAKE_OVER = Call("moorline.cluster.*.node.*.take-over", m.ClaimOnNode, m.Empty, "node driver")
 NODE_HOLDINGS = Call("moorline.cluster.*.node.*.holdings", m.Empty, m.NodeHoldings, "node driver", deadline=2)
 DRIVER_HEALTH = Call("moorline.cluster.*.node.*.health", m.Empty, m.DriverHealth, "node driver", deadline=2)
 

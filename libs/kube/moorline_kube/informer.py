@@ -39,10 +39,10 @@ class Informer:
         self._listeners: dict[Kind[Any], list[Listener]] = {kind: [] for kind in self._objects}
         self._deleted: OrderedDict[str, float] = OrderedDict()
 
-    def listen(self, kind: Kind[Any], listener: Listener) -> None:
-        """Calls the listener for each object that is cached already, and then for each change."""
+    def listen(self, kind: Kind[Any], listener: Listener, *, existing: bool = True) -> None:
+        """Calls the listener for each change, and first for the `existing` objects."""
         self._listeners[kind].append(listener)
-        for key, value in list(self._objects[kind].items()):
+        for key, value in list(self._objects[kind].items()) if existing else ():
             _tell([listener], kind, key, None, value)
 
     def index(self, kind: Kind[T], targets: Callable[[T], list[Key]]) -> "Index[T]":

@@ -227,7 +227,8 @@ class RestClient:
 
     def _scope(self, kind: Kind[Any], node: str = "") -> dict[str, str]:
         node = node or (self._slices_of or "" if kind is kinds.SLICE else "")
-        return {"fieldSelector": f"spec.nodeName={node}"} if node else {}
+        labels = {"labelSelector": kind.selector} if kind.selector else {}
+        return labels | ({"fieldSelector": f"spec.nodeName={node}"} if node else {})
 
     async def _send(self, method: str, path: str, body: Json, query: dict[str, str] | None = None) -> bytes:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"

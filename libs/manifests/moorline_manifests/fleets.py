@@ -20,6 +20,7 @@ from moorline_model.k8s.quantity import Quantity
 from moorline_model.k8s.slices import ResourceSlice
 from moorline_model.kinds import Kind
 from moorline_model.network.subnets import Subnet
+from moorline_model.network.vlan_pools import VlanPool
 
 _UNLIMITED = dict.fromkeys(("cpu", "memory", "pods"), Quantity.of(2**62))
 _SHARED = {*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE} - {kinds.POD}
@@ -37,6 +38,7 @@ class FleetContents:
     subnets: list[Subnet]
     pods: list[Pod]
     """The unbound pods, in file order, as the API server would store them."""
+    vlan_pools: list[VlanPool] = field(default_factory=list)
 
 
 def is_local(item: Item) -> bool:
@@ -75,7 +77,8 @@ def fleet_of(manifests: Manifests) -> FleetContents:
         contents.objects += list(_policies(manifests, name, contents))
     unbound = [item.value for item in manifests.of(kinds.POD) if not is_local(item)]
     pods = [_with_uid(admit(pod, manifests.policies), "") for pod in unbound if not pod.finished]
-    return FleetContents(clusters, [item.value for item in manifests.of(kinds.SUBNET)], pods)
+    subnets, pools = ([item.value for item in manifests.of(kind)] for kind in (kinds.SUBNET, kinds.VLAN_POOL))
+    return FleetContents(clusters, subnets, pods, pools)
 
 
 def _policies(manifests: Manifests, cluster: str, contents: ClusterContents) -> Iterator[tuple[Kind[Any], Object]]:

@@ -31,7 +31,7 @@ from moorline_model.network.subnets import Subnet, merged
 
 _KINDS_BY_TYPE = {
     (kind.api_version.rpartition("/")[0], kind.name): kind
-    for kind in (*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE, kinds.SUBNET, kinds.CLUSTER)
+    for kind in (*kinds.PLACEMENT_INPUTS, kinds.TAINT_RULE, kinds.SUBNET, kinds.VLAN_POOL, kinds.CLUSTER)
     if kind not in kinds.POLICIES
 }
 _OUR_GROUP = names.API_VERSION.partition("/")[0]
@@ -272,7 +272,7 @@ class _Reader:
         if value is None:
             return False
         item = Item(kind, value, document)
-        fleet_wide = kind is kinds.SUBNET or (kind is kinds.POD and not item.value.spec.node_name)
+        fleet_wide = kind in (kinds.SUBNET, kinds.VLAN_POOL) or (kind is kinds.POD and not item.value.spec.node_name)
         is_new = self._is_new(document, value, None if fleet_wide else item.cluster)
         if is_new:
             self._result.items.append(item)
@@ -291,7 +291,7 @@ class _Reader:
 
     def _translate(self, kind: Kind[Any], document: Document) -> None:
         data = document.data
-        if kind is kinds.SUBNET:
+        if kind in (kinds.SUBNET, kinds.VLAN_POOL):
             data.pop("status", None)
         elif kind is kinds.SLICE:
             beta.flatten_devices(data.get("spec"))

@@ -5,15 +5,18 @@ from typing import Any, Generic, TypeVar
 
 from moorline_model import names
 from moorline_model.codec import Json, plain
+from moorline_model.k8s import kubevirt
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.clusterapi import API_GROUP, GROUP_KINDS, DeviceTemplate, Machine, NodeGroup, WorkloadCluster
 from moorline_model.k8s.deployments import Deployment, ReplicaSet
 from moorline_model.k8s.disruption import PodDisruptionBudget, PriorityClass
 from moorline_model.k8s.meta import Object, Open
-from moorline_model.k8s.multus import IPPool, NetworkAttachmentDefinition, OverlappingRangeIPReservation
+from moorline_model.k8s.multus import IPAMClaim, IPPool, NetworkAttachmentDefinition, OverlappingRangeIPReservation
 from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import DaemonSet, Pod
+from moorline_model.k8s.services import MANAGED_BY, EndpointSlice, Service
 from moorline_model.k8s.slices import ResourceSlice
+from moorline_model.k8s.stateful_sets import StatefulSet
 from moorline_model.k8s.storage import (
     CSIDriver,
     CSINode,
@@ -25,6 +28,7 @@ from moorline_model.k8s.storage import (
 )
 from moorline_model.k8s.taint_rules import DeviceTaintRule
 from moorline_model.network.subnets import Subnet
+from moorline_model.network.vlan_pools import VlanPool
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
 
@@ -69,6 +73,8 @@ class Kind(Generic[T_co]):
     plural: str
     namespaced: bool
     type: type[T_co]
+    selector: str = ""
+    """If set, only the objects with this label are listed and watched."""
 
     def body(self, value: Object | Json) -> Json:
         """Returns the object as a manifest, with `apiVersion` and `kind`."""
@@ -102,6 +108,16 @@ PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses"
 DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", True, PodDisruptionBudget)
 DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", True, Deployment)
 REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", True, ReplicaSet)
+STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets", True, StatefulSet)
+SERVICE = Kind("Service", "v1", "services", True, Service)
+ENDPOINT_SLICE = Kind(
+    "EndpointSlice",
+    "discovery.k8s.io/v1",
+    "endpointslices",
+    True,
+    EndpointSlice,
+    selector=f"{MANAGED_BY}={names.ENDPOINTS_MANAGER}",
+)
 SLICE = Kind("ResourceSlice", DRA, "resourceslices", False, ResourceSlice)
 CLASS = Kind("DeviceClass", DRA, "deviceclasses", False, DeviceClass)
 CLAIM = Kind("ResourceClaim", DRA, "resourceclaims", True, ResourceClaim)
@@ -109,6 +125,7 @@ TEMPLATE = Kind("ResourceClaimTemplate", DRA, "resourceclaimtemplates", True, Re
 TAINT_RULE = Kind("DeviceTaintRule", DRA, "devicetaintrules", False, DeviceTaintRule)
 """A cluster may serve this kind in another version, or not at all: ask the cluster's client."""
 SUBNET = Kind("Subnet", names.API_VERSION, "subnets", False, Subnet)
+VLAN_POOL = Kind("VlanPool", names.API_VERSION, "vlanpools", False, VlanPool)
 CLUSTER = Kind("Cluster", names.API_VERSION, "clusters", False, Cluster)
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets", True, DaemonSet)
 DEVICE_TEMPLATE = Kind("DeviceTemplate", names.API_VERSION, "devicetemplates", True, DeviceTemplate)
@@ -129,7 +146,14 @@ IP_POOL = Kind("IPPool", WHEREABOUTS, "ippools", True, IPPool)
 IP_RESERVATION = Kind(
     "OverlappingRangeIPReservation", WHEREABOUTS, "overlappingrangeipreservations", True, OverlappingRangeIPReservation
 )
-"""A cluster has these three only if their CRDs are installed."""
+IPAM_CLAIM = Kind("IPAMClaim", "k8s.cni.cncf.io/v1alpha1", "ipamclaims", True, IPAMClaim)
+KUBEVIRT = f"{kubevirt.GROUP}/v1"
+VM = Kind(kubevirt.VM, KUBEVIRT, "virtualmachines", True, kubevirt.VirtualMachine)
+VM_INSTANCE = Kind(kubevirt.INSTANCE, KUBEVIRT, "virtualmachineinstances", True, kubevirt.VirtualMachineInstance)
+VM_MIGRATION = Kind(
+    "VirtualMachineInstanceMigration", KUBEVIRT, "virtualmachineinstancemigrations", True, kubevirt.Migration
+)
+"""A cluster has these, from DEFINITION on, only if their CRDs are installed."""
 
 POLICIES: tuple[Kind[Any], ...] = (PRIORITY_CLASS, DISRUPTION_BUDGET, CSI_DRIVER, STORAGE_CAPACITY)
 PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
@@ -138,5 +162,6 @@ PLACEMENT_INPUTS: tuple[Kind[Any], ...] = (
 )
 """The kinds that the scheduling engine reads, in an order in which a cluster can be filled with them."""
 BY_NAME: dict[str, Kind[Any]] = {
-    kind.name: kind for kind in (*PLACEMENT_INPUTS, TAINT_RULE, EVENT, CONFIG_MAP, LEADER_LEASE, SUBNET, CLUSTER)
+    kind.name: kind
+    for kind in (*PLACEMENT_INPUTS, TAINT_RULE, EVENT, CONFIG_MAP, LEADER_LEASE, STATEFUL_SET, SUBNET, CLUSTER)
 }

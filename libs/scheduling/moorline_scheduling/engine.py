@@ -1,5 +1,6 @@
 """The way in: `evaluate` runs the plugins to find where a pod fits in one cluster, and `reserve` takes one fit."""
 
+import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -80,7 +81,8 @@ def evaluate(
         return outcome
 
     try:
-        with state.budget.at_most(state.budget.seconds):
+        inheriting = state.inheriting(resolved) if resolved.ownership else contextlib.nullcontext()
+        with state.budget.at_most(state.budget.seconds), inheriting:
             if not (classes := extended_resources.backing_classes(state, resolved)):
                 return on_nodes(resolved, None)
             variants = extended_resources.variants(state, resolved, classes, _mask(state, among))
@@ -111,10 +113,11 @@ def internal_error(error: Exception) -> Invalid:
 def reserve(state: ClusterState, resolved: ResolvedPod, fit: Fit, now: float) -> Reservation:
     """Holds what the pod gets on one node. The fit must come from an evaluation of the state as it is now."""
     for _, (need, source, address) in fit.solution.addresses:
-        before = need.space.set_last_given(source.window, address)
-        state.changes.on_undo(need.space.set_last_given, source.window, before)
+        if not need.is_kept:
+            before = need.space.set_last_given(source.window, address)
+            state.changes.on_undo(need.space.set_last_given, source.window, before)
     pod = resolved.pod
-    claims = allocated_claims(fit.variant or resolved, fit.node, fit.solution)
+    claims = allocated_claims(fit.variant or resolved, fit.node, fit.solution, now)
     chooses_volumes = not pod.spec.node_name and volume_claims_of(pod)
     return state.reserve(pod, fit.node, claims, now, bindings_on(state, pod, fit.node) if chooses_volumes else ())
 

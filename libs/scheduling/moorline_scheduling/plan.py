@@ -33,7 +33,7 @@ from moorline_scheduling.fleet.choice import ClusterSelector, claim_conflict, cl
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
 from moorline_scheduling.preemption.eligibility import Eligibility, preempts_below
-from moorline_scheduling.preemption.search import Preemption, find_preemption
+from moorline_scheduling.preemption.search import Preemption, carry_out, find_preemption
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 from moorline_scheduling.resolved_pod import ResolvedPod, pod_signature
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
@@ -149,9 +149,7 @@ class _Planner:
             return None
         name = min(options, key=lambda name: (options[name].feasible.tier, options[name].rank))
         state, chosen = self._clusters[name].state, options[name]
-        for victim in chosen.victims:
-            state.take_out(victim.uid)
-        reservation = reserve(state, chosen.resolved, chosen.feasible.fits[0], now)
+        reservation = carry_out(state, chosen, now)
         victims = tuple(sorted(VictimReport(one.namespace, one.name, one.node) for one in chosen.victims))
         report = PodReport(*reservation.pod.key, state="placed", cluster=name, node=reservation.node, victims=victims)
         return _commit(state, reservation, report)

@@ -10,6 +10,8 @@ from moorline_model.codec import digest
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod, PodClaim, Volume
+from moorline_model.network.allocations import HeldInterface
+from moorline_model.network.leases import Owner
 from moorline_model.network.mentions import Mention
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Invalid, Unschedulable, Verdict, blocked
@@ -31,6 +33,32 @@ class ResolvedClaim(NamedTuple):
     claim: ResourceClaim
 
 
+class MigrationSource(NamedTuple):
+    """The pod that a migrating VM runs in. Its UID is empty if it holds nothing that Moorline counts."""
+
+    uid: str
+    node: str
+    by_multus: bool
+
+
+class Ownership(NamedTuple):
+    """Who keeps a pod's addresses and MACs beyond its life, and what they have kept so far."""
+
+    workload: Owner | None
+    """The StatefulSet member or the VM."""
+    ipam_claims: dict[str, Owner]
+    """By interface."""
+    kept: tuple[HeldInterface, ...] = ()
+    source: MigrationSource | None = None
+
+    @property
+    def owners(self) -> list[Owner]:
+        return list(dict.fromkeys(filter(None, (self.workload, *self.ipam_claims.values()))))
+
+    def of_interface(self, name: str) -> Owner | None:
+        return self.ipam_claims.get(name, self.workload)
+
+
 class ResolvedPod(NamedTuple):
     pod: Pod
     claims: tuple[ResolvedClaim, ...] = ()
@@ -40,6 +68,7 @@ class ResolvedPod(NamedTuple):
     """The VLAN ids and addresses that are named by objects which the cluster does not have."""
     claimed_resources: frozenset[str] = frozenset()
     """The extended resources that one of the claims stands for."""
+    ownership: Ownership | None = None
 
 
 Resolver: TypeAlias = Callable[[], ResolvedPod | Verdict]

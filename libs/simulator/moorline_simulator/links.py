@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from moorline_common import messages as m
 from moorline_model.codec import Json, digest
-from moorline_model.network.cni import PARENT_KEYS
+from moorline_model.network.cni import PARENT_KEYS, fixed_mac
 from moorline_model.network.segments import subinterface_of
 from moorline_node_driver.checkpoint import AttachedSandbox, PreparedClaim
-from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
+from moorline_node_driver.cni.runtime import CniError, Command, LinkSetup, Sandbox
 
 
 class SimulatedLinks:
@@ -59,7 +59,12 @@ class SimulatedLinks:
     async def bring_into_service(self, attached: AttachedSandbox, is_attached: Callable[[], bool]) -> None:
         pass
 
-    async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
+    async def take_over(self, attached: AttachedSandbox) -> None:
+        pass
+
+    async def execute(
+        self, command: Command, sandbox: Sandbox, interface: str, config: Json, setup: LinkSetup | None = None
+    ) -> Json:
         key, kind = (sandbox.id, interface), config["type"]
         if command == "DEL":
             self._made.pop(key, None)
@@ -71,5 +76,6 @@ class SimulatedLinks:
         if key in self._made or (link[1] and link in self._made.values()):
             raise CniError(f"cannot create {interface}: file exists")
         self._made[key] = link
-        made = {"name": interface, "mac": bytes.fromhex("02" + digest(key)[:10]).hex(":"), "sandbox": sandbox.id}
+        mac = fixed_mac(config) or bytes.fromhex("02" + digest(key)[:10]).hex(":")
+        made = {"name": interface, "mac": mac, "sandbox": sandbox.id}
         return {"interfaces": [made], "ips": (config.get("ipam") or {}).get("addresses", [])}

@@ -70,6 +70,10 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: SimulatedDrive
             driver = nodes.driver(node)
             return await driver.probe(request) if driver else None
 
+        async def take_over(subject: m.ClaimOnNode, node: str) -> m.Empty | None:
+            driver = nodes.driver(node)
+            return await driver.take_over(subject) if driver else None
+
         async def condition(_: m.Empty, name: str) -> m.DriverHealth | None:
             node = informer.of(kinds.NODE).get(("", name))
             return m.DriverHealth(about(bus), simulated=True) if node and covers(node) else None
@@ -89,5 +93,6 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: SimulatedDrive
         await stack.enter_async_context(bus.serving(subjects.NODE_HOLDINGS, holdings, config.cluster))
         await stack.enter_async_context(bus.serving(subjects.DRIVER_HEALTH, condition, config.cluster))
         await stack.enter_async_context(bus.serving(subjects.PROBE, probe, config.cluster))
+        await stack.enter_async_context(bus.serving(subjects.TAKE_OVER, take_over, config.cluster))
         health.ready = True
         await asyncio.Future()

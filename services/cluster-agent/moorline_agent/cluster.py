@@ -11,11 +11,12 @@ from moorline_kube.fenced_client import FencedClient
 from moorline_kube.informer import Informer
 from moorline_model import kinds, names
 from moorline_model.codec import Json
+from moorline_model.k8s import kubevirt
 from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.kinds import Kind
-from moorline_model.network.leases import lease_of
+from moorline_model.network.leases import NetworkLease, lease_of
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.state import ClusterState
 
@@ -24,7 +25,8 @@ POD_SECONDS = 0.5
 """Of CPU, for one try at one pod. What it worked out is kept, so the next try goes further."""
 POD_LOCK_SECONDS = 3.0
 """How long work waits for a pod's lock. Committing, settling and undoing a pod of one name each hold that lock."""
-_ROLLOUT_KINDS = (kinds.DEPLOYMENT, kinds.REPLICA_SET)
+_OTHER_KINDS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.SERVICE, kinds.ENDPOINT_SLICE)
+"""The agent's controllers read these, and the engine does not."""
 
 
 class Cluster:
@@ -44,7 +46,7 @@ class Cluster:
         self.check_lead = check_lead
         self.client = FencedClient(client, check_lead)
         self.optional = optional
-        self.informer = Informer(self.client, (*kinds.PLACEMENT_INPUTS, *optional, *_ROLLOUT_KINDS), clock)
+        self.informer = Informer(self.client, (*kinds.PLACEMENT_INPUTS, *optional, *_OTHER_KINDS), clock)
         self.state = ClusterState(
             config.cluster,
             config.labels,
@@ -55,10 +57,16 @@ class Cluster:
         """From a claim to the unfinished pods that name it."""
         self.claims_serving = self.informer.index(kinds.CLAIM, _pods_served_by)
         """From a pod to the claims that were made for it or hold its lease."""
+        self.launchers_of = self.informer.index(kinds.POD, _instance_run_by)
+        """From a VirtualMachineInstance to the pods that name it as their controller."""
         self.state.networks_claims.serve_host_local = config.serve_host_local
         for kind in (*kinds.PLACEMENT_INPUTS, *optional):
-            if kind.api_version != kinds.WHEREABOUTS:
+            if kind.api_version != kinds.WHEREABOUTS and kind is not kinds.VM:
                 self.informer.listen(kind, self._update_state)
+
+    def has(self, kind: Kind[Any]) -> bool:
+        """Returns whether the informer follows the kind."""
+        return kind in self.optional or kind in _OTHER_KINDS
 
     def pod(self, key: Key) -> Pod | None:
         return self.informer.of(kinds.POD).get(key)
@@ -119,6 +127,16 @@ def created_at(subject: Object) -> float:
 def is_fleet_pod(pod: Pod) -> bool:
     """Returns whether the pod came from the hub."""
     return names.WORKLOAD in pod.metadata.annotations
+
+
+def holds(pod: Pod | None, lease: NetworkLease) -> bool:
+    """Returns whether this is the lease's pod, and has not ended."""
+    return pod is not None and pod.uid == lease.pod_uid and not pod.finished
+
+
+def _instance_run_by(pod: Pod) -> list[Key]:
+    controller = kubevirt.controller_of(pod, kubevirt.INSTANCE) if pod.metadata.owner_references else None
+    return [(pod.namespace, controller.name)] if controller else []
 
 
 def _claims_used_by(pod: Pod) -> list[Key]:

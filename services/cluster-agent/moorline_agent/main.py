@@ -91,8 +91,14 @@ async def _prepare(client: KubeClient, namespace: str) -> str:
 async def _optional_kinds(client: KubeClient, config: AgentConfig) -> list[Kind[Any]]:
     """Returns those of the kinds that come with a feature gate or a CRD which the cluster serves."""
     taint_rules = await client.served(kinds.TAINT_RULE)
-    custom: list[Kind[Any]] = [] if config.simulated else [kinds.DEFINITION, kinds.IP_POOL, kinds.IP_RESERVATION]
+    custom: list[Kind[Any]] = (
+        []
+        if config.simulated
+        else [kinds.DEFINITION, kinds.IP_POOL, kinds.IP_RESERVATION, kinds.IPAM_CLAIM, kinds.VM_INSTANCE]
+    )
     served = [kind for kind in custom if await client.served(kind)]
+    if kinds.VM_INSTANCE in served:
+        served += [kind for kind in (kinds.VM, kinds.VM_MIGRATION) if await client.served(kind)]
     return [taint_rules, *served] if taint_rules else served
 
 

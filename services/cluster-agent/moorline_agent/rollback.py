@@ -4,7 +4,8 @@ Before it rolls back, the agent updates the pod and its claims. That changes the
 from the failed attempt is rejected.
 """
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeAlias
 
 from moorline_agent.cluster import Cluster, is_fleet_pod
 from moorline_common.runtime.logs import DecisionLog
@@ -17,6 +18,8 @@ from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 
+BeforeRelease: TypeAlias = Callable[[ResourceClaim], Awaitable[None]]
+"""Stores what must outlive the lease of a pod that has ended."""
 CLAIM_FINALIZERS = {names.LEASE_FINALIZER, names.KUBERNETES_FINALIZER}
 _log = DecisionLog(__name__)
 

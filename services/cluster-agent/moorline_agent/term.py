@@ -23,6 +23,8 @@ from moorline_agent.controllers.subnet_slices import SubnetSlices
 from moorline_agent.controllers.unbound_pod_gc import UnboundPodGc
 from moorline_agent.controllers.unlisted_claims import UnlistedClaims
 from moorline_agent.controllers.unrequested_resources import UnrequestedResources
+from moorline_agent.endpoints.controller import NetworkEndpoints
+from moorline_agent.history.recorder import HistoryRecorder
 from moorline_agent.hub_api import holders
 from moorline_agent.hub_api.diagnose import DiagnoseApi
 from moorline_agent.hub_api.heartbeat import Heartbeats
@@ -31,6 +33,9 @@ from moorline_agent.hub_api.pods import FleetPodApi
 from moorline_agent.hub_api.release_node import ReleaseNodeApi
 from moorline_agent.hub_api.sample import SampleApi
 from moorline_agent.membership import HubMembership
+from moorline_agent.owners.allocations import Allocations
+from moorline_agent.owners.ipam_claims import IpamClaimStatusWriter
+from moorline_agent.owners.leases import LeaseOwners
 from moorline_agent.records.run_history import RunRecord
 from moorline_agent.rollback import CLAIM_FINALIZERS
 from moorline_agent.scheduler.attempt import PodQueue
@@ -61,6 +66,7 @@ from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError, KubeClient
 from moorline_kube.fenced_client import fence
 from moorline_model import kinds
+from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.reasons.verdicts import Verdict
@@ -127,11 +133,16 @@ class _Term:
         self._evaluator = Evaluator(cluster.state, clock)
         self._fence = CommitFence(clock)
         self._history = RunRecord(cluster.client, cluster.config.namespace, clock)
-        self._claim_gc = ClaimGc(cluster, bus, self._pod_locks, clock)
+        self._allocations = Allocations(cluster, clock)
+        self._holdings = HistoryRecorder(cluster, bus, clock)
+        self._claim_gc = ClaimGc(cluster, bus, self._pod_locks, self._before_release, clock)
         self._grants = GrantSync(cluster, bus, membership, self._claim_gc.unconfirmed, clock)
         self._pools = WhereaboutsPools(cluster)
         self._pool_writer = PoolWriter(cluster, self._pools, self._grants, clock)
-        self._binder = Binder(cluster, self._pool_writer.securing, clock)
+        self._allocations.on_change(self._pool_writer.on_allocation)
+        self._ipam_claims = IpamClaimStatusWriter(cluster, self._allocations, clock)
+        membership.on_new_era(self._holdings.repeat)
+        self._binder = Binder(cluster, self._pool_writer.securing, self._allocations.on_bound, clock)
         self._events = EventRecorder(cluster.client, clock)
         self._evictor = Evictor(cluster, self._events, clock)
         self._unlisted = UnlistedClaims(cluster, self._evictor, webhooks.configuration if webhooks else None, clock)
@@ -183,11 +194,18 @@ class _Term:
     def _on_unschedulable(self, pod: Pod, verdict: Verdict) -> None:
         self._unlisted.on_unschedulable(pod, verdict)
         self._unrequested.on_unschedulable(pod, verdict)
+        self._allocations.on_unschedulable(pod)
+
+    async def _before_release(self, claim: ResourceClaim) -> None:
+        await self._allocations.before_release(claim)
+        await self._holdings.before_release(claim)
 
     async def load(self) -> None:
         await self._grants.load()
         await self._history.load()
         await self._set_aside.load()
+        await self._allocations.load()
+        await self._holdings.load()
         await self._nominations.load()
 
     def local_controllers(self) -> list[Runnable]:
@@ -201,6 +219,11 @@ class _Term:
             self._status,
             self._events,
             self._claim_gc,
+            self._allocations,
+            self._ipam_claims,
+            LeaseOwners(cluster, self._bus, editor, clock),
+            self._holdings,
+            NetworkEndpoints(cluster, self._events, clock),
             UnboundPodGc(cluster, self._pod_locks, clock),
             ClaimStatusWriter(cluster, self._bus, clock),
             SubnetSlices(cluster, self._grants, clock),
@@ -243,7 +266,7 @@ class _Term:
             group_count=self._autoscaler.group_count if self._autoscaler else lambda: 0,
             clock=self._clock,
         )
-        return [self._grants, heartbeats]
+        return [self._grants, heartbeats, self._holdings.sender]
 
     def endpoints(self) -> list[contextlib.AbstractAsyncContextManager[object]]:
         """Returns the hub's requests with their handlers."""
@@ -265,6 +288,7 @@ class _Term:
             cluster, self._nominations, self._status, autoscaler.scale_up.estimator if autoscaler else None
         )
         overview = OverviewApi(cluster)
+        release_node = ReleaseNodeApi(cluster, bus, self._before_release, clock)
         endpoints: list[contextlib.AbstractAsyncContextManager[object]] = [
             bus.serving(subjects.SAMPLE, sample.sample, name),
             bus.serving(subjects.COMMIT, fleet_pods.commit, name),
@@ -282,7 +306,8 @@ class _Term:
             ),
             bus.serving(subjects.RELEASE_ADDRESSES, self._set_aside.release, name),
             bus.serving(subjects.HAS_NAMESPACE, functools.partial(holders.has_namespace, cluster), name),
-            bus.serving(subjects.RELEASE_NODE, ReleaseNodeApi(cluster, bus, clock).release_node, name),
+            bus.serving(subjects.RELEASE_NODE, release_node.release_node, name),
+            bus.serving(subjects.RECENT_HISTORY, self._holdings.recent, name),
             bus.serving(subjects.CLUSTER_OVERVIEW, overview.overview, name),
             bus.serving(subjects.LIST_NODES, overview.nodes, name),
             bus.serving(subjects.ABOUT_AGENT, about_handler(bus), name),

@@ -10,6 +10,7 @@ from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.ownership import AddressPlan
 from moorline_model.network.subnets import Subnet, merged
+from moorline_model.network.vlan_pools import VlanPool
 
 
 def enrolled(ledger: Ledger, clusters: Iterable[str]) -> Ledger:
@@ -38,6 +39,12 @@ def declare(ledger: Ledger, subnet: Subnet) -> Ledger:
 
 def withdraw(ledger: Ledger, name: str) -> Ledger:
     return _update_subnets(ledger, [subnet for subnet in ledger.subnets if subnet.name != name])
+
+
+def with_vlan_pools(ledger: Ledger, pools: Iterable[VlanPool]) -> Ledger:
+    """Returns the ledger with these VlanPools, under the Subnets' next version."""
+    in_order = tuple(sorted(pools, key=lambda pool: pool.name))
+    return replace(ledger, vlan_pools=in_order, subnets_version=ledger.subnets_version + 1)
 
 
 def restore(ledger: Ledger, earlier: Ledger) -> Ledger:

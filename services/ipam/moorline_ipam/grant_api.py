@@ -49,7 +49,8 @@ class GrantApi:
             ledger.network: {cluster: account.held | account.offered for cluster, account in ledger.accounts.items()}
             for ledger in ledgers
         }
-        return m.Books(grants=granted, subnets=tuple(subnet for ledger in ledgers for subnet in ledger.subnets))
+        subnets = tuple(subnet for ledger in ledgers for subnet in ledger.subnets)
+        return m.Books(granted, subnets, vlan_pools=tuple(pool for ledger in ledgers for pool in ledger.vlan_pools))
 
     async def retire(self, request: m.Retire) -> m.Empty:
         """Takes back the grants of a cluster that a scheduler has retired."""

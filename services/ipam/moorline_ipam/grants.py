@@ -6,10 +6,11 @@ without it. Those two rules keep grants disjoint under any delay, loss or repeti
 
 from msgspec.structs import replace
 
-from moorline_ipam import declarations
+from moorline_ipam import declarations, shares
 from moorline_ipam.ledger import Account, Ledger
 from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.grants import AddressRequest, Grant, GrantUpdate, UsageReport
+from moorline_model.network.shares import combined
 
 SILENT_AFTER = 10.0
 _SEEN_RESOLUTION_SECONDS = 3.0
@@ -33,24 +34,24 @@ def answer(
     grant = usage.grant
     if cluster in ledger.retired or barred:
         if grant.held:  # what it held may be someone else's by now
-            empty_grant = _grant(ledger, grant.number + 1, AddressSet())
+            empty_grant = _grant(ledger, grant.number + 1, Account())
             return ledger, GrantUpdate(empty_grant, unobtainable=AddressSet.everything())
         ledger = replace(ledger, retired=tuple(name for name in ledger.retired if name != cluster))
         ledger = _with_account(ledger, cluster, Account(grant.number))
     account = ledger.accounts.get(cluster, Account())
     if grant.number < account.number:  # a delayed report, whose answer nobody reads, or a cluster that lost its record
-        held = AddressSet() if ledger.awaited or paused else account.held
-        return ledger, GrantUpdate(_grant(ledger, account.number + 1, held), census=ledger.census)
+        known = Account() if ledger.awaited or paused else account
+        return ledger, GrantUpdate(_grant(ledger, account.number + 1, known), census=ledger.census)
     if _ledger_is_stale(grant, account, ledger):
         ledger = _new_census(_recover_from(ledger, cluster, grant), nonce)
         account = ledger.accounts[cluster]
-    offered = account.offered if grant.number == account.number else AddressSet()
+    offers = account if grant.number == account.number else Account()
     seen = now if abs(now - account.seen) >= _SEEN_RESOLUTION_SECONDS else account.seen
     surveyed = AddressSet((subnet.cidr.first, subnet.cidr.last) for subnet in grant.subnets)
     account = Account(
         number=grant.number,
         held=grant.held,
-        offered=offered,
+        offered=offers.offered,
         used=usage.used,
         wants=() if barred else usage.wants,
         seen=seen,
@@ -58,26 +59,34 @@ def answer(
         subnets_version=grant.subnets_version,
         gateways=usage.gateways,
         unsurveyed=account.unsurveyed - surveyed,
+        kept=usage.kept,
+        shares=grant.shares,
+        offered_shares=offers.offered_shares,
+        namespace_use=usage.namespace_use,
     )
     ledger = _with_account(ledger, cluster, account)
     if usage.census == ledger.census:
         ledger = replace(ledger, awaited=tuple(name for name in ledger.awaited if name != cluster))
 
     live = {name for name, member in ledger.accounts.items() if now - member.seen < SILENT_AFTER}
-    held = grant.held
     give_back = AddressSet()
     if not (ledger.awaited or paused or barred):
         ledger = _offer(ledger, cluster, live)
-        held |= ledger.accounts[cluster].offered
+        account = ledger.accounts[cluster]
+        due = shares.shares_for(ledger, cluster, live)
+        if combined(max, due, account.shares) != account.shares:
+            ledger = _with_account(ledger, cluster, replace(account, offered_shares=due))
+        account = replace(account, held=account.held | account.offered, shares=due)
         give_back = _reclaim(ledger, cluster, live)
     others = {name: other for name, other in ledger.accounts.items() if name != cluster}
     return ledger, GrantUpdate(
-        grant=_grant(ledger, grant.number + 1, held),
+        grant=_grant(ledger, grant.number + 1, account),
         give_back=give_back,
         unobtainable=union(other.used if name in live else other.owned for name, other in others.items()),
         census=ledger.census,
         gateways=union(other.gateways for other in others.values()),
         elsewhere=union(other.owned for other in others.values()),
+        unobtainable_shares=shares.unobtainable(ledger, cluster, live),
     )
 
 
@@ -95,9 +104,17 @@ def _with_account(ledger: Ledger, cluster: str, account: Account) -> Ledger:
     return replace(ledger, accounts=ledger.accounts | {cluster: account})
 
 
-def _grant(ledger: Ledger, number: int, held: AddressSet) -> Grant:
-    roster = tuple(sorted(ledger.accounts))
-    return Grant(number, held, subnets=ledger.subnets, subnets_version=ledger.subnets_version, roster=roster)
+def _grant(ledger: Ledger, number: int, account: Account) -> Grant:
+    """Returns the record that gives a cluster the account's addresses and shares."""
+    return Grant(
+        number,
+        account.held,
+        subnets=ledger.subnets,
+        subnets_version=ledger.subnets_version,
+        roster=tuple(sorted(ledger.accounts)),
+        shares=account.shares,
+        vlan_pools=ledger.vlan_pools,
+    )
 
 
 def _ledger_is_stale(grant: Grant, account: Account, ledger: Ledger) -> bool:
@@ -111,10 +128,11 @@ def _ledger_is_stale(grant: Grant, account: Account, ledger: Ledger) -> bool:
 
 
 def _recover_from(ledger: Ledger, cluster: str, grant: Grant) -> Ledger:
-    """Returns the ledger with the Subnets and clusters that the grant remembers. The newer version of a Subnet wins."""
-    ours = {subnet.name: subnet for subnet in ledger.subnets}
-    theirs = {subnet.name: subnet for subnet in grant.subnets}
-    subnets = ours | theirs if grant.subnets_version > ledger.subnets_version else theirs | ours
+    """Returns the ledger with the Subnets, VlanPools and clusters that the grant remembers. The newer version wins."""
+    in_order = (ledger, grant) if grant.subnets_version > ledger.subnets_version else (grant, ledger)
+    subnets = {subnet.name: subnet for record in in_order for subnet in record.subnets}
+    pools = {pool.name: pool for record in in_order for pool in record.vlan_pools}
+    ledger = replace(ledger, vlan_pools=tuple(pools[name] for name in sorted(pools)))
     ledger = declarations.enrolled(ledger, (name for name in (cluster, *grant.roster) if name not in ledger.retired))
     return declarations.with_subnets(ledger, subnets.values(), max(ledger.subnets_version, grant.subnets_version))
 
@@ -144,7 +162,7 @@ def _offer(ledger: Ledger, cluster: str, live: set[str]) -> Ledger:
     account = ledger.accounts[cluster]
     plan = ledger.plan
     unowned = ledger.grantable & plan.reached_by(cluster, askable=True)
-    offer = AddressSet()
+    offer = _kept_without_grant(ledger, cluster)
     for name, request, missing in _unmet(ledger, live):
         if name == cluster:
             candidates = unowned & request.window
@@ -161,6 +179,15 @@ def _offer(ledger: Ledger, cluster: str, live: set[str]) -> Ledger:
             fair_share = -(-spare.size // len(live))  # rounded up
             offer |= spare.lowest(min(batch_size, fair_share))
     return _with_account(ledger, cluster, replace(account, offered=account.offered | offer))
+
+
+def _kept_without_grant(ledger: Ledger, cluster: str) -> AddressSet:
+    """Returns what the cluster's owners keep from before its Subnet was declared, unless another cluster has it too."""
+    account = ledger.accounts[cluster]
+    if not (ungranted := account.kept - account.held):
+        return ungranted
+    others = (other.owned | other.unsurveyed for name, other in ledger.accounts.items() if name != cluster)
+    return (ungranted & ledger.plan.reached_by(cluster, askable=True)) - union(others)
 
 
 def _batch_size(addresses: AddressSet, clusters: int) -> int:

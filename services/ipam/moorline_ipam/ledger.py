@@ -9,7 +9,9 @@ from moorline_model.codec import Record
 from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.grants import AddressRequest
 from moorline_model.network.ownership import AddressPlan, plan_of
+from moorline_model.network.shares import Counts, combined, count_of
 from moorline_model.network.subnets import Subnet
+from moorline_model.network.vlan_pools import VlanPool
 
 
 class Account(Record, frozen=True):
@@ -28,6 +30,17 @@ class Account(Record, frozen=True):
     gateways: AddressSet = field(default_factory=AddressSet)
     unsurveyed: AddressSet = field(default_factory=AddressSet)
     """Newly within the cluster's reach. Nobody is granted these until it has reported what it holds among them."""
+    kept: AddressSet = field(default_factory=AddressSet)
+    shares: Counts = {}
+    offered_shares: Counts = {}
+    namespace_use: Counts = {}
+
+    @property
+    def owned_shares(self) -> Counts:
+        return combined(max, self.shares, self.offered_shares, self.namespace_use)
+
+    def owned_share(self, subnet: str, namespace: str) -> int:
+        return max(count_of(one, subnet, namespace) for one in (self.shares, self.offered_shares, self.namespace_use))
 
     @property
     def owned(self) -> AddressSet:
@@ -49,6 +62,7 @@ class Ledger(Record, frozen=True):
     """The clusters that have yet to answer the census. Nothing is granted while there are any."""
     retired: tuple[str, ...] = ()
     """The clusters whose own records still have grants that were taken from them."""
+    vlan_pools: tuple[VlanPool, ...] = ()
 
     @property
     def plan(self) -> AddressPlan:
@@ -84,6 +98,7 @@ class Ledger(Record, frozen=True):
                 used=used,
                 free=usable.size - used,
                 held=sum((account.stranded & usable).size for account in accounts.values()),
+                kept=sum((account.kept & usable).size for account in accounts.values()),
                 clusters=shares,
                 waiting_for=tuple(sorted(awaited | unsurveyed)),
             )

@@ -11,7 +11,7 @@ PHASES = timing("ipam_phase", "Answering a report with a grant or a reclaim, and
 GRANT, RECLAIM, PUBLISH = (PHASES.labels(phase) for phase in ("grant", "reclaim", "publish"))
 ADDRESSES = Gauge(
     "moorline_subnet_addresses",
-    "A subnet's addresses: total, granted, used, or held for silent nodes.",
+    "A subnet's addresses: total, granted, used, held for silent nodes, or kept by owners with no pod.",
     ["subnet", "state"],
 )
 AWAITED = Gauge("moorline_ipam_awaited_clusters", "Clusters that must report before anything more is granted.")
@@ -19,5 +19,5 @@ AWAITED = Gauge("moorline_ipam_awaited_clusters", "Clusters that must report bef
 
 def count_addresses(reports: Iterable[SubnetReport]) -> None:
     for report in reports:
-        for state in ("total", "granted", "used", "held"):
+        for state in ("total", "granted", "used", "held", "kept"):
             ADDRESSES.labels(report.name, state).set(getattr(report, state))

@@ -12,9 +12,10 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import DecisionLog
 from moorline_common.sites.registry import SiteRegistry
 from moorline_ipam import declarations, metrics
+from moorline_ipam.custom_resources import withdraw_unless_followed
 from moorline_ipam.ledger import Ledger
 from moorline_ipam.store import LedgerStore
-from moorline_kube.client import ApiError, KubeClient
+from moorline_kube.client import KubeClient
 from moorline_model import kinds
 from moorline_model.codec import encode
 from moorline_model.field_errors import FieldError
@@ -54,15 +55,7 @@ class SubnetApi:
         return m.Receipts(tuple([await self.declare(subnet) for subnet in request.subnets]))
 
     async def delete(self, request: m.Delete) -> m.Receipts:
-        """Withdraws Subnets, but none that a custom resource declares, since that would declare it again."""
-        receipts = []
-        for reference in request.objects:
-            if await self._has_custom_resource(reference.name):
-                remedy = f"kubectl delete subnet {reference.name}"
-                receipts.append(m.Receipt(reference, "refused", f"a custom resource declares it: run `{remedy}`"))
-            else:
-                receipts.append(await self.withdraw(reference))
-        return m.Receipts(tuple(receipts))
+        return await withdraw_unless_followed(self._client, kinds.SUBNET, request, self.withdraw)
 
     async def declare(self, subnet: Subnet) -> m.Receipt:
         reference = m.Reference(kind=kinds.SUBNET.name, namespace="", name=subnet.name)
@@ -91,13 +84,6 @@ class SubnetApi:
             return m.Receipt(reference, "refused", str(error))
         _log.info("subnet-withdrawn", subnet=reference.name, network=network)
         return m.Receipt(reference, "deleted")
-
-    async def _has_custom_resource(self, name: str) -> bool:
-        try:
-            resource = await self._client.get(kinds.SUBNET, ("", name)) if self._client else None
-        except ApiError as error:
-            raise Unavailable(f"cannot look for a custom resource of Subnet {name}: {error}") from None
-        return resource is not None and not resource.metadata.deletion_timestamp
 
     async def _network_of(self, name: str) -> str | None:
         for ledger in await self._store.readable():
@@ -158,13 +144,19 @@ class SubnetApi:
         if not (lost := declarations.lost(before, after, cluster)):
             return
         try:
-            found = await self._bus.call(subjects.HOLDERS, m.FindHolders(before.network, lost), cluster)
+            for kept in (False, True, False):  # an owner's address may pass to its next pod between two questions
+                found = await self._bus.call(subjects.HOLDERS, m.FindHolders(before.network, lost, kept=kept), cluster)
+                if found.holders:
+                    break
         except Unavailable:
             raise Rejected(f"cluster {cluster} does not answer, and may be using {lost.lowest(4096)!r:.200}") from None
         if not found.holders:
             return
         first, *others = found.holders
         address = next(address for _, address in first.lease.addresses if address in lost)
+        if first.kept:
+            owner = first.lease.attachments[0].owner
+            raise Rejected(f"{format_address(address)} is kept by {owner} in {cluster}/{first.claim[0]}")
         pod = f"{first.claim[0]}/{first.lease.pod}"
         more = f", and {len(others)}{'+' if found.more else ''} other leases" if others else ""
         raise Rejected(f"{format_address(address)} is leased to pod {pod} on {cluster}/{first.lease.node}{more}")

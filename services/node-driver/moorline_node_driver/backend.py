@@ -6,7 +6,7 @@ from typing import Protocol
 from moorline_common import messages as m
 from moorline_model.codec import Json
 from moorline_node_driver.checkpoint import AttachedSandbox, PreparedClaim
-from moorline_node_driver.cni.runtime import Command, Sandbox
+from moorline_node_driver.cni.runtime import Command, LinkSetup, Sandbox
 
 
 class NodeBackend(Protocol):
@@ -47,8 +47,13 @@ class NodeBackend(Protocol):
     async def take_down(self, sandbox: Sandbox, interfaces: Collection[str]) -> None:
         """Sets those of the interfaces down that the sandbox has."""
 
-    async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
-        """Runs one CNI plugin, and returns its result."""
+    async def execute(
+        self, command: Command, sandbox: Sandbox, interface: str, config: Json, setup: LinkSetup | None = None
+    ) -> Json:
+        """Runs one CNI plugin, then does the setup to its link, and returns the plugin's result."""
+
+    async def take_over(self, attached: AttachedSandbox) -> None:
+        """Has the interfaces that were on standby answer for their addresses, unless a guest does that."""
 
     async def bring_into_service(self, attached: AttachedSandbox, is_attached: Callable[[], bool]) -> None:
         """Checks that the new interfaces are there and their addresses usable, and announces those."""

@@ -80,8 +80,8 @@ def _exclusive(lease: NetworkLease, configs: dict[str, Json]) -> set[str]:
             held.add(f"{address} on {wire}")
             if leased.subnet:
                 held.add(address)
-        if interface and interface.mac:
-            held.add(f"MAC address {interface.mac} on {wire}")
+        if mac := attachment.mac or (interface and interface.mac):
+            held.add(f"MAC address {mac} on {wire}")
     return held
 
 

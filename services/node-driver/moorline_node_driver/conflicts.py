@@ -69,7 +69,7 @@ class ConflictChecker:
         if record.conflict:
             return record.conflict
         deadline = self._clock.monotonic() + _LINGER_SECONDS
-        own_macs = self._own_macs.get(record.claim_uid, ())
+        own_macs = {*self._own_macs.get(record.claim_uid, ()), *(link.mac for link in record.lease.attachments)}
         conflicts = await self._probe(record)
         while own := next((conflict for conflict in conflicts if conflict.mac in own_macs), None):
             if self._clock.monotonic() > deadline:
@@ -94,7 +94,7 @@ class ConflictChecker:
         probes = [
             self._backend.probe(_probe_for(link, interfaces[link.interface]), interfaces[link.interface].mac)
             for link in record.lease.attachments
-            if link.addresses
+            if link.addresses and not link.standby
         ]
         conflicts = []
         with metrics.PROBE.time():

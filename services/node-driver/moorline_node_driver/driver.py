@@ -180,6 +180,21 @@ class Driver:
             await self.checkpoint.refuse(question.pod_uid)
             return m.ReleaseAnswer(gone=True)
 
+    async def take_over(self, subject: m.ClaimOnNode) -> m.Empty:
+        """Ends the standby of a migration's target, whose source has gone. Raises Unavailable if that fails."""
+        try:
+            async with self._pod_locks.hold(subject.pod_uid):
+                await self._sandboxes.take_over(subject.pod_uid)
+                async with self._lock:
+                    record = self.checkpoint.prepared.get(subject.claim_uid)
+                    if record and record.subject == subject:
+                        attachments = tuple(replace(one, standby=False) for one in record.lease.attachments)
+                        await self.checkpoint.add(replace(record, lease=replace(record.lease, attachments=attachments)))
+                        self._log("took-over", record)
+        except OSError as error:
+            raise Unavailable(str(error)) from None
+        return m.Empty()
+
     async def holdings(self, _: m.Empty) -> m.NodeHoldings:
         return m.NodeHoldings({uid: record.lease for uid, record in self.checkpoint.prepared.items()})
 

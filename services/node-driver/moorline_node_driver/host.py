@@ -1,6 +1,7 @@
 """The real node that the driver runs on: its links, its CNI plugins and its networks."""
 
 import asyncio
+import contextlib
 import ipaddress
 import socket
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -11,14 +12,16 @@ from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import run_until_first
 from moorline_model.codec import Json
+from moorline_model.k8s.kubevirt import bridged_links
+from moorline_model.network.cni import PARENT_KEYS
 from moorline_model.network.leases import Attachment
 from moorline_model.node_support import obstacle_to
 from moorline_model.reasons.text import summary
-from moorline_node_driver import netns, pod_network, subinterfaces
+from moorline_node_driver import netns, pod_network, standby, subinterfaces
 from moorline_node_driver.checkpoint import AttachedSandbox, PreparedClaim
 from moorline_node_driver.cni.binaries import Binaries
 from moorline_node_driver.cni.config import interface_in, parent_link
-from moorline_node_driver.cni.runtime import CniError, Command, Sandbox
+from moorline_node_driver.cni.runtime import CniError, Command, LinkSetup, Sandbox
 from moorline_node_driver.config import DriverConfig
 from moorline_node_driver.discovery import netlink
 from moorline_node_driver.discovery.links import following
@@ -108,8 +111,9 @@ class Host:
         attachment = probe.attachment
         addresses = _addresses(leased.address for leased in attachment.addresses)
         if through:
-            own_link = Uplinks((attachment.interface,), through.netns)
-            found = await self._prober.on(Port(attachment.interface, through.netns), addresses, own_link)
+            name = attachment.interface
+            link, port = bridged_links(name) if self._is_bridged(through, name) else (name, name)
+            found = await self._prober.on(Port(port, through.netns), addresses, Uplinks((link,), through.netns))
         else:
             if not self._subinterfaces or parent_link(attachment) not in self._subinterfaces:
                 await self._make_parent(attachment)
@@ -133,15 +137,41 @@ class Host:
     async def take_down(self, sandbox: Sandbox, interfaces: Collection[str]) -> None:
         await asyncio.to_thread(pod_network.take_down, sandbox.netns, interfaces)
 
-    async def execute(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
-        result = await Binaries(self._config.paths.cni_bin_dir)(command, sandbox, interface, config)
+    async def execute(
+        self, command: Command, sandbox: Sandbox, interface: str, config: Json, setup: LinkSetup | None = None
+    ) -> Json:
+        with standby.without_ipv6(sandbox.netns) if setup and setup.is_silent else contextlib.nullcontext():
+            result = await Binaries(self._config.paths.cni_bin_dir)(command, sandbox, interface, config)
+        if setup and setup.is_silent:
+            await asyncio.to_thread(standby.address_silently, sandbox.netns, interface, setup)
+        elif setup:
+            await asyncio.to_thread(pod_network.set_mac, sandbox.netns, interface, setup.mac)
         if command == "DEL" and config["type"] == "host-device":
             await asyncio.to_thread(netlink.take_back, config["device"])
+        elif command == "DEL" and config["type"] in PARENT_KEYS and self._is_bridged(sandbox, interface):
+            # The plugin has met only the dummy, and the real link would last as long as the namespace.
+            await asyncio.to_thread(pod_network.remove_link, sandbox.netns, bridged_links(interface)[0])
         return result
+
+    async def take_over(self, attached: AttachedSandbox) -> None:
+        sandbox = attached.sandbox
+        links = self.links_in(sandbox)
+        for chain in attached.chains:
+            if chain.standby and chain.interface in links and not self._is_bridged(sandbox, chain.interface):
+                if chain.setup and chain.setup.is_silent:
+                    await asyncio.to_thread(standby.wake, sandbox.netns, chain.interface, chain.setup)
+                addresses = _addresses(interface_in(chain.result or {}, chain.interface).addresses)
+                self._announcer.announce(Port(chain.interface, sandbox.netns), addresses, lambda: True)
+
+    def _is_bridged(self, sandbox: Sandbox, interface: str) -> bool:
+        """Returns whether KubeVirt's bridge binding has taken the interface over for its guest."""
+        with contextlib.suppress(OSError):
+            return bool(sandbox.netns) and bridged_links(interface)[0] in self.links_in(sandbox)
+        return False
 
     async def bring_into_service(self, attached: AttachedSandbox, is_attached: Callable[[], bool]) -> None:
         ports = {}
-        for chain in attached.chains:
+        for chain in (chain for chain in attached.chains if not chain.standby):
             port = Port(chain.interface, attached.sandbox.netns)
             ports[port] = _addresses(interface_in(chain.result or {}, chain.interface).addresses)
             # The addresses of another IPAM are known only now.

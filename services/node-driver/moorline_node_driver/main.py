@@ -61,6 +61,7 @@ async def serve(bus: Bus, health: Health, clock: Clock, config: DriverConfig, cl
         async def answer_the_agent() -> None:
             async with (
                 bus.serving(subjects.RELEASE, driver.release, config.cluster, config.node),
+                bus.serving(subjects.TAKE_OVER, driver.take_over, config.cluster, config.node),
                 bus.serving(subjects.PROBE, driver.probe, config.cluster, config.node),
                 bus.serving(subjects.NODE_HOLDINGS, driver.holdings, config.cluster, config.node),
                 bus.serving(subjects.DRIVER_HEALTH, condition, config.cluster, config.node),

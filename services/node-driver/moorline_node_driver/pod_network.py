@@ -19,7 +19,7 @@ _MAIN_TABLE = 254
 
 def interfaces_in(namespace: str) -> dict[str, m.Interface]:
     """Returns the namespace's links by name, each with the global addresses that were set on it."""
-    with _netlink_in(namespace, "read the pod's interfaces") as netlink:
+    with netlink_in(namespace, "read the pod's interfaces") as netlink:
         addresses: dict[int, list[str]] = {}
         for one in netlink.get_addr():
             if one["scope"] == _GLOBAL_SCOPE and one["flags"] & _PERMANENT:
@@ -36,7 +36,7 @@ def interfaces_in(namespace: str) -> dict[str, m.Interface]:
 
 def replace_default_routes(namespace: str, gateways: Mapping[str, Sequence[str]]) -> None:
     """Deletes every default route, the primary network's too, and adds one for each gateway of each interface."""
-    with _netlink_in(namespace, "set the pod's default route") as netlink:
+    with netlink_in(namespace, "set the pod's default route") as netlink:
         for family, everywhere in ((socket.AF_INET, "0.0.0.0/0"), (socket.AF_INET6, "::/0")):
             for route in [one for one in netlink.get_routes(family=family, table=_MAIN_TABLE) if not one["dst_len"]]:
                 same = {"oif": route.get("RTA_OIF"), "gateway": route.get("RTA_GATEWAY"), "scope": route["scope"]}
@@ -49,14 +49,25 @@ def replace_default_routes(namespace: str, gateways: Mapping[str, Sequence[str]]
                 netlink.route("add", dst=everywhere, gateway=gateway, oif=link_named(netlink, interface)["index"])
 
 
+def set_mac(namespace: str, interface: str, mac: str) -> None:
+    with netlink_in(namespace, f"give {interface} the MAC address {mac}") as netlink:
+        netlink.link("set", index=link_named(netlink, interface)["index"], address=mac)
+
+
+def remove_link(namespace: str, name: str) -> None:
+    with netlink_in(namespace, f"remove {name}") as netlink:
+        if link := link_named(netlink, name):
+            netlink.link("del", index=link["index"])
+
+
 def take_down(namespace: str, interfaces: Iterable[str]) -> None:
-    with _netlink_in(namespace, "set the pod's interfaces down") as netlink:
+    with netlink_in(namespace, "set the pod's interfaces down") as netlink:
         for link in filter(None, [link_named(netlink, name) for name in interfaces]):
             netlink.link("set", index=link["index"], state="down")
 
 
 @contextlib.contextmanager
-def _netlink_in(namespace: str, purpose: str) -> Iterator[Any]:
+def netlink_in(namespace: str, purpose: str) -> Iterator[Any]:
     try:
         with netns.entered(namespace), IPRoute() as netlink:
             yield netlink

@@ -14,8 +14,8 @@ from moorline_model.network.cni import DEFAULT_ROUTE
 from moorline_node_driver.backend import NodeBackend
 from moorline_node_driver.checkpoint import AttachedSandbox, NodeCheckpoint, PreparedClaim
 from moorline_node_driver.cni import runtime
-from moorline_node_driver.cni.config import interface_in, render
-from moorline_node_driver.cni.runtime import Chain, CniError, Sandbox
+from moorline_node_driver.cni.config import chain_for, interface_in
+from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.reporter import AgentReporter
 
 
@@ -39,7 +39,7 @@ class Sandboxes:
     async def add(self, sandbox: Sandbox, records: list[PreparedClaim], by_multus: Sequence[m.Interface]) -> None:
         """Gives the sandbox all the interfaces of these claims, or none. Raises CniError or OSError."""
         chains = [
-            Chain(link.interface, render(record.configs[link.interface], link, sandbox.pod_uid))
+            chain_for(record.configs[link.interface], link, sandbox.pod_uid)
             for record in records
             for link in record.lease.attachments
         ]
@@ -81,6 +81,14 @@ class Sandboxes:
             raise
         self._checkpoint.confirm(sandbox)
         self._report(attached)
+
+    async def take_over(self, pod_uid: str) -> None:
+        """Puts into service the pod's interfaces that were on standby. Raises OSError."""
+        for attached in self.of_pod(pod_uid):
+            if any(chain.standby for chain in attached.chains):
+                await self._backend.take_over(attached)
+                chains = tuple(replace(chain, standby=False) for chain in attached.chains)
+                self._checkpoint.note_sandbox(replace(attached, chains=chains))
 
     async def remove_all(self, pod_uid: str) -> None:
         for attached in self.of_pod(pod_uid):

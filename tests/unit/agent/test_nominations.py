@@ -9,7 +9,7 @@ from moorline_agent.cluster import Cluster
 from moorline_agent.config import AgentConfig
 from moorline_agent.controllers.events import EventRecorder
 from moorline_agent.controllers.pod_status import PodStatusWriter
-from moorline_agent.records.nominations import Nomination, NominationRecord, Victim
+from moorline_agent.records.nominations import Nomination, Victim, nomination_record
 from moorline_agent.scheduler.cycle import SchedulingCycle
 from moorline_agent.scheduler.local_pods import LocalPods
 from moorline_agent.scheduler.nominations import Nominations
@@ -118,10 +118,12 @@ async def test_many_nominations_are_split_among_config_maps_and_read_back_whole(
         victims = tuple(Victim(("default", f"victim-{n}"), f"uid-{n}", "n1", "preempt") for n in range(20))
         return Nomination(("default", f"p{number}"), f"uid-p{number}", "n1", "victims", 1, victims=victims)
 
-    record = NominationRecord(site.client, "elsewhere")
-    await asyncio.gather(*(record.store(nomination(number)) for number in range(100)))
+    record = nomination_record(site.client, "elsewhere")
+    for number in range(100):
+        record.put(f"uid-p{number}", nomination(number))
+    await record.flush()
     for number in range(50):
         record.discard(f"uid-p{number}")
     await record.flush()
     assert await site.client.get(kinds.CONFIG_MAP, ("elsewhere", "moorline-nominations-2"))
-    assert await NominationRecord(site.client, "elsewhere").load() == list(map(nomination, range(50, 100)))
+    assert await nomination_record(site.client, "elsewhere").load() == list(map(nomination, range(50, 100)))

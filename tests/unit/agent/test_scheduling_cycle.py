@@ -52,7 +52,7 @@ class Agent:
             "cluster": cluster,
             "queue": queue,
             "evaluator": evaluator,
-            "binder": Binder(cluster, lambda *_: contextlib.nullcontext(), self.clock),
+            "binder": Binder(cluster, lambda *_: contextlib.nullcontext(), lambda _: None, self.clock),
         }
         grants = types.SimpleNamespace(confirmed=lambda: asyncio.sleep(0), want=lambda _: None)
         status = PodStatusWriter(cluster, EventRecorder(self.client, self.clock), lambda *_: None, self.clock)

@@ -49,7 +49,7 @@ def answer(state, pod, **settings):
     outcome = evaluate(state, resolved, **settings) if isinstance(resolved, ResolvedPod) else resolved
     if not isinstance(outcome, Feasible):
         return outcome
-    held = [Holdings.of(allocated_claims(resolved, fit.node, fit.solution)) for fit in outcome.fits]
+    held = [Holdings.of(allocated_claims(resolved, fit.node, fit.solution, 0)) for fit in outcome.fits]
     return [
         (f.node, f.score, h.devices, [len(a.addresses) for a in h.attachments])
         for f, h in zip(outcome.fits, held, strict=True)

@@ -14,17 +14,17 @@ from moorline_model.network.subnets import excluded
 
 
 class AuditFinding(Report, frozen=True):
-    kind: Literal["duplicate", "orphan", "silent-cluster", "silent-node", "held", "set-aside"]
+    kind: Literal["duplicate", "orphan", "silent-cluster", "silent-node", "held", "set-aside", "kept"]
     message: str
 
     @property
     def fails(self) -> bool:
         """Whether the finding fails the audit.
 
-        A lease that waits for its node passes, and so does an address that is set aside.
+        A lease that waits for its node passes, and so does an address that is set aside or kept.
         A silent cluster fails, since it cannot be checked.
         """
-        return self.kind not in ("silent-node", "held", "set-aside")
+        return self.kind not in ("silent-node", "held", "set-aside", "kept")
 
 
 class SiteHoldings(NamedTuple):
@@ -37,6 +37,8 @@ class SiteHoldings(NamedTuple):
     double_allocations: tuple[DoubleAllocation, ...] = ()
     unleased: tuple[Holder, ...] = ()
     """The pods that Multus has attached without Moorline."""
+    kept: tuple[Holder, ...] = ()
+    """The allocations that no pod has."""
 
 
 def findings(
@@ -69,6 +71,11 @@ def _agents_findings(cluster: str, site: SiteHoldings) -> Iterator[AuditFinding]
         if len(holders) < len(double.claims):
             holders = [f"ResourceClaim {'/'.join(claim)}" for claim in double.claims]
         yield AuditFinding("duplicate", f"device {double.device} of {cluster} is held by {' and '.join(holders)}")
+    for holder in site.kept:
+        attachments = holder.lease.attachments
+        values = [describe(*address) for address in holder.lease.addresses] or [one.mac for one in attachments]
+        owner = f"{attachments[0].owner} in {cluster}/{holder.claim[0]}"
+        yield AuditFinding("kept", f"{owner} keeps {', '.join(values)}, and has no pod")
     for aside in site.set_aside:
         address = describe(aside.network, parse_address(aside.address))
         yield AuditFinding("set-aside", f"{address} is set aside in {cluster}, since {aside.mac} answered for it")
@@ -86,27 +93,39 @@ def _overlapping_grants(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator
 def _duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
     """Finds VLAN ids and Subnet addresses that have more than one holder.
 
-    A lease and a node's record of the same pod are one holder.
+    A lease and a node's record of the same pod are one holder. So are an allocation and the pods that may have it.
     """
     holders: dict[str, dict[str, str]] = defaultdict(dict)
+    leases: dict[tuple[str, str], list[NetworkLease]] = defaultdict(list)
     reserved = [(subnet, addresses) for subnet in ipam.subnets if (addresses := excluded(subnet.spec.reserved))]
     for cluster, site in sites.items():
         prepared = [lease for holdings in site.nodes.values() if holdings for lease in holdings.leases.values()]
         running = [holder for holder in site.unleased if not holder.ended]
         unleased = {holder.lease.pod_uid for holder in running}
-        for lease in (*prepared, *(holder.lease for holder in (*site.holders, *running))):
-            holder_id = f"{cluster}/{lease.pod_uid}"
+        for lease in (*prepared, *(holder.lease for holder in (*site.holders, *running, *site.kept))):
+            holder_id = f"{cluster}/{lease.pod_uid or _pod(cluster, lease)}"
             for parent, vlan in lease.vlans:
                 holders[f"VLAN {vlan} on {parent} of {cluster}/{lease.node}"][holder_id] = _pod(cluster, lease)
             for network, address in _subnet_addresses(ipam, lease):
                 label = describe(network, address)
-                holders[label][holder_id] = _pod(cluster, lease)
+                if not any(_may_share(lease, earlier) for earlier in leases[cluster, label]):
+                    holders[label][holder_id] = _pod(cluster, lease)
+                    leases[cluster, label].append(lease)
                 for subnet, addresses in () if lease.pod_uid in unleased else reserved:  # it is what that is for
                     if subnet.spec.network == network and address in addresses:
                         holders[label][subnet.name] = f"Subnet {subnet.name}'s reservation"
     for label, names in holders.items():
         if len(names) > 1:
             yield AuditFinding("duplicate", f"{label} is held by {' and '.join(sorted(names.values()))}")
+
+
+def _may_share(one: NetworkLease, other: NetworkLease) -> bool:
+    """Returns whether the two are one pod, the source and target of a migration, or an allocation and its own pod."""
+    if one.pod_uid and one.pod_uid == other.pod_uid:
+        return True
+    has_one_pod = one.is_standby != other.is_standby or not (one.node and other.node)
+    owners = ({attachment.owner for attachment in lease.attachments} - {None} for lease in (one, other))
+    return has_one_pod and bool(set.intersection(*owners))
 
 
 def _in_subnet(ipam: Books, network: str, address: int) -> bool:
@@ -128,7 +147,7 @@ def _fixed_duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[A
     """
     users: dict[str, list[tuple[str, Holder, FixedUse]]] = defaultdict(list)
     for cluster, site in sites.items():
-        for holder in (*site.holders, *site.unleased):
+        for holder in (*site.holders, *site.unleased, *site.kept):
             for use in holder.fixed:
                 if use.kind == "mac" or not _in_subnet(ipam, use.network, parse_address(use.value)):
                     users[use.label].append((cluster, holder, use))
@@ -136,7 +155,7 @@ def _fixed_duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[A
         pods: set[str] = set()
         for (here, one, ours), (there, other, theirs) in itertools.combinations(uses, 2):
             together = here == there or (one.submitted and other.submitted)
-            if together and one.lease.pod_uid != other.lease.pod_uid and ours.clashes(theirs):
+            if together and not _may_share(one.lease, other.lease) and ours.clashes(theirs):
                 pods |= {_pod(here, one.lease), _pod(there, other.lease)}
         if pods:
             yield AuditFinding("duplicate", f"{label} is held by {' and '.join(sorted(pods))}")
@@ -173,4 +192,6 @@ def _orphans(ipam: Books, cluster: str, site: SiteHoldings) -> Iterator[AuditFin
 
 
 def _pod(cluster: str, lease: NetworkLease) -> str:
+    if not lease.node and (owner := lease.attachments[0].owner):
+        return f"{owner} in {cluster}"
     return f"pod {lease.pod} on {cluster}/{lease.node}"

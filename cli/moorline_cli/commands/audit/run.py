@@ -21,7 +21,8 @@ def run(nats: Endpoint, output: Output) -> int:
     found, sites = asyncio.run(_audit(nats))
     leases = sum(len(site.holders) for site in sites)
     nodes = sum(holdings is not None for site in sites for holdings in site.nodes.values())
-    if not printers.as_data(output, {"findings": found, "clusters": len(sites), "nodes": nodes, "leases": leases}):
+    counts = {"clusters": len(sites), "nodes": nodes, "leases": leases, "kept": sum(len(site.kept) for site in sites)}
+    if not printers.as_data(output, {"findings": found, **counts}):
         if found:
             table(["FINDING", "DETAIL"], ((finding.kind, finding.message) for finding in found))
             say()
@@ -65,9 +66,9 @@ async def _audit_once(hub: HubClient) -> tuple[list[AuditFinding], list[SiteHold
                 answers = await asyncio.gather(*(of_node(cluster, node) for node in nodes))
                 by_node = dict(zip(nodes, answers, strict=True))
                 unleased = (await hub.unleased_holders(m.FindHolders(), [cluster]))[cluster]
-                return SiteHoldings(
-                    survey.grants, holders, by_node, survey.set_aside, survey.double_allocations, tuple(unleased)
-                )
+                kept = (await hub.kept_holders(m.FindHolders(), [cluster]))[cluster]
+                amiss = survey.set_aside, survey.double_allocations
+                return SiteHoldings(survey.grants, holders, by_node, *amiss, tuple(unleased), tuple(kept))
         return None
 
     holders_by_cluster = await hub.holders(m.FindHolders(), clusters)

@@ -26,6 +26,8 @@ _VIEWER = (
     s.EXPLAIN,
     s.BOOKS,
     s.HOLDERS,
+    s.HISTORY,
+    s.RECENT_HISTORY,
     s.SURVEY,
     s.NODE_HOLDINGS,
     s.HUB_OVERVIEW,
@@ -36,7 +38,7 @@ _VIEWER = (
     s.LIST_NODES,
     s.DRIVER_HEALTH,
 )
-_SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS)
+_SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS, s.APPLY_VLAN_POOLS, s.DELETE_VLAN_POOLS)
 _OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RELEASE_ADDRESSES, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT)
 _CALLS_BY_ROLE = dict(zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True))
 
@@ -59,8 +61,10 @@ def hub_settings(roster: Roster) -> str:
             *_subjects([s.HOLDERS, s.CAPACITY, s.CHECKPOINT]),
             _PURGE.format("addresses"),
             *_buckets("addresses", "clusters"),
+            s.HISTORY_RECORDS,
+            *(f"$JS.API.STREAM.{verb}.{s.HISTORY_STREAM}" for verb in ("INFO", "CREATE", "UPDATE", "MSG.GET")),
         ],
-        ["moorline.ipam.*", *_subjects([s.JOIN, s.REPORT])],
+        ["moorline.ipam.*", *_subjects([s.JOIN, s.REPORT, s.ADD_HISTORY])],
     )
     people = [
         _user(roster.identity(role, name), _subjects(_CALLS_BY_ROLE[role]))
@@ -91,10 +95,13 @@ def leaf_settings(cluster: str) -> str:
     """Returns the users of a site's leaf: its agent and its node drivers."""
     name = s.token(cluster)
     from_nodes = _subjects([s.ATTACHED, s.RELEASED, s.CONFLICT, s.FOUND], cluster)
-    to_nodes = _subjects([s.RELEASE, s.PROBE, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
+    to_nodes = _subjects([s.RELEASE, s.PROBE, s.TAKE_OVER, s.NODE_HOLDINGS, s.DRIVER_HEALTH], cluster)
     agent = _user(
         AGENT,
-        [f"moorline.site.{name}.*", *(call.subject(cluster) for call in (s.RELEASE, s.PROBE, s.ARBITRATE))],
+        [
+            f"moorline.site.{name}.*",
+            *(call.subject(cluster) for call in (s.RELEASE, s.PROBE, s.TAKE_OVER, s.ARBITRATE)),
+        ],
         [f"moorline.cluster.{name}.*", _FLEET, *from_nodes],
     )
     driver = _user(NODE_DRIVER, [*from_nodes, *_subjects([s.SIMULATED_API], cluster)], to_nodes)

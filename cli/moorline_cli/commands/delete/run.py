@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from moorline_cli import printers
-from moorline_cli.client import SUBMITTED_KINDS, HubClient, reference, submittable
+from moorline_cli.client import IPAM_KINDS, SUBMITTED_KINDS, HubClient, reference, submittable
 from moorline_cli.manifest_files import load_for_hub, show_receipts
 from moorline_cli.options import Output
 from moorline_cli.queries import Query, listed
@@ -82,10 +82,11 @@ def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
             for own_namespace, name in names:
                 references.append(Reference(kind.name, (own_namespace or namespace) if kind.namespaced else "", name))
         return references, []
-    if others := found.keys() - {kinds.POD.plural, kinds.SUBNET.plural}:
-        raise CommandError(f"-l and --all find pods and subnets; delete {min(others)} by name or by file", 2)
-    if kinds.SUBNET.plural in found and choice.namespace:
-        raise CommandError("Subnets are in no namespace, so nothing was deleted: delete them separately, without -n", 2)
+    if others := found.keys() - {kind.plural for kind in (kinds.POD, *IPAM_KINDS)}:
+        raise CommandError(f"-l and --all find pods, subnets and vlanpools; delete {min(others)} by name or by file", 2)
+    for kind in (kind for kind in IPAM_KINDS if kind.plural in found and choice.namespace):
+        problem = f"{kind.name}s are in no namespace, so nothing was deleted"
+        raise CommandError(f"{problem}: delete them separately, without -n", 2)
     with usage():
         labels = parse_selector(choice.selector)
     scope = None if choice.all_namespaces else namespace

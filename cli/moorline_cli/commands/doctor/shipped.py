@@ -7,8 +7,8 @@ from moorline_model import kinds, names
 AGENT = "moorline-agent"
 NODE_DRIVER = "moorline-node-driver"
 """Each names a ServiceAccount and a workload. The first names the agents' Lease too."""
-POLICIES = ("moorline-leases", "moorline-records", "moorline-slices", "moorline-submitted-pods")
-DEFINITIONS = tuple(f"{kind.plural}.moorline.dev" for kind in (kinds.SUBNET, kinds.DEVICE_TEMPLATE))
+POLICIES = ("moorline-launchers", "moorline-leases", "moorline-records", "moorline-slices", "moorline-submitted-pods")
+DEFINITIONS = tuple(f"{kind.plural}.moorline.dev" for kind in (kinds.SUBNET, kinds.VLAN_POOL, kinds.DEVICE_TEMPLATE))
 CLASS_SELECTOR = f'device.driver == "{names.DRIVER}"'
 
 
@@ -46,6 +46,13 @@ RIGHTS = (
     *_rights(AGENT, "scheduling.k8s.io", "priorityclasses", "list watch"),
     *_rights(AGENT, "policy", "poddisruptionbudgets", "list watch"),
     *_rights(AGENT, "apps", "deployments replicasets", "list watch"),
+    *_rights(AGENT, "apps", "statefulsets", "get list watch"),
+    *_rights(AGENT, "kubevirt.io", f"{kinds.VM.plural} {kinds.VM_INSTANCE.plural}", "get list watch"),
+    *_rights(AGENT, "kubevirt.io", kinds.VM_MIGRATION.plural, "list watch"),
+    *_rights(AGENT, "k8s.cni.cncf.io", "ipamclaims", "get list watch"),
+    *_rights(AGENT, "k8s.cni.cncf.io", "ipamclaims/status", "patch"),
+    *_rights(AGENT, "", "services", "list watch"),
+    *_rights(AGENT, "discovery.k8s.io", "endpointslices", "list watch create patch delete"),
     *_rights(AGENT, "", "persistentvolumes persistentvolumeclaims", "get patch"),
     *_rights(AGENT, _DRA, "deviceclasses devicetaintrules", "list watch"),
     *_rights(AGENT, _DRA, "resourceclaimtemplates", "get list watch"),

@@ -14,7 +14,7 @@ def get(
         list[str],
         typer.Argument(
             metavar="KIND [NAME]...",
-            help="pods, clusters, subnets, groups or all; or KIND/NAME.",
+            help="pods, clusters, subnets, vlanpools, groups or all; or KIND/NAME.",
             autocompletion=completion.listable,
         ),
     ],
@@ -27,7 +27,7 @@ def get(
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
-    """List the submitted pods, or the fleet's clusters, subnets or node groups."""
+    """List the submitted pods, or the fleet's clusters, subnets, VLAN pools or node groups."""
     from moorline_cli.commands.get.run import run, run_watch
 
     endpoint = Endpoint(nats, credentials)

@@ -1,4 +1,4 @@
-"""`moorline get` lists pods, clusters, subnets or node groups, once or as they change."""
+"""`moorline get` lists pods, clusters, subnets, VLAN pools or node groups, once or as they change."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,8 @@ from moorline_cli.resource_names import LISTED, Name, targets
 from moorline_cli.terminal import CommandError, complain, say, usage
 from moorline_common.bus.endpoint import Endpoint
 from moorline_model.k8s.meta import parse_selector
+
+_ALL = "pods,subnets,clusters,groups"
 
 
 def run(nats: Endpoint, words: list[str], namespace: str | None, selector: str, output: Output) -> int:
@@ -61,5 +63,5 @@ def run_watch(
 def _queries(words: list[str], namespace: str | None, selector: str) -> list[Query]:
     with usage():
         labels = parse_selector(selector)
-    words = [",".join(LISTED)] if words == ["all"] else words
+    words = [_ALL] if words == ["all"] else words
     return [Query(plural, names, namespace, labels) for plural, names in targets(words, LISTED).items()]

@@ -11,9 +11,11 @@ from moorline_manifests.admission import admit
 from moorline_manifests.contents import Manifests
 from moorline_manifests.fleets import FleetContents, fleet_of
 from moorline_model.api.reports import PodReport, ScaleUp
+from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.storage import PersistentVolumeClaim
+from moorline_model.network.allocations import allocation_from, owners_in
 from moorline_model.node_groups.templates import UnusableGroup
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
@@ -34,7 +36,17 @@ def states_of(fleet: FleetContents) -> list[ClusterState]:
     for state in states:
         for _, value in fleet.clusters[state.name].objects:
             state.put(value)
+        for pool in fleet.vlan_pools:
+            state.put(pool)
+        _keep_addresses(state)
     return states
+
+
+def _keep_addresses(state: ClusterState) -> None:
+    """Gives each owner that a dump's leases name its allocation, so that no plan counts on those addresses."""
+    claims = state.objects(ResourceClaim)
+    for key in {key for claim in claims.values() for key in owners_in(claim)}:
+        state.allocations.set(key, allocation_from(key, map(claims.__getitem__, state.allocations.attached(key))))
 
 
 def planned(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from moorline_cli.client import HubClient
+from moorline_cli.client import IPAM_KINDS, HubClient
 from moorline_cli.local.processes import run_until_signalled
 from moorline_cli.local.stack import Stack, nats_server
 from moorline_cli.manifest_files import show_receipts
@@ -20,7 +20,6 @@ from moorline_manifests.findings import InputError
 from moorline_manifests.fleets import fleet_of
 from moorline_manifests.reader import read_texts
 from moorline_manifests.yaml.files import texts
-from moorline_model import kinds
 from moorline_model.k8s.meta import check_name
 from moorline_model.nested import dig, mappings
 
@@ -97,7 +96,7 @@ async def bring_up(
 ) -> None:
     """Starts a fleet on the stack, applies its Subnets, and waits a moment for their first grants.
 
-    With no sources, a state folder's earlier fleet comes back. With real clusters, the sources give only Subnets.
+    With no sources, a state folder's earlier fleet comes back. With real clusters, the sources give only ipam's kinds.
     Their agents serve webhooks at `webhook_host`, at an address of their own choice if that is empty, or not at all.
     """
     saved = stack.folder / "fleet"
@@ -113,7 +112,7 @@ async def bring_up(
     if sources and fleet.pods:
         complain(f"not submitting the {len(fleet.pods)} unbound pod(s) in the files: `moorline apply` does that")
     if real and any(contents.objects for contents in fleet.clusters.values()):
-        complain("with --kubeconfig, only the Subnets in the files are used")
+        complain("with --kubeconfig, only the Subnets and VlanPools in the files are used")
     stack.log_level = log_level
     await stack.start_nats(port)
     stack.start_hub(schedulers, follow=next(iter(real.values()), None))
@@ -124,7 +123,9 @@ async def bring_up(
             stack.start_simulated(name, saved)
     await stack.ready()
     async with HubClient.at(stack.url) as hub:
-        show_receipts(await hub.apply(Manifests(manifests.of(kinds.SUBNET))), quiet=True)
+        show_receipts(
+            await hub.apply(Manifests([item for item in manifests.items if item.kind in IPAM_KINDS])), quiet=True
+        )
         deadline = time.monotonic() + _FIRST_GRANT_SECONDS
         while time.monotonic() < deadline:
             if all(subnet.granted for subnet in await hub.subnets() if subnet.total):

@@ -1,16 +1,20 @@
-"""`moorline who` shows which pods hold an address or a VLAN id, and which Subnets reserve the address."""
+"""`moorline who` shows which pods hold an address or a VLAN id, who keeps it, and what reserves it."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterator
 
 from moorline_cli import printers
 from moorline_cli.client import HubClient
+from moorline_cli.commands.who import history
 from moorline_cli.options import Output
 from moorline_cli.queries import addresses_in
 from moorline_cli.terminal import CommandError, complain, say, table
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.endpoint import Endpoint
+from moorline_common.errors import Unavailable
+from moorline_model.api.reports import VlanPoolReport
 from moorline_model.codec import Report
 from moorline_model.network.addresses import parse_address
 from moorline_model.network.subnets import excluded
@@ -31,6 +35,10 @@ class HolderReport(Report, frozen=True):
     network: str
     addresses: tuple[str, ...]
     ended: bool
+    owner: str = ""
+    """What keeps the addresses beyond the pod."""
+    kept: bool = False
+    """The owner has no pod now. `pod` names its last, and `node` is empty."""
 
 
 class SetAsideReport(Report, frozen=True):
@@ -43,11 +51,30 @@ class SetAsideReport(Report, frozen=True):
     since: str
 
 
-def run(nats: Endpoint, address: str | None, vlan: int | None, network: str | None, output: Output) -> int:
+def query_of(address: str | None, vlan: int | None, network: str | None) -> m.FindHolders:
     if address is None and vlan is None:
         raise CommandError("say which: an address, or --vlan ID", 2)
-    addresses = None if address is None else addresses_in(address)
-    return asyncio.run(_who(nats, m.FindHolders(network, addresses, vlan), output))
+    return m.FindHolders(network, None if address is None else addresses_in(address), vlan)
+
+
+def run(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
+    return asyncio.run(_who(nats, query, output))
+
+
+def run_history(nats: Endpoint, query: m.FindHolders, at: str | None, limit: int, output: Output) -> int:
+    moment = None if at is None else history.parse_time(at)
+    return asyncio.run(
+        history.show(nats, m.FindHistory(query.network, query.addresses, query.vlan, moment, limit), output)
+    )
+
+
+async def _books(hub: HubClient, *, needed: bool) -> m.Books:
+    """Returns the Subnets and VlanPools. A question about a VLAN id alone is answered without the ipam service too."""
+    if needed:
+        return await hub.call(subjects.BOOKS, m.Empty())
+    with contextlib.suppress(Unavailable):
+        return await hub.bus.call(subjects.BOOKS, m.Empty())
+    return m.Books({}, ())
 
 
 async def _set_aside(hub: HubClient, clusters: list[str], query: m.FindHolders) -> list[SetAsideReport]:
@@ -70,13 +97,15 @@ def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> It
                 pod=holder.lease.pod,
                 cluster=cluster,
                 node=holder.lease.node,
-                claim="" if holder.unleased else claim,
+                claim="" if holder.unleased or holder.kept else claim,
                 interface=attachment.interface,
                 parent=attachment.parent,
                 vlan=attachment.vlan_in_use,
                 network=attachment.network,
                 addresses=tuple(leased.address for leased in attachment.addresses),
                 ended=holder.ended,
+                owner=str(attachment.owner or ""),
+                kept=holder.kept,
             )
 
 
@@ -85,22 +114,29 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
         answers = await hub.holders(query, await hub.cluster_names())
         answering = [name for name, holders in answers.items() if holders is not None]
         unleased = await hub.unleased_holders(query, answering)
-        subnets = (await hub.call(subjects.BOOKS, m.Empty())).subnets if query.addresses else ()
+        kept = await hub.kept_holders(query, answering)
+        books = await _books(hub, needed=query.addresses is not None)
         set_aside = await _set_aside(hub, answering, query)
     found = [report for cluster, holders in answers.items() for report in _holdings(cluster, holders or [], query)]
-    found += (report for cluster, holders in unleased.items() for report in _holdings(cluster, holders, query))
+    for cluster, holders in (*unleased.items(), *kept.items()):
+        found += _holdings(cluster, holders, query)
     silent = [cluster for cluster, holders in answers.items() if holders is None]
     reserving = [
         subnet.name
-        for subnet in subnets
+        for subnet in books.subnets
         if query.addresses
         and query.network in (None, subnet.spec.network)
         and excluded(subnet.spec.reserved) & query.addresses
     ]
+    pools = [VlanPoolReport.of(pool) for pool in books.vlan_pools if query.vlan in pool.ids()]
     answer = {"holders": found, "reservedBy": reserving, "setAside": set_aside, "silentClusters": silent}
-    if not printers.as_data(output, answer):
+    if not printers.as_data(output, answer | {"vlanPools": pools}):
         if found:
             table(["POD", "STATE", "CLUSTER", "NODE", "INTERFACE", "VLAN", "NETWORK", "ADDRESSES"], map(_row, found))
+        for report in (report for report in found if report.owner and report.addresses):
+            say(f"{report.owner} in {report.cluster}/{report.namespace} keeps {', '.join(report.addresses)}.")
+        for pool in pools:
+            say(f"VlanPool {pool.name} reserves VLAN {query.vlan} for {', '.join(pool.namespaces)}.")
         for name in reserving:
             say(f"Subnet {name} reserves it for something outside Moorline.")
         for aside in set_aside:
@@ -114,6 +150,6 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
 
 def _row(report: HolderReport) -> tuple[object, ...]:
     pod = f"{report.namespace}/{report.pod}"
-    state = "ended" if report.ended else "live" if report.claim else "unmanaged"
+    state = "kept" if report.kept else "ended" if report.ended else "live" if report.claim else "unmanaged"
     interface = f"{report.interface}@{report.parent}" if report.parent else report.interface
     return pod, state, report.cluster, report.node, interface, report.vlan, report.network, ",".join(report.addresses)

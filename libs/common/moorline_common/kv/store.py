@@ -60,7 +60,7 @@ def key_of(*names: str) -> str:
 
 
 @contextlib.contextmanager
-def _translated() -> Iterator[None]:
+def translated_errors() -> Iterator[None]:
     try:
         with keeping_cancellation():
             yield
@@ -95,7 +95,7 @@ class KvStore(Generic[T]):
         """Opens the bucket, which is made if it is missing. Raises SettingsError if the server is too old."""
         _require_version(bus, replicated=replicas > 1)
         stream = bus.client.jetstream()
-        with _translated():
+        with translated_errors():
             try:
                 bucket = await stream.key_value(name)
             except nats.js.errors.NotFoundError:
@@ -109,7 +109,7 @@ class KvStore(Generic[T]):
 
     async def get_bytes(self, key: str) -> tuple[bytes, int]:
         """Returns the key's content and revision. The content of an absent key is empty."""
-        with _translated():
+        with translated_errors():
             try:
                 found = await self._bucket.get(key)
             except nats.js.errors.KeyNotFoundError as missing:
@@ -121,7 +121,7 @@ class KvStore(Generic[T]):
 
     async def purge(self, key: str) -> None:
         """Removes a key without a trace."""
-        with _translated():
+        with translated_errors():
             await self._stream.purge_stream(f"KV_{self._name}", subject=f"$KV.{self._name}.{key}")
 
     async def put(self, key: str, value: T, revision: int) -> Entry[T]:
@@ -151,7 +151,7 @@ class KvStore(Generic[T]):
             async with asyncio.timeout(_ACK_SECONDS):
                 return await answers.get()
 
-        with contextlib.suppress(Unavailable), _translated():
+        with contextlib.suppress(Unavailable), translated_errors():
             subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
             try:
                 for number, (key, value, revision) in enumerate(writes):
@@ -176,7 +176,7 @@ class KvStore(Generic[T]):
     async def purge_tombstone(self, revision: int) -> None:
         """Removes what a deletion left behind, if that is what the leader has at this revision."""
         if (found := await self._message(revision)) and found.subject and not found.data:
-            with _translated():
+            with translated_errors():
                 await self._stream.purge_stream(f"KV_{self._name}", revision + 1, found.subject)
 
     async def mend_end(self) -> None:
@@ -185,12 +185,12 @@ class KvStore(Generic[T]):
             await self._write(RESERVED, b"", _DELETION)
 
     async def latest_revision(self) -> int:
-        with _translated():
+        with translated_errors():
             return (await self._stream.stream_info(f"KV_{self._name}")).state.last_seq
 
     async def keys(self, *, reserved: bool = False) -> list[str]:
         """Returns the keys of the records, or else the reserved ones."""
-        with _translated():
+        with translated_errors():
             info = await self._stream.stream_info(f"KV_{self._name}", subjects_filter=">")
         keys = (subject.removeprefix(f"$KV.{self._name}.") for subject in info.state.subjects or {})
         return sorted(key for key in keys if key.startswith(RESERVED) == reserved)
@@ -209,7 +209,7 @@ class KvStore(Generic[T]):
             received.append(message)
             arrived.set()
 
-        with _translated():
+        with translated_errors():
             subscription = await self._stream.subscribe(
                 f"{prefix}>", stream=f"KV_{self._name}", cb=deliver, ordered_consumer=True, **_FOLLOWING
             )
@@ -234,12 +234,12 @@ class KvStore(Generic[T]):
                 await subscription.unsubscribe()
 
     async def _message(self, revision: int) -> RawStreamMsg | None:
-        with _translated(), contextlib.suppress(nats.js.errors.NotFoundError):
+        with translated_errors(), contextlib.suppress(nats.js.errors.NotFoundError):
             return await self._stream.get_msg(f"KV_{self._name}", revision)
         return None
 
     async def _write(self, key: str, data: bytes, headers: dict[str, str]) -> int:
-        with _translated():
+        with translated_errors():
             reply = await self._client.request(f"$KV.{self._name}.{key}", data, _ACK_SECONDS, headers=headers)
         if isinstance(result := self._outcome(reply), Exception):
             raise type(result)(*result.args)  # `result` itself would make a cycle with this frame, and linger

@@ -8,6 +8,7 @@ from moorline_common.messages.arbitration import *
 from moorline_common.messages.commits import *
 from moorline_common.messages.diagnostics import *
 from moorline_common.messages.explain import *
+from moorline_common.messages.history import *
 from moorline_common.messages.holders import *
 from moorline_common.messages.hub import *
 from moorline_common.messages.ipam import *

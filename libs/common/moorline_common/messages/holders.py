@@ -21,6 +21,8 @@ class FindHolders(Record, frozen=True):
     after: Key | None = None
     unleased: bool = False
     """Asks for the pods that Multus has attached without Moorline, in place of the leases."""
+    kept: bool = False
+    """Asks for the allocations that no pod has, in place of the leases."""
 
     def matches(self, attachment: Attachment) -> bool:
         return (
@@ -33,7 +35,8 @@ class FindHolders(Record, frozen=True):
 class Holder(Record, frozen=True):
     """A lease. For a pod that has none, `claim` is the pod's own key, and `lease` describes what the pod shows.
 
-    Where only whereabouts still has an address down for a pod that does not run, `lease` has no node.
+    Where only whereabouts still has an address down for a pod that does not run, `lease` has no node. Nor has it for
+    an allocation that is `kept`, whose `claim` names no object.
     """
 
     claim: Key
@@ -45,6 +48,7 @@ class Holder(Record, frozen=True):
     submitted: bool = False
     """The pod came through the hub."""
     unleased: bool = False
+    kept: bool = False
 
 
 class Holders(Record, frozen=True):

@@ -6,10 +6,15 @@ from moorline_model.k8s.meta import Key
 from moorline_model.network.addresses import AddressSet
 from moorline_model.network.grants import GrantUpdate, UsageReport
 from moorline_model.network.subnets import Subnet
+from moorline_model.network.vlan_pools import VlanPool
 
 
 class ApplySubnets(Record, frozen=True):
     subnets: tuple[Subnet, ...]
+
+
+class ApplyVlanPools(Record, frozen=True):
+    pools: tuple[VlanPool, ...]
 
 
 class Subnets(Record, frozen=True):
@@ -17,10 +22,11 @@ class Subnets(Record, frozen=True):
 
 
 class Books(Record, frozen=True):
-    """The hub's grants, by address space and cluster, and the Subnets."""
+    """The hub's grants, by address space and cluster, the Subnets and the VlanPools."""
 
     grants: dict[str, dict[str, AddressSet]]
     subnets: tuple[Subnet, ...]
+    vlan_pools: tuple[VlanPool, ...] = ()
 
 
 class LeaseChange(Record, frozen=True):

@@ -13,7 +13,7 @@ from moorline_model.k8s.gangs import GANG_KEYS
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import INLINE_DISKS
 from moorline_model.multus import configs
-from moorline_model.multus.annotation import Selection
+from moorline_model.multus.annotation import IPAM_CLAIM, Selection
 from moorline_model.multus.interfaces import objection_to
 from moorline_model.nested import dig, mappings
 from moorline_model.network import cni
@@ -124,6 +124,8 @@ def objection_to_use(definition: Definition, selection: Selection) -> str:
     """Says why no claim would give what Multus gives for this use of the definition. It is empty if one would."""
     if definition.only_multus or definition.lacks_master:
         return definition.only_multus or NO_MASTER
+    if IPAM_CLAIM in selection.settings:
+        return "it names an IPAMClaim, which only the annotation can do"
     try:
         config, _ = configs.with_selection(definition.config, selection)
     except ValueError as error:

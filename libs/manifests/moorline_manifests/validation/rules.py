@@ -17,6 +17,7 @@ from moorline_model.network import cni
 from moorline_model.network.devices import parse_vlans
 from moorline_model.network.leases import read_lease
 from moorline_model.network.subnets import Subnet, SubnetSpec
+from moorline_model.network.vlan_pools import VlanPool
 from moorline_model.node_support import cautions
 
 _NODE_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -56,6 +57,11 @@ def validated(document: Document, value: Object) -> Object | None:
     match value:
         case Subnet():
             return _validated_subnet(document, value)
+        case VlanPool():
+            with document.checking():
+                value.ids()
+                return value
+            return None
         case ResourceSlice():
             return _validated_slice(document, value)
         case ResourceClaim():

@@ -9,6 +9,7 @@ from moorline_model.codec import Report
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.network.leases import lease_of
+from moorline_model.network.vlan_pools import VlanPool
 from moorline_model.reasons.text import sentence
 from moorline_model.reasons.verdicts import Invalid, ScaleUpStatus, Shortage, Verdict
 
@@ -132,6 +133,21 @@ class SubnetReport(Report, frozen=True):
     clusters: tuple[Share, ...]
     waiting_for: tuple[str, ...]
     """The clusters that must report before anything more is granted."""
+    kept: int = 0
+    """Used, by StatefulSet members, VMs and IPAMClaims that have no pod now."""
+
+
+class VlanPoolReport(Report, frozen=True):
+    name: str
+    vlans: str
+    namespaces: tuple[str, ...]
+    clusters: tuple[str, ...]
+    parents: tuple[str, ...]
+
+    @staticmethod
+    def of(pool: VlanPool) -> "VlanPoolReport":
+        spec = pool.spec
+        return VlanPoolReport(pool.name, str(spec.vlans), spec.namespaces, spec.clusters, spec.parents)
 
 
 class ScaleUp(Report, frozen=True):

@@ -15,6 +15,7 @@ ADVICE_IF_FULL = {
         "Widen subnet {what} and apply it again, or delete a pod that has one of its addresses."
     ),
     ReasonCode.ADDRESS_TAKEN: "Delete the pod that has {what}, or give this one another address.",
+    ReasonCode.NAMESPACE_LIMIT: "Raise the maxPerNamespace of subnet {what}, or delete one of the namespace's pods.",
     ReasonCode.MAC_TAKEN: "Delete the pod that has {what}, or give this one another MAC address.",
     ReasonCode.VLAN_TAKEN: (
         f"A NIC carries a VLAN id once. Delete a pod that has {{what}}, use another vlanId, {_NODES}."
@@ -52,6 +53,11 @@ ADVICE_IF_NEVER_FITS = {
     ReasonCode.ADDRESS_RESERVED: (
         "Give the pod another address, or change the Subnet or config that sets this one aside."
     ),
+    ReasonCode.STILL_ATTACHED: "Wait until that pod has ended and its node has confirmed that. Only if the node is "
+    "dead, run `moorline release --node`.",
+    ReasonCode.OWNER_UNVERIFIED: "Let KubeVirt make a VM's pods, and use an IPAMClaim only for its VM and network.",
+    ReasonCode.MIGRATION_REFUSED: "Stop the VM and start it again instead. It keeps what addresses it can.",
+    ReasonCode.VLAN_RESERVED: "Use another id, or add the namespace to the pool: `moorline get vlanpools`.",
     ReasonCode.HUB_RECOVERING: "Nothing is wrong with the pod. It goes on when cluster {what} answers, or is retired.",
     ReasonCode.WORK_BUDGET: "Ask for fewer devices or use simpler selectors, so that the pod takes less work to fit.",
     ReasonCode.UNREADABLE: "Correct or delete {what}. The agent's log says what is wrong with it.",
@@ -139,7 +145,9 @@ def _for_silence(conclusion: Conclusion, explanation: Explanation) -> Iterator[s
     occupants = [occupant for scarcity in explanation.addresses for occupant in scarcity.occupants]
     occupants += [occupant for obstacle in obstacles for occupant in obstacle.occupants]
     for pod in occupants:
-        if not pod.node:
+        if pod.kept_by:
+            yield f"{pod.holds} is freed when {pod.kept_by} is deleted or scaled away."
+        elif not pod.node:
             yield f"whereabouts' reconciler frees {pod.holds}. Or remove its IPPool entry and its reservation yourself."
         elif pod.ended:
             command = shlex.join(["moorline", "release", "--node", pod.node, "--cluster", pod.cluster])

@@ -20,10 +20,17 @@ class Occupant(Report, frozen=True):
     holds: str
     ended: bool = False
     """The pod is gone, and its node has yet to confirm that."""
+    owner: str = ""
+    """What keeps the addresses beyond this pod. While it has no pod, `node` is empty and `pod` names its last."""
+
+    @property
+    def kept_by(self) -> str:
+        return "" if self.node else self.owner
 
     @staticmethod
     def leasing(cluster: str, namespace: str, lease: NetworkLease, holds: str, *, ended: bool) -> "Occupant":
-        return Occupant(cluster=cluster, node=lease.node, namespace=namespace, pod=lease.pod, holds=holds, ended=ended)
+        owners = dict.fromkeys(str(one.owner) for one in lease.attachments if one.owner and one.addresses)
+        return Occupant(cluster, lease.node, namespace, lease.pod, holds, ended=ended, owner=" and ".join(owners))
 
 
 class Obstacle(Report, frozen=True):

@@ -96,8 +96,11 @@ def scarcity_lines(scarcity: Scarcity) -> Iterator[str]:
 
 
 def _holding(occupant: Occupant, where: str) -> str:
+    if occupant.kept_by:
+        return f"{occupant.owner} in {occupant.cluster}/{occupant.namespace} keeps {occupant.holds}, and has no pod"
     if not occupant.node:
         pod = f"{occupant.namespace}/{occupant.pod}"
         return f"whereabouts in {occupant.cluster} keeps {occupant.holds} for pod {pod}, which does not run"
     ended = ", though it has ended: its node has not confirmed that" if occupant.ended else ""
-    return f"pod {occupant.namespace}/{occupant.pod} on {where} has {occupant.holds}{ended}"
+    owner = f" ({occupant.owner} keeps its addresses)" if occupant.owner else ""
+    return f"pod {occupant.namespace}/{occupant.pod} on {where} has {occupant.holds}{owner}{ended}"

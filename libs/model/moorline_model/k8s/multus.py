@@ -1,9 +1,10 @@
-"""The custom resources of Multus and whereabouts."""
+"""The custom resources of Multus and whereabouts, and the IPAMClaim."""
 
 import re
+from typing import Any
 
 from moorline_model import names
-from moorline_model.k8s.meta import Object, Open
+from moorline_model.k8s.meta import Condition, Object, Open
 
 _EXTENDED_RESOURCE = re.compile(r"[a-z0-9.-]{1,253}/[\w.-]{1,63}", re.ASCII)
 
@@ -24,6 +25,23 @@ class NetworkAttachmentDefinition(Object, frozen=True):
     @property
     def resource_name(self) -> str:
         return resource_name_of(self)
+
+
+class IpamClaimSpec(Open, frozen=True):
+    network: str = ""
+    """The `name` in the CNI config."""
+    interface: str = ""
+
+
+class IpamClaimStatus(Open, frozen=True):
+    ips: tuple[str, ...] = ()
+    owner_pod: Any = None
+    conditions: tuple[Condition, ...] = ()
+
+
+class IPAMClaim(Object, frozen=True):
+    spec: IpamClaimSpec = IpamClaimSpec()
+    status: IpamClaimStatus = IpamClaimStatus()
 
 
 class PoolEntry(Open, frozen=True, omit_defaults=False):

@@ -35,8 +35,8 @@ class Resources(Api, frozen=True):
 
 
 class Port(Api, frozen=True):
-    UNREAD = "name"
     container_port: int
+    name: str = ""
     host_port: int = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
@@ -159,9 +159,9 @@ class ReadinessGate(Api, frozen=True):
 
 class PodSpec(Api, frozen=True):
     UNREAD = """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
-        ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostname hostnameOverride imagePullSecrets
+        ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostnameOverride imagePullSecrets
         os restartPolicy securityContext serviceAccount serviceAccountName
-        setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds"""
+        setHostnameAsFQDN shareProcessNamespace terminationGracePeriodSeconds"""
     containers: Annotated[tuple[Container, ...], Meta(min_length=1)]
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -171,6 +171,8 @@ class PodSpec(Api, frozen=True):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
+    hostname: str = ""
+    subdomain: str = ""
     host_network: bool = False
     host_users: bool = True
     volumes: tuple[Volume, ...] = ()

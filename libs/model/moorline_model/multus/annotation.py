@@ -15,7 +15,9 @@ from moorline_model.network.config_rules import LINK_NAME
 from moorline_model.network.segments import parse_mac
 from moorline_model.network.whereabouts import typed
 
+IPAM_CLAIM = "ipam-claim-reference"
 _SETTINGS = {
+    IPAM_CLAIM: str,
     "ips": list,
     "mac": str,
     "cni-args": dict,

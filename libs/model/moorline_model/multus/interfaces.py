@@ -16,7 +16,7 @@ from moorline_model.nested import dig
 from moorline_model.network import cni, config_rules
 from moorline_model.network.addresses import format_address
 from moorline_model.network.routers import routers_in
-from moorline_model.network.segments import parse_mac
+from moorline_model.network.segments import parse_mac, subinterface_of
 from moorline_model.texts import cut
 
 _LONGEST_OBJECTION = 400
@@ -87,6 +87,13 @@ def interface_for(definition: NetworkAttachmentDefinition, selection: Selection 
         return None
 
 
+def network_name_of(definition: NetworkAttachmentDefinition) -> str:
+    """Returns the `name` in the definition's config, for which Multus fills in the definition's own."""
+    with contextlib.suppress(ValueError):
+        return str(_config_in(definition.spec.config, definition.name)["name"])
+    return definition.name
+
+
 @functools.lru_cache(maxsize=256)
 def _config_in(text: str, name: str) -> Json:
     """Its result is shared, and must not be changed."""
@@ -106,6 +113,8 @@ def counted_only(config: Json, selection: Selection, objection: str) -> Json:
     kind = first.get("type")
     link = _link_of(first)
     plugin = link or _segment_of(first, selection)
+    if (kind == "bridge" or not link) and (trunk := _trunk_of(first)):
+        plugin = plugin | {"vlanTrunk": trunk}
     is_alone = kind in _WITHOUT_NEIGHBOURS
     ipam = {} if is_alone and dig(first, "ipam", "type") == "static" else _ipam_of(first)
     plugins = [plugin | {"type": kind if isinstance(kind, str) and kind else "unknown", "ipam": ipam}]
@@ -140,6 +149,18 @@ def _segment_of(plugin: Json, selection: Selection) -> Json:
     with contextlib.suppress(ValueError):
         segment["vlan"] = cni.vlan_id(plugin.get("vlan"))
     return segment
+
+
+def _trunk_of(plugin: Json) -> list[Json]:
+    """Returns the VLAN ids that a plugin of any type names besides its `vlan`, so that VlanPools hold for it too."""
+    named = [cni.any_case(plugin, "vlanId")]
+    for key in ("master", "device"):
+        if subinterface := subinterface_of(str(cni.any_case(plugin, key))):
+            named.append(subinterface[1])
+    spans = cni.trunk_spans([{"id": vlan} for vlan in named])
+    for key in ("vlanTrunk", "trunk"):
+        spans += cni.trunk_spans(cni.any_case(plugin, key))
+    return [{"minID": span[0], "maxID": span[-1]} for span in spans if span]
 
 
 def _ipam_of(plugin: Json) -> Json:

@@ -15,7 +15,6 @@ from moorline_model.multus.interfaces import parameters_for
 
 DEFAULT_SCHEDULER = "default-scheduler"
 MOST_NETWORKS = MAX_RESULTS
-_MIGRATION_TARGET = "kubevirt.io/migrationJobUID"
 
 
 def is_managed(namespace: Object | None) -> bool:
@@ -52,8 +51,6 @@ def why_left_alone(pod: Pod) -> str | None:
         return "it is a static pod"
     if pod.spec.scheduler_name != names.SCHEDULER and (marker := next(gang_markers(pod), None)):
         return f"it is one of a gang, by {marker}"
-    if _MIGRATION_TARGET in pod.metadata.labels:
-        return "it is the target of a VM's live migration, and must share the source's MAC and addresses"
     if len(readable_selections(pod)) > MOST_NETWORKS:
         return f"it has more than {MOST_NETWORKS} networks, which is all that a claim holds"
     return None

@@ -313,18 +313,18 @@ def _other_vlans(plugin: Json) -> frozenset[int]:
     if plugin["type"] == "vlan":
         outer_id = Segment.on(str(plugin.get("master")), UNTAGGED).vlan
         return frozenset([outer_id] if outer_id else [])
-    trunk = plugin.get("vlanTrunk")
-    if plugin["type"] != "bridge" or not isinstance(trunk, list):
-        return frozenset()
-    ids: set[int] = set()
-    for entry in trunk:
-        with contextlib.suppress(ValueError):
-            ids.add(vlan_id(any_case(entry, "id")))
-        with contextlib.suppress(ValueError):
-            span = range(vlan_id(any_case(entry, "minID")), vlan_id(any_case(entry, "maxID")) + 1)
-            if len(span) <= _WIDEST_TRUNK_RANGE:
-                ids.update(span)
-    return frozenset(ids)
+    spans = trunk_spans(plugin.get("vlanTrunk")) if plugin["type"] == "bridge" else []
+    return frozenset(vlan for span in spans if len(span) <= _WIDEST_TRUNK_RANGE for vlan in span)
+
+
+def trunk_spans(trunk: object) -> list[range]:
+    """Returns the ids in a list such as a bridge's `vlanTrunk`, as far as they can be read."""
+    spans = []
+    for entry in trunk if isinstance(trunk, list) else ():
+        for first, last in (("id", "id"), ("minID", "maxID")):
+            with contextlib.suppress(ValueError):
+                spans.append(range(vlan_id(any_case(entry, first)), vlan_id(any_case(entry, last)) + 1))
+    return spans
 
 
 def parse_ipam(section: Json) -> whereabouts.Ipam | None:

@@ -4,7 +4,9 @@ from msgspec import field
 
 from moorline_model.codec import Record
 from moorline_model.network.addresses import AddressSet
+from moorline_model.network.shares import Counts
 from moorline_model.network.subnets import Subnet
+from moorline_model.network.vlan_pools import VlanPool
 
 
 class AddressRequest(Record, frozen=True):
@@ -13,6 +15,8 @@ class AddressRequest(Record, frozen=True):
     network: str
     window: AddressSet
     count: int
+    share_of: tuple[str, str] | None = None
+    """If set, the request is not for addresses, but for a larger share of this Subnet for this namespace."""
 
 
 class Grant(Record, frozen=True):
@@ -25,6 +29,10 @@ class Grant(Record, frozen=True):
     subnets_version: int = 0
     roster: tuple[str, ...] = ()
     """Every cluster that shares the space, so that a hub that lost its store knows whom to wait for."""
+    shares: Counts = {}
+    """The cluster's part of each `maxPerNamespace`."""
+    vlan_pools: tuple[VlanPool, ...] = ()
+    """Only the default network has any. They share the Subnets' version."""
 
 
 class UsageReport(Record, frozen=True):
@@ -39,6 +47,10 @@ class UsageReport(Record, frozen=True):
     """The part of `used` that waits for a silent node."""
     gateways: AddressSet = field(default_factory=AddressSet)
     """The routers inside the Subnets that the cluster's claims and templates name."""
+    kept: AddressSet = field(default_factory=AddressSet)
+    """The part of `used` that an owner keeps while no pod has it."""
+    namespace_use: Counts = {}
+    """What each namespace has of the Subnets that limit it."""
 
 
 class GrantUpdate(Record, frozen=True):
@@ -55,3 +67,5 @@ class GrantUpdate(Record, frozen=True):
     """The routers that other clusters have reported."""
     elsewhere: AddressSet = field(default_factory=AddressSet)
     """Granted to other clusters, or in use there."""
+    unobtainable_shares: Counts = {}
+    """The part of each `maxPerNamespace` that is in use in other clusters, or held by silent ones."""

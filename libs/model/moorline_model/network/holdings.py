@@ -10,7 +10,7 @@ import msgspec
 
 from moorline_model import names
 from moorline_model.codec import decode, encode
-from moorline_model.k8s.claims import ResourceClaim, applies
+from moorline_model.k8s.claims import NetworkData, ResourceClaim, applies
 from moorline_model.k8s.meta import Key, comma_list
 from moorline_model.k8s.pods import Pod
 from moorline_model.network import cni
@@ -57,6 +57,12 @@ def wiring_of(claim: ResourceClaim) -> list[Wired]:
         configs = (config for config in last_first if applies(config.requests, attachment.request))
         wiring.append(Wired(attachment, next(interfaces_in(configs), None)))
     return wiring
+
+
+def reported_interfaces(claim: ResourceClaim) -> dict[str, NetworkData]:
+    """Returns, by name, the claim's interfaces that their node has reported as made."""
+    ours = (status.network_data for status in claim.status.devices if status.driver == names.DRIVER)
+    return {data.interface_name: data for data in ours if data}
 
 
 def fixed_uses_of(claims: Iterable[ResourceClaim]) -> tuple[FixedUse, ...]:

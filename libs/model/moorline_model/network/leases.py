@@ -30,6 +30,19 @@ class LeasedAddress(Record, frozen=True):
         return parse_address(self.address.partition("/")[0])
 
 
+class Owner(Record, frozen=True):
+    """What keeps an interface's addresses and MAC after its pod has gone. It is in the pod's namespace."""
+
+    kind: Literal["StatefulSet", "VirtualMachine", "VirtualMachineInstance", "IPAMClaim"]
+    name: str
+    uid: str
+    member: str = ""
+    """For a StatefulSet, the name of the member's pods."""
+
+    def __str__(self) -> str:
+        return f"member {self.member} of {self.kind} {self.name}" if self.member else f"{self.kind} {self.name}"
+
+
 class Attachment(Record, frozen=True):
     """One interface of a lease: its parent, its VLAN id and its addresses."""
 
@@ -49,6 +62,13 @@ class Attachment(Record, frozen=True):
     """The node had Multus when the pod was placed, so whereabouts is to hand the pod these addresses."""
     tag: int | None = None
     """The VLAN that Multus puts the interface on, if that is neither the pod's own nor made by Moorline."""
+    owner: Owner | None = None
+    mac: str = ""
+    """The MAC that Moorline gives the interface of an owner, unless the config fixes one."""
+    reused: bool = False
+    """An earlier pod of the owner had these addresses, so they are not swapped for others."""
+    standby: bool = False
+    """The pod is the target of a live migration. Its source still answers for the addresses and the MAC."""
 
     @property
     def subinterface(self) -> tuple[str, int] | None:
@@ -67,6 +87,8 @@ class NetworkLease(Record, frozen=True, omit_defaults=False, tag_field="kind", t
     pod_uid: str
     node: str
     attachments: tuple[Attachment, ...]
+    since: float = 0
+    """When the pod got these addresses, in seconds since 1970. It is 0 in a lease that does not say."""
     version: Literal[1] = 1
 
     @property
@@ -75,6 +97,10 @@ class NetworkLease(Record, frozen=True, omit_defaults=False, tag_field="kind", t
         return [
             (attachment.network, leased.number) for attachment in self.attachments for leased in attachment.addresses
         ]
+
+    @property
+    def is_standby(self) -> bool:
+        return any(attachment.standby for attachment in self.attachments)
 
     @property
     def vlans(self) -> list[tuple[str, int]]:

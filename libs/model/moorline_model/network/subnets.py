@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from typing import Annotated
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from moorline_model import names
@@ -69,6 +71,8 @@ class SubnetSpec(Api, frozen=True):
     nodes: tuple[str, ...] = ()
     """Each is `NODE`, or `CLUSTER/NODE`."""
     namespaces: tuple[str, ...] = ()
+    max_per_namespace: Annotated[int, Meta(ge=1)] | None = None
+    """How many addresses each namespace may have, in all clusters together."""
 
 
 class SubnetStatus(Open, frozen=True):
@@ -76,6 +80,7 @@ class SubnetStatus(Open, frozen=True):
 
     total: int | str | None = None
     used: int | str | None = None
+    kept: int | None = None
     free: int | str | None = None
     conditions: tuple[Condition, ...] = ()
 
@@ -110,9 +115,9 @@ class Subnet(Object, frozen=True, kw_only=True):
 
     @property
     def is_restricted(self) -> bool:
-        """Returns whether some namespaces, clusters or nodes are barred from the Subnet."""
+        """Returns whether some namespaces, clusters or nodes are barred from the Subnet, or limited in it."""
         spec = self.spec
-        return bool(spec.namespaces or spec.clusters or spec.nodes or spec.node_selector)
+        return bool(spec.namespaces or spec.clusters or spec.nodes or spec.node_selector or spec.max_per_namespace)
 
     def admits(self, namespace: str) -> bool:
         return not self.spec.namespaces or namespace in self.spec.namespaces

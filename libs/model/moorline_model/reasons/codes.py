@@ -14,7 +14,12 @@ class ReasonCode(StrEnum):
     GRANT_PENDING = "grant-pending"
     ADDRESS_TAKEN = "address-taken"
     ADDRESS_RESERVED = "address-reserved"
+    NAMESPACE_LIMIT = "namespace-limit"
+    STILL_ATTACHED = "still-attached"
+    OWNER_UNVERIFIED = "owner-unverified"
+    MIGRATION_REFUSED = "migration-refused"
     MAC_TAKEN = "mac-taken"
+    VLAN_RESERVED = "vlan-reserved"
     VLAN_TAKEN = "vlan-taken"
     NO_PARENT = "no-parent"
     PARENT_TAKEN = "parent-taken"
@@ -78,7 +83,7 @@ class ReasonCode(StrEnum):
         return cls.OTHER
 
 
-SHORT_OF_ADDRESSES = frozenset({ReasonCode.SUBNET_EXHAUSTED, ReasonCode.ADDRESS_TAKEN})
+SHORT_OF_ADDRESSES = frozenset({ReasonCode.SUBNET_EXHAUSTED, ReasonCode.ADDRESS_TAKEN, ReasonCode.NAMESPACE_LIMIT})
 SHORT_OF_RESOURCES = frozenset(
     {
         ReasonCode.INSUFFICIENT_CPU,
@@ -113,9 +118,14 @@ UNDECLARED = frozenset(
     {ReasonCode.CLAIM_MISSING, ReasonCode.CLASS_MISSING, ReasonCode.SUBNET_UNDECLARED, ReasonCode.DEFINITION_MISSING}
 )
 """The pod names something that does not exist."""
-HELD_BACK = frozenset({ReasonCode.GATED, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
+_ABOUT_OWNERS = frozenset({ReasonCode.STILL_ATTACHED, ReasonCode.OWNER_UNVERIFIED, ReasonCode.MIGRATION_REFUSED})
+HELD_BACK = _ABOUT_OWNERS | frozenset({ReasonCode.GATED, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
 """Something other than room keeps the pod waiting."""
-QUOTING = NOMINATED | frozenset(
-    {ReasonCode.NEEDS_MULTUS, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND, ReasonCode.OLDER_REVISION}
+QUOTING = (
+    NOMINATED
+    | _ABOUT_OWNERS
+    | frozenset(
+        {ReasonCode.NEEDS_MULTUS, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND, ReasonCode.OLDER_REVISION}
+    )
 )
 """The subject is a whole message, such as the API server's, and may be longer than a name."""

@@ -4,9 +4,11 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from moorline_model.network.addresses import AddressSet
+from moorline_model.network.allocations import HeldInterface
 from moorline_model.network.ownership import plan_of
 from moorline_model.network.segments import ANY_SEGMENT, Segment
 from moorline_model.network.subnets import Subnet
+from moorline_scheduling.cache.namespace_use import NamespaceUse
 
 T = TypeVar("T", int, str)
 
@@ -61,6 +63,7 @@ class AddressSpace:
         self.untaken = AddressSet.everything()
         """What is free in a range that no Subnet covers, and that therefore needs no grant."""
         self.segments: SegmentUses[int] = SegmentUses()
+        self.namespaces = NamespaceUse()
         self._last_given: dict[tuple[int, int], int] = {}
         self.preferred: list[int] = []
         """Given out before any other. Only a simulation sets them."""
@@ -138,6 +141,14 @@ class AddressCache:
             self._in_all_networks.count(value, segment, sign)
             for space in self.spaces.values():
                 space.hold(value, sign, segment)
+
+    def hold_all(self, namespace: str, interfaces: Iterable[HeldInterface], sign: int) -> None:
+        """Counts what a namespace's lease or allocation holds."""
+        for interface in interfaces:
+            for network, value, segment in interface.holds():
+                self.hold(network, value, segment, sign)
+                if isinstance(value, int):
+                    self.space(interface.attachment.network).namespaces.count(namespace, value, sign)
 
     @staticmethod
     def owning(subnets: Iterable[Subnet]) -> "AddressCache":

@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from moorline_model import names
 from moorline_model.k8s.claims import Allocation, ClaimState, ResourceClaim, Result
 from moorline_model.k8s.meta import Key
+from moorline_model.network.allocations import HeldInterface
 from moorline_model.network.holdings import Wired, addresses_without_lease, wiring_of
 from moorline_model.network.leases import lease_of
 from moorline_model.network.mentions import Mention, Mentions, mentions_in, vlans_selected_in
 from moorline_model.network.segments import ANY_SEGMENT
 from moorline_scheduling.cache.addresses import AddressCache
+from moorline_scheduling.cache.allocations import AllocationCache
 from moorline_scheduling.cache.change_log import ChangeLog
 from moorline_scheduling.cache.device_usage import DeviceUsage, uses_of
 from moorline_scheduling.cache.devices import DeviceInventory
@@ -31,6 +33,7 @@ class ClaimCache:
         inventory: DeviceInventory,
         usage: DeviceUsage,
         address_cache: AddressCache,
+        allocations: AllocationCache,
         mentions: Mentions,
     ) -> None:
         self.current: dict[Key, ResourceClaim] = {}
@@ -40,6 +43,7 @@ class ClaimCache:
         self._inventory = inventory
         self._usage = usage
         self._address_cache = address_cache
+        self._allocations = allocations
         self._mentions = mentions
         self._observed: dict[Key, ResourceClaim] = {}
         self._assumed: dict[Key, list[ResourceClaim]] = {}
@@ -140,8 +144,9 @@ class ClaimCache:
             for node in self._nodes_of(driver, pool):
                 self._table.note_device_use(node or None, freed=sign < 0)
         wiring = wiring_of(claim)
-        for wired in wiring:
-            self._count_addresses(wired, lease.node if lease else "", sign)
+        if lease:
+            self._address_cache.hold_all(claim.namespace, (HeldInterface.of(one, lease.node) for one in wiring), sign)
+            self._allocations.count_lease(claim, sign)
         self._mentions.count(_picked_vlans(claim, wiring), sign)
         if not wiring:
             for address in addresses_without_lease(claim):
@@ -153,16 +158,6 @@ class ClaimCache:
             return (pool,)
         known = self._inventory.pools.get((driver, pool))
         return known.places if known else ()
-
-    def _count_addresses(self, wired: Wired, node: str, sign: int) -> None:
-        attachment, interface = wired.attachment, wired.interface
-        segment = interface.segment_on(node) if interface and attachment.plugin == "bridge" else wired.segment
-        any_network = interface and interface.ipam and interface.ipam.any_network
-        for leased in attachment.addresses:
-            network = None if any_network and not leased.subnet else attachment.network  # any may yet get its Subnet
-            self._address_cache.hold(network, leased.number, segment, sign)
-        if interface and interface.mac:
-            self._address_cache.hold(None, interface.mac, segment, sign)
 
 
 def holders_of(claim: ResourceClaim) -> set[str]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from moorline_model.k8s.claims import DeviceClass, ResourceClaimTemplate
 from moorline_model.k8s.disruption import PodDisruptionBudget, PriorityClass
+from moorline_model.k8s.kubevirt import Migration, VirtualMachineInstance
 from moorline_model.k8s.meta import Object
-from moorline_model.k8s.multus import NetworkAttachmentDefinition
+from moorline_model.k8s.multus import IPAMClaim, NetworkAttachmentDefinition
 from moorline_model.k8s.storage import (
     CSIDriver,
     CSINode,
@@ -20,6 +21,7 @@ from moorline_model.kinds import Namespace
 from moorline_model.multus.interfaces import interface_for
 from moorline_model.network.cni import Interface
 from moorline_model.network.mentions import Mention, configs_in, interfaces_in, mentions_in, mentions_of
+from moorline_model.network.vlan_pools import VlanPool
 from moorline_scheduling.events import ClusterEvent
 
 EVENTS: dict[type[Object], ClusterEvent] = {
@@ -27,6 +29,10 @@ EVENTS: dict[type[Object], ClusterEvent] = {
     DeviceTaintRule: ClusterEvent.DEVICES_CHANGED,
     ResourceClaimTemplate: ClusterEvent.CLAIM_CHANGED,
     NetworkAttachmentDefinition: ClusterEvent.CLAIM_CHANGED,
+    IPAMClaim: ClusterEvent.CLAIM_CHANGED,
+    VirtualMachineInstance: ClusterEvent.CLAIM_CHANGED,
+    Migration: ClusterEvent.CLAIM_CHANGED,
+    VlanPool: ClusterEvent.DEVICES_CHANGED,
     PersistentVolume: ClusterEvent.VOLUME_CHANGED,
     PersistentVolumeClaim: ClusterEvent.VOLUME_CHANGED,
     StorageClass: ClusterEvent.VOLUME_CHANGED,

@@ -9,6 +9,7 @@ from moorline_model.k8s.claims import ClaimSpec, ResourceClaim
 from moorline_model.k8s.meta import Key, ObjectMeta, OwnerReference
 from moorline_model.k8s.multus import NetworkAttachmentDefinition
 from moorline_model.k8s.pods import Pod
+from moorline_model.multus.interfaces import network_name_of
 from moorline_model.multus.managed_pods import MOST_NETWORKS, claim_spec, lacking_resources, selections_of
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Invalid, Verdict, blocked
@@ -52,6 +53,11 @@ class NetworksClaims:
             return existing
         owner = OwnerReference(kind="Pod", name=pod.name, uid=pod.uid, controller=True, api_version="v1")
         return ResourceClaim(ObjectMeta(name, pod.namespace, owner_references=(owner,)), wanted.spec)
+
+    def network_name(self, definition: Key) -> str:
+        """Returns the `name` in a definition's config."""
+        found = self._definitions.get(definition)
+        return network_name_of(found) if found else definition[1]
 
     def _wanted_by(self, pod: Pod) -> _Wanted | Verdict:
         annotations = pod.metadata.annotations

@@ -16,7 +16,9 @@ class Simulation:
         self._cleanup = cleanup
 
     def grant_obtainable(self, space: AddressSpace) -> None:
-        """Grants the cluster every address that it could get."""
+        """Grants the cluster every address, and every share of a limit, that it could get."""
+        self._changes.on_undo(space.namespaces.set_shares, space.namespaces.shares)
+        space.namespaces.set_shares(None)
         self._changes.on_undo(space.restore_grant, space.granted, space.free)
         space.grant(space.obtainable())
 

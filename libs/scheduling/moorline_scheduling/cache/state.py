@@ -21,10 +21,12 @@ from moorline_model.k8s.taint_rules import DeviceTaintRule
 from moorline_model.network.holdings import Shown, shown_by
 from moorline_model.network.leases import lease_of
 from moorline_model.network.mentions import Mentions
+from moorline_model.network.vlan_pools import VlanPool
 from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache import lookups
 from moorline_scheduling.cache.addresses import AddressCache
+from moorline_scheduling.cache.allocations import AllocationCache
 from moorline_scheduling.cache.change_log import ChangeLog
 from moorline_scheduling.cache.claims import ClaimCache, holders_of
 from moorline_scheduling.cache.device_usage import DeviceUsage
@@ -34,10 +36,12 @@ from moorline_scheduling.cache.networks_claims import NetworksClaims
 from moorline_scheduling.cache.node_table import NodeTable
 from moorline_scheduling.cache.nominees import ForeignNominees
 from moorline_scheduling.cache.observed_addresses import ObservedAddresses
+from moorline_scheduling.cache.owners import Owners
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodIndex, PodInfo
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.simulation import Simulation
 from moorline_scheduling.cache.volumes import AssumedVolumes, VolumeBinding
+from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.resolved_pod import ResolvedPod, by_key, resolve
 
@@ -78,11 +82,12 @@ class ClusterState:
         self.inventory = inventory or DeviceInventory()
         self.usage = DeviceUsage()
         self.address_cache = address_cache or AddressCache()
+        self.allocations = AllocationCache(self.changes, self.address_cache)
         self.mentions = Mentions()
         self.unreadable: dict[Hashable, tuple[str, str]] = {}
         """For each pod or claim that holds something and cannot be decoded: its node, and what it is."""
         self.rules_version = 0
-        """Counts the changes to device classes, and to what is unreadable."""
+        """Counts the changes to device classes and VlanPools, and to what is unreadable."""
         self.prepared_pods: OrderedDict[Hashable, Any] = OrderedDict()
         self.demands: OrderedDict[Hashable, Any] = OrderedDict()
         self._claims = ClaimCache(
@@ -91,6 +96,7 @@ class ClusterState:
             inventory=self.inventory,
             usage=self.usage,
             address_cache=self.address_cache,
+            allocations=self.allocations,
             mentions=self.mentions,
         )
         self._observed_addresses = ObservedAddresses(self.address_cache, self.mentions)
@@ -98,6 +104,9 @@ class ClusterState:
         definitions = self.objects(NetworkAttachmentDefinition)
         self.networks_claims = NetworksClaims(definitions, self.table)
         self.multus_pods = MultusPods(self.changes, self.table, self.usage, self.address_cache, definitions)
+        self.owners = Owners(
+            self.objects, self.pods, self.multus_pods, self.networks_claims, self.allocations, self.address_cache
+        )
 
     def objects(self, kind: type[T]) -> dict[Key, T]:
         """Returns the classes, templates, volumes, namespaces or claims. Claims include the reservations."""
@@ -113,7 +122,24 @@ class ClusterState:
                 return found
             networks = found
         known = ChainMap(claims, by_key(unmade)) if unmade else claims
-        return resolve(pod, known, self.objects(ResourceClaimTemplate), networks=networks)
+        resolved = resolve(pod, known, self.objects(ResourceClaimTemplate), networks=networks)
+        if not (isinstance(resolved, ResolvedPod) and resolved.claims):
+            return resolved
+        try:
+            return resolved._replace(ownership=self.owners.of_pending(pod))
+        except PodRejected as rejected:
+            return rejected.verdict
+
+    @contextlib.contextmanager
+    def inheriting(self, resolved: ResolvedPod) -> Iterator[None]:
+        """Frees for the length of the block what the pod's owners keep for it, or its migration's source has."""
+        ownership, pod = resolved.ownership, resolved.pod
+        assert ownership
+        with self.simulate():
+            self.allocations.lift(((pod.namespace, owner) for owner in ownership.owners), "/".join(pod.key))
+            if ownership.source:
+                self.take_out(ownership.source.uid, only_networks=True)
+            yield
 
     def is_reserved(self, claim: Key, pod_uid: str = "") -> bool:
         """Returns whether a reservation has the claim, or with a UID, whether that pod's has."""
@@ -364,7 +390,7 @@ class ClusterState:
         if kind is NetworkAttachmentDefinition:
             self.networks_claims.forget()
             self.multus_pods.define(key)
-        if kind is DeviceClass:
+        if kind in (DeviceClass, VlanPool):
             self.rules_version += 1
         if kind is DeviceTaintRule or (kind is DeviceClass and self.objects(DeviceTaintRule)):
             self.table.invalidate(None)

@@ -21,14 +21,19 @@ from moorline_model.k8s.claims import (
 from moorline_model.k8s.nodes import NodeSelector, NodeSelectorTerm, Toleration
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.quantity import Quantity
+from moorline_model.network.allocations import TAKE_A_MAC
 from moorline_model.network.devices import subnet_device_name, subnet_pool
 from moorline_model.network.leases import Attachment, NetworkLease, lease_data, lease_data_for, lease_of
 from moorline_scheduling.dra.allocator import DeviceChoice, Solution
+from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.network.address_choice import AddressChoice
 from moorline_scheduling.resolved_pod import ResolvedPod
 
+_LOCAL_UNICAST = "02"
+"""The first byte of the MACs that Moorline makes up."""
 
-def allocated_claims(resolved: ResolvedPod, node: str, solution: Solution) -> tuple[ResourceClaim, ...]:
+
+def allocated_claims(resolved: ResolvedPod, node: str, solution: Solution, now: float) -> tuple[ResourceClaim, ...]:
     """Returns all of the pod's claims, allocated as the solution says and reserved for the pod."""
     pod = resolved.pod
     used_names = [pick.subrequest.interface.name for pick in solution.picks if pick.subrequest.interface]
@@ -49,12 +54,15 @@ def allocated_claims(resolved: ResolvedPod, node: str, solution: Solution) -> tu
                         addresses = []
                     results += _subnet_results(addresses, share_ids, pick.subrequest.spec.tolerations)
                     interface_name = pick.subrequest.interface.name or next(spare_names)
-                    attachments.append(_attachment(pick, interface_name, addresses))
+                    attachment = _attachment(pick, interface_name, addresses)
+                    attachments.append(_owned(attachment, pick.subrequest, resolved))
             devices = AllocatedDevices(tuple(results), _configs(claim, picks))
             device_statuses: tuple[DeviceStatus, ...] = ()
             if attachments:
                 first = next(result for result in results if result.driver == names.DRIVER)
-                lease = NetworkLease(pod=pod.name, pod_uid=pod.uid, node=node, attachments=tuple(attachments))
+                lease = NetworkLease(
+                    pod=pod.name, pod_uid=pod.uid, node=node, attachments=tuple(attachments), since=now
+                )
                 data = lease_data(lease)
                 device_statuses = (DeviceStatus(first.driver, first.pool, first.device, first.share_id, data=data),)
             status = ClaimState(Allocation(devices, _node_selector(picks, node)), (), device_statuses)
@@ -153,6 +161,19 @@ def _attachment(pick: DeviceChoice, name: str, addresses: list[AddressChoice]) -
         by_multus=link.by_multus,
         tag=(link.by_multus and not link.vlan and interface.segment.vlan) or None,
     )
+
+
+def _owned(attachment: Attachment, subrequest: SubRequest, resolved: ResolvedPod) -> Attachment:
+    """Returns the attachment with its owner, if it has one, and with the MAC that this keeps or is to keep."""
+    ownership, interface = resolved.ownership, subrequest.interface
+    if not (ownership and interface and (owner := ownership.of_interface(attachment.interface))):
+        return attachment
+    mac = ""
+    if attachment.plugin in TAKE_A_MAC and not (attachment.by_multus or interface.mac):
+        new = bytes.fromhex(_LOCAL_UNICAST + digest((resolved.pod.uid, attachment.interface))[:10]).hex(":")
+        mac = (subrequest.kept and subrequest.kept.attachment.mac) or new
+    reused = bool(subrequest.kept_addresses)
+    return replace(attachment, owner=owner, mac=mac, reused=reused, standby=ownership.source is not None)
 
 
 def _uses_own_ipam(pick: DeviceChoice) -> bool:

@@ -329,7 +329,7 @@ def _describe_link(subrequest: SubRequest, interface: Interface) -> str:
         text += f" with {subrequest.bandwidth} bit/s"
     if subrequest.selectors:
         text += f" that request {subrequest.name!r} selects"
-    if len(subrequest.barred_vlans) > 1:  # the default VLAN alone is not worth a mention
+    if any(len(ids) > 1 for ids in subrequest.barred_vlans.values()):  # the default VLAN alone is not worth a mention
         text += " and that no other namespace has" if subrequest.selectors else " that no other namespace has"
     return text
 

@@ -8,6 +8,7 @@ from moorline_model import names
 from moorline_model.k8s.nodes import Node, Taint
 from moorline_model.network.cni import Interface
 from moorline_model.network.devices import BANDWIDTH, vlan_device_name
+from moorline_model.network.segments import UNTAGGED
 from moorline_model.node_support import Requirements, obstacles, support_in
 from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.cache.device_usage import DeviceUse, consumption, link_uses
@@ -19,6 +20,7 @@ from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.dra.taints import taint_on
 from moorline_scheduling.network.definition_links import definition_links
 from moorline_scheduling.network.links import Link, links, vlans_on
+from moorline_scheduling.network.vlans import barred_on
 
 
 class DeviceCandidate(NamedTuple):
@@ -107,9 +109,10 @@ def _link_candidates(
     assert interface
     is_trunk = interface.picks_vlan and base.vlan is None
     all_tainted = is_trunk and taint_on(state, subrequest, base.published) is not None
-    options = vlans_on(base.published, subrequest.selectors, subrequest.barred_vlans) if is_trunk else [base]
+    barred = barred_on(subrequest.barred_vlans, base.parent)
+    options = vlans_on(base.published, subrequest.selectors, barred) if is_trunk else [base]
     for link in options:
-        if not link or link.vlan in subrequest.barred_vlans:
+        if not link or (link.vlan or UNTAGGED) in barred:
             yield None
         elif (outcome := selects(subrequest.selectors, link.published.description)) is not False:
             name = link.published.id.name if link.vlan is None else vlan_device_name(link.parent, link.vlan)

@@ -20,6 +20,7 @@ from moorline_model.k8s.meta import ObjectMeta
 from moorline_model.k8s.slices import Device
 from moorline_model.network import cni, config_rules
 from moorline_model.network.devices import BANDWIDTH
+from moorline_model.network.vlan_pools import VlanPool
 from moorline_model.network.whereabouts import MAX_ADDRESSES
 from moorline_model.node_support import requirements_of
 from moorline_model.reasons.codes import ReasonCode
@@ -34,7 +35,7 @@ from moorline_scheduling.network.needs import (
     is_about_subnets,
     network_of,
 )
-from moorline_scheduling.network.vlans import barred_ids
+from moorline_scheduling.network.vlans import Barred, barred_ids
 from moorline_scheduling.resolved_pod import ResolvedClaim, ResolvedPod
 
 _OUR_DRIVER = f'device.driver == "{names.DRIVER}"'
@@ -181,7 +182,7 @@ class ClaimReader:
             self.refuse(reason, name, "allocationMode")
         selectors = tuple(self._selectors(name, spec))
         interface = None
-        barred: frozenset[int] = frozenset()
+        barred: Barred = {}
         if self._is_ours(name, spec) and (interface := self._interface(name, spec)):
             about_subnets = tuple(filter(is_about_subnets, selectors))
             selectors = tuple(s for s in selectors if s not in about_subnets and s != _OUR_DRIVER)
@@ -201,7 +202,8 @@ class ClaimReader:
             own_vlans = (mention for mention in self._resolved.mentions if mention.is_vlan)
             mentions = (*self._state.mentions.vlans, *own_vlans)
             all_selectors = (*self._class(spec).spec.selectors, *spec.selectors)
-            barred = barred_ids(interface, all_selectors, self._resolved.pod.namespace, mentions)
+            pools = [pool for pool in self._state.objects(VlanPool).values() if pool.reaches_cluster(self._state.name)]
+            barred = barred_ids(interface, all_selectors, self._resolved.pod.namespace, mentions, pools)
         constraints = tuple(
             (index, constraint)
             for index, constraint in enumerate(self._devices.constraints)
@@ -216,6 +218,7 @@ class ClaimReader:
             interface.definition,
             requirements,
         )
+        barred_by_parent = sorted((parent, sorted(ids)) for parent, ids in barred.items())
         return SubRequest(
             claim=self._origin,
             name=name,
@@ -225,7 +228,7 @@ class ClaimReader:
             constraints=constraints,
             interface=interface,
             needs=(),
-            key=encode((selectors, spec.tolerations, spec.capacity, link, sorted(barred))),
+            key=encode((selectors, spec.tolerations, spec.capacity, link, barred_by_parent)),
             barred_vlans=barred,
             requirements=requirements,
         )
@@ -254,6 +257,7 @@ class ClaimReader:
             network = network_of(interface.ipam, self._state.address_cache)
             interface = interface._replace(ipam=interface.ipam._replace(network=network))
             space = self._state.address_cache.space(network)
+            kept = self._resolved.ownership.kept if self._resolved.ownership else ()
             self._addressing[name] = InterfaceAddresses(
                 request=name,
                 interface=interface,
@@ -261,6 +265,7 @@ class ClaimReader:
                 cluster=self._state.name,
                 namespace=self._resolved.pod.namespace,
                 mentions=(*self._state.mentions.addresses, *self._resolved.mentions),
+                kept=(leased.number for held in kept for leased in held.attachment.addresses),
             )
         if has_selection and not (interface.ipam and self._addressing[name].apply_selection(selection)):
             reason = f"request {name!r} contradicts its CNI config: the subnets or address counts differ"

@@ -14,6 +14,7 @@ from moorline_model.network.config_rules import clash_among, lacks_addresses
 from moorline_scheduling.cache.node_table import Integers, remember
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra.claim_reader import BUILT_IN_CLASS, ClaimReader
+from moorline_scheduling.dra.inheritance import inherit
 from moorline_scheduling.dra.subrequest import SubRequest, fewest_devices
 from moorline_scheduling.errors import PodRejected, concerning
 from moorline_scheduling.network.address_choice import are_apart
@@ -73,7 +74,8 @@ def demand_key(resolved: ResolvedPod) -> bytes:
     """Returns a key that is equal for pods whose unallocated claims ask for the same."""
     pod = resolved.pod
     claims = [(entry, label, claim.spec) for entry, label, claim in resolved.claims if not claim.status.allocation]
-    return encode((claims, resolved.classes, resolved.mentions, pod.namespace, pod.spec.host_network))
+    inherited = resolved.ownership if resolved.ownership and resolved.ownership.kept else None
+    return encode((claims, resolved.classes, resolved.mentions, pod.namespace, pod.spec.host_network, inherited))
 
 
 def demand_of(state: ClusterState, resolved: ResolvedPod) -> ClaimDemand:
@@ -104,6 +106,8 @@ def _read_demand(state: ClusterState, resolved: ResolvedPod) -> ClaimDemand:
     _check_interface_names(requests)
     if resolved.pod.spec.host_network and any(sub.interface for alternatives in requests for sub in alternatives):
         raise PodRejected.invalid("a hostNetwork pod cannot have interfaces of its own")
+    if resolved.ownership and resolved.ownership.kept:
+        requests = inherit(requests, resolved.ownership)
     return ClaimDemand(state, requests)
 
 

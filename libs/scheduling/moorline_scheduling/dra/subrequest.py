@@ -9,12 +9,14 @@ from moorline_model.k8s.claims import (
     Exactly,
 )
 from moorline_model.network import cni
+from moorline_model.network.allocations import HeldInterface
 from moorline_model.network.devices import BANDWIDTH
 from moorline_model.network.routers import bridge_address
 from moorline_model.node_support import Requirements, requirements_of
 from moorline_scheduling.network.needs import (
     AddressNeed,
 )
+from moorline_scheduling.network.vlans import Barred
 
 
 class ClaimOrigin(NamedTuple):
@@ -37,9 +39,11 @@ class SubRequest(NamedTuple):
     needs: tuple[AddressNeed, ...]
     key: bytes
     """Equal for sub-requests that match the same devices."""
-    barred_vlans: frozenset[int] = frozenset()
+    barred_vlans: Barred = {}
     requirements: Requirements | None = None
     """What the interface needs of its node."""
+    kept: HeldInterface | None = None
+    """What the interface inherits from its owner's last pod."""
 
     def with_needs(self, needs: tuple[AddressNeed, ...]) -> "SubRequest":
         """Returns a copy with these needs. They decide which gateway a routing bridge has to take."""
@@ -49,6 +53,11 @@ class SubRequest(NamedTuple):
         gateways = [bridge_address(source.window.first_block[0], source.prefix, source.gateway) for source in sources]
         requirements = requirements_of(self.interface, gateways)
         return self._replace(needs=needs, requirements=requirements, key=self.key + encode(requirements.gateways))
+
+    @property
+    def kept_addresses(self) -> set[int]:
+        """Returns the addresses that the interface inherits."""
+        return {need.sources[0].window.first_block[0] for need in self.needs if need.is_kept}
 
     @property
     def bandwidth(self) -> int:

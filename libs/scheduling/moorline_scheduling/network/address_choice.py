@@ -1,6 +1,7 @@
 """Picks an address for every need of a pod, or none."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -37,16 +38,20 @@ def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tup
     sources = [[s for s in need.sources if s.subnet is None or reaches(s.subnet)] for need in needs]
     picks: dict[int, AddressChoice] = {}
 
+    def within_limit(index: int) -> list[AddressSource]:
+        others = [choice for other, choice in picks.items() if other != index]
+        return [source for source in sources[index] if _is_within_limit(needs[index], source, others)]
+
     def assign(index: int, visited: set[int]) -> bool:
         need = needs[index]
         competing = {other: picked.address for other, picked in picks.items() if _competes(need, picked)}
-        for source in sources[index]:
+        for source in within_limit(index):
             pool = source.free_in(need.space) if source.is_pool else _free_on_segment(need, source)
             if (address := need.space.next(source.window, pool, set(competing.values()))) is not None:
                 picks[index] = AddressChoice(need, source, address)
                 return True
         visited.add(index)
-        for source, (other, address) in itertools.product(sources[index], competing.items()):
+        for source, (other, address) in itertools.product(within_limit(index), competing.items()):
             if other not in visited and address in source.window and assign(other, visited):
                 picks[index] = AddressChoice(need, source, address)
                 return True
@@ -58,13 +63,36 @@ def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tup
             return Shortage(ReasonCode.SUBNET_UNREACHABLE, nodes=1, what=need.what)
         if assign(index, set()):
             continue
-        if need.fixed:
+        if not within_limit(index):
+            return _over_limit(need, sources[index][0], needs)
+        if need.fixed or need.is_kept:
             return Shortage(ReasonCode.ADDRESS_TAKEN, nodes=1, what=need.what)
         free = union(source.window & source.free_in(need.space) for source in sources[index])
         served = sum(choice.address in free for choice in picks.values() if choice.need.network == need.network)
         waiting = sum(other.what == need.what for i, other in enumerate(needs) if i not in picks)
         return Shortage(ReasonCode.SUBNET_EXHAUSTED, nodes=1, needed=served + waiting, free=free.size, what=need.what)
     return tuple(picks[index] for index in range(len(needs)))
+
+
+def _limiting(need: AddressNeed, source: AddressSource) -> Subnet | None:
+    """Returns the source's Subnet if that limits the need's namespace."""
+    return source.subnet if need.namespace and source.subnet and source.subnet.spec.max_per_namespace else None
+
+
+def _is_within_limit(need: AddressNeed, source: AddressSource, picked: Sequence[AddressChoice]) -> bool:
+    """An owner gets back what it has kept, even if the limit has been lowered since."""
+    if need.is_kept or (subnet := _limiting(need, source)) is None:
+        return True
+    room = need.space.namespaces.room(need.space.plan, subnet, need.namespace)
+    return sum(choice.source.subnet is subnet for choice in picked) < room
+
+
+def _over_limit(need: AddressNeed, source: AddressSource, needs: Sequence[AddressNeed]) -> Shortage:
+    subnet = source.subnet
+    assert subnet
+    needed = sum(any(one.subnet is subnet for one in other.sources) for other in needs)
+    room = need.space.namespaces.room(need.space.plan, subnet, need.namespace)
+    return Shortage(ReasonCode.NAMESPACE_LIMIT, nodes=1, needed=needed, free=room, what=subnet.name)
 
 
 def _competes(need: AddressNeed, other: AddressChoice) -> bool:
@@ -93,9 +121,12 @@ def pick_apart(needs: Sequence[AddressNeed]) -> tuple[AddressChoice, ...] | None
 def are_apart(needs: Sequence[AddressNeed]) -> bool:
     """Returns whether the needs can be met one by one, and alike on all nodes.
 
-    That is so if each has one pool, which all nodes reach, and any two windows are either equal or disjoint.
+    That is so if each has one pool, which all nodes reach and which has no limit, and any two windows are either equal
+    or disjoint.
     """
     if node_bound(needs) or not all(len(need.sources) == 1 and need.sources[0].is_pool for need in needs):
+        return False
+    if any(_limiting(need, need.sources[0]) for need in needs):
         return False
     distinct = {(need.network, *need.sources[0].window.blocks()): need.sources[0].window for need in needs}.values()
     return sum(window.size for window in distinct) == union(distinct).size
@@ -119,4 +150,11 @@ def grant_requests(picks: Sequence[AddressChoice]) -> tuple[AddressRequest, ...]
         ):
             window = AddressSet((choice.address, choice.address) for choice in group)
         requests.append(AddressRequest(network, window, len(group)))
+    shares = Counter(
+        (choice.need.network, subnet.name, choice.need.namespace)
+        for choice in picks
+        if not choice.need.is_kept and (subnet := _limiting(choice.need, choice.source))
+    )
+    for (network, name, namespace), count in shares.items():
+        requests.append(AddressRequest(network, AddressSet(), count, share_of=(name, namespace)))
     return tuple(requests)

@@ -47,6 +47,10 @@ def is_local_bridge(inventory: DeviceInventory, node: str, bridge: str | None) -
     return any(support and support.multus and bridge not in support.uplinked_bridges for support in supports)
 
 
+def has_multus(inventory: DeviceInventory, node: str) -> bool:
+    return any(support and support.multus for support in map(support_in, _our_slices(inventory, node)))
+
+
 def _our_slices(inventory: DeviceInventory, node: str) -> list[ResourceSlice]:
     return [piece for piece in inventory.slices_on(node) if piece.spec.driver == names.DRIVER]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from moorline_model import names
-from moorline_model.network.addresses import AddressSet, Cidr, format_address, parse_address
+from moorline_model.network.addresses import AddressSet, Cidr, describe, format_address, parse_address
 from moorline_model.network.cni import Interface
 from moorline_model.network.config_rules import role_on_its_link
 from moorline_model.network.devices import subnet_device
@@ -53,6 +53,16 @@ class AddressNeed(NamedTuple):
     sources: tuple[AddressSource, ...]
     fixed: bool = False
     segment: Segment = ANY_SEGMENT
+    namespace: str = ""
+    """Whose limit the address counts against. It is empty for one that only takes the place of another."""
+    is_kept: bool = False
+    """Only the address that the pod's owner has kept will do."""
+
+    def for_kept(self, address: AddressSet) -> "AddressNeed":
+        """Returns the need for just this one address, which must be in one of the sources."""
+        sources = tuple(source._replace(window=address) for source in self.sources if source.window & address)
+        what = self.what if self.fixed else describe(self.network, address.first_block[0])
+        return self._replace(sources=sources, what=what, is_kept=True)
 
 
 class SubnetSelection(NamedTuple):
@@ -92,7 +102,9 @@ class InterfaceAddresses:
         cluster: str,
         namespace: str,
         mentions: Iterable[Mention],
+        kept: Iterable[int] = (),
     ) -> None:
+        """`kept` are the addresses that the pod's owners have. Nobody takes one from them by naming it."""
         assert interface.ipam
         ipam = interface.ipam
         self._request = request
@@ -103,6 +115,7 @@ class InterfaceAddresses:
         self._cluster = cluster
         self._namespace = namespace
         self._mentions = [mention for mention in mentions if not mention.is_vlan and mention.is_in(ipam.network)]
+        self._kept = AddressSet.of(kept)
         self._own_addresses = AddressSet.of((*interface.gateways, *(static.address for static in ipam.static)))
         self._dynamic = [
             self._dynamic_need(request, self._with_network(str(r.cidr)), r.cidr, r.allowed) for r in ipam.ranges
@@ -144,7 +157,8 @@ class InterfaceAddresses:
             raise PodRejected.invalid("its whereabouts config has no range, and no selector chooses a subnet")
         if (count := len(self._dynamic) + len(self._ipam.static)) > MAX_ADDRESSES:
             raise PodRejected.invalid(f"it asks for {count} addresses, and an interface can have {MAX_ADDRESSES}")
-        return tuple(self._permitted(need) for need in (*self._dynamic, *map(self._static_need, self._ipam.static)))
+        needs = (*self._dynamic, *map(self._static_need, self._ipam.static))
+        return tuple(self._permitted(need)._replace(namespace=self._namespace) for need in needs)
 
     def other_than(self, address: int, subnet: str | None) -> AddressNeed:
         """Returns the need for another address from the same range and Subnet as a leased one."""
@@ -180,8 +194,8 @@ class InterfaceAddresses:
         """Returns the addresses as a source, less the routers and the fixed addresses that anything names."""
         gateway = _gateway(link, self._ipam.gateway, subnet)
         mentions = self._mentions_in(subnet) if subnet else self._mentions
-        window = addresses - self._own_addresses - self._space.gateways
-        window -= AddressSet.of(mention.number for mention in mentions)
+        named = self._space.gateways | AddressSet.of(mention.number for mention in mentions)
+        window = addresses - self._own_addresses - (named - self._kept)
         if self._interface.bridge_routes and gateway is None:
             window.discard(link.first + 1, link.first + 1)
         return AddressSource(subnet, window, link.prefix, gateway, is_local=subnet is None)
@@ -216,7 +230,7 @@ class InterfaceAddresses:
             is_gateway = any(
                 (mention.kind, mention.number) == ("gateway", address) for mention in self._mentions_in(owner)
             )
-            if (is_gateway or address in self._space.gateways) and not set_aside:
+            if (is_gateway or address in self._space.gateways) and not set_aside and address not in self._kept:
                 return f"the gateway of another config in Subnet {owner.name}"
         return None
 

@@ -13,6 +13,7 @@ from moorline_scheduling.plugins import (
     edge,
     host_ports,
     least_recently_used,
+    migration,
     network,
     node_affinity,
     node_features,
@@ -36,6 +37,7 @@ PLUGINS = (
     volumes.PLUGIN,
     dynamic_resources.PLUGIN,
     claim_references.PLUGIN,
+    migration.PLUGIN,
     network.PLUGIN,
     resources.PLUGIN,
     host_ports.PLUGIN,
@@ -46,7 +48,9 @@ PLUGINS = (
 )
 """In a reason, a node counts under the first plugin that rejects it. Every `node_filter` comes before any `filter`."""
 REGISTRY = Registry(PLUGINS)
-CLAIMS_ONLY = Registry((unreadable.PLUGIN, dynamic_resources.PLUGIN, claim_references.PLUGIN, network.PLUGIN))
+CLAIMS_ONLY = Registry(
+    (unreadable.PLUGIN, dynamic_resources.PLUGIN, claim_references.PLUGIN, migration.PLUGIN, network.PLUGIN)
+)
 """For a pod that names its node. As in Kubernetes, it passes by every rule that only chooses one."""
 DEFAULT_WEIGHTS = REGISTRY.default_weights
 

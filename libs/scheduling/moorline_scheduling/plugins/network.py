@@ -112,7 +112,7 @@ def _post_filter(cycle: CycleState, verdict: Unschedulable, retry: Retry) -> Uns
     choices = [choice for _, choice in outcome.fits[0].solution.addresses if choice.source.subnet]
     requests = grant_requests(choices)
     shortages = []
-    for request in requests:
+    for request in (request for request in requests if not request.share_of):
         need = next(
             choice.need
             for choice in choices
@@ -145,6 +145,7 @@ _REASONS = (
     ReasonCode.GRANT_PENDING,
     ReasonCode.ADDRESS_RESERVED,
     ReasonCode.MAC_TAKEN,
+    ReasonCode.VLAN_RESERVED,
     ReasonCode.NO_PARENT,
 )
 _EVENTS = frozenset(

@@ -14,20 +14,22 @@ from moorline_model.network.leases import lease_of
 from moorline_model.reasons.verdicts import Unschedulable, Verdict
 from moorline_scheduling.budget import OverBudget
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodInfo
+from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.dra.extended_resources import backing_classes
-from moorline_scheduling.engine import OVER_BUDGET, evaluate
+from moorline_scheduling.engine import OVER_BUDGET, evaluate, reserve
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.framework.interface import CycleState, Feasible
 from moorline_scheduling.framework.registry import Registry
-from moorline_scheduling.plugins import PLUGINS, REGISTRY, network, resources
+from moorline_scheduling.plugins import PLUGINS, REGISTRY, migration, network, resources
 from moorline_scheduling.preemption.eligibility import Budgets, Eligibility, started_at
 from moorline_scheduling.preemption.holders import Holders
 from moorline_scheduling.prepared_pod import prepare
 from moorline_scheduling.resolved_pod import ResolvedPod, Resolver
 
 _BEYOND_RESOURCES = Registry([plugin for plugin in PLUGINS if plugin is not resources.PLUGIN])
-_NEIGHBOUR_RULES = Registry([plugin for plugin in PLUGINS if plugin not in (resources.PLUGIN, network.PLUGIN)]).filters
+_NOT_ABOUT_NEIGHBOURS = resources.PLUGIN, network.PLUGIN, migration.PLUGIN
+_NEIGHBOUR_RULES = Registry([plugin for plugin in PLUGINS if plugin not in _NOT_ABOUT_NEIGHBOURS]).filters
 _FEWEST_CANDIDATES = 100
 """The search looks at this many nodes that could be freed, or at a tenth of all nodes if that is more."""
 
@@ -71,6 +73,13 @@ def find_preemption(
         if isinstance(resolved := resolve(), ResolvedPod):
             return _Search(state, resolve, resolved, eligibility).run(weights, first)
     return None
+
+
+def carry_out(state: ClusterState, preemption: Preemption, now: float) -> Reservation:
+    """Takes the victims out, and reserves the pod in their place. It is for a simulation or a plan."""
+    for victim in preemption.victims:
+        state.take_out(victim.uid)
+    return reserve(state, preemption.resolved, preemption.feasible.fits[0], now)
 
 
 class _Search:

@@ -15,7 +15,7 @@ from moorline_scheduling.engine import evaluate, reserve
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.network.address_choice import grant_requests
 from moorline_scheduling.preemption.eligibility import Eligibility, preempts_below
-from moorline_scheduling.preemption.search import Preemption, find_preemption
+from moorline_scheduling.preemption.search import Preemption, carry_out, find_preemption
 from moorline_scheduling.resolved_pod import ResolvedPod, Resolver
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
 
@@ -145,7 +145,5 @@ def _preempt_expendable(
     found = find_preemption(state, resolver, Eligibility(below=below, is_spared=is_spared), weights={})
     if not isinstance(found, Preemption):
         return None
-    for victim in found.victims:
-        state.take_out(victim.uid)
-    reserve(state, found.resolved, found.feasible.fits[0], 0)
+    carry_out(state, found, 0)
     return found

@@ -65,6 +65,8 @@ class AddressConflicts:
         attachment, interface = wired
         if not interface or interface.fixes(leased.number):
             return "it is a fixed address"
+        if attachment.reused:
+            return f"{attachment.owner} keeps that address"
         pod_key = report.subject.claim[0], lease.pod
         pool = leased.subnet or str(parse_cidr(leased.address))
         aside = m.SetAside(

@@ -5,8 +5,8 @@ It looks at every claim when the agent starts and again on each change, so it ne
 
 from collections.abc import Mapping
 
-from moorline_agent.cluster import POD_LOCK_SECONDS, Cluster, claim_keys
-from moorline_agent.rollback import CLAIM_FINALIZERS, drop_claim_finalizers, release_claim, undo_bind
+from moorline_agent.cluster import POD_LOCK_SECONDS, Cluster, claim_keys, holds
+from moorline_agent.rollback import CLAIM_FINALIZERS, BeforeRelease, drop_claim_finalizers, release_claim, undo_bind
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
@@ -30,11 +30,6 @@ _DESTROYED_SECONDS = 3600
 _log = DecisionLog(__name__)
 
 
-def holds(pod: Pod | None, lease: NetworkLease) -> bool:
-    """Returns whether this is the lease's pod, and has not ended."""
-    return pod is not None and pod.uid == lease.pod_uid and not pod.finished
-
-
 def is_out_of_service(node: Node | None) -> bool:
     return node is not None and any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints)
 
@@ -46,7 +41,10 @@ async def node_has_released(bus: Bus, cluster: str, claim: ResourceClaim, lease:
 
 
 class ClaimGc:
-    def __init__(self, cluster: Cluster, bus: Bus, pod_locks: KeyedLock[Key], clock: Clock) -> None:
+    def __init__(
+        self, cluster: Cluster, bus: Bus, pod_locks: KeyedLock[Key], before_release: BeforeRelease, clock: Clock
+    ) -> None:
+        self._before_release = before_release
         self._cluster = cluster
         self._bus = bus
         self._pod_locks = pod_locks
@@ -138,6 +136,7 @@ class ClaimGc:
                 return None
         if not self._is_dead(lease.node) and not await self._node_confirms(claim, lease):
             return Requeue(_ASK_AGAIN_SECONDS)
+        await self._before_release(claim)
         await release_claim(self._cluster, claim, lease.pod_uid)
         return None
 

@@ -47,7 +47,8 @@ class ClaimStatusWriter:
 
         async def attempt(is_retry: bool) -> None:
             claim = await cluster.refresh(kinds.CLAIM, claim_key) if is_retry else cached
-            if claim and lease_of(claim) == lease:
+            current = lease_of(claim) if claim else None
+            if claim and current and (current.pod_uid, current.addresses) == (lease.pod_uid, lease.addresses):
                 devices = _devices(claim, lease, notice, self._clock.timestamp())
                 if devices != claim.status.devices:
                     await cluster.set_device_statuses(claim, devices)

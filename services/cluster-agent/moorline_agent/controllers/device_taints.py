@@ -5,8 +5,7 @@ Kubernetes does that for the devices in ResourceSlices. A VLAN's device is in no
 
 import math
 
-from moorline_agent.cluster import Cluster
-from moorline_agent.controllers.claim_gc import holds
+from moorline_agent.cluster import Cluster, holds
 from moorline_agent.controllers.eviction import Evictor
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController

@@ -1,4 +1,4 @@
-"""Writes pods' events."""
+"""Writes the events of pods and Services."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from moorline_common.runtime.controller import PeriodicController
 from moorline_kube.client import KubeClient
 from moorline_model import kinds, names
 from moorline_model.k8s.pods import Pod
+from moorline_model.k8s.services import Service
 
 _LULL_SECONDS = 0.5
 _LATEST_SECONDS = 30.0
@@ -42,8 +43,8 @@ class EventRecorder:
     def normal(self, pod: Pod, reason: str, message: str) -> None:
         self._waiting.append(_Deferred(pod, reason, message, self._clock.timestamp(), self._clock.monotonic()))
 
-    async def warning(self, pod: Pod, reason: str, message: str) -> None:
-        await self._create(pod, "Warning", reason, message, self._clock.timestamp())
+    async def warning(self, subject: Pod | Service, reason: str, message: str) -> None:
+        await self._create(subject, "Warning", reason, message, self._clock.timestamp())
 
     async def _flush(self) -> None:
         while self._is_due():
@@ -59,15 +60,16 @@ class EventRecorder:
     async def _create_deferred(self, event: _Deferred) -> None:
         await self._create(event.pod, "Normal", event.reason, event.message, event.timestamp)
 
-    async def _create(self, pod: Pod, severity: str, reason: str, message: str, timestamp: str) -> None:
+    async def _create(self, subject: Pod | Service, severity: str, reason: str, message: str, timestamp: str) -> None:
+        name = f"{subject.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"
         event = {
-            "metadata": {"namespace": pod.namespace, "name": f"{pod.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
+            "metadata": {"namespace": subject.namespace, "name": name},
             "involvedObject": {
                 "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "uid": pod.uid,
+                "kind": type(subject).__name__,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
             },
             "type": severity,
             "reason": reason,

@@ -28,6 +28,8 @@ from moorline_model.network.addresses import AddressSet
 from moorline_model.network.grants import AddressRequest, Grant, GrantUpdate, UsageReport
 from moorline_model.network.leases import NetworkLease
 from moorline_model.network.mentions import Mention
+from moorline_model.network.shares import combined
+from moorline_model.network.vlan_pools import VlanPool
 from moorline_scheduling.events import ClusterEvent
 
 _REPORT_SECONDS = 2.0
@@ -176,6 +178,7 @@ class GrantSync:
         now = self._clock.monotonic()
         self._wants = {key: (request, until) for key, (request, until) in self._wants.items() if until > now}
         unconfirmed = [pair for lease in self._unconfirmed.values() for pair in lease.addresses]
+        kept = [pair for allocation in self._cluster.state.allocations.idle() for pair in allocation.addresses]
         spaces = {}
         for network, grant in self._grants.items():
             space = self._cluster.state.address_cache.space(network)
@@ -186,6 +189,8 @@ class GrantSync:
                 census=self._census.get(network, ""),
                 stranded=AddressSet.of(address for own, address in unconfirmed if own == network),
                 gateways=self._gateways(network),
+                kept=AddressSet.of(address for own, address in kept if own == network) & space.plan.covered,
+                namespace_use=space.namespaces.report(space.plan),
             )
         return m.Standings(spaces=spaces, era=self._membership.era)
 
@@ -207,8 +212,13 @@ class GrantSync:
         kept = self._in_use(network)
         if self._clock.monotonic() < self._keeps_all_until:
             kept |= space.granted
-        grant = apply_grant_update(self._grants.get(network, Grant()), update, kept)
+        use = space.namespaces.report(space.plan)
+        grant = apply_grant_update(self._grants.get(network, Grant()), update, kept, use)
         space.grant(space.granted & grant.held)
+        space.namespaces.shares = combined(min, space.namespaces.shares or {}, grant.shares)
+        if space.namespaces.unobtainable != update.unobtainable_shares:
+            space.namespaces.unobtainable = update.unobtainable_shares
+            self._announce_change()
         if space.gateways != update.gateways:
             space.gateways = update.gateways
             self._announce_change()
@@ -243,9 +253,19 @@ class GrantSync:
             grant = self._grants.get(network, Grant())
             address_cache.space(network).declare(grant.subnets)
             address_cache.space(network).grant(grant.held)
+            address_cache.space(network).namespaces.shares = grant.shares
+        self._adopt_vlan_pools(self._grants.get("", Grant()).vlan_pools)
         self._announce_change()
         for listener in self._listeners:
             listener()
+
+    def _adopt_vlan_pools(self, pools: tuple[VlanPool, ...]) -> None:
+        state = self._cluster.state
+        if tuple(state.objects(VlanPool).values()) != pools:
+            for old in list(state.objects(VlanPool).values()):
+                state.remove(old)
+            for pool in pools:
+                state.put(pool)
 
     def _announce_change(self) -> None:
         self._cluster.state.changes.emit(ClusterEvent.ADDRESSES_CHANGED)

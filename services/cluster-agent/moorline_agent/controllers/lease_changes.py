@@ -16,8 +16,7 @@ _MOST_ADDRESSES = 8
 class LeaseChanges:
     def __init__(self, informer: Informer) -> None:
         self._unreported: deque[m.LeaseChange] = deque(maxlen=_MOST_CHANGES)
-        informer.listen(kinds.CLAIM, self._on_claim)
-        self._unreported.clear()  # an earlier term has reported those that exist
+        informer.listen(kinds.CLAIM, self._on_claim, existing=False)  # an earlier term has reported those
 
     def take(self) -> tuple[m.LeaseChange, ...]:
         changes = tuple(self._unreported)
@@ -30,7 +29,7 @@ class LeaseChanges:
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         before = old if old and old.status.allocation else None
         after = new if new and new.status.allocation else None
-        if before and after and lease_of(before) == lease_of(after):
+        if before and after and _holding(before) == _holding(after):
             return
         if before:
             self._note(before, released=True)
@@ -41,3 +40,8 @@ class LeaseChanges:
         if (lease := lease_of(claim)) and (addresses := leased_addresses([claim])):
             pod = claim.namespace, lease.pod
             self._unreported.append(m.LeaseChange(pod, tuple(addresses[:_MOST_ADDRESSES]), released=released))
+
+
+def _holding(claim: ResourceClaim) -> object:
+    lease = lease_of(claim)
+    return lease and (lease.pod_uid, lease.addresses)

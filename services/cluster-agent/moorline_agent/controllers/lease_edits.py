@@ -1,4 +1,4 @@
-"""Changes the addresses of a lease whose pod is bound."""
+"""Changes the addresses or the owners of a lease whose pod is bound."""
 
 import asyncio
 import contextlib
@@ -49,6 +49,8 @@ class LeaseEditor:
         self, claim: ResourceClaim, new: NetworkLease, first: Callable[[], Awaitable[None]] | None = None
     ) -> None:
         """Runs `first`, and writes the new lease. Its addresses are held from the moment of the call."""
+        if (old := lease_of(claim)) and old.addresses != new.addresses:
+            new = replace(new, since=self._clock.time())
         address_cache = self._cluster.state.address_cache
         for network, address in new.addresses:
             address_cache.hold(network, address, ANY_SEGMENT, +1)
@@ -57,7 +59,7 @@ class LeaseEditor:
                 await first()
             planned = replace(claim, status=replace(claim.status, devices=_statuses_with(claim, new)))
             async with self._securing([planned], contextlib.nullcontext):
-                await self._write(claim.key, lease_of(claim), new)
+                await self._write(claim.key, old, new)
         finally:
             for network, address in new.addresses:
                 address_cache.hold(network, address, ANY_SEGMENT, -1)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from moorline_agent.cluster import Cluster
-from moorline_agent.controllers.claim_gc import holds
+from moorline_agent.cluster import Cluster, holds
 from moorline_agent.controllers.double_allocations import DoubleAllocations
 from moorline_agent.controllers.set_aside import SetAsideAddresses
 from moorline_agent.hub_api.unleased import holder_of, stale_holders
@@ -15,6 +14,7 @@ from moorline_agent.whereabouts.pools import WhereaboutsPools
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
 from moorline_model import kinds, names
+from moorline_model.network.allocations import id_of
 from moorline_model.network.holdings import fixed_uses_of
 from moorline_model.network.leases import NetworkLease, lease_of
 from moorline_scheduling.network.definition_links import is_local_bridge
@@ -24,7 +24,10 @@ _PAGE = 1000
 
 async def find(cluster: Cluster, nominations: Nominations, pools: WhereaboutsPools, query: m.FindHolders) -> m.Holders:
     """Returns a page of the holders that match."""
-    holders = _unleased(cluster, pools, query) if query.unleased else _leased(cluster, nominations, query)
+    if query.kept:
+        holders = _kept(cluster, query)
+    else:
+        holders = _unleased(cluster, pools, query) if query.unleased else _leased(cluster, nominations, query)
     found = [_with_local_bridges(cluster, holder) for holder in itertools.islice(holders, _PAGE + 1)]
     page = next(batches(found, _PAGE), ())
     return m.Holders(page, more=len(page) < len(found))
@@ -41,6 +44,18 @@ def _leased(cluster: Cluster, nominations: Nominations, query: m.FindHolders) ->
             is_live = cluster.state.is_reserved(key) or holds(cluster.pod((key[0], lease.pod)), lease)
             submitted = names.MADE_FOR in claim.metadata.annotations
             yield m.Holder(key, claim.uid, lease, not is_live, fixed_uses_of([claim]), submitted)
+
+
+def _kept(cluster: Cluster, query: m.FindHolders) -> Iterator[m.Holder]:
+    """An allocation keeps no VLAN id."""
+    idle = {(one.namespace, id_of(one.key)): one for one in cluster.state.allocations.idle() if query.vlan is None}
+    for key in sorted(key for key in idle if query.after is None or key > query.after):
+        interfaces = idle[key].interfaces
+        attachments = tuple(replace(held.attachment, vlan=None, mac=held.mac) for held in interfaces)
+        lease = NetworkLease(pod=idle[key].pod, pod_uid="", node="", attachments=attachments)
+        if _matches(query, lease):
+            fixed = tuple(use for held in interfaces for use in held.fixed_uses())
+            yield m.Holder(key, "", lease, ended=False, fixed=fixed, kept=True)
 
 
 def _unleased(cluster: Cluster, pools: WhereaboutsPools, query: m.FindHolders) -> Iterator[m.Holder]:

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import datetime
 
-from moorline_agent.cluster import Cluster
-from moorline_agent.controllers.claim_gc import holds, is_out_of_service, node_has_released
-from moorline_agent.rollback import release_claim
+from moorline_agent.cluster import Cluster, holds
+from moorline_agent.controllers.claim_gc import is_out_of_service, node_has_released
+from moorline_agent.rollback import BeforeRelease, release_claim
 from moorline_common import messages as m
 from moorline_common.bus.client import Bus
 from moorline_common.errors import Rejected, RemoteError, Unavailable
@@ -22,7 +22,8 @@ _LIFE_SECONDS = 360
 
 
 class ReleaseNodeApi:
-    def __init__(self, cluster: Cluster, bus: Bus, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, bus: Bus, before_release: BeforeRelease, clock: Clock) -> None:
+        self._before_release = before_release
         self._cluster = cluster
         self._bus = bus
         self._clock = clock
@@ -60,6 +61,7 @@ class ReleaseNodeApi:
 
         async def attempt(_is_retry: bool) -> None:
             if (claim := await cluster.refresh(kinds.CLAIM, key)) and lease_of(claim) == lease:
+                await self._before_release(claim)
                 await release_claim(cluster, claim, lease.pod_uid)
 
         await retry_on_conflict(attempt)  # Kubernetes changes the claim too, once the pod is gone

@@ -4,7 +4,7 @@ The bind is the commit point. Every write carries the version that it was decide
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -38,7 +38,10 @@ _decisions = DecisionLog(__name__)
 
 
 class Binder:
-    def __init__(self, cluster: Cluster, securing: Securing, clock: Clock) -> None:
+    def __init__(
+        self, cluster: Cluster, securing: Securing, on_bound: Callable[[Iterable[ResourceClaim]], None], clock: Clock
+    ) -> None:
+        self._on_bound = on_bound
         self._cluster = cluster
         self._securing = securing
         self._clock = clock
@@ -54,9 +57,7 @@ class Binder:
         except Exception as error:
             if not await self._undo(attempt, reservation, error):
                 return error
-        reservation.commit()
-        addresses = leased_addresses(reservation.claims)
-        _decisions.info("bound", pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses)
+        self._commit(reservation, "bound")
         return None
 
     async def allocate(self, attempt: Attempt, reservation: Reservation) -> Exception | None:
@@ -93,9 +94,15 @@ class Binder:
         if annotations := await self._pre_bind(attempt, reservation):
             patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
             self._cluster.informer.put(kinds.POD, await self._cluster.client.update(kinds.POD, pod.key, patch))
+        self._commit(reservation, "allocated")
+
+    def _commit(self, reservation: Reservation, event: str) -> None:
         reservation.commit()
+        self._on_bound(reservation.claims)
         addresses = leased_addresses(reservation.claims)
-        _decisions.info("allocated", pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses)
+        _decisions.info(
+            event, reservation.pod.key, cluster=self._cluster.name, node=reservation.node, addresses=addresses
+        )
 
     async def _pre_bind(self, attempt: Attempt, reservation: Reservation) -> dict[str, str]:
         """Makes the plugins' writes, and returns the annotations that the pod is to get."""

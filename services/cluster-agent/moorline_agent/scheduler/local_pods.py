@@ -275,11 +275,17 @@ class LocalPods:
 
 
 def _has_changed(old: Pod, new: Pod) -> bool:
-    return old.claim_names != new.claim_names or pod_signature(old) != pod_signature(new)
+    return (
+        old.claim_names != new.claim_names
+        or old.controller != new.controller
+        or pod_signature(old) != pod_signature(new)
+    )
 
 
 def _signature(resolved: ResolvedPod) -> str:
-    """Returns the pod's signature. One whose claims have a history is like no other pod."""
+    """Returns the pod's signature. One whose claims have a history, or that has an owner, is like no other pod."""
+    if resolved.ownership:
+        return resolved.pod.uid
     for _, _, claim in resolved.claims:
         if claim.status.allocation or claim.metadata.deletion_timestamp or claim.unreadable:
             return resolved.pod.uid

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorline_agent.cluster import Cluster
-from moorline_agent.records.nominations import Nomination, NominationRecord, Removal, Stage, Victim
+from moorline_agent.records.nominations import Nomination, Removal, Stage, Victim, nomination_record
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController
 from moorline_common.runtime.logs import DecisionLog
@@ -72,7 +72,7 @@ class Nominations:
     def __init__(self, cluster: Cluster, clock: Clock) -> None:
         self._cluster = cluster
         self._clock = clock
-        self._record = NominationRecord(cluster.client, cluster.config.namespace)
+        self._record = nomination_record(cluster.client, cluster.config.namespace)
         self._nominees: dict[Key, Nominee] = {}
         self._by_uid: dict[str, Nominee] = {}
         self._waiting_on: dict[str, set[Key]] = {}
@@ -167,7 +167,9 @@ class Nominations:
             self._announce(self._by_uid[uid])
 
     async def store(self, nominee: Nominee) -> None:
-        await self._record.store(nominee.nomination)
+        """Returns once the nomination would survive a restart."""
+        self._record.put(nominee.nomination.uid, nominee.nomination)
+        await self._record.flush()
 
     def drop(self, nominee: Nominee) -> None:
         """Ends the nomination, and frees what it holds unless its pod has been bound."""

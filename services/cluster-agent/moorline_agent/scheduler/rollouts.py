@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorline_agent.cluster import Cluster
-from moorline_agent.controllers.claim_gc import holds
+from moorline_agent.cluster import Cluster, holds
 from moorline_agent.records.nominations import Removal
 from moorline_agent.scheduler.nominations import Placement
 from moorline_agent.scheduler.preemptor import Preemptor, may_preempt_for, needs_victims

@@ -37,6 +37,8 @@ from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.network.address_choice import pick
 from moorline_scheduling.network.needs import InterfaceAddresses
 
+_NODE_SLICES = "node_slice_size"
+"""With this key, whereabouts gives from the node's own slice, and never finds Moorline's entry."""
 _log = DecisionLog(__name__)
 
 
@@ -114,6 +116,7 @@ class AddressAdoption:
             return replace(attachment, addresses=())
         network = attachment.network if interface.ipam.any_network else interface.ipam.network
         leased = {one.number: one for one in attachment.addresses if network == attachment.network}
+        self._check_kept(pod, attachment, interface, {LeasedAddress(one).number for one in given[attachment.interface]})
         addresses = []
         for found in map(LeasedAddress, given[attachment.interface]):
             if found.number in leased:
@@ -122,6 +125,27 @@ class AddressAdoption:
                 subnet = self._check(pod, interface, network, found.number)
                 addresses.append(replace(found, subnet=subnet.name if subnet else None))
         return replace(attachment, network=network, addresses=tuple(addresses))
+
+    def _check_kept(self, pod: Pod, attachment: Attachment, interface: Interface, given: set[int]) -> None:
+        """Raises _Objection if the pod lacks an address that its peers know, and that a new sandbox would get."""
+        if not (
+            attachment.owner and (attachment.reused or pod.has_started) and interface.ipam and interface.definition
+        ):
+            return
+        namespace, _, name = interface.definition.name.partition("/")
+        definition = self._cluster.state.objects(NetworkAttachmentDefinition).get((namespace, name))
+        if definition is None or _NODE_SLICES in definition.spec.config.lower():
+            return
+        for leased in leased_by(self._cluster.claim((pod.namespace, pod.networks_claim or ""))):
+            is_offered = any(leased.address in one.allowed for one in interface.ipam.ranges)
+            is_missing = leased.interface == attachment.interface and leased.address not in given
+            if (
+                is_missing
+                and is_offered
+                and leased.network == interface.ipam.network
+                and not self._writer.is_lost(leased)
+            ):
+                raise _Objection(f"{attachment.owner} keeps {format_address(leased.address)}")
 
     def _check(self, pod: Pod, interface: Interface, network: str, address: int) -> Subnet | None:
         """Returns the Subnet of an address that the pod may have, if it is in one. Raises _Objection."""
@@ -177,7 +201,9 @@ class AddressAdoption:
                 kept.remove(old)
                 addresses.append(old)
                 continue
-            picked = pick([need], lambda subnet: node is not None and subnet.reaches_node(state.name, node))
+            picked = pick(
+                [need._replace(namespace="")], lambda subnet: node is not None and subnet.reaches_node(state.name, node)
+            )
             if isinstance(picked, Shortage):
                 self._grants.want(AddressRequest(network, source.window, 1) for source in need.sources if source.subnet)
                 continue

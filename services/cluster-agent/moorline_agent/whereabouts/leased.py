@@ -1,18 +1,19 @@
-"""Indexes the cluster's leases by address, in the terms in which whereabouts is told of them."""
+"""Indexes the cluster's leases and allocations by address, in the terms in which whereabouts is told of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.multus.pools import pool_name
 from moorline_model.network.addresses import Cidr, parse_cidr
+from moorline_model.network.allocations import AddressAllocation
 from moorline_model.network.holdings import wiring_of
 from moorline_model.network.leases import lease_of
 
 
 class Leased(NamedTuple):
-    """One address of one lease."""
+    """One address of one lease, or of an allocation. Then `pod` is the last that had it, and has no UID."""
 
     address: int
     network: str | None
@@ -51,13 +52,21 @@ def leased_by(claim: ResourceClaim | None) -> Iterator[Leased]:
             )
 
 
+def kept_by(allocation: AddressAllocation | None) -> Iterator[Leased]:
+    for held in allocation.interfaces if allocation else ():
+        for network, value, _ in held.holds():
+            if allocation and isinstance(value, int):
+                pod = allocation.namespace, allocation.pod
+                yield Leased(value, network, pod, pod_uid="", interface=held.attachment.interface, handed_over_in="")
+
+
 class LeasedIndex:
     def __init__(self) -> None:
         self._by_address: dict[int, list[Leased]] = {}
 
-    def update(self, old: ResourceClaim | None, new: ResourceClaim | None) -> set[Leased]:
-        """Takes in a change of a claim, and returns the addresses that came or went."""
-        before, after = set(leased_by(old)), set(leased_by(new))
+    def update(self, old: Iterable[Leased], new: Iterable[Leased]) -> set[Leased]:
+        """Takes in a change of a claim or an allocation, and returns the addresses that came or went."""
+        before, after = set(old), set(new)
         for leased in after - before:
             self._by_address.setdefault(leased.address, []).append(leased)
         for leased in before - after:
@@ -67,10 +76,9 @@ class LeasedIndex:
         return before ^ after
 
     def at(self, network: str, address: int) -> Leased | None:
-        """Returns the newest lease on the address."""
-        return next(
-            (one for one in reversed(self._by_address.get(address, ())) if one.network in (None, network)), None
-        )
+        """Returns the newest lease on the address, or else its allocation."""
+        newest_first = [one for one in reversed(self._by_address.get(address, ())) if one.network in (None, network)]
+        return max(newest_first, key=lambda one: bool(one.pod_uid), default=None)
 
     def inside(self, network: str, cidr: Cidr) -> list[Leased]:
         """Returns one lease for each address of the block that has any."""

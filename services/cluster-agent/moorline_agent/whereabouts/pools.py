@@ -64,7 +64,7 @@ class WhereaboutsPools:
         self._defined: dict[Key, list[PoolRange]] = {}
         self._existing: dict[Key, PoolRange] = {}
         self._holds: dict[tuple[type[Object], Key], set[_Hold]] = {}
-        self._counts: Counter[_Hold] = Counter()
+        self._counts = cluster.state.allocations.whereabouts_holds
         self._listeners: list[Callable[[], None]] = []
         self._daemons: set[Key] = set()
         self._is_loaded = False
@@ -88,9 +88,9 @@ class WhereaboutsPools:
 
     def sole_holds(self) -> Iterator[_Hold]:
         """Yields the addresses that are taken only because whereabouts has them down for a pod."""
-        for hold, count in self._counts.items():
-            if self._cluster.state.address_cache.space(hold.network).segments.uses(hold.address) == count:
-                yield hold
+        for (network, address, podref), count in self._counts.items():
+            if self._cluster.state.address_cache.space(network).segments.uses(address) == count:
+                yield _Hold(network, address, podref)
 
     def _on_definition(self, old: NetworkAttachmentDefinition | None, new: NetworkAttachmentDefinition | None) -> None:
         before = self._defined.pop(old.key, None) if old else None

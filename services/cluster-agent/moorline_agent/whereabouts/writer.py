@@ -10,7 +10,7 @@ from moorline_agent.cluster import Cluster, claim_keys
 from moorline_agent.controllers.grant_sync import GrantSync
 from moorline_agent.controllers.lease_edits import Waiting
 from moorline_agent.whereabouts.entries import PoolEntries, live_uid
-from moorline_agent.whereabouts.leased import Leased, leased_by
+from moorline_agent.whereabouts.leased import Leased, kept_by, leased_by
 from moorline_agent.whereabouts.pools import WhereaboutsPools, body_of
 from moorline_agent.whereabouts.reservations import ReservationWriter
 from moorline_common.runtime.clock import Clock
@@ -27,6 +27,7 @@ from moorline_model.k8s.multus import IPPool
 from moorline_model.k8s.pods import Pod
 from moorline_model.multus.pools import address_at
 from moorline_model.network.addresses import format_address
+from moorline_model.network.allocations import AddressAllocation
 
 _REST_FACTOR, _LONGEST_REST_SECONDS = 5, 0.5
 _UNTRACKED: Json = {"metadata": {"managedFields": [{}]}}
@@ -59,7 +60,7 @@ class PoolWriter:
         """Tells whereabouts of leases that the block is to write. Raises Conflict if it has given an address away."""
         claims = claims if self._pools.ranges else ()
         for claim in claims:
-            self._entries.refresh(self._entries.index.update(None, claim))
+            self._entries.refresh(self._entries.index.update((), leased_by(claim)))
         try:
             addresses = [one for claim in claims for one in leased_by(claim) if any(self._entries.ranges_around(one))]
             if addresses:
@@ -87,7 +88,12 @@ class PoolWriter:
                     await self._write((self._pools.namespace, name))
 
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        self._look_at(self._entries.index.update(old, new))
+        self._look_at(self._entries.index.update(leased_by(old), leased_by(new)))
+
+    def on_allocation(self, old: AddressAllocation | None, new: AddressAllocation | None) -> None:
+        """Blocks an owner's addresses in the pools while it has no pod."""
+        if kinds.IP_POOL in self._cluster.optional:
+            self._look_at(self._entries.index.update(kept_by(old), kept_by(new)))
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if live_uid(old) != live_uid(new):

@@ -4,6 +4,7 @@ from moorline_common.messages import Interface
 from moorline_model.codec import Json, digest
 from moorline_model.network.cni import PARENT_KEYS, any_case, cni_args, plugins_of
 from moorline_model.network.leases import Attachment
+from moorline_node_driver.cni.runtime import Chain, LinkSetup
 
 _DEFAULT_VERSION = "1.0.0"
 _RAISED_VERSIONS = {"0.1.0": "0.3.1", "0.2.0": "0.3.1"}
@@ -21,12 +22,30 @@ def parent_link(attachment: Attachment) -> str:
     return attachment.parent
 
 
+def chain_for(config: Json, attachment: Attachment, pod_uid: str) -> Chain:
+    """Returns how the interface is made. The vlan plugin cannot set a MAC, and no plugin can keep a link silent."""
+    plugins = render(config, attachment, pod_uid)
+    first = plugins[0]
+    mac = attachment.mac if attachment.plugin == "vlan" else ""
+    setup = LinkSetup(mac) if mac else None
+    ipam = first.get("ipam") or {}
+    routes_on_its_node = any(any_case(first, key) for key in ("isGateway", "isDefaultGateway"))
+    if attachment.standby and ipam.get("type", "static") == "static" and not routes_on_its_node:
+        addresses = tuple(leased.address for leased in attachment.addresses)
+        routes = tuple(_gateway_for(route, attachment) | route for route in ipam.get("routes") or ())
+        setup = LinkSetup(mac, is_silent=True, addresses=addresses, routes=routes)
+        plugins = (first | {"ipam": _without_addresses(attachment, pod_uid)}, *plugins[1:])
+    return Chain(attachment.interface, plugins, setup=setup, standby=attachment.standby)
+
+
 def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ...]:
     """Returns the config that each plugin is given.
 
-    The parent, VLAN id and addresses come from the lease, whatever the config says.
+    The parent, VLAN id, addresses and an owner's MAC come from the lease, whatever the config says.
     """
     first, *rest = plugins_of(config)
+    if attachment.mac and attachment.plugin != "vlan":
+        first = first | {"mac": attachment.mac}
     first = _with_mac_in_place(first) | {PARENT_KEYS[attachment.plugin]: parent_link(attachment)}
     if attachment.vlan:
         first["vlanId"] = attachment.vlan
@@ -42,14 +61,21 @@ def render(config: Json, attachment: Attachment, pod_uid: str) -> tuple[Json, ..
         routes = [_gateway_for(route, attachment) | route for route in ipam.get("routes") or ()]
         first["ipam"] = {"type": "static", "addresses": addresses, "routes": routes, "dns": ipam.get("dns", {})}
         first = {"dns": ipam.get("dns", {})} | first  # the vlan plugin reports DNS only from here
-    if attachment.plugin in ("vlan", "ipvlan") and not ipam:  # these insist on an address, so they get a link-local one
-        local = ":".join(digest(pod_uid)[start : start + 4] for start in range(0, 16, 4))
-        first["ipam"] = {"type": "static", "addresses": [{"address": f"{_LINK_LOCAL}{local}/64"}]}
+    if not ipam and (minimal := _without_addresses(attachment, pod_uid)):
+        first["ipam"] = minimal
     version = str(config.get("cniVersion") or _DEFAULT_VERSION)
     shared = {"cniVersion": _RAISED_VERSIONS.get(version, version), "name": config.get("name") or "moorline"}
     return tuple(
         {key: value for key, value in plugin.items() if key != "capabilities"} | shared for plugin in (first, *rest)
     )
+
+
+def _without_addresses(attachment: Attachment, pod_uid: str) -> Json:
+    """Returns the IPAM of a link that gets no address. A vlan or ipvlan insists on one, and gets a link-local one."""
+    if attachment.plugin not in ("vlan", "ipvlan"):
+        return {}
+    local = ":".join(digest(pod_uid)[start : start + 4] for start in range(0, 16, 4))
+    return {"type": "static", "addresses": [{"address": f"{_LINK_LOCAL}{local}/64"}]}
 
 
 def _with_mac_in_place(plugin: Json) -> Json:

@@ -21,27 +21,55 @@ class Sandbox(Record, frozen=True):
     args: str = ""
 
 
+class LinkSetup(Record, frozen=True):
+    """What the driver itself does to a link, after the plugin that makes it and before the others."""
+
+    mac: str = ""
+    is_silent: bool = False
+    """The link must send nothing, so the driver also sets its addresses and routes."""
+    addresses: tuple[str, ...] = ()
+    routes: tuple[Json, ...] = ()
+
+    def applied_to(self, result: Json, interface: str) -> Json:
+        """Returns the plugin's result as if the plugin had done this too."""
+        links = result.get("interfaces") or []
+        index = next(n for n, link in enumerate(links) if link.get("name") == interface and link.get("sandbox"))
+        changed = [link | {"mac": self.mac} if n == index and self.mac else link for n, link in enumerate(links)]
+        ips = [{"address": one, "interface": index, "version": "6" if ":" in one else "4"} for one in self.addresses]
+        return result | {"interfaces": changed} | ({"ips": ips, "routes": list(self.routes)} if self.is_silent else {})
+
+
 class Chain(Record, frozen=True):
     """One interface's plugins, and the result of ADD once there is one."""
 
     interface: str
     plugins: tuple[Json, ...]
     result: Json | None = None
+    setup: LinkSetup | None = None
+    standby: bool = False
+    """Another pod answers for the interface's addresses, so they are neither probed nor announced."""
 
 
 class Executor(Protocol):
     """Runs one CNI plugin."""
 
-    async def __call__(self, command: Command, sandbox: Sandbox, interface: str, config: Json) -> Json:
-        """Returns the plugin's result. Raises CniError."""
+    async def __call__(
+        self, command: Command, sandbox: Sandbox, interface: str, config: Json, setup: LinkSetup | None = None
+    ) -> Json:
+        """Returns the plugin's result, once the link is set up too. Raises CniError."""
 
 
 async def add(execute: Executor, sandbox: Sandbox, chain: Chain) -> Json:
     """Runs ADD on each plugin, and returns the last result. It stops at the first error, after which a DEL is owed."""
     result: Json = {}
-    for plugin in chain.plugins:
+    for number, plugin in enumerate(chain.plugins):
+        config = plugin | ({"prevResult": result} if result else {})
         with metrics.CNI_ADD.time():
-            result = await execute("ADD", sandbox, chain.interface, plugin | ({"prevResult": result} if result else {}))
+            if number == 0 and chain.setup:
+                made = await execute("ADD", sandbox, chain.interface, config, chain.setup)
+                result = chain.setup.applied_to(made, chain.interface)
+            else:
+                result = await execute("ADD", sandbox, chain.interface, config)
     return result
 
 

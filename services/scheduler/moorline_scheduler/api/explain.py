@@ -114,8 +114,8 @@ class ExplainApi:
         return tuple(await asyncio.gather(*(self._scarcity(what, queries[what]) for what in sorted(queries))))
 
     async def _scarcity(self, what: str, query: m.FindHolders) -> Scarcity:
-        """Finds who has the addresses. Leases that wait for a silent node come first: they are the ones to act on."""
-        queries = query, replace(query, unleased=True)
+        """Finds who has the addresses. Leases that wait for their node, and kept ones, are the likeliest to act on."""
+        queries = query, replace(query, unleased=True), replace(query, kept=True)
         answers = await asyncio.gather(*(self._ask(subjects.HOLDERS, one, self._clusters.known()) for one in queries))
         pages = [(cluster, page) for answer in answers for cluster, page in answer.items() if page]
         occupants = []
@@ -124,7 +124,7 @@ class ExplainApi:
                 leased = (address for attachment in holder.lease.attachments for address in attachment.addresses)
                 held = ", ".join(address.address for address in leased if address.number in (query.addresses or ()))
                 occupants.append(Occupant.leasing(cluster, holder.claim[0], holder.lease, held, ended=holder.ended))
-        occupants = sorted(dict.fromkeys(occupants), key=lambda occupant: not occupant.ended)
+        occupants = sorted(dict.fromkeys(occupants), key=lambda occupant: (not occupant.ended, not occupant.kept_by))
         return Scarcity(
             what=what,
             leases=len(occupants),

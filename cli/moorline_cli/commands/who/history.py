@@ -1,0 +1,124 @@
+"""`moorline who --history` and `--at` show who has had an address or a VLAN id, and when."""
+
+import asyncio
+import contextlib
+import datetime
+import re
+import time
+from typing import Literal
+
+from moorline_cli import printers
+from moorline_cli.client import HubClient
+from moorline_cli.options import Output
+from moorline_cli.terminal import CommandError, complain, table
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus.endpoint import Endpoint
+from moorline_common.errors import Unavailable
+from moorline_model.codec import Report
+from moorline_model.network.history import Holding
+
+_AGO = re.compile(r"-?(\d{1,9})([smhd])(?: ago)?", re.ASCII)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class HoldingReport(Report, frozen=True):
+    namespace: str
+    pod: str
+    owner: str
+    cluster: str
+    node: str
+    interface: str
+    parent: str
+    vlan: int | None
+    network: str
+    addresses: tuple[str, ...]
+    mac: str
+    leased: bool
+    since: str
+    until: str | None
+    state: Literal["live", "ended", "unknown"]
+    """It is unknown if no end is on record, and the cluster does not say that the holding goes on."""
+
+
+def parse_time(text: str) -> float:
+    """Reads a time in ISO 8601, which is local unless it says otherwise, or a time ago such as `90m`."""
+    if ago := _AGO.fullmatch(text.strip()):
+        return max(0, time.time() - int(ago[1]) * _SECONDS[ago[2]])
+    try:
+        return max(0, datetime.datetime.fromisoformat(text.strip()).timestamp())
+    except (ValueError, OverflowError):
+        raise CommandError(f"{text!r} is not a time: write 2027-01-31T14:05:00Z, or 90m, 2h or 3d ago", 2) from None
+
+
+async def show(nats: Endpoint, query: m.FindHistory, output: Output) -> int:
+    async with HubClient.at(nats) as hub:
+        # The clusters go first, since a holding's end moves from them to the hub.
+        names = await hub.cluster_names()
+        recent = dict(zip(names, await asyncio.gather(*(_recent(hub, query, name) for name in names)), strict=True))
+        stored = await hub.call(subjects.HISTORY, query)
+    reports = merged(stored, recent)
+    more = stored.more or len(reports) > query.limit or any(answer and answer.more for answer in recent.values())
+    reports = reports[-query.limit :]
+    silent = [name for name, answer in recent.items() if answer is None]
+    if not printers.as_data(output, {"holdings": reports, "more": more, "silentClusters": silent}) and reports:
+        header = ["SINCE", "UNTIL", "POD", "CLUSTER", "NODE", "INTERFACE", "VLAN", "ADDRESSES", "MAC", "OWNER"]
+        table(header, map(_row, reports))
+    if more:
+        complain(f"these are the latest {len(reports)}: for earlier ones, give --at or a larger --limit")
+    if silent:
+        complain(f"no answer from {', '.join(silent)}, so what happened there lately may be missing")
+    elif not reports:
+        complain("the history has no pod that held it" + (" then" if query.at is not None else ""))
+    return 0 if reports else 1
+
+
+async def _recent(hub: HubClient, query: m.FindHistory, cluster: str) -> m.History | None:
+    with contextlib.suppress(Unavailable):
+        return await hub.bus.call(subjects.RECENT_HISTORY, query, cluster)
+    return None
+
+
+def merged(stored: m.History, recent: dict[str, m.History | None]) -> list[HoldingReport]:
+    """Returns each holding once, the earliest first. A record of its end outranks any other."""
+    holdings = {(cluster, one.id): one for cluster, listed in stored.holdings.items() for one in listed}
+    live = set()
+    for cluster, answer in recent.items():
+        for holding in answer.holdings.get(cluster, ()) if answer else ():
+            key = cluster, holding.id
+            holdings[key] = max(holdings.get(key, holding), holding, key=lambda one: one.until)
+            live.add(key)
+    in_order = sorted(holdings.items(), key=lambda item: (item[1].since, item[1].until or float("inf"), item[0]))
+    return [_report(key[0], holding, is_live=key in live) for key, holding in in_order]
+
+
+def _report(cluster: str, holding: Holding, *, is_live: bool) -> HoldingReport:
+    return HoldingReport(
+        namespace=holding.namespace,
+        pod=holding.pod,
+        owner=holding.owner,
+        cluster=cluster,
+        node=holding.node,
+        interface=holding.interface,
+        parent=holding.parent,
+        vlan=holding.vlan or None,
+        network=holding.network,
+        addresses=holding.addresses,
+        mac=holding.mac,
+        leased=holding.is_leased,
+        since=_timestamp(holding.since),
+        until=_timestamp(holding.until) if holding.until else None,
+        state="ended" if holding.until else "live" if is_live else "unknown",
+    )
+
+
+def _timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def _row(report: HoldingReport) -> tuple[object, ...]:
+    until = report.until or ("now" if report.state == "live" else "unknown")
+    interface = f"{report.interface}@{report.parent}" if report.parent else report.interface
+    where = f"{report.namespace}/{report.pod}", report.cluster, report.node, interface, report.vlan
+    owner = report.owner if report.leased else "unmanaged"
+    return report.since, until, *where, ",".join(report.addresses), report.mac, owner

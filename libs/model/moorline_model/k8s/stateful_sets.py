@@ -1,0 +1,27 @@
+"""StatefulSets, as far as they say which members exist."""
+
+from moorline_model.k8s.meta import Object, Open
+
+
+class Ordinals(Open, frozen=True):
+    start: int = 0
+
+
+class StatefulSetSpec(Open, frozen=True):
+    replicas: int = 1
+    ordinals: Ordinals = Ordinals()
+
+
+class StatefulSet(Object, frozen=True):
+    spec: StatefulSetSpec = StatefulSetSpec()
+
+    def has_member(self, pod_name: str) -> bool:
+        """Returns whether the set's controller wants a pod of this name."""
+        ordinal = ordinal_of(pod_name, self.name)
+        return ordinal is not None and 0 <= ordinal - self.spec.ordinals.start < self.spec.replicas
+
+
+def ordinal_of(pod_name: str, set_name: str) -> int | None:
+    """Returns the number in a member's name, or None if no member of that set has such a name."""
+    stem, _, number = pod_name.rpartition("-")
+    return int(number) if stem == set_name and number.isdecimal() else None

@@ -1,0 +1,60 @@
+"""The VlanPool, which reserves VLAN ids for namespaces, and the ids that a config puts on the wire."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorline_model.field_errors import at
+from moorline_model.k8s.meta import Api, Condition, DnsLabel, Object, Open
+from moorline_model.network.cni import Interface, any_case, plugins_of, trunk_spans
+from moorline_model.network.devices import parse_vlans
+from moorline_model.network.segments import subinterface_of
+
+
+class VlanPoolSpec(Api, frozen=True):
+    vlans: str | int
+    """Ids and ranges, such as `300-310,400`."""
+    namespaces: Annotated[tuple[DnsLabel, ...], Meta(min_length=1)]
+    clusters: tuple[str, ...] = ()
+    parents: tuple[str, ...] = ()
+
+
+class VlanPoolStatus(Open, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class VlanPool(Object, frozen=True, kw_only=True):
+    spec: VlanPoolSpec
+    status: VlanPoolStatus = VlanPoolStatus()
+
+    def ids(self) -> frozenset[int]:
+        """Returns the reserved ids. Raises FieldError if the spec is wrong."""
+        with at("spec", "vlans"):
+            if not (spans := parse_vlans(str(self.spec.vlans))):
+                raise ValueError("it names no VLAN id")
+        return frozenset(vlan for span in spans for vlan in span)
+
+    def reaches_cluster(self, cluster: str) -> bool:
+        return not self.spec.clusters or cluster in self.spec.clusters
+
+    def covers(self, parent: str) -> bool:
+        return not self.spec.parents or parent in self.spec.parents
+
+
+def wire_of(interface: Interface) -> tuple[str | None, set[int]]:
+    """Returns the interface's NIC or bridge, and the ids with which its frames leave that.
+
+    On a sub-interface only the outermost id counts, since any other travels inside that VLAN.
+    """
+    parent = interface.parent
+    ids = {vlan for vlan in (interface.vlan, interface.tag, *_trunk_ids(interface)) if vlan}
+    while interface.needs_nic and (outer := subinterface_of(parent)):
+        parent, ids = outer[0], {outer[1]}
+    return parent, ids
+
+
+def _trunk_ids(interface: Interface) -> Iterator[int]:
+    if not interface.needs_nic:
+        for span in trunk_spans(any_case(plugins_of(interface.config)[0], "vlanTrunk")):
+            yield from span

@@ -1,0 +1,1 @@
+"""EndpointSlices with pods' addresses on a secondary network, for headless Services."""

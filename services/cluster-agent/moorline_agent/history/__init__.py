@@ -1,0 +1,1 @@
+"""Who has had which address or VLAN id, and when."""

@@ -1,0 +1,1 @@
+"""Addresses that outlive a pod: those of StatefulSet members, VMs and IPAMClaims."""

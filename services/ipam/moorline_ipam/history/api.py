@@ -1,0 +1,108 @@
+"""Keeps the history in a JetStream stream, which drops what is too old or too much, and answers questions about it.
+
+A message has up to 200 records of one cluster, so that the hub syncs its disk once for all of them. Each ipam process
+indexes the stream for itself.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.bus.client import Bus
+from moorline_common.errors import Rejected, Unavailable
+from moorline_common.kv.stream import Retention, Stream
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController
+from moorline_ipam.history.index import HistoryIndex
+from moorline_model.codec import Record, decode, encode
+from moorline_model.network.history import Holding
+
+_AT_ONCE = 64
+_CATCH_UP_SECONDS = 10
+_PATIENCE_SECONDS = 8
+log = logging.getLogger(__name__)
+
+
+class Batch(Record, frozen=True):
+    """One message of the stream. A look-up decodes only the records that it needs."""
+
+    cluster: str
+    holdings: list[msgspec.Raw]
+
+    @staticmethod
+    def of(cluster: str, holdings: Sequence[Holding]) -> "Batch":
+        return Batch(cluster, [msgspec.Raw(encode(holding)) for holding in holdings])
+
+
+class HistoryApi:
+    """Its coroutines can raise Unavailable. A history that cannot be kept holds up nothing else."""
+
+    def __init__(self, bus: Bus, retention: Retention, clock: Clock) -> None:
+        self._stream = Stream(bus, subjects.HISTORY_STREAM, subjects.HISTORY_RECORDS, Batch, retention)
+        self._clock = clock
+        self._index = HistoryIndex()
+        self._next = 0
+        """The sequence number of the first message that is not indexed."""
+        self._reading = asyncio.Lock()
+        self._controller = PeriodicController("the history", self._follow, clock, period=_CATCH_UP_SECONDS)
+
+    async def run(self) -> None:
+        await self._controller.run()
+
+    async def add(self, request: m.AddHistory, cluster: str) -> m.Empty:
+        """A holding that goes on is stored again only when its record is in the older half of the stream."""
+        holdings: Sequence[Holding] = request.holdings
+        try:
+            HistoryIndex().add(0, holdings)
+        except ValueError as error:
+            raise Rejected(str(error)) from None
+        if request.repeated:
+            await self._catch_up()
+            holdings = self._index.unknown(holdings, after=await self._stream.half_expired(self._clock.time()))
+        if holdings:
+            await self._stream.append(Batch.of(cluster, holdings))
+        return m.Empty()
+
+    async def find(self, query: m.FindHistory) -> m.History:
+        await self._catch_up()
+        places = self._index.find(query)
+        positions: dict[int, list[int]] = defaultdict(list)
+        for sequence, position in places[: query.limit]:
+            positions[sequence].append(position)
+        found: dict[str, list[Holding]] = defaultdict(list)
+        async for sequence, batch in self._read(list(positions)):
+            holdings = (decode(batch.holdings[position], Holding) for position in positions[sequence])
+            found[batch.cluster] += filter(query.matches, holdings)
+        return m.History(found, more=len(places) > query.limit)
+
+    async def _catch_up(self) -> None:
+        """Indexes the latest messages. It gives up if a process that has just started is still far behind."""
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._follow()
+        except TimeoutError:
+            raise Unavailable("the ipam service is still reading the history: try again in a minute") from None
+
+    async def _follow(self) -> None:
+        async with self._reading:
+            stored = await self._stream.sequences()
+            self._index.drop_before(stored.start)
+            async for sequence, batch in self._read(range(max(self._next, stored.start), stored.stop)):
+                try:
+                    self._index.add(sequence, (decode(holding, Holding) for holding in batch.holdings))
+                except (ValueError, msgspec.DecodeError) as error:
+                    log.error("leaving out message %d of the history: %s", sequence, error)
+                self._next = sequence + 1
+
+    async def _read(self, sequences: Sequence[int]) -> AsyncIterator[tuple[int, Batch]]:
+        """Yields the messages in the order given, but none that has just been dropped."""
+        for start in range(0, len(sequences), _AT_ONCE):
+            some = sequences[start : start + _AT_ONCE]
+            for sequence, batch in zip(some, await asyncio.gather(*map(self._stream.get, some)), strict=True):
+                if batch:
+                    yield sequence, batch
