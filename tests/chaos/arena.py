@@ -79,11 +79,12 @@ class Arena:
             await asyncio.sleep(3)
 
     async def still_reserved(self):
-        """The nominations and volume claims that the clusters have."""
+        """The nominations, kept addresses and volume claims that the clusters have."""
         found = []
         for name, port in self.ports.items():
-            records = [each for each in (await port.list(kinds.CONFIG_MAP)).objects if "nominations" in each.name]
-            found += [f"nomination in {name}: {key}" for record in records for key in record.data]
+            for record in (await port.list(kinds.CONFIG_MAP)).objects:
+                if "nominations" in record.name or "kept" in record.name:
+                    found += [f"{record.name} in {name}: {key}" for key in record.data]
             found += [f"volume claim in {name}: {each.name}" for each in (await port.list(kinds.VOLUME_CLAIM)).objects]
         return found
 

@@ -2,6 +2,8 @@
 
 import ipaddress
 import itertools
+import math
+import time
 from collections import defaultdict
 
 
@@ -12,6 +14,14 @@ def things(cluster, lease):
         if each.get("vlan"):
             yield f"VLAN {each['vlan']} on {each['parent']} of {cluster}/{lease['node']}"
         yield from (str(ipaddress.ip_interface(given["address"]).ip) for given in each.get("addresses", ()))
+
+
+def identity(lease):
+    """The addresses and MACs that a StatefulSet's member is to keep."""
+    addresses = (
+        given["address"].partition("/")[0] for each in lease["attachments"] for given in each.get("addresses", ())
+    )
+    return {*addresses, *(each.get("mac") for each in lease["attachments"])}
 
 
 def lease_in(claim):
@@ -38,6 +48,8 @@ class Checker:
     def __init__(self):
         self.runs = defaultdict(dict)
         """By pod name: from the UID of each pod that was bound under it to its cluster and workload."""
+        self._kept = {}
+        """By the name of a StatefulSet's member: what it keeps, and from when until when."""
         self._found = set()
         self._spans = defaultdict(dict)
         self._open = defaultdict(dict)
@@ -64,6 +76,15 @@ class Checker:
         own = lease and (lease["podUid"], lease["node"]) == (metadata["uid"], pod["spec"]["nodeName"])
         if not own or len(set(things(cluster, lease))) != lease["wanted"]:
             self._found.add(("partial", f"{metadata['name']} is bound in {cluster} with {lease}"))
+        elif any(owner["kind"] == "StatefulSet" for owner in metadata.get("ownerReferences", ())):
+            kept, *_ = self._kept.setdefault(metadata["name"], [identity(lease), time.monotonic(), math.inf])
+            if kept != identity(lease) or None in kept:
+                self._found.add(("moved", f"{metadata['name']} had {kept}, and has {identity(lease)}"))
+
+    def disowned(self, member):
+        """Call it before the member's StatefulSet is deleted."""
+        if member in self._kept:
+            self._kept[member][2] = time.monotonic()
 
     def preempted(self, preemptor, rival, survivors):
         """Judges a round in which `preemptor` has been bound, and one victim of two was enough."""
@@ -79,8 +100,12 @@ class Checker:
             for (one, first), (other, second) in itertools.combinations(spans.values(), 2):
                 if one[2] != other[2] and max(first[0], second[0]) < min(first[1], second[1]):
                     found.add(("duplicate", f"{thing}: {' and '.join(sorted((one[1], other[1])))}"))
+        for member, (kept, start, end) in self._kept.items():
+            for (thing, pod, _), span in (each for value in kept for each in self._spans.get(value, {}).values()):
+                if pod != member and span[0] < end and span[1] > start:
+                    found.add(("theft", f"{pod} had {thing}, which {member} kept"))
         for name, runs in self.runs.items():
-            if len(runs) > 1:
+            if len(runs) > 1 and name not in self._kept:
                 found.add(("twice", f"{name} ran as {runs}"))
         found |= {("lost", name) for name in owed if name not in self.runs}
         return sorted(found | {("leak", each) for each in left})

@@ -6,6 +6,7 @@ import itertools
 
 from moorline_common.errors import Rejected, RemoteError, Unavailable
 from moorline_model import kinds, names
+from tests.chaos.members import Member
 from tests.support import objects as o
 from tests.support.planning import read
 
@@ -42,7 +43,7 @@ _PLAIN = _template("plain", o.macvlan("fd00:1::/120"))
 
 
 class Lanes:
-    NAMES = ("fixed", "shared", "subnets", "poison", "preemption", "volumes")
+    NAMES = ("fixed", "shared", "subnets", "poison", "preemption", "volumes", "members")
 
     def __init__(self, arena, traffic, checker):
         self._arena, self._traffic, self._clusters = arena, traffic, arena.stack.clusters
@@ -164,6 +165,17 @@ class Lanes:
         await asyncio.sleep(number % 5 / 20)
         await self._traffic.delete(_name(pods[0]))
         await asyncio.gather(*map(self._run_briefly, pods[1:]))
+
+    async def members(self, number):
+        """A StatefulSet's member is deleted again and again, while the steady mix wants its addresses."""
+        member = Member(
+            self._arena, self._traffic, self._checker, self._clusters[number % len(self._clusters)], f"set{number}"
+        )
+        for life in range(3):
+            await member.start()
+            await asyncio.sleep(0.3)
+            await member.stop(force=life % 2 == 1, for_good=life == 2)
+            await asyncio.sleep(life)
 
     async def _declare(self, subnet):
         """A fault can refuse it, and a restore can take it back, so callers declare it again and again."""

@@ -15,10 +15,14 @@ from moorline_scheduler.store.lifecycle import Stored
 from moorline_scheduler.store.workloads import BUCKET
 from moorline_simulator.client import SimulatedClient
 from tests.chaos.arena import NETS
+from tests.chaos.checker import lease_in
+from tests.chaos.members import Member
 from tests.chaos.servers import Servers
 from tests.chaos.trial import Trial
 from tests.support import objects as o
 from tests.support.waiting import eventually
+
+_OTHER_ATTACHMENTS = [{"addresses": [{"address": "10.1.0.99/24"}, {"address": "fd00:1::99/120"}]}]
 
 
 @pytest.mark.timeout(600)
@@ -65,18 +69,28 @@ async def test_the_checker_finds_planted_faults(tmp_path):
 
         await eventually(forgotten)
         node = (await there.list(kinds.NODE)).objects[0].name
-        body = {"metadata": {"name": "victim", "namespace": "default", "annotations": pod.metadata.annotations}}
-        copy = await there.create(kinds.POD, body | {"spec": plain(pod.spec) | {"nodeName": node}})
-        status = plain(claim.status)
-        status["devices"][0]["data"] |= {"podUid": copy.uid, "node": node}
-        await there.create(kinds.CLAIM, o.claim("stolen", {}, "default"))
-        await there.update(kinds.CLAIM, ("default", "stolen"), {"status": status}, status=True)
 
+        async def plant(name, like, claim):
+            body = {"metadata": {"name": name, "namespace": "default", "annotations": like.metadata.annotations}}
+            copy = await there.create(kinds.POD, body | {"spec": plain(like.spec) | {"nodeName": node}})
+            status = plain(claim.status)
+            status["devices"][0]["data"] |= {"pod": name, "podUid": copy.uid, "node": node}
+            await there.create(kinds.CLAIM, o.claim(f"stolen-by-{name}", {}, "default"))
+            await there.update(kinds.CLAIM, ("default", f"stolen-by-{name}"), {"status": status}, status=True)
+
+        await plant("victim", pod, claim)
+        member = Member(arena, traffic, trial.checker, home, "peer")
+        await member.start()
+        pod = await here.get(kinds.POD, ("default", "peer-0"))
+        claim = await here.get(kinds.CLAIM, ("default", pod.claim_names[0]))
+        await member.stop(force=False, for_good=False)
+        await plant("thief", pod, claim)
+        trial.checker.bound(home, plain(pod), lease_in(kinds.CLAIM.body(claim)) | {"attachments": _OTHER_ATTACHMENTS})
         trial.checker.preempted("urgent", rival="victim", survivors=[])
 
         async def kinds_found():
             found = {kind for kind, _ in await trial.verdict(0)}
-            assert found == {"duplicate", "partial", "twice", "lost", "leak", "overtaken", "victims"}
+            assert found == {"duplicate", "partial", "twice", "lost", "leak", "overtaken", "victims", "theft", "moved"}
             return True
 
         await eventually(kinds_found)

@@ -16,7 +16,8 @@ _CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 
 
 def _claim_name(pod):
-    return pod["spec"]["resourceClaims"][0]["resourceClaimName"]
+    (first, *_) = pod.get("status", {}).get("resourceClaimStatuses") or pod["spec"]["resourceClaims"]
+    return first["resourceClaimName"]
 
 
 def _is_live(pod):

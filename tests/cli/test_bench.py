@@ -17,7 +17,16 @@ def test_the_quick_benchmark_writes_its_figures_and_plot(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     sections = json.loads((tmp_path / "results.json").read_text())["sections"]
-    assert list(sections) == ["fleet", "footprint", "cluster", "preemption", "multus", "scaling", "addresses"]
+    assert list(sections) == [
+        "fleet",
+        "footprint",
+        "cluster",
+        "preemption",
+        "multus",
+        "scaling",
+        "addresses",
+        "history",
+    ]
     assert all(sections.values())
     (fill,) = (each for each in sections["fleet"] if each["name"] == "exact fill")
     assert fill["value"] == fill["target"] and "exact fill" in result.stdout

@@ -54,7 +54,7 @@ async def two(tmp_path):
             ip(f"link {command}")
         with Node.running(site.plane, "n2") as second:
             for node in (site.node, second):
-                flags = "--plugin", "macvlan", "--plugin", "bridge", "--bridge", "br-vm"
+                flags = "--plugin", "macvlan", "--plugin", "bridge", "--bridge", "br-vm", "--listen", "127.0.0.1:0"
                 node.start_driver(site.fleet.stack.url, *flags)
             yield TwoNodes(site, second)
             assert "Traceback" not in second.log("driver")
@@ -136,7 +136,7 @@ async def is_shown_as_kept(two, address):
         return [(one.used, one.kept) for one in await two.fleet.hub.subnets() if one.name == "sig"] == [(2, 1)]
 
     await eventually(counted)
-    assert two.fleet.metrics("ipam")["moorline_subnet_addresses", "sig", "kept"] == 1
+    assert two.fleet.metrics("ipam")["moorline_subnet_addresses", "kept", "sig"] == 1
 
     async def named():
         return [(one["kept"], one["owner"]) for one in (await two.printed("who", address))["holders"]] == [
@@ -192,7 +192,9 @@ async def vm_keeps_its_address(two):
     await claimed_by(source)
     delete(source, instance)
     await claimed_by(None)
-    forged = kubevirt.create(plane, launcher(instance))
+    forged = launcher(instance)
+    del forged["metadata"]["ownerReferences"]
+    forged = kubevirt.create(plane, forged)
     await waiting(plane, forged["metadata"]["name"], "no live VirtualMachineInstance owns it")
     instance, source, pid = await start()
     assert kubevirt.bind_to_bridge(pid, INTERFACE) == identity

@@ -1,4 +1,4 @@
-"""A real node that runs the released driver, with a pod on it, is upgraded."""
+"""A real node that runs the released driver and agent, with pods on it, is upgraded."""
 
 import signal
 import subprocess
@@ -6,9 +6,14 @@ import sys
 
 import pytest
 
-from tests.node.site import pod
+from tests.node.site import RUNNABLE, pod
+from tests.services.test_real_clusters import leases
+from tests.support import objects as o
+from tests.support.fleet import MOORLINE
 from tests.support.namespaces import neighbour, pinging
 from tests.support.programs import ROOT
+from tests.support.site import is_ready, pods, restart_agent
+from tests.support.waiting import eventually
 
 RELEASED = "0c92594"
 
@@ -25,10 +30,38 @@ def released(tmp_path):
     return ["env", f"PYTHONPATH={':'.join(map(str, roots))}", sys.executable, "-P", "-m", "moorline_cli"]
 
 
+async def member_keeps_what_the_released_agent_gave_it(site, released):
+    """The agent is upgraded first, so the member's next pod is made by the released driver too."""
+    agent, plane = site.fleet.child("agent-site"), site.plane
+    current = agent.command
+    without_webhooks = [word for word in current[len(MOORLINE) :] if "webhook" not in word and word != ":0"]
+    agent.command = [*released, *without_webhooks]
+    plane.kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "--all")
+    agent.process.terminate()
+    agent.process.wait()
+    agent.start()
+    peer = o.workload("StatefulSet", "peer", "v4", serviceName="peer")
+    peer["spec"]["template"]["spec"] |= RUNNABLE
+    plane.apply(peer)
+    await eventually(lambda: "peer-0" in pods(plane) and is_ready(pods(plane)["peer-0"]), 90)
+    before, addresses = leases(plane)["peer-0"], site.leased("peer-0")
+    assert "since" not in before and "owner" not in before["attachments"][0]
+
+    agent.command = current
+    restart_agent(site.fleet, plane)
+    await eventually(lambda: "owner" in leases(plane)["peer-0"]["attachments"][0])
+    plane.kubectl("delete", "pod", "peer-0", "--wait=false")
+    await eventually(lambda: leases(plane).get("peer-0", before)["podUid"] != before["podUid"])
+    await site.runs("peer-0")
+    assert site.leased("peer-0") == addresses and site.has_its_addresses("peer-0")
+    plane.kubectl("delete", "statefulset", "peer", "--cascade=foreground")
+
+
 async def test_no_packet_is_lost_and_the_pod_is_listed_until_it_is_replaced(released, bare_site):
     site, node = bare_site, bare_site.node
     primary = {path.name: path.read_bytes() for path in node.configs.iterdir()}
     site.start_driver(program=released)
+    await member_keeps_what_the_released_agent_gave_it(site, released)
     site.plane.apply(pod("old", "v4"), pod("restarted", "v4"))
     await site.runs("old", "restarted")
     assert (node.configs / "0-moorline.conflist").exists() and (node.binaries / "moorline-cni").exists()

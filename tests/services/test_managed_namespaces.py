@@ -92,12 +92,11 @@ async def test_the_webhook_takes_every_annotated_pod_that_has_no_other_scheduler
         assert pods["has-it"]["spec"]["containers"][0]["resources"]["limits"] == {VF: "3"}
         await eventually(lambda: {"asks", "has-it", "pinned", "odd-resource"} <= leases(plane).keys())
         await eventually(lambda: "is not JSON" in reason(plane, "broken"))
-        await eventually(lambda: len(events(plane, "LeftAlone")) == 2)
+        await eventually(lambda: len(events(plane, "LeftAlone")) == 1)
         assert events(plane, "LeftAlone") == {
             "volcano": "Moorline reserves nothing for this pod, since it has chosen the scheduler volcano.",
-            "vm-target": "Moorline reserves nothing for this pod, since it is the target of a VM's live migration, and "
-            "must share the source's MAC and addresses.",
         }
+        await eventually(lambda: "no live VirtualMachineInstance owns it" in reason(plane, "vm-target"))
 
         copied = plane.get("pod", "early")  # as `kubectl debug --copy-to` or a restore makes one
         copied["metadata"] = {"name": "copy", "annotations": copied["metadata"]["annotations"]}

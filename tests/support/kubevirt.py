@@ -83,8 +83,8 @@ def bind_to_bridge(pid, interface):
     """Renames the pod's link and bridges it, and leaves a dummy with its name, MAC and addresses. Returns those two."""
     link, stem = interfaces(pid)[interface], interface.removeprefix("pod")
     mac, addresses = link["address"], addresses_of(link)
-    inside(pid, "sysctl", "-w", "net.ipv4.conf.all.arp_ignore=1", "net.ipv6.conf.default.disable_ipv6=1")
-    inside(pid, "sysctl", "-w", f"net.ipv6.conf.{interface}.disable_ipv6=1")
+    inside(pid, "busybox", "sysctl", "-w", "net.ipv4.conf.all.arp_ignore=1", "net.ipv6.conf.default.disable_ipv6=1")
+    inside(pid, "busybox", "sysctl", "-w", f"net.ipv6.conf.{interface}.disable_ipv6=1")
     commands = [
         f"link add k6t-{stem} address 02:ff:{secrets.token_bytes(4).hex(':')} up type bridge",
         f"address flush dev {interface}",
@@ -92,10 +92,12 @@ def bind_to_bridge(pid, interface):
         f"link set {interface} name {stem}-nic address 02:fe:{secrets.token_bytes(4).hex(':')} master k6t-{stem} up",
         f"link set {stem}-nic type bridge_slave learning off",
         f"link add {interface} address {mac} type bridge",  # in a dummy's place, which not every kernel has
-        *(f"address add {address} dev {interface}" for address in addresses),
     ]
     for command in commands:
         inside(pid, "ip", *command.split())
+    inside(pid, "busybox", "sysctl", "-w", f"net.ipv6.conf.{interface}.disable_ipv6=0")
+    for address in addresses:
+        inside(pid, "ip", "address", "add", address, "dev", interface)
     return mac, addresses
 
 
@@ -105,7 +107,7 @@ def guest(pid, interface, mac, addresses):
     with Namespace() as running:
         ip(f"link add tap0 netns {pid} type veth peer name eth0 address {mac} netns {running.pid}")
         inside(pid, "ip", "link", "set", "tap0", "master", f"k6t-{interface.removeprefix('pod')}", "up")
-        inside(running.pid, "sysctl", "-w", "net.ipv4.conf.eth0.arp_notify=1")
+        inside(running.pid, "busybox", "sysctl", "-w", "net.ipv4.conf.eth0.arp_notify=1")
         for address in addresses:
             inside(running.pid, "ip", "address", "add", address, "dev", "eth0", *["nodad"] * (":" in address))
         inside(running.pid, "ip", "link", "set", "eth0", "up")

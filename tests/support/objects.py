@@ -39,6 +39,10 @@ def subnet(name, cidr, labels=None, **spec):
     return make(names.API_VERSION, "Subnet", name, labels, spec={"cidr": cidr, **spec})
 
 
+def vlan_pool(name, vlans, *namespaces, **spec):
+    return make(names.API_VERSION, "VlanPool", name, spec={"vlans": vlans, "namespaces": list(namespaces), **spec})
+
+
 def whereabouts(*ranges, **keys):
     entries = [{"range": each} if isinstance(each, str) else each for each in ranges]
     return {"type": "whereabouts", **({"ipRanges": entries} if entries else {}), **keys}

@@ -1,6 +1,5 @@
 """Pods that hold a place before they are bound, on a simulated cluster and virtual time."""
 
-import asyncio
 import types
 
 import pytest

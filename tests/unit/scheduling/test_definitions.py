@@ -22,7 +22,7 @@ from tests.support import objects as o
 from tests.support.multus import definition, using
 
 NET = "10.1.0.0/24"
-KINDS = kinds.BY_NAME | {kinds.DEFINITION.name: kinds.DEFINITION}
+KINDS = kinds.BY_NAME | {kind.name: kind for kind in (kinds.DEFINITION, kinds.VLAN_POOL)}
 STATIC = o.macvlan() | {"ipam": {"type": "static"}}
 
 

@@ -76,6 +76,7 @@ class Stream(Generic[T]):
         if self._is_open:
             return
         limits = {"max_age": self._retention.seconds, "max_bytes": self._retention.bytes}
+        limits["duplicate_window"] = min(self._retention.seconds, 1)  # NATS refuses one that outlasts the messages
         try:
             config = (await self._jetstream.stream_info(self._name)).config
         except nats.js.errors.NotFoundError:

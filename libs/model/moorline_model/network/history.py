@@ -31,7 +31,7 @@ class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
     def id(self) -> str:
         """Returns 16 hex digits that are the same in the records of the holding's start and of its end."""
         addresses = [address.partition("/")[0] for address in self.addresses]
-        return digest((self.pod_uid, self.interface, addresses, self.mac, self.since))[:16]
+        return digest((self.pod_uid, self.interface, addresses, self.mac, float(self.since)))[:16]
 
     @property
     def numbers(self) -> list[int]:

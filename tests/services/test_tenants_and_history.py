@@ -1,0 +1,111 @@
+"""VlanPools, limits and the history, with all services running."""
+
+import json
+import time
+
+from msgspec.structs import replace
+
+from moorline_common import messages as m
+from moorline_common import subjects
+from moorline_common.kv.stream import Retention
+from moorline_common.runtime.clock import Clock
+from moorline_ipam.history.api import HistoryApi
+from moorline_model import names
+from moorline_model.network.addresses import AddressSet
+from moorline_model.network.history import Holding
+from tests.support import objects as o
+from tests.support.planning import addresses, codes
+from tests.support.waiting import eventually
+
+NET = "10.1.0.0/24"
+
+
+async def printed(fleet, *words):
+    return json.loads((await fleet.command(*words, "-o", "json")).stdout)
+
+
+async def test_pools_and_limits_hold_across_the_fleet_and_the_history_outlasts_every_service(fleet_of):
+    hosts = [o.host(f"{cluster}{number}", cluster) for cluster in "ab" for number in range(4)]
+    async with fleet_of(hosts, o.subnet("net", NET, maxPerNamespace=3)) as fleet:
+        applied = await fleet.command("apply", "-f", "-", text=o.as_yaml(o.vlan_pool("ta", 300, "ta")))
+        assert applied.stdout == "vlanpool/ta created\n"
+        assert (await fleet.command("get", "vlanpools")).stdout.split()[5:8] == ["ta", "300", "ta"]
+        templates = [o.template("net", o.network(o.vlan(300, NET)), namespace) for namespace in ("ta", "default")]
+        await fleet.apply(templates, o.pods(3, "net", namespace="ta", annotations={names.CLUSTERS: "a"}))
+        await fleet.running_pods(3)
+        await fleet.apply(
+            o.pod("over", "net", namespace="ta", annotations={names.CLUSTERS: "b"}), o.pod("other", "net")
+        )
+        pods = await fleet.when(
+            lambda pods: "namespace-limit" in codes(pods["over"]) and codes(pods["other"]) == {"vlan-reserved"}
+        )
+
+        before = time.time()
+        await fleet.hub.delete([m.Reference("Pod", "ta", "p0")])
+        await fleet.when(lambda pods: pods["over"].phase == "Running")
+        assert (await fleet.command("delete", "vlanpool", "ta")).stdout == "vlanpool/ta deleted\n"
+        await fleet.running_pods(4)
+
+        async def is_stored():
+            found = await fleet.bus.call(subjects.HISTORY, m.FindHistory(vlan=300))
+            return sorted(bool(one.until) for held in found.holdings.values() for one in held) == [False] * 4 + [True]
+
+        await eventually(is_stored)
+
+    async with fleet_of() as fleet:
+        fleet.kill("agent-b")
+        answer = await printed(fleet, "who", "--vlan", "300", "--history")
+        states = {one["pod"]: one["state"] for one in answer["holdings"]}
+        assert (len(answer["holdings"]), answer["silentClusters"]) == (5, ["b"])
+        assert (states["p0"], states["p1"], states["over"]) == ("ended", "live", "unknown")
+        address, moment = addresses(pods["p0"])[0], time.strftime("%FT%TZ", time.gmtime(before))
+        (holding,) = (await printed(fleet, "who", address, "--at", moment))["holdings"]
+        assert (holding["pod"], holding["cluster"], holding["node"]) == ("p0", "a", pods["p0"].node) and holding["mac"]
+        assert (await fleet.command("who", address, "--at", "3d")).returncode == 1
+
+
+def holding(number, address, **fields):
+    made = Holding("ns", f"p{number}", f"uid-{number}", "n1", "net1", "eth0", 0, "", (address,), "", "", True, number)
+    return replace(made, **fields)
+
+
+async def found(api, *blocks, **query):
+    history = await api.find(m.FindHistory(addresses=AddressSet.from_json(list(blocks)) if blocks else None, **query))
+    return sorted((one.since, one.until) for listed in history.holdings.values() for one in listed), history.more
+
+
+async def test_a_look_up_joins_starts_to_ends_and_tells_families_networks_and_times_apart(bus):
+    api = HistoryApi(bus, Retention(3600, 1 << 20), Clock())
+    starts = (
+        holding(10, "10.0.0.1/24"),
+        holding(20, "10.0.0.1/24", vlan=7),
+        holding(30, "10.0.0.1/24", network="red"),
+        holding(40, "::a00:1/64"),
+        holding(50, "fd00::ffff:ffff:ffff:ffff/48"),
+    )
+    await api.add(m.AddHistory(starts), "a")
+    await api.add(m.AddHistory((replace(starts[0], until=15),)), "a")
+    await api.add(m.AddHistory(starts[1:], repeated=True), "a")
+    assert (await bus.client.jetstream().stream_info(subjects.HISTORY_STREAM)).state.messages == 2
+    assert await found(api, "10.0.0.0-10.0.0.9") == ([(10, 15), (20, 0), (30, 0)], False)
+    assert await found(api, "10.0.0.1", limit=2) == ([(20, 0), (30, 0)], True)
+    assert await found(api, "10.0.0.1", at=15.9) == ([(10, 15)], False)
+    assert await found(api, "10.0.0.1", at=17) == ([], False)
+    assert await found(api, "10.0.0.1", network="red") == ([(30, 0)], False)
+    assert await found(api, "fd00::-fd00:0:0:1::") == ([(50, 0)], False)
+    assert await found(api, vlan=7) == ([(20, 0)], False)
+
+
+async def test_the_oldest_records_give_way_by_size_and_by_age(bus):
+    api = HistoryApi(bus, Retention(3600, 20_000), Clock())
+    for number in range(1, 301):
+        await api.add(m.AddHistory((holding(number, "10.0.0.1/24"),)), "a")
+    kept, _ = await found(api, "10.0.0.1")
+    assert 50 < len(kept) < 200 and kept[-1] == (300, 0) and kept[0] == (301 - len(kept), 0)
+
+    brief = HistoryApi(bus, Retention(0.2, 20_000), Clock())
+
+    async def is_empty():
+        return await found(brief, "10.0.0.1") == await found(api, "10.0.0.1") == ([], False)
+
+    await eventually(is_empty)
