@@ -9,7 +9,6 @@ import pytest
 from tests.node.site import RUNNABLE, pod
 from tests.services.test_real_clusters import leases
 from tests.support import objects as o
-from tests.support.fleet import MOORLINE
 from tests.support.namespaces import neighbour, pinging
 from tests.support.programs import ROOT
 from tests.support.site import is_ready, pods, restart_agent
@@ -34,7 +33,7 @@ async def member_keeps_what_the_released_agent_gave_it(site, released):
     """The agent is upgraded first, so the member's next pod is made by the released driver too."""
     agent, plane = site.fleet.child("agent-site"), site.plane
     current = agent.command
-    without_webhooks = [word for word in current[len(MOORLINE) :] if "webhook" not in word and word != ":0"]
+    without_webhooks = [word for word in current[current.index("agent") :] if "webhook" not in word and word != ":0"]
     agent.command = [*released, *without_webhooks]
     plane.kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "--all")
     agent.process.terminate()
