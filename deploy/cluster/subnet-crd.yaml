@@ -15,9 +15,9 @@ spec:
     - {name: Network, type: string, jsonPath: .spec.network, priority: 1}
     - {name: Total, type: string, jsonPath: .status.total}
     - {name: Used, type: string, jsonPath: .status.used}
-    - {name: Kept, type: string, jsonPath: .status.kept}
     - {name: Free, type: string, jsonPath: .status.free}
     - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Kept, type: string, jsonPath: .status.kept}
     - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
     schema:

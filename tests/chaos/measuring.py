@@ -67,7 +67,7 @@ def _megabytes(child):
 
 async def churn(folder, minutes):
     """Caches fill during the first half. Flat means that the last quarter is within 1% of the third."""
-    os.environ["MOORLINE_KEEP_SECONDS"] = "30"
+    os.environ |= {"MOORLINE_KEEP_SECONDS": "30", "MOORLINE_HISTORY_MIB": "1"}
     async with Trial.running(folder, 0) as trial:
         traffic, store = trial.traffic, await KvStore.open(trial.arena.hub.bus, BUCKET, Stored, 3)
         end, samples = time.monotonic() + 60 * minutes, {name: [] for name in trial.arena.processes}

@@ -306,7 +306,7 @@ def test_uninstalling_leaves_no_finalizer_and_no_hook(site):
     for namespace in ("default", "team"):  # as the kubelet would
         plane.kubectl("delete", "pods", "--all", "--force", "-n", namespace)
     until(lambda: not as_documented(site, finalizers) and not plane.get("resourceclaims", "-A"))
-    plane.kubectl("delete", "subnets", "--all")
+    plane.kubectl("delete", "subnets,vlanpools", "--all")
 
     plane.kubectl("delete", "-n", "moorline-system", "daemonset/moorline-node-driver", "deployment/moorline-agent")
     for name in site.of("node-driver") + site.of("agent"):

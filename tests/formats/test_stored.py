@@ -20,7 +20,10 @@ from moorline_common.bus.client import Bus
 from moorline_common.messages import Checkpoint
 from moorline_common.sites import continuity
 from moorline_common.sites.continuity import HubState
+from moorline_ipam.history.api import Batch
 from moorline_model.codec import convert, decode
+from moorline_model.network.allocations import AddressAllocation
+from moorline_model.network.history import Holding
 from moorline_model.network.leases import lease_of
 from tests.support.fleet import Fleet
 from tests.support.planning import addresses, codes
@@ -63,6 +66,20 @@ def test_a_saved_nomination_loads():
     saved = decode((Path(__file__).parent / "nomination.v1.json").read_bytes(), Nomination)
     assert (saved.node, saved.victims[0].pod, saved.volumes[0].claim) == ("n1", ("default", "low"), ("default", "data"))
     assert lease_of(saved.claims[0]).attachments[0].addresses[0].address == "10.1.0.1/24"
+
+
+def test_a_saved_allocation_loads():
+    saved = decode((Path(__file__).parent / "allocation.v1.json").read_bytes(), AddressAllocation)
+    (held,) = saved.interfaces
+    assert (str(saved.owner), held.segment.parent) == ("member peer-0 of StatefulSet peer", "eth0")
+    assert (held.attachment.addresses[0].address, held.mac) == ("10.1.0.1/24", "02:5c:1e:07:aa:31")
+
+
+def test_a_saved_message_of_the_history_loads():
+    saved = decode((Path(__file__).parent / "history.v1.json").read_bytes(), Batch)
+    holding = decode(saved.holdings[0], Holding)
+    assert (saved.cluster, holding.pod, holding.vlan, holding.until - holding.since) == ("edge", "peer-0", 300, 60)
+    assert holding.id == "b23b812ee252ffc9", "the records of a holding's start and end are joined by this"
 
 
 def test_a_saved_roster_loads():

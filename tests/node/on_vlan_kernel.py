@@ -11,7 +11,7 @@ from moorline_node_driver.discovery.netlink import OWN_GROUP
 from moorline_node_driver.policy import NodePolicy
 from tests.support import objects as o
 from tests.support.host import Host
-from tests.support.namespaces import Namespace, addresses_of, inside, interfaces, ip, pings
+from tests.support.namespaces import Namespace, addresses_of, cached_mac, inside, interfaces, ip, pings
 from tests.support.planning import read
 from tests.support.programs import ROOT
 from tests.support.waiting import eventually
@@ -68,12 +68,13 @@ async def main(peers, sandbox, second):
 
         await only_the_pods_own_vlan_is_probed(host, peers)
         await pods_share_a_subinterface(host, peers, sandbox, second)
+        await an_owners_interface_has_its_mac_and_a_migrations_target_is_silent(host, peers, sandbox)
         await a_vrf_holds_the_interface(host, sandbox)
         await a_bridges_port_is_on_its_vlan(host, peers, sandbox)
 
 
-async def place(host, name, config):
-    return await host.place(read(o.template(name, o.network(config)), o.pod(name, name)))
+async def place(host, name, config, **leased):
+    return await host.place(read(o.template(name, o.network(config)), o.pod(name, name)), **leased)
 
 
 def fixed(address):
@@ -124,6 +125,22 @@ async def pods_share_a_subinterface(host, peers, *sandboxes):
     await host.start_driver()
     await eventually(lambda: "eth0.9" not in interfaces(os.getpid()))
     assert "storage" in interfaces(os.getpid())
+
+
+async def an_owners_interface_has_its_mac_and_a_migrations_target_is_silent(host, peers, sandbox):
+    configs = o.vlan(350), o.vlan(351), o.macvlan(parent="eth0.352"), o.macvlan(parent="eth0.353")
+    for number, config in enumerate(configs):
+        vlan, mac, is_target = 350 + number, f"02:00:00:00:01:0{number}", number % 2 == 1
+        address, link = f"10.35.{number}.1", f"v{vlan}"
+        for words in (f"link add {link} link wire up type vlan id {vlan}", f"address add {address}0/24 dev {link}"):
+            inside(peers.pid, "ip", *words.split())
+        pod, claim = await place(host, link, config | fixed(f"{address}/24"), mac=mac, standby=is_target)
+        assert await host.call("Prepare", claim) == await host.start(pod.uid, link, sandbox.path) == ""
+        made = interfaces(sandbox.pid)["net1"]
+        assert (made["address"], addresses_of(made)) == (mac, [f"{address}/24"])
+        assert pings(peers.pid, address, seconds=1) != is_target
+        assert (cached_mac(peers, address) == mac) != is_target
+        assert await host.call("Unprepare", claim) == "" and "net1" not in interfaces(sandbox.pid)
 
 
 async def a_vrf_holds_the_interface(host, sandbox):

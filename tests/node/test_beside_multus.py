@@ -14,6 +14,7 @@ from tests.support import objects as o
 from tests.support.kubelet import NAME
 from tests.support.multus import definition, network_status, pool_entries, using, workload
 from tests.support.namespaces import addresses_of, ip, pinging, run
+from tests.support.site import restart_agent
 from tests.support.waiting import eventually
 
 V1 = {"cniVersion": "1.0.0"}
@@ -136,6 +137,27 @@ async def test_a_recreated_sandbox_starts_with_a_rightful_address(site):
     assert await added_before_the_agent_could_restore(site, "refused") == "10.8.0.1"
     assert [address(site, "refused")] == site.leased("refused") == ["10.8.0.2/24"]
     await site.told("refused", "10.8.0.1 is a gateway, so its sandbox is made again")
+    await is_clean(site)
+
+
+async def test_whereabouts_gives_a_members_address_to_no_other_pod_while_the_agent_is_away(site):
+    plane = site.plane
+    plane.apply(definition("lan", V1 | o.macvlan(RANGE)), workload("StatefulSet", "peer", "lan", RUNNABLE, replicas=1))
+    await site.runs("peer-0")
+    first = plane.get("pod", "peer-0")["metadata"]["uid"]
+    assert address(site, "peer-0") == "10.7.0.1/24"
+
+    site.fleet.kill("agent-site")
+    plane.kubectl("delete", "pod", "peer-0")
+    assert not pool_entries(plane, POOL)
+    plane.apply(using("default/lan", "rival", namespace="plain", **RUNNABLE))
+    await site.running_pods(1, "-n", "plain")
+    assert address(site, "rival") == "10.7.0.2/24"
+
+    restart_agent(site.fleet, plane)
+    assert (await site.running_pods(1))["peer-0"]["metadata"]["uid"] != first
+    assert address(site, "peer-0") == "10.7.0.1/24"
+    plane.kubectl("delete", "statefulset", "peer")
     await is_clean(site)
 
 

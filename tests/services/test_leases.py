@@ -97,26 +97,30 @@ async def test_a_force_deleted_pod_on_a_silent_node_keeps_its_address_and_vlan(p
     assert (await site.command("who", "10.1.0.1")).returncode == 1
 
 
-async def test_a_recreated_statefulset_pod_neither_disturbs_nor_inherits_the_stale_lease(plane, site):
-    plane.apply(o.workload("StatefulSet", "db", "mac", replicas=1))
-    await eventually(lambda: phase(plane, "db-0") == "Running")
-    stale = leases(plane)["db-0"]
+async def test_a_recreated_member_waits_for_its_silent_node_or_if_opted_out_gets_another_address(plane, site):
+    opted_out = o.workload("StatefulSet", "db", "mac", replicas=1)
+    opted_out["spec"]["template"]["metadata"]["annotations"] = {names.KEEP_ADDRESSES: "false"}
+    plane.apply(opted_out, o.workload("StatefulSet", "peer", "mac", replicas=1))
+    await eventually(lambda: phase(plane, "db-0") == phase(plane, "peer-0") == "Running")
+    stale, kept = leases(plane)["db-0"], leases(plane)["peer-0"]
     site.kill("node-driver-site")
-    plane.kubectl("delete", "pod", "db-0", "--force")
+    plane.kubectl("delete", "pod", "db-0", "peer-0", "--force")
 
-    def held():
-        return sorted(
-            (e["data"] for c in plane.get("resourceclaims") for e in c["status"].get("devices", ())), key=address
-        )
+    def held(name):
+        data = (entry["data"] for claim in plane.get("resourceclaims") for entry in claim["status"].get("devices", ()))
+        return sorted((lease for lease in data if lease["pod"] == name), key=address)
 
-    await eventually(lambda: len(held()) == 2 and bound(plane))
-    fresh = held()[1]
-    assert held()[0] == stale and fresh["podUid"] == plane.get("pod", "db-0")["metadata"]["uid"] != stale["podUid"]
+    await eventually(lambda: len(held("db-0")) == 2 and set(bound(plane)) == {"db-0"} and phase(plane, "peer-0"))
+    await eventually(lambda: "until node n1 confirms that it is gone" in reason(plane, "peer-0"))
+    old, fresh = held("db-0")
+    assert old == stale and fresh["podUid"] == plane.get("pod", "db-0")["metadata"]["uid"] != stale["podUid"]
+    assert held("peer-0") == [kept]
     site.child("node-driver-site").start()
-    await eventually(lambda: held() == [fresh] and phase(plane, "db-0") == "Running")
+    await eventually(lambda: held("db-0") == [fresh] and phase(plane, "db-0") == phase(plane, "peer-0") == "Running")
+    assert list(map(address, held("peer-0"))) == [address(kept)]
     assert (
         await site.command("audit")
-    ).stdout == "Compared 1 leases in 1 clusters with 1 nodes: no duplicates or orphans.\n"
+    ).stdout == "Compared 2 leases in 1 clusters with 1 nodes: no duplicates or orphans.\n"
 
 
 async def test_pods_that_end_while_the_agent_is_down_are_released_at_its_start(plane, site):
@@ -194,6 +198,22 @@ async def test_subnets_as_custom_resources(plane, site):
     plane.kubectl("delete", "pods", "--all")
     await eventually(lambda: not plane.answers("get", "subnet", "rack"))
     assert [each.name for each in await site.hub.subnets()] == ["net", "v6"]
+
+
+async def test_vlan_pools_as_custom_resources(plane, site):
+    def ready(name):
+        (condition,) = plane.get("vlanpool", name).get("status", {}).get("conditions", [{}])
+        return condition.get("status"), condition.get("message", "")
+
+    plane.apply(o.vlan_pool("red", "300-310", "red"), o.vlan_pool("wrong", "310-300", "red"))
+    await eventually(lambda: ready("red")[0] == "True" and ready("wrong")[0] == "False")
+    assert "spec.vlans" in ready("wrong")[1]
+    assert "kubectl delete vlanpool red" in (await site.command("delete", "vlanpool", "red")).stderr
+    await eventually(lambda: "300-310" in str(plane.get("configmaps", "-A")))
+    plane.apply(o.template("tagged", o.network(o.vlan(305))), o.pod("outsider", "tagged", **OURS))
+    await eventually(lambda: "VLAN 305, in VlanPool red, is reserved" in reason(plane, "outsider"))
+    plane.kubectl("delete", "vlanpools", "--all")
+    await eventually(lambda: "outsider" in leases(plane))
 
 
 async def test_a_multus_pod_is_pointed_to_convert_whose_output_kubectl_takes(plane, site):

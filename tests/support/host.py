@@ -88,8 +88,11 @@ class Host:
     async def nics(self):
         return {d.name: d for each in (await self.port.list(kinds.SLICE)).objects for d in each.spec.devices}
 
-    async def place(self, manifests):
-        """Places the manifests' pod as the agent would, on the published NICs. Returns it and its claim."""
+    async def place(self, manifests, **leased):
+        """Places the manifests' pod as the agent would, on the published NICs. Returns it and its claim.
+
+        `leased` has further fields for the lease's attachment.
+        """
         fleet = fleet_of(manifests)
         if self.state is None:
             self.state = ClusterState("default", address_cache=AddressCache.owning(fleet.subnets))
@@ -110,7 +113,9 @@ class Host:
         await self.port.create(kinds.CLAIM, plain(planned))
         made = {"resourceClaimStatuses": [{"name": ask.claims[0].entry, "resourceClaimName": planned.name}]}
         await self.port.bind(await self.port.update(kinds.POD, pod.key, {"status": made}, status=True), "n1")
-        return pod, await self.port.update(kinds.CLAIM, planned.key, {"status": plain(planned.status)}, status=True)
+        status = plain(planned.status)
+        status["devices"][0]["data"]["attachments"][0] |= leased
+        return pod, await self.port.update(kinds.CLAIM, planned.key, {"status": status}, status=True)
 
     async def call(self, verb, claim):
         return (await call_driver(self.channel, verb, claim)).error

@@ -1,12 +1,13 @@
 """The audit finds each kind of planted fault."""
 
 import pytest
+from msgspec.structs import replace
 
 from moorline_cli.commands.audit.findings import SiteHoldings, findings
 from moorline_common.messages import Books, Holder, NodeHoldings
 from moorline_model.codec import convert
 from moorline_model.network.addresses import AddressSet
-from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease
+from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease, Owner
 from moorline_model.network.segments import FixedUse, Segment
 from moorline_model.network.subnets import Subnet
 from tests.support import objects as o
@@ -19,12 +20,20 @@ def lease(pod, address, vlan=None):
     return NetworkLease(pod, pod, "n1", (Attachment("r", "net1", "vlan", "eth0", "d", vlan, "", leased),))
 
 
-def site(*leases, grant=LOW, prepared=None, ended=False):
+def owned(pod, vm, *, standby=False):
+    """Returns a lease of the VM's, or with no pod its allocation."""
+    (attachment,) = lease(pod, 1).attachments
+    attachment = replace(attachment, owner=Owner("VirtualMachine", vm, vm), standby=standby)
+    return NetworkLease(pod, pod, "n1" if pod else "", (attachment,))
+
+
+def site(*leases, grant=LOW, prepared=None, ended=False, kept=()):
     holders = [Holder(("default", each.pod), each.pod, each, ended) for each in leases]
     return SiteHoldings(
         {"": grant},
         holders,
         {"n1": NodeHoldings({each.pod: each for each in (leases if prepared is None else prepared)})},
+        kept=tuple(Holder(("default", ""), "", each, False) for each in kept),
     )
 
 
@@ -41,6 +50,13 @@ def site(*leases, grant=LOW, prepared=None, ended=False):
         (site(grant=LOW | HIGH), ["duplicate", "orphan"]),
         (site(lease("p", 1), prepared=[], ended=True), ["orphan"]),
         (site(prepared=[lease("p", 1)]), ["orphan"]),
+        (site(kept=[owned("", "vm")]), ["kept"]),
+        (site(lease("p", 1), kept=[owned("", "vm")]), ["duplicate", "kept"]),
+        (site(owned("p", "vm"), owned("q", "vm", standby=True)), []),
+        (site(owned("p", "vm"), owned("q", "vm", standby=True), prepared=[lease("p", 1)]), []),
+        (site(owned("p", "vm"), owned("q", "vm")), ["duplicate"]),
+        (site(owned("p", "vm"), owned("q", "other", standby=True)), ["duplicate"]),
+        (site(owned("p", "vm"), owned("q", "vm", standby=True), owned("r", "vm", standby=True)), ["duplicate"]),
         (None, ["silent-cluster"]),
     ],
 )

@@ -93,10 +93,10 @@ def _overlapping_grants(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator
 def _duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFinding]:
     """Finds VLAN ids and Subnet addresses that have more than one holder.
 
-    A lease and a node's record of the same pod are one holder. So are an allocation and the pods that may have it.
+    A lease and a node's record of the same pod are one holder, and the lease says who its owner is.
     """
     holders: dict[str, dict[str, str]] = defaultdict(dict)
-    leases: dict[tuple[str, str], list[NetworkLease]] = defaultdict(list)
+    leases: dict[str, dict[str, NetworkLease]] = defaultdict(dict)
     reserved = [(subnet, addresses) for subnet in ipam.subnets if (addresses := excluded(subnet.spec.reserved))]
     for cluster, site in sites.items():
         prepared = [lease for holdings in site.nodes.values() if holdings for lease in holdings.leases.values()]
@@ -108,14 +108,15 @@ def _duplicates(ipam: Books, sites: dict[str, SiteHoldings]) -> Iterator[AuditFi
                 holders[f"VLAN {vlan} on {parent} of {cluster}/{lease.node}"][holder_id] = _pod(cluster, lease)
             for network, address in _subnet_addresses(ipam, lease):
                 label = describe(network, address)
-                if not any(_may_share(lease, earlier) for earlier in leases[cluster, label]):
-                    holders[label][holder_id] = _pod(cluster, lease)
-                    leases[cluster, label].append(lease)
+                holders[label][holder_id] = _pod(cluster, lease)
+                leases[label][holder_id] = lease
                 for subnet, addresses in () if lease.pod_uid in unleased else reserved:  # it is what that is for
                     if subnet.spec.network == network and address in addresses:
                         holders[label][subnet.name] = f"Subnet {subnet.name}'s reservation"
     for label, names in holders.items():
-        if len(names) > 1:
+        pairs = itertools.combinations(leases[label].values(), 2)
+        is_rightly_shared = names.keys() == leases[label].keys() and all(itertools.starmap(_may_share, pairs))
+        if len(names) > 1 and not is_rightly_shared:
             yield AuditFinding("duplicate", f"{label} is held by {' and '.join(sorted(names.values()))}")
 
 

@@ -23,6 +23,8 @@ class Leased(NamedTuple):
     interface: str
     handed_over_in: str
     """The pool from which whereabouts is to give it to the pod, if Multus attaches."""
+    is_kept: bool
+    """Whether an owner keeps it beyond the pod."""
 
     @property
     def podref(self) -> str:
@@ -49,6 +51,7 @@ def leased_by(claim: ResourceClaim | None) -> Iterator[Leased]:
                 pod_uid=lease.pod_uid,
                 interface=attachment.interface,
                 handed_over_in=pool_name(attachment.network, parse_cidr(one.address)) if is_handed_over else "",
+                is_kept=attachment.owner is not None,
             )
 
 
@@ -56,8 +59,15 @@ def kept_by(allocation: AddressAllocation | None) -> Iterator[Leased]:
     for held in allocation.interfaces if allocation else ():
         for network, value, _ in held.holds():
             if allocation and isinstance(value, int):
-                pod = allocation.namespace, allocation.pod
-                yield Leased(value, network, pod, pod_uid="", interface=held.attachment.interface, handed_over_in="")
+                yield Leased(
+                    address=value,
+                    network=network,
+                    pod=(allocation.namespace, allocation.pod),
+                    pod_uid="",
+                    interface=held.attachment.interface,
+                    handed_over_in="",
+                    is_kept=True,
+                )
 
 
 class LeasedIndex:

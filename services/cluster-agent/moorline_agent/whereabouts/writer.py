@@ -104,8 +104,8 @@ class PoolWriter:
         pool = new or old
         assert pool
         self._controller.add(pool.key)
-        if old and (pool_range := self._pools.ranges.get(pool.name)):  # a reservation may have been kept for an entry
-            for offset in old.spec.allocations.keys() - (new.spec.allocations.keys() if new else ()):
+        if old and (pool_range := self._pools.ranges.get(pool.name)):  # a reservation may wait for an entry to change
+            for offset in old.spec.allocations.keys() ^ (new.spec.allocations.keys() if new else set()):
                 if (address := address_at(pool_range.cidr, offset)) is not None:
                     self._reservations.look_at(pool_range.network, address)
 
