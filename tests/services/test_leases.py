@@ -209,7 +209,7 @@ async def test_vlan_pools_as_custom_resources(plane, site):
     await eventually(lambda: ready("red")[0] == "True" and ready("wrong")[0] == "False")
     assert "spec.vlans" in ready("wrong")[1]
     assert "kubectl delete vlanpool red" in (await site.command("delete", "vlanpool", "red")).stderr
-    await eventually(lambda: "300-310" in str(plane.get("configmaps", "-A")))
+    assert "300-310" in str(plane.get("configmaps", "-A")), "the agent has a pool that is Ready"
     plane.apply(o.template("tagged", o.network(o.vlan(305))), o.pod("outsider", "tagged", **OURS))
     await eventually(lambda: "VLAN 305, in VlanPool red, is reserved" in reason(plane, "outsider"))
     plane.kubectl("delete", "vlanpools", "--all")

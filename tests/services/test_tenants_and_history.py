@@ -1,5 +1,6 @@
 """VlanPools, limits and the history, with all services running."""
 
+import asyncio
 import json
 import time
 
@@ -62,6 +63,23 @@ async def test_pools_and_limits_hold_across_the_fleet_and_the_history_outlasts_e
         (holding,) = (await printed(fleet, "who", address, "--at", moment))["holdings"]
         assert (holding["pod"], holding["cluster"], holding["node"]) == ("p0", "a", pods["p0"].node) and holding["mac"]
         assert (await fleet.command("who", address, "--at", "3d")).returncode == 1
+
+
+async def test_a_pool_holds_for_the_pods_that_are_applied_with_it(fleet_of):
+    async with fleet_of([o.host("n1")]) as fleet:
+        await fleet.apply(o.template("any", o.network(o.vlan(None)), "ta"))
+        fleet.pause("agent-default")
+        applying = asyncio.create_task(fleet.apply(o.vlan_pool("ta", 777, "ta"), o.pod("p", "any", namespace="ta")))
+
+        async def is_declared():
+            return (await fleet.bus.call(subjects.BOOKS, m.Empty())).vlan_pools
+
+        await eventually(is_declared)
+        assert not await fleet.hub.pods() and not applying.done()
+        fleet.resume("agent-default")
+        await applying
+        pods = await fleet.running_pods(1)
+        assert pods["p"].attachments[0].vlan == 777
 
 
 def holding(number, address, **fields):

@@ -47,7 +47,7 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: IpamConfig) ->
         store = LedgerStore(bus, LargeStore(await KvStore.open(bus, BUCKET, Ledger, config.replicas), Ledger), registry)
         grants = GrantApi(store, registry, clock)
         subnets = SubnetApi(bus, store, registry, client, clock)
-        pools = VlanPoolApi(store, client)
+        pools = VlanPoolApi(store, registry, client, clock)
         retention = Retention(config.history_days * 86400, config.history_mib << 20, config.replicas)
         history = HistoryApi(bus, retention, clock)
 

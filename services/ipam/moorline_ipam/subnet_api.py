@@ -12,6 +12,7 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import DecisionLog
 from moorline_common.sites.registry import SiteRegistry
 from moorline_ipam import declarations, metrics
+from moorline_ipam.confirmation import confirms
 from moorline_ipam.custom_resources import withdraw_unless_followed
 from moorline_ipam.ledger import Ledger
 from moorline_ipam.store import LedgerStore
@@ -23,8 +24,6 @@ from moorline_model.k8s.meta import check_name
 from moorline_model.network.addresses import format_address
 from moorline_model.network.subnets import Subnet
 
-_CONFIRM_SECONDS = 8
-_POLL_SECONDS = 0.05
 _MAX_DECLARED_BYTES = 4 << 20
 """Of one network's Subnets. They travel in every report."""
 _log = DecisionLog(__name__)
@@ -114,8 +113,9 @@ class SubnetApi:
             return declarations.restore(ledger, before) if ledger.subnets == after.subnets else ledger, None
 
         async def objection_of(cluster: str) -> str | None:
+            if not await confirms(self._store, after, cluster, self._clock):
+                return f"cluster {cluster} did not confirm the change"
             try:
-                await self._until_confirmed(after, cluster)
                 await self._refuse_if_leased(before, after, cluster)
             except Rejected as error:
                 return str(error)
@@ -130,15 +130,6 @@ class SubnetApi:
             await self._store.update(network, change_back)
             raise Rejected(objections[0])
         return after.subnets != before.subnets
-
-    async def _until_confirmed(self, changed: Ledger, cluster: str) -> None:
-        deadline = self._clock.monotonic() + _CONFIRM_SECONDS
-        while self._clock.monotonic() < deadline:
-            account = (await self._store.get(changed.network) or changed).accounts.get(cluster)
-            if account is None or account.subnets_version >= changed.subnets_version:
-                return
-            await self._clock.sleep(_POLL_SECONDS)
-        raise Rejected(f"cluster {cluster} did not confirm the change")
 
     async def _refuse_if_leased(self, before: Ledger, after: Ledger, cluster: str) -> None:
         if not (lost := declarations.lost(before, after, cluster)):

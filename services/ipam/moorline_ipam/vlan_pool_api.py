@@ -1,11 +1,16 @@
 """Declares and withdraws VlanPools. They are kept, and reach the clusters, with the default network's Subnets."""
 
+import asyncio
 from collections.abc import Callable
 
 from moorline_common import messages as m
+from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import DecisionLog
+from moorline_common.sites.registry import SiteRegistry
 from moorline_ipam import declarations
+from moorline_ipam.confirmation import confirms
 from moorline_ipam.custom_resources import withdraw_unless_followed
+from moorline_ipam.grants import SILENT_AFTER
 from moorline_ipam.ledger import Ledger
 from moorline_ipam.store import LedgerStore
 from moorline_kube.client import KubeClient
@@ -20,18 +25,32 @@ _log = DecisionLog(__name__)
 
 
 class VlanPoolApi:
-    def __init__(self, store: LedgerStore, client: KubeClient | None) -> None:
+    def __init__(self, store: LedgerStore, registry: SiteRegistry, client: KubeClient | None, clock: Clock) -> None:
         """`client` is the cluster whose VlanPool objects are followed, if there is one."""
         self._store = store
+        self._registry = registry
         self._client = client
+        self._clock = clock
 
     async def apply(self, request: m.ApplyVlanPools) -> m.Receipts:
-        return m.Receipts(tuple([await self.declare(pool) for pool in request.pools]))
+        """Answers once the clusters have the pools, so that these hold for the pods that are submitted next."""
+        receipts = tuple([await self._store_pool(pool) for pool in request.pools])
+        await self._until_heard()
+        return m.Receipts(receipts)
 
     async def delete(self, request: m.Delete) -> m.Receipts:
         return await withdraw_unless_followed(self._client, kinds.VLAN_POOL, request, self.withdraw)
 
     async def declare(self, pool: VlanPool) -> m.Receipt:
+        return (await self.apply(m.ApplyVlanPools((pool,)))).receipts[0]
+
+    async def withdraw(self, reference: m.Reference) -> m.Receipt:
+        if reference.name not in await self._edit(lambda pools: pools.pop(reference.name, None)):
+            return m.Receipt(reference, "absent")
+        _log.info("vlan-pool-withdrawn", pool=reference.name)
+        return m.Receipt(reference, "deleted")
+
+    async def _store_pool(self, pool: VlanPool) -> m.Receipt:
         reference = m.Reference(kind=kinds.VLAN_POOL.name, namespace="", name=pool.name)
         pool = VlanPool(ObjectMeta(pool.name, labels=pool.metadata.labels), spec=pool.spec)
 
@@ -51,11 +70,12 @@ class VlanPoolApi:
         _log.info("vlan-pool-declared", pool=pool.name)
         return m.Receipt(reference, "configured" if pool.name in before else "created")
 
-    async def withdraw(self, reference: m.Reference) -> m.Receipt:
-        if reference.name not in await self._edit(lambda pools: pools.pop(reference.name, None)):
-            return m.Receipt(reference, "absent")
-        _log.info("vlan-pool-withdrawn", pool=reference.name)
-        return m.Receipt(reference, "deleted")
+    async def _until_heard(self) -> None:
+        """Waits for each cluster but those that have gone silent, which hear of the pools when they are back."""
+        if ledger := await self._store.get(""):
+            silent_before = self._clock.time() - SILENT_AFTER
+            expected = (name for name, account in ledger.accounts.items() if not 0 < account.seen < silent_before)
+            await asyncio.gather(*(confirms(self._store, ledger, cluster, self._clock) for cluster in expected))
 
     async def _edit(self, change: Callable[[dict[str, VlanPool]], object]) -> dict[str, VlanPool]:
         """Changes the pools, and returns them as they were, by name."""
@@ -64,6 +84,10 @@ class VlanPoolApi:
             before = {pool.name: pool for pool in ledger.vlan_pools}
             after = dict(before)
             change(after)
-            return ledger if after == before else declarations.with_vlan_pools(ledger, after.values()), before
+            if after == before:
+                return ledger, before
+            ledger = declarations.enrolled(ledger, (name for name in sites if name not in ledger.retired))
+            return declarations.with_vlan_pools(ledger, after.values()), before
 
+        sites = (await self._registry.read()).sites
         return await self._store.update("", step)
