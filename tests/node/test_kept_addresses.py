@@ -146,7 +146,9 @@ async def is_shown_as_kept(two, address):
     await eventually(named)
     audit = await two.fleet.command("audit")
     assert audit.returncode == 0 and f"{owner} in site/default keeps {address}" in audit.stdout
-    assert f"{owner} in site/default keeps {address}/24" in (await two.fleet.command("explain", "rival")).stdout
+    explained = (await two.fleet.command("explain", "rival")).stdout
+    assert f"{owner} in site/default keeps {address}/24" in explained
+    assert "Deleting a pod frees no address that its StatefulSet" in explained
     (refusal,) = await two.fleet.apply(
         o.subnet("sig", SIGNALLING, gateway="10.20.0.1", rangeEnd="10.20.0.3", exclude=[address])
     )

@@ -144,6 +144,8 @@ def _for_silence(conclusion: Conclusion, explanation: Explanation) -> Iterator[s
     obstacles = [obstacle for verdict in explanation.clusters for obstacle in verdict.obstacles]
     occupants = [occupant for scarcity in explanation.addresses for occupant in scarcity.occupants]
     occupants += [occupant for obstacle in obstacles for occupant in obstacle.occupants]
+    if any(pod.owner and pod.node for scarcity in explanation.addresses for pod in scarcity.occupants):
+        yield "Deleting a pod frees no address that its StatefulSet or VM keeps: scale down or delete that owner."
     for pod in occupants:
         if pod.kept_by:
             yield f"{pod.holds} is freed when {pod.kept_by} is deleted or scaled away."
