@@ -154,6 +154,11 @@ def subnets(reports: Sequence[SubnetReport], *, wide: bool = False) -> None:
         say(f"The hub's store may be out of date. Nothing more is granted until these report: {', '.join(awaited)}")
 
 
+def vlans(own: int | None, trunk: str) -> str:
+    """Returns an interface's VLAN id, and those of its trunk."""
+    return ",".join(str(ids) for ids in (own, trunk) if ids)
+
+
 def vlan_pools(reports: Iterable[VlanPoolReport], *, wide: bool = False) -> None:
     columns("vlanpools", wide=wide).print(reports)
 

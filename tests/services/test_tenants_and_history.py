@@ -63,6 +63,7 @@ async def test_pools_and_limits_hold_across_the_fleet_and_the_history_outlasts_e
         (holding,) = (await printed(fleet, "who", address, "--at", moment))["holdings"]
         assert (holding["pod"], holding["cluster"], holding["node"]) == ("p0", "a", pods["p0"].node) and holding["mac"]
         assert (await fleet.command("who", address, "--at", "3d")).returncode == 1
+        assert "is in the future" in (await fleet.command("who", address, "--at", "2999-01-01")).stderr
 
 
 async def test_a_pool_holds_for_the_pods_that_are_applied_with_it(fleet_of):
@@ -80,6 +81,29 @@ async def test_a_pool_holds_for_the_pods_that_are_applied_with_it(fleet_of):
         await applying
         pods = await fleet.running_pods(1)
         assert pods["p"].attachments[0].vlan == 777
+
+
+async def test_a_bridges_port_and_a_trunk_hold_their_vlans_now_and_in_the_history(fleet_of):
+    ports = {"port": {"vlan": 304}, "trunk": {"vlanTrunk": [{"id": 304}, {"minID": 400, "maxID": 410}]}}
+    async with fleet_of([o.host("n1")]) as fleet:
+        for name, keys in ports.items():
+            config = {"type": "bridge", "bridge": "br0", "ipam": {}} | keys
+            await fleet.apply(o.template(name, o.network(config)), o.pod(name, name))
+        assert (await fleet.running_pods(2))["port"].attachments[0].vlan == 304
+        holders = (await printed(fleet, "who", "--vlan", "304"))["holders"]
+        assert sorted((one["vlan"] or 0, one["trunk"]) for one in holders) == [(0, "304,400-410"), (304, "")]
+        await fleet.delete("port", "trunk")
+
+        async def ended_on(vlan):
+            found = await fleet.bus.call(subjects.HISTORY, m.FindHistory(vlan=vlan))
+            return sorted(one.pod for held in found.holdings.values() for one in held if one.until)
+
+        async def is_stored():
+            return await ended_on(304) == ["port", "trunk"]
+
+        await eventually(is_stored)
+        assert (await ended_on(405), await ended_on(350)) == (["trunk"], [])
+        assert "reaches back only to" in (await fleet.command("who", "--vlan", "304", "--at", "45d")).stderr
 
 
 def holding(number, address, **fields):

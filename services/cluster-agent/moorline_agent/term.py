@@ -36,6 +36,7 @@ from moorline_agent.membership import HubMembership
 from moorline_agent.owners.allocations import Allocations
 from moorline_agent.owners.ipam_claims import IpamClaimStatusWriter
 from moorline_agent.owners.leases import LeaseOwners
+from moorline_agent.owners.restored_claims import RestoredClaims
 from moorline_agent.records.run_history import RunRecord
 from moorline_agent.rollback import CLAIM_FINALIZERS
 from moorline_agent.scheduler.attempt import PodQueue
@@ -141,6 +142,7 @@ class _Term:
         self._pool_writer = PoolWriter(cluster, self._pools, self._grants, clock)
         self._allocations.on_change(self._pool_writer.on_allocation)
         self._ipam_claims = IpamClaimStatusWriter(cluster, self._allocations, clock)
+        self._restored_claims = RestoredClaims(cluster, self._allocations)
         membership.on_new_era(self._holdings.repeat)
         self._binder = Binder(cluster, self._pool_writer.securing, self._allocations.on_bound, clock)
         self._events = EventRecorder(cluster.client, clock)

@@ -61,7 +61,7 @@ class VlanPoolApi:
 
         try:
             check_name(pool.name)
-            pool.ids()
+            pool.check()
             before = await self._edit(add)
         except (ValueError, FieldError) as error:
             return m.Receipt(reference, "refused", str(error))

@@ -75,6 +75,7 @@ async def test_a_named_port_is_each_pods_own(site):
     [
         (service(clusterIP="10.96.0.9"), "must be headless"),
         (service() | {"spec": {"clusterIP": "None", "selector": {"app": "a"}}}, "no `spec.selector`"),
+        (service("lann"), "has an address on a network named 'lann'"),
         (service(selector=""), "needs both annotations"),
         (service(selector="app in a"), "is not a label selector"),
     ],

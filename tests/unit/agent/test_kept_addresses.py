@@ -92,7 +92,7 @@ async def test_a_member_goes_only_where_the_subnet_of_its_address_reaches(site, 
     await redefine(site, lan("10.0.0.0/8"))
     await site.delete(await site.create(member(peer, **o.on("n1"))))
     second = await site.create(member(peer, **o.on("n3")))
-    assert "subnet 10.1.0.1 is out of reach" in await site.reason(second)
+    assert "subnet net, which has the kept address 10.1.0.1, is out of reach" in await site.reason(second)
     assert (await site.identity(await site.create(using("lan", "free", **o.on("n3")))))[0][0] == ["10.2.0.1/8"]
 
 
@@ -122,7 +122,7 @@ async def test_the_address_is_freed_when_the_member_no_longer_needs_it(site, pee
 
 
 async def test_a_namespace_can_opt_out(site, peer):
-    await site.create(o.make("v1", "Namespace", "default", annotations={names.KEEP_ADDRESSES: "false"}))
+    await site.create(o.make("v1", "Namespace", "default", annotations={names.KEEP_ADDRESSES: "False"}))
     (attachment,) = await site.attachments(await site.create(member(peer)))
     assert (attachment.owner, attachment.mac) == (None, "") and await site.stored(KEPT) == []
 

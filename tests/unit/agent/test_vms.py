@@ -164,3 +164,17 @@ async def test_any_pod_can_have_an_ipam_claim_one_at_a_time_and_gets_what_its_st
     assert "is not for interface other on network lan" in await site.reason(misnamed)
     await site.delete(first)
     assert await site.identity(second) == identity
+
+
+async def test_a_restored_ipam_claim_keeps_its_address_from_other_pods_until_its_own_comes(site):
+    claims = []
+    for name, network, address in (("mine", "lan", 1), ("dropped", "lan", 2), ("foreign", "overlay", 3)):
+        claims.append(await site.create(kubevirt.make(kinds.IPAM_CLAIM, name, spec={"network": network})))
+        await site.patch(claims[-1], status={"ips": [f"10.1.0.{address}/24"]})
+    await redefine(site, lan({"range": NET, "range_end": "10.1.0.3"}))
+    first, second = [await site.create(using("lan", name)) for name in ("first", "second")]
+    assert (await site.identity(first))[0][0] == ["10.1.0.3/24"] and "is exhausted" in await site.reason(second)
+    await site.delete(claims[1])
+    assert (await site.identity(second))[0][0] == ["10.1.0.2/24"]
+    own = await site.create(using([{"name": "lan", "ipam-claim-reference": "mine"}], "own"))
+    assert (await site.identity(own))[0][0] == ["10.1.0.1/24"]

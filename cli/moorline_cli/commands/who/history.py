@@ -19,6 +19,7 @@ from moorline_model.codec import Report
 from moorline_model.network.history import Holding
 
 _AGO = re.compile(r"-?(\d{1,9})([smhd])(?: ago)?", re.ASCII)
+_CLOCK_SKEW_SECONDS = 60
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -31,6 +32,7 @@ class HoldingReport(Report, frozen=True):
     interface: str
     parent: str
     vlan: int | None
+    trunk: str
     network: str
     addresses: tuple[str, ...]
     mac: str
@@ -46,9 +48,12 @@ def parse_time(text: str) -> float:
     if ago := _AGO.fullmatch(text.strip()):
         return max(0, time.time() - int(ago[1]) * _SECONDS[ago[2]])
     try:
-        return max(0, datetime.datetime.fromisoformat(text.strip()).timestamp())
+        moment = datetime.datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):
         raise CommandError(f"{text!r} is not a time: write 2027-01-31T14:05:00Z, or 90m, 2h or 3d ago", 2) from None
+    if moment > time.time() + _CLOCK_SKEW_SECONDS:
+        raise CommandError(f"{text!r} is in the future: it is now {_timestamp(time.time())}", 2)
+    return max(0, moment)
 
 
 async def show(nats: Endpoint, query: m.FindHistory, output: Output) -> int:
@@ -68,6 +73,8 @@ async def show(nats: Endpoint, query: m.FindHistory, output: Output) -> int:
         complain(f"these are the latest {len(reports)}: for earlier ones, give --at or a larger --limit")
     if silent:
         complain(f"no answer from {', '.join(silent)}, so what happened there lately may be missing")
+    elif not reports and query.at is not None and query.at < stored.begins:
+        complain(f"the history reaches back only to {_timestamp(stored.begins)}")
     elif not reports:
         complain("the history has no pod that held it" + (" then" if query.at is not None else ""))
     return 0 if reports else 1
@@ -102,6 +109,7 @@ def _report(cluster: str, holding: Holding, *, is_live: bool) -> HoldingReport:
         interface=holding.interface,
         parent=holding.parent,
         vlan=holding.vlan or None,
+        trunk=holding.trunk,
         network=holding.network,
         addresses=holding.addresses,
         mac=holding.mac,
@@ -119,6 +127,12 @@ def _timestamp(seconds: float) -> str:
 def _row(report: HoldingReport) -> tuple[object, ...]:
     until = report.until or ("now" if report.state == "live" else "unknown")
     interface = f"{report.interface}@{report.parent}" if report.parent else report.interface
-    where = f"{report.namespace}/{report.pod}", report.cluster, report.node, interface, report.vlan
+    where = (
+        f"{report.namespace}/{report.pod}",
+        report.cluster,
+        report.node,
+        interface,
+        printers.vlans(report.vlan, report.trunk),
+    )
     owner = report.owner if report.leased else "unmanaged"
     return report.since, until, *where, ",".join(report.addresses), report.mac, owner

@@ -37,6 +37,7 @@ class HolderReport(Report, frozen=True):
     ended: bool
     owner: str = ""
     """What keeps the addresses beyond the pod."""
+    trunk: str = ""
     kept: bool = False
     """The owner has no pod now. `pod` names its last, and `node` is empty."""
 
@@ -105,6 +106,7 @@ def _holdings(cluster: str, holders: list[m.Holder], query: m.FindHolders) -> It
                 addresses=tuple(leased.address for leased in attachment.addresses),
                 ended=holder.ended,
                 owner=str(attachment.owner or ""),
+                trunk=attachment.trunk,
                 kept=holder.kept,
             )
 
@@ -133,8 +135,9 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
     if not printers.as_data(output, answer | {"vlanPools": pools}):
         if found:
             table(["POD", "STATE", "CLUSTER", "NODE", "INTERFACE", "VLAN", "NETWORK", "ADDRESSES"], map(_row, found))
-        for report in (report for report in found if report.owner and report.addresses):
-            say(f"{report.owner} in {report.cluster}/{report.namespace} keeps {', '.join(report.addresses)}.")
+        owned = ((one.owner, one.cluster, one.namespace, one.addresses) for one in found if one.owner and one.addresses)
+        for owner, cluster, namespace, addresses in dict.fromkeys(owned):
+            say(f"{owner} in {cluster}/{namespace} keeps {', '.join(addresses)}.")
         for pool in pools:
             say(f"VlanPool {pool.name} reserves VLAN {query.vlan} for {', '.join(pool.namespaces)}.")
         for name in reserving:
@@ -152,4 +155,5 @@ def _row(report: HolderReport) -> tuple[object, ...]:
     pod = f"{report.namespace}/{report.pod}"
     state = "kept" if report.kept else "ended" if report.ended else "live" if report.claim else "unmanaged"
     interface = f"{report.interface}@{report.parent}" if report.parent else report.interface
-    return pod, state, report.cluster, report.node, interface, report.vlan, report.network, ",".join(report.addresses)
+    vlans = printers.vlans(report.vlan, report.trunk)
+    return pod, state, report.cluster, report.node, interface, vlans, report.network, ",".join(report.addresses)

@@ -43,13 +43,18 @@ class Stream(Generic[T]):
         state = await self._state()
         return range(state.first_seq, state.last_seq + 1) if state.messages else range(state.last_seq + 1, 0)
 
-    async def half_expired(self, now: float) -> int:
-        """Returns a sequence number up to which the messages are half way to being dropped, or 0 if none is."""
+    async def oldest_time(self) -> float:
+        """Returns when the oldest message was stored, or 0 if there is none."""
         stored = await self.sequences()
         oldest = await self._message(stored.start) if stored else None
-        if not (oldest and oldest.time):
+        return oldest.time.timestamp() if oldest and oldest.time else 0
+
+    async def half_expired(self, now: float) -> int:
+        """Returns a sequence number up to which the messages are half way to being dropped, or 0 if none is."""
+        stored, oldest = await self.sequences(), await self.oldest_time()
+        if not (stored and oldest):
             return 0
-        age = now - oldest.time.timestamp()
+        age = now - oldest
         is_half_full = (await self._state()).bytes > self._retention.bytes / 2
         return stored[len(stored) // 2] if is_half_full or age > self._retention.seconds / 2 else 0
 

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from moorline_model.codec import Record
 from moorline_model.network.addresses import AddressSet
+from moorline_model.network.devices import lists_vlan
 from moorline_model.network.history import Holding
 
 MOST_HOLDINGS = 200
@@ -32,7 +33,7 @@ class FindHistory(Record, frozen=True):
         """A holding counts for the whole of the seconds in which it began and ended, as its times are printed."""
         return (
             self.network in (None, holding.network)
-            and self.vlan in (None, holding.vlan)
+            and (self.vlan in (None, holding.vlan) or lists_vlan(holding.trunk, self.vlan or 0))
             and (self.addresses is None or any(number in self.addresses for number in holding.numbers))
             and (self.at is None or int(holding.since) <= int(self.at) <= int(holding.until or self.at))
         )
@@ -43,3 +44,5 @@ class History(Record, frozen=True):
 
     holdings: dict[str, list[Holding]]
     more: bool = False
+    begins: float = 0
+    """When the hub stored the oldest record that it still has."""

@@ -3,6 +3,7 @@
 from moorline_model.codec import Record
 from moorline_model.k8s.meta import Key
 from moorline_model.network.addresses import AddressSet
+from moorline_model.network.devices import lists_vlan
 from moorline_model.network.leases import Attachment, NetworkLease
 from moorline_model.network.segments import FixedUse
 
@@ -27,7 +28,7 @@ class FindHolders(Record, frozen=True):
     def matches(self, attachment: Attachment) -> bool:
         return (
             self.network in (None, attachment.network)
-            and self.vlan in (None, attachment.vlan_in_use)
+            and (self.vlan in (None, attachment.vlan_in_use) or lists_vlan(attachment.trunk, self.vlan or 0))
             and (self.addresses is None or any(each.number in self.addresses for each in attachment.addresses))
         )
 

@@ -342,6 +342,7 @@ class _CheckingReader(ClaimReader):
                 return
             if isinstance(verdict, Unschedulable):
                 unschedulable.append(verdict)
-        unfit = [shortage for verdict in unschedulable for shortage in verdict.shortages if shortage.code in LINK_UNFIT]
+        shortages = (shortage for verdict in unschedulable for shortage in verdict.shortages)
+        unfit = [shortage for shortage in shortages if shortage.code in (*LINK_UNFIT, ReasonCode.VLAN_RESERVED)]
         if unfit and len(unschedulable) == len(self._checker.states):
             self._document.warn((*self._path, "config"), f"no node in the files can make it: {summary(unfit)}")

@@ -31,7 +31,7 @@ _OUR_PREFIX = "moorline.dev/"
 _OUR_KEYS = {
     "annotations": {
         *(names.CLUSTERS, names.CLUSTER_SELECTOR, names.PREFERRED_CLUSTERS, names.PREFERRED_CLUSTER_SELECTOR),
-        *(names.WORKLOAD, names.INTERFACES, names.OWN_IPAM, names.FENCE),
+        *(names.WORKLOAD, names.INTERFACES, names.OWN_IPAM, names.FENCE, names.KEEP_ADDRESSES),
     },
     "labels": {names.CLUSTER_LABEL},
 }
@@ -70,6 +70,8 @@ class PodChecker:
                     document.error(
                         ("metadata", section, key), f"not one of Moorline's {section}{suggestion(key, known)}"
                     )
+        if metadata.annotations.get(names.KEEP_ADDRESSES, "true").lower() not in ("true", "false"):
+            document.error(("metadata", "annotations", names.KEEP_ADDRESSES), "expected true or false")
         for key, value in metadata.labels.items():
             if not _LABEL_VALUE.fullmatch(value):
                 problem = f"Kubernetes refuses the value {value!r}: use up to 63 letters, digits and inner -_."

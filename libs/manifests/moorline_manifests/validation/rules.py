@@ -58,8 +58,10 @@ def validated(document: Document, value: Object) -> Object | None:
         case Subnet():
             return _validated_subnet(document, value)
         case VlanPool():
+            if document.is_spoiled("spec", "vlans"):
+                return None
             with document.checking():
-                value.ids()
+                value.check()
                 return value
             return None
         case ResourceSlice():

@@ -84,7 +84,7 @@ def _corrected(document: Document, shape: inspect.Type, value: Any, path: FieldP
             if shape.pattern and not re.search(shape.pattern, value):
                 raise ValueError(f"{value!r} is not a valid name: use lower-case letters, digits and '-'")
         case inspect.UnionType():
-            return _corrected(document, shape.types[0], value, path)  # always `X | None`
+            return _corrected(document, shape.types[0], value, path)  # `X | None`, or text that may be a number
         case inspect.DictType():
             _expect(value, dict)
             checked = ((key, _check(document, shape.value_type, item, (*path, key))) for key, item in value.items())
@@ -151,6 +151,8 @@ def _blank(shape: inspect.Type) -> Any:
             return [_blank(shape.item_type) for _ in range(shape.min_length or 0)]
         case inspect.StrType():
             return "unnamed" if shape.pattern else ""
+        case inspect.UnionType():
+            return _blank(shape.types[0])
         case inspect.IntType():
             return shape.ge or 0
         case inspect.LiteralType():

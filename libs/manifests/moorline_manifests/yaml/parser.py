@@ -35,7 +35,10 @@ _WORDS: dict[str, object] = {
     **{spell(word): True for word in ("true", "yes", "on") for spell in (str.lower, str.upper, str.title)},
     **{spell(word): False for word in ("false", "no", "off") for spell in (str.lower, str.upper, str.title)},
 }
-_DECIMAL_KEYS = {"vlanId", "vlan", "mtu", "count", "ips", "replicas", "cpu", "hostPort", "containerPort"}
+_DECIMAL_KEYS = {
+    *("vlanId", "vlan", "vlans", "mtu", "count", "ips", "maxPerNamespace"),
+    *("replicas", "cpu", "hostPort", "containerPort"),
+}
 """Nobody means these in octal, as one does a file's mode."""
 _STRAY = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _NEXT_DOCUMENT = re.compile(r"^---(?=\s|\Z)", re.MULTILINE)

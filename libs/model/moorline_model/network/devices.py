@@ -76,19 +76,27 @@ def nic(name: str, plugins: Iterable[str], vlans: Iterable[int] = ALL_VLANS, tak
 
 def _vlan_attributes(name: str, vlans: Iterable[int]) -> dict[str, Attribute]:
     """Writes ids as `vlanIds: 1-299,301-4094`, continued in `vlanIds2` and so on where one attribute is full."""
+    parts = [""]
+    for text in comma_list(format_vlans(vlans)):
+        if len(parts[-1]) + len(text) >= _ATTRIBUTE_BYTES:
+            parts.append("")
+        parts[-1] += f",{text}" if parts[-1] else text
+    return {f"{name}{n if n > 1 else ''}": Attribute(string=part) for n, part in enumerate(parts, start=1)}
+
+
+def format_vlans(vlans: Iterable[int]) -> str:
+    """Writes VLAN ids as a list with ranges, such as `1-299,301`."""
     runs: list[list[int]] = []
     for vlan in sorted(set(vlans)):
         if runs and runs[-1][1] == vlan - 1:
             runs[-1][1] = vlan
         else:
             runs.append([vlan, vlan])
-    parts = [""]
-    for first, last in runs:
-        text = str(first) if first == last else f"{first}-{last}"
-        if len(parts[-1]) + len(text) >= _ATTRIBUTE_BYTES:
-            parts.append("")
-        parts[-1] += f",{text}" if parts[-1] else text
-    return {f"{name}{n if n > 1 else ''}": Attribute(string=part) for n, part in enumerate(parts, start=1)}
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def lists_vlan(text: str, vlan: int) -> bool:
+    return any(vlan in span for span in parse_vlans(text))
 
 
 def parse_vlans(text: str) -> list[range]:

@@ -26,6 +26,8 @@ class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
     since: float
     until: float = 0
     """0 while it has not ended."""
+    trunk: str = ""
+    """Its further VLAN ids, as a list with ranges."""
 
     @property
     def id(self) -> str:

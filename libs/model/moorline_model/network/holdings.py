@@ -15,9 +15,11 @@ from moorline_model.k8s.meta import Key, comma_list
 from moorline_model.k8s.pods import Pod
 from moorline_model.network import cni
 from moorline_model.network.addresses import format_address, parse_address
+from moorline_model.network.devices import format_vlans
 from moorline_model.network.leases import Attachment, lease_of
 from moorline_model.network.mentions import Mention, interfaces_in
 from moorline_model.network.segments import ANY_SEGMENT, UNTAGGED, FixedUse, Segment, parse_mac
+from moorline_model.network.vlan_pools import wire_of
 
 _MOST_SHOWN = 256
 """The limit on one pod's addresses and MACs. Whoever can write a pod can write the annotation."""
@@ -34,6 +36,15 @@ class Wired(NamedTuple):
     def segment(self) -> Segment:
         tag = self.interface.tag if self.interface else UNTAGGED
         return Segment.on(self.attachment.parent or None, self.attachment.vlan or tag)
+
+    def described(self) -> Attachment:
+        """Returns the attachment with the VLAN ids that only its config shows, as for a bridge's port or a trunk."""
+        attachment, interface = self
+        if interface is None:
+            return attachment
+        own = attachment.vlan_in_use or interface.segment.vlan or None
+        tag = attachment.tag if attachment.vlan_in_use else own
+        return msgspec.structs.replace(attachment, tag=tag, trunk=format_vlans(wire_of(interface)[1] - {own}))
 
     @property
     def has_own_ipam(self) -> bool:

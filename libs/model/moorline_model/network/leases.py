@@ -62,6 +62,8 @@ class Attachment(Record, frozen=True):
     """The node had Multus when the pod was placed, so whereabouts is to hand the pod these addresses."""
     tag: int | None = None
     """The VLAN that Multus puts the interface on, if that is neither the pod's own nor made by Moorline."""
+    trunk: str = ""
+    """Only in a report: the further VLAN ids that its frames can have, as a list with ranges."""
     owner: Owner | None = None
     mac: str = ""
     """The MAC that Moorline gives the interface of an owner, unless the config fixes one."""

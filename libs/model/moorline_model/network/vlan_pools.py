@@ -5,9 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from moorline_model.field_errors import at
+from moorline_model.field_errors import FieldError, at
 from moorline_model.k8s.meta import Api, Condition, DnsLabel, Object, Open
 from moorline_model.network.cni import Interface, any_case, plugins_of, trunk_spans
+from moorline_model.network.config_rules import LINK_NAME
 from moorline_model.network.devices import parse_vlans
 from moorline_model.network.segments import subinterface_of
 
@@ -28,8 +29,15 @@ class VlanPool(Object, frozen=True, kw_only=True):
     spec: VlanPoolSpec
     status: VlanPoolStatus = VlanPoolStatus()
 
+    def check(self) -> None:
+        """Raises FieldError if the spec is wrong. A parent that no NIC can be called would protect nothing."""
+        self.ids()
+        for index, parent in enumerate(self.spec.parents):
+            if not LINK_NAME.fullmatch(parent) or subinterface_of(parent) or "*" in parent:
+                raise FieldError(("spec", "parents", index), f"{parent!r} is not the name of a NIC, such as eth1")
+
     def ids(self) -> frozenset[int]:
-        """Returns the reserved ids. Raises FieldError if the spec is wrong."""
+        """Returns the reserved ids. Raises FieldError if they cannot be read."""
         with at("spec", "vlans"):
             if not (spans := parse_vlans(str(self.spec.vlans))):
                 raise ValueError("it names no VLAN id")

@@ -59,7 +59,8 @@ class Owners:
         source = self._source_of(pod, instance, others) if instance else None
         for owner, lease in others:
             if not (source and lease.pod_uid == source.uid):
-                problem = f"{owner} are with pod {lease.pod}, until node {lease.node} confirms that it is gone"
+                holder = f"{lease.pod}, another migration's target" if lease.is_standby else lease.pod
+                problem = f"{owner} are with pod {holder}, until node {lease.node} confirms that it is gone"
                 raise PodRejected.pending(ReasonCode.STILL_ATTACHED, problem)
         kept = tuple(held for owner in ownership.owners for held in self._kept_by(pod.namespace, owner))
         return ownership._replace(kept=kept, source=source)
@@ -81,7 +82,8 @@ class Owners:
             return None
         namespace = self.objects(Namespace).get(("", pod.namespace))
         annotations = (namespace.metadata.annotations if namespace else {}) | pod.metadata.annotations
-        if annotations.get(names.KEEP_ADDRESSES) == "false" or ordinal_of(pod.name, controller.name) is None:
+        has_opted_out = annotations.get(names.KEEP_ADDRESSES, "").lower() == "false"
+        if has_opted_out or ordinal_of(pod.name, controller.name) is None:
             return None
         return Owner("StatefulSet", controller.name, controller.uid, member=pod.name)
 

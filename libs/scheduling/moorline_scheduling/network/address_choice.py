@@ -60,7 +60,9 @@ def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tup
     for index in sorted(range(len(needs)), key=lambda i: sum(source.window.size for source in sources[i])):
         need = needs[index]
         if not sources[index]:
-            return Shortage(ReasonCode.SUBNET_UNREACHABLE, nodes=1, what=need.what)
+            subnet = need.sources[0].subnet if need.is_kept else None
+            what = f"{subnet.name}, which has the kept address {need.what}," if subnet else need.what
+            return Shortage(ReasonCode.SUBNET_UNREACHABLE, nodes=1, what=what)
         if assign(index, set()):
             continue
         if not within_limit(index):

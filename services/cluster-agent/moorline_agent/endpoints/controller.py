@@ -80,22 +80,23 @@ class NetworkEndpoints:
         warned = self._warned.pop(key, None)
         try:
             choice = choice_of(service) if service and not service.metadata.deletion_timestamp else None
+            return self._slices(service, choice) if service and choice else []
         except ValueError as error:
             assert service
             self._warned[key] = message = f"The Service gets no addresses of a secondary network: {error}."
             if message != warned:
                 await self._events.warning(service, "NoNetworkEndpoints", message)
             return []
-        if not (service and choice):
-            return []
-        chosen = (one for one in cluster.state.pods.in_namespace(key[0]) if choice.selector.matches(one.labels))
-        pods = filter(None, map(cluster.pod, sorted((one.namespace, one.name) for one in chosen)))
-        addresses = (
-            (pod, address)
-            for pod in pods
-            if is_published(service, pod)
-            for address in addresses_on(choice.network, pod, cluster.claims_of(pod))
-        )
+
+    def _slices(self, service: Service, choice: Choice) -> list[EndpointSlice]:
+        """Raises ValueError if the Service selects ready pods, and none of them is on its network."""
+        cluster = self._cluster
+        neighbours = cluster.state.pods.in_namespace(service.namespace)
+        keys = sorted((one.namespace, one.name) for one in neighbours if choice.selector.matches(one.labels))
+        pods = [pod for pod in map(cluster.pod, keys) if pod and is_published(service, pod)]
+        addresses = [(pod, one) for pod in pods for one in addresses_on(choice.network, pod, cluster.claims_of(pod))]
+        if not addresses and any(pod.is_ready for pod in pods):
+            raise ValueError(f"none of its ready pods has an address on a network named {choice.network!r:.300}")
         return list(slices_of(service, addresses))
 
 

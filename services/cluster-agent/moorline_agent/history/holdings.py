@@ -18,7 +18,8 @@ def holdings_of_claim(claim: ResourceClaim) -> list[Holding]:
         return []
     reported = reported_interfaces(claim)
     holdings = []
-    for attachment, interface in wiring_of(claim):
+    for wired in wiring_of(claim):
+        attachment, interface = wired.described(), wired.interface
         data = reported.get(attachment.interface, NetworkData())
         holding = _holding(
             claim.namespace,
@@ -26,12 +27,11 @@ def holdings_of_claim(claim: ResourceClaim) -> list[Holding]:
             attachment,
             addresses=tuple(leased.address for leased in attachment.addresses) or data.ips,
             mac=data.hardware_address or attachment.mac or (interface and interface.mac) or "",
-            vlan=attachment.vlan_in_use or (interface and interface.segment.vlan) or 0,
             since=lease.since or created_at(claim),
             is_leased=True,
         )
         holdings.append(holding)
-    return [holding for holding in holdings if holding.addresses or holding.vlan]
+    return [holding for holding in holdings if holding.addresses or holding.vlan or holding.trunk]
 
 
 def holdings_of_pod(state: ClusterState, pod: Pod) -> list[Holding]:
@@ -46,12 +46,11 @@ def holdings_of_pod(state: ClusterState, pod: Pod) -> list[Holding]:
             attachment,
             addresses=tuple(shown.address for shown in attachment.addresses),
             mac=macs.get(attachment.interface, ""),
-            vlan=attachment.vlan_in_use or 0,
             since=created_at(pod),
             is_leased=False,
         )
         for attachment in holder.lease.attachments
-        if attachment.addresses or attachment.vlan_in_use
+        if attachment.addresses or attachment.vlan_in_use or attachment.trunk
     ]
 
 
@@ -62,7 +61,6 @@ def _holding(
     *,
     addresses: tuple[str, ...],
     mac: str,
-    vlan: int,
     since: float,
     is_leased: bool,
 ) -> Holding:
@@ -73,11 +71,12 @@ def _holding(
         node=lease.node,
         interface=attachment.interface,
         parent=attachment.parent,
-        vlan=vlan,
+        vlan=attachment.vlan_in_use or 0,
         network=attachment.network,
         addresses=addresses,
         mac=mac,
         owner=str(attachment.owner or ""),
         is_leased=is_leased,
         since=round(since, 3),
+        trunk=attachment.trunk,
     )

@@ -15,7 +15,7 @@ from moorline_common import messages as m
 from moorline_common.bus.batching import batches
 from moorline_model import kinds, names
 from moorline_model.network.allocations import id_of
-from moorline_model.network.holdings import fixed_uses_of
+from moorline_model.network.holdings import fixed_uses_of, wiring_of
 from moorline_model.network.leases import NetworkLease, lease_of
 from moorline_scheduling.network.definition_links import is_local_bridge
 
@@ -37,10 +37,14 @@ def _leased(cluster: Cluster, nominations: Nominations, query: m.FindHolders) ->
     """Reservations count, since their leases are about to be written. What a victim still has is the victim's."""
     waiting = (nominee.nomination for nominee in nominations if nominee.nomination.stage == "victims")
     promised = {claim.key for nomination in waiting for claim in nomination.claims}
+    on_any_vlan = replace(query, vlan=None)
     for key, current in sorted(cluster.state.objects(kinds.CLAIM.type).items()):
         claim = cluster.claim(key) if key in promised else current
         lease = lease_of(claim) if claim and (query.after is None or key > query.after) else None
-        if claim and lease and _matches(query, lease):
+        if not (claim and lease and _matches(on_any_vlan, lease)):
+            continue
+        lease = replace(lease, attachments=tuple(wired.described() for wired in wiring_of(claim)))
+        if _matches(query, lease):
             is_live = cluster.state.is_reserved(key) or holds(cluster.pod((key[0], lease.pod)), lease)
             submitted = names.MADE_FOR in claim.metadata.annotations
             yield m.Holder(key, claim.uid, lease, not is_live, fixed_uses_of([claim]), submitted)

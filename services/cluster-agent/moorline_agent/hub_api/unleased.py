@@ -12,7 +12,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.multus.interfaces import interface_for
 from moorline_model.network.addresses import format_address
 from moorline_model.network.cni import Interface
-from moorline_model.network.holdings import StatusEntry, leased_interfaces, unleased_entries
+from moorline_model.network.holdings import StatusEntry, Wired, leased_interfaces, unleased_entries
 from moorline_model.network.leases import Attachment, LeasedAddress, NetworkLease
 from moorline_model.network.segments import FixedUse
 from moorline_scheduling.cache.state import ClusterState
@@ -37,7 +37,7 @@ def holder_of(state: ClusterState, pod: Pod, *, by_vlan: bool) -> m.Holder | Non
         interface = by_name.get(entry.interface)
         definition = state.objects(NetworkAttachmentDefinition).get(entry.definition(pod.namespace))
         interface = interface or (interface_for(definition) if definition else None)
-        attachments.append(_attachment(entry, interface))
+        attachments.append(Wired(_attachment(entry, interface), interface).described())
         uses += _unique_values(entry, interface) if interface else ()
     if not attachments:
         return None
@@ -80,7 +80,6 @@ def _attachment(entry: StatusEntry, interface: Interface | None) -> Attachment:
         network=ipam.network if ipam else "",
         addresses=tuple(addresses),
         by_multus=True,
-        tag=(interface and not interface.vlan and interface.segment.vlan) or None,
     )
 
 

@@ -78,7 +78,7 @@ class HistoryApi:
         async for sequence, batch in self._read(list(positions)):
             holdings = (decode(batch.holdings[position], Holding) for position in positions[sequence])
             found[batch.cluster] += filter(query.matches, holdings)
-        return m.History(found, more=len(places) > query.limit)
+        return m.History(found, more=len(places) > query.limit, begins=await self._stream.oldest_time())
 
     async def _catch_up(self) -> None:
         """Indexes the latest messages. It gives up if a process that has just started is still far behind."""

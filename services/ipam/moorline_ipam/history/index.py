@@ -1,6 +1,6 @@
 """Finds the records of the history that may match a query, without reading them.
 
-It has a row of 49 bytes for each address of each record, in the order of the stream, and scans them all at once. NumPy
+It has a row of 51 bytes for each address of each record, in the order of the stream, and scans them all at once. NumPy
 is loaded only for that, which keeps the service's start quick.
 """
 
@@ -11,13 +11,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from moorline_common.messages import FindHistory
+from moorline_model.network.devices import parse_vlans
 from moorline_model.network.history import Holding
 
-_ROW = struct.Struct("<QHQBQQIHII")
+_ROW = struct.Struct("<QHQBQQIHHII")
 _FIELDS = [
     *(("sequence", "<u8"), ("position", "<u2"), ("id", "<u8")),
-    *(("family", "u1"), ("high", "<u8"), ("low", "<u8"), ("network", "<u4"), ("vlan", "<u2")),
-    *(("since", "<u4"), ("until", "<u4")),
+    *(("family", "u1"), ("high", "<u8"), ("low", "<u8"), ("network", "<u4")),
+    *(("first_vlan", "<u2"), ("last_vlan", "<u2"), ("since", "<u4"), ("until", "<u4")),
 ]
 _NO_ADDRESS = 2 << 128
 _64_BITS = 2**64 - 1
@@ -58,7 +59,7 @@ class HistoryIndex:
 
         rows = self._table()
         if query.vlan is not None:
-            rows = rows[rows["vlan"] == query.vlan]
+            rows = rows[(rows["first_vlan"] <= query.vlan) & (rows["last_vlan"] >= query.vlan)]
         if query.addresses is not None:
             inside = np.zeros(len(rows), bool)
             for first, last in query.addresses.blocks():
@@ -83,7 +84,9 @@ class HistoryIndex:
 
 
 def _rows_of(holding: Holding) -> Iterable[tuple[int, ...]]:
-    rest = _hash(holding.network), holding.vlan, int(holding.since), int(holding.until)
+    trunk = (vlan for span in parse_vlans(holding.trunk) for vlan in (span[0], span[-1])) if holding.trunk else ()
+    vlans = [vlan for vlan in (holding.vlan, *trunk) if vlan] or [0]
+    rest = _hash(holding.network), min(vlans), max(vlans), int(holding.since), int(holding.until)
     number = int(holding.id, 16)
     return ((number, *_parts(address), *rest) for address in holding.numbers or [_NO_ADDRESS])
 
