@@ -8,7 +8,7 @@ import msgspec
 from moorline_model.codec import Report
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
-from moorline_model.network.holdings import wiring_of
+from moorline_model.network.leases import lease_of
 from moorline_model.network.vlan_pools import VlanPool
 from moorline_model.reasons.text import sentence
 from moorline_model.reasons.verdicts import Invalid, ScaleUpStatus, Shortage, Verdict
@@ -53,13 +53,14 @@ class Holdings(Report, frozen=True):
                     )
                     for result in allocation.devices.results
                 )
-            for wired in wiring_of(claim):
-                link = wired.attachment
-                addresses = tuple(leased.address for leased in link.addresses)
-                vlan = link.vlan_in_use or wired.segment.vlan or None
-                attachments.append(
-                    AttachmentReport(interface=link.interface, parent=link.parent, vlan=vlan, addresses=addresses)
-                )
+            if lease := lease_of(claim):
+                for link in lease.attachments:
+                    addresses = tuple(leased.address for leased in link.addresses)
+                    attachments.append(
+                        AttachmentReport(
+                            interface=link.interface, parent=link.parent, vlan=link.vlan_in_use, addresses=addresses
+                        )
+                    )
         return Holdings(tuple(devices), tuple(attachments))
 
 
