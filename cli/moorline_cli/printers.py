@@ -154,9 +154,9 @@ def subnets(reports: Sequence[SubnetReport], *, wide: bool = False) -> None:
         say(f"The hub's store may be out of date. Nothing more is granted until these report: {', '.join(awaited)}")
 
 
-def vlans(own: int | None, trunk: str) -> str:
-    """Returns an interface's VLAN id, and those of its trunk."""
-    return ",".join(str(ids) for ids in (own, trunk) if ids)
+def link_cells(interface: str, parent: str, vlan: int | None, trunk: str) -> tuple[str, str]:
+    """Returns the columns INTERFACE and VLAN of `who`."""
+    return f"{interface}@{parent}" if parent else interface, ",".join(str(ids) for ids in (vlan, trunk) if ids)
 
 
 def vlan_pools(reports: Iterable[VlanPoolReport], *, wide: bool = False) -> None:

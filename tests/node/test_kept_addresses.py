@@ -34,9 +34,6 @@ class TwoNodes:
         found = await eventually(look, 120)
         return found, self.nodes[found["spec"]["nodeName"]].sandbox(name)[1]
 
-    async def printed(self, *words):
-        return json.loads((await self.fleet.command(*words, "-o", "json")).stdout)
-
 
 @pytest.fixture
 async def two(tmp_path):
@@ -67,7 +64,7 @@ async def test_members_and_vms_keep_their_addresses(two):
     await vm_keeps_its_address(two)
     await eventually(lambda: not two.plane.get("resourceclaims"))
     await two.fleet.used("sig", 0)
-    assert (await two.printed("audit"))["findings"] == []
+    assert (await two.fleet.printed("audit"))["findings"] == []
 
 
 async def member_keeps_its_address(two):
@@ -120,7 +117,7 @@ async def member_keeps_its_address(two):
         await comes_back(router)
 
     assert pods(plane)["peer-1"]["metadata"]["uid"] == other["metadata"]["uid"]
-    holdings = (await two.printed("who", address, "--history"))["holdings"]
+    holdings = (await two.fleet.printed("who", address, "--history"))["holdings"]
     assert [(one["pod"], one["node"], one["mac"]) for one in holdings] == [("peer-0", node, mac) for node in visited]
     assert [one["state"] for one in holdings] == ["ended"] * 3 + ["live"]
 
@@ -139,7 +136,7 @@ async def is_shown_as_kept(two, address):
     assert two.fleet.metrics("ipam")["moorline_subnet_addresses", "kept", "sig"] == 1
 
     async def named():
-        return [(one["kept"], one["owner"]) for one in (await two.printed("who", address))["holders"]] == [
+        return [(one["kept"], one["owner"]) for one in (await two.fleet.printed("who", address))["holders"]] == [
             (True, owner)
         ]
 

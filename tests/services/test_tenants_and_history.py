@@ -1,7 +1,6 @@
 """VlanPools, limits and the history, with all services running."""
 
 import asyncio
-import json
 import time
 
 from msgspec.structs import replace
@@ -19,10 +18,6 @@ from tests.support.planning import addresses, codes
 from tests.support.waiting import eventually
 
 NET = "10.1.0.0/24"
-
-
-async def printed(fleet, *words):
-    return json.loads((await fleet.command(*words, "-o", "json")).stdout)
 
 
 async def test_pools_and_limits_hold_across_the_fleet_and_the_history_outlasts_every_service(fleet_of):
@@ -55,12 +50,12 @@ async def test_pools_and_limits_hold_across_the_fleet_and_the_history_outlasts_e
 
     async with fleet_of() as fleet:
         fleet.kill("agent-b")
-        answer = await printed(fleet, "who", "--vlan", "300", "--history")
+        answer = await fleet.printed("who", "--vlan", "300", "--history")
         states = {one["pod"]: one["state"] for one in answer["holdings"]}
         assert (len(answer["holdings"]), answer["silentClusters"]) == (5, ["b"])
         assert (states["p0"], states["p1"], states["over"]) == ("ended", "live", "unknown")
         address, moment = addresses(pods["p0"])[0], time.strftime("%FT%TZ", time.gmtime(before))
-        (holding,) = (await printed(fleet, "who", address, "--at", moment))["holdings"]
+        (holding,) = (await fleet.printed("who", address, "--at", moment))["holdings"]
         assert (holding["pod"], holding["cluster"], holding["node"]) == ("p0", "a", pods["p0"].node) and holding["mac"]
         assert (await fleet.command("who", address, "--at", "3d")).returncode == 1
         assert "is in the future" in (await fleet.command("who", address, "--at", "2999-01-01")).stderr
@@ -90,7 +85,7 @@ async def test_a_bridges_port_and_a_trunk_hold_their_vlans_now_and_in_the_histor
             config = {"type": "bridge", "bridge": "br0", "ipam": {}} | keys
             await fleet.apply(o.template(name, o.network(config)), o.pod(name, name))
         await fleet.running_pods(2)
-        holders = (await printed(fleet, "who", "--vlan", "304"))["holders"]
+        holders = (await fleet.printed("who", "--vlan", "304"))["holders"]
         assert sorted((one["vlan"] or 0, one["trunk"]) for one in holders) == [(0, "304,400-410"), (304, "")]
         await fleet.delete("port", "trunk")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import signal
 import subprocess
 import sys
@@ -86,6 +87,9 @@ class Fleet:
 
     async def command(self, *arguments, text=None):
         return await asyncio.to_thread(moorline, *arguments, "--nats", self.stack.url, text=text)
+
+    async def printed(self, *arguments):
+        return json.loads((await self.command(*arguments, "-o", "json")).stdout)
 
     def cluster(self, name):
         return SimulatedClient.over(self.bus, name)

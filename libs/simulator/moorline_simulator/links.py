@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from moorline_common import messages as m
-from moorline_model.codec import Json, digest
+from moorline_model.codec import Json
 from moorline_model.network.cni import PARENT_KEYS, fixed_mac
-from moorline_model.network.segments import subinterface_of
+from moorline_model.network.segments import made_up_mac, subinterface_of
 from moorline_node_driver.checkpoint import AttachedSandbox, PreparedClaim
 from moorline_node_driver.cni.runtime import CniError, Command, LinkSetup, Sandbox
 
@@ -76,6 +76,5 @@ class SimulatedLinks:
         if key in self._made or (link[1] and link in self._made.values()):
             raise CniError(f"cannot create {interface}: file exists")
         self._made[key] = link
-        mac = fixed_mac(config) or bytes.fromhex("02" + digest(key)[:10]).hex(":")
-        made = {"name": interface, "mac": mac, "sandbox": sandbox.id}
+        made = {"name": interface, "mac": fixed_mac(config) or made_up_mac(key), "sandbox": sandbox.id}
         return {"interfaces": [made], "ips": (config.get("ipam") or {}).get("addresses", [])}

@@ -84,8 +84,8 @@ def _chosen(choice: Choice) -> tuple[list[Reference], list[Query]]:
         return references, []
     if others := found.keys() - {kind.plural for kind in (kinds.POD, *IPAM_KINDS)}:
         raise CommandError(f"-l and --all find pods, subnets and vlanpools; delete {min(others)} by name or by file", 2)
-    for kind in (kind for kind in IPAM_KINDS if kind.plural in found and choice.namespace):
-        problem = f"{kind.name}s are in no namespace, so nothing was deleted"
+    if choice.namespace and (fleet_wide := [kind for kind in IPAM_KINDS if kind.plural in found]):
+        problem = f"{fleet_wide[0].name}s are in no namespace, so nothing was deleted"
         raise CommandError(f"{problem}: delete them separately, without -n", 2)
     with usage():
         labels = parse_selector(choice.selector)

@@ -15,6 +15,7 @@ from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import Unavailable
+from moorline_common.runtime.clock import format_time
 from moorline_model.codec import Report
 from moorline_model.network.history import Holding
 
@@ -52,7 +53,7 @@ def parse_time(text: str) -> float:
     except (ValueError, OverflowError):
         raise CommandError(f"{text!r} is not a time: write 2027-01-31T14:05:00Z, or 90m, 2h or 3d ago", 2) from None
     if moment > time.time() + _CLOCK_SKEW_SECONDS:
-        raise CommandError(f"{text!r} is in the future: it is now {_timestamp(time.time())}", 2)
+        raise CommandError(f"{text!r} is in the future: it is now {format_time(time.time())}", 2)
     return max(0, moment)
 
 
@@ -74,7 +75,7 @@ async def show(nats: Endpoint, query: m.FindHistory, output: Output) -> int:
     if silent:
         complain(f"no answer from {', '.join(silent)}, so what happened there lately may be missing")
     elif not reports and query.at is not None and query.at < stored.begins:
-        complain(f"the history reaches back only to {_timestamp(stored.begins)}")
+        complain(f"the history reaches back only to {format_time(stored.begins)}")
     elif not reports:
         complain("the history has no pod that held it" + (" then" if query.at is not None else ""))
     return 0 if reports else 1
@@ -114,25 +115,15 @@ def _report(cluster: str, holding: Holding, *, is_live: bool) -> HoldingReport:
         addresses=holding.addresses,
         mac=holding.mac,
         leased=holding.is_leased,
-        since=_timestamp(holding.since),
-        until=_timestamp(holding.until) if holding.until else None,
+        since=format_time(holding.since),
+        until=format_time(holding.until) if holding.until else None,
         state="ended" if holding.until else "live" if is_live else "unknown",
     )
 
 
-def _timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
 def _row(report: HoldingReport) -> tuple[object, ...]:
     until = report.until or ("now" if report.state == "live" else "unknown")
-    interface = f"{report.interface}@{report.parent}" if report.parent else report.interface
-    where = (
-        f"{report.namespace}/{report.pod}",
-        report.cluster,
-        report.node,
-        interface,
-        printers.vlans(report.vlan, report.trunk),
-    )
+    where = f"{report.namespace}/{report.pod}", report.cluster, report.node
+    link = printers.link_cells(report.interface, report.parent, report.vlan, report.trunk)
     owner = report.owner if report.leased else "unmanaged"
-    return report.since, until, *where, ",".join(report.addresses), report.mac, owner
+    return report.since, until, *where, *link, ",".join(report.addresses), report.mac, owner

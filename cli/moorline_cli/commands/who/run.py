@@ -154,6 +154,5 @@ async def _who(nats: Endpoint, query: m.FindHolders, output: Output) -> int:
 def _row(report: HolderReport) -> tuple[object, ...]:
     pod = f"{report.namespace}/{report.pod}"
     state = "kept" if report.kept else "ended" if report.ended else "live" if report.claim else "unmanaged"
-    interface = f"{report.interface}@{report.parent}" if report.parent else report.interface
-    vlans = printers.vlans(report.vlan, report.trunk)
-    return pod, state, report.cluster, report.node, interface, vlans, report.network, ",".join(report.addresses)
+    link = printers.link_cells(report.interface, report.parent, report.vlan, report.trunk)
+    return pod, state, report.cluster, report.node, *link, report.network, ",".join(report.addresses)

@@ -45,18 +45,15 @@ class Stream(Generic[T]):
 
     async def oldest_time(self) -> float:
         """Returns when the oldest message was stored, or 0 if there is none."""
-        stored = await self.sequences()
-        oldest = await self._message(stored.start) if stored else None
-        return oldest.time.timestamp() if oldest and oldest.time else 0
+        return await self._oldest_time(await self._state())
 
     async def half_expired(self, now: float) -> int:
         """Returns a sequence number up to which the messages are half way to being dropped, or 0 if none is."""
-        stored, oldest = await self.sequences(), await self.oldest_time()
-        if not (stored and oldest):
+        state = await self._state()
+        if not (oldest := await self._oldest_time(state)):
             return 0
-        age = now - oldest
-        is_half_full = (await self._state()).bytes > self._retention.bytes / 2
-        return stored[len(stored) // 2] if is_half_full or age > self._retention.seconds / 2 else 0
+        is_half_way = state.bytes > self._retention.bytes / 2 or now - oldest > self._retention.seconds / 2
+        return (state.first_seq + state.last_seq + 1) // 2 if is_half_way else 0
 
     async def get(self, sequence: int) -> T | None:
         """Returns None for a message that has been dropped, or cannot be read."""
@@ -66,6 +63,10 @@ class Stream(Generic[T]):
             log.error("message %d of stream %s: %s", sequence, self._name, value.message)
             return None
         return value
+
+    async def _oldest_time(self, state: StreamState) -> float:
+        oldest = await self._message(state.first_seq) if state.messages else None
+        return oldest.time.timestamp() if oldest and oldest.time else 0
 
     async def _message(self, sequence: int) -> RawStreamMsg | None:
         with translated_errors(), contextlib.suppress(nats.js.errors.NotFoundError):

@@ -13,6 +13,11 @@ class Timer(Protocol):
     def cancel(self) -> None: ...
 
 
+def format_time(seconds: float) -> str:
+    """Returns a time as Kubernetes writes it."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 class Clock:
     monotonic = staticmethod(time.monotonic)
     """Returns seconds that never go back, for deadlines and durations."""
@@ -27,8 +32,7 @@ class Clock:
         return asyncio.get_running_loop().call_later(seconds, callback)
 
     def timestamp(self) -> str:
-        """Returns the time as Kubernetes writes it."""
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.time()))
+        return format_time(self.time())
 
     async def sleep(self, seconds: float) -> None:
         await self.wait_for(asyncio.Event(), seconds)

@@ -123,10 +123,15 @@ class Shown(NamedTuple):
     node: str
 
 
+def network_status(pod: Pod) -> str | None:
+    """Returns the text of the pod's `network-status`, under either of its names."""
+    annotations = pod.metadata.annotations
+    return annotations.get(names.NETWORK_STATUS) or annotations.get(names.OLDER_NETWORK_STATUS)
+
+
 def status_entries(pod: Pod) -> list[StatusEntry]:
     """Returns the secondary interfaces in the pod's `network-status`. One that cannot be read has none."""
-    annotations = pod.metadata.annotations
-    status = annotations.get(names.NETWORK_STATUS) or annotations.get(names.OLDER_NETWORK_STATUS)
+    status = network_status(pod)
     try:
         entries = decode(status, list[StatusEntry]) if status else []
     except (msgspec.DecodeError, RecursionError):

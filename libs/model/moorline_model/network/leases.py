@@ -100,6 +100,10 @@ class NetworkLease(Record, frozen=True, omit_defaults=False, tag_field="kind", t
             (attachment.network, leased.number) for attachment in self.attachments for leased in attachment.addresses
         ]
 
+    def holds_the_same_as(self, other: "NetworkLease | None") -> bool:
+        """Returns whether both give one pod the same addresses. A lease can get its owner later."""
+        return other is not None and (self.pod_uid, self.addresses) == (other.pod_uid, other.addresses)
+
     @property
     def is_standby(self) -> bool:
         return any(attachment.standby for attachment in self.attachments)

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from moorline_model.codec import Record
+from moorline_model.codec import Record, digest
 
 UNTAGGED = 0
 _SUBINTERFACE = re.compile(r"(.+)\.(\d{1,4})", re.ASCII)
@@ -58,6 +58,11 @@ class FixedUse(Record, frozen=True):
     @property
     def label(self) -> str:
         return f"{self.value} in network {self.network!r}" if self.network else self.value
+
+
+def made_up_mac(seed: object) -> str:
+    """Returns a locally administered unicast MAC, which is always the same for one seed."""
+    return parse_mac("02" + digest(seed)[:10])
 
 
 def parse_mac(text: object) -> str:

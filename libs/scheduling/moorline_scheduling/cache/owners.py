@@ -51,7 +51,7 @@ class Owners:
 
     def of_pending(self, pod: Pod) -> Ownership | None:
         """Returns what a pending pod inherits, or None if its addresses are its own. Raises PodRejected."""
-        instance = self._instance_of(pod) if kubevirt.poses_as_launcher(pod) else None
+        instance = self._instance_of(pod)
         ownership = Ownership(_vm_of(instance) if instance else self.member_of(pod), self._ipam_claims(pod, instance))
         if not ownership.owners:
             return None
@@ -68,7 +68,7 @@ class Owners:
     def of_running(self, pod: Pod) -> Ownership:
         """Returns the owners of a pod that has its lease already. It has none if that cannot be told."""
         with contextlib.suppress(PodRejected):
-            instance = self._instance_of(pod) if kubevirt.poses_as_launcher(pod) else None
+            instance = self._instance_of(pod)
             if instance is None:
                 return Ownership(self.member_of(pod), self._ipam_claims(pod, None))
             if instance.status.node_name == pod.spec.node_name:
@@ -87,7 +87,10 @@ class Owners:
             return None
         return Owner("StatefulSet", controller.name, controller.uid, member=pod.name)
 
-    def _instance_of(self, pod: Pod) -> VirtualMachineInstance:
+    def _instance_of(self, pod: Pod) -> VirtualMachineInstance | None:
+        """Returns None for a pod that does not say that it runs a VM. Raises PodRejected if one says so falsely."""
+        if not kubevirt.poses_as_launcher(pod):
+            return None
         controller = kubevirt.controller_of(pod, kubevirt.INSTANCE)
         instance = self.objects(VirtualMachineInstance).get((pod.namespace, controller.name)) if controller else None
         if not (controller and instance and instance.uid == controller.uid) or instance.status.has_ended:

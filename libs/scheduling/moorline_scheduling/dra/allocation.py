@@ -24,13 +24,11 @@ from moorline_model.k8s.quantity import Quantity
 from moorline_model.network.allocations import TAKE_A_MAC
 from moorline_model.network.devices import subnet_device_name, subnet_pool
 from moorline_model.network.leases import Attachment, NetworkLease, lease_data, lease_data_for, lease_of
+from moorline_model.network.segments import made_up_mac
 from moorline_scheduling.dra.allocator import DeviceChoice, Solution
 from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.network.address_choice import AddressChoice
 from moorline_scheduling.resolved_pod import ResolvedPod
-
-_LOCAL_UNICAST = "02"
-"""The first byte of the MACs that Moorline makes up."""
 
 
 def allocated_claims(resolved: ResolvedPod, node: str, solution: Solution, now: float) -> tuple[ResourceClaim, ...]:
@@ -170,8 +168,9 @@ def _owned(attachment: Attachment, subrequest: SubRequest, resolved: ResolvedPod
         return attachment
     mac = ""
     if attachment.plugin in TAKE_A_MAC and not (attachment.by_multus or interface.mac):
-        new = bytes.fromhex(_LOCAL_UNICAST + digest((resolved.pod.uid, attachment.interface))[:10]).hex(":")
-        mac = (subrequest.kept and subrequest.kept.attachment.mac) or new
+        mac = (subrequest.kept and subrequest.kept.attachment.mac) or made_up_mac(
+            (resolved.pod.uid, attachment.interface)
+        )
     reused = bool(subrequest.kept_addresses)
     return replace(attachment, owner=owner, mac=mac, reused=reused, standby=ownership.source is not None)
 

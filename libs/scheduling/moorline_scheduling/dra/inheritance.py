@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorline_model.codec import encode
 from moorline_model.network.addresses import AddressSet
 from moorline_model.network.allocations import HeldInterface
-from moorline_model.network.cni import MAX_VLAN
+from moorline_model.network.devices import ALL_VLANS
 from moorline_scheduling.dra.subrequest import SubRequest
 from moorline_scheduling.network.needs import AddressNeed
 from moorline_scheduling.network.vlans import ANY_PARENT
@@ -70,7 +70,7 @@ def _heir(subrequest: SubRequest, held: HeldInterface, ownership: Ownership) -> 
     heir = subrequest._replace(needs=_narrowed(subrequest.needs, held), kept=held)
     if not (ownership.source and subrequest.interface.picks_vlan and (vlan := held.attachment.vlan)):
         return heir
-    all_others = frozenset(range(1, MAX_VLAN + 1)) - {vlan}  # the guest must stay on its VLAN
+    all_others = frozenset(ALL_VLANS) - {vlan}  # the guest must stay on its VLAN
     return heir._replace(barred_vlans={ANY_PARENT: all_others}, key=heir.key + encode(vlan))
 
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TypeAlias
 
 from moorline_model.k8s.claims import Selector
-from moorline_model.network.cni import MAX_VLAN, Interface
+from moorline_model.network.cni import Interface
+from moorline_model.network.devices import ALL_VLANS
 from moorline_model.network.mentions import ANYONE, Mention, vlans_selected
 from moorline_model.network.segments import UNTAGGED
 from moorline_model.network.vlan_pools import VlanPool, wire_of
@@ -17,7 +18,7 @@ ANY_PARENT = ""
 """The entry for the parents that have none of their own."""
 _DEFAULT_VLAN = 1
 """A switch's ports are in it unless they are told otherwise."""
-_ALL_VLANS = frozenset(range(1, MAX_VLAN + 1))
+_ALL_VLANS = frozenset(ALL_VLANS)
 
 
 def barred_on(barred: Barred, parent: str) -> frozenset[int]:

@@ -47,8 +47,7 @@ class ClaimStatusWriter:
 
         async def attempt(is_retry: bool) -> None:
             claim = await cluster.refresh(kinds.CLAIM, claim_key) if is_retry else cached
-            current = lease_of(claim) if claim else None
-            if claim and current and (current.pod_uid, current.addresses) == (lease.pod_uid, lease.addresses):
+            if claim and lease.holds_the_same_as(lease_of(claim)):
                 devices = _devices(claim, lease, notice, self._clock.timestamp())
                 if devices != claim.status.devices:
                     await cluster.set_device_statuses(claim, devices)

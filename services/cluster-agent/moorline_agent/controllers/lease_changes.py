@@ -29,7 +29,7 @@ class LeaseChanges:
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         before = old if old and old.status.allocation else None
         after = new if new and new.status.allocation else None
-        if before and after and _holding(before) == _holding(after):
+        if before and after and (lease := lease_of(before)) and lease.holds_the_same_as(lease_of(after)):
             return
         if before:
             self._note(before, released=True)
@@ -40,8 +40,3 @@ class LeaseChanges:
         if (lease := lease_of(claim)) and (addresses := leased_addresses([claim])):
             pod = claim.namespace, lease.pod
             self._unreported.append(m.LeaseChange(pod, tuple(addresses[:_MOST_ADDRESSES]), released=released))
-
-
-def _holding(claim: ResourceClaim) -> object:
-    lease = lease_of(claim)
-    return lease and (lease.pod_uid, lease.addresses)

@@ -22,11 +22,11 @@ from moorline_common.bus.client import Bus
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController
 from moorline_kube.client import ApiError
-from moorline_model import kinds, names
+from moorline_model import kinds
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.history import Holding
-from moorline_model.network.holdings import reported_interfaces
+from moorline_model.network.holdings import network_status, reported_interfaces
 from moorline_model.network.leases import lease_of
 
 MOST_UNSENT = 50_000
@@ -160,8 +160,7 @@ def _lease_key(claim: ResourceClaim) -> tuple[str, str]:
 
 
 def _network_status(pod: Pod | None) -> str | None:
-    annotations = pod.metadata.annotations if pod and not pod.finished else {}
-    return annotations.get(names.NETWORK_STATUS) or annotations.get(names.OLDER_NETWORK_STATUS)
+    return network_status(pod) if pod and not pod.finished else None
 
 
 def _may_match(claim: ResourceClaim, query: m.FindHistory) -> bool:
