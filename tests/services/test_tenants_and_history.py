@@ -133,6 +133,14 @@ async def test_a_look_up_joins_starts_to_ends_and_tells_families_networks_and_ti
     assert await found(api, vlan=7) == ([(20, 0)], False)
 
 
+async def test_trunks_whose_ids_lie_on_both_sides_of_a_vlan_do_not_hide_its_holders(bus):
+    api = HistoryApi(bus, Retention(3600, 1 << 20), Clock())
+    await api.add(m.AddHistory(tuple(holding(number, "10.0.0.1/24", vlan=350) for number in (1, 2))), "a")
+    await api.add(m.AddHistory(tuple(holding(n, "10.0.0.2/24", trunk="300,400") for n in range(10, 210))), "a")
+    assert await found(api, vlan=350, limit=2) == ([(1, 0), (2, 0)], False)
+    assert await found(api, vlan=350, limit=1) == ([(2, 0)], True)
+
+
 async def test_the_oldest_records_give_way_by_size_and_by_age(bus):
     api = HistoryApi(bus, Retention(3600, 20_000), Clock())
     for number in range(1, 301):

@@ -5,6 +5,7 @@ indexes the stream for itself.
 """
 
 import asyncio
+import heapq
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -70,15 +71,24 @@ class HistoryApi:
 
     async def find(self, query: m.FindHistory) -> m.History:
         await self._catch_up()
-        places = self._index.find(query)
-        positions: dict[int, list[int]] = defaultdict(list)
-        for sequence, position in places[: query.limit]:
-            positions[sequence].append(position)
+        matching: list[tuple[str, Holding]] = []
+        for places in self._index.find(query, page=max(query.limit + 1, _AT_ONCE)):
+            matching += [(cluster, one) async for cluster, one in self._records(places) if query.matches(one)]
+            if len(matching) > query.limit:
+                break
         found: dict[str, list[Holding]] = defaultdict(list)
+        for cluster, holding in heapq.nlargest(query.limit, matching, key=lambda pair: pair[1].since):
+            found[cluster].append(holding)
+        return m.History(found, more=len(matching) > query.limit, begins=await self._stream.oldest_time())
+
+    async def _records(self, places: list[tuple[int, int]]) -> AsyncIterator[tuple[str, Holding]]:
+        """Yields the records at these places, each after its cluster. It reads a message once."""
+        positions: dict[int, list[int]] = defaultdict(list)
+        for sequence, position in places:
+            positions[sequence].append(position)
         async for sequence, batch in self._read(list(positions)):
-            holdings = (decode(batch.holdings[position], Holding) for position in positions[sequence])
-            found[batch.cluster] += filter(query.matches, holdings)
-        return m.History(found, more=len(places) > query.limit, begins=await self._stream.oldest_time())
+            for position in positions[sequence]:
+                yield batch.cluster, decode(batch.holdings[position], Holding)
 
     async def _catch_up(self) -> None:
         """Indexes the latest messages. It gives up if a process that has just started is still far behind."""

@@ -7,7 +7,7 @@ is loaded only for that, which keeps the service's start quick.
 import math
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from moorline_common.messages import FindHistory
@@ -53,8 +53,11 @@ class HistoryIndex:
         known = set(recent[np.isin(recent, np.array(list(by_id), np.uint64))].tolist())
         return [holding for number, holding in by_id.items() if number not in known]
 
-    def find(self, query: FindHistory) -> list[tuple[int, int]]:
-        """Returns the message and the position of each holding's last record, the latest first and one too many."""
+    def find(self, query: FindHistory, page: int) -> Iterator[list[tuple[int, int]]]:
+        """Returns the message and the position of each holding's last record, the latest first and in pages.
+
+        Some may not match, since a row has only the lowest and the highest VLAN id of a trunk.
+        """
         import numpy as np
 
         rows = self._table()
@@ -73,8 +76,8 @@ class HistoryIndex:
         if query.at is not None:
             at = math.floor(query.at)
             rows = rows[(rows["since"] <= at) & ((rows["until"] == 0) | (rows["until"] >= at))]
-        latest = rows[np.argsort(rows["since"], kind="stable")[::-1][: query.limit + 1]]
-        return list(zip(latest["sequence"].tolist(), latest["position"].tolist(), strict=True))
+        latest = rows[np.argsort(rows["since"], kind="stable")[::-1]][["sequence", "position"]]
+        return (latest[start : start + page].tolist() for start in range(0, len(latest), page))
 
     def _table(self) -> Any:
         """Returns a view of the rows, which cannot grow or shrink while it exists."""
