@@ -6,7 +6,7 @@ import os
 from moorline_manifests.reader import read_texts
 from moorline_model import kinds
 from moorline_model.network.devices import taken_vlans
-from moorline_model.node_support import DEFAULT_PLUGINS
+from moorline_model.node_support import DEFAULT_PLUGINS, support_in
 from moorline_node_driver.discovery.netlink import OWN_GROUP
 from moorline_node_driver.policy import NodePolicy
 from tests.support import objects as o
@@ -71,6 +71,7 @@ async def main(peers, sandbox, second):
         await an_owners_interface_has_its_mac_and_a_migrations_target_is_silent(host, peers, sandbox)
         await a_vrf_holds_the_interface(host, sandbox)
         await a_bridges_port_is_on_its_vlan(host, peers, sandbox)
+        await the_hosts_links_are_published_with_the_vlans_that_they_lead_to(host)
 
 
 async def place(host, name, config, **leased):
@@ -141,6 +142,29 @@ async def an_owners_interface_has_its_mac_and_a_migrations_target_is_silent(host
         assert pings(peers.pid, address, seconds=1) != is_target
         assert (cached_mac(peers, address) == mac) != is_target
         assert await host.call("Unprepare", claim) == "" and "net1" not in interfaces(sandbox.pid)
+
+
+async def the_hosts_links_are_published_with_the_vlans_that_they_lead_to(host):
+    for words in (
+        "add inner link storage type vlan id 8",
+        "add shim link storage type macvlan",
+        "add guests type bridge",
+        "add vlan370 link eth0 master guests type vlan id 370",
+        "add switch type bridge",
+        "add port master switch type veth peer name far",
+        "add veth0123abcd master switch type veth peer name pod",
+        "add office link switch type vlan id 361",
+    ):
+        ip(f"link {words}")
+    expected = dict.fromkeys(("storage", "inner", "shim"), (("eth0", 7),))
+    expected |= dict.fromkeys(("guests", "vlan370"), (("eth0", 370),)) | {"office": (("port", 361),)}
+
+    async def published():
+        (piece,) = (await host.port.list(kinds.SLICE)).objects
+        assert support_in(piece).vlan_links == expected
+        return True
+
+    await eventually(published)
 
 
 async def a_vrf_holds_the_interface(host, sandbox):

@@ -89,6 +89,8 @@ class NodeSupport(Record, frozen=True, omit_defaults=False):
     """The types that definitions may use on those NICs without Multus. None if the driver does not share them."""
     uplinked_bridges: tuple[str, ...] = ()
     """With Multus, the bridges that lead to other hosts."""
+    vlan_links: dict[str, tuple[tuple[str, int], ...]] = {}
+    """For each of the host's links whose frames leave tagged, the NICs and VLAN ids with which they do."""
 
 
 class Requirements(NamedTuple):

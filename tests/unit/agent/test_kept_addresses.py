@@ -1,5 +1,6 @@
 """A StatefulSet's members keep their addresses and MACs."""
 
+import itertools
 import json
 
 import pytest
@@ -146,6 +147,25 @@ async def test_addresses_follow_their_networks_when_those_change_places(site, pe
     on_lan, on_wan, also_on_wan = await site.identity(first)
     await site.delete(first)
     assert await site.identity(await site.create(member(peer, networks="wan,lan,wan"))) == [on_wan, on_lan, also_on_wan]
+
+
+async def test_a_member_comes_back_on_its_picked_vlan_and_gets_another_only_if_that_is_taken(site, peer):
+    async def starts(name, on, vlan=None):
+        claim = await site.create(o.claim(f"net-{next(numbers)}", o.network(o.vlan(vlan))))
+        pod = o.pod(name, claims=[claim["metadata"]["name"]], **o.on(on))
+        made = await site.create(owned_by(pod, peer) if name == "peer-0" else pod)
+        return made, (await site.attachments(made))[0].vlan
+
+    numbers = itertools.count()
+    (earlier, lowest), (first, picked) = await starts("earlier", "n1"), await starts("peer-0", "n1")
+    assert (lowest, picked) == (2, 3)
+    await site.delete(earlier, first)
+    await site.lead()
+    second, again = await starts("peer-0", "n2")
+    assert again == 3
+    await site.delete(second)
+    await starts("squatter", "n1", vlan=3)
+    assert (await starts("peer-0", "n1"))[1] == 2
 
 
 async def test_two_sets_can_swap_their_fixed_addresses(site, peer):

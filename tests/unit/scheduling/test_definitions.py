@@ -26,7 +26,7 @@ KINDS = kinds.BY_NAME | {kind.name: kind for kind in (kinds.DEFINITION, kinds.VL
 STATIC = o.macvlan() | {"ipam": {"type": "static"}}
 
 
-def node(name="n1", *, multus=False, shares=None, links=("eth0",), host_nics=None, uplinked=()):
+def node(name="n1", *, multus=False, shares=None, links=("eth0",), host_nics=None, uplinked=(), **support):
     host_nics = host_nics or {"mgmt": HostNic(1500)} | {link: HostNic(1500) for link in links if multus}
     support = NodeSupport(
         ("tuning",),
@@ -38,6 +38,7 @@ def node(name="n1", *, multus=False, shares=None, links=("eth0",), host_nics=Non
         host_nics=host_nics,
         host_nic_plugins=shares,
         uplinked_bridges=uplinked,
+        **support,
     )
     nics = o.nics(name, *links, plugins=("macvlan", "ipvlan", "vlan"), vlans=range(2, 4095))
     nics["spec"]["devices"] = nics["spec"]["devices"][: len(links)]

@@ -68,6 +68,25 @@ def test_the_same_holds_for_what_only_multus_makes(config):
     assert "in VlanPool a" in World(node(multus=True), POOL, definition("lan", config)).place(managed("lan"))
 
 
+@pytest.mark.parametrize("multus", [False, True])
+@pytest.mark.parametrize("config", [o.macvlan(parent="storage"), o.vlan(5, parent="storage")], ids=str)
+def test_the_same_holds_for_a_link_that_the_host_has_put_on_the_vlan(config, multus):
+    def place(pool, wire=("eth0", 301)):
+        host = node(multus=multus, links=("storage",), vlan_links={"storage": (wire,)})
+        return World(host, pool, definition("lan", config)).place(managed("lan"))
+
+    assert "VLAN 301, in VlanPool a, is reserved" in place(POOL)
+    assert not isinstance(place(POOL, ("eth1", 301)), str)
+    assert not isinstance(place(POOL, ("eth0", 303)), str)
+    assert not isinstance(place([POOL, o.vlan_pool("shared", 301, "default")]), str)
+
+
+def test_the_same_holds_for_a_bridge_whose_uplink_is_on_the_vlan():
+    host = node(multus=True, vlan_links={"br0": (("eth0", 301),)})
+    assert "in VlanPool a" in World(host, POOL, definition("lan", bridge())).place(managed("lan"))
+    assert not isinstance(World(host, POOL, definition("lan", bridge(bridge="br1"))).place(managed("lan")), str)
+
+
 def test_the_same_id_on_another_parent_is_free_and_is_found():
     for config in (o.vlan(301, parent="eth1"), ANY_VLAN | {"vlanId": 301}, {"type": "host-device"}):
         assert one(HOST, POOL, uses(config, "tb")).attachments[0].parent == "eth1"

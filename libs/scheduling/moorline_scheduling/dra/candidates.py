@@ -70,9 +70,11 @@ def links_on(state: ClusterState, node: Node, interface: Interface) -> list[Link
 def obstacle_on(state: ClusterState, subrequest: SubRequest, link: Link) -> Shortage | None:
     """Returns why the link's node could not make the sub-request's interface on it, or None if it could."""
     assert subrequest.requirements
+    support = support_in(state.inventory.get(link.published.slice))
+    if support and (reserved := subrequest.tenant.obstacle_on(support.vlan_links.get(link.trunk or link.parent, ()))):
+        return reserved
     if link.by_multus:  # only what would fail under Multus too
         return next(obstacles(Requirements(mtu=subrequest.requirements.mtu), link.published.device, None), None)
-    support = support_in(state.inventory.get(link.published.slice))
     return next(obstacles(subrequest.requirements, link.published.device, support), None)
 
 
@@ -110,7 +112,7 @@ def _link_candidates(
     is_trunk = interface.picks_vlan and base.vlan is None
     all_tainted = is_trunk and taint_on(state, subrequest, base.published) is not None
     barred = barred_on(subrequest.barred_vlans, base.parent)
-    options = vlans_on(base.published, subrequest.selectors, barred) if is_trunk else [base]
+    options = vlans_on(base.published, subrequest.selectors, barred, subrequest.preferred_vlan) if is_trunk else [base]
     for link in options:
         if not link or (link.vlan or UNTAGGED) in barred:
             yield None

@@ -35,7 +35,7 @@ from moorline_scheduling.network.needs import (
     is_about_subnets,
     network_of,
 )
-from moorline_scheduling.network.vlans import Barred, barred_ids
+from moorline_scheduling.network.vlans import Barred, Tenant, barred_ids
 from moorline_scheduling.resolved_pod import ResolvedClaim, ResolvedPod
 
 _OUR_DRIVER = f'device.driver == "{names.DRIVER}"'
@@ -183,6 +183,8 @@ class ClaimReader:
         selectors = tuple(self._selectors(name, spec))
         interface = None
         barred: Barred = {}
+        pools = tuple(pool for pool in self._state.objects(VlanPool).values() if pool.reaches_cluster(self._state.name))
+        tenant = Tenant(self._resolved.pod.namespace, pools)
         if self._is_ours(name, spec) and (interface := self._interface(name, spec)):
             about_subnets = tuple(filter(is_about_subnets, selectors))
             selectors = tuple(s for s in selectors if s not in about_subnets and s != _OUR_DRIVER)
@@ -202,8 +204,7 @@ class ClaimReader:
             own_vlans = (mention for mention in self._resolved.mentions if mention.is_vlan)
             mentions = (*self._state.mentions.vlans, *own_vlans)
             all_selectors = (*self._class(spec).spec.selectors, *spec.selectors)
-            pools = [pool for pool in self._state.objects(VlanPool).values() if pool.reaches_cluster(self._state.name)]
-            barred = barred_ids(interface, all_selectors, self._resolved.pod.namespace, mentions, pools)
+            barred = barred_ids(interface, all_selectors, tenant, mentions)
         constraints = tuple(
             (index, constraint)
             for index, constraint in enumerate(self._devices.constraints)
@@ -217,6 +218,7 @@ class ClaimReader:
             interface.link_mode,
             interface.definition,
             requirements,
+            tenant if pools else None,
         )
         barred_by_parent = sorted((parent, sorted(ids)) for parent, ids in barred.items())
         return SubRequest(
@@ -230,6 +232,7 @@ class ClaimReader:
             needs=(),
             key=encode((selectors, spec.tolerations, spec.capacity, link, barred_by_parent)),
             barred_vlans=barred,
+            tenant=tenant,
             requirements=requirements,
         )
 

@@ -68,10 +68,13 @@ def _heir(subrequest: SubRequest, held: HeldInterface, ownership: Ownership) -> 
     if subrequest.interface is None:
         return subrequest
     heir = subrequest._replace(needs=_narrowed(subrequest.needs, held), kept=held)
-    if not (ownership.source and subrequest.interface.picks_vlan and (vlan := held.attachment.vlan)):
+    if not (subrequest.interface.picks_vlan and (vlan := held.attachment.vlan)):
+        return heir
+    heir = heir._replace(preferred_vlan=vlan, key=heir.key + encode((vlan, ownership.source is not None)))
+    if not ownership.source:
         return heir
     all_others = frozenset(ALL_VLANS) - {vlan}  # the guest must stay on its VLAN
-    return heir._replace(barred_vlans={ANY_PARENT: all_others}, key=heir.key + encode(vlan))
+    return heir._replace(barred_vlans={ANY_PARENT: all_others})
 
 
 def _narrowed(needs: tuple[AddressNeed, ...], held: HeldInterface) -> tuple[AddressNeed, ...]:

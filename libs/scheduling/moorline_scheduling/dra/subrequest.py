@@ -16,7 +16,7 @@ from moorline_model.node_support import Requirements, requirements_of
 from moorline_scheduling.network.needs import (
     AddressNeed,
 )
-from moorline_scheduling.network.vlans import Barred
+from moorline_scheduling.network.vlans import Barred, Tenant
 
 
 class ClaimOrigin(NamedTuple):
@@ -40,10 +40,13 @@ class SubRequest(NamedTuple):
     key: bytes
     """Equal for sub-requests that match the same devices."""
     barred_vlans: Barred = {}
+    tenant: Tenant = Tenant("", ())
     requirements: Requirements | None = None
     """What the interface needs of its node."""
     kept: HeldInterface | None = None
     """What the interface inherits from its owner's last pod."""
+    preferred_vlan: int = 0
+    """The id that was picked for that pod, which is tried before any other."""
 
     def with_needs(self, needs: tuple[AddressNeed, ...]) -> "SubRequest":
         """Returns a copy with these needs. They decide which gateway a routing bridge has to take."""

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import OrderedDict
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Collection, Container, Hashable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -120,30 +120,38 @@ def links(published_devices: list[PublishedDevice], interface: Interface) -> Ite
             yield _vlan_link(published, port, interface.vlan or 0)
 
 
-def vlans_on(nic: PublishedDevice, selectors: tuple[str, ...], barred: Container[int]) -> Iterator[Link | None]:
+def vlans_on(
+    nic: PublishedDevice, selectors: tuple[str, ...], barred: Container[int], first: int = 0
+) -> Iterator[Link | None]:
     """Yields the NIC's VLANs that the selectors do not reject, and None for each one that they are found to reject.
 
-    One evaluation serves all ids if the selectors cannot read the id, and all NICs that look the same to them.
+    The id `first` comes before the others. One evaluation serves all ids if the selectors cannot read the id, and all
+    NICs that look the same to them.
     """
     port = _port(nic)
     assert port
     names_used = names_read(selectors)
     if names_used is not None and "vlanId" not in names_used:
-        ids = itertools.chain.from_iterable(port.offered)
         if selectors and selects(selectors, _vlan_link(nic, port, MAX_VLAN).published.description) is False:
             return
-        yield from (_vlan_link(nic, port, vlan) for vlan in ids if vlan not in barred)
+        yield from (_vlan_link(nic, port, vlan) for vlan in _starting_with(first, *port.offered) if vlan not in barred)
         return
     key = selectors, as_seen_by(selectors, _vlan_link(nic, port, MAX_VLAN).published.description), *port.offered
     if (unrejected := _UNREJECTED.get(key)) is None:
         unrejected = dict.fromkeys(itertools.chain.from_iterable(port.offered))
         remember(_UNREJECTED, key, unrejected, _MAX_CACHED_PORTS)
-    for vlan in [vlan for vlan in unrejected if vlan not in barred]:
+    for vlan in [vlan for vlan in _starting_with(first, unrejected) if vlan not in barred]:
         link = _vlan_link(nic, port, vlan) if vlan in unrejected else None
         if link and selects(selectors, link.published.description) is False:
             del unrejected[vlan]
             link = None
         yield link
+
+
+def _starting_with(first: int, *spans: Collection[int]) -> Iterator[int]:
+    if any(first in span for span in spans):
+        yield first
+    yield from (vlan for span in spans for vlan in span if vlan != first)
 
 
 def _vlan_link(nic: PublishedDevice, port: _Port, vlan: int) -> Link:

@@ -1,7 +1,7 @@
 """Keeps namespaces apart on VLANs: those that VlanPools reserve, and those that Moorline picks."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from moorline_model.k8s.claims import Selector
 from moorline_model.network.cni import Interface
@@ -10,6 +10,7 @@ from moorline_model.network.mentions import ANYONE, Mention, vlans_selected
 from moorline_model.network.segments import UNTAGGED
 from moorline_model.network.vlan_pools import VlanPool, wire_of
 from moorline_model.reasons.codes import ReasonCode
+from moorline_model.reasons.verdicts import Shortage
 from moorline_scheduling.errors import PodRejected
 
 Barred: TypeAlias = Mapping[str, frozenset[int]]
@@ -21,21 +22,32 @@ _DEFAULT_VLAN = 1
 _ALL_VLANS = frozenset(ALL_VLANS)
 
 
+class Tenant(NamedTuple):
+    """A pod's namespace, and the VlanPools of its cluster."""
+
+    namespace: str
+    pools: tuple[VlanPool, ...]
+
+    def obstacle_on(self, wires: Iterable[tuple[str, int]]) -> Shortage | None:
+        """Returns why the namespace may not use a link of the host's that sends on these NICs with these ids."""
+        for nic, vlan in wires:
+            if pool := _reserved_for_others(self.pools, self.namespace, nic, on_nic=True).get(vlan):
+                return Shortage(ReasonCode.VLAN_RESERVED, nodes=1, what=_in_pool(vlan, pool))
+        return None
+
+
 def barred_on(barred: Barred, parent: str) -> frozenset[int]:
     return barred.get(parent, barred.get(ANY_PARENT, frozenset()))
 
 
 def barred_ids(
-    interface: Interface,
-    selectors: Iterable[Selector],
-    namespace: str,
-    mentions: Iterable[Mention],
-    pools: Collection[VlanPool],
+    interface: Interface, selectors: Iterable[Selector], tenant: Tenant, mentions: Iterable[Mention]
 ) -> Barred:
-    """Returns the VLAN ids that the interface may not get. `pools` are those of the cluster.
+    """Returns the VLAN ids that the interface may not get.
 
     Raises PodRejected if the interface names an id that is reserved, or was picked, for another namespace.
     """
+    namespace, pools = tenant
     others = [mention for mention in mentions if mention.namespace != namespace]
     picked = {mention.number for mention in others if mention.kind == "picked"}
     if not interface.picks_vlan and (vlan := interface.segment.vlan) in picked:
@@ -79,7 +91,11 @@ def _check_reserved(wanted: Collection[int], reserved: Mapping[str, dict[int, st
     if all(clashes):
         vlan = min(clashes[0])
         pool = next(iter(reserved.values()))[vlan]
-        raise PodRejected.pending(ReasonCode.VLAN_RESERVED, f"VLAN {vlan}, in VlanPool {pool},")
+        raise PodRejected.pending(ReasonCode.VLAN_RESERVED, _in_pool(vlan, pool))
+
+
+def _in_pool(vlan: int, pool: str) -> str:
+    return f"VLAN {vlan}, in VlanPool {pool},"
 
 
 def _named_by(mentions: Iterable[Mention], pools: Collection[VlanPool]) -> set[int]:

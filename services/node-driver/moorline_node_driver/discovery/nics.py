@@ -119,8 +119,11 @@ def uplinked_bridges(links: list[HostLink]) -> tuple[str, ...]:
 
 def uplinks_of(bridge: HostLink, links: list[HostLink]) -> list[HostLink]:
     """Returns the bridge's ports that lead to neither a pod nor a VM."""
-    ports = (port for port in links if port.master == bridge.number)
-    return [port for port in ports if port.kind != "tun" and not _POD_PORT.fullmatch(port.name)]
+    return [port for port in links if port.master == bridge.number and not is_pod_port(port)]
+
+
+def is_pod_port(link: HostLink) -> bool:
+    return link.kind == "tun" or bool(_POD_PORT.fullmatch(link.name))
 
 
 def _is_parent(link: HostLink, policy: NodePolicy) -> bool:

@@ -20,6 +20,7 @@ from moorline_node_driver.discovery.nics import (
     uplinked_bridges,
 )
 from moorline_node_driver.discovery.runtime_network import default_route_link, runtime_network
+from moorline_node_driver.discovery.vlan_links import vlan_links
 
 _DHCP_DAEMON = Path("/run/cni/dhcp.sock")
 
@@ -50,6 +51,7 @@ def offer(config: DriverConfig, links: list[HostLink], lacked_by_kernel: Contain
         default_route=default_route,
         host_nics=possible_parents(links) if has_multus else host_nics(links, default_route),
         uplinked_bridges=uplinked_bridges(links) if has_multus else (),
+        vlan_links=vlan_links(links),
         host_nic_plugins=tuple(sorted(link_plugins & {"macvlan", "ipvlan"})) if policy.share_host_nic else None,
     )
     return Offer(offered(links, policy, link_plugins), support)
