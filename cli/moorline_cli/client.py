@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from moorline_cli.submission import IPAM_KINDS, Submission, by_application, submission_of
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.batching import batches
@@ -15,42 +16,20 @@ from moorline_common.bus.client import Bus
 from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
-from moorline_manifests.admission import with_class
-from moorline_manifests.contents import Item, Manifests
-from moorline_manifests.fleets import is_local
+from moorline_manifests.contents import Manifests
 from moorline_model import kinds
-from moorline_model.codec import Json
 from moorline_model.k8s.meta import Key
 from moorline_model.multus.pools import network_of_pool
 from moorline_model.network.subnets import Subnet
+from moorline_model.network.vlan_pools import VlanPool
 
 Q = TypeVar("Q")
 R = TypeVar("R")
-IPAM_KINDS = (kinds.SUBNET, kinds.VLAN_POOL)
-SUBMITTED_KINDS = (kinds.NAMESPACE, kinds.CLASS, kinds.TEMPLATE, kinds.CLAIM, *IPAM_KINDS, kinds.POD)
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _STARTING_SECONDS = 2.5
 _MOST_WRITES = 200
 """In one request. A slow disk syncs these well within the request's deadline."""
 _MOST_SUBNETS = 20
 _POLL_SECONDS = 0.1
-
-
-def submittable(item: Item) -> bool:
-    """Returns whether the hub takes this object. Nodes, bound pods and the like belong to a cluster."""
-    return item.kind in SUBMITTED_KINDS and not is_local(item)
-
-
-def submission(item: Item) -> Json:
-    """Returns the object's body without the bulk that `kubectl get` adds, which the hub would drop."""
-    metadata = {key: value for key, value in item.body.get("metadata", {}).items() if key != "managedFields"}
-    if _LAST_APPLIED in metadata.get("annotations", ()):
-        metadata["annotations"] = {key: text for key, text in metadata["annotations"].items() if key != _LAST_APPLIED}
-    return {key: value for key, value in item.body.items() if key != "status"} | {"metadata": metadata}
-
-
-def reference(item: Item) -> m.Reference:
-    return m.Reference(item.kind.name, *item.value.key)
 
 
 def _pod_key(entry: m.PodEntry) -> Key:
@@ -62,6 +41,13 @@ class HubClient:
 
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
+        self._scope = bus.credentials.scope() if bus.credentials else ()
+        self.silent: set[str] = set()
+        """The clusters whose workloads' pods were missing from the last listing."""
+
+    @property
+    def is_confined(self) -> bool:
+        return bool(self._scope)
 
     @staticmethod
     @contextlib.asynccontextmanager
@@ -72,38 +58,96 @@ class HubClient:
 
     async def call(self, call: Call[Q, R], request: Q) -> R:
         """Sends one request. It retries for a moment if nobody responds, since the service may be just starting."""
+        names = self._scope if call in subjects.CONFINABLE else ()
+        call = subjects.confined(call) if names else call
         deadline = time.monotonic() + _STARTING_SECONDS
         while time.monotonic() < deadline:
             with contextlib.suppress(NoResponder):
-                return await self.bus.call(call, request)
+                return await self.bus.call(call, request, *names)
             await asyncio.sleep(_POLL_SECONDS)
-        return await self.bus.call(call, request)
+        return await self.bus.call(call, request, *names)
 
     async def apply(self, manifests: Manifests) -> list[m.Receipt]:
-        """Submits the manifests, and returns a receipt for each object.
+        """Submits the manifests' objects of the built-in kinds, and returns a receipt for each."""
+        return await self.submit(manifests, submission_of(manifests, {}))
 
-        VlanPools go first, then Subnets with reservations, then other Subnets, then what pods may refer to, then the
-        pods in file order.
+    async def submit(self, manifests: Manifests, submission: Submission) -> list[m.Receipt]:
+        """Returns a receipt for each object.
+
+        VlanPools go first, then Subnets with reservations, then other Subnets, then supporting objects, then workloads,
+        and then bare pods in file order. An application's workloads go in one request, since they are placed as one.
         """
-
-        def body(item: Item) -> Json:
-            spec = with_class(item.value, manifests.policies).spec if item.kind is kinds.POD else None
-            if not (spec and spec.priority):
-                return submission(item)
-            never = {"preemptionPolicy": "Never"} if spec.preemption_policy == "Never" else {}
-            return submission(item) | {"spec": item.body["spec"] | {"priority": spec.priority} | never}
-
         receipts: list[m.Receipt] = []
         for pools in batches((item.value for item in manifests.of(kinds.VLAN_POOL)), _MOST_SUBNETS):
             receipts += (await self.call(subjects.APPLY_VLAN_POOLS, m.ApplyVlanPools(pools))).receipts
         declared = await self._resolve_pool_networks([item.value for item in manifests.of(kinds.SUBNET)])
         for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), _MOST_SUBNETS):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
-        items = [item for item in manifests.items if submittable(item) and item.kind not in IPAM_KINDS]
-        items.sort(key=lambda item: item.kind is kinds.POD)
-        for objects in batches(map(body, items), _MOST_WRITES):
+        requests = list(batches((one.body for one in submission.supports), _MOST_WRITES))
+        for application in by_application(submission.workloads):
+            bodies = tuple(one.body for one in application)
+            if requests and len(requests[-1]) + len(bodies) <= _MOST_WRITES:
+                requests[-1] += bodies
+            else:
+                requests += (bodies[start : start + _MOST_WRITES] for start in range(0, len(bodies), _MOST_WRITES))
+        for objects in (*requests, *batches((one.body for one in submission.pods), _MOST_WRITES)):
             receipts += (await self.call(subjects.SUBMIT, m.Submit(objects, await self.stamp()))).receipts
         return receipts
+
+    async def preview_ipam(self, manifests: Manifests) -> list[m.Receipt]:
+        """Returns whether each of the Subnets and VlanPools is new or different, and not if ipam would refuse it."""
+        items = [item for item in manifests.items if item.kind in IPAM_KINDS]
+        books = await self.call(subjects.BOOKS, m.Empty()) if items else m.Books({}, ())
+        stored: list[Subnet | VlanPool] = [*books.subnets, *books.vlan_pools]
+        declared = {(type(one), one.name): one.spec for one in stored}
+        receipts = []
+        for item in items:
+            old = declared.get((type(item.value), item.value.name))
+            target = m.Reference(item.kind.name, *item.value.key)
+            receipts.append(
+                m.Receipt(target, "created" if old is None else "unchanged" if old == item.value.spec else "configured")
+            )
+        return receipts
+
+    async def further_kinds(self) -> dict[str, bool]:
+        """Returns the kinds that some site's operator has allowed, each with whether it is namespaced."""
+        return (await self.call(subjects.LIST_OBJECTS, m.ListObjects(only=()))).further_kinds
+
+    async def objects(
+        self,
+        only: Iterable[m.Reference] | None = None,
+        *,
+        kinds: Iterable[str] | None = None,
+        with_manifests: bool = False,
+    ) -> list[m.ObjectEntry]:
+        """Lists the applied objects other than bare pods, Subnets and VlanPools."""
+        entries: list[m.ObjectEntry] = []
+        for references in [None] if only is None else batches(only, 1000):
+            request = m.ListObjects(None if kinds is None else tuple(kinds), references, with_manifests=with_manifests)
+            page = m.ObjectPage((), more=True)
+            while page.more:
+                page = await self.call(
+                    subjects.LIST_OBJECTS, replace(request, after=page.objects[-1].reference if page.objects else None)
+                )
+                entries += page.objects
+        return entries
+
+    async def wait_for_objects(
+        self,
+        references: Sequence[m.Reference],
+        done: Callable[[m.ObjectEntry], bool],
+        seconds: float,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> list[m.ObjectEntry]:
+        """Waits until all the objects are done or gone at once, or the time is up. Returns those that exist."""
+        deadline = time.monotonic() + seconds
+        while True:
+            entries = await self.objects(references)
+            waiting = sum(not done(entry) for entry in entries)
+            advance(len(references) - waiting)
+            if not waiting or time.monotonic() >= deadline:
+                return entries
+            await asyncio.sleep(min(1, _POLL_SECONDS + len(entries) / 1000))
 
     async def _resolve_pool_networks(self, subnets: list[Subnet]) -> list[Subnet]:
         """Moves each per-node pool to the network that it is a slice of, which only the fleet may know."""
@@ -138,16 +182,21 @@ class HubClient:
         """Fetches the hub's current revision and time. A write that carries them cannot undo what was done later."""
         return (await self.call(subjects.LIST_PODS, m.ListPods(only=()))).stamp
 
-    async def pods(self, only: Iterable[Key] | None = None) -> list[m.PodEntry]:
-        """Lists the submitted pods, or only those with the given keys."""
+    async def pods(
+        self, only: Iterable[Key] | None = None, *, workloads: Iterable[m.Reference] | None = None
+    ) -> list[m.PodEntry]:
+        """Lists the bare pods and the workloads' pods, or only those with the given keys or of the given workloads."""
         entries: list[m.PodEntry] = []
+        chosen = None if workloads is None else tuple(workloads)
+        self.silent = set()
         key_batches = [None] if only is None else batches(only, 1000)
         for keys in key_batches:
             page = m.PodPage((), more=True)
             while page.more:
                 after = _pod_key(page.pods[-1]) if page.pods else None
-                page = await self.call(subjects.LIST_PODS, m.ListPods(after, keys))
+                page = await self.call(subjects.LIST_PODS, m.ListPods(after, keys, chosen))
                 entries += page.pods
+                self.silent.update(page.silent)
         return entries
 
     async def wait(

@@ -15,6 +15,7 @@ from moorline_cli.commands import (
     check,
     completion,
     convert,
+    cordon,
     credentials,
     delete,
     demo,
@@ -43,7 +44,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 _LEADING_FLAGS = ("-n", "--namespace", "--nats", "--credentials")
-_WAIT_ALIASES = {"--wait=false": "--wait=0", "--wait=true": "--wait=60"}
+_ALIASES = {"--wait=false": "--wait=0", "--wait=true": "--wait=60", "--dry-run=server": "--dry-run"}
 
 
 def _print_version(wanted: bool) -> None:
@@ -75,6 +76,9 @@ _COMMANDS = (
     audit.audit,
     ui.ui,
     doctor.doctor,
+    cordon.cordon,
+    cordon.uncordon,
+    cordon.drain,
     release.release,
     retire.retire,
     retire.readmit,
@@ -91,11 +95,14 @@ for _command in _COMMANDS:
 
 
 def as_kubectl_reads(arguments: list[str]) -> list[str]:
-    """Rewrites the forms that kubectl also takes: `-o=json`, `--wait=false`, and `-n NAME` before the command."""
+    """Rewrites the forms that kubectl also takes: `-o=json`, `--wait` alone, and `-n NAME` before the command."""
     words: list[str] = []
     for argument in arguments:
         words += argument.split("=", 1) if re.match(r"-[fnlo]=", argument) else [argument]
-    words = [_WAIT_ALIASES.get(word, word) for word in words]
+    for position, word in enumerate(words):
+        if word == "--wait" and re.match(r"-[-a-z]|$", "".join(words[position + 1 : position + 2])):
+            words[position] = "--wait=true"
+    words = [_ALIASES.get(word, word) for word in words]
     command = 0
     while command < len(words) and words[command].partition("=")[0] in _LEADING_FLAGS:
         command += 1 if "=" in words[command] else 2

@@ -81,6 +81,9 @@ Replicas = Annotated[int, flag("replicas", "Copies of a JetStream bucket that ha
 Restored = Annotated[
     str, flag("restored", "After a restore of the store, a text not given before, such as the date.", metavar="TEXT")
 ]
+Failover = Annotated[
+    float, flag("failover-seconds", "How long a cluster is silent before its Deployments start elsewhere.", min=1)
+]
 DryRun = Annotated[bool, flag("dry-run", "Only show what would be freed.")]
 Cluster = Annotated[str, flag("cluster", "The cluster's name in the fleet.")]
 Strategy = Annotated[Sampling, flag("sampling", "How the share to look at first is chosen.")]

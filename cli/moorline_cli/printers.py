@@ -2,17 +2,18 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import yaml
 
 from moorline_cli.options import Output
+from moorline_cli.resource_names import WORKLOADS
 from moorline_cli.terminal import CONTROLS, say, table
 from moorline_common.messages import ClusterReport, SubnetReport
 from moorline_model import names
-from moorline_model.api.reports import GroupReport, PodReport, VlanPoolReport
+from moorline_model.api.reports import GroupReport, ObjectReport, PodReport, VlanPoolReport
 from moorline_model.codec import encode, plain
 from moorline_model.reasons.text import readable
 
@@ -77,11 +78,59 @@ def columns(plural: str, *, wide: bool = False, qualified: bool = False) -> Colu
         )
     if plural == "vlanpools":
         return Columns(["VLANPOOL", "VLANS", "NAMESPACES", "CLUSTERS", "PARENTS"], _vlan_pool_row)
+    if plural != "groups":
+        return _applied_columns(is_workload=plural in WORKLOADS, with_kind=False, qualified=qualified)
     counts = ["REPLICAS", "READY", "ARRIVING", "MIN", "MAX"]
     return Columns(["GROUP", "CLUSTER", "STATE", *counts, "CPU", "MEMORY", "DEVICES", "FROM"], _group_row)
 
 
-def _pod_name(report: PodReport, qualified: bool) -> str:
+def _applied_columns(*, is_workload: bool, with_kind: bool, qualified: bool) -> Columns:
+    def name(report: ObjectReport) -> str:
+        return f"{report.kind.lower()}/" * with_kind + (
+            _pod_name(report, qualified) if report.namespace else report.name
+        )
+
+    def workload_row(report: ObjectReport) -> tuple[object, ...]:
+        shares = (f"{one.cluster}={'?' if one.ready is None else one.ready}/{one.replicas}" for one in report.clusters)
+        return (
+            name(report),
+            report.state,
+            f"{report.ready}/{report.replicas}",
+            report.updated,
+            report.placement,
+            " ".join(shares),
+        )
+
+    if is_workload:
+        return Columns(["NAME", "STATE", "READY", "UP-TO-DATE", "PLACEMENT", "CLUSTERS"], workload_row)
+    return Columns(
+        ["NAME", "STATE", "CLUSTERS"],
+        lambda report: (name(report), report.state, ",".join(share.cluster for share in report.clusters)),
+    )
+
+
+def applied(reports: Sequence[ObjectReport], plural: str = "deployments", *, with_kind: bool = False) -> None:
+    """Prints the table of some applied objects, and then their reasons."""
+    qualified = any(report.namespace not in ("", "default") for report in reports)
+    shown = _applied_columns(is_workload=plural in WORKLOADS, with_kind=with_kind, qualified=qualified)
+    shown.print(reports)
+    reasons((str(shown.row(report)[0]), report.reason) for report in reports)
+
+
+def reasons(named: Iterable[tuple[str, str | None]]) -> None:
+    """Prints each reason with the names that share it. Reasons are too long for a column."""
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in named:
+        if reason:
+            names_by_reason.setdefault(reason, []).append(name)
+    if names_by_reason:
+        say()
+    for reason, sharing in names_by_reason.items():
+        more = f" and {len(sharing) - 3} more" if len(sharing) > 3 else ""
+        say(f"{', '.join(sharing[:3])}{more}: {reason}")
+
+
+def _pod_name(report: PodReport | ObjectReport, qualified: bool) -> str:
     return f"{report.namespace}/{report.name}" if qualified or report.namespace != "default" else report.name
 
 
@@ -97,7 +146,7 @@ def _pod_row(report: PodReport, qualified: bool) -> list[object]:
 
 def _cluster_row(cluster: ClusterReport) -> tuple[object, ...]:
     labels = ",".join(f"{key}={value}" for key, value in cluster.labels.items())
-    return cluster.name, cluster.state, cluster.nodes, cluster.pods, labels
+    return cluster.name, ",".join(filter(None, (cluster.state, cluster.cordon))), cluster.nodes, cluster.pods, labels
 
 
 def _subnet_row(subnet: SubnetReport) -> tuple[object, ...]:
@@ -123,24 +172,19 @@ def _group_row(group: GroupReport) -> tuple[object, ...]:
 
 
 def pods(reports: Sequence[PodReport], *, wide: bool = False) -> None:
-    """Prints the pods' table, and then each reason with the pods that share it. Reasons are too long for a column."""
+    """Prints the pods' table, and then their reasons."""
     qualified = any(report.namespace != "default" for report in reports)
     columns("pods", wide=wide, qualified=qualified).print(reports)
-    reasons: dict[str, list[str]] = {}
-    for report in reports:
-        name = _pod_name(report, qualified)
-        if report.reason:
-            reasons.setdefault(report.reason, []).append(name)
-        if report.victims:
-            victims = ", ".join(f"{victim.namespace}/{victim.name} on {victim.node}" for victim in report.victims)
-            reasons.setdefault(f"takes the place of {victims}", []).append(name)
-        if report.feasible_nodes is not msgspec.UNSET:
-            reasons.setdefault(f"fits on {', '.join(report.feasible_nodes) or 'no node'}", []).append(name)
-    if reasons:
-        say()
-    for reason, pod_names in reasons.items():
-        more = f" and {len(pod_names) - 3} more" if len(pod_names) > 3 else ""
-        say(f"{', '.join(pod_names[:3])}{more}: {reason}")
+    reasons((_pod_name(report, qualified), note) for report in reports for note in _notes(report))
+
+
+def _notes(report: PodReport) -> Iterator[str | None]:
+    yield report.reason
+    if report.victims:
+        victims = ", ".join(f"{victim.namespace}/{victim.name} on {victim.node}" for victim in report.victims)
+        yield f"takes the place of {victims}"
+    if report.feasible_nodes is not msgspec.UNSET:
+        yield f"fits on {', '.join(report.feasible_nodes) or 'no node'}"
 
 
 def clusters(reports: Iterable[ClusterReport], *, wide: bool = False) -> None:

@@ -11,10 +11,13 @@ from moorline_cli.terminal import CommandError, complain, usage
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.errors import Unavailable
+from moorline_model import kinds
 from moorline_model.api.reports import GroupReport, VlanPoolReport
+from moorline_model.applications.objects import BUILT_IN_KINDS
 from moorline_model.k8s.meta import LabelSelector
 from moorline_model.network.addresses import AddressSet, parse_address, parse_block
 
+_KINDS = (*BUILT_IN_KINDS.values(), kinds.POD, kinds.SUBNET, kinds.VLAN_POOL)
 Identity = tuple[str, str, str]
 """Cluster, namespace and name, as far as a kind has them. A pod has a cluster only if it is a second copy."""
 
@@ -53,7 +56,7 @@ def _complain(notice: Notice) -> None:
 async def listed(hub: HubClient, query: Query, notify: Callable[[Notice], None] = _complain) -> dict[Identity, Any]:
     """Returns the reports that the query selects."""
     if query.plural == "pods":
-        return await _pods(hub, query)
+        return {identity: entry.report for identity, entry in (await pod_entries(hub, query, notify)).items()}
     if query.plural == "clusters":
         fleet = await hub.call(subjects.LIST_CLUSTERS, m.Empty())
         if fleet.awaited:
@@ -78,6 +81,8 @@ async def listed(hub: HubClient, query: Query, notify: Callable[[Notice], None] 
             for pool in pools
             if query.takes(None, pool.name, pool.metadata.labels)
         }
+    if query.plural != "groups":
+        return {identity: entry.report for identity, entry in (await applied_objects(hub, query)).items()}
     found = {}
     for group in await groups_of(hub, notify):
         kind, namespace, name = group.group.split("/")
@@ -86,14 +91,36 @@ async def listed(hub: HubClient, query: Query, notify: Callable[[Notice], None] 
     return found
 
 
-async def _pods(hub: HubClient, query: Query) -> dict[Identity, Any]:
+def kind_of_plural(plural: str) -> str:
+    return next((kind.name for kind in _KINDS if kind.plural == plural), plural)
+
+
+async def applied_objects(
+    hub: HubClient, query: Query, *, with_manifests: bool = False
+) -> dict[Identity, m.ObjectEntry]:
+    kind = kind_of_plural(query.plural)
+    entries = await hub.objects(kinds=[kind], with_manifests=with_manifests)
+    if not entries and kind not in BUILT_IN_KINDS and kind not in await hub.further_kinds():
+        raise CommandError(f"cannot list {kind!r}: no site's agent has it in --allow-kind", 2)
+    return {
+        ("", *entry.reference.key): entry
+        for entry in entries
+        if query.takes(entry.report.namespace or None, entry.report.name, entry.labels)
+    }
+
+
+async def pod_entries(
+    hub: HubClient, query: Query, notify: Callable[[Notice], None] = _complain
+) -> dict[Identity, m.PodEntry]:
     keys = [(namespace, name.name) for name in query.names if (namespace := name.namespace or query.namespace)]
-    found: dict[Identity, Any] = {}
+    found: dict[Identity, m.PodEntry] = {}
     for entry in await hub.pods(keys if keys and len(keys) == len(query.names) else None):
         pod = entry.report
         if query.takes(pod.namespace, pod.name, entry.labels):
             is_copy = ("", pod.namespace, pod.name) in found
-            found[(pod.cluster or "") if is_copy else "", pod.namespace, pod.name] = pod
+            found[(pod.cluster or "") if is_copy else "", pod.namespace, pod.name] = entry
+    for cluster in sorted(hub.silent):
+        notify(Notice(f"cluster {cluster} does not answer, so its workloads' pods are missing", silent_cluster=cluster))
     return found
 
 

@@ -3,6 +3,7 @@
 It imports little, since completion uses it.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,19 +12,39 @@ from moorline_model.field_errors import suggestion
 
 Spellings = Mapping[str, tuple[str, ...]]
 """From a plural to its other spellings."""
-_BOTH = {"pods": ("pod", "po"), "subnets": ("subnet", "sn"), "vlanpools": ("vlanpool", "vp")}
-LISTED: Spellings = {
-    **_BOTH,
-    "clusters": ("cluster", "cl"),
-    "groups": ("group", "nodegroups", "nodegroup", "ng"),
+WORKLOADS = {
+    "deployments": ("deployment", "deploy"),
+    "statefulsets": ("statefulset", "sts"),
+    "daemonsets": ("daemonset", "ds"),
+    "jobs": ("job",),
+    "cronjobs": ("cronjob", "cj"),
 }
 DELETED: Spellings = {
-    **_BOTH,
+    "pods": ("pod", "po"),
+    "subnets": ("subnet", "sn"),
+    "vlanpools": ("vlanpool", "vp"),
+    **WORKLOADS,
+    "configmaps": ("configmap", "cm"),
+    "secrets": ("secret",),
+    "serviceaccounts": ("serviceaccount", "sa"),
+    "services": ("service", "svc"),
+    "persistentvolumeclaims": ("persistentvolumeclaim", "pvc"),
+    "networkpolicies": ("networkpolicy", "netpol"),
+    "poddisruptionbudgets": ("poddisruptionbudget", "pdb"),
+    "ingresses": ("ingress", "ing"),
+    "network-attachment-definitions": ("networkattachmentdefinitions", "networkattachmentdefinition", "net-attach-def"),
     "resourceclaims": ("resourceclaim", "claims", "claim"),
     "resourceclaimtemplates": ("resourceclaimtemplate", "templates", "template"),
     "deviceclasses": ("deviceclass", "classes", "class"),
     "namespaces": ("namespace", "ns"),
 }
+LISTED: Spellings = {
+    **DELETED,
+    "clusters": ("cluster", "cl"),
+    "groups": ("group", "nodegroups", "nodegroup", "ng"),
+}
+_FURTHER_KIND = re.compile(r"[A-Z][A-Za-z0-9]*(\.[a-z0-9-]+)*")
+"""A kind that a site's operator has allowed is written as for `--allow-kind`, and is its own plural."""
 
 
 class Name(NamedTuple):
@@ -33,8 +54,9 @@ class Name(NamedTuple):
 
 def plural_of(word: str, spellings: Spellings) -> str | None:
     """Returns the plural of the kind that the word spells, or None if it spells none."""
-    bare = word.lower().removesuffix(".moorline.dev").removesuffix(".resource.k8s.io")
-    return next((plural for plural, others in spellings.items() if bare == plural or bare in others), None)
+    bare = re.sub(r"\.(moorline\.dev|(resource|networking)\.k8s\.io|apps|batch|policy)$", "", word.lower())
+    further = word if _FURTHER_KIND.fullmatch(word) else None
+    return next((plural for plural, others in spellings.items() if bare == plural or bare in others), further)
 
 
 def targets(words: Sequence[str], spellings: Spellings, usual: str | None = None) -> dict[str, list[Name]]:

@@ -7,13 +7,21 @@ spec:
   matchConstraints:
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [rolebindings]}
+    - apiGroups: ["", apps, batch, networking.k8s.io, policy, k8s.cni.cncf.io, resource.k8s.io]
+      apiVersions: [v1]
+      operations: [CREATE, UPDATE, DELETE]
+      resources: [deployments, statefulsets, daemonsets, jobs, cronjobs, secrets, serviceaccounts, services, ingresses,
+        networkpolicies, poddisruptionbudgets, network-attachment-definitions, resourceclaimtemplates]
   matchConditions:
   - name: the-agent
     expression: "request.userInfo.username == 'system:serviceaccount:moorline-system:moorline-agent'"
   validations:
   # A pod there could mount the credentials of Moorline or of the cluster.
   - expression: "!request.namespace.startsWith('kube-') && !(request.namespace in ['moorline-system', 'moorline-hub'])"
-    messageExpression: "'a submitted pod cannot run in the system namespace ' + request.namespace"
+    messageExpression: >-
+      (request.resource.resource == 'pods' ? 'a submitted pod cannot run' : 'nothing can be applied')
+      + ' in the system namespace ' + request.namespace
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -60,13 +68,22 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [configmaps]}
+    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [configmaps, namespaces]}
   matchConditions:
   - name: the-agent
     expression: "request.userInfo.username == 'system:serviceaccount:moorline-system:moorline-agent'"
+  variables:
+  - name: name
+    expression: "(object == null ? oldObject : object).metadata.name"
+  - name: home
+    expression: "request.resource.resource == 'namespaces' ? variables.name : request.namespace"
+  - name: isRecord
+    expression: "request.resource.resource == 'configmaps' && variables.name.matches('^moorline-(addresses|runs|group|nominations|objects)(-|$)')"
   validations:
+  - expression: "!variables.home.startsWith('kube-') && variables.home != 'moorline-hub'"
+    messageExpression: "'nothing can be applied in the system namespace ' + variables.home"
   # The other ConfigMaps there hold the settings of the NATS leaf and of the node driver, which runs as root.
-  - expression: "(object == null ? oldObject : object).metadata.name.matches('^moorline-(addresses|runs|group|nominations)(-|$)')"
+  - expression: "variables.home != 'moorline-system' || variables.isRecord"
     message: the agent writes only the ConfigMaps that hold its own records
 ---
 apiVersion: admissionregistration.k8s.io/v1

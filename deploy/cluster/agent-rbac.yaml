@@ -35,8 +35,22 @@ rules:
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [moorline]
   verbs: [get, patch]
+# Applying the hub's workloads and what they need. The policy moorline-submitted-pods keeps that out of system namespaces.
+- {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [namespaces, configmaps, serviceaccounts, services], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies, ingresses], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, create, patch, delete]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates, deviceclasses], verbs: [get, create, patch, delete]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+# No policy can limit a get or a list, so the agent has neither for Secrets. It reads its own with an empty patch.
+- {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
+# Looking whether a namespace that it has made is empty, before it deletes that.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [create]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [moorline-namespace-reader], verbs: [bind]}
 # Making, binding and removing pods.
-- {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
@@ -66,13 +80,17 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline
 subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: moorline-namespace-reader}
+rules:
+- {apiGroups: ["*"], resources: ["*"], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: moorline-agent, namespace: moorline-system}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorline-agent], verbs: [get, patch]}
-# RBAC cannot match names by prefix, so the policy moorline-records keeps the agent to its own.
-- {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

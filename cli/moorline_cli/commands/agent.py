@@ -1,6 +1,7 @@
 """`moorline agent`: reads the service's flags, and starts it on a real or a simulated cluster."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +55,9 @@ def agent(
     whereabouts_namespace: Annotated[
         str, flag("whereabouts-namespace", "Where whereabouts keeps its IPPools. By default that is found out.")
     ] = "",
+    further_kinds: Annotated[
+        list[str] | None, flag("allow-kind", "Let the hub apply this kind here too. Repeatable.", metavar="KIND.GROUP")
+    ] = None,
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
     listen: options.Listen = "127.0.0.1:9462",
@@ -72,6 +76,8 @@ def agent(
         raise CommandError("-f and --state-dir go with --simulate, and --kubeconfig does not", 2)
     if stray := [label for label in labels or () if "=" not in label]:
         raise CommandError(f"--label {stray[0]}: expected KEY=VALUE", 2)
+    if stray := [kind for kind in further_kinds or () if not re.fullmatch(r"[A-Z][A-Za-z0-9]*(\.[a-z0-9.-]+)?", kind)]:
+        raise CommandError(f"--allow-kind {stray[0]}: expected KIND.GROUP, as in Role.rbac.authorization.k8s.io", 2)
     if not scaling and (management or capi_cluster or group_selector):
         raise CommandError("--management-kubeconfig, --capi-cluster and --group-selector go with --scaling", 2)
     if simulate and (webhook_listen or register_webhooks):
@@ -118,6 +124,7 @@ def agent(
             webhooks=webhooks if webhook_listen or register_webhooks else None,
             simulated=simulate,
             serve_host_local=serve_host_local,
+            further_kinds=tuple(further_kinds or ()),
             whereabouts_namespace=whereabouts_namespace and check_name(whereabouts_namespace, dots=False),
         )
     process = ProcessConfig(

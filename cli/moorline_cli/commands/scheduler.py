@@ -15,6 +15,10 @@ def scheduler(
     cluster_share: Annotated[float, flag("cluster-share", "Percent of clusters to ask first.", min=0, max=100)] = 100,
     keep: Annotated[float, flag("keep-seconds", "How long a pod that has ended stays listed.", min=1)] = 86400,
     max_pods: Annotated[int, flag("max-pods", "Refuse new pods while the hub holds this many.", min=1)] = 500_000,
+    failover: options.Failover = 300,
+    reschedule: Annotated[
+        float, flag("reschedule-seconds", "How long replicas stay unschedulable before they move.", min=0)
+    ] = 20,
     replicas: options.Replicas = 1,
     restored: options.Restored = "",
     nats: options.Nats = DEFAULT_NATS,
@@ -38,5 +42,7 @@ def scheduler(
         keep_seconds=keep,
         most_pods=max_pods,
         restore=restored,
+        failover_seconds=failover,
+        reschedule_seconds=reschedule,
     )
     raise typer.Exit(run("scheduler", process, functools.partial(main, config=config)))

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from moorline_cli.client import HubClient
@@ -101,12 +101,12 @@ class Stack:
         self.services[name] = Child(name, command, self.folder / "logs" / f"{name}.log")
         return self.services[name]
 
-    def start_hub(self, schedulers: int, follow: Path | None) -> None:
+    def start_hub(self, schedulers: int, follow: Path | None, scheduler_flags: Sequence[str] = ()) -> None:
         """Starts the ipam service and the schedulers. `follow` is the kubeconfig that the ipam service gets."""
         flags = ("--kubeconfig", follow) if follow else ()
         self.start("ipam", "ipam", *flags)
         for number in range(1, schedulers + 1):
-            self.start(f"scheduler-{number}", "scheduler")
+            self.start(f"scheduler-{number}", "scheduler", *scheduler_flags)
 
     def start_simulated(self, cluster: str, fleet: Path) -> None:
         """Starts the agent and the node driver of a simulated cluster."""

@@ -4,9 +4,10 @@ Whatever concerns one cluster is under `moorline.cluster.NAME` (sent to it) or `
 that credentials can be limited to one cluster.
 """
 
+import dataclasses
 import re
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from moorline_common import messages as m
 
@@ -63,11 +64,14 @@ def part_subject(subject: str) -> str:
 
 SUBMIT = Call("moorline.hub.submit", m.Submit, m.Receipts, "scheduler", deadline=20, perishable=True)
 DELETE = Call("moorline.hub.delete", m.Delete, m.Receipts, "scheduler", deadline=20, perishable=True)
-LIST_PODS = Call("moorline.hub.pods", m.ListPods, m.PodPage, "scheduler")
+LIST_PODS = Call("moorline.hub.pods", m.ListPods, m.PodPage, "scheduler", deadline=8)
 LIST_CLUSTERS = Call("moorline.hub.clusters", m.Empty, m.Clusters, "scheduler")
 EXPLAIN = Call("moorline.hub.explain", m.Explain, m.Explanation, "scheduler", deadline=10)
 RETIRE_PODS = Call("moorline.hub.retire", m.Retire, m.Receipts, "scheduler", deadline=60, perishable=True)
 READMIT = Call("moorline.hub.readmit", m.Readmit, m.Receipts, "scheduler", perishable=True)
+CORDON = Call("moorline.hub.cordon", m.Cordon, m.Receipts, "scheduler", perishable=True)
+LIST_OBJECTS = Call("moorline.hub.objects", m.ListObjects, m.ObjectPage, "scheduler", deadline=8)
+PREVIEW = Call("moorline.hub.preview", m.Preview, m.Previewed, "scheduler", deadline=60)
 HUB_OVERVIEW = Call("moorline.hub.overview", m.Empty, m.HubOverview, "scheduler")
 ABOUT_SCHEDULER = Call("moorline.hub.about", m.Empty, m.About, "scheduler")
 PRESENCE = Topic("moorline.hub.presence", m.Presence)
@@ -106,6 +110,11 @@ RECORDED = Call("moorline.cluster.*.recorded", m.Attempts, m.Empty, "agent")
 INSPECT = Call("moorline.cluster.*.inspect", m.Attempts, m.Outcomes, "agent")
 TENANTS = Call("moorline.cluster.*.tenants", m.ListTenants, m.Tenants, "agent", deadline=2)
 REMOVE = Call("moorline.cluster.*.remove", m.Attempts, m.Outcomes, "agent", deadline=15)
+FIND_ROOM = Call("moorline.cluster.*.room", m.FindRoom, m.Room, "agent", deadline=3)
+DELIVER = Call("moorline.cluster.*.deliver", m.Deliver, m.ObjectStates, "agent", deadline=15)
+OBJECT_STATES = Call("moorline.cluster.*.states", m.ListStates, m.ObjectStates, "agent")
+HELD_ORDERS = Call("moorline.cluster.*.orders", m.ListOrders, m.HeldOrders, "agent", deadline=15)
+WORKLOAD_PODS = Call("moorline.cluster.*.pods", m.ListPods, m.PodPage, "agent", deadline=2)
 OFFER = Call("moorline.cluster.*.offer", m.Demands, m.Prospects, "agent", deadline=10)
 GROW = Call("moorline.cluster.*.grow", m.Demands, m.Prospects, "agent", deadline=15)
 GROUPS = Call("moorline.cluster.*.groups", m.Empty, m.Groups, "agent")
@@ -134,3 +143,11 @@ NODE_HOLDINGS = Call("moorline.cluster.*.node.*.holdings", m.Empty, m.NodeHoldin
 DRIVER_HEALTH = Call("moorline.cluster.*.node.*.health", m.Empty, m.DriverHealth, "node driver", deadline=2)
 
 SIMULATED_API = Call("moorline.cluster.*.simulated-api", m.ApiCall, m.ApiResult, "simulated cluster", deadline=10)
+
+CONFINABLE: tuple[Call[Any, Any], ...] = (SUBMIT, DELETE, PREVIEW, LIST_OBJECTS, LIST_PODS, EXPLAIN)
+"""A confined submitter sends these on `confined` subjects instead."""
+
+
+def confined(call: Call[Q, R]) -> Call[Q, R]:
+    """Returns the call on a subject that names a submitter's namespaces and clusters, so that NATS vouches for them."""
+    return dataclasses.replace(call, pattern=f"moorline.confined.*.*.{call.pattern.rpartition('.')[2]}")

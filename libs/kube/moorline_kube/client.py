@@ -1,5 +1,6 @@
 """What Moorline needs from a cluster's API. It is cut low, so that the adapters hold no logic of their own."""
 
+import builtins
 from collections.abc import AsyncIterator, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -11,7 +12,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.kinds import Kind
 
 T = TypeVar("T", bound=Object)
-NOT_FOUND, CONFLICT, EXPIRED, INVALID, THROTTLED = 404, 409, 410, 422, 429
+FORBIDDEN, NOT_FOUND, CONFLICT, EXPIRED, INVALID, THROTTLED = 403, 404, 409, 410, 422, 429
 FIELD_MANAGER = "moorline"
 """Marks our binds and allocations, so that the API server does not ask our own webhook about them."""
 
@@ -67,6 +68,15 @@ class KubeClient(Protocol):
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         """Applies a JSON merge patch. A `resourceVersion` in its metadata is a precondition."""
 
+    async def apply(self, kind: Kind[T], body: Json, current: T | None) -> T:
+        """Applies the body on the server, and takes the fields that others have set.
+
+        It only creates if `current` is None, and otherwise only changes that UID. Raises ApiConflict if it cannot.
+        """
+
+    async def contents(self, namespace: str) -> builtins.list[tuple[str, Object]]:
+        """Returns some objects of each kind that the namespace holds, each with the name of its kind."""
+
     async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> ResourceClaim:
         """Replaces `status.devices` with a list that changes or appends entries. The others keep their very bytes.
 
@@ -82,8 +92,13 @@ class KubeClient(Protocol):
     async def evict(self, pod: Pod) -> None:
         """Deletes the pod if its PodDisruptionBudget allows that, and otherwise raises ApiError."""
 
-    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
-        """Deletes that UID only, and with `unchanged` only that version. An absent object is no error."""
+    async def delete(
+        self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False, foreground: bool = False
+    ) -> None:
+        """Deletes that UID only, and with `unchanged` only that version. An absent object is no error.
+
+        In the `foreground`, the object stays until all that it owns is gone.
+        """
 
 
 def guarded(target: Object, patch: Json) -> Json:
@@ -91,9 +106,16 @@ def guarded(target: Object, patch: Json) -> Json:
     return patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": target.metadata.resource_version}}
 
 
-def delete_options(target: Object, *, unchanged: bool, force: bool) -> Json:
+def applied(body: Json, current: Object | None) -> Json:
+    """Returns the body with the precondition of `apply`. No object has version 1, and an absent one has no version."""
+    precondition = {"uid": current.uid} if current else {"resourceVersion": "1"}
+    return body | {"metadata": body["metadata"] | precondition}
+
+
+def delete_options(target: Object, *, unchanged: bool, force: bool, foreground: bool = False) -> Json:
     version = {"resourceVersion": target.metadata.resource_version} if unchanged else {}
-    return {"preconditions": {"uid": target.uid, **version}} | ({"gracePeriodSeconds": 0} if force else {})
+    options: Json = {"propagationPolicy": "Foreground"} if foreground else {}
+    return options | {"preconditions": {"uid": target.uid, **version}} | ({"gracePeriodSeconds": 0} if force else {})
 
 
 def binding(pod: Pod, node: str, annotations: dict[str, str] | None) -> Json:

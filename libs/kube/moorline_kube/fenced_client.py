@@ -1,5 +1,6 @@
 """A client that writes only while its process leads."""
 
+import builtins
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TypeVar
@@ -47,6 +48,13 @@ class FencedClient:
         self._check_lead()
         return await self._client.update(kind, key, patch, status=status)
 
+    async def apply(self, kind: Kind[T], body: Json, current: T | None) -> T:
+        self._check_lead()
+        return await self._client.apply(kind, body, current)
+
+    async def contents(self, namespace: str) -> builtins.list[tuple[str, Object]]:
+        return await self._client.contents(namespace)
+
     async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> ResourceClaim:
         self._check_lead()
         return await self._client.set_device_statuses(claim, statuses)
@@ -63,6 +71,8 @@ class FencedClient:
         self._check_lead()
         await self._client.evict(pod)
 
-    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
+    async def delete(
+        self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False, foreground: bool = False
+    ) -> None:
         self._check_lead()
-        await self._client.delete(kind, target, unchanged=unchanged, force=force)
+        await self._client.delete(kind, target, unchanged=unchanged, force=force, foreground=foreground)

@@ -4,6 +4,7 @@ Bodies go through msgspec, which is far faster than kubernetes-asyncio's models 
 server demands of a claim's opaque config.
 """
 
+import builtins
 import contextlib
 import dataclasses
 import urllib.parse
@@ -26,6 +27,7 @@ from moorline_kube.client import (
     Change,
     Listing,
     api_error,
+    applied,
     binding,
     delete_options,
     guarded,
@@ -45,6 +47,7 @@ _MANAGED = {"fieldManager": FIELD_MANAGER}
 _SLOW = aiohttp.ClientTimeout(total=60)
 """For lists and large writes. An idle API server takes several seconds to store a full IPPool."""
 _LARGE_BYTES = 64 << 10
+_ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _WATCH_SECONDS = 240
 _WATCH = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
 
@@ -72,9 +75,15 @@ class _Group(msgspec.Struct):
     versions: tuple[_Version, ...] = ()
 
 
+class _Groups(msgspec.Struct):
+    groups: tuple[_Group, ...] = ()
+
+
 class _Resource(msgspec.Struct):
     name: str
     kind: str
+    namespaced: bool = False
+    verbs: tuple[str, ...] = ()
 
 
 class _Resources(msgspec.Struct):
@@ -103,11 +112,15 @@ class RestClient:
 
     async def served(self, kind: Kind[T]) -> Kind[T] | None:
         try:
-            path = f"/apis/{urllib.parse.quote(kind.api_version.partition('/')[0], safe='')}"
-            for version in decode(await self.read(path), _Group).versions:  # the preferred one is first
-                for each in decode(await self.read(f"/apis/{version.name}"), _Resources).resources:
+            versions: Sequence[_Version] = [_Version("v1")]
+            if group := urllib.parse.quote(kind.api_version.rpartition("/")[0], safe=""):
+                versions = decode(await self.read(f"/apis/{group}"), _Group).versions
+            for version in versions:  # the preferred one is first
+                for each in decode(await self.read(_root(version.name)), _Resources).resources:
                     if each.kind == kind.name and "/" not in each.name:
-                        return dataclasses.replace(kind, api_version=version.name, plural=each.name)
+                        return dataclasses.replace(
+                            kind, api_version=version.name, plural=each.name, namespaced=each.namespaced
+                        )
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise
@@ -176,6 +189,24 @@ class RestClient:
         edited = claim_edits.applied(stored, patch)
         return _object(kind, await self._connection.send(Request("PUT", path, _MANAGED, edited, protobuf)))
 
+    async def apply(self, kind: Kind[T], body: Json, current: T | None) -> T:
+        path = _path(kind, body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        query = _MANAGED | {"force": "true", "fieldValidation": "Strict"}
+        request = Request("PATCH", path, query, canonical(applied(body, current)), "application/apply-patch+yaml")
+        return _object(kind, await self._connection.send(request._replace(timeout=_SLOW)))
+
+    async def contents(self, namespace: str) -> builtins.list[tuple[str, Object]]:
+        groups = decode(await self.read("/apis"), _Groups).groups
+        found = []
+        for version in ("v1", *(group.versions[0].name for group in groups)):
+            for resource in decode(await self.read(_root(version)), _Resources).resources:
+                if resource.namespaced and {"list", "delete"} <= set(resource.verbs):
+                    kind = Kind(resource.kind, version, resource.name, True, Object)
+                    request = Request("GET", _path(kind, namespace), {"limit": "5"}, accept=_ONLY_METADATA)
+                    items = _wrapper(await self._connection.send(request), _Page).items or ()
+                    found += [(kind.name, _object(kind, bytes(item))) for item in items]
+        return found
+
     async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> ResourceClaim:
         """Sends a JSON patch. A merge patch would rewrite other drivers' entries, for which Moorline has no right."""
         old = claim.status.devices
@@ -204,11 +235,12 @@ class RestClient:
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}
         await self._send("POST", f"{_path(kinds.POD, *pod.key)}/eviction", body)
 
-    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
+    async def delete(
+        self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False, foreground: bool = False
+    ) -> None:
+        options = delete_options(target, unchanged=unchanged, force=force, foreground=foreground)
         try:
-            await self._send(
-                "DELETE", _path(kind, *target.key), delete_options(target, unchanged=unchanged, force=force)
-            )
+            await self._send("DELETE", _path(kind, *target.key), options)
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise
@@ -237,10 +269,13 @@ class RestClient:
         return await self._connection.send(request._replace(timeout=_SLOW) if len(encoded) > _LARGE_BYTES else request)
 
 
+def _root(api_version: str) -> str:
+    return "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
+
+
 def _path(kind: Kind[Any], namespace: str = "", name: str = "") -> str:
     parts = [*(("namespaces", namespace) if namespace else ()), kind.plural, *((name,) if name else ())]
-    root = "/api/v1" if kind.api_version == "v1" else f"/apis/{kind.api_version}"
-    return "/".join([root, *(urllib.parse.quote(part, safe="") for part in parts)])
+    return "/".join([_root(kind.api_version), *(urllib.parse.quote(part, safe="") for part in parts)])
 
 
 async def _lines(stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:

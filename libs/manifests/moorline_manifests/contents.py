@@ -1,11 +1,14 @@
 """What the reader makes of a set of files."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from moorline_manifests.node_groups import NodeGroupObjects
 from moorline_manifests.yaml.documents import Document
 from moorline_model import names
+from moorline_model.applications.objects import Reference
+from moorline_model.applications.workloads import WorkloadSpec
 from moorline_model.codec import Json
 from moorline_model.k8s.meta import Object
 from moorline_model.k8s.storage import PersistentVolumeClaim
@@ -18,6 +21,8 @@ class Item(NamedTuple):
     kind: Kind[Any]
     value: Any
     document: Document
+    workload: Reference | None = None
+    """For a pod that a workload stands for."""
 
     @property
     def cluster(self) -> str | None:
@@ -29,12 +34,24 @@ class Item(NamedTuple):
         return self.document.data
 
 
+class WorkloadItem(NamedTuple):
+    spec: WorkloadSpec
+    document: Document
+    running: Counter[str]
+    """By cluster, its pods that are in the files."""
+
+
 @dataclass
 class Manifests:
     """Everything that was read from a set of files."""
 
     items: list[Item] = field(default_factory=list)
     """The objects in file order, with Subnets that are only implied last."""
+    workloads: list[WorkloadItem] = field(default_factory=list)
+    others: list[Document] = field(default_factory=list)
+    """The supporting objects that are no items, the policies, and the objects of unknown kinds."""
+    namespace: str = "default"
+    """For those of the `others` that need one, and name none."""
     policies: list[Object] = field(default_factory=list)
     volume_claims: list[PersistentVolumeClaim] = field(default_factory=list)
     """Those that the StatefulSets' controller would make."""

@@ -10,10 +10,11 @@ from moorline_manifests.admission import admit, with_class
 from moorline_manifests.budgets import with_status
 from moorline_manifests.contents import Item, Manifests
 from moorline_model import kinds, names
+from moorline_model.applications.objects import Reference
 from moorline_model.codec import digest
 from moorline_model.k8s.claims import ClaimState, ResourceClaim
 from moorline_model.k8s.disruption import PodDisruptionBudget
-from moorline_model.k8s.meta import Object, ObjectMeta
+from moorline_model.k8s.meta import Key, Object, ObjectMeta
 from moorline_model.k8s.nodes import Node, NodeStatus
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.quantity import Quantity
@@ -39,6 +40,8 @@ class FleetContents:
     pods: list[Pod]
     """The unbound pods, in file order, as the API server would store them."""
     vlan_pools: list[VlanPool] = field(default_factory=list)
+    workload_of: dict[Key, Reference] = field(default_factory=dict)
+    """For each of the pods that a workload stands for."""
 
 
 def is_local(item: Item) -> bool:
@@ -78,7 +81,8 @@ def fleet_of(manifests: Manifests) -> FleetContents:
     unbound = [item.value for item in manifests.of(kinds.POD) if not is_local(item)]
     pods = [_with_uid(admit(pod, manifests.policies), "") for pod in unbound if not pod.finished]
     subnets, pools = ([item.value for item in manifests.of(kind)] for kind in (kinds.SUBNET, kinds.VLAN_POOL))
-    return FleetContents(clusters, subnets, pods, pools)
+    workload_of = {item.value.key: item.workload for item in manifests.items if item.workload}
+    return FleetContents(clusters, subnets, pods, pools, workload_of)
 
 
 def _policies(manifests: Manifests, cluster: str, contents: ClusterContents) -> Iterator[tuple[Kind[Any], Object]]:

@@ -17,6 +17,7 @@ from moorline_model.k8s.slices import ResourceSlice
 from moorline_model.node_groups.members import members_of, rolling_out
 from moorline_model.node_groups.observed_template import ObservedNode, observe_template, with_observed
 from moorline_model.node_groups.templates import NodeTemplate, UnusableGroup, complete, declared
+from moorline_scheduling.fleet.affinity import allows
 
 
 def type_for(group: str, kind: str) -> type[Object] | None:
@@ -81,9 +82,14 @@ class NodeGroupObjects:
             templates.append(complete(template))
         return templates
 
-    def daemons(self, cluster: str) -> list[Pod]:
+    def daemons(self, cluster: str, labels: dict[str, str]) -> list[Pod]:
         """Returns the pod of each DaemonSet in the cluster."""
-        return [value.pod for value in self.objects if isinstance(value, DaemonSet) and _is_in(value, cluster)]
+        sets = (value for value in self.objects if isinstance(value, DaemonSet) and _is_in(value, cluster))
+        return [
+            one.pod
+            for one in sets
+            if allows(one.metadata, cluster, labels) and allows(one.pod.metadata, cluster, labels)
+        ]
 
     def bodies(self, cluster: str) -> list[Json]:
         """Returns the cluster's objects as manifests, with which to fill a simulated cluster."""

@@ -1,14 +1,17 @@
 """Reads files into checked API objects: it sends each document through its dialect, its type and its rules."""
 
 import contextlib
+import copy
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from moorline_manifests import admission, dumps, workloads
-from moorline_manifests.contents import Item, Manifests
+from msgspec.structs import replace
+
+from moorline_manifests import admission, dumps, helm, workloads
+from moorline_manifests.contents import Item, Manifests, WorkloadItem
 from moorline_manifests.dialects import beta, proposal, spellings, whereabouts
 from moorline_manifests.dialects.conversion import POD_PATHS, Conversion, objection_to_use
 from moorline_manifests.dialects.definitions import DEFINITION, Definition
@@ -20,6 +23,8 @@ from moorline_manifests.validation.schema import conform
 from moorline_manifests.yaml import files
 from moorline_manifests.yaml.documents import Document, documents
 from moorline_model import kinds, names
+from moorline_model.applications.objects import BUILT_IN_KINDS, CRON_JOB, WORKLOAD_KINDS, Reference, kind_id
+from moorline_model.applications.workloads import spec_path
 from moorline_model.codec import Json, decode, digest
 from moorline_model.field_errors import suggestion
 from moorline_model.k8s import clusterapi
@@ -48,10 +53,16 @@ _DRA_VERSIONS = [f"resource.k8s.io/{version}" for version in ("v1", "v1beta2", "
 
 
 def read(
-    arguments: Iterable[str], namespace: str | None = None, report: Report | None = None, *, converting: bool = False
+    arguments: Iterable[str],
+    namespace: str | None = None,
+    report: Report | None = None,
+    *,
+    converting: bool = False,
+    for_hub: bool = False,
 ) -> Manifests:
     """Reads the files and folders that `-f` names. See `read_texts` for the other parameters."""
-    return read_texts(files.texts(arguments, report or stop_at_errors), namespace, report, converting=converting)
+    texts = files.texts(arguments, report or stop_at_errors)
+    return read_texts(texts, namespace, report, converting=converting, for_hub=for_hub)
 
 
 def read_texts(
@@ -60,6 +71,7 @@ def read_texts(
     report: Report | None = None,
     *,
     converting: bool = False,
+    for_hub: bool = False,
 ) -> Manifests:
     """Reads (file name, text) pairs into checked objects. `namespace` is for the objects that name none.
 
@@ -68,8 +80,10 @@ def read_texts(
 
     With `converting`, the result's `plain` is for kubectl or Helm. Every pod template in it is translated, unless it
     would then behave differently, and an object that names no namespace gets none.
+
+    With `for_hub`, workloads are not expanded into pods, and must be such that the fleet can run them.
     """
-    result = Manifests()
+    result = Manifests(namespace=namespace or "default")
 
     def keep(finding: Finding) -> None:
         stop_at_errors(finding)
@@ -84,14 +98,20 @@ def read_texts(
             if _is_namespaced(_type_of(document)) and isinstance(metadata, dict):
                 metadata["namespace"] = metadata.get("namespace") or namespace
     if not converting:
-        all_documents = dumps.without_doubles(all_documents)
-    _Reader(result, all_documents, checking=report is not None, converting=converting).read()
+        all_documents = dumps.without_doubles(
+            [document for document in all_documents if not helm.is_left_out(document)]
+        )
+    _Reader(result, all_documents, checking=report is not None, converting=converting, for_hub=for_hub).read()
     return result
 
 
 def _type_of(document: Document) -> tuple[str, str]:
     """Returns the document's API group and kind."""
     return document.data["apiVersion"].rpartition("/")[0], document.data["kind"]
+
+
+def _key_of(document: Document) -> tuple[str, str]:
+    return str(dig(document.data, "metadata", "namespace") or "default"), str(dig(document.data, "metadata", "name"))
 
 
 def _is_namespaced(key: tuple[str, str]) -> bool:
@@ -104,7 +124,12 @@ def _is_namespaced(key: tuple[str, str]) -> bool:
 
 
 class _Reader:
-    def __init__(self, result: Manifests, all_documents: list[Document], *, checking: bool, converting: bool) -> None:
+    def __init__(
+        self, result: Manifests, all_documents: list[Document], *, checking: bool, converting: bool, for_hub: bool
+    ) -> None:
+        self._for_hub = for_hub
+        self._kinds_named: dict[tuple[str, str], set[str]] = {}
+        """By namespace and name, the kinds of the workloads."""
         self._result = result
         self._documents = all_documents
         self._most_replicas = 2 if checking else None
@@ -115,9 +140,13 @@ class _Reader:
         self._conversion = Conversion(self._networks, all_documents) if converting else None
         self._without_namespace: list[Json] = []
         self._generated: Counter[str] = Counter()
+        self._has_pods = bool(self._of(("", "Pod")))
 
     def read(self) -> None:
-        workloads.check_total(document for document in self._documents if _type_of(document) in workloads.KINDS)
+        expanded = [document for document in self._documents if _type_of(document) in workloads.KINDS]
+        workloads.check_total([] if self._for_hub else expanded)
+        for document in expanded:
+            self._kinds_named.setdefault(_key_of(document), set()).add(document.data["kind"])
         for document in self._of(DEFINITION):
             self._define_network(document)
         for key, annotation in SELECTORS.items():
@@ -144,8 +173,7 @@ class _Reader:
         return [document for document in self._documents if _type_of(document) == key]
 
     def _define_network(self, document: Document) -> None:
-        key = str(dig(document.data, "metadata", "namespace") or "default"), str(dig(document.data, "metadata", "name"))
-        self._networks.unreadable.add(key)
+        self._networks.unreadable.add(_key_of(document))
         with document.checking():
             definition = Definition(document, checking=self._checking)
             self._networks.definitions[definition.key] = definition
@@ -175,9 +203,18 @@ class _Reader:
     def _take(self, document: Document) -> None:
         key = _type_of(document)
         data = document.data
+        kind_name = kind_id(data["apiVersion"], data["kind"])
+        is_workload = kind_name in WORKLOAD_KINDS and not self._conversion
         if (key in workloads.KINDS or key == ("", "Pod")) and not dig(data, "metadata", "name"):
             document = self._with_generated_name(document)
+        template_path = (*spec_path(kind_name), "template")
+        written = copy.deepcopy(dig(data, *template_path)) if is_workload else None
         self._translate_networks(document, key)
+        is_new = not is_workload or self._take_workload(
+            document, written if written != dig(data, *template_path) else None
+        )
+        if is_workload and (self._for_hub or not is_new or kind_name == CRON_JOB):
+            return
         if kind := _KINDS_BY_TYPE.get(key):
             allowed = _DRA_VERSIONS if kind.api_version == kinds.DRA else [kind.api_version]
             if kind is kinds.TAINT_RULE:
@@ -191,6 +228,7 @@ class _Reader:
             self._expand(document)
         elif key in admission.POLICIES:
             self._result.policies.append(conform(document, admission.POLICIES[key]))
+            self._result.others.append(document)
         elif object_type := type_for(*key):
             value = conform(document, object_type)
             validated(document, value)
@@ -198,10 +236,40 @@ class _Reader:
                 return
             self._result.scaling.take(document, value)
         elif key in (DEFINITION, whereabouts.POOL):
+            self._result.others += [document] if key == DEFINITION else []
             return
         else:
-            _skip(document)
+            self._take_other(document)
         self._result.plain.append(data)
+
+    def _take_workload(self, document: Document, written_template: Json | None) -> bool:
+        """Keeps a workload as it was written. Returns False if the same has been read before."""
+        spec = workloads.checked(document, written_template, for_hub=self._for_hub)
+        if spec is None or not self._is_new(
+            document, Object(spec.metadata), spec.metadata.labels.get(names.CLUSTER_LABEL)
+        ):
+            return spec is None
+        pods = dumps.pods_of(document.data, self._documents) if self._has_pods else []
+        running = Counter(str(dig(pod, "labels", names.CLUSTER_LABEL) or names.DEFAULT_CLUSTER) for pod in pods)
+        self._result.workloads.append(WorkloadItem(spec, document, running))
+        return True
+
+    def _take_other(self, document: Document) -> None:
+        """Keeps an object that `plan` has no use for. The cluster checks most of a supporting object's fields."""
+        kind = BUILT_IN_KINDS.get(kind_id(document.data["apiVersion"], document.data["kind"]))
+        if kind is None:
+            _skip(document)
+        elif not self._conversion:
+            value = conform(document.part({"metadata": document.data.get("metadata", {})}), Object)
+            value = replace(
+                value, metadata=replace(value.metadata, namespace=value.namespace or self._result.namespace)
+            )
+            if not (
+                validated(document, value)
+                and self._is_new(document, value, value.metadata.labels.get(names.CLUSTER_LABEL))
+            ):
+                return
+        self._result.others.append(document)
 
     def _with_generated_name(self, document: Document) -> Document:
         """Names the object from its `generateName`. The same files give the same names, so `delete -f` finds them."""
@@ -221,7 +289,9 @@ class _Reader:
             conversion.note_uses(document, path)
         pod = None if path is None else AnnotatedPod.at(document, path)
         is_to_be_placed = pod and key in (*workloads.KINDS, ("", "Pod")) and not pod.spec.get("nodeName")
-        if pod and key == ("apps", "DaemonSet") and not conversion:
+        if pod and self._for_hub and key[1] in WORKLOAD_KINDS:
+            is_to_be_placed = self._can_translate(pod)
+        elif pod and key == ("apps", "DaemonSet") and not conversion:
             is_to_be_placed = self._knows_networks_of(pod)
         if not (pod and (conversion or is_to_be_placed)):
             return
@@ -230,6 +300,15 @@ class _Reader:
             if not conversion or (selections and conversion.admits(pod, selections)):
                 for template in self._networks.translate(pod, selections):
                     self._add(kinds.TEMPLATE, template)
+
+    def _can_translate(self, pod: AnnotatedPod) -> bool:
+        """A workload may use a cluster's own definitions, in a namespace that is managed there."""
+        with pod.document.checking(*pod.path):
+            if missing := self._networks.lacking_for(pod, pod.selections()):
+                problem = f"{missing} is not in the files, so the workload runs only where its namespace is managed"
+                pod.document.report("notice", pod.source, problem)
+                return False
+        return True
 
     def _knows_networks_of(self, daemon: AnnotatedPod) -> bool:
         """A DaemonSet is often from a cluster's dump, which need not have its definitions."""
@@ -249,15 +328,18 @@ class _Reader:
         if running:
             text = f"the files have {len(running)} of this {kind}'s pods: adding only the rest, and rolling out nothing"
             workload.report("notice", (), text)
-        for pod in workloads.expand(workload, self._most_replicas, running):
-            if self._read_object(kinds.POD, pod) and kind == "StatefulSet":
+        reference = Reference(kind, *_key_of(workload))
+        has_namesake = kind != "StatefulSet" and len(self._kinds_named.get(reference.key, ())) > 1
+        stem = f"{reference.name}-{kind.lower()}" if has_namesake else ""
+        for pod in workloads.expand(workload, self._most_replicas, running, stem):
+            if self._read_object(kinds.POD, pod, reference) and kind == "StatefulSet":
                 self._result.volume_claims += workloads.volume_claims(workload, pod.data["metadata"]["name"])
 
     def _add(self, kind: Kind[Any], document: Document) -> None:
         if self._read_object(kind, document):
             self._result.plain.append(document.data)
 
-    def _read_object(self, kind: Kind[Any], document: Document) -> bool:
+    def _read_object(self, kind: Kind[Any], document: Document, workload: Reference | None = None) -> bool:
         """Translates and checks an object, and keeps it if it is new. Returns whether it was kept."""
         data = document.data
         data["apiVersion"] = kind.api_version
@@ -271,7 +353,7 @@ class _Reader:
         value = validated(document, conform(document, kind.type))
         if value is None:
             return False
-        item = Item(kind, value, document)
+        item = Item(kind, value, document, workload)
         fleet_wide = kind in (kinds.SUBNET, kinds.VLAN_POOL) or (kind is kinds.POD and not item.value.spec.node_name)
         is_new = self._is_new(document, value, None if fleet_wide else item.cluster)
         if is_new:

@@ -4,30 +4,33 @@ import copy
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, ValidationError
 
+from moorline_manifests.validation.rules import validated
 from moorline_manifests.validation.schema import conform
 from moorline_manifests.yaml.documents import Document
 from moorline_manifests.yaml.parser import measure
+from moorline_model.applications.objects import CRON_JOB, WORKLOAD_KINDS
+from moorline_model.applications.workloads import (
+    MAX_REPLICAS,
+    PLACEMENT_ANNOTATIONS,
+    Count,
+    VolumeClaimTemplate,
+    WorkloadSpec,
+    spec_path,
+)
 from moorline_model.codec import Json, convert
 from moorline_model.k8s.meta import Api, Object, ObjectMeta, Open
 from moorline_model.k8s.pods import PodTemplate
-from moorline_model.k8s.storage import PersistentVolumeClaim, VolumeClaimSpec
+from moorline_model.k8s.storage import PersistentVolumeClaim
 from moorline_model.nested import dig
 
 KINDS = {("apps", "Deployment"), ("apps", "StatefulSet"), ("batch", "Job")}
-MAX_REPLICAS = 200_000
 MAX_REPLICATED_VALUES = 10_000_000
-_Count = Annotated[int, Meta(ge=0, le=MAX_REPLICAS)]
 
 
 class _Ordinals(Open, frozen=True):
-    start: _Count = 0
-
-
-class _ClaimTemplate(Open, frozen=True):
-    metadata: ObjectMeta
-    spec: VolumeClaimSpec = VolumeClaimSpec()
+    start: Count = 0
 
 
 class _Spec(Api, frozen=True):
@@ -36,16 +39,63 @@ class _Spec(Api, frozen=True):
         backoffLimitPerIndex maxFailedIndexes podFailurePolicy successPolicy manualSelector ttlSecondsAfterFinished
         completionMode podReplacementPolicy managedBy"""
     template: PodTemplate
-    replicas: _Count = 1
+    replicas: Count = 1
     ordinals: _Ordinals = _Ordinals()
-    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
-    parallelism: _Count = 1
+    volume_claim_templates: tuple[VolumeClaimTemplate, ...] = ()
+    parallelism: Count = 1
     completions: Annotated[int, Meta(ge=0)] | None = None
     suspend: bool = False
 
 
 class _Workload(Object, frozen=True, kw_only=True):
     spec: _Spec
+
+
+class _JobTemplate(Api, frozen=True):
+    spec: _Spec
+    metadata: ObjectMeta = ObjectMeta()
+
+
+class _CronSpec(Api, frozen=True):
+    UNREAD = (
+        "timeZone startingDeadlineSeconds concurrencyPolicy suspend successfulJobsHistoryLimit failedJobsHistoryLimit"
+    )
+    schedule: str
+    job_template: _JobTemplate
+
+
+class _CronJob(Object, frozen=True, kw_only=True):
+    spec: _CronSpec
+
+
+def checked(document: Document, written_template: Json | None, *, for_hub: bool) -> WorkloadSpec | None:
+    """Returns the workload as it was written, or None if it is too faulty for that.
+
+    `written_template` is its pod template from before the Multus annotation was translated, if that was.
+    """
+    kind = document.data["kind"]
+    value = conform(document, _CronJob if kind == CRON_JOB else _Workload)
+    validated(document, value)
+    if document.data["apiVersion"] != WORKLOAD_KINDS[kind].api_version and for_hub:
+        document.error(
+            ("apiVersion",), f"{document.data['apiVersion']} is not supported: use {WORKLOAD_KINDS[kind].api_version}"
+        )
+    if document.origin.damage or not value.name:
+        return None
+    body = copy.deepcopy(document.data)
+    body["metadata"]["namespace"] = value.namespace or "default"
+    holder, translated = dig(body, *spec_path(kind)), None
+    if written_template:
+        conform(document.part(written_template, *spec_path(kind), "template"), PodTemplate)
+        translated, holder["template"] = holder["template"], written_template
+    try:
+        spec = WorkloadSpec(body, translated)
+    except ValidationError as error:
+        document.error(("spec",), str(error))
+        return None
+    for path, problem in spec.problems() if for_hub else spec.placement_problems():
+        document.error(path, problem)
+    return spec
 
 
 def _pod_count(kind: str, spec: _Spec) -> int:
@@ -70,8 +120,10 @@ def check_total(workloads: Iterable[Document]) -> None:
             return
 
 
-def expand(document: Document, sample: int | None = None, running: Collection[str] = ()) -> Iterator[Document]:
-    """Yields the workload's pods, named `NAME-0`, `NAME-1` and so on.
+def expand(
+    document: Document, sample: int | None = None, running: Collection[str] = (), stem: str = ""
+) -> Iterator[Document]:
+    """Yields the workload's pods, named `NAME-0`, `NAME-1` and so on, or else by the `stem`.
 
     It leaves out those that the `running` pods stand for. A sample has the last ones, and one even of zero replicas.
     """
@@ -86,10 +138,14 @@ def expand(document: Document, sample: int | None = None, running: Collection[st
     if sample:
         ordinals = ordinals[-sample:] or range(0 if running else 1)
     for ordinal in ordinals:
-        name = f"{workload.name}-{ordinal}"
+        name = f"{stem or workload.name}-{ordinal}"
         pod: Json = {"apiVersion": "v1", "kind": "Pod", **copy.deepcopy(document.data["spec"]["template"])}
         metadata = pod.setdefault("metadata", {})
         metadata |= {"name": name, "namespace": workload.namespace}
+        # Placement annotations count on the workload too.
+        own = {key: text for key, text in workload.metadata.annotations.items() if key in PLACEMENT_ANNOTATIONS}
+        if own:
+            metadata["annotations"] = own | metadata.get("annotations", {})
         if kind == "Job":
             identity = {"job-name": workload.name, "batch.kubernetes.io/job-name": workload.name}
             metadata.setdefault("labels", {}).update(identity)

@@ -31,6 +31,7 @@ from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import OVER_BUDGET, evaluate, reserve
 from moorline_scheduling.fleet.choice import ClusterSelector, claim_conflict, cluster_to_grow
 from moorline_scheduling.framework.interface import Feasible
+from moorline_scheduling.plan_fleet import FleetRules
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
 from moorline_scheduling.preemption.eligibility import Eligibility, preempts_below
 from moorline_scheduling.preemption.search import Preemption, carry_out, find_preemption
@@ -60,18 +61,25 @@ def plan(
     *,
     feasible: bool = False,
     weights: Mapping[str, float] = DEFAULT_WEIGHTS,
+    fleet: FleetRules | None = None,
 ) -> list[PodReport]:
-    """Places the pods by priority and then in the order given, changing the clusters. Reports in the order given."""
+    """Places the pods by priority and then in the order given, changing the clusters. Reports in the order given.
+
+    With `fleet`, each pod goes to the cluster that the hub would give it.
+    """
     queue: SchedulingQueue[int] = SchedulingQueue(now=float, wake_events=REGISTRY.wake_events)
     for number, pod in enumerate(pods):
         queue.add(number, priority=pod.spec.priority, created=number)
     order = [queued.key for queued in queue.pop(len(pods))]
     ordered = [pods[number] for number in order]
     planner = _Planner(clusters, weights, feasible=feasible)
-    reports = {
-        number: planner.place(pods[number], behind=ordered[turn : turn + LOOK_AHEAD], now=turn)
-        for turn, number in enumerate(order, start=1)
-    }
+    reports = {}
+    for turn, number in enumerate(order, start=1):
+        pod = pods[number]
+        closed = fleet.closed_to(pod) if fleet else {}
+        report = reports[number] = planner.place(pod, closed, behind=ordered[turn : turn + LOOK_AHEAD], now=turn)
+        if fleet and report.cluster:
+            fleet.note_placed(pod, report.cluster)
     return [reports[number] for number in range(len(pods))]
 
 
@@ -81,12 +89,12 @@ class _Planner:
         self._weights = weights
         self._list_feasible = feasible
 
-    def place(self, pod: Pod, behind: Sequence[Pod], now: float) -> PodReport:
+    def place(self, pod: Pod, closed: Mapping[str, Verdict], behind: Sequence[Pod], now: float) -> PodReport:
         """Places one pod on a node that has room, or else in the place of lesser pods, or else on a new node."""
         resolved: dict[str, ResolvedPod] = {}
         verdicts: list[Verdict] = []
         for name, cluster in self._clusters.items():
-            found = self._resolve(pod, cluster.state)
+            found = closed.get(name) or self._resolve(pod, cluster.state)
             if isinstance(found, ResolvedPod):
                 resolved[name] = found
             else:

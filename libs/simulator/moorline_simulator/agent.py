@@ -18,6 +18,7 @@ from moorline_manifests.reader import read
 from moorline_model.codec import Json
 from moorline_simulator.apiserver import SimulatedApi
 from moorline_simulator.client import SimulatedClient
+from moorline_simulator.controllers.manager import run_controllers
 from moorline_simulator.journal import Journal
 from moorline_simulator.machines import SimulatedMachines
 from moorline_simulator.volumes import SimulatedVolumes
@@ -58,4 +59,5 @@ async def main(
             tasks.create_task(serve_api(api))
             tasks.create_task(SimulatedMachines(SimulatedClient(api), clock).run())
             tasks.create_task(SimulatedVolumes(SimulatedClient(api), clock).run())
+            tasks.create_task(run_controllers(SimulatedClient(api), clock))
             await run_agent(bus, health, clock, config, SimulatedClient(api), _IDENTITY)

@@ -1,6 +1,7 @@
 """A simulated API server: versions, preconditions, finalizers, graceful deletion, binding and watches.
 
-Its admission only sets a pod's priority, and every namespace exists.
+Its admission only sets a pod's priority, and every namespace exists. Its server-side apply knows one manager, and so
+replaces all but an object's status.
 Of the controllers it has only those that take an ended pod's claims from it, and that keep ephemeral volumes' claims.
 Stored objects are never changed in place.
 """
@@ -17,8 +18,9 @@ from moorline_common.bus.batching import batches
 from moorline_common.messages import ApiCall, ApiResult
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import yield_to_others
-from moorline_kube.client import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError
+from moorline_kube.client import CONFLICT, EXPIRED, FIELD_MANAGER, INVALID, NOT_FOUND, ApiError
 from moorline_model import kinds, names
+from moorline_model.applications.objects import WORKLOAD_KINDS
 from moorline_model.codec import Json, convert, plain
 from moorline_model.k8s.disruption import PriorityClass, with_priority
 from moorline_model.k8s.meta import Key
@@ -30,7 +32,11 @@ _HISTORY_SECONDS = 75.0
 """How far behind a watcher may fall before it must list again."""
 _MOST_EVENTS = 1000
 _PAGE = 500
+_SAMPLED = 5
 _BEHIND = 16
+_WITH_GENERATION = {*WORKLOAD_KINDS, "ReplicaSet"}
+_SET_BY_SERVER = ("uid", "resourceVersion", "creationTimestamp", "generation", "finalizers", "deletionTimestamp")
+_APPLIED = {"managedFields": [{"manager": FIELD_MANAGER, "operation": "Apply"}]}
 _LONGEST_WAIT = 2.0
 
 _Write = tuple[int, Json, bool, float]
@@ -72,6 +78,9 @@ class SimulatedApi:
                 return await self._watch(call.kind, int(call.body["after"]), paged)
             if call.verb == "list":
                 return self._list(call.kind, call.key, call.body.get("node", ""), paged)
+            if call.verb == "contents":
+                inside = ([one for key, one in own.items() if key[0] == call.key[0]] for own in self._objects.values())
+                return ApiResult(objects=tuple(value for values in inside for value in values[:_SAMPLED]))
             result = ApiResult(objects=(self._create(call.body) if call.verb == "create" else self._act(call),))
         except ApiError as error:
             return ApiResult(error.status, str(error))
@@ -114,6 +123,8 @@ class SimulatedApi:
         value = body | {
             "metadata": body["metadata"] | {"uid": str(uuid.uuid4()), "creationTimestamp": self._clock.timestamp()}
         }
+        if kind in _WITH_GENERATION:
+            value["metadata"]["generation"] = 1
         if kind != kinds.NODE.name:
             value["status"] = {"phase": "Pending"} if kind == kinds.POD.name else {}
         if kind == kinds.POD.name and (self._objects[kinds.PRIORITY_CLASS.name] or "priorityClassName" in body["spec"]):
@@ -134,6 +145,10 @@ class SimulatedApi:
 
     def _act(self, call: ApiCall) -> Json:
         old = self._objects[call.kind].get(call.key)
+        if old is None and call.verb == "apply":
+            if "uid" in call.body["metadata"]:
+                raise ApiError(CONFLICT, "uid mismatch: no existing object was found")
+            return self._create(call.body | {"metadata": call.body["metadata"] | _APPLIED})
         if old is None:
             raise ApiError(NOT_FOUND, f'{_plural(call.kind)} "{call.key[1]}" not found')
         expected = call.body.get("preconditions" if call.verb == "delete" else "metadata", {})
@@ -143,6 +158,10 @@ class SimulatedApi:
         match call.verb:
             case "update":
                 return self._replace(old, _merged(old, {k: v for k, v in call.body.items() if k != "status"}))
+            case "apply":
+                kept = {key: value for key, value in old["metadata"].items() if key in _SET_BY_SERVER}
+                metadata = call.body["metadata"] | kept | _APPLIED
+                return self._replace(old, call.body | {"metadata": metadata, "status": old.get("status", {})})
             case "update-status":
                 return self._replace(old, _merged(old, {"status": call.body.get("status", {})}))
             case "bind":
@@ -166,6 +185,8 @@ class SimulatedApi:
             return old
         for problem in _claim_problems(old, new) if new["kind"] == kinds.CLAIM.name else ():
             raise ApiError(INVALID, problem)
+        if "generation" in old["metadata"] and new.get("spec") != old.get("spec"):
+            new = new | {"metadata": new["metadata"] | {"generation": old["metadata"]["generation"] + 1}}
         metadata = new["metadata"]
         return self._store(
             new, deleted=metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")

@@ -1,5 +1,7 @@
 """The KubeClient of a simulated cluster, whose API is in this process or, through the bus, in its agent's."""
 
+import builtins
+import dataclasses
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
@@ -7,7 +9,7 @@ from typing import Any, TypeVar
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
 from moorline_common.messages import ApiCall, ApiResult
-from moorline_kube.client import NOT_FOUND, Change, Listing, api_error, binding, delete_options, guarded
+from moorline_kube.client import NOT_FOUND, Change, Listing, api_error, applied, binding, delete_options, guarded
 from moorline_model import kinds
 from moorline_model.codec import Json, convert, plain
 from moorline_model.k8s.claims import DeviceStatus, ResourceClaim
@@ -24,15 +26,17 @@ _MOST_KEPT = 1000
 class SimulatedClient:
     def __init__(self, api: Callable[[ApiCall], Awaitable[ApiResult]]) -> None:
         self._api = functools.partial(api, paged=False) if isinstance(api, SimulatedApi) else api
-        self._written: dict[str, Any] = {}
-        """By version, what our own writes returned, so that a watch need not read it again."""
+        self._written: dict[tuple[type[Object], str], Any] = {}
+        """By type and version, what our own writes returned, so that a watch need not read it again."""
 
     @staticmethod
     def over(bus: Bus, cluster: str) -> "SimulatedClient":
         return SimulatedClient(lambda call: bus.call(subjects.SIMULATED_API, call, cluster))
 
     async def served(self, kind: Kind[T]) -> Kind[T] | None:
-        return kind
+        """Every kind is served. Those named like Kubernetes' own cluster-scoped kinds have no namespace."""
+        is_wide = kind.name.startswith("Cluster") or kind.name.endswith("Class")
+        return dataclasses.replace(kind, namespaced=False) if is_wide and not kind.plural else kind
 
     async def list(self, kind: Kind[T], *, node: str = "") -> Listing[T]:
         """Lists page by page. Later pages may be newer, which a watch from the first page's version makes up for."""
@@ -48,7 +52,9 @@ class SimulatedClient:
             page = await self._call(ApiCall("watch", kind.name, body={"after": version}))
             for body, deleted in zip(page.objects, page.deleted, strict=True):
                 version = body["metadata"]["resourceVersion"]
-                yield Change(self._written.pop(version, None) or convert(body, kind.type), deleted, version)
+                yield Change(
+                    self._written.pop((kind.type, version), None) or convert(body, kind.type), deleted, version
+                )
 
     async def get(self, kind: Kind[T], key: Key) -> T | None:
         found = await self._call(ApiCall("get", kind.name, key), allow=NOT_FOUND)
@@ -60,6 +66,14 @@ class SimulatedClient:
     async def update(self, kind: Kind[T], key: Key, patch: Json, *, status: bool = False) -> T:
         result = await self._call(ApiCall("update-status" if status else "update", kind.name, key, patch))
         return self._kept(kind, result)
+
+    async def apply(self, kind: Kind[T], body: Json, current: T | None) -> T:
+        key = body["metadata"].get("namespace", ""), body["metadata"]["name"]
+        return self._kept(kind, await self._call(ApiCall("apply", kind.name, key, applied(body, current))))
+
+    async def contents(self, namespace: str) -> builtins.list[tuple[str, Object]]:
+        found = await self._call(ApiCall("contents", "", (namespace, "")))
+        return [(body["kind"], convert(body, Object)) for body in found.objects]
 
     async def set_device_statuses(self, claim: ResourceClaim, statuses: Sequence[DeviceStatus]) -> ResourceClaim:
         patch = guarded(claim, {"status": {"devices": plain(statuses)}})
@@ -76,7 +90,10 @@ class SimulatedClient:
         """No controller keeps a simulated cluster's PodDisruptionBudgets, so none is asked."""
         await self.delete(kinds.POD, pod)
 
-    async def delete(self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False) -> None:
+    async def delete(
+        self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False, foreground: bool = False
+    ) -> None:
+        """What the object owns is always collected in the background."""
         options = delete_options(target, unchanged=unchanged, force=force)
         await self._call(ApiCall("delete", kind.name, target.key, options), allow=NOT_FOUND)
 
@@ -84,7 +101,7 @@ class SimulatedClient:
         if len(self._written) > _MOST_KEPT:
             self._written.clear()
         value = convert(result.objects[0], kind.type)
-        self._written[value.metadata.resource_version] = value
+        self._written[kind.type, value.metadata.resource_version] = value
         return value
 
     async def _call(self, call: ApiCall, allow: int = 200) -> ApiResult:

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from moorline_model import names
 from moorline_model.api.bundles import PodBundle
-from moorline_model.codec import Json, convert, plain
+from moorline_model.codec import Json, convert
 from moorline_model.k8s.claims import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from moorline_model.k8s.disruption import PriorityClass, with_priority
-from moorline_model.k8s.pods import Container, Pod, PodSpec
-from moorline_model.network.claim_references import container_sections, reference_to, with_references
+from moorline_model.k8s.pods import Pod, PodSpec
+from moorline_model.network.claim_references import reference_to, with_claim_lists, with_references
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Verdict, blocked
 from moorline_scheduling.cache.node_table import remember
@@ -67,17 +67,9 @@ def pod_body(state: ClusterState, bundle: PodBundle, resolved: ResolvedPod, work
             {"name": entry.name, "resourceClaimName": entry.resource_claim_name or made[entry.name]}
             for entry in resolved.pod.spec.resource_claims
         ]
-        for section, containers in container_sections(resolved.pod.spec):
-            spec[section] = list(map(_with_claims, spec[section], containers))
+        spec = with_claim_lists(spec, resolved.pod.spec)
     marks = {
         "annotations": metadata.get("annotations", {}) | {names.WORKLOAD: workload},
         "finalizers": [*metadata.get("finalizers", ()), names.UNRECORDED_FINALIZER],
     }
     return {"metadata": metadata | marks, "spec": spec}
-
-
-def _with_claims(written: Json, container: Container) -> Json:
-    """Returns the container as it was written, with the claims that it is to list."""
-    if not container.resources.claims:
-        return written
-    return written | {"resources": (written.get("resources") or {}) | {"claims": plain(container.resources.claims)}}

@@ -47,5 +47,7 @@ class AgentConfig:
     webhooks: WebhookConfig | None = None
     simulated: bool = False
     serve_host_local: bool = False
+    further_kinds: tuple[str, ...] = ()
+    """What the hub may apply here beside the built-in kinds, each as `Kind.group`."""
     whereabouts_namespace: str = ""
     """Empty for the one in which whereabouts has made IPPools, or else runs."""

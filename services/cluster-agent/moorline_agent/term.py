@@ -5,6 +5,11 @@ import functools
 import logging
 
 from moorline_agent import metrics
+from moorline_agent.applications.applier import Applier
+from moorline_agent.applications.live_objects import LiveObjects
+from moorline_agent.applications.namespaces import Namespaces
+from moorline_agent.applications.states import StateLog
+from moorline_agent.applications.workload_pods import WorkloadPods
 from moorline_agent.autoscaler.manager import Autoscaler, no_groups
 from moorline_agent.cluster import Cluster
 from moorline_agent.controllers.address_conflicts import AddressConflicts
@@ -26,17 +31,20 @@ from moorline_agent.controllers.unrequested_resources import UnrequestedResource
 from moorline_agent.endpoints.controller import NetworkEndpoints
 from moorline_agent.history.recorder import HistoryRecorder
 from moorline_agent.hub_api import holders
+from moorline_agent.hub_api.applications import ApplicationsApi
 from moorline_agent.hub_api.diagnose import DiagnoseApi
 from moorline_agent.hub_api.heartbeat import Heartbeats
 from moorline_agent.hub_api.overview import OverviewApi
 from moorline_agent.hub_api.pods import FleetPodApi
 from moorline_agent.hub_api.release_node import ReleaseNodeApi
+from moorline_agent.hub_api.room import RoomApi
 from moorline_agent.hub_api.sample import SampleApi
 from moorline_agent.membership import HubMembership
 from moorline_agent.owners.allocations import Allocations
 from moorline_agent.owners.ipam_claims import IpamClaimStatusWriter
 from moorline_agent.owners.leases import LeaseOwners
 from moorline_agent.owners.restored_claims import RestoredClaims
+from moorline_agent.records.orders import OrderRecord
 from moorline_agent.records.run_history import RunRecord
 from moorline_agent.rollback import CLAIM_FINALIZERS
 from moorline_agent.scheduler.attempt import PodQueue
@@ -74,6 +82,7 @@ from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.plugins import REGISTRY
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
+from moorline_scheduling.scale_up.estimator import Estimator
 
 log = logging.getLogger(__name__)
 
@@ -179,6 +188,20 @@ class _Term:
             on_withdrawn=self.local_pods.on_withdrawn,
             clock=clock,
         )
+        self._orders = OrderRecord(cluster.client, cluster.config.namespace)
+        self._live = LiveObjects(cluster, clock)
+        self._states = StateLog(self._fence.term)
+        self._workload_pods = WorkloadPods(cluster, self._status)
+        self._namespaces = Namespaces(cluster, self._orders, clock)
+        self._applier = Applier(
+            cluster=cluster,
+            record=self._orders,
+            live=self._live,
+            pods=self._workload_pods,
+            namespaces=self._namespaces,
+            states=self._states,
+            clock=clock,
+        )
         self._autoscaler = cluster.config.scaling and Autoscaler(
             cluster=cluster,
             management=management,
@@ -209,6 +232,7 @@ class _Term:
         await self._allocations.load()
         await self._holdings.load()
         await self._nominations.load()
+        await self._applier.load()
 
     def local_controllers(self) -> list[Runnable]:
         """Returns what runs with or without a hub. A new controller usually goes into this list."""
@@ -253,6 +277,7 @@ class _Term:
             self._set_aside,
             self._doubles,
             self._unlisted,
+            self._applier,
             self.arbiter,
             DeviceTaintEviction(cluster, self._evictor, clock),
         ]
@@ -266,6 +291,8 @@ class _Term:
             term=self._fence.term,
             membership=self._membership,
             group_count=self._autoscaler.group_count if self._autoscaler else lambda: 0,
+            states=self._states,
+            live=self._live,
             clock=self._clock,
         )
         return [self._grants, heartbeats, self._holdings.sender]
@@ -286,9 +313,17 @@ class _Term:
         )
         sample = SampleApi(cluster, self._evaluator, self._preemptor, self._fence, self._grants, clock)
         pods = FleetPodApi(cluster, self._nominations, self._fence, self._history, self._pod_locks)
-        diagnose = DiagnoseApi(
-            cluster, self._nominations, self._status, autoscaler.scale_up.estimator if autoscaler else None
+        estimator = autoscaler.scale_up.estimator if autoscaler else functools.partial(Estimator, groups=(), daemons=())
+        diagnose = DiagnoseApi(cluster, self._nominations, self._status, estimator)
+        room = RoomApi(
+            cluster=cluster,
+            live=self._live,
+            pods=self._workload_pods,
+            evaluator=self._evaluator,
+            preemptor=self._preemptor,
+            estimator=estimator,
         )
+        applications = ApplicationsApi(cluster, self._orders, self._live, self._workload_pods, self._status)
         overview = OverviewApi(cluster)
         release_node = ReleaseNodeApi(cluster, bus, self._before_release, clock)
         endpoints: list[contextlib.AbstractAsyncContextManager[object]] = [
@@ -299,6 +334,11 @@ class _Term:
             bus.serving(subjects.INSPECT, pods.inspect, name),
             bus.serving(subjects.TENANTS, pods.list_pods, name),
             bus.serving(subjects.REMOVE, pods.remove, name),
+            bus.serving(subjects.FIND_ROOM, room.find, name),
+            bus.serving(subjects.DELIVER, self._applier.deliver, name),
+            bus.serving(subjects.OBJECT_STATES, self._states.since, name),
+            bus.serving(subjects.HELD_ORDERS, applications.orders, name),
+            bus.serving(subjects.WORKLOAD_PODS, applications.pods, name),
             bus.serving(subjects.DIAGNOSE, diagnose.answer, name),
             bus.serving(
                 subjects.HOLDERS, functools.partial(holders.find, cluster, self._nominations, self._pools), name
@@ -307,7 +347,7 @@ class _Term:
                 subjects.SURVEY, functools.partial(holders.survey, cluster, self._set_aside, self._doubles), name
             ),
             bus.serving(subjects.RELEASE_ADDRESSES, self._set_aside.release, name),
-            bus.serving(subjects.HAS_NAMESPACE, functools.partial(holders.has_namespace, cluster), name),
+            bus.serving(subjects.HAS_NAMESPACE, functools.partial(holders.keeps_namespace, self._namespaces), name),
             bus.serving(subjects.RELEASE_NODE, release_node.release_node, name),
             bus.serving(subjects.RECENT_HISTORY, self._holdings.recent, name),
             bus.serving(subjects.CLUSTER_OVERVIEW, overview.overview, name),

@@ -43,6 +43,8 @@ def answer(
         known = Account() if ledger.awaited or paused else account
         return ledger, GrantUpdate(_grant(ledger, account.number + 1, known), census=ledger.census)
     if _ledger_is_stale(grant, account, ledger):
+        if not (paused or ledger.awaited):  # the store is intact, so the report is wrong, and none of it is taken in
+            return ledger, GrantUpdate(_grant(ledger, grant.number + 1, account), census=ledger.census)
         ledger = _new_census(_recover_from(ledger, cluster, grant), nonce)
         account = ledger.accounts[cluster]
     offers = account if grant.number == account.number else Account()

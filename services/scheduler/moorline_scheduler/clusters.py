@@ -86,6 +86,18 @@ class ClusterHealth:
     def labels(self, cluster: str) -> dict[str, str] | None:
         return self._last[cluster].labels if cluster in self._last else None
 
+    def heartbeat(self, cluster: str) -> Heartbeat | None:
+        return self._last.get(cluster)
+
+    def further_kinds(self) -> dict[str, bool]:
+        """Returns the kinds that some site's operator has allowed, each with whether it is namespaced."""
+        beats = filter(None, map(self._last.get, self.known()))
+        return {kind: is_namespaced for beat in beats for kind, is_namespaced in beat.kinds.items()}
+
+    def serial_now(self) -> int:
+        """Returns the hub's time in milliseconds, for a generation or a serial. It is never behind the store's."""
+        return max(int(self._clock.time() * 1000), self.hub.counter)
+
     def priorities(self) -> dict[str, int]:
         """Returns the highest value that any cluster gives each PriorityClass. The empty name is for the default."""
         values = (
@@ -107,6 +119,7 @@ class ClusterHealth:
                 nodes=beat.nodes if beat else None,
                 pods=beat.pods if beat else None,
                 labels=beat.labels if beat else {},
+                cordon="draining" if name in self.hub.draining else "cordoned" if name in self.hub.cordoned else None,
             )
 
 

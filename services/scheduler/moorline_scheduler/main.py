@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import secrets
 import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 from moorline_common import messages as m
 from moorline_common import subjects
@@ -17,10 +19,22 @@ from moorline_common.runtime.tasks import task_scope
 from moorline_common.sites.registry import SiteRegistry
 from moorline_model.k8s.meta import Key
 from moorline_scheduler.api.clusters import ClustersApi
+from moorline_scheduler.api.confinement import scoped
 from moorline_scheduler.api.delete import DeleteApi
 from moorline_scheduler.api.explain import ExplainApi
 from moorline_scheduler.api.listing import ListingApi
+from moorline_scheduler.api.objects import ObjectsApi
+from moorline_scheduler.api.preview import PreviewApi
 from moorline_scheduler.api.submit import SubmitApi
+from moorline_scheduler.api.workload_pods import WorkloadPods
+from moorline_scheduler.applications.controller import WorkloadController
+from moorline_scheduler.applications.delivery import Delivery
+from moorline_scheduler.applications.fleet_view import FleetView
+from moorline_scheduler.applications.reachability import Reachability
+from moorline_scheduler.applications.rooms import RoomAsker
+from moorline_scheduler.applications.states import SiteStates
+from moorline_scheduler.applications.stuck import StuckReplicas
+from moorline_scheduler.applications.supports import SupportController
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.controllers.adoption import AdoptionController
 from moorline_scheduler.controllers.gauges import GaugeUpdater
@@ -52,6 +66,8 @@ class SchedulerConfig:
     keep_seconds: float = 86400
     most_pods: int = 500_000
     restore: str = ""
+    failover_seconds: float = 300
+    reschedule_seconds: float = 20
 
 
 async def main(bus: Bus, health: Health, clock: Clock, *, config: SchedulerConfig) -> None:
@@ -59,7 +75,7 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: SchedulerConfi
 
     async def serve() -> None:
         registry = await SiteRegistry.open(bus, clock, config.replicas, config.restore)
-        store = await WorkloadStore.open(bus, clock, config.replicas)
+        store = await WorkloadStore.open(bus, clock, config.replicas, registry.advance)
         await _Scheduler(bus, clock, config, identity, registry, store).run(health)
 
     try:
@@ -87,6 +103,9 @@ class _Scheduler:
         self._clusters = ClusterHealth(clock, lambda: registry.state)
         self._backoff = ClusterBackoff(clock)
         self._constraints = FleetConstraints(store, self._clusters, self._backoff)
+        self._states = SiteStates(bus, store.catalog, self._clusters, clock)
+        reachability = Reachability(self._clusters, clock, config.failover_seconds)
+        self._view = FleetView(store.catalog, self._states, self._clusters, reachability, store.clusters_holding)
 
     async def run(self, health: Health) -> None:
         bus = self._bus
@@ -120,6 +139,9 @@ class _Scheduler:
             queue=queue, store=store, ring=ring, clusters=clusters, constraints=constraints, backoff=self._backoff
         )
         status_sync = StatusSync(bus=bus, store=store, queue=queue, clusters=clusters, ring=ring, clock=clock)
+        states = self._states
+        delivery = Delivery(bus=bus, catalog=store.catalog, states=states, clusters=clusters, ring=ring, clock=clock)
+        supports = SupportController(store, states, clusters, ring, clock)
         committer = Committer(
             bus=bus,
             queue=queue,
@@ -129,6 +151,7 @@ class _Scheduler:
             backoff=self._backoff,
             feeder=feeder,
             status_sync=status_sync,
+            delivery=delivery,
             clock=clock,
         )
         share = Sampler(self._config.sampling, self._config.cluster_share, secrets.randbits(64))
@@ -157,6 +180,18 @@ class _Scheduler:
                 constraints=constraints,
                 clock=clock,
             ),
+            states,
+            delivery,
+            supports,
+            WorkloadController(
+                store=store,
+                view=self._view,
+                asker=RoomAsker(bus, store.catalog, states, clusters),
+                stuck=StuckReplicas(states, clock, self._config.reschedule_seconds),
+                supports=supports,
+                ring=ring,
+                clock=clock,
+            ),
             RouterAnnouncer(bus, store.dependencies, clock),
             TtlController(store, ring, clock, self._config.keep_seconds),
             GaugeUpdater(queue, store, clusters, clock),
@@ -165,14 +200,25 @@ class _Scheduler:
     def _endpoints(self) -> list[contextlib.AbstractAsyncContextManager[object]]:
         """Returns the users' requests with their handlers. Any scheduler answers, whoever owns the pods."""
         bus, clock, store, clusters = self._bus, self._clock, self._store, self._clusters
-        listing = ListingApi(store, clusters, clock)
+        workload_pods = WorkloadPods(bus, self._view)
+        listing = ListingApi(store, clusters, workload_pods, clock)
+        confinable: dict[subjects.Call[Any, Any], Callable[..., Awaitable[Any]]] = {
+            subjects.SUBMIT: SubmitApi(store, clusters, clock, self._config.most_pods).submit,
+            subjects.DELETE: DeleteApi(bus, store, clusters, workload_pods, clock).delete,
+            subjects.PREVIEW: PreviewApi(bus, store, self._view, clock).preview,
+            subjects.LIST_OBJECTS: ObjectsApi(store, self._view).objects,
+            subjects.LIST_PODS: listing.pods,
+            subjects.EXPLAIN: ExplainApi(bus, store, self._view, self._constraints, workload_pods).explain,
+        }
         membership = ClustersApi(store, clusters, self._registry, clock)
         return [
-            bus.serving(subjects.SUBMIT, SubmitApi(store, clock, self._config.most_pods).submit, shared=True),
-            bus.serving(subjects.DELETE, DeleteApi(bus, store, clusters, clock).delete, shared=True),
-            bus.serving(subjects.LIST_PODS, listing.pods, shared=True),
+            *(bus.serving(call, confinable[call], shared=True) for call in subjects.CONFINABLE),
+            *(
+                bus.serving(subjects.confined(call), scoped(confinable[call]), shared=True)
+                for call in subjects.CONFINABLE
+            ),
+            bus.serving(subjects.CORDON, membership.cordon, shared=True),
             bus.serving(subjects.HUB_OVERVIEW, listing.overview, shared=True),
-            bus.serving(subjects.EXPLAIN, ExplainApi(bus, store, clusters, self._constraints).explain, shared=True),
             bus.serving(subjects.LIST_CLUSTERS, membership.clusters, shared=True),
             bus.serving(subjects.RETIRE_PODS, membership.retire, shared=True),
             bus.serving(subjects.READMIT, membership.readmit, shared=True),

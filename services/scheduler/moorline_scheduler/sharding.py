@@ -48,6 +48,10 @@ class ShardRing:
         members = (self.identity, *self._last_heard)
         return self.identity == max(members, key=lambda peer: hashlib.blake2s(f"{peer}{subject}".encode()).digest())
 
+    def runs_applications(self) -> bool:
+        """Returns whether this is the one scheduler that places the Deployments and the like."""
+        return not self._last_heard or self.identity < min(self._last_heard)
+
     def _announce_change(self) -> None:
         for listener in self._listeners:
             listener()

@@ -14,7 +14,7 @@ import msgspec
 from moorline_cli.commands.credentials import permissions
 from moorline_cli.commands.credentials.roster import HUB_SERVICE, PEOPLE, Roster
 from moorline_common import certificates
-from moorline_common.bus.credentials import AUTHORITY, CERTIFICATE, KEY, SITES
+from moorline_common.bus.credentials import AUTHORITY, CERTIFICATE, KEY, SCOPE, SITES
 from moorline_common.certificates import CLIENT, SERVER, CertificateRequest, KeyPair, client, host
 from moorline_model import names
 from moorline_model.codec import Json, decode, encode
@@ -87,6 +87,8 @@ def issue(old: Files, roster: Roster, now: datetime.datetime, life: datetime.tim
     for role in PEOPLE:
         for name in roster.named(role):
             certify(f"{role}s/{name}", hub, client(role, roster.identity(role, name)))
+    for name, confinement in roster.confined.items():
+        new[f"submitters/{name}/{SCOPE}"] = "".join(f"{line}\n" for line in confinement.names)
     for name in roster.named("cluster"):
         home = f"clusters/{name}"
         member = f"cluster/{name}"

@@ -20,6 +20,7 @@ _PURGE = "$JS.API.STREAM.PURGE.KV_moorline-{}"
 """For the marks that deleted records leave, and the parts of replaced ones."""
 _VIEWER = (
     s.LIST_PODS,
+    s.LIST_OBJECTS,
     s.LIST_CLUSTERS,
     s.LIST_SUBNETS,
     s.GROUPS,
@@ -38,8 +39,17 @@ _VIEWER = (
     s.LIST_NODES,
     s.DRIVER_HEALTH,
 )
-_SUBMITTER = (*_VIEWER, s.SUBMIT, s.DELETE, s.APPLY_SUBNETS, s.DELETE_SUBNETS, s.APPLY_VLAN_POOLS, s.DELETE_VLAN_POOLS)
-_OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RELEASE_ADDRESSES, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT)
+_SUBMITTER = (
+    *_VIEWER,
+    s.SUBMIT,
+    s.PREVIEW,
+    s.DELETE,
+    s.APPLY_SUBNETS,
+    s.DELETE_SUBNETS,
+    s.APPLY_VLAN_POOLS,
+    s.DELETE_VLAN_POOLS,
+)
+_OPERATOR = (*_SUBMITTER, s.RELEASE_NODE, s.RELEASE_ADDRESSES, s.RETIRE_PODS, s.RETIRE_GRANTS, s.READMIT, s.CORDON)
 _CALLS_BY_ROLE = dict(zip(PEOPLE, (_OPERATOR, _SUBMITTER, _VIEWER), strict=True))
 
 
@@ -53,7 +63,7 @@ def hub_settings(roster: Roster) -> str:
             _PURGE.format("workloads"),
             *_buckets("workloads", "clusters"),
         ],
-        ["moorline.hub.*", *_subjects([s.JOIN, s.HEARTBEAT, s.ROLL_CALL])],
+        ["moorline.hub.*", "moorline.confined.*.*.*", *_subjects([s.JOIN, s.HEARTBEAT, s.ROLL_CALL])],
     )
     ipam = _user(
         IPAM,
@@ -67,7 +77,7 @@ def hub_settings(roster: Roster) -> str:
         ["moorline.ipam.*", *_subjects([s.JOIN, s.REPORT, s.ADD_HISTORY])],
     )
     people = [
-        _user(roster.identity(role, name), _subjects(_CALLS_BY_ROLE[role]))
+        _user(roster.identity(role, name), _rights(roster, role, name))
         for role in PEOPLE
         for name in roster.named(role)
     ]
@@ -111,6 +121,14 @@ def leaf_settings(cluster: str) -> str:
 def uplink_settings(roster: Roster) -> str:
     """Returns the setting that tells a site's leaf where to dial the hub."""
     return _settings(url=roster.leaf_url)
+
+
+def _rights(roster: Roster, role: str, name: str) -> list[str]:
+    """Returns the subjects on which a person may send requests."""
+    if role != "submitter" or name not in roster.confined:
+        return _subjects(_CALLS_BY_ROLE[role])
+    own = _subjects(map(s.confined, s.CONFINABLE), *roster.confined[name].names)
+    return own + _subjects(call for call in _VIEWER if call not in s.CONFINABLE)
 
 
 def _subjects(topics: Iterable[s.Topic[Any]], *names: str) -> list[str]:

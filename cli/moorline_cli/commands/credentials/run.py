@@ -8,7 +8,7 @@ from pathlib import Path
 
 from moorline_cli.commands.credentials import folder, in_cluster
 from moorline_cli.commands.credentials.issuer import Files, issue, roster_of
-from moorline_cli.commands.credentials.roster import changed
+from moorline_cli.commands.credentials.roster import Confinement, changed
 from moorline_cli.terminal import CommandError, say, usage
 from moorline_kube.client import ApiError
 from moorline_kube.rest import RestClient
@@ -21,11 +21,12 @@ def run(
     hosts: list[str],
     leaf_port: int | None,
     days: int,
+    confinement: Confinement | None,
 ) -> None:
     """Updates the credentials in a folder. With no folder, it works on the Secrets of the cluster that it runs in."""
 
     def change(old: Files) -> Files:
-        roster = changed(roster_of(old), added, revoked, hosts, leaf_port, lambda: secrets.token_hex(8))
+        roster = changed(roster_of(old), added, revoked, hosts, leaf_port, lambda: secrets.token_hex(8), confinement)
         return issue(old, roster, datetime.datetime.now(datetime.UTC), datetime.timedelta(days=days))
 
     with usage():

@@ -17,7 +17,7 @@ def delete(
     files: options.OptionalFiles = None,
     namespace: Annotated[str | None, options.namespace("Of the objects, if not `default`.")] = None,
     selector: options.Selector = "",
-    everything: Annotated[bool, flag("all", "Every pod of the namespace, or every Subnet.")] = False,
+    everything: Annotated[bool, flag("all", "Every object of the kind in the namespace, or every Subnet.")] = False,
     all_namespaces: Annotated[bool, flag("all-namespaces", "With -l or --all, look in all namespaces.", "-A")] = False,
     ignore_missing: Annotated[bool, flag("ignore-not-found", "A name that does not exist is no failure.")] = False,
     wait: Annotated[float, flag("wait", "Wait this long for everything to come back.", metavar="SECONDS", min=0)] = 60,
@@ -25,7 +25,7 @@ def delete(
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
-    """Delete pods, claims, templates, classes or Subnets, by name, label or file."""
+    """Delete workloads, pods, Subnets or other applied objects, by name, label or file."""
     from moorline_cli.commands.delete.run import Choice, run
 
     choice = Choice(

@@ -14,11 +14,11 @@ def get(
         list[str],
         typer.Argument(
             metavar="KIND [NAME]...",
-            help="pods, clusters, subnets, vlanpools, groups or all; or KIND/NAME.",
+            help="pods, an applied kind, clusters, subnets, vlanpools, groups or all; or KIND/NAME.",
             autocompletion=completion.listable,
         ),
     ],
-    namespace: Annotated[str | None, options.namespace("Only this namespace's pods or groups, not all.")] = None,
+    namespace: Annotated[str | None, options.namespace("Only this namespace's objects, not all.")] = None,
     all_namespaces: Annotated[bool, flag("all-namespaces", "All namespaces, whatever -n says.", "-A")] = False,
     selector: options.Selector = "",
     watch: Annotated[bool, flag("watch", "Then print each change, until stopped.", "-w")] = False,
@@ -27,7 +27,7 @@ def get(
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
-    """List the submitted pods, or the fleet's clusters, subnets, VLAN pools or node groups."""
+    """List what was applied and its pods, or the fleet's clusters, subnets, VLAN pools or node groups."""
     from moorline_cli.commands.get.run import run, run_watch
 
     endpoint = Endpoint(nats, credentials)

@@ -23,7 +23,7 @@ async def watch(nats: Endpoint, query: Query, output: Output, *, only_changes: b
     """Prints each change until nobody reads the output any more."""
     columns = printers.columns(query.plural, wide=output is Output.WIDE)
     header = ["EVENT", *columns.header]
-    if query.plural in ("pods", "groups"):
+    if query.plural not in ("clusters", "subnets", "vlanpools"):
         header.append("REASON")
     table = GrowingTable(header)
 
@@ -74,7 +74,11 @@ async def _listings(nats: Endpoint, query: Query) -> AsyncGenerator[_Reports, No
                     shown = notices
                     connected = True
                     silent = {notice.silent_cluster for notice in notices}
-                    kept = {key: report for key, report in (last or {}).items() if key[0] in silent}
+                    kept = {
+                        key: report
+                        for key, report in (last or {}).items()
+                        if (key[0] or getattr(report, "cluster", "")) in silent - {None}
+                    }
                     last = kept | current
                     yield last
                     await asyncio.sleep(_PAUSE_SECONDS + len(current) * _PAUSE_PER_REPORT)

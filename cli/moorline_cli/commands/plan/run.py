@@ -6,21 +6,26 @@ from collections.abc import Callable, Iterable, Mapping
 from moorline_cli import printers
 from moorline_cli.manifest_files import load
 from moorline_cli.options import Output
+from moorline_cli.submission import kind_of
 from moorline_cli.terminal import complain, say, table, usage
 from moorline_manifests.admission import admit
 from moorline_manifests.contents import Manifests
 from moorline_manifests.fleets import FleetContents, fleet_of
 from moorline_model.api.reports import PodReport, ScaleUp
+from moorline_model.applications.objects import SERVICE, Reference
+from moorline_model.codec import convert
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.storage import PersistentVolumeClaim
+from moorline_model.nested import dig
 from moorline_model.network.allocations import allocation_from, owners_in
 from moorline_model.node_groups.templates import UnusableGroup
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.plan import plan, start_daemons
+from moorline_scheduling.plan_fleet import FleetRules, PlannedWorkload
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, parse_weights
 from moorline_scheduling.scale_up.estimator import Estimator
 from moorline_scheduling.storage.claims import foreseen
@@ -75,11 +80,36 @@ def planned_with_growth(
         for claim in manifests.volume_claims:
             if claim.key not in state.objects(PersistentVolumeClaim):
                 state.put(foreseen(claim))
-        daemons = [admit(daemon, manifests.policies) for daemon in manifests.scaling.daemons(state.name)]
+        daemons = [admit(daemon, manifests.policies) for daemon in manifests.scaling.daemons(state.name, state.labels)]
         estimators.append(Estimator(state, groups, daemons))
         pods += start_daemons(estimators[-1], _running_daemons((*contents, *fleet.pods)))
-    reports = plan(estimators, pods, feasible=feasible, weights=weights)
+    rules = _fleet_rules(manifests, fleet, estimators) if len(estimators) > 1 else None
+    pods = list(rules.with_copies(pods)) if rules else pods
+    reports = plan(estimators, pods, feasible=feasible, weights=weights, fleet=rules)
     return reports, [scale_up for estimator in estimators for scale_up in estimator.scale_ups()]
+
+
+def _fleet_rules(manifests: Manifests, fleet: FleetContents, estimators: list[Estimator]) -> FleetRules:
+    pods: dict[Reference, list[Key]] = {}
+    for key, reference in fleet.workload_of.items():
+        pods.setdefault(reference, []).append(key)
+    workloads = [
+        PlannedWorkload(spec, admit(spec.pod, manifests.policies), running, pods[spec.reference])
+        for spec, _, running in manifests.workloads
+        if spec.reference in pods
+    ]
+    services = []
+    for document in manifests.others:
+        if kind_of(document) == SERVICE:
+            metadata = {"namespace": manifests.namespace} | document.data["metadata"]
+            selector = dig(document.data, "spec", "selector")
+            services.append((convert({"metadata": metadata}, Object), selector if isinstance(selector, dict) else {}))
+    rules = FleetRules(estimators, workloads, services)
+    for name, contents in fleet.clusters.items():
+        for _, value in contents.objects:
+            if isinstance(value, Pod) and not (value.controller or value.finished):
+                rules.note_placed(value, name)
+    return rules
 
 
 def _running_daemons(objects: Iterable[Object]) -> set[tuple[Key, str]]:

@@ -23,6 +23,7 @@ def up(
     webhook_host: Annotated[
         str, flag("webhook-host", "This machine's address for the API server, if not that of its route there.")
     ] = "",
+    failover: options.Failover = 300,
     log_level: options.Logging = options.LogLevel.INFO,
 ) -> None:
     """Run NATS and the services on this machine until stopped, for real clusters or the simulated ones in FILE."""
@@ -38,4 +39,5 @@ def up(
         scaling=scaling,
         webhook_host=None if no_webhooks else webhook_host,
         log_level=log_level,
+        failover_seconds=failover,
     )

@@ -5,15 +5,17 @@ import itertools
 import re
 import shutil
 import time
+from collections.abc import Sequence
 from importlib.resources import files as packaged
 from pathlib import Path
 
 import yaml
 
-from moorline_cli.client import IPAM_KINDS, HubClient
+from moorline_cli.client import HubClient
 from moorline_cli.local.processes import run_until_signalled
 from moorline_cli.local.stack import Stack, nats_server
 from moorline_cli.manifest_files import show_receipts
+from moorline_cli.submission import IPAM_KINDS
 from moorline_cli.terminal import CommandError, complain, say, table, usage
 from moorline_manifests.contents import Manifests
 from moorline_manifests.findings import InputError
@@ -42,6 +44,7 @@ def run(
     scaling: bool,
     webhook_host: str | None,
     log_level: str,
+    failover_seconds: float,
 ) -> None:
     real = _real_clusters(kubeconfigs)
     sources = list(texts(files))
@@ -62,6 +65,7 @@ def run(
                 scaling=scaling,
                 webhook_host=webhook_host,
                 log_level=log_level,
+                scheduler_flags=["--failover-seconds", str(failover_seconds)],
             )
             rows = (
                 (name, child.process.pid, f"http://{stack.address(name)}/metrics")
@@ -93,6 +97,7 @@ async def bring_up(
     scaling: bool = False,
     webhook_host: str | None = None,
     log_level: str = "info",
+    scheduler_flags: Sequence[str] = (),
 ) -> None:
     """Starts a fleet on the stack, applies its Subnets, and waits a moment for their first grants.
 
@@ -115,7 +120,7 @@ async def bring_up(
         complain("with --kubeconfig, only the Subnets and VlanPools in the files are used")
     stack.log_level = log_level
     await stack.start_nats(port)
-    stack.start_hub(schedulers, follow=next(iter(real.values()), None))
+    stack.start_hub(schedulers, next(iter(real.values()), None), scheduler_flags)
     for name, kubeconfig in real.items():
         stack.start_real(name, kubeconfig, simulate_nodes=simulate_nodes, scaling=scaling, webhook_host=webhook_host)
     if not real:

@@ -13,6 +13,8 @@ from moorline_common.errors import SettingsError
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"
 SITES = "sites"
 """In the folders of the hub's services: the fleet's sites, one name on each line."""
+SCOPE = "scope.conf"
+"""In a confined submitter's folder: a line with its namespaces, and one with its clusters. An empty one is no limit."""
 
 
 def inbox_of(identity: str) -> str:
@@ -31,6 +33,11 @@ class Credentials:
         """Reads the fleet's sites afresh, since one can be added while a service runs."""
         path = self.folder / SITES
         return tuple(path.read_text().split()) if path.exists() else ()
+
+    def scope(self) -> tuple[str, ...]:
+        """Returns the names in the subjects that a confined submitter may use. Other credentials have none."""
+        path = self.folder / SCOPE
+        return tuple(path.read_text().splitlines()) if path.exists() else ()
 
     @staticmethod
     def load(folder: Path) -> "Credentials":

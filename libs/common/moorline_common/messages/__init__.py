@@ -4,6 +4,7 @@ Users' programs import these types from here, so their names and fields are as s
 they mirror.
 """
 
+from moorline_common.messages.applications import *
 from moorline_common.messages.arbitration import *
 from moorline_common.messages.commits import *
 from moorline_common.messages.diagnostics import *
@@ -20,5 +21,6 @@ from moorline_common.messages.transport import *
 from moorline_model.api.reports import ClusterReport as ClusterReport
 from moorline_model.api.reports import Share as Share
 from moorline_model.api.reports import SubnetReport as SubnetReport
+from moorline_model.applications.objects import Reference as Reference
 from moorline_model.explain.findings import ClusterVerdict as ClusterVerdict
 from moorline_model.explain.findings import Explanation as Explanation

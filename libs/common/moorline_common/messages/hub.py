@@ -3,14 +3,9 @@
 from typing import Literal
 
 from moorline_model.api.reports import ClusterReport, PodReport, Timings
+from moorline_model.applications.objects import Reference
 from moorline_model.codec import Json, Record
 from moorline_model.k8s.meta import Key
-
-
-class Reference(Record, frozen=True):
-    kind: str
-    namespace: str
-    name: str
 
 
 class Receipt(Record, frozen=True):
@@ -43,6 +38,8 @@ class Delete(Record, frozen=True):
 class ListPods(Record, frozen=True):
     after: Key | None = None
     only: tuple[Key, ...] | None = None
+    workloads: tuple[Reference, ...] | None = None
+    """Asks only for the pods of these."""
 
 
 class PodEntry(Record, frozen=True):
@@ -51,12 +48,16 @@ class PodEntry(Record, frozen=True):
     timings: Timings | None = None
     considered: bool = True
     """False while a pending pod still waits for its first verdict."""
+    workload: Reference | None = None
+    """The Deployment or the like that the pod belongs to. A bare pod has none."""
 
 
 class PodPage(Record, frozen=True):
     pods: tuple[PodEntry, ...]
     more: bool = False
     stamp: Stamp | None = None
+    silent: tuple[str, ...] = ()
+    """The clusters that did not answer, so that the pods of their workloads are missing."""
 
 
 class Clusters(Record, frozen=True):
@@ -72,6 +73,11 @@ class Retire(Record, frozen=True):
 
 class Readmit(Record, frozen=True):
     cluster: str
+
+
+class Cordon(Record, frozen=True):
+    cluster: str
+    level: Literal["uncordoned", "cordoned", "draining"]
 
 
 class Presence(Record, frozen=True):

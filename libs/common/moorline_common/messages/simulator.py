@@ -7,7 +7,7 @@ from moorline_model.k8s.meta import Key
 
 
 class ApiCall(Record, frozen=True):
-    verb: Literal["list", "watch", "get", "create", "update", "update-status", "bind", "delete"]
+    verb: Literal["list", "watch", "get", "create", "update", "update-status", "apply", "bind", "delete", "contents"]
     kind: str
     key: Key = ("", "")
     body: Json = {}

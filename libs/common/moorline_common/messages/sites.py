@@ -11,6 +11,7 @@ class Checkpoint(Record, frozen=True):
     era: str
     counter: int
     sites: tuple[str, ...] = ()
+    cordoned: tuple[str, ...] = ()
 
 
 class Join(Record, frozen=True):
@@ -45,6 +46,10 @@ class Heartbeat(Record, frozen=True):
     """The kinds of those events since the heartbeat before. If none is named, it may have been any."""
     priorities: dict[str, int] = {}
     """The value of each PriorityClass. The empty name has the default's."""
+    object_changes: int = 0
+    """Counts the changes to the states of applied objects."""
+    kinds: dict[str, bool] = {}
+    """The further kinds that the site's operator has allowed, each with whether it is namespaced."""
 
 
 class Routers(Record, frozen=True):

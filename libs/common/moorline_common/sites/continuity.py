@@ -45,6 +45,9 @@ class HubState(Record, frozen=True):
     vouchers: tuple[str, ...] = ()
     vouched: float = 0
     """When the first of them vouched."""
+    cordoned: tuple[str, ...] = ()
+    draining: tuple[str, ...] = ()
+    """These are cordoned too."""
 
     @property
     def recovering(self) -> bool:
@@ -52,7 +55,7 @@ class HubState(Record, frozen=True):
 
     @property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.era, self.counter, self.sites)
+        return Checkpoint(self.era, self.counter, self.sites, self.cordoned)
 
     def awaits(self, topic: ReportKind) -> tuple[str, ...]:
         return self.awaited.get(topic, ())
@@ -82,6 +85,7 @@ def joined(
         state = replace(state, sites=tuple(sorted({*state.sites, site})))
     counters = state.past | {state.era: state.counter}
     if heard and heard.counter > counters.get(heard.era, -1):
+        state = replace(state, cordoned=tuple(sorted({*state.cordoned, *heard.cordoned})))
         return _new_era(state, era, now, (*roster, *heard.sites), unproven=None)
     if heard:
         vouches = heard.era == state.unproven and counters[heard.era] - heard.counter <= _SLACK_MILLISECONDS
@@ -116,6 +120,16 @@ def readmitted(state: HubState, site: str) -> HubState:
     return replace(state, sites=tuple(sorted({*state.sites, site})), retired=_except(state.retired, site))
 
 
+def cordoned(state: HubState, site: str, level: str) -> HubState:
+    """Returns the state with the site `uncordoned`, `cordoned` or `draining`."""
+    closed, draining = _except(state.cordoned, site), _except(state.draining, site)
+    return replace(
+        state,
+        cordoned=closed if level == "uncordoned" else tuple(sorted((*closed, site))),
+        draining=tuple(sorted((*draining, site))) if level == "draining" else draining,
+    )
+
+
 def _proven_clean(state: HubState) -> HubState:
     return replace(state, awaited={}, unproven=None, vouchers=())
 
@@ -126,6 +140,8 @@ def _new_era(state: HubState, era: str, now: float, more_sites: Iterable[str], u
     past = dict([*state.past.items(), (state.era, state.counter)][-_REMEMBERED_ERAS:])
     awaited: dict[ReportKind, tuple[str, ...]] = {"pods": sites, "addresses": sites} if sites else {}
     unproven = unproven if unproven in past else None
+    if unproven is None:  # the store is older than the fleet, so a drain that it remembers may have been called off
+        state = replace(state, draining=())
     state = replace(state, era=era, began=now, past=past, sites=sites, awaited=awaited, unproven=unproven, vouchers=())
     return ticked(state, now)
 

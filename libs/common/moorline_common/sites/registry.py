@@ -133,6 +133,10 @@ class SiteRegistry:
     async def readmit(self, cluster: str) -> None:
         await self._change(lambda state: continuity.readmitted(state, cluster))
 
+    async def cordon(self, cluster: str, level: str) -> None:
+        await self._change(lambda state: continuity.cordoned(state, cluster, level))
+        self.advance()
+
     async def last_seen(self, cluster: str) -> float:
         member = (await self._members.get(key_of(cluster))).value
         return member.seen if member else 0

@@ -13,6 +13,7 @@ from moorline_manifests.checks.claims import BARE_POD, Interfaces
 from moorline_manifests.contents import Item, Manifests
 from moorline_manifests.yaml.documents import Document
 from moorline_model import kinds, names
+from moorline_model.applications.workloads import PLACEMENT_ANNOTATIONS
 from moorline_model.field_errors import FieldPath, suggestion
 from moorline_model.k8s.disruption import PriorityClass
 from moorline_model.k8s.gangs import GANG_KEYS
@@ -30,10 +31,11 @@ from moorline_scheduling.resolved_pod import ResolvedPod
 _OUR_PREFIX = "moorline.dev/"
 _OUR_KEYS = {
     "annotations": {
-        *(names.CLUSTERS, names.CLUSTER_SELECTOR, names.PREFERRED_CLUSTERS, names.PREFERRED_CLUSTER_SELECTOR),
+        *PLACEMENT_ANNOTATIONS,
+        names.POD_OF,
         *(names.WORKLOAD, names.INTERFACES, names.OWN_IPAM, names.FENCE, names.KEEP_ADDRESSES),
     },
-    "labels": {names.CLUSTER_LABEL},
+    "labels": {names.CLUSTER_LABEL, names.APPLICATION},
 }
 _TARGET = f"{names.POLARIS}geo-location.target-location"
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)

@@ -88,6 +88,15 @@ class Networks:
         selector = next(filter(None, selectors), None)
         return selector and f"{selector} finds pods by their annotation, so it would not apply to one with claims"
 
+    def lacking_for(self, pod: AnnotatedPod, selections: list[Selection]) -> str | None:
+        """Returns a definition that the files lack, and without which the pod's claims cannot be written."""
+        is_numbered = _is_numbered(pod, selections)
+        for selection in selections:
+            is_known = selection.definition in self.definitions or selection.definition in self.unreadable
+            if not (is_known or (is_numbered and _is_plain_and_at_home(pod, selection))):
+                return f"NetworkAttachmentDefinition {selection.label}"
+        return None
+
     def translate(self, pod: AnnotatedPod, selections: list[Selection]) -> Iterator[Document]:
         """Replaces the annotation with claims, and yields the templates that the definitions alone do not give.
 
@@ -97,8 +106,7 @@ class Networks:
         with at("spec"):
             claims = pod.spec["resourceClaims"] = typed(pod.spec, "resourceClaims", list) or []
         _drop_networks_claim(pod.spec)
-        # Moorline numbers unnamed interfaces as Multus does, unless some have names.
-        is_numbered = not claims and all(one.interface == f"net{n}" for n, one in enumerate(selections, start=1))
+        is_numbered = _is_numbered(pod, selections)
         with at(*ANNOTATION), Faults() as faults:
             for number, selection in enumerate(selections, start=1):
                 if self._is_left_out(selection):
@@ -127,9 +135,8 @@ class Networks:
     def _template_for(self, pod: AnnotatedPod, selection: Selection, *, is_numbered: bool) -> Document | None:
         """Returns None if the pod can use the definition's own template. Raises ValueError."""
         definition = self.definitions.get(selection.definition)
-        is_plain = is_numbered and not selection.settings
-        is_at_home = selection.definition[0] == (pod.written_namespace or "default")
-        if is_plain and is_at_home and not self._names_by_content and not (definition and definition.only_multus):
+        is_plain = is_numbered and _is_plain_and_at_home(pod, selection)
+        if is_plain and not self._names_by_content and not (definition and definition.only_multus):
             return None
         if definition is None:
             raise ValueError(f"this use of {selection.label} needs its NetworkAttachmentDefinition in the files")
@@ -147,6 +154,16 @@ class Networks:
         if definition.is_unusable:
             pod.document.spoil(pod.source)
         return pod.document.made(body, {(): pod.source, CONFIG[:-1]: pod.source})
+
+
+def _is_numbered(pod: AnnotatedPod, selections: list[Selection]) -> bool:
+    """Moorline numbers unnamed interfaces as Multus does, unless some have names."""
+    has_names = any(one.interface != f"net{number}" for number, one in enumerate(selections, start=1))
+    return not (pod.spec.get("resourceClaims") or has_names)
+
+
+def _is_plain_and_at_home(pod: AnnotatedPod, selection: Selection) -> bool:
+    return not selection.settings and selection.definition[0] == (pod.written_namespace or "default")
 
 
 def _drop_networks_claim(spec: Json) -> None:

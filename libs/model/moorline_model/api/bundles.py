@@ -13,6 +13,5 @@ class PodBundle(Record, frozen=True):
     claims: tuple[ResourceClaim, ...] = ()
     templates: tuple[ResourceClaimTemplate, ...] = ()
     classes: tuple[DeviceClass, ...] = ()
-    namespace: Json | None = None
     mentions: tuple[Mention, ...] = ()
     """The VLAN ids and addresses that other submitted objects name, which the pod must therefore not be given."""

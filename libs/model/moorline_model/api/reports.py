@@ -110,6 +110,7 @@ class ClusterReport(Report, frozen=True):
     nodes: int | None
     pods: int | None
     labels: dict[str, str]
+    cordon: Literal["cordoned", "draining"] | None = None
 
 
 class Share(Report, frozen=True):
@@ -186,3 +187,37 @@ class Timings(Report, frozen=True):
     commit_decision: float = 0
     create_pod: float = 0
     create_binding: float = 0
+
+
+ObjectPhase: TypeAlias = Literal[
+    "pending", "progressing", "ready", "moving", "complete", "failed", "deleting", "unused"
+]
+SharePhase: TypeAlias = Literal[
+    "waiting", "progressing", "outdated", "ready", "complete", "failed", "leaving", "silent"
+]
+
+
+class ShareReport(Report, frozen=True):
+    """One cluster's copy of an applied object. The counts are None if it is no workload, or the cluster is silent."""
+
+    cluster: str
+    state: SharePhase
+    replicas: int | None = None
+    ready: int | None = None
+    updated: int | None = None
+    reason: str | None = None
+
+
+class ObjectReport(Report, frozen=True):
+    """How far an applied object has come. The counts and `placement` are None if it is no workload."""
+
+    kind: str
+    namespace: str
+    name: str
+    state: ObjectPhase
+    placement: str | None = None
+    replicas: int | None = None
+    ready: int | None = None
+    updated: int | None = None
+    reason: str | None = None
+    clusters: tuple[ShareReport, ...] = ()

@@ -111,6 +111,8 @@ ADVICE_IF_NEVER_FITS = {
     ReasonCode.CLUSTER_EXCLUDED: (
         f"Check the pod's {names.CLUSTERS} and cluster-selector against `moorline get clusters`."
     ),
+    ReasonCode.CLUSTER_CORDONED: "Run `moorline uncordon {what}`.",
+    ReasonCode.TIED_ELSEWHERE: "Make room in {what}. An application, a claim or a required affinity or spread ties it.",
     ReasonCode.CLUSTER_REFUSED: "Mend that in the cluster. The pod is tried there again by itself, within two minutes.",
 }
 """For what would hold even on an empty cluster."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from moorline_model.k8s.meta import Object, Open
 
-_REVISION = "deployment.kubernetes.io/revision"
+REVISION = "deployment.kubernetes.io/revision"
 _AMOUNT = re.compile(r"(\d{1,10})(%?)", re.ASCII)
 
 
@@ -56,5 +56,5 @@ class Deployment(Object, frozen=True):
 class ReplicaSet(Object, frozen=True):
     @property
     def revision(self) -> int:
-        text = self.metadata.annotations.get(_REVISION, "")
+        text = self.metadata.annotations.get(REVISION, "")
         return int(text) if text.isdecimal() else 0

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec.structs import replace
 
 from moorline_model import names
+from moorline_model.codec import Json, plain
 from moorline_model.k8s.claims import ClaimSpec, Config, DeviceClass
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import ClaimReference, Container, PodSpec
@@ -55,6 +56,17 @@ def with_references(spec: PodSpec, references: Iterable[ClaimReference | None]) 
         return spec
     init_containers = tuple(map(completed, spec.init_containers))
     return replace(spec, containers=tuple(map(completed, spec.containers)), init_containers=init_containers)
+
+
+def with_claim_lists(written: Json, spec: PodSpec) -> Json:
+    """Returns a pod's spec as it was written, with the claims that its containers list in `spec`."""
+
+    def completed(section: Json, container: Container) -> Json:
+        claims = {"claims": plain(container.resources.claims)}
+        return section | {"resources": (section.get("resources") or {}) | claims} if claims["claims"] else section
+
+    sections = container_sections(spec)
+    return written | {key: list(map(completed, written[key], containers)) for key, containers in sections}
 
 
 def containers_without(spec: PodSpec, entries: Collection[str]) -> list[str]:

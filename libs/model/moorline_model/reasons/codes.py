@@ -72,6 +72,8 @@ class ReasonCode(StrEnum):
     NO_NODES = "no-nodes"
     NO_CLUSTERS = "no-clusters"
     CLUSTER_EXCLUDED = "cluster-excluded"
+    CLUSTER_CORDONED = "cluster-cordoned"
+    TIED_ELSEWHERE = "tied-elsewhere"
     CLUSTER_SILENT = "cluster-silent"
     CLUSTER_REFUSED = "cluster-refused"
     HUB_RECOVERING = "hub-recovering"
@@ -119,7 +121,9 @@ UNDECLARED = frozenset(
 )
 """The pod names something that does not exist."""
 _ABOUT_OWNERS = frozenset({ReasonCode.STILL_ATTACHED, ReasonCode.OWNER_UNVERIFIED, ReasonCode.MIGRATION_REFUSED})
-HELD_BACK = _ABOUT_OWNERS | frozenset({ReasonCode.GATED, ReasonCode.CLUSTER_REFUSED, ReasonCode.VOLUME_UNBOUND})
+HELD_BACK = _ABOUT_OWNERS | frozenset(
+    {ReasonCode.GATED, ReasonCode.CLUSTER_REFUSED, ReasonCode.CLUSTER_CORDONED, ReasonCode.VOLUME_UNBOUND}
+)
 """Something other than room keeps the pod waiting."""
 QUOTING = (
     NOMINATED

@@ -82,6 +82,8 @@ TEXTS = {
     ReasonCode.NO_NODES: "there are no nodes",
     ReasonCode.NO_CLUSTERS: "no cluster is connected",
     ReasonCode.CLUSTER_EXCLUDED: "the pod does not allow cluster {what}",
+    ReasonCode.CLUSTER_CORDONED: "cluster {what} is cordoned",
+    ReasonCode.TIED_ELSEWHERE: "it has to share a cluster with pods that run in {what}",
     ReasonCode.CLUSTER_SILENT: "cluster {what} does not answer",
     ReasonCode.CLUSTER_REFUSED: "{what}",
     ReasonCode.HUB_RECOVERING: "the hub is recovering, and cluster {what} has yet to say whether it runs the pod",

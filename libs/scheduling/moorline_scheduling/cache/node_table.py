@@ -173,6 +173,10 @@ class NodeTable:
 
         return self.column(("domains", label), number, np.int64)
 
+    def topology(self, key: str) -> Integers:
+        """Returns the `domains` of a `topologyKey`. With the cluster as the key, all nodes are one domain."""
+        return self.live.astype(np.int64) if key == names.CLUSTER_LABEL else self.domains(key)
+
     def mask_of(self, names: Iterable[str]) -> Mask:
         """Returns the nodes of these names, as far as they exist."""
         nodes = np.zeros(len(self), np.bool_)

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterable
 
+from moorline_model.network.addresses import AddressSet
+from moorline_model.network.subnets import Subnet
 from moorline_scheduling.cache.addresses import AddressSpace
 from moorline_scheduling.cache.change_log import ChangeLog, Transaction
 
@@ -21,6 +23,17 @@ class Simulation:
         space.namespaces.set_shares(None)
         self._changes.on_undo(space.restore_grant, space.granted, space.free)
         space.grant(space.obtainable())
+
+    def grant_unused(self, space: AddressSpace) -> None:
+        """Grants the cluster even what other clusters use. It is for pods that will first have stopped there."""
+        self.grant_obtainable(space)
+        space.grant(AddressSet.everything())
+
+    def declare(self, space: AddressSpace, subnets: Iterable[Subnet]) -> None:
+        """Adds or replaces Subnets."""
+        before = space.plan.subnets
+        self._changes.on_undo(space.declare, before.values())
+        space.declare((before | {subnet.name: subnet for subnet in subnets}).values())
 
     def prefer(self, space: AddressSpace, addresses: Iterable[int]) -> None:
         """Has these addresses given out before any other, until the simulation ends."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from moorline_model import names
+from moorline_model.applications.workloads import WorkloadSpec
 from moorline_model.k8s.meta import ObjectMeta, comma_list, parse_selector
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.errors import PodRejected
@@ -31,6 +32,11 @@ def allows(pod: ObjectMeta, cluster: str, labels: Mapping[str, str] | None) -> b
         return labels is None or _selects(pod, names.CLUSTER_SELECTOR, labels)
     except PodRejected:
         return True
+
+
+def allows_workload(workload: WorkloadSpec, cluster: str, labels: Mapping[str, str] | None) -> bool:
+    """Returns whether both the workload and its pod template allow the cluster."""
+    return allows(workload.metadata, cluster, labels) and allows(workload.pod.metadata, cluster, labels)
 
 
 def tier(pod: ObjectMeta, cluster: str, labels: Mapping[str, str]) -> int:

@@ -77,7 +77,7 @@ class CycleState:
 
     def per_domain(self, label: str, counts: Integers) -> Integers:
         """Returns for each node the sum of `counts` over the nodes with its value of the label, or 0 if it has none."""
-        domains = self.state.table.domains(label)
+        domains = self.state.table.topology(label)
         sums: Integers = np.bincount(domains, weights=counts).astype(np.int64)[domains] * (domains > 0)
         return sums
 

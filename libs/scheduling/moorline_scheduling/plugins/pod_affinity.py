@@ -54,7 +54,7 @@ def _filter(cycle: CycleState) -> Iterator[Rejection]:
         satisfied = [cycle.per_domain(term.topology_key, matching) > 0 for term in terms]
         # The first pod of a group that selects itself may go to any node that has the topology keys.
         if not np.any(satisfied) and all(selects(state, term, pod, pod) for term in terms):
-            satisfied = [state.table.domains(term.topology_key) > 0 for term in terms]
+            satisfied = [state.table.topology(term.topology_key) > 0 for term in terms]
         yield rejection(~np.all(satisfied, axis=0), ReasonCode.POD_AFFINITY)
     conflicting: dict[str, list[PodInfo]] = {}
     for term in pod.affinity.pod_anti_affinity.required:

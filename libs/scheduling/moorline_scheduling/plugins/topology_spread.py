@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorline_model import names
 from moorline_model.k8s.meta import LabelSelector
 from moorline_model.k8s.pods import Spread
 from moorline_model.reasons.codes import ReasonCode
@@ -27,7 +28,12 @@ class DomainCounts(NamedTuple):
 def domain_counts(cycle: CycleState, when_unsatisfiable: str) -> Iterator[DomainCounts]:
     table = cycle.state.table
     labels = cycle.pod_info.labels
-    constraints = [c for c in cycle.pod.spec.topology_spread_constraints if c.when_unsatisfiable == when_unsatisfiable]
+    constraints = [
+        constraint
+        for constraint in cycle.pod.spec.topology_spread_constraints
+        # A spread over clusters is the hub's to keep.
+        if constraint.when_unsatisfiable == when_unsatisfiable and constraint.topology_key != names.CLUSTER_LABEL
+    ]
     labelled = table.live
     for constraint in constraints:
         labelled = labelled & (table.domains(constraint.topology_key) > 0)

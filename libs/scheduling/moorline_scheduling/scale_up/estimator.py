@@ -5,6 +5,7 @@ what all nodes share (subnets, network-wide devices) is counted once. `plan` lea
 adds them inside a simulation.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
@@ -57,6 +58,12 @@ class Estimator:
     @property
     def has_groups(self) -> bool:
         return bool(self._groups)
+
+    def fork(self) -> "Estimator":
+        """Returns a copy for use inside a simulation, which undoes only what happens to the state."""
+        other = copy.copy(self)
+        other.upcoming, other.addresses, other._added = dict(self.upcoming), [], Counter(self._added)
+        return other
 
     def existing_nodes(self) -> list[str] | None:
         """Returns the real nodes, or None if all are real."""

@@ -28,6 +28,19 @@ _MOST_SECONDS = 4.0
 """Of CPU, for all the evaluations that one answer takes."""
 
 
+def placed_report(cluster: Cluster, pod: Pod, node: str) -> PodReport:
+    held = Holdings.of(cluster.claims_of(pod))
+    return PodReport(
+        *pod.key,
+        state=_ENDED.get(pod.status.phase, "deleting" if pod.metadata.deletion_timestamp else "placed"),
+        cluster=cluster.name,
+        node=node,
+        phase=pod.status.phase,
+        devices=held.devices,
+        attachments=held.attachments,
+    )
+
+
 class DiagnoseApi:
     """It reserves nothing and asks for no addresses."""
 
@@ -36,12 +49,12 @@ class DiagnoseApi:
         cluster: Cluster,
         nominations: Nominations,
         status: PodStatusWriter,
-        estimator: Callable[[ClusterState], Estimator] | None,
+        estimator: Callable[[ClusterState], Estimator],
     ) -> None:
         self._cluster = cluster
         self._nominations = nominations
         self._status = status
-        self._estimator = estimator or (lambda state: Estimator(state, groups=(), daemons=()))
+        self._estimator = estimator
 
     async def answer(self, request: m.Diagnose) -> m.Diagnosed:
         if request.bundle:
@@ -55,20 +68,8 @@ class DiagnoseApi:
             found = verdict if isinstance(verdict, Invalid) else Diagnosis.unexamined(verdict)
             return replace(self._reply(found), pod=unplaced_report(pod.key, verdict))
         if node := pod.spec.node_name or (placed and placed.node):
-            return m.Diagnosed(pod=self._placed_report(pod, node))
+            return m.Diagnosed(pod=placed_report(self._cluster, pod, node))
         return self._about_pending(pod)
-
-    def _placed_report(self, pod: Pod, node: str) -> PodReport:
-        held = Holdings.of(self._cluster.claims_of(pod))
-        return PodReport(
-            *pod.key,
-            state=_ENDED.get(pod.status.phase, "deleting" if pod.metadata.deletion_timestamp else "placed"),
-            cluster=self._cluster.name,
-            node=node,
-            phase=pod.status.phase,
-            devices=held.devices,
-            attachments=held.attachments,
-        )
 
     def _about_nominee(self, nominee: Nominee) -> m.Diagnosed:
         name, nomination = self._cluster.name, nominee.nomination

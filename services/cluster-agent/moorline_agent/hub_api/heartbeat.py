@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from moorline_agent.applications.live_objects import LiveObjects
+from moorline_agent.applications.states import StateLog
 from moorline_agent.cluster import Cluster, is_fleet_pod
 from moorline_agent.membership import HubMembership
 from moorline_common import messages as m
@@ -36,12 +38,16 @@ class Heartbeats:
         term: str,
         membership: HubMembership,
         group_count: Callable[[], int],
+        states: StateLog,
+        live: LiveObjects,
         clock: Clock,
     ) -> None:
         self._cluster = cluster
         self._bus = bus
         self._membership = membership
         self._group_count = group_count
+        self._states = states
+        self._live = live
         self._clock = clock
         self._last = m.Heartbeat(term=term, sequence=0)
         self._changed_pods: dict[Key, None] = {}
@@ -58,6 +64,7 @@ class Heartbeats:
         self._cluster.informer.listen(kinds.CLAIM, self._on_claim)
         self._cluster.state.changes.subscribe(self._on_event)
         self._membership.on_new_era(self._beat_by)
+        self._states.on_change(lambda _: self._beat_by())
         try:
             async with self._bus.listening(subjects.ROLL_CALL, lambda _: self._beat_by()):
                 while True:
@@ -82,6 +89,8 @@ class Heartbeats:
             changed=tuple(itertools.islice(self._changed_pods, _MOST_CHANGES)),
             groups=self._group_count(),
             era=self._membership.era,
+            object_changes=self._states.changes,
+            kinds={name: kind.namespaced for name, kind in self._live.further.items()},
             priorities={name: one.value for name, one in by_class_name(state.objects(PriorityClass).values()).items()},
         )
         self._opened_by.clear()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from moorline_agent.applications.namespaces import Namespaces
 from moorline_agent.cluster import Cluster, holds
 from moorline_agent.controllers.double_allocations import DoubleAllocations
 from moorline_agent.controllers.set_aside import SetAsideAddresses
@@ -97,5 +98,5 @@ async def survey(cluster: Cluster, set_aside: SetAsideAddresses, doubles: Double
     return m.Survey(grants, tuple(sorted(nodes)), set_aside.reports(), doubles.reports())
 
 
-async def has_namespace(cluster: Cluster, namespace: m.Reference) -> m.Found:
-    return m.Found(("", namespace.name) in cluster.informer.of(kinds.NAMESPACE))
+async def keeps_namespace(namespaces: Namespaces, namespace: m.Reference) -> m.Found:
+    return m.Found(namespaces.stays(namespace.name))

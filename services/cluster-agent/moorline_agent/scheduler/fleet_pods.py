@@ -177,9 +177,6 @@ class FleetPods:
         cluster = self._cluster
         decision: m.Decision = attempt.entry.key.decision
         try:
-            if decision.bundle.namespace and ("", resolved.pod.namespace) not in cluster.informer.of(kinds.NAMESPACE):
-                with contextlib.suppress(ApiError):  # if it is still missing, creating the pod says so
-                    await cluster.create(kinds.NAMESPACE, decision.bundle.namespace)
             with attempt.stopwatch.phase("create_pod"):
                 body = pod_body(cluster.state, decision.bundle, resolved, decision.attempt.workload)
                 pod = await cluster.create(kinds.POD, body)

@@ -1,4 +1,4 @@
-"""Lists, retires and readmits the fleet's clusters."""
+"""Lists, cordons, retires and readmits the fleet's clusters."""
 
 import asyncio
 
@@ -51,6 +51,14 @@ class ClustersApi:
         for keys in batches(there, _AT_ONCE):
             await asyncio.gather(*(self._store.update(kinds.POD.name, key, transition) for key in keys))
         return m.Receipts((m.Receipt(_reference(cluster), "deleted", f"it had {len(there)} pod(s)"),))
+
+    async def cordon(self, request: m.Cordon) -> m.Receipts:
+        hub = await self._registry.read()
+        if request.cluster not in (*hub.sites, *hub.cordoned):
+            raise Rejected(f"the fleet has no cluster {request.cluster}, only: {', '.join(hub.sites) or 'none'}")
+        await self._registry.cordon(request.cluster, request.level)
+        is_same = (hub.cordoned, hub.draining) == (self._registry.state.cordoned, self._registry.state.draining)
+        return m.Receipts((m.Receipt(_reference(request.cluster), "unchanged" if is_same else "configured"),))
 
     async def readmit(self, request: m.Readmit) -> m.Receipts:
         hub = await self._registry.read()

@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import itertools
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from moorline_common import messages as m
 from moorline_common import subjects
@@ -10,11 +13,14 @@ from moorline_common.bus.client import Bus
 from moorline_common.errors import Rejected, RemoteError, Unreadable
 from moorline_common.runtime.clock import Clock
 from moorline_model import kinds
+from moorline_model.applications.records import Applied
 from moorline_model.codec import convert
-from moorline_model.k8s.meta import Key, Object
+from moorline_model.k8s.meta import Object
+from moorline_scheduler.api.confinement import UNCONFINED, Scope
 from moorline_scheduler.api.stamps import refuse_if_late, stamp_on_arrival
+from moorline_scheduler.api.workload_pods import WorkloadPods
 from moorline_scheduler.clusters import ClusterHealth
-from moorline_scheduler.store import lifecycle
+from moorline_scheduler.store import applied, lifecycle
 from moorline_scheduler.store.lifecycle import Stored, Workload
 from moorline_scheduler.store.workloads import Versioned, WorkloadStore
 from moorline_scheduling.fleet.affinity import allows
@@ -25,29 +31,50 @@ _POLL_SECONDS = 0.1
 
 
 class DeleteApi:
-    def __init__(self, bus: Bus, store: WorkloadStore, clusters: ClusterHealth, clock: Clock) -> None:
+    def __init__(
+        self, bus: Bus, store: WorkloadStore, clusters: ClusterHealth, workload_pods: WorkloadPods, clock: Clock
+    ) -> None:
         self._bus = bus
         self._store = store
         self._clusters = clusters
+        self._workload_pods = workload_pods
         self._clock = clock
 
-    async def delete(self, request: m.Delete) -> m.Receipts:
+    async def delete(self, request: m.Delete, scope: Scope = UNCONFINED) -> m.Receipts:
         stamp = request.stamp or stamp_on_arrival(self._clock)
         await self._wait_for_restart()
         await self._store.catch_up()
-        pods = {reference for reference in request.objects if reference.kind == kinds.POD.name}
-        namespaces = [reference for reference in request.objects if reference.kind == kinds.NAMESPACE.name]
-        copies = {m.Reference(pod.kind, *key): pod for pod in pods for key in self._store.copies.get(_key(pod), ())}
+        refused = await self._refusals(request.objects, scope)
+        allowed = [reference for reference in request.objects if reference not in refused]
+        pods = {reference for reference in allowed if reference.kind == kinds.POD.name}
+        namespaces = [reference for reference in allowed if reference.kind == kinds.NAMESPACE.name]
+        copies = {m.Reference(pod.kind, *key): pod for pod in pods for key in self._store.copies.get(pod.key, ())}
         # Pods that wait go before those that run, or they would take the room that those leave.
         waiting = set(filter(self._is_waiting, pods))
-        receipts: dict[m.Reference, m.Receipt] = {}
-        for turn in (set(copies), waiting, set(request.objects).difference(waiting, namespaces)):
-            deleting = (self._delete(reference, stamp, is_named_pod=reference in pods) for reference in turn)
+        receipts = {reference: m.Receipt(reference, "refused", reason) for reference, reason in refused.items()}
+        for turn in (set(copies), waiting, set(allowed).difference(waiting, namespaces)):
+            deleting = (self._delete(reference, stamp, scope, is_named_pod=reference in pods) for reference in turn)
             receipts |= {receipt.object: receipt for receipt in await asyncio.gather(*deleting)}
-        receipts |= {pod: m.Receipt(pod, "deleted") for pod in copies.values()}
+        receipts |= {pod: replace(receipts[copy], object=pod) for copy, pod in copies.items()}
         for namespace in namespaces:
-            receipts[namespace] = await self._delete_namespace(namespace, stamp)
+            receipts[namespace] = await self._delete_namespace(namespace, stamp, scope)
         return m.Receipts(tuple(receipts[reference] for reference in request.objects))
+
+    async def _refusals(self, references: Sequence[m.Reference], scope: Scope) -> dict[m.Reference, str]:
+        refused = {}
+        for reference in references:
+            try:
+                scope.check_name(reference)
+            except Rejected as error:
+                refused[reference] = str(error)
+        pods = (one for one in references if one.kind == kinds.POD.name and one not in refused)
+        for key, owner in (
+            await self._workload_pods.owner_of(one.key for one in pods if not self._store.named(one.key))
+        ).items():
+            refused[m.Reference(kinds.POD.name, *key)] = (
+                f"it belongs to {owner}, which would replace it: scale or delete that"
+            )
+        return refused
 
     async def _wait_for_restart(self) -> None:
         deadline = self._clock.monotonic() + _RESTART_SECONDS
@@ -55,21 +82,36 @@ class DeleteApi:
             await self._clock.sleep(_POLL_SECONDS)
 
     def _is_waiting(self, pod: m.Reference) -> bool:
-        workload = self._store.workloads.get(_key(pod))
+        workload = self._store.workloads.get(pod.key)
         return workload is not None and workload.cluster is None
 
-    async def _delete(self, reference: m.Reference, stamp: m.Stamp, *, is_named_pod: bool = False) -> m.Receipt:
+    async def _delete(
+        self, reference: m.Reference, stamp: m.Stamp, scope: Scope, *, is_named_pod: bool = False
+    ) -> m.Receipt:
         def transition(old: Versioned) -> Stored | None:
             if is_named_pod and (unheard := ", ".join(self._may_run(old.value))):
                 raise Rejected(f"the hub is recovering, and {unheard} has yet to say whether it runs the pod")
+            if (
+                old.value is None
+                and reference.kind != kinds.POD.name
+                and (awaited := self._clusters.hub.awaits("pods"))
+            ):
+                raise Rejected(
+                    f"the hub is recovering, and {', '.join(awaited)} has yet to say whether it has the object"
+                )
             refuse_if_late(stamp, self._clock)
-            return lifecycle.deleted(old.value) if isinstance(old.value, Workload) else None
+            scope.check_deletion(old.value)
+            if isinstance(old.value, Applied):
+                return applied.deleted(old.value, self._clusters.serial_now())
+            return lifecycle.deleted(old.value) if old.value else None
 
         try:
-            before, _ = await self._store.update(reference.kind, _key(reference), transition)
+            before, _ = await self._store.update(reference.kind, reference.key, transition)
         except (Rejected, Unreadable) as error:
             return m.Receipt(reference, "refused", str(error))
-        return m.Receipt(reference, "deleted" if before else "absent")
+        return m.Receipt(
+            reference, "deleted" if before and not (isinstance(before, Applied) and before.is_gone) else "absent"
+        )
 
     def _may_run(self, record: Stored | None) -> list[str]:
         """Returns the awaited clusters that may have a pod which is recorded as waiting, or not at all."""
@@ -81,8 +123,8 @@ class DeleteApi:
         metadata = convert(record.pod, Object).metadata
         return [cluster for cluster in awaited if allows(metadata, cluster, None)]
 
-    async def _delete_namespace(self, reference: m.Reference, stamp: m.Stamp) -> m.Receipt:
-        """Removes only the hub's copy. A cluster's namespace may hold anything, and is never deleted."""
+    async def _delete_namespace(self, reference: m.Reference, stamp: m.Stamp, scope: Scope) -> m.Receipt:
+        """Removes the hub's copy. An agent deletes a namespace only if it has made it, and once it is empty."""
 
         async def may_have(cluster: str) -> bool:
             with contextlib.suppress(RemoteError):
@@ -94,13 +136,17 @@ class DeleteApi:
         if count := sum(key[0] == reference.name and not workload.deleting for key, workload in workloads):
             remedy = f"moorline delete pods --all -n {reference.name}"
             return m.Receipt(reference, "refused", f"{count} submitted pod(s) are in it: run `{remedy}` first")
-        receipt = await self._delete(reference, stamp)
+        catalog = self._store.catalog
+        if running := sorted(filter(catalog.present, catalog.workloads_in(reference.name))):
+            return m.Receipt(reference, "refused", f"{running[0]} is in it: delete its workloads first")
+        receipt = await self._delete(reference, stamp, scope)
+        if receipt.result == "refused":
+            return receipt
+        await asyncio.gather(
+            *(self._delete(one, stamp, scope) for one in catalog.supports_in(reference.name) - {reference})
+        )
         clusters = self._clusters.known()
         if homes := ", ".join(itertools.compress(clusters, await asyncio.gather(*map(may_have, clusters)))):
-            kept = f"Moorline deletes no cluster's namespace, so it stays in {homes}: use kubectl there"
+            kept = f"Moorline deletes only a namespace that it has made and that is empty, so it stays in {homes}"
             return m.Receipt(reference, "kept", kept)
         return receipt
-
-
-def _key(reference: m.Reference) -> Key:
-    return reference.namespace, reference.name

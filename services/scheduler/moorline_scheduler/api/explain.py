@@ -12,14 +12,19 @@ from moorline_common import subjects
 from moorline_common.bus.client import Bus
 from moorline_common.errors import Rejected, RemoteError
 from moorline_common.subjects import Call
-from moorline_model.codec import convert
+from moorline_model.api.reports import PodReport
+from moorline_model.codec import convert, plain
 from moorline_model.explain.findings import ClusterVerdict, Explanation, Occupant, Scarcity
 from moorline_model.k8s.meta import Object
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import ScaleUpStatus, blocked
+from moorline_scheduler.api.confinement import UNCONFINED, Scope
 from moorline_scheduler.api.reports import is_cut_off, pod_report
-from moorline_scheduler.clusters import ClusterHealth
+from moorline_scheduler.api.workload_pods import WorkloadPods
+from moorline_scheduler.applications.fleet_view import FleetView
+from moorline_scheduler.applications.rooms import Asked, RoomAsker
 from moorline_scheduler.dispatch.constraints import FleetConstraints
+from moorline_scheduler.store import lifecycle
 from moorline_scheduler.store.lifecycle import Workload
 from moorline_scheduler.store.workloads import WorkloadStore
 from moorline_scheduling.fleet.affinity import allows
@@ -30,16 +35,29 @@ _OCCUPANTS_SHOWN = 6
 
 
 class ExplainApi:
-    def __init__(self, bus: Bus, store: WorkloadStore, clusters: ClusterHealth, constraints: FleetConstraints) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        store: WorkloadStore,
+        view: FleetView,
+        constraints: FleetConstraints,
+        workload_pods: WorkloadPods,
+    ) -> None:
         self._bus = bus
         self._store = store
-        self._clusters = clusters
+        self._view = view
+        self._clusters = view.clusters
+        self._workload_pods = workload_pods
         self._constraints = constraints
 
-    async def explain(self, request: m.Explain) -> Explanation:
+    async def explain(self, request: m.Explain, scope: Scope = UNCONFINED) -> Explanation:
         """Explains a submitted pod, or else a cluster's own. A request that names a cluster is about the pod there."""
         await self._store.catch_up()
+        scope.check_name(m.Reference("Pod", *request.pod))
         workload = self._store.workloads.get(request.pod)
+        replica = next(self._workload_pods.unplaced(m.ListPods(only=(request.pod,))), None)
+        if workload is None and request.cluster is None and replica and replica.workload:
+            return await self._explain_replica(replica.report, replica.workload)
         if workload is None or request.cluster not in (None, workload.cluster):
             return await self._explain_local_pod(request)
         if workload.stage == "pending":
@@ -63,6 +81,30 @@ class ExplainApi:
             addresses=await self._scarcities(answers.values()),
             growing_group=(workload.scale_up and workload.scale_up.group) or None,
         )
+
+    async def _explain_replica(self, report: PodReport, reference: m.Reference) -> Explanation:
+        """Explains a workload's replica that has no cluster, by what each cluster says about one more such pod."""
+        view = self._view
+        members = list(map(view.member, view.group_of(reference).members))
+        closed = view.closed(members)
+        spec = view.catalog.spec(reference)
+        template = spec.translated or spec.template
+        metadata = plain(spec.pod.metadata) | {"name": report.name}
+        pod = lifecycle.submitted({"metadata": metadata, "spec": template["spec"]}, "", 0)
+        question = m.Diagnose(pod=pod.key, bundle=self._store.dependencies.bundle(pod))
+        answers = await self._ask(subjects.DIAGNOSE, question, (name for name, why in closed.items() if not why))
+        # One pod alone may fit where its StatefulSet or its application does not.
+        whole = {name: [Asked(member.spec, member.spec.count) for member in members] for name in answers}
+        rooms = await RoomAsker(self._bus, view.catalog, view.states, view.clusters).ask(whole)
+        verdicts = []
+        for cluster, why in closed.items():
+            answer, room = answers.get(cluster), rooms.get(cluster)
+            why = why or (room.verdict if room else None) or view.catalog.records[reference].verdict
+            if room and room.free and answer and answer.verdict and answer.verdict.shortages:
+                verdicts.append(answer.verdict)
+            else:
+                verdicts.append(ClusterVerdict.of(cluster, why) if why else ClusterVerdict(cluster, "fits"))
+        return Explanation(pod=report, clusters=tuple(verdicts), addresses=await self._scarcities(answers.values()))
 
     async def _explain_local_pod(self, request: m.Explain) -> Explanation:
         known = self._clusters.known()

@@ -18,6 +18,7 @@ from moorline_common.runtime.tasks import run_until_first
 from moorline_common.sites.continuity import HubState
 from moorline_common.sites.registry import SiteRegistry
 from moorline_model.k8s.meta import Key
+from moorline_scheduler.applications.recovery import recover_objects
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.dispatch.feeder import QueueFeeder
 from moorline_scheduler.store import lifecycle
@@ -81,6 +82,10 @@ class AdoptionController:
         while writes := list(self._endings(cluster, set(history.nonces), forgotten_before, running)):
             await self._store.write_all(writes)
             await self._store.catch_up()
+        beat = self._clusters.heartbeat(cluster)
+        if beat and beat.object_changes and cluster in (*hub.awaits("pods"), *hub.retired):
+            now = self._clusters.serial_now()
+            await recover_objects(self._bus, self._store, cluster, now, is_retired=cluster in hub.retired)
         await self._registry.reported(cluster, "pods", hub.era)
         if cluster in hub.retired:
             return Requeue(_RETIRED_SECONDS)

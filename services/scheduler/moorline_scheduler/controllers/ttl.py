@@ -1,9 +1,11 @@
-"""Removes the records of pods that ended long ago."""
+"""Removes the records of bare pods and of Jobs that ended long ago, and of what only a retired cluster has."""
 
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController
+from moorline_model.applications.records import Applied
+from moorline_model.nested import dig
 from moorline_scheduler.sharding import ShardRing
-from moorline_scheduler.store import lifecycle
+from moorline_scheduler.store import applied, lifecycle
 from moorline_scheduler.store.workloads import WorkloadStore, Write, raise_first_failure
 
 _LONGEST_PERIOD_SECONDS = 60
@@ -32,3 +34,17 @@ class TtlController:
         for start in range(0, len(writes), _AT_ONCE):
             results += await self._store.write_all(writes[start : start + _AT_ONCE])
         raise_first_failure(results)
+        if self._ring.runs_applications():
+            aged_objects = ((one, self._aged(record, now)) for one, record in self._store.catalog.records.items())
+            changes = {one: new for one, new in aged_objects if new is not self._store.catalog.records[one]}
+            await self._store.write_objects(changes, int(now * 1000))
+
+    def _aged(self, record: Applied, now: float) -> Applied | None:
+        """A Job with a TTL stays listed for as long as a bare pod does, so that its result can be read."""
+        if record.is_gone:
+            return None if now - record.generation / 1000 > self._keep_seconds else record
+        ttl = dig(record.body, "spec", "ttlSecondsAfterFinished") if record.shares else None
+        if not isinstance(ttl, int) or not all(share.ended_at for share in record.shares.values()):
+            return record
+        ended_at = max(share.ended_at for share in record.shares.values())
+        return applied.deleted(record, int(now * 1000)) if now - ended_at > max(ttl, self._keep_seconds) else record

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from moorline_common.sites.registry import SiteRegistry
 from moorline_model.k8s.meta import Key
 from moorline_model.network.segments import FixedUse
 from moorline_scheduler import metrics
+from moorline_scheduler.applications.delivery import Delivery
 from moorline_scheduler.dispatch.cluster_backoff import ClusterBackoff
 from moorline_scheduler.dispatch.constraints import FleetConstraints
 from moorline_scheduler.dispatch.feeder import QueueFeeder
@@ -92,6 +93,7 @@ class Committer:
         backoff: ClusterBackoff,
         feeder: QueueFeeder,
         status_sync: StatusSync,
+        delivery: Delivery,
         clock: Clock,
     ) -> None:
         self._bus = bus
@@ -102,6 +104,7 @@ class Committer:
         self._backoff = backoff
         self._feeder = feeder
         self._status_sync = status_sync
+        self._delivery = delivery
         self._clock = clock
         self._in_flight: Counter[str] = Counter()
 
@@ -126,10 +129,31 @@ class Committer:
             by_cluster.setdefault(commit.assignment.target.cluster, {})[commit.workload.key] = commit
         sending = []
         for cluster, own in by_cluster.items():
-            for decisions in batches((commit.decision() for commit in own.values()), _DECISIONS_PER_MESSAGE):
-                batch = [own[decision.attempt.pod] for decision in decisions]
-                sending.append(tasks.create_task(self._send(cluster, batch, decisions)))
+            early = [commit for commit in own.values() if self._delivery.awaits_objects(commit.workload)]
+            for commit in early:
+                del own[commit.workload.key]
+            sending += self._send_all(cluster, own, tasks)
+            if early:
+                sending.append(tasks.create_task(self._send_after_objects(cluster, early, tasks)))
         return sending
+
+    def _send_all(
+        self, cluster: str, commits: dict[Key, _Commit], tasks: asyncio.TaskGroup
+    ) -> list[asyncio.Task[None]]:
+        sending = []
+        for decisions in batches((commit.decision() for commit in commits.values()), _DECISIONS_PER_MESSAGE):
+            batch = [commits[decision.attempt.pod] for decision in decisions]
+            sending.append(tasks.create_task(self._send(cluster, batch, decisions)))
+        return sending
+
+    async def _send_after_objects(self, cluster: str, commits: list[_Commit], tasks: asyncio.TaskGroup) -> None:
+        """Sends pods once their cluster has their Namespace, ServiceAccount and the like."""
+        objections = await asyncio.gather(*(self._delivery.objection_to(commit.workload) for commit in commits))
+        pairs = list(zip(commits, objections, strict=True))
+        self._send_all(cluster, {commit.workload.key: commit for commit, objection in pairs if not objection}, tasks)
+        if refused := [(commit, m.Refused(objection)) for commit, objection in pairs if objection]:
+            self._in_flight[cluster] -= len(refused)
+            await self._store_outcomes(cluster, refused)
 
     async def _store_targets(self, assignments: list[Assignment]) -> list[_Commit]:
         if not assignments:
@@ -148,11 +172,11 @@ class Committer:
         return commits
 
     async def _withdraw_contested(self, commits: list[_Commit]) -> list[_Commit]:
-        """Takes back each target whose claim, address or MAC another scheduler has sent elsewhere. Returns the rest.
+        """Takes back each target whose claim, address, MAC or tie was sent elsewhere. Returns the rest.
 
         Each scheduler first stores its target and then looks for the other's, so at least one of two sees its rival.
         """
-        losers = [commit for commit in commits if commit.workload.named_claims or commit.workload.fixed]
+        losers = [commit for commit in commits if self._may_have_rival(commit.workload)]
         if not losers:
             return commits
         with contextlib.suppress(Unavailable):
@@ -164,6 +188,9 @@ class Committer:
             self._queue.back_off(assignment.pod, lambda _: random.uniform(0, _RIVAL_SECONDS))  # both may have given way
         lost = {commit.workload.key for commit in losers}
         return [commit for commit in commits if commit.workload.key not in lost]
+
+    def _may_have_rival(self, workload: Workload) -> bool:
+        return bool(workload.named_claims or workload.fixed or self._constraints.is_tied(workload))
 
     async def _send(self, cluster: str, commits: list[_Commit], decisions: tuple[m.Decision, ...]) -> None:
         request = m.Commit(ticket=commits[0].assignment.sample.tickets[cluster], decisions=decisions)
@@ -184,7 +211,7 @@ class Committer:
             for workload in placed:  # being asked about a pod tells the agent as much
                 self._status_sync.add(cluster, workload.key)
 
-    async def _store_outcomes(self, cluster: str, outcomes: list[tuple[_Commit, m.Outcome]]) -> list[Workload]:
+    async def _store_outcomes(self, cluster: str, outcomes: Sequence[tuple[_Commit, m.Outcome]]) -> list[Workload]:
         """Ends the pods' attempts, and returns those now `placed`. One that stays `committing` gets settled."""
         now = self._clock.time()
         writes = []

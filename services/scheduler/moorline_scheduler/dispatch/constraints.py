@@ -1,4 +1,7 @@
-"""The rules that span clusters, which no agent can check: one claim, fixed address or MAC is in one cluster only."""
+"""The rules on a bare pod that span clusters, which no agent can check.
+
+One claim, fixed address or MAC is in one cluster only, and so are the pods that a required rule ties together.
+"""
 
 from collections.abc import Iterable
 
@@ -7,14 +10,15 @@ from moorline_model.k8s.meta import Object
 from moorline_model.network.segments import FixedUse
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage, Unschedulable, blocked, tally
+from moorline_scheduler.applications.fleet_view import TAKEN
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.dispatch.cluster_backoff import ClusterBackoff
+from moorline_scheduler.store.catalog import bare_pod
 from moorline_scheduler.store.lifecycle import Workload
 from moorline_scheduler.store.workloads import WorkloadStore
 from moorline_scheduling.fleet.affinity import allows
 from moorline_scheduling.fleet.choice import claim_conflict
-
-_TAKEN = {"address": ReasonCode.ADDRESS_TAKEN, "mac": ReasonCode.MAC_TAKEN}
+from moorline_scheduling.fleet.groups import closed_to_pod
 
 
 class FleetConstraints:
@@ -29,6 +33,8 @@ class FleetConstraints:
             return dict.fromkeys(self._clusters.known(), everywhere)
         refusing = self._backoff.refusing(workload)
         verdicts = {cluster: blocked(ReasonCode.CLUSTER_REFUSED, reason) for cluster, reason in refusing.items()}
+        verdicts |= {cluster: blocked(ReasonCode.CLUSTER_CORDONED, cluster) for cluster in self._cordoned(workload)}
+        verdicts |= self._closed_by_ties(workload)
         if homes := self._claim_homes(workload):
             for cluster in self._clusters.known():
                 if conflict := claim_conflict(cluster, homes):
@@ -42,17 +48,41 @@ class FleetConstraints:
     def fixed_conflict(self, cluster: str, fixed: Iterable[FixedUse]) -> Unschedulable | None:
         """Rules the cluster out if a submitted pod has, or may have, one of the addresses or MACs in another."""
         for use in fixed:
-            if any(holder.cluster != cluster for holder in self._store.holders_of(use)):
-                return blocked(_TAKEN[use.kind], use.label)
+            of_workloads = (home for _, home in self._store.catalog.holders_of(use))
+            if {*of_workloads, *self._store.clusters_holding(use)} - {cluster}:
+                return blocked(TAKEN[use.kind], use.label)
             if awaited := self._clusters.hub.awaits("pods"):
                 return blocked(ReasonCode.HUB_RECOVERING, awaited[0])
         return None
 
     def has_rival(self, workload: Workload) -> bool:
-        """Returns whether a claim, address or MAC of a pod that is about to be committed is in another cluster."""
+        """Returns whether a pod that is about to be committed has a claim, address, MAC or tie in another cluster."""
         cluster = workload.cluster or ""
         conflict = claim_conflict(cluster, self._claim_homes(workload)) or self.fixed_conflict(cluster, workload.fixed)
-        return conflict is not None
+        if conflict or not self.is_tied(workload):
+            return conflict is not None
+        ties, pod_class = self._store.catalog.ties, bare_pod(workload).pod_class
+        if self._store.workloads.get(workload.key) != workload:  # the mirror has moved on, and does not count it there
+            return True
+        ties.count_pod(pod_class, cluster, -1)
+        closed = self._closed_by_ties(workload)
+        ties.count_pod(pod_class, cluster, +1)
+        return cluster in closed
+
+    def is_tied(self, workload: Workload) -> bool:
+        """Returns whether other pods' clusters may bear on this one's."""
+        return not self._store.catalog.ties.is_free(bare_pod(workload).pod_class)
+
+    def tie_of(self, workload: Workload) -> str | None:
+        """Returns a key that is equal for pods whose clusters have to be chosen one after another."""
+        ties, pod_class = self._store.catalog.ties, bare_pod(workload).pod_class
+        if ties.is_free(pod_class):
+            return None
+        has_home = ties.homes_for(pod_class)[0] or ties.home_of_application(pod_class)
+        is_first = not has_home and (
+            pod_class.has_rules or ties.is_together(pod_class.namespace, pod_class.application)
+        )
+        return f"ties of {pod_class.namespace}" if is_first or ties.spread_of(pod_class) else None
 
     def unheard_clusters(self, workload: Workload) -> list[str]:
         """Returns the clusters that a recovering hub waits for, and that may be running the pod or using its claims."""
@@ -60,6 +90,25 @@ class FleetConstraints:
             return []
         metadata = convert(workload.pod, Object).metadata
         return [cluster for cluster in awaited if workload.named_claims or allows(metadata, cluster, None)]
+
+    def _cordoned(self, workload: Workload) -> set[str]:
+        """Returns the cordoned clusters, less those that the pod rules out anyway."""
+        return (
+            set(self._clusters.hub.cordoned).intersection(self._allowed(workload))
+            if self._clusters.hub.cordoned
+            else set()
+        )
+
+    def _allowed(self, workload: Workload) -> list[str]:
+        metadata = convert(workload.pod, Object).metadata
+        return [name for name in self._clusters.known() if allows(metadata, name, self._clusters.labels(name))]
+
+    def _closed_by_ties(self, workload: Workload) -> dict[str, Unschedulable]:
+        if not self.is_tied(workload):
+            return {}
+        allowed = self._allowed(workload)
+        domains = set(allowed).difference(self._clusters.hub.cordoned)
+        return closed_to_pod(self._store.catalog.ties, bare_pod(workload).pod_class, allowed, domains)
 
     def _ruled_out_everywhere(self, workload: Workload) -> Unschedulable | None:
         if homes := self._copy_homes(workload):

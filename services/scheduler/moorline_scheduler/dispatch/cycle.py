@@ -99,7 +99,7 @@ class SchedulingCycle:
 
         # 3. Commit, and park those that fit nowhere.
         starting = self._committer.start(decisions.assigned, tasks)
-        needs_reservations = decisions.deferred or not all(map(_is_independent, decisions.assigned))
+        needs_reservations = decisions.deferred or not all(map(self._is_independent, decisions.assigned))
         commits = await starting if needs_reservations else []
         await self._park(decisions.unschedulable, workloads)
         if commits:  # lets the agents reserve, so that the next sample sees it; a slow one is not waited for
@@ -140,7 +140,8 @@ class SchedulingCycle:
         members = self._clusters.known()
         hopeless = {signature: one for signature, one in samples.items() if not (one.offers or one.preempting_cluster)}
         verdicts = {signature: sample.verdict(members) for signature, sample in hopeless.items()}
-        given: set[Key | str] = set()  # a claim, fixed address or MAC goes to one pod a cycle
+        given: set[Key | str] = set()  # a claim, fixed address, MAC or tie goes to one pod a cycle
+        ties: dict[str, str | None] = {}
         for pod in batch:
             while backlog_heads and backlog_heads[0][0] < pod:
                 selector.close(backlog_heads.popleft()[1])
@@ -149,6 +150,9 @@ class SchedulingCycle:
                 continue
             sample = samples[pod.signature]
             exclusive: set[Key | str] = {*workloads[pod.key].named_claims, *sample.fixed_values}
+            if pod.signature not in ties:
+                ties[pod.signature] = self._constraints.tie_of(workloads[pod.key])
+            exclusive.update(filter(None, [ties[pod.signature]]))
             if cluster := sample.preempting_cluster:
                 exclusive.add(pod.signature)  # the next such pod may find cheaper victims in another cluster
                 if given.isdisjoint(exclusive) and self._committer.capacity(cluster) > 0:
@@ -181,7 +185,8 @@ class SchedulingCycle:
             else:
                 self._queue.back_off(pod, delay_after(result))
 
-
-def _is_independent(assignment: Assignment) -> bool:
-    """Returns whether the next cycle need not see the pod reserved. The fast path is offered other nodes each time."""
-    return assignment.sample.is_fast_path and not assignment.workload.named_claims and not assignment.fixed
+    def _is_independent(self, assignment: Assignment) -> bool:
+        """Returns whether the next cycle need not see the pod reserved. The fast path gets other nodes each time."""
+        workload = assignment.workload
+        is_bound_to_others = workload.named_claims or assignment.fixed or self._constraints.is_tied(workload)
+        return assignment.sample.is_fast_path and not is_bound_to_others

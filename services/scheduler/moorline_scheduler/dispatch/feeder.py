@@ -127,7 +127,7 @@ class QueueWaker:
     async def _wake(self) -> None:
         now = self._clock.monotonic()
         hub = self._clusters.hub
-        membership = self._clusters.live(), hub.awaited, hub.retired
+        membership = self._clusters.live(), hub.awaited, hub.retired, hub.cordoned
         if membership != self._membership or now >= self._retry_all_at:
             self._membership = membership
             self._retry_all_at = now + RETRY_ALL_SECONDS

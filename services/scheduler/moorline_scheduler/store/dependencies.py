@@ -1,4 +1,4 @@
-"""The submitted claims, templates, classes and namespaces, which travel with the pods that name them."""
+"""The submitted claims, templates and classes, which travel with the bare pods that name them."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ from moorline_model.network.mentions import Mention, Mentions, configs_in, inter
 from moorline_scheduler.store.lifecycle import Workload
 
 T = TypeVar("T", bound=Object)
-DEPENDENCY_KINDS = {kind.name: kind for kind in (kinds.CLAIM, kinds.TEMPLATE, kinds.CLASS, kinds.NAMESPACE)}
+DEPENDENCY_KINDS = {kind.name: kind for kind in (kinds.CLAIM, kinds.TEMPLATE, kinds.CLASS)}
 _MOST_ADDRESSES = 1024
 """Of the fixed addresses that travel with one pod. If it is given one of the others, that address's pod waits."""
 
@@ -20,7 +20,6 @@ _MOST_ADDRESSES = 1024
 class Dependencies:
     def __init__(self) -> None:
         self._objects: dict[tuple[str, Key], Any] = {}
-        self._namespaces: dict[str, Json] = {}
         self._mentions = Mentions()
         """What the objects name by number. No cluster sees that until a pod uses the object."""
         self._mentions_of: dict[tuple[str, Key], list[Mention]] = {}
@@ -37,11 +36,7 @@ class Dependencies:
         name = kind.name, value.key
         self._objects.pop(name, None)
         self._mentions.count(self._mentions_of.pop(name, ()), -1)
-        if kind is kinds.NAMESPACE:
-            self._namespaces.pop(value.name, None)
-        if exists and kind is kinds.NAMESPACE:
-            self._namespaces[value.name] = body
-        elif exists:
+        if exists:
             self._objects[name] = value
             if mentions := list(mentions_in(value)):
                 self._mentions_of[name] = mentions
@@ -68,7 +63,6 @@ class Dependencies:
             claims=claims,
             templates=templates,
             classes=classes,
-            namespace=self._namespaces.get(namespace),
             mentions=self._relevant_mentions(namespace, (*claims, *templates, *classes), is_complete=is_complete),
         )
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from moorline_common import messages as m
 from moorline_common.errors import Rejected
 from moorline_model.api.reports import Holdings
+from moorline_model.applications.records import Applied
 from moorline_model.codec import Json, Record, digest
 from moorline_model.k8s.meta import Key
 from moorline_model.network.segments import FixedUse
@@ -21,12 +22,6 @@ from moorline_model.reasons.verdicts import ScaleUpStatus, Unschedulable, Verdic
 _CREATION_SECONDS = 1
 """A cluster rounds a pod's time of creation down by up to this."""
 _FINISHED = ("Succeeded", "Failed")
-
-
-class Dependency(Record, frozen=True, tag="definition"):
-    """A claim, template, class or namespace that submitted pods may name."""
-
-    body: Json
 
 
 class Workload(Record, frozen=True, tag="workload"):
@@ -102,7 +97,7 @@ class Workload(Record, frozen=True, tag="workload"):
         return [(namespace, entry["resourceClaimName"]) for entry in entries if entry.get("resourceClaimName")]
 
 
-Stored: TypeAlias = Workload | Dependency
+Stored: TypeAlias = Workload | Applied
 
 
 def identity(nonce: str, pod: Json) -> str:

@@ -1,6 +1,7 @@
 """Logs each change of a workload's record. Only the scheduler that wrote it does, so the fleet has one line for it."""
 
 from moorline_common.runtime.logs import DecisionLog
+from moorline_model.applications.records import Applied
 from moorline_model.reasons.text import clause
 from moorline_model.reasons.verdicts import codes_of, same_cause
 from moorline_scheduler.store.lifecycle import Stored, Workload
@@ -9,6 +10,8 @@ _log = DecisionLog(__name__)
 
 
 def log_transition(before: Stored | None, after: Stored | None) -> None:
+    if isinstance(before or after, Applied):
+        _log_object(*(record if isinstance(record, Applied) else None for record in (before, after)))
     old = before if isinstance(before, Workload) else None
     if not isinstance(after, Workload):
         if old:
@@ -28,6 +31,24 @@ def log_transition(before: Stored | None, after: Stored | None) -> None:
         _log.info("scale-up-assigned", after.pod_key, workload=after.id, cluster=cluster, group=after.scale_up.group)
     elif after.placement and old.placement and after.placement.phase != old.placement.phase:
         _log.debug("phase-changed", after.pod_key, workload=after.id, phase=after.placement.phase)
+
+
+def _log_object(old: Applied | None, new: Applied | None) -> None:
+    """Logs only names and counts, since the object may be a Secret."""
+    record = new or old
+    assert record
+    name = record.reference.path
+    if new is None:
+        _log.info("removed", object=name)
+    elif old is None or old.generation != new.generation:
+        _log.info("deleting" if new.deleting else "submitted", object=name, generation=new.generation)
+    elif old.targets != new.targets:
+        _log.info("clusters-chosen", object=name, replicas=new.targets)
+    elif new.verdict and not same_cause(old.verdict, new.verdict):
+        _log.info("unschedulable", object=name, codes=sorted(codes_of(new.verdict)), reason=clause(new.verdict))
+    for cluster, share in new.shares.items() if old and new else ():
+        if old and share.is_rolling and cluster in old.shares and old.shares[cluster].revision != share.revision:
+            _log.info("rollout-started", object=name, cluster=cluster)
 
 
 def _log_stage(old: Workload, new: Workload) -> None:

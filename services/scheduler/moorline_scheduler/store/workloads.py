@@ -1,6 +1,6 @@
-"""The hub's workloads and their dependencies: a mirror to read, and the only code that writes them.
+"""The hub's bare pods and applied objects: a mirror to read, and the only code that writes them.
 
-They share one bucket, so a scheduler always sees a dependency before the pods that were submitted after it.
+They share one bucket, so a scheduler always sees an object before the pods that were submitted after it.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -13,10 +13,14 @@ from moorline_common.kv.store import Entry, KvStore, key_of
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_model import kinds
+from moorline_model.applications.objects import Reference
+from moorline_model.applications.records import Applied
 from moorline_model.k8s.meta import Key
 from moorline_model.network.segments import FixedUse
-from moorline_scheduler.store.dependencies import Dependencies
-from moorline_scheduler.store.lifecycle import Dependency, Stored, Workload
+from moorline_scheduler.store import applied
+from moorline_scheduler.store.catalog import Catalog
+from moorline_scheduler.store.dependencies import DEPENDENCY_KINDS, Dependencies
+from moorline_scheduler.store.lifecycle import Stored, Workload
 from moorline_scheduler.store.transition_log import log_transition
 
 S = TypeVar("S", bound=Hashable)
@@ -42,8 +46,11 @@ class Write(NamedTuple):
 class WorkloadStore:
     """Its coroutines can raise Unavailable."""
 
-    def __init__(self, bucket: KvStore[Stored], clock: Clock) -> None:
+    def __init__(self, bucket: KvStore[Stored], clock: Clock, on_objects_written: Callable[[], None]) -> None:
         self.dependencies = Dependencies()
+        self.catalog = Catalog()
+        self._object_revisions: dict[Reference, int] = {}
+        self._on_objects_written = on_objects_written
         self._mirror = KvMirror(bucket, clock, self._on_entry)
         self._workloads: dict[Key, Workload] = {}
         self._revisions: dict[Key, int] = {}
@@ -54,8 +61,10 @@ class WorkloadStore:
         self._opening_listeners: list[Callable[[], None]] = []
 
     @staticmethod
-    async def open(bus: Bus, clock: Clock, replicas: int) -> "WorkloadStore":
-        return WorkloadStore(await KvStore.open(bus, BUCKET, Stored, replicas), clock)
+    async def open(
+        bus: Bus, clock: Clock, replicas: int, on_objects_written: Callable[[], None] = lambda: None
+    ) -> "WorkloadStore":
+        return WorkloadStore(await KvStore.open(bus, BUCKET, Stored, replicas), clock, on_objects_written)
 
     async def run(self) -> None:
         await self._mirror.run()
@@ -67,7 +76,7 @@ class WorkloadStore:
             listener(key)
 
     def on_opening(self, listener: Callable[[], None]) -> None:
-        """Has the listener called when a dependency changes, or a claim, fixed address or MAC becomes free."""
+        """Has the listener called when an object changes or moves, or a claim, fixed address or MAC is freed."""
         self._opening_listeners.append(listener)
 
     # Reading
@@ -101,10 +110,10 @@ class WorkloadStore:
         """Returns the workloads that name the claim and may hold it in some cluster."""
         return [self._workloads[key] for key in sorted(self._holders.get(claim, ()))]
 
-    def holders_of(self, use: FixedUse) -> list[Workload]:
-        """Returns the workloads that may hold the address or MAC on the same segment, in some cluster."""
+    def clusters_holding(self, use: FixedUse) -> list[str]:
+        """Returns the clusters of the bare pods that may hold the address or MAC on the same segment."""
         holders = (self._workloads[key] for key in self._holders.get(use.value, ()))
-        return [holder for holder in holders if any(map(use.clashes, holder.fixed_held))]
+        return [holder.cluster or "" for holder in holders if any(map(use.clashes, holder.fixed_held))]
 
     async def read(self, key: Key) -> tuple[Workload | None, int]:
         """Returns a workload and its revision, also for a deleted one, whose revision the mirror lacks."""
@@ -133,6 +142,18 @@ class WorkloadStore:
                 log_transition(old, write.workload)
         return results
 
+    async def write_objects(self, changes: Mapping[Reference, Applied | None], now: int) -> None:
+        """Stores records that were made from those that the catalog has now. Raises the first failure."""
+        before = {reference: self.catalog.records[reference] for reference in changes}
+        after = {reference: new and applied.stamped(before[reference], new, now) for reference, new in changes.items()}
+        writes = [(key_of(one.kind, *one.key), new, self._object_revisions[one]) for one, new in after.items()]
+        results = await self._mirror.write_all(writes)
+        for reference, result in zip(after, results, strict=True):
+            if isinstance(result, int):
+                log_transition(before[reference], after[reference])
+                self._on_objects_written()
+        raise_first_failure(results)
+
     async def update(
         self, kind: str, key: Key, transition: Callable[[Versioned], Stored | None]
     ) -> tuple[Stored | None, Stored | None]:
@@ -147,6 +168,8 @@ class WorkloadStore:
             if new != entry.value:
                 await self._mirror.write(name, new, entry.revision)
                 log_transition(entry.value, new)
+                if isinstance(new or entry.value, Applied):
+                    self._on_objects_written()
             return entry.value, new
 
         return await retry_on_conflict(attempt, tries=_TRIES, contended=f"{kind} {key[1]} keeps changing")
@@ -159,13 +182,26 @@ class WorkloadStore:
             self._remember(now, entry.revision)
         match now or before:
             case Workload() as workload:
+                self.catalog.put_pod(workload.key, now if isinstance(now, Workload) else None)
                 if isinstance(before, Workload) and not all(map(self._holders.__contains__, _held_by(before))):
                     self._announce_opening()
                 for listener in self._workload_listeners:
                     listener(workload.key)
-            case Dependency() as dependency:
-                self.dependencies.change(dependency.body, exists=now is not None)
-                self._announce_opening()
+            case Applied() as record:
+                self._on_object(record.reference, now if isinstance(now, Applied) else None, entry.revision)
+
+    def _on_object(self, reference: Reference, record: Applied | None, revision: int) -> None:
+        old = self.catalog.present(reference)
+        self._object_revisions[reference] = revision
+        if record is None:
+            del self._object_revisions[reference]
+        self.catalog.put(reference, record)
+        new = self.catalog.present(reference)
+        is_changed = (old and old.body) != (new and new.body)
+        if is_changed and reference.kind in DEPENDENCY_KINDS and (either := new or old):
+            self.dependencies.change(either.body, exists=new is not None)
+        if is_changed or not (old and new) or old.targets.keys() != new.targets.keys():
+            self._announce_opening()
 
     def _announce_opening(self) -> None:
         for listener in self._opening_listeners:

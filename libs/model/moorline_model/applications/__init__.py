@@ -1,0 +1,1 @@
+"""Workloads and their supporting objects, as they are applied to the fleet."""

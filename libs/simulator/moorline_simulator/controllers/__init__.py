@@ -1,0 +1,1 @@
+"""Small stand-ins for the controllers of kube-controller-manager that make pods."""

@@ -1,0 +1,1 @@
+"""Keeps the workloads and supporting objects that the hub has sent."""
