@@ -94,7 +94,7 @@ class _Planner:
         resolved: dict[str, ResolvedPod] = {}
         verdicts: list[Verdict] = []
         for name, cluster in self._clusters.items():
-            found = closed.get(name) or self._resolve(pod, cluster.state)
+            found = self._resolve(pod, cluster.state, closed.get(name))
             if isinstance(found, ResolvedPod):
                 resolved[name] = found
             else:
@@ -119,13 +119,16 @@ class _Planner:
         nodes = sorted(f"{name}/{fit.node}" for name, outcome in fitting.items() for fit in outcome.fits)
         return replace(report, feasible_nodes=tuple(nodes))
 
-    def _resolve(self, pod: Pod, state: ClusterState) -> ResolvedPod | Verdict:
+    def _resolve(self, pod: Pod, state: ClusterState, closed: Verdict | None) -> ResolvedPod | Verdict:
+        """Of a tie to another cluster and the claim that causes it, the claim is named."""
+        if closed and ReasonCode.TIED_ELSEWHERE not in codes_of(closed):
+            return closed
         resolved = state.resolve(pod)
         if not isinstance(resolved, ResolvedPod):
             return resolved
         homes = [(claim.name, home) for _, _, claim in resolved.claims if (home := self._homes(claim.key))]
         conflict = claim_conflict(state.name, homes, int(state.table.live.sum())) if homes else None
-        return conflict or resolved
+        return conflict or closed or resolved
 
     def _homes(self, claim: Key) -> set[str]:
         """Returns the clusters in which a claim is allocated."""

@@ -39,12 +39,14 @@ def answer(
         ledger = replace(ledger, retired=tuple(name for name in ledger.retired if name != cluster))
         ledger = _with_account(ledger, cluster, Account(grant.number))
     account = ledger.accounts.get(cluster, Account())
-    if grant.number < account.number:  # a delayed report, whose answer nobody reads, or a cluster that lost its record
-        known = Account() if ledger.awaited or paused else account
+    is_recovering = paused or bool(ledger.awaited)
+    is_ahead = _ledger_is_stale(grant, account, ledger)
+    # A report that is behind was delayed, or its cluster has lost its record. One that is ahead of an intact store is
+    # wrong. Neither is taken in, and the answer puts the cluster's record right.
+    if grant.number < account.number or (is_ahead and not is_recovering):
+        known = Account() if is_recovering else account
         return ledger, GrantUpdate(_grant(ledger, account.number + 1, known), census=ledger.census)
-    if _ledger_is_stale(grant, account, ledger):
-        if not (paused or ledger.awaited):  # the store is intact, so the report is wrong, and none of it is taken in
-            return ledger, GrantUpdate(_grant(ledger, grant.number + 1, account), census=ledger.census)
+    if is_ahead:
         ledger = _new_census(_recover_from(ledger, cluster, grant), nonce)
         account = ledger.accounts[cluster]
     offers = account if grant.number == account.number else Account()

@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -69,8 +70,8 @@ class Fleet:
         """The sites that have yet to report since the store restarted."""
 
     def answer(self, name, standing):
-        self.awaited -= {name} if standing is self.sites[name].asking else set()
         nonce, paused = str(next(self.nonces)), bool(self.awaited)
+        self.awaited -= {name} if standing is self.sites[name].asking else set()
         ledger, order = grants.answer(self.ledger, name, standing, self.now, nonce, paused=paused)
         self.ledger = decode(encode(ledger), Ledger)
         return order
@@ -208,9 +209,30 @@ def test_grants_that_overlap_because_a_new_cluster_met_an_empty_hub_are_parted()
     fleet.settle("c")
     fleet.sites["c"].lease(EVERYTHING)
     assert fleet.sites["a"].grant.held & fleet.sites["c"].grant.held
+    fleet.awaited = {"a", "c"}  # when it joins, `a` shows that the store was lost
     fleet.settle("ac")
     assert not fleet.sites["a"].grant.held & fleet.sites["c"].grant.held
     assert fleet.sites["c"].leases[0] in fleet.sites["c"].grant.held
+
+
+@pytest.mark.parametrize("forged", ["held", "subnets", "number", "roster"])
+def test_a_report_that_is_ahead_of_an_intact_store_changes_nothing_and_is_put_right(forged):
+    fleet = Fleet()
+    fleet.settle()
+    before, honest = fleet.ledger, fleet.sites["a"].grant
+    other = convert(o.subnet("wide", "10.9.0.0/24"), Subnet)
+    fleet.sites["a"].grant = {
+        "held": replace(honest, held=EVERYTHING),
+        "subnets": replace(honest, subnets=(other,), subnets_version=honest.subnets_version + 1),
+        "number": replace(honest, number=honest.number + 5),
+        "roster": replace(honest, roster=(*honest.roster, "ghost")),
+    }[forged]
+    fleet.settle("a", rounds=1)
+    assert fleet.ledger == before
+    assert replace(fleet.sites["a"].grant, number=honest.number) == honest
+    fleet.settle()
+    assert (fleet.ledger.subnets, fleet.ledger.awaited) == (before.subnets, ())
+    assert fleet.ledger.accounts["a"].held == honest.held
 
 
 def test_an_implied_subnet_can_be_widened_and_yields_to_one_that_is_spelled_out():

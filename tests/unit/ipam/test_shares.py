@@ -44,8 +44,8 @@ class Fleet:
             Ledger(), convert(o.subnet("net", "10.0.0.0/24", maxPerNamespace=LIMIT), Subnet)
         )
 
-    def answer(self, name, report):
-        ledger, update = grants.answer(self.ledger, name, report, self.now, "census")
+    def answer(self, name, report, paused=False):
+        ledger, update = grants.answer(self.ledger, name, report, self.now, "census", paused=paused)
         self.ledger = decode(encode(ledger), Ledger)
         return update
 
@@ -101,6 +101,7 @@ def test_a_hub_that_lost_its_store_gets_its_vlan_pools_back():
     fleet.ledger = declarations.with_vlan_pools(fleet.ledger, [pool])
     fleet.settle()
     fleet.ledger = Ledger()
+    fleet.answer("a", fleet.sites["a"].report(), paused=True)
     fleet.settle("a")
     assert fleet.ledger.vlan_pools == fleet.sites["a"].grant.vlan_pools == (pool,)
 

@@ -175,13 +175,14 @@ def test_workloads_expand_and_unknown_kinds_are_skipped():
     manifests = planning.read(
         o.workload("Deployment", "d", replicas=2),
         o.make("v1", "Service", "s"),
+        o.make("example.com/v1", "Widget", "w"),
         o.workload("StatefulSet", "s", volumeClaimTemplates=[{"metadata": {"name": "data"}}]),
         o.workload("Job", "j", parallelism=5, completions=2),
     )
     pods = [item.value for item in manifests.of(kinds.POD)]
     assert [pod.name for pod in pods] == ["d-0", "d-1", "s-0", "j-0", "j-1"]
     assert pods[2].spec.volumes[0].persistent_volume_claim.claim_name == "data-s-0"
-    assert len(manifests.skipped) == 1 and "skipping unknown kind Service" in manifests.skipped[0]
+    assert len(manifests.skipped) == 1 and "skipping unknown kind Widget" in manifests.skipped[0]
 
 
 def test_folders_are_read_recursively_in_order(tmp_path):

@@ -22,7 +22,7 @@ from tests.support import objects as o
 from tests.unit.scheduling.test_shortcuts import answer, world
 from tests.unit.scheduling.test_state import state_of
 
-NOT_FROM_PLUGINS = {"work-budget", "no-nodes", "no-clusters", "hub-recovering", "other"}
+NOT_FROM_PLUGINS = {"work-budget", "no-nodes", "no-clusters", "hub-recovering", "tied-elsewhere", "other"}
 
 
 def without_n1(cycle):
