@@ -14,15 +14,16 @@ from moorline_common.kv.store import KvStore
 from moorline_common.process import Health
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope
+from moorline_model.applications.records import Applied
 from moorline_scheduler import main
 from moorline_scheduler.controllers.ttl import TtlController
 from moorline_scheduler.sharding import ShardRing
-from moorline_scheduler.store.lifecycle import Dependency, Stored, Workload
+from moorline_scheduler.store.lifecycle import Stored, Workload
 from moorline_scheduler.store.workloads import BUCKET, WorkloadStore, Write
 from tests.support import objects as o
 from tests.support.waiting import eventually
 
-KEPT = Dependency(o.make("v1", "Namespace", "kept"))
+KEPT = Applied(o.make("v1", "Namespace", "kept"))
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ class SimulatedKubelet:
             if stale:
                 await self._call(self._unprepare, dra.NodeUnprepareResourcesRequest(claims=stale), node)
             if pod and pod.metadata.deletion_timestamp:
-                await self._client.delete(kinds.POD, pod, force=True)
+                await self._end(pod)
             elif pod and pod.status.phase == "Pending":
                 await self._start(pod, driver)
         except (_Refused, CniError, grpc.aio.AioRpcError) as error:
@@ -101,6 +101,12 @@ class SimulatedKubelet:
         ready = Condition("Ready", str(is_ready), last_transition_time=now)
         patch = guarded(pod, {"status": {"phase": "Running", "startTime": now, "conditions": plain([*others, ready])}})
         self._informer.put(kinds.POD, await self._client.update(kinds.POD, pod.key, patch, status=True))
+
+    async def _end(self, pod: Pod) -> None:
+        """A finalizer keeps the pod, so then its phase has to show that it has stopped."""
+        if pod.metadata.finalizers and not pod.finished:
+            await self._client.update(kinds.POD, pod.key, guarded(pod, {"status": {"phase": "Failed"}}), status=True)
+        await self._client.delete(kinds.POD, pod, force=True)
 
     async def _our_claims(self, pod: Pod) -> Iterable[dra.Claim]:
         ours = []

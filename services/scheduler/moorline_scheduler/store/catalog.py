@@ -42,7 +42,8 @@ def bare_pod(workload: Workload) -> BarePod:
 def _bare_pod(encoded: bytes) -> BarePod:
     body = decode(encoded, Json)
     is_known = "containers" in body["spec"]  # a pod that was found in a cluster has only its labels and claims
-    pod = convert(body | {"spec": {"containers": [{"name": ""}]} | body["spec"]}, Pod)
+    entries = [{"name": ""} | entry for entry in body["spec"].get("resourceClaims") or ()]
+    pod = convert(body | {"spec": {"containers": [{"name": ""}]} | body["spec"] | {"resourceClaims": entries}}, Pod)
     pod_class = PodClass(pod)
     named = frozenset(one for one in named_by_pod(body, pod.namespace) if one.kind not in objects.CLAIM_SOURCES)
     subjects = {*_presence_of(pod, pod_class.application, is_member=True), *named}
