@@ -50,7 +50,7 @@ services:
     build:  # the image of all the others too
       context: .
       args: [BUILD_IMAGE, BASE_IMAGE]
-    command: [scheduler]
+    command: [scheduler, --failover-seconds, "${FAILOVER_SECONDS:-10}"]  # 300 by default
     depends_on:
       nats: {condition: service_healthy}
 

@@ -9,7 +9,7 @@ import uvloop
 from bench import results
 from moorline_common.runtime.garbage import collect_rarely
 
-SECTIONS = ("fleet", "footprint", "cluster", "preemption", "multus", "scaling", "addresses", "history")
+SECTIONS = ("fleet", "applications", "footprint", "cluster", "preemption", "multus", "scaling", "addresses", "history")
 
 
 def main() -> None:

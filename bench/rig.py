@@ -93,11 +93,16 @@ class Rig:
             for child in (child for name, child in stack.services.items() if name.startswith("node-driver")):
                 _yield_cpu(child.process.pid)
             async with HubClient.at(stack.url) as hub, aiohttp.ClientSession() as session:
-                await hub.call(subjects.APPLY_SUBNETS, m.ApplySubnets(tuple(convert(s, Subnet) for s in subnets())))
-                await hub.call(subjects.SUBMIT, m.Submit(tuple(templates())))
-                while any(len(each.clusters) < clusters for each in await hub.subnets()):
-                    await asyncio.sleep(0.1)
-                yield Rig(stack, hub, session)
+                fleet = Rig(stack, hub, session)
+                await fleet.declare()
+                yield fleet
+
+    async def declare(self) -> None:
+        """Applies the Subnets and claim templates, and waits until each cluster has addresses."""
+        await self.hub.call(subjects.APPLY_SUBNETS, m.ApplySubnets(tuple(convert(s, Subnet) for s in subnets())))
+        await self.hub.call(subjects.SUBMIT, m.Submit(tuple(templates())))
+        while any(len(each.clusters) < len(self.stack.clusters) for each in await self.hub.subnets()):
+            await asyncio.sleep(0.1)
 
     def stop_drivers(self) -> None:
         for name in [name for name in self.stack.services if name.startswith("node-driver")]:

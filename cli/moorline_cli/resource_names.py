@@ -72,6 +72,7 @@ def targets(words: Sequence[str], spellings: Spellings, usual: str | None = None
     for word in name_words:
         prefix, slash, name = word.partition("/")
         own_plural = plural_of(prefix, spellings) if slash else None
+        own_plural = None if plurals and own_plural not in spellings else own_plural  # a group's name has a kind in it
         if not (own_plural or plurals or usual):
             kind = next((part for part in prefix.split(",") if not plural_of(part, spellings)), prefix)
             raise CommandError(f"cannot list {kind!r}: use {', '.join(spellings)}{suggestion(kind, spellings, 0.7)}", 2)

@@ -13,6 +13,7 @@ from moorline_common.errors import Unavailable
 from moorline_common.runtime.clock import Clock
 from moorline_kube.rest import RestClient
 from moorline_model import kinds
+from moorline_model.applications.objects import BUILT_IN_KINDS
 from moorline_simulator.client import SimulatedClient
 from moorline_simulator.volumes import SimulatedVolumes
 from tests.chaos.links import Link
@@ -59,7 +60,7 @@ class Arena:
             stack.program = [program] if program else stack.program
             arena = Arena(stack, await undo.enter_async_context(Servers.running(folder)), undo)
             try:
-                await arena._fill(real)
+                await arena._fill(real, program)
                 yield arena
             finally:
                 for child in arena.processes.values():
@@ -79,18 +80,21 @@ class Arena:
             await asyncio.sleep(3)
 
     async def still_reserved(self):
-        """The nominations, kept addresses and volume claims that the clusters have."""
+        """The nominations, kept addresses, volume claims and applied objects that the clusters have."""
         found = []
         for name, port in self.ports.items():
+            for kind in ("Deployment", "StatefulSet", "Job", "Secret", "ResourceClaimTemplate"):
+                found += [f"{kind} in {name}: {each.name}" for each in (await port.list(BUILT_IN_KINDS[kind])).objects]
             for record in (await port.list(kinds.CONFIG_MAP)).objects:
                 if "nominations" in record.name or "kept" in record.name:
                     found += [f"{record.name} in {name}: {key}" for key in record.data]
             found += [f"volume claim in {name}: {each.name}" for each in (await port.list(kinds.VOLUME_CLAIM)).objects]
         return found
 
-    async def _fill(self, real):
+    async def _fill(self, real, program):
         for name in ("scheduler-1", "scheduler-2", "ipam-1", "ipam-2"):
-            await self._start(name, name.partition("-")[0], "--replicas", "3")
+            failover = ["--failover-seconds", "3"] if name.startswith("scheduler") and not program else []
+            await self._start(name, name.partition("-")[0], "--replicas", "3", *failover)
         for name in "ab" if real else "abc":
             await self._start_cluster(name, real)
         self.hub = HubClient(await self._undo.enter_async_context(Bus.persistent(self._servers.url)))

@@ -6,10 +6,18 @@ import math
 import time
 from collections import defaultdict
 
+_POD_OF = "moorline.dev/pod-of"
+
+
+def _owners(pod, kind):
+    return {owner["uid"] for owner in pod["metadata"].get("ownerReferences", ()) if owner["kind"] == kind}
+
 
 def things(cluster, lease):
     yield from (f"{device} in {cluster}" for device in lease.get("devices", ()))
     yield from lease.get("fleetWide", ())
+    if lease["pod"].startswith("single"):
+        yield f"the place of the StatefulSet member {lease['pod']}"
     for each in lease["attachments"]:
         if each.get("vlan"):
             yield f"VLAN {each['vlan']} on {each['parent']} of {cluster}/{lease['node']}"
@@ -50,6 +58,14 @@ class Checker:
         """By pod name: from the UID of each pod that was bound under it to its cluster and workload."""
         self._kept = {}
         """By the name of a StatefulSet's member: what it keeps, and from when until when."""
+        self.pods = {}
+        """By cluster, those that were there at the last look."""
+        self._applied = set()
+        """The names of the pods whose workload came through the hub."""
+        self._jobs = defaultdict(set)
+        """By name, the UIDs of the Jobs that have run pods."""
+        self._images = {}
+        """By Deployment, the image of the last rollout that was seen to end."""
         self._found = set()
         self._spans = defaultdict(dict)
         self._open = defaultdict(dict)
@@ -69,17 +85,37 @@ class Checker:
     def bound(self, cluster, pod, lease):
         """`lease` is that of the pod's claim, at a moment when the pod was bound and had not ended."""
         metadata = pod["metadata"]
+        if metadata["uid"] not in self.runs[metadata["name"]] and _POD_OF in metadata.get("annotations", ()):
+            self._started(cluster, pod)
         self.runs[metadata["name"]][metadata["uid"]] = (
             cluster,
             metadata.get("annotations", {}).get("moorline.dev/workload"),
         )
         own = lease and (lease["podUid"], lease["node"]) == (metadata["uid"], pod["spec"]["nodeName"])
-        if not own or len(set(things(cluster, lease))) != lease["wanted"]:
+        if not own or len(set(things(cluster, lease | {"pod": ""}))) != lease["wanted"]:
             self._found.add(("partial", f"{metadata['name']} is bound in {cluster} with {lease}"))
-        elif any(owner["kind"] == "StatefulSet" for owner in metadata.get("ownerReferences", ())):
+        elif _owners(pod, "StatefulSet") and metadata["name"] not in self._applied:
             kept, *_ = self._kept.setdefault(metadata["name"], [identity(lease), time.monotonic(), math.inf])
             if kept != identity(lease) or None in kept:
                 self._found.add(("moved", f"{metadata['name']} had {kept}, and has {identity(lease)}"))
+
+    def _started(self, cluster, pod):
+        name, image = pod["metadata"]["name"], pod["spec"]["containers"][0]["image"]
+        app = pod["metadata"]["labels"]["app"]
+        self._applied.add(name)
+        self._jobs[app] |= _owners(pod, "Job")
+        if len(self._jobs[app]) > 1:
+            self._found.add(("rerun", f"Job {app} was created {len(self._jobs[app])} times"))
+        if image < self._images.get(app, ""):
+            self._found.add(("reverted", f"{name} runs {image} in {cluster}, after the rollout of {self._images[app]}"))
+
+    def rolled_out(self, app, image):
+        self._images[app] = image
+
+    def stayed(self, member):
+        """Judges a StatefulSet's member that nobody has asked to move."""
+        if len(self.runs.get(member, ())) > 1:
+            self._found.add(("twice", f"{member} ran as {self.runs[member]}"))
 
     def disowned(self, member):
         """Call it before the member's StatefulSet is deleted."""
@@ -105,7 +141,7 @@ class Checker:
                 if pod != member and span[0] < end and span[1] > start:
                     found.add(("theft", f"{pod} had {thing}, which {member} kept"))
         for name, runs in self.runs.items():
-            if len(runs) > 1 and name not in self._kept:
+            if len(runs) > 1 and name not in self._kept and name not in self._applied:
                 found.add(("twice", f"{name} ran as {runs}"))
         found |= {("lost", name) for name in owed if name not in self.runs}
         return sorted(found | {("leak", each) for each in left})

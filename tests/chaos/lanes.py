@@ -6,6 +6,7 @@ import itertools
 
 from moorline_common.errors import Rejected, RemoteError, Unavailable
 from moorline_model import kinds, names
+from tests.chaos.applications import Application
 from tests.chaos.members import Member
 from tests.support import objects as o
 from tests.support.planning import read
@@ -43,7 +44,7 @@ _PLAIN = _template("plain", o.macvlan("fd00:1::/120"))
 
 
 class Lanes:
-    NAMES = ("fixed", "shared", "subnets", "poison", "preemption", "volumes", "members")
+    NAMES = ("fixed", "shared", "subnets", "poison", "preemption", "volumes", "members", "applications")
 
     def __init__(self, arena, traffic, checker):
         self._arena, self._traffic, self._clusters = arena, traffic, arena.stack.clusters
@@ -176,6 +177,10 @@ class Lanes:
             await asyncio.sleep(0.3)
             await member.stop(force=life % 2 == 1, for_good=life == 2)
             await asyncio.sleep(life)
+
+    async def applications(self, number):
+        """A Deployment, a StatefulSet and a Job go through the hub. A long fault fails the Deployment over."""
+        await Application(self._traffic, self._checker, number, self._clusters).live()
 
     async def _declare(self, subnet):
         """A fault can refuse it, and a restore can take it back, so callers declare it again and again."""

@@ -1,20 +1,19 @@
-"""The only member of a StatefulSet. A simulated cluster has no controller for it, so there its pods are made here."""
+"""The only member of a StatefulSet that is made inside a cluster."""
 
 import asyncio
 import contextlib
 import time
 
 from moorline_common.errors import RemoteError
-from moorline_model import kinds, names
+from moorline_model import kinds
 from tests.chaos.arena import NETS
 from tests.support import objects as o
-from tests.support.kubevirt import owned_by
 
 
 class Member:
     def __init__(self, arena, traffic, checker, cluster, name):
         self._traffic, self._checker, self._cluster = traffic, checker, cluster
-        self._port, self._is_real = arena.ports[cluster], bool(arena.planes)
+        self._port = arena.ports[cluster]
         self._name, self._lives = f"{name}-0", 0
         self._devices = o.network(o.macvlan(*NETS))
         self._set = o.workload("StatefulSet", name, "member", replicas=1, serviceName=name)
@@ -26,13 +25,6 @@ class Member:
         await traffic.create_in(cluster, o.template("member", self._devices, "default"))
         await traffic.create_in(cluster, self._set)
         self._lives += 1
-        if not self._is_real:
-            stored = await traffic.find_in(cluster, self._set)
-            pod = o.pod(
-                self._name, claims=[self._claim["metadata"]["name"]], namespace="default", schedulerName=names.SCHEDULER
-            )
-            await traffic.create_in(cluster, self._claim)
-            await traffic.create_in(cluster, owned_by(pod, kinds.STATEFUL_SET.body(stored)))
         while len(self._checker.runs.get(self._name, ())) < self._lives:
             if time.monotonic() > traffic.deadline:
                 traffic.owed.add(f"pod {self._lives} of {self._name}")
@@ -51,8 +43,3 @@ class Member:
                     break
                 await self._port.delete(kinds.POD, pod, force=force)
             await asyncio.sleep(0.2)
-        await traffic.delete_in(cluster, self._claim)
-
-    @property
-    def _claim(self):
-        return o.claim(f"{self._name}-life-{self._lives}", self._devices, "default")

@@ -87,10 +87,27 @@ async def test_the_checker_finds_planted_faults(tmp_path):
         await plant("thief", pod, claim)
         trial.checker.bound(home, plain(pod), lease_in(kinds.CLAIM.body(claim)) | {"attachments": _OTHER_ATTACHMENTS})
         trial.checker.preempted("urgent", rival="victim", survivors=[])
+        trial.checker.rolled_out("app", "app:2")
+        for uid in "12":
+            metadata = {"name": f"app-{uid}", "uid": uid, "ownerReferences": [{"kind": "Job", "uid": uid}]}
+            metadata |= {"labels": {"app": "app"}, "annotations": {names.POD_OF: "Job/app"}}
+            trial.checker.bound(home, {"metadata": metadata, "spec": {"containers": [{"image": "app:1"}]}}, None)
 
         async def kinds_found():
             found = {kind for kind, _ in await trial.verdict(0)}
-            assert found == {"duplicate", "partial", "twice", "lost", "leak", "overtaken", "victims", "theft", "moved"}
+            assert found == {
+                "duplicate",
+                "partial",
+                "twice",
+                "lost",
+                "leak",
+                "overtaken",
+                "victims",
+                "theft",
+                "moved",
+                "rerun",
+                "reverted",
+            }
             return True
 
         await eventually(kinds_found)

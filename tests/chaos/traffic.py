@@ -22,7 +22,7 @@ class Traffic:
         """Or else leaves their records to expire."""
         self._arena, self._checker, self._dice = arena, checker, random.Random(seed)
         self._submitted, self._deleted = {}, {}
-        """By pod, when the hub acknowledged that. The first also has what was sent."""
+        """By pod or object, when the hub acknowledged that. The first also has what was sent."""
 
     async def run(self, more, prefix="p"):
         """Submits pods for as long as `more(how many so far)` says so, and returns when all have been deleted."""
@@ -53,7 +53,7 @@ class Traffic:
         """Applies the pod again if a restore has taken its submission back, as its owner would."""
         self.owed.add(name)
         while self.is_waiting(name):
-            if name in self._submitted and self._is_undone(self._submitted[name][0]):
+            if name in self._submitted and self.is_undone(self._submitted[name][0]):
                 await self.send(*self._submitted[name][1])
             await asyncio.sleep(0.1)
 
@@ -61,18 +61,26 @@ class Traffic:
         """The hub refuses for as long as it cannot tell where a pod is."""
         for name in names:
             self._submitted.pop(name, None)
-        while names and time.monotonic() < self.deadline + 60:
-            references = tuple(m.Reference("Pod", "default", name) for name in names)
+        await self.delete_objects(*(m.Reference("Pod", "default", name) for name in names))
+
+    async def apply(self, *objects):
+        """Submits objects that may exist already. Returns when the hub acknowledged that."""
+        receipts = await self._insist(subjects.SUBMIT, m.Submit, objects)
+        assert "refused" not in [receipt.result for receipt in receipts], receipts
+        return time.monotonic()
+
+    async def delete_objects(self, *references):
+        while references and time.monotonic() < self.deadline + 60:
             receipts = await self._insist(subjects.DELETE, m.Delete, references)
-            self._deleted |= {each.object.name: time.monotonic() for each in receipts if each.result != "refused"}
-            if names := [each.object.name for each in receipts if each.result == "refused"]:
+            self._deleted |= {each.object: time.monotonic() for each in receipts if each.result != "refused"}
+            if references := tuple(each.object for each in receipts if each.result == "refused"):
                 await asyncio.sleep(0.3)
 
     async def redo_deletes(self):
-        """Deletes again, and for ever, the pods whose deletion a restore has taken back."""
+        """Deletes again, and for ever, each object whose deletion a restore has taken back."""
         while True:
-            if undone := [name for name, at in self._deleted.items() if self._is_undone(at)]:
-                await self.delete(*undone)
+            if undone := [reference for reference, at in self._deleted.items() if self.is_undone(at)]:
+                await self.delete_objects(*undone)
             await asyncio.sleep(0.5)
 
     async def create_in(self, cluster, body):
@@ -98,7 +106,7 @@ class Traffic:
                 assert time.monotonic() < self.deadline + 60, f"cluster {cluster} does not come back"
                 await asyncio.sleep(0.3)
 
-    def _is_undone(self, acknowledged):
+    def is_undone(self, acknowledged):
         return any(snapshot <= acknowledged <= restored for snapshot, restored in self._arena.rollbacks)
 
     async def _life(self, name, vlan, fate, seconds):

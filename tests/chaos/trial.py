@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from moorline_common.errors import RemoteError
 from moorline_common.runtime.tasks import task_scope
+from moorline_model.applications.objects import WORKLOAD_KINDS
 from tests.chaos import faults
 from tests.chaos.arena import ROOM, VLANS, Arena
 from tests.chaos.checker import Checker
@@ -72,8 +73,8 @@ class Trial(NamedTuple):
             with contextlib.suppress(RemoteError):
                 reserved = await self.arena.still_reserved()
                 reports = [entry.report for entry in await self.arena.hub.pods()]
+                reports += [entry.report for entry in await self.arena.hub.objects(kinds=[*WORKLOAD_KINDS, "Secret"])]
                 known = reserved + [f"record of {report.name}: {report.state}, {report.reason}" for report in reports]
-
             if not (left := known + self.witness.left()) or time.monotonic() > deadline:
                 return left
             await asyncio.sleep(0.2)

@@ -41,6 +41,7 @@ class Witness:
 
     def _saw(self, cluster, pods, claims, began):
         self.present[f"pod in {cluster}"], self.present[f"claim in {cluster}"] = list(pods), list(claims)
+        self._checker.pods[cluster] = list(pods.values())
         leases = filter(None, map(lease_in, claims.values()))
         self._checker.held(cluster, cluster, leases, began, time.monotonic(), True)
 

@@ -40,6 +40,9 @@ def check_demo(printed):
     assert re.search(r"fronthaul +edge-b +ready +0 ", steps[4])
     assert len(set(re.findall(r"placed +edge-b +(fronthaul-\w+) +net1@eth1 +400", steps[4]))) == 2
     assert all(phase in steps[5] for phase in ("queueTime", "nodeLockTime", "createPod", "createBinding"))
+    assert re.search(r"router +ready +3/3 +3 +divided +core=1/1 edge-a=1/1 edge-b=1/1", steps[6])
+    assert re.search(r"router +ready +3/3 .*=2/2", steps[7]) and "in edge-a: the cluster does not answer" in steps[7]
+    assert re.search(r"router +ready +3/3", steps[8]) and "edge-a" not in steps[8]
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ def up(tmp_path_factory):
     (port,) = free_ports(1)
     fleet = tmp_path_factory.mktemp("habits") / "fleet.yaml"
     subnets = o.subnet("a", "10.1.0.0/24", {"rack": "a"}), o.subnet("b", "10.2.0.0/24")
-    fleet.write_text(o.as_yaml(o.host("n1"), *subnets))
+    fleet.write_text(o.as_yaml(o.host("n1"), o.make("v1", "Namespace", "green"), *subnets))
     command = [*MOORLINE, "up", "--nats-port", str(port), "-f", fleet, "-f", ROOT / "examples/node-group.yaml"]
     with Running(command) as running, pytest.MonkeyPatch.context() as patch:
         running.shows("Moorline is ready")
@@ -98,7 +98,7 @@ def test_get_for_programs(up):
         ("delete pods", 2, "say which pods"),
         ("delete pods db -l app=web", 2, "not both"),
         ("delete pods db -A", 2, "-A goes with"),
-        ("delete claims --all", 2, "by name or by file"),
+        ("delete claims --all", 0, "nothing matches"),
         ("delete po/absent", 1, ""),
         ("delete po/absent --ignore-not-found", 0, ""),
         ("delete -l app=absent", 0, "nothing matches"),
@@ -113,8 +113,9 @@ def test_what_is_not_there_or_not_meant(up, command, status, message):
 @pytest.mark.parametrize("flags", [(), ("--ignore-not-found",)])
 def test_a_kind_that_is_not_ours_deletes_no_pod_of_that_name(up, flags):
     apply(stuck("x"), stuck("y"), flags=())
-    refused = run("delete", "service", "x", *flags)
-    assert refused.status == 2 and "'service' is neither a pod" in refused.err
+    refused = run("delete", "replicaset", "x", *flags)
+    assert refused.status == 2 and "'replicaset' is neither a pod" in refused.err
+    assert run("delete", "service", "x", *flags).out == "service/x not found\n"
     assert run("explain", "pod", "x").out.startswith("Pod default/x ")
     assert "namespace default has one" in run("explain", "lab/x").err
     assert run("delete", "x", "y", "--wait=false").out == "pod/x deleted\npod/y deleted\n"
@@ -153,10 +154,10 @@ def test_n_is_the_namespace_of_what_names_none(up):
     attached = o.pod("m", annotations={"k8s.v1.cni.cncf.io/networks": "d@data"})
     objects = [o.template("t", o.network(o.macvlan())), o.workload("Job", "j", "t"), o.pod("own", namespace="cnf")]
     apply(objects, network, attached, flags=("-n", "lab", "--wait", 60))
-    assert names("get", "pods", "j-0", "m", "own") == ["cnf/own", "lab/j-0", "lab/m"]
+    assert (names("get", "pods", "m", "own"), names("get", "jobs")) == (["cnf/own", "lab/m"], ["lab/j"])
     refused = run("delete", "-n", "lab", "-f", "-", text=o.as_yaml(objects, network, attached))
     assert (refused.status, refused.out) == (2, "") and "Pod own is in namespace cnf, but -n says lab" in refused.err
-    assert len(names("get", "pods", "j-0", "m", "own")) == 3
+    assert len(names("get", "pods")) == 6
     assert run("delete", "-n", "lab", "-f", "-", text=o.as_yaml(objects[:2], network, attached)).status == 0
     assert run("delete", "cnf/own").status == 0
     assert len(names("get", "pods")) == 3

@@ -4,6 +4,7 @@ import contextlib
 import re
 
 from moorline_cli.commands.credentials import run
+from moorline_cli.commands.credentials.roster import Confinement
 from moorline_cli.local.processes import Child, stop
 from moorline_cli.local.stack import nats_server
 from moorline_common.bus.endpoint import Endpoint
@@ -23,6 +24,7 @@ class ClosedBus:
         require("nats-server", install="make nats")
         bus = ClosedBus(folder)
         bus.issue(cluster=clusters, operator=["olga"], submitter=["sam", "sue"], viewer=["vic"])
+        bus.issue(submitter=["tina"], confinement=Confinement(namespaces=("shop",), clusters=("a",)))
         try:
             bus.start_hub()
             for cluster in clusters:
@@ -33,8 +35,8 @@ class ClosedBus:
             for name, server in bus.servers.items():
                 print(f"--- {name}\n{server.log.read_text()[-2000:]}")
 
-    def issue(self, revoke=(), **added):
-        run.run(self.keys, added, revoke, ["127.0.0.1"], self.leaf_port, 30)
+    def issue(self, revoke=(), confinement=None, **added):
+        run.run(self.keys, added, revoke, ["127.0.0.1"], self.leaf_port, 30, confinement)
 
     def start_hub(self):
         """One server of the three."""

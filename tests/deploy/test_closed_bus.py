@@ -120,6 +120,21 @@ async def test_cluster_a_can_neither_hear_nor_answer_for_cluster_b(connect, from
     assert not [subject for subject in overheard if subject == subjects.COMMIT.subject(B)]
 
 
+async def test_a_confined_submitter_can_speak_only_under_its_own_scope(connect):
+    tina, scheduler = await connect("hub", "submitters/tina"), await connect("hub", "hub/scheduler")
+    ipam, submit = await connect("hub", "hub/ipam"), subjects.confined(subjects.SUBMIT)
+    forbidden = [submit.subject("other", "a"), submit.subject("shop", B), subjects.SUBMIT.subject()]
+    forbidden += [subjects.APPLY_SUBNETS.subject(), subjects.LIST_OBJECTS.subject()]
+    async with (
+        overhearing(scheduler, "moorline.hub.*", "moorline.confined.*.*.*") as heard,
+        overhearing(ipam, "moorline.ipam.*") as heard_by_ipam,
+    ):
+        for subject in (*forbidden, submit.subject("shop", "a"), subjects.LIST_SUBNETS.subject()):
+            await tina.client.publish(subject, b"")
+        await eventually(lambda: heard and heard_by_ipam)
+    assert (heard, heard_by_ipam) == ([submit.subject("shop", "a")], [subjects.LIST_SUBNETS.subject()])
+
+
 async def test_cluster_a_cannot_write_cluster_b_s_grants(connect, from_a):
     a, ipam, agent = from_a[0], await connect("hub", "hub/ipam"), await connect(B, f"clusters/{B}/agent")
     ledgers, reporters = await KvStore.open(ipam, "moorline-addresses", m.Join, 1), []

@@ -107,19 +107,34 @@ def test_pods_and_grants_outlive_a_restart_of_the_hub(fleet):
     until(lambda: sum(subnet["used"] for subnet in get("subnets")) == 3)
 
     def books():
-        pods, subnets = get("pods"), get("subnets")
+        pods, subnets = [pod for pod in get("pods") if "gateway" not in pod["name"]], get("subnets")
         held = [(pod["name"], pod["state"], pod["node"], pod["attachments"]) for pod in pods]
+        held += [(one["name"], [share["cluster"] for share in one["clusters"]]) for one in get("deployments")]
         return held, [(subnet["name"], subnet["clusters"]) for subnet in subnets]
 
     agents = "agent-core agent-edge-a agent-edge-b"
     fleet.shell(f"docker compose pause {agents}")
     before = books()
-    assert len(before[0]) == 4 and all(shares for _, shares in before[1])
+    assert len(before[0]) == 3 and all(shares for _, shares in before[1])
     fleet.shell("docker compose restart --no-deps nats scheduler ipam")
     until(lambda: books() == before)
     fleet.shell(f"docker compose unpause {agents}")
     assert moorline("apply", "-f", "-", "--wait", 60, text=o.as_yaml(o.pod("later", "n3"))).returncode == 0
     until(lambda: moorline("audit").returncode == 0)
+
+
+def test_a_deployment_is_rolled_out_and_failed_over(fleet):
+    def gateway():
+        return get("deployments")[0]
+
+    changed = (ROOT / "examples/deployment.yaml").read_text().replace("1.37", "1.38")
+    assert moorline("apply", "-f", "-", "--wait", 60, text=changed).returncode == 0
+    assert (gateway()["ready"], gateway()["updated"]) == (2, 2)
+    lost = gateway()["clusters"][0]["cluster"]
+    fleet.shell(f"docker compose pause agent-{lost}")
+    until(lambda: gateway()["ready"] == 2 and "does not answer" in (gateway()["reason"] or ""))
+    fleet.shell(f"docker compose unpause agent-{lost}")
+    until(lambda: lost not in [share["cluster"] for share in gateway()["clusters"]])
 
 
 def test_the_override_file_attaches_a_real_cluster(fleet, tmp_path):

@@ -21,6 +21,7 @@ from tests.deploy import web
 from tests.deploy.audited_plane import AuditedPlane
 from tests.deploy.overlays import overlay
 from tests.deploy.pods import NODE, Pods
+from tests.support import applications as apps
 from tests.support import objects as o
 from tests.support.cluster_api import API, INFRASTRUCTURE, ClusterApi, Provider
 from tests.support.host import call_driver
@@ -271,6 +272,32 @@ def test_no_request_was_forbidden_and_no_secret_was_logged(site):
         assert "Violation" not in log and "Traceback" not in log, f"{name}: {log}"
         if name not in site.of("nats") + site.of("leaf") + site.of("credentials"):
             assert all(json.loads(line).keys() >= {"time", "level", "service", "message"} for line in log.splitlines())
+
+
+def test_the_agent_s_rights_are_enough_to_apply_and_remove_every_kind(site):
+    def made(api_version, kind, **spec):
+        return o.make(api_version, kind, "x", namespace="app", spec=spec)
+
+    uses = {"imagePullSecrets": [{"name": "x"}], "serviceAccountName": "x", "nodeSelector": {"no": "node"}}
+    objects = [
+        *(apps.core(kind, "x", "app") for kind in ("ConfigMap", "Secret", "ServiceAccount")),
+        apps.service("x", "app"),
+        made("networking.k8s.io/v1", "NetworkPolicy", podSelector={}),
+        made("networking.k8s.io/v1", "Ingress", defaultBackend={"service": {"name": "x", "port": {"number": 80}}}),
+        made("policy/v1", "PodDisruptionBudget", minAvailable=1),
+        o.template("x", o.network(o.macvlan(NET, parent="data0")), "app"),
+        apps.deployment("x", "x", namespace="app", replicas=0, pod=uses),
+        apps.workload("StatefulSet", "x", namespace="app", replicas=0),
+        apps.workload("DaemonSet", "x", namespace="app", pod=uses),
+        apps.workload("Job", "x", namespace="app", suspend=True),
+        apps.workload("CronJob", "x", namespace="app", schedule="0 3 1 1 *"),
+    ]
+    site.must("apply", "-f", "/input", "--wait", 60, text=o.as_yaml(objects))
+    assert all(site.plane.get(each["kind"].lower() + "/x", "-n", "app") for each in objects)
+    site.must("delete", "-f", "/input", text=o.as_yaml(objects))
+    until(lambda: not site.plane.serves("/api/v1/namespaces/app"))
+    refused = {each[1] for each in site.plane.requests() if each[3] in (401, 403)}
+    assert refused == {"list"}, "only the look into the namespace, before its role is bound"
 
 
 def test_each_service_says_when_its_certificate_expires(site):

@@ -14,6 +14,7 @@ import pytest
 from moorline_agent.autoscaler.node_group import NodeGroupCheckpoint
 from moorline_agent.records import run_history, set_aside
 from moorline_agent.records.nominations import Nomination
+from moorline_agent.records.orders import HeldOrder
 from moorline_cli.commands.credentials.issuer import ROSTER, roster_of
 from moorline_cli.local.stack import Stack
 from moorline_common.bus.client import Bus
@@ -25,6 +26,7 @@ from moorline_model.codec import convert, decode
 from moorline_model.network.allocations import AddressAllocation
 from moorline_model.network.history import Holding
 from moorline_model.network.leases import lease_of
+from moorline_scheduler.store.lifecycle import Stored
 from tests.support.fleet import Fleet
 from tests.support.planning import addresses, codes
 from tests.support.programs import require
@@ -80,6 +82,19 @@ def test_a_saved_message_of_the_history_loads():
     holding = decode(saved.holdings[0], Holding)
     assert (saved.cluster, holding.pod, holding.vlan, holding.until - holding.since) == ("edge", "peer-0", 300, 60)
     assert holding.id == "b23b812ee252ffc9", "the records of a holding's start and end are joined by this"
+
+
+def test_a_saved_workload_and_its_order_load():
+    saved = json.loads((Path(__file__).parent / "workload.v1.json").read_text())
+    record, held = convert(saved["hub"], Stored), convert(saved["cluster"], HeldOrder)
+    assert (record.reference.path, record.targets) == ("Deployment/default/web", {"a": 2, "b": 1})
+    assert (record.previous.generation, record.shares["a"].is_rolling) == (1000, True)
+    assert (held.order.object, held.order.share) == (record.reference, record.shares["a"])
+
+
+def test_a_saved_roster_with_a_confined_submitter_loads():
+    roster = roster_of({ROSTER: (Path(__file__).parent / "roster.v2.json").read_text()})
+    assert roster.confined["ci"].names == ("shop", "edge")
 
 
 def test_a_saved_roster_loads():

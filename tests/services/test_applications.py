@@ -241,6 +241,35 @@ async def test_a_cordoned_cluster_keeps_what_it_has_and_gets_nothing_new(fleet_o
         await sites.fleet.when(lambda pods: pods["pinned"].cluster == "a")
 
 
+async def test_a_confined_submitter_keeps_to_its_namespaces_and_clusters(fleet_of):
+    async def results(call, request):
+        receipts = (await sites.fleet.bus.call(subjects.confined(call), request, "shop", "b")).receipts
+        return [receipt.message if receipt.result == "refused" else receipt.result for receipt in receipts]
+
+    strict = {"pod-security.kubernetes.io/enforce": "restricted"}
+    web, theirs = deployment("web", namespace="shop", replicas=4), deployment("theirs")
+    async with Sites.running(fleet_of, TWO) as sites:
+        await sites.ready(core("Namespace", "shop", labels=strict), theirs)
+        attempts = [
+            (web, "created"),
+            (o.pod("bare", namespace="shop"), "created"),
+            (core("Namespace", "shop", labels={"team": "x"}), "configured"),
+            (core("Namespace", "shop", labels=dict.fromkeys(strict, "privileged")), "cannot set the label pod-sec"),
+            (core("Namespace", "shop", labels={"moorline.dev/managed": "true"}), "cannot set the label moorline.dev"),
+            (theirs, "confined to the namespaces shop"),
+            (deployment("pinned", namespace="shop", place={"clusters": "a"}), "names cluster a"),
+            (o.device_class(), "in no namespace"),
+        ]
+        for body, expected in attempts:
+            assert expected in (await results(subjects.SUBMIT, m.Submit((body,))))[0], body
+        assert shares(await sites.when(web, lambda report: report.state == "ready")) == {"b": 4}
+        await sites.fleet.when(lambda pods: pods["bare"].cluster == "b")
+        assert strict.items() <= (await sites.live("b", core("Namespace", "shop"))).metadata.labels.items()
+        assert "confined to" in (await results(subjects.DELETE, m.Delete((reference(theirs),))))[0]
+        seen = await sites.fleet.bus.call(subjects.confined(subjects.LIST_OBJECTS), m.ListObjects(), "shop", "b")
+        assert [entry.report.name for entry in seen.objects] == ["web", "shop"]
+
+
 async def test_two_workloads_with_one_fixed_address_never_run_in_two_clusters(fleet_of):
     first, second = (deployment(f"in-{name}", "fixed", place={"clusters": name}) for name in "ab")
     async with Sites.running(fleet_of, TWO) as sites:

@@ -22,27 +22,27 @@ spec:
               vlanId: 300
               ipam: {type: whereabouts, range: 10.30.0.0/24}
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: gateway}
-spec:
-  replicas: 2
-  selector: {matchLabels: {app: gateway}}
-  strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
-  template:
-    metadata: {labels: {app: gateway}}
-    spec:
-      schedulerName: moorline
-      affinity:
-        nodeAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-          - weight: 100
-            preference:
-              matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [edge-a-1]}]
-      resourceClaims: [{name: net, resourceClaimTemplateName: access}]
-      containers:
-      - name: main
-        image: busybox:1.37
-        command: [sleep, infinity]
-        resources: {requests: {cpu: 500m, memory: 256Mi}}
+apiVersion: v1
+kind: List
+items:
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: gateway-0, labels: {app: gateway}}
+  spec: &gateway
+    schedulerName: moorline
+    affinity:
+      nodeAffinity:
+        preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          preference:
+            matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [edge-a-1]}]
+    resourceClaims: [{name: net, resourceClaimTemplateName: access}]
+    containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, infinity]
+      resources: {requests: {cpu: 500m, memory: 256Mi}}
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: gateway-1, labels: {app: gateway}}
+  spec: *gateway

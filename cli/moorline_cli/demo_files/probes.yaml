@@ -21,21 +21,29 @@ spec:
               master: eth0
               ipam: {type: whereabouts, range: 10.40.0.0/29}
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: probe}
-spec:
-  replicas: 4
-  selector: {matchLabels: {app: probe}}
-  strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
-  template:
-    metadata: {labels: {app: probe}}
-    spec:
-      schedulerName: moorline
-      resourceClaims: [{name: net, resourceClaimTemplateName: probes}]
-      containers:
-      - name: main
-        image: busybox:1.37
-        command: [sleep, infinity]
-        resources: {requests: {cpu: 500m, memory: 256Mi}}
+apiVersion: v1
+kind: List
+items:
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: probe-0, labels: {app: probe}}
+  spec: &probe
+    schedulerName: moorline
+    resourceClaims: [{name: net, resourceClaimTemplateName: probes}]
+    containers:
+    - name: main
+      image: busybox:1.37
+      command: [sleep, infinity]
+      resources: {requests: {cpu: 500m, memory: 256Mi}}
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: probe-1, labels: {app: probe}}
+  spec: *probe
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: probe-2, labels: {app: probe}}
+  spec: *probe
+- apiVersion: v1
+  kind: Pod
+  metadata: {name: probe-3, labels: {app: probe}}
+  spec: *probe

@@ -26,6 +26,7 @@ from moorline_simulator.nodes import SimulatedNodes
 
 NODE_KEY = "moorline-node"
 _CALL_SECONDS = 45
+_AWAIT_THE_END = {"foregroundDeletion", "batch.kubernetes.io/job-tracking"}
 log = logging.getLogger(__name__)
 
 
@@ -103,8 +104,8 @@ class SimulatedKubelet:
         self._informer.put(kinds.POD, await self._client.update(kinds.POD, pod.key, patch, status=True))
 
     async def _end(self, pod: Pod) -> None:
-        """A finalizer keeps the pod, so then its phase has to show that it has stopped."""
-        if pod.metadata.finalizers and not pod.finished:
+        """Kubernetes' own finalizers wait for the pod's last phase. Under any other, it stands for a slow stop."""
+        if _AWAIT_THE_END.intersection(pod.metadata.finalizers) and not pod.finished:
             await self._client.update(kinds.POD, pod.key, guarded(pod, {"status": {"phase": "Failed"}}), status=True)
         await self._client.delete(kinds.POD, pod, force=True)
 

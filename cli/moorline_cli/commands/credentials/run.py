@@ -21,7 +21,7 @@ def run(
     hosts: list[str],
     leaf_port: int | None,
     days: int,
-    confinement: Confinement | None,
+    confinement: Confinement | None = None,
 ) -> None:
     """Updates the credentials in a folder. With no folder, it works on the Secrets of the cluster that it runs in."""
 

@@ -3,6 +3,9 @@
 from moorline_common.runtime.clock import Clock
 from moorline_scheduler.clusters import ClusterHealth
 
+_QUIET_SECONDS = 2.0
+"""Clusters that lose the hub together are found silent up to a heartbeat apart. By then each has been this quiet."""
+
 
 class Reachability:
     """Silence counts only while at least half of the fleet is heard. Otherwise the fault may be the hub's."""
@@ -18,7 +21,8 @@ class Reachability:
         known = self._clusters.known()
         silent = [cluster for cluster in known if not self._clusters.is_live(cluster)]
         now = self._clock.monotonic()
-        if 2 * len(silent) > len(known):
+        quiet = {*silent, *(one for one in known if self._clusters.seconds_since_heard(one) > _QUIET_SECONDS)}
+        if 2 * len(quiet) > len(known):
             self._listening_since = now
         listened = now - self._listening_since
         silences = ((cluster, min(listened, self._clusters.seconds_since_heard(cluster))) for cluster in silent)

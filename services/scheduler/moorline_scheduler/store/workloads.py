@@ -46,7 +46,9 @@ class Write(NamedTuple):
 class WorkloadStore:
     """Its coroutines can raise Unavailable."""
 
-    def __init__(self, bucket: KvStore[Stored], clock: Clock, on_objects_written: Callable[[], None]) -> None:
+    def __init__(
+        self, bucket: KvStore[Stored], clock: Clock, on_objects_written: Callable[[], None] = lambda: None
+    ) -> None:
         self.dependencies = Dependencies()
         self.catalog = Catalog()
         self._object_revisions: dict[Reference, int] = {}
