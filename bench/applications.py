@@ -32,7 +32,7 @@ from tests.support.programs import require
 
 _REPLICAS = 2
 _NODES = 10
-_PER_SECOND = 10
+_PER_SECOND = 20
 _SITE_PROCESSES = 2
 _PATIENCE_SECONDS = 600
 
@@ -112,7 +112,7 @@ async def _idle_shares(fleet: Rig, seconds: float) -> dict[str, float]:
 
 
 async def measure(*, quick: bool) -> list[Figure]:
-    clusters, count, rest = (2, 10, 0.5) if quick else (100, 1000, 30)
+    clusters, count, rest = (2, 10, 0.5) if quick else (100, 1000, 40)
     requests = {"requests": {"cpu": "100m", "memory": "128Mi"}}
     bodies = [
         deployment(f"d{number}", f"vlan-{rig.VLANS[number % len(rig.VLANS)]}", replicas=_REPLICAS, pod=requests)
@@ -123,7 +123,7 @@ async def measure(*, quick: bool) -> list[Figure]:
         waits = await _latencies(fleet, bodies, _PER_SECOND)
         await _until_ready(fleet, count)
         progress("at rest")
-        await asyncio.sleep(rest / 3)
+        await asyncio.sleep(rest)
         idle = await _idle_shares(fleet, rest)
     return [
         Figure(

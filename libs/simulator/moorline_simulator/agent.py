@@ -47,17 +47,21 @@ def read_contents(files: list[str], cluster: str) -> InitialContents:
 async def main(
     bus: Bus, health: Health, clock: Clock, *, config: AgentConfig, contents: InitialContents, state_dir: Path | None
 ) -> None:
-    """Serves the cluster's API to its node driver and runs its agent. A cluster in `state_dir` wins over `contents`."""
+    """A cluster in `state_dir` wins over `contents`."""
+    with Journal.open(state_dir) if state_dir else contextlib.nullcontext() as journal:
+        await run_on(SimulatedApi(journal, contents.objects, clock), bus, health, clock, config)
 
-    async def serve_api(api: SimulatedApi) -> None:
+
+async def run_on(api: SimulatedApi, bus: Bus, health: Health, clock: Clock, config: AgentConfig) -> None:
+    """Serves the cluster's API to its node driver, and runs its controllers and its agent."""
+
+    async def serve_api() -> None:
         async with bus.serving(subjects.SIMULATED_API, api, config.cluster, drained=False):  # its watches never end
             await asyncio.Future()
 
-    with Journal.open(state_dir) if state_dir else contextlib.nullcontext() as journal:
-        api = SimulatedApi(journal, contents.objects, clock)
-        async with task_scope() as tasks:
-            tasks.create_task(serve_api(api))
-            tasks.create_task(SimulatedMachines(SimulatedClient(api), clock).run())
-            tasks.create_task(SimulatedVolumes(SimulatedClient(api), clock).run())
-            tasks.create_task(run_controllers(SimulatedClient(api), clock))
-            await run_agent(bus, health, clock, config, SimulatedClient(api), _IDENTITY)
+    async with task_scope() as tasks:
+        tasks.create_task(serve_api())
+        tasks.create_task(SimulatedMachines(SimulatedClient(api), clock).run())
+        tasks.create_task(SimulatedVolumes(SimulatedClient(api), clock).run())
+        tasks.create_task(run_controllers(SimulatedClient(api), clock))
+        await run_agent(bus, health, clock, config, SimulatedClient(api), _IDENTITY)

@@ -41,10 +41,14 @@ class SimulatedDriverConfig:
 
 
 async def main(bus: Bus, health: Health, clock: Clock, *, config: SimulatedDriverConfig) -> None:
+    if config.kubeconfig is None:
+        return await run_on(SimulatedClient.over(bus, config.cluster), bus, health, clock, config)
+    async with RestClient.open(config.kubeconfig) as client:
+        return await run_on(client, bus, health, clock, config)
+
+
+async def run_on(client: KubeClient, bus: Bus, health: Health, clock: Clock, config: SimulatedDriverConfig) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        client: KubeClient = SimulatedClient.over(bus, config.cluster)
-        if config.kubeconfig:
-            client = await stack.enter_async_context(RestClient.open(config.kubeconfig))
         informer = Informer(client, (kinds.NODE, kinds.SLICE, kinds.POD), clock)
 
         def covers(node: Node) -> bool:

@@ -12,7 +12,6 @@ from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.grants import AddressRequest, Grant, GrantUpdate, UsageReport
 from moorline_model.network.shares import combined
 
-SILENT_AFTER = 10.0
 _SEEN_RESOLUTION_SECONDS = 3.0
 _LARGEST_BATCH = 1024
 
@@ -50,7 +49,7 @@ def answer(
         ledger = _new_census(_recover_from(ledger, cluster, grant), nonce)
         account = ledger.accounts[cluster]
     offers = account if grant.number == account.number else Account()
-    seen = now if abs(now - account.seen) >= _SEEN_RESOLUTION_SECONDS else account.seen
+    seen = now if abs(now - account.seen) >= _SEEN_RESOLUTION_SECONDS * ledger.slowdown else account.seen
     surveyed = AddressSet((subnet.cidr.first, subnet.cidr.last) for subnet in grant.subnets)
     account = Account(
         number=grant.number,
@@ -72,7 +71,7 @@ def answer(
     if usage.census == ledger.census:
         ledger = replace(ledger, awaited=tuple(name for name in ledger.awaited if name != cluster))
 
-    live = {name for name, member in ledger.accounts.items() if now - member.seen < SILENT_AFTER}
+    live = {name for name, member in ledger.accounts.items() if now - member.seen < ledger.silent_after}
     give_back = AddressSet()
     if not (ledger.awaited or paused or barred):
         ledger = _offer(ledger, cluster, live)
@@ -147,6 +146,8 @@ def _new_census(ledger: Ledger, nonce: str) -> Ledger:
 
 def _unmet(ledger: Ledger, live: set[str]) -> list[tuple[str, AddressRequest, int]]:
     """Returns the requests that the fleet could meet and has not, each with its cluster and the number missing."""
+    if not any(ledger.accounts[name].wants for name in live):
+        return []
     obtainable = union([ledger.grantable, *(ledger.accounts[name].free for name in live)])
     unmet = []
     for name in sorted(live):
@@ -205,9 +206,11 @@ def _reclaim(ledger: Ledger, cluster: str, live: set[str]) -> AddressSet:
     """
     account = ledger.accounts[cluster]
     give_back = account.free - ledger.plan.reached_by(cluster, askable=True)
-    for name, other in ledger.accounts.items():  # grants can overlap only after a lost store, and then one side yields
-        if name != cluster:
-            give_back |= account.free & (other.owned if name < cluster or name not in live else other.used)
+    # Grants can overlap only after a lost store, and then one side yields.
+    others = ((name, other) for name, other in ledger.accounts.items() if name != cluster)
+    give_back |= account.free & union(
+        one.owned if name < cluster or name not in live else one.used for name, one in others
+    )
     for name, request, missing in _unmet(ledger, live):
         if name == cluster:
             continue

@@ -1,10 +1,12 @@
 """The hub's record of one address space."""
 
+import functools
 from collections.abc import Iterable
 
 from msgspec import field
 
 from moorline_common.messages import Share, SubnetReport
+from moorline_common.sites.pace import slowdown
 from moorline_model.codec import Record
 from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.grants import AddressRequest
@@ -13,8 +15,10 @@ from moorline_model.network.shares import Counts, combined, count_of
 from moorline_model.network.subnets import Subnet
 from moorline_model.network.vlan_pools import VlanPool
 
+_SILENT_AFTER_SECONDS = 10.0
 
-class Account(Record, frozen=True):
+
+class Account(Record, frozen=True, gc=True, dict=True):
     """What one cluster last reported, and what it has been offered since."""
 
     number: int = 0
@@ -42,11 +46,11 @@ class Account(Record, frozen=True):
     def owned_share(self, subnet: str, namespace: str) -> int:
         return max(count_of(one, subnet, namespace) for one in (self.shares, self.offered_shares, self.namespace_use))
 
-    @property
+    @functools.cached_property
     def owned(self) -> AddressSet:
         return self.held | self.offered | self.used
 
-    @property
+    @functools.cached_property
     def free(self) -> AddressSet:
         return (self.held | self.offered) - self.used
 
@@ -69,9 +73,20 @@ class Ledger(Record, frozen=True):
         return plan_of(self.subnets)
 
     @property
+    def slowdown(self) -> float:
+        return slowdown(len(self.accounts))
+
+    @property
+    def silent_after(self) -> float:
+        """The seconds without a report after which a cluster is taken to be cut off."""
+        return _SILENT_AFTER_SECONDS * self.slowdown
+
+    @property
     def grantable(self) -> AddressSet:
         """Returns the addresses that no cluster owns, or might turn out to own."""
-        return self.plan.all_askable - union(account.owned | account.unsurveyed for account in self.accounts.values())
+        return self.plan.all_askable - union(
+            part for one in self.accounts.values() for part in (one.owned, one.unsurveyed) if part
+        )
 
     def reports(self, awaited: Iterable[str] = ()) -> list[SubnetReport]:
         """Returns a report for each Subnet. `awaited` are the clusters that the whole hub waits for."""

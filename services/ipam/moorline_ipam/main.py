@@ -44,7 +44,9 @@ class IpamConfig:
 async def main(bus: Bus, health: Health, clock: Clock, *, config: IpamConfig) -> None:
     async def serve() -> None:
         registry = await SiteRegistry.open(bus, clock, config.replicas, config.restore)
-        store = LedgerStore(bus, LargeStore(await KvStore.open(bus, BUCKET, Ledger, config.replicas), Ledger), registry)
+        store = LedgerStore(
+            bus, LargeStore(await KvStore.open(bus, BUCKET, Ledger, config.replicas), Ledger), registry, clock
+        )
         grants = GrantApi(store, registry, clock)
         subnets = SubnetApi(bus, store, registry, client, clock)
         pools = VlanPoolApi(store, registry, client, clock)
@@ -56,6 +58,7 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: IpamConfig) ->
 
         controllers: list[Runnable] = [
             registry,
+            store,
             history,
             PeriodicController("the gauges", update_gauges, clock, period=_GAUGE_SECONDS),
         ]

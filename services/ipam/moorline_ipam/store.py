@@ -13,6 +13,8 @@ from moorline_common.bus.client import Bus
 from moorline_common.errors import Unreadable
 from moorline_common.kv.large_store import LargeStore
 from moorline_common.kv.store import key_of
+from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController
 from moorline_common.runtime.keyed_lock import KeyedLock
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_common.sites.registry import SiteRegistry
@@ -22,17 +24,31 @@ from moorline_ipam.ledger import Ledger
 T = TypeVar("T")
 BUCKET = "moorline-addresses"
 _TRIES = 20
+_ROUTINE_SECONDS = 20
 log = logging.getLogger(__name__)
 
 
 class LedgerStore:
     """Its methods can raise Unavailable."""
 
-    def __init__(self, bus: Bus, bucket: LargeStore[Ledger], registry: SiteRegistry) -> None:
+    def __init__(self, bus: Bus, bucket: LargeStore[Ledger], registry: SiteRegistry, clock: Clock) -> None:
         self._bus = bus
         self._bucket = bucket
         self._registry = registry
         self._locks: KeyedLock[str] = KeyedLock()
+        self._clock = clock
+        self._routine: set[str] = set()
+        """The networks with changes that are announced only now and then, since every cluster answers with a report."""
+
+    async def run(self) -> None:
+        await PeriodicController(
+            "the announcements", self._announce_routine, self._clock, period=_ROUTINE_SECONDS
+        ).run()
+
+    async def _announce_routine(self) -> None:
+        while self._routine:
+            if ledger := await self.get(self._routine.pop()):
+                await self._announce(ledger)
 
     async def networks(self) -> list[str]:
         return list(map(subjects.untoken, await self._bucket.keys()))
@@ -59,7 +75,10 @@ class LedgerStore:
             after, result = await step(before)
             if after != before:
                 await self._bucket.put(entry.key, after, entry.revision)
-                if _without_times(after) != _without_times(before):
+                changed = [name for name, one in after.accounts.items() if one is not before.accounts.get(name)]
+                if _is_routine(before, after, changed):
+                    self._routine.add(network)
+                elif _without_times(after, changed) != _without_times(before, changed):
                     await self._announce(after)
             return result
 
@@ -74,5 +93,19 @@ class LedgerStore:
                 await self._bus.publish(subjects.CAPACITY, m.Capacity(network=ledger.network, subnets=subnets))
 
 
-def _without_times(ledger: Ledger) -> Ledger:
-    return replace(ledger, accounts={name: replace(account, seen=0) for name, account in ledger.accounts.items()})
+def _without_times(ledger: Ledger, clusters: list[str]) -> Ledger:
+    accounts = ledger.accounts
+    return replace(
+        ledger, accounts=accounts | {name: replace(accounts[name], seen=0) for name in clusters if name in accounts}
+    )
+
+
+def _is_routine(before: Ledger, after: Ledger, clusters: list[str]) -> bool:
+    """Returns whether one cluster of a large fleet has only leased more of its grant, and nobody lacks addresses."""
+    if after.slowdown == 1 or len(clusters) != 1 or any(account.wants for account in after.accounts.values()):
+        return False
+    (name,) = clusters
+    old, new = before.accounts.get(name), after.accounts[name]
+    if old is None or old.used == new.used or old.used - new.used or new.used - old.used - new.held:
+        return False
+    return replace(after, accounts=after.accounts | {name: replace(new, used=old.used, seen=old.seen)}) == before

@@ -10,7 +10,6 @@ from moorline_common.sites.registry import SiteRegistry
 from moorline_ipam import declarations
 from moorline_ipam.confirmation import confirms
 from moorline_ipam.custom_resources import withdraw_unless_followed
-from moorline_ipam.grants import SILENT_AFTER
 from moorline_ipam.ledger import Ledger
 from moorline_ipam.store import LedgerStore
 from moorline_kube.client import KubeClient
@@ -73,7 +72,7 @@ class VlanPoolApi:
     async def _until_heard(self) -> None:
         """Waits for each cluster but those that have gone silent, which hear of the pools when they are back."""
         if ledger := await self._store.get(""):
-            silent_before = self._clock.time() - SILENT_AFTER
+            silent_before = self._clock.time() - ledger.silent_after
             expected = (name for name, account in ledger.accounts.items() if not 0 < account.seen < silent_before)
             await asyncio.gather(*(confirms(self._store, ledger, cluster, self._clock) for cluster in expected))
 

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from moorline_common.messages import Heartbeat
 from moorline_common.runtime.clock import Clock
 from moorline_common.sites.continuity import HubState
+from moorline_common.sites.pace import poll_seconds
 from moorline_model.api.reports import ClusterReport
 from moorline_model.k8s.meta import Key
 from moorline_scheduling.events import ALL_EVENTS, OPENINGS, ClusterEvent
 
 SILENT_AFTER_SECONDS = 4.0
+"""With a heartbeat each second. A slower one stretches it."""
 
 
 class ClusterNews(NamedTuple):
@@ -39,6 +41,11 @@ class ClusterHealth:
     def hub(self) -> HubState:
         return self._hub()
 
+    @property
+    def poll_seconds(self) -> float:
+        """How often it is worth looking whether a cluster has gone silent."""
+        return poll_seconds(len(self.hub.sites))
+
     def on_news(self, listener: Callable[[ClusterNews], None]) -> None:
         self._listeners.append(listener)
 
@@ -52,7 +59,7 @@ class ClusterHealth:
             news = ClusterNews(cluster, ALL_EVENTS, beat.changed)
         else:
             self._last[cluster] = beat
-            self._live_until[cluster] = now + SILENT_AFTER_SECONDS
+            self._live_until[cluster] = now + SILENT_AFTER_SECONDS * beat.period
             if last is None or (last.term, last.sequence + 1) != (beat.term, beat.sequence):
                 news = ClusterNews(cluster, ALL_EVENTS, beat.changed, has_gap=True)
             else:
@@ -73,12 +80,13 @@ class ClusterHealth:
 
     def joined(self) -> list[str]:
         """Returns the clusters that answer, and have joined since the hub's store last started."""
-        answering = filter(self.is_live, self._live_until)
-        return sorted(cluster for cluster in answering if self._last[cluster].era in (None, self.hub.era))
+        now, eras = self._clock.monotonic(), (None, self.hub.era)
+        return sorted(name for name, until in self._live_until.items() if now < until and self._last[name].era in eras)
 
     def live(self) -> list[str]:
         """Returns the clusters in which pods may be placed."""
-        return [cluster for cluster in self.joined() if cluster not in self.hub.retired]
+        retired = self.hub.retired
+        return [cluster for cluster in self.joined() if cluster not in retired]
 
     def growable(self) -> list[str]:
         return [cluster for cluster in self.live() if self._last[cluster].groups]

@@ -192,7 +192,7 @@ class _Scheduler:
                 ring=ring,
                 clock=clock,
             ),
-            RouterAnnouncer(bus, store.dependencies, clock),
+            RouterAnnouncer(bus, store.dependencies, clusters, clock),
             TtlController(store, ring, clock, self._config.keep_seconds),
             GaugeUpdater(queue, store, clusters, clock),
         ]

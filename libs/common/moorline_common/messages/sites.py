@@ -46,6 +46,8 @@ class Heartbeat(Record, frozen=True):
     """The kinds of those events since the heartbeat before. If none is named, it may have been any."""
     priorities: dict[str, int] = {}
     """The value of each PriorityClass. The empty name has the default's."""
+    period: float = 1
+    """The seconds within which the next one comes."""
     object_changes: int = 0
     """Counts the changes to the states of applied objects."""
     kinds: dict[str, bool] = {}

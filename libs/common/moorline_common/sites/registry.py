@@ -22,6 +22,7 @@ from moorline_common.runtime.controller import PeriodicController, Requeue
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_common.sites import continuity
 from moorline_common.sites.continuity import HubState, ReportKind
+from moorline_common.sites.pace import poll_seconds
 from moorline_common.subjects import untoken
 from moorline_model.codec import Record
 
@@ -53,6 +54,8 @@ class SiteRegistry:
         self._states = states
         self._roster = bus.credentials.sites() if bus.credentials else ()
         self._lock = asyncio.Lock()
+        self._must_tick = True
+        self._last_counter = 0
         self._ticker = PeriodicController(
             "the hub's checkpoint", self._tick, clock, period=continuity.TICK_SECONDS, pause=_QUICKEST_TICK_SECONDS
         )
@@ -83,17 +86,24 @@ class SiteRegistry:
 
         async def refresh() -> Requeue:
             state = await self.read()
-            return Requeue(_RECOVERY_REFRESH_SECONDS if state.recovering else _REFRESH_SECONDS)
+            return Requeue(_RECOVERY_REFRESH_SECONDS if state.recovering else poll_seconds(len(state.sites)))
 
         backoff = Backoff(first=_REFRESH_SECONDS, longest=_REFRESH_SECONDS)
         await PeriodicController("the record of sites", refresh, self._clock, period=None, backoff=backoff).run()
 
     def advance(self) -> None:
         """Has the counter advanced soon. Call it after a write that a rollback must not undo unnoticed."""
+        self._must_tick = True
         self._ticker.trigger()
 
     async def _tick(self) -> None:
+        """Leaves a turn out if another of the hub's processes has advanced the counter since this one last looked."""
+        if not self._must_tick and self._last_counter < (state := await self.read()).counter:
+            self._last_counter = state.counter
+            return
+        self._must_tick = False
         state = await self._change(functools.partial(continuity.ticked, now=self._clock.time()))
+        self._last_counter = state.counter
         await self._bus.publish(subjects.CHECKPOINT, state.checkpoint)
 
     async def read(self) -> HubState:
@@ -101,12 +111,11 @@ class SiteRegistry:
 
     async def join(self, request: m.Join, cluster: str) -> m.Joined:
         """Admits a cluster under its name. A retired name stays retired, unless another cluster takes it."""
-        state = await self.read()
         entry = await self._members.get(key_of(cluster))
         member = entry.value
         now = self._clock.time()
         is_new = member.uid != request.uid if member else request.heard is None
-        if member and is_new and cluster not in state.retired:
+        if member and is_new and cluster not in (await self.read()).retired:
             raise Rejected(
                 f"the name {cluster!r} belongs to the cluster whose kube-system UID is {member.uid}, "
                 f"and this one's is {request.uid}: give it a name of its own"

@@ -50,7 +50,7 @@ def _parse_common_form(text: str) -> int | None:
     return _V6 + int("".join([group.zfill(4) for group in (*head, *zeros, *tail)]), 16)
 
 
-@functools.lru_cache(maxsize=256)  # each lease repeats its gateway
+@functools.lru_cache(maxsize=4096)  # each lease repeats its gateway, and each report the edges of all grants
 def format_address(address: int) -> str:
     if address < _V6:
         return f"{address >> 24}.{address >> 16 & 255}.{address >> 8 & 255}.{address & 255}"
@@ -124,10 +124,11 @@ def parse_block(text: str) -> tuple[int, int]:
 class AddressSet:
     """A set of addresses. Only `add` and `discard` change it; the operators return new sets."""
 
-    __slots__ = ("_edges",)
+    __slots__ = ("_edges", "_texts")
 
     def __init__(self, blocks: Iterable[tuple[int, int]] = ()) -> None:
         self._edges: list[int] = []  # ascending; even indexes open an interval, odd ones are one past its end
+        self._texts: list[str] | None = None  # a ledger is stored again and again, and few of its sets have changed
         edges = self._edges
         for first, last in sorted(blocks):
             if first > last:
@@ -152,10 +153,12 @@ class AddressSet:
         return AddressSet(map(parse_block, value))
 
     def to_json(self) -> list[str]:
-        return [
-            format_address(first) if first == last else f"{format_address(first)}-{format_address(last)}"
-            for first, last in self.blocks()
-        ]
+        if self._texts is None:
+            self._texts = [
+                format_address(first) if first == last else f"{format_address(first)}-{format_address(last)}"
+                for first, last in self.blocks()
+            ]
+        return self._texts.copy()
 
     def blocks(self) -> Iterator[tuple[int, int]]:
         """Yields the first and last address of each interval, in ascending order."""
@@ -178,6 +181,7 @@ class AddressSet:
     def _set_interval(self, start: int, end: int, *, inside: bool) -> None:
         """Adds or removes `[start, end)`. Each end becomes an edge only if membership changes there."""
         if start < end:
+            self._texts = None
             low = bisect.bisect_left(self._edges, start)
             high = bisect.bisect_right(self._edges, end)
             start_edge = (start,) if low % 2 != inside else ()
@@ -249,4 +253,5 @@ class AddressSet:
 
 
 def union(sets: Iterable[AddressSet]) -> AddressSet:
-    return AddressSet(block for addresses in sets for block in addresses.blocks())
+    edges = [edge for addresses in sets for edge in addresses._edges]
+    return AddressSet(zip(edges[::2], [end - 1 for end in edges[1::2]], strict=True))

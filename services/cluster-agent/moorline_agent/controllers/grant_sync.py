@@ -21,6 +21,7 @@ from moorline_common.errors import RemoteError
 from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_with_backoff
+from moorline_common.sites.pace import slowdown
 from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError
 from moorline_model.codec import encode
 from moorline_model.k8s.meta import Key
@@ -71,6 +72,7 @@ class GrantSync:
         self._keeps_all_until = 0.0
         self._submitted_routers: set[Mention] = set()
         self._must_report = False
+        self._is_unanswered = False
         self._changed = asyncio.Event()
         self._urgent = asyncio.Event()
         self._answered = asyncio.Event()
@@ -126,7 +128,7 @@ class GrantSync:
             while True:
                 report = self._usage()
                 now = self._clock.monotonic()
-                if self._must_report or report != last_report or now - sent_at >= _REPORT_SECONDS:
+                if self._must_report or report != last_report or now - sent_at >= self._period():
                     allowance = max(0, min(_BURST_REPORTS, allowance + (now - sent_at) / _BUSY_SECONDS) - 1)
                     last_report = report
                     sent_at = now
@@ -134,6 +136,13 @@ class GrantSync:
                 await self._clock.sleep(_PAUSE_SECONDS)
                 await self._clock.wait_for(self._urgent, 0 if allowance >= 1 else _BUSY_SECONDS)
                 await self._clock.wait_for(self._changed, _REPORT_SECONDS / 2)
+
+    def _period(self) -> float:
+        """Returns when an unchanged report is repeated. ipam expects the same of each address space's clusters."""
+        if self._wants or self._is_unanswered:
+            return _REPORT_SECONDS
+        sizes = (len(grant.roster) for grant in self._grants.values())
+        return _REPORT_SECONDS * slowdown(min(sizes, default=self._membership.fleet_size))
 
     def _report_at_once(self) -> None:
         self._must_report = True
@@ -155,13 +164,14 @@ class GrantSync:
             self._announce_change()
 
     async def _send(self, report: m.Standings) -> None:
-        self._must_report = False
+        self._must_report = self._is_unanswered = False
         self._urgent.clear()
         changes = self._lease_changes.take()
         try:
             answer = await self._bus.call(subjects.REPORT, replace(report, lease_changes=changes), self._cluster.name)
         except RemoteError:
             self._lease_changes.put_back(changes)
+            self._is_unanswered = True
             return
         grants = self._grants | {network: self._apply(network, update) for network, update in answer.spaces.items()}
         if grants != self._grants:

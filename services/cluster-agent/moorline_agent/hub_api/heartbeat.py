@@ -14,6 +14,7 @@ from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
 from moorline_common.runtime.clock import Clock
+from moorline_common.sites.pace import heartbeat_seconds
 from moorline_model import kinds
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.disruption import PriorityClass, by_class_name
@@ -22,7 +23,6 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 from moorline_scheduling.events import ClusterEvent
 
-_PERIOD_SECONDS = 1.0
 _PAUSE_SECONDS = 0.03
 _ARRIVAL_SECONDS = 0.3
 """Only pods that wait for a neighbour care that a pod was added, and they can wait this long."""
@@ -89,6 +89,7 @@ class Heartbeats:
             changed=tuple(itertools.islice(self._changed_pods, _MOST_CHANGES)),
             groups=self._group_count(),
             era=self._membership.era,
+            period=heartbeat_seconds(self._membership.fleet_size),
             object_changes=self._states.changes,
             kinds={name: kind.namespaced for name, kind in self._live.further.items()},
             priorities={name: one.value for name, one in by_class_name(state.objects(PriorityClass).values()).items()},
@@ -96,7 +97,7 @@ class Heartbeats:
         self._opened_by.clear()
         self._changed_pods = dict.fromkeys(itertools.islice(self._changed_pods, _MOST_CHANGES, None))
         self._sent_at = self._clock.monotonic()
-        self._due_at = 0 if self._changed_pods else self._sent_at + _PERIOD_SECONDS
+        self._due_at = 0 if self._changed_pods else self._sent_at + self._last.period
         return self._last
 
     def _beat_by(self, deadline: float = 0) -> None:

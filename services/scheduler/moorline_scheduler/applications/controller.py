@@ -76,7 +76,7 @@ class WorkloadController:
         view.clusters.on_news(self._on_news)
 
     async def run(self) -> None:
-        ticker = PeriodicController("the watch on clusters", self._tick, self._clock, period=_TICK_SECONDS)
+        ticker = PeriodicController("the watch on clusters", self._tick, self._clock, period=None)
         await run_until_first(ticker.run(), self._controller.run())
 
     def _add(self, reference: Reference) -> None:
@@ -107,7 +107,7 @@ class WorkloadController:
         if news.events:
             self._last_event = self._clock.monotonic()
 
-    async def _tick(self) -> None:
+    async def _tick(self) -> Requeue:
         view = self._view
         view.reachability.update()
         hub = view.clusters.hub
@@ -134,6 +134,7 @@ class WorkloadController:
         )
         for reference in list(itertools.islice(due, 1 if self._changed else _RETRIES_PER_TICK)):  # new work comes first
             self._ask_again(reference)
+        return Requeue(_TICK_SECONDS if self._retries else view.clusters.poll_seconds)
 
     async def _reconcile(self, reference: Reference) -> Requeue | None:
         if reference not in self._changed:  # it was reconciled with its group

@@ -1,9 +1,10 @@
 """Says which clusters have been unreachable for so long that their Deployments' replicas start elsewhere."""
 
 from moorline_common.runtime.clock import Clock
+from moorline_common.sites.pace import heartbeat_seconds
 from moorline_scheduler.clusters import ClusterHealth
 
-_QUIET_SECONDS = 2.0
+_QUIET_HEARTBEATS = 2
 """Clusters that lose the hub together are found silent up to a heartbeat apart. By then each has been this quiet."""
 
 
@@ -21,7 +22,8 @@ class Reachability:
         known = self._clusters.known()
         silent = [cluster for cluster in known if not self._clusters.is_live(cluster)]
         now = self._clock.monotonic()
-        quiet = {*silent, *(one for one in known if self._clusters.seconds_since_heard(one) > _QUIET_SECONDS)}
+        longest = _QUIET_HEARTBEATS * heartbeat_seconds(len(known))
+        quiet = {*silent, *(one for one in known if self._clusters.seconds_since_heard(one) > longest)}
         if 2 * len(quiet) > len(known):
             self._listening_since = now
         listened = now - self._listening_since

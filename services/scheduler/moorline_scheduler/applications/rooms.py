@@ -8,7 +8,7 @@ from typing import NamedTuple
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import NoResponder, RemoteError
+from moorline_common.errors import NoResponder, RemoteError, Unavailable
 from moorline_model.applications import objects
 from moorline_model.applications.objects import Reference
 from moorline_model.applications.records import Version
@@ -60,7 +60,9 @@ class RoomAsker:
                 return Room(
                     verdict=blocked(ReasonCode.CLUSTER_REFUSED, f"the agent of {cluster} takes no workloads now")
                 )
-            except RemoteError:
+            except RemoteError as error:
+                if isinstance(error, Unavailable):
+                    self._clusters.mark_silent(cluster)
                 return Room(verdict=blocked(ReasonCode.CLUSTER_SILENT, cluster))
 
         return dict(zip(questions, await asyncio.gather(*map(ask_one, questions)), strict=True))

@@ -90,7 +90,9 @@ class SupportController:
         return (record.deleting or has_lingered) and not self._clusters.hub.awaits("pods")
 
     def _wanted(self, reference: Reference, record: Applied, cluster: str, share: Share | None) -> Share:
-        if share and (record.deleting or share.phase == "removing" or self._is_held_back(reference, cluster)):
+        if share and (record.deleting or share.phase == "removing"):
+            return share
+        if share and share.generation != record.generation and self._is_held_back(reference, cluster):
             return share
         minimum = needs.min_available_in(self._catalog, record, cluster) if reference.kind == objects.BUDGET else None
         return replace(share or Share(0), generation=record.generation, min_available=minimum)

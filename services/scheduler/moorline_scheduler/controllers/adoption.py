@@ -56,10 +56,11 @@ class AdoptionController:
         """By cluster, the era in which its orphans were last recorded."""
 
     async def run(self) -> None:
-        watch = PeriodicController("adoption", self._watch, self._clock, period=_PAUSE_SECONDS, backoff=_BACKOFF)
+        watch = PeriodicController("adoption", self._watch, self._clock, period=None, backoff=_BACKOFF)
+        self._clusters.on_news(lambda news: watch.trigger() if news.has_gap else None)
         await run_until_first(watch.run(), self._surveys.run())
 
-    async def _watch(self) -> None:
+    async def _watch(self) -> Requeue:
         hub = self._clusters.hub
         current = {cluster: (hub.era, cluster in hub.retired) for cluster in self._clusters.joined()}
         self._surveyed = {cluster: era for cluster, era in self._surveyed.items() if cluster not in hub.retired}
@@ -70,6 +71,7 @@ class AdoptionController:
         for name, keys in list(self._store.copies.items()):
             for key in list(keys):
                 await self._promote_copy(name, key)
+        return Requeue(_PAUSE_SECONDS if hub.recovering or self._store.copies else self._clusters.poll_seconds)
 
     async def _survey(self, cluster: str) -> Requeue | None:
         hub = self._clusters.hub

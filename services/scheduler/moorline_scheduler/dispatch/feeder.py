@@ -121,8 +121,9 @@ class QueueWaker:
         self._controller.trigger()
 
     def _on_news(self, news: ClusterNews) -> None:
-        self._events |= news.events
-        self._controller.trigger()
+        if news.events:
+            self._events |= news.events
+            self._controller.trigger()
 
     async def _wake(self) -> None:
         now = self._clock.monotonic()
