@@ -20,7 +20,7 @@ from moorline_model.nested import dig
 def load(files: Iterable[str], namespace: str | None = None) -> Manifests:
     """Reads the files, and prints their notices on stderr."""
     manifests = read(files, namespace)
-    for notice in (*manifests.notices, *manifests.skipped):
+    for notice in dict.fromkeys((*manifests.notices, *manifests.skipped)):
         complain(notice)
     return manifests
 
@@ -30,7 +30,7 @@ def load_for_hub(files: Iterable[str], namespace: str | None = None, selector: s
     with usage():
         labels = parse_selector(selector)
     manifests = read(files, namespace, for_hub=True)
-    for notice in manifests.notices:
+    for notice in dict.fromkeys(manifests.notices):
         complain(notice)
     if selector:
         manifests.items = [item for item in manifests.items if labels.matches(_written_labels(item.document))]

@@ -12,7 +12,7 @@ from moorline_common.bus.client import Bus
 from moorline_common.errors import Unavailable
 from moorline_common.runtime.clock import Clock
 from moorline_kube.rest import RestClient
-from moorline_model import kinds
+from moorline_model import kinds, names
 from moorline_model.applications.objects import BUILT_IN_KINDS
 from moorline_simulator.client import SimulatedClient
 from moorline_simulator.volumes import SimulatedVolumes
@@ -84,7 +84,8 @@ class Arena:
         found = []
         for name, port in self.ports.items():
             for kind in ("Deployment", "StatefulSet", "Job", "Secret", "ResourceClaimTemplate"):
-                found += [f"{kind} in {name}: {each.name}" for each in (await port.list(BUILT_IN_KINDS[kind])).objects]
+                listed = (await port.list(BUILT_IN_KINDS[kind])).objects
+                found += [f"{kind} in {name}: {each.name}" for each in listed if names.APPLIED in each.metadata.labels]
             for record in (await port.list(kinds.CONFIG_MAP)).objects:
                 if "nominations" in record.name or "kept" in record.name:
                     found += [f"{record.name} in {name}: {key}" for key in record.data]
