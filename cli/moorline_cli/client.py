@@ -18,6 +18,7 @@ from moorline_common.errors import NoResponder, Unavailable
 from moorline_common.subjects import Call
 from moorline_manifests.contents import Manifests
 from moorline_model import kinds
+from moorline_model.codec import Json
 from moorline_model.k8s.meta import Key
 from moorline_model.multus.pools import network_of_pool
 from moorline_model.network.subnets import Subnet
@@ -76,6 +77,7 @@ class HubClient:
 
         VlanPools go first, then Subnets with reservations, then other Subnets, then supporting objects, then workloads,
         and then bare pods in file order. An application's workloads go in one request, since they are placed as one.
+        A namespace's workloads are held back if one of its supporting objects was refused.
         """
         receipts: list[m.Receipt] = []
         for pools in batches((item.value for item in manifests.of(kinds.VLAN_POOL)), _MOST_SUBNETS):
@@ -83,14 +85,23 @@ class HubClient:
         declared = await self._resolve_pool_networks([item.value for item in manifests.of(kinds.SUBNET)])
         for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), _MOST_SUBNETS):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
-        requests = list(batches((one.body for one in submission.supports), _MOST_WRITES))
+        receipts += await self._store(batches((one.body for one in submission.supports), _MOST_WRITES))
+        refused = {one.object.namespace: one.object for one in receipts if one.result == "refused"}
+        requests: list[tuple[Json, ...]] = []
         for application in by_application(submission.workloads):
+            if cause := refused.get(application[0].reference.namespace):
+                receipts += (m.Receipt(one.reference, "refused", f"{cause} was refused") for one in application)
+                continue
             bodies = tuple(one.body for one in application)
             if requests and len(requests[-1]) + len(bodies) <= _MOST_WRITES:
                 requests[-1] += bodies
             else:
                 requests += (bodies[start : start + _MOST_WRITES] for start in range(0, len(bodies), _MOST_WRITES))
-        for objects in (*requests, *batches((one.body for one in submission.pods), _MOST_WRITES)):
+        return receipts + await self._store((*requests, *batches((one.body for one in submission.pods), _MOST_WRITES)))
+
+    async def _store(self, requests: Iterable[tuple[Json, ...]]) -> list[m.Receipt]:
+        receipts: list[m.Receipt] = []
+        for objects in requests:
             receipts += (await self.call(subjects.SUBMIT, m.Submit(objects, await self.stamp()))).receipts
         return receipts
 

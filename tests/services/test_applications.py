@@ -241,6 +241,40 @@ async def test_a_cordoned_cluster_keeps_what_it_has_and_gets_nothing_new(fleet_o
         await sites.fleet.when(lambda pods: pods["pinned"].cluster == "a")
 
 
+async def test_a_workload_is_not_ready_while_it_is_elsewhere_than_it_should_be(fleet_of):
+    web = deployment("web", replicas=4)
+    async with Sites.running(fleet_of, TWO) as sites:
+        await sites.ready(web)
+        previewed = await sites.fleet.command("apply", "-f-", "--dry-run", "-ojson", text=o.as_yaml(service("web")))
+        assert [list(one["after"].values()) for one in json.loads(previewed.stdout)["placements"]] == [[4]]
+        assert len((await sites.ready(service("web"), web)).clusters) == 1
+
+        await sites.apply(deployment("web", replicas=4, place={"clusters": "typo"}))
+        report = await sites.when(web, lambda report: report.reason)
+        assert (report.state, report.ready) == ("pending", 4)
+
+        receipts = await sites.fleet.apply(core("Secret", "bad", data={"key": "not base64!"}), deployment("next"))
+        assert [one.result for one in receipts] == ["refused"] * 2 and "Secret bad" in receipts[1].message
+
+
+async def test_a_silent_clusters_stateful_set_moves_only_when_the_cluster_is_retired(fleet_of):
+    database, job = (workload(kind, "one", place={"preferred-clusters": "a"}) for kind in ("StatefulSet", "Job"))
+    async with Sites.running(fleet_of, TWO) as sites:
+        await sites.ready(job, database)
+        await sites.when(job, lambda report: report.ready)
+        sites.fleet.pause("agent-a")
+        await sites.until_state("a", "silent")
+        assert (await sites.fleet.command("drain", "a", "--wait", 1)).returncode == 1
+        assert shares((await sites.reports())[reference(database)]) == {"a": 1}
+
+        retired = (await sites.fleet.command("retire", "a", "--force")).stdout
+        assert "another cluster: StatefulSet/default/one" in retired and "failed: Job/default/one" in retired
+        await sites.until_running("one", b=1)
+        assert (await sites.when(job, lambda report: report.state == "failed")).ready == 0
+        sites.fleet.resume("agent-a")
+        await sites.until_in(database, "b")
+
+
 async def test_a_confined_submitter_keeps_to_its_namespaces_and_clusters(fleet_of):
     async def results(call, request):
         receipts = (await sites.fleet.bus.call(subjects.confined(call), request, "shop", "b")).receipts

@@ -11,6 +11,7 @@ from moorline_common import subjects
 from moorline_common.bus.endpoint import Endpoint
 from moorline_common.errors import Unavailable
 from moorline_model.api.reports import PodReport
+from moorline_model.applications import objects
 from moorline_model.network.addresses import AddressSet
 from moorline_model.texts import cut
 
@@ -33,6 +34,7 @@ async def _retire(nats: Endpoint, cluster: str, *, force: bool, dry_run: bool) -
         reports = (entry.report for entry in await hub.pods())
         pods = [pod for pod in reports if pod.cluster == cluster and pod.state not in ("succeeded", "failed")]
         _show(cluster, grants, pods)
+        _show_workloads(cluster, await hub.objects(kinds=objects.WORKLOAD_KINDS))
         if dry_run:
             return
         nodes = [] if force else await _answering(hub, cluster, pods)
@@ -54,6 +56,19 @@ def _show(cluster: str, grants: dict[str, AddressSet], pods: list[PodReport]) ->
         if addresses:
             where = f" in network {network!r}" if network else ""
             say(f"  addresses{where}: {cut(str(addresses), _LONGEST_GRANT)}")
+
+
+def _show_workloads(cluster: str, entries: list[m.ObjectEntry]) -> None:
+    outcomes: dict[str, list[str]] = {}
+    for entry in entries:
+        report = entry.report
+        if any(share.cluster == cluster and share.state != "complete" for share in report.clusters):
+            outcome = "would be started in another cluster"
+            outcome = "would have a copy less" if report.placement == "each" else outcome
+            outcome = "would be reported failed" if report.kind == objects.JOB else outcome
+            outcomes.setdefault(outcome, []).append(entry.reference.path)
+    for outcome, paths in outcomes.items():
+        say(f"  {counted(len(paths), 'workload')} {outcome}: {listed(paths, _MOST_PODS_NAMED)}")
 
 
 async def _answering(hub: HubClient, cluster: str, pods: list[PodReport]) -> list[str]:

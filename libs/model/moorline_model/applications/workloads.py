@@ -1,6 +1,7 @@
 """What placement reads of a Deployment, StatefulSet, DaemonSet, Job or CronJob."""
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
@@ -23,6 +24,7 @@ from moorline_model.nested import dig
 
 Placement: TypeAlias = Literal["together", "divided", "each"]
 MAX_REPLICAS = 200_000
+_SCHEDULE = re.compile(r"@.+|\S+(\s+\S+){4}")
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_REPLICAS)]
 PLACEMENT_ANNOTATIONS = (
     names.PLACEMENT,
@@ -182,6 +184,8 @@ class WorkloadSpec:
         if dig(self.body, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete":
             path = ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
             yield path, "Delete is not supported: a move to another cluster would delete the volume claims"
+        if self.kind == objects.CRON_JOB and not _SCHEDULE.fullmatch(str(dig(self.body, "spec", "schedule")).strip()):
+            yield ("spec", "schedule"), "expected five fields, as in `0 3 * * *`, or a word such as @daily"
         if self.kind not in (objects.JOB, objects.CRON_JOB):
             selector = self._spec.selector
             if not selector or selector == LabelSelector() or not selector.matches(self.pod.metadata.labels):

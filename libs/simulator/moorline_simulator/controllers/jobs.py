@@ -1,9 +1,10 @@
 """Jobs and CronJobs. A Job counts the pods that it still has, and replaces a failed one without a delay."""
 
 import datetime
+import logging
 import zoneinfo
 
-from cronsim import CronSim
+from cronsim import CronSim, CronSimError
 
 from moorline_common.runtime.controller import Requeue
 from moorline_model import kinds
@@ -22,6 +23,7 @@ _MACROS = {
     "@monthly": "0 0 1 * *",
     **dict.fromkeys(("@yearly", "@annually"), "0 0 1 1 *"),
 }
+log = logging.getLogger(__name__)
 
 
 async def sync_job(cluster: ClusterObjects, job: LiveObject) -> Requeue | None:
@@ -88,7 +90,11 @@ async def sync_cron_job(cluster: ClusterObjects, cron_job: LiveObject) -> Requeu
     start = datetime.datetime.fromtimestamp(
         last, zoneinfo.ZoneInfo(spec["timeZone"]) if "timeZone" in spec else datetime.UTC
     )
-    due = next(CronSim(_MACROS.get(spec["schedule"], spec["schedule"]), start)).timestamp()
+    try:
+        due = next(CronSim(_MACROS.get(spec["schedule"], spec["schedule"]), start)).timestamp()
+    except CronSimError as error:
+        log.warning("the simulated controller cannot read the schedule of CronJob %s: %s", cron_job.name, error)
+        return None
     if (left := due - cluster.clock.time()) > 0:
         return Requeue(left)
     if running and spec.get("concurrencyPolicy") == "Forbid":

@@ -10,6 +10,7 @@ from moorline_model.applications import objects
 from moorline_model.applications.objects import Reference
 from moorline_model.applications.records import Applied, Share
 from moorline_model.codec import Json
+from moorline_model.nested import dig
 from moorline_model.reasons.text import sentence
 from moorline_scheduler.api.confinement import UNCONFINED, Scope
 from moorline_scheduler.applications.fleet_view import FleetView
@@ -69,10 +70,12 @@ def object_report(view: FleetView, reference: Reference) -> ObjectReport:
         and reference.kind in (objects.DEPLOYMENT, objects.STATEFUL_SET)
         and not _is_autoscaled(view, record)
     )
+    state = _phase(record, shares, "pending", is_short=unplaced > 0 or record.verdict is not None)
+    is_gathering = placement == "together" and len(record.targets) > 1  # as just after its Service was applied
     return ObjectReport(
         reference.kind,
         *reference.key,
-        state=_phase(record, shares, "pending", is_short=unplaced > 0),
+        state="moving" if is_gathering and state == "ready" else state,
         placement=placement,
         replicas=spec.count if is_fixed else wanted + unplaced,
         ready=sum(share.ready or 0 for share in shares),
@@ -104,7 +107,7 @@ def _share_report(view: FleetView, reference: Reference, record: Applied, cluste
     state, reason = _standing(view, reference, record, cluster, share)
     if reference.kind not in objects.WORKLOAD_KINDS:
         return ShareReport(cluster, state, reason=reason)
-    last = view.states.last(cluster, reference) if state != "silent" else None
+    last = view.states.last(cluster, reference) if state != "silent" and not share.is_abandoned else None
     if last is None or last.progress is None:
         return ShareReport(cluster, state, 0 if share.ended else share.replicas, reason=reason)
     progress = last.progress
@@ -137,7 +140,7 @@ def _standing(
     if state.phase == "applied" and share.generation != record.generation:
         return "outdated", stuck
     if state.phase != "applied" or (progress and not progress.is_complete):
-        return "progressing", state.note or stuck
+        return "progressing", state.note or stuck or ("it is paused" if dig(record.body, "spec", "paused") else None)
     return "complete" if progress and progress.ended else "ready", state.note or None
 
 

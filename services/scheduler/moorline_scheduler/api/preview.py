@@ -61,7 +61,9 @@ class PreviewApi:
 
         asker = RoomAsker(self._bus, view.catalog, view.states, view.clusters, request.subnets)
         placed: set[Reference] = set()
-        for reference in shown:
+        services = (one.reference for one in submission.supports.values() if one.reference.kind == objects.SERVICE)
+        affected = {workload for service in services for workload in view.catalog.workloads_in(service.namespace)}
+        for reference in (*shown, *sorted(filter(view.catalog.present, affected))):
             is_open = reference in view.catalog.ties.workloads or view.catalog.spec(reference).placement == "each"
             if reference not in placed and is_open:
                 group = view.group_of(reference)

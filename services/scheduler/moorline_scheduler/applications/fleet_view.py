@@ -92,6 +92,8 @@ class FleetView:
             if member.record.shares[cluster].ended or (state and state.progress and state.progress.succeeded):
                 return False
         is_free = is_movable or member.record.shares[cluster].phase == "waiting"
+        if member.held_by and not is_free and not self.clusters.is_live(cluster):
+            return False  # it could not be stopped yet, and until then the operator can take the word back
         if cluster in self.clusters.hub.draining or not member.allows(cluster, None):
             return True
         return is_free and (
