@@ -19,6 +19,7 @@ def test_the_quick_benchmark_writes_its_figures_and_plot(tmp_path):
     sections = json.loads((tmp_path / "results.json").read_text())["sections"]
     assert list(sections) == [
         "fleet",
+        "applications",
         "footprint",
         "cluster",
         "preemption",

@@ -46,7 +46,7 @@ class Fleet:
         return self.containers[name].get_wrapped_container()
 
     def empty(self):
-        self.must("delete", *(f"{pod['namespace']}/{name}" for name, pod in self.get("pods").items()))
+        self.must("delete", "deployments,pods", "--all", "-A")
         until(lambda: {subnet["used"] for subnet in self.get("subnets").values()} == {0})
         assert not self.get("pods")
 
