@@ -42,6 +42,11 @@ def get(what):
     return list(listed(DEFAULT_NATS, what).values())
 
 
+def deployments():
+    printed = moorline("get", "deployments", "-o", "json").stdout or '{"items": []}'
+    return [item["status"] for item in json.loads(printed)["items"]]
+
+
 def prometheus(path, **query):
     return json.loads(web.read(f"http://127.0.0.1:9090/api/v1/{path}?{urllib.parse.urlencode(query)}"))["data"]
 
@@ -109,7 +114,7 @@ def test_pods_and_grants_outlive_a_restart_of_the_hub(fleet):
     def books():
         pods, subnets = [pod for pod in get("pods") if "gateway" not in pod["name"]], get("subnets")
         held = [(pod["name"], pod["state"], pod["node"], pod["attachments"]) for pod in pods]
-        held += [(one["name"], [share["cluster"] for share in one["clusters"]]) for one in get("deployments")]
+        held += [(one["name"], [share["cluster"] for share in one["clusters"]]) for one in deployments()]
         return held, [(subnet["name"], subnet["clusters"]) for subnet in subnets]
 
     agents = "agent-core agent-edge-a agent-edge-b"
@@ -125,14 +130,14 @@ def test_pods_and_grants_outlive_a_restart_of_the_hub(fleet):
 
 def test_a_deployment_is_rolled_out_and_failed_over(fleet):
     def gateway():
-        return get("deployments")[0]
+        return deployments()[0]
 
     changed = (ROOT / "examples/deployment.yaml").read_text().replace("1.37", "1.38")
     assert moorline("apply", "-f", "-", "--wait", 60, text=changed).returncode == 0
     assert (gateway()["ready"], gateway()["updated"]) == (2, 2)
     lost = gateway()["clusters"][0]["cluster"]
     fleet.shell(f"docker compose pause agent-{lost}")
-    until(lambda: gateway()["ready"] == 2 and "does not answer" in (gateway()["reason"] or ""))
+    until(lambda: (now := gateway())["ready"] == 2 and "does not answer" in (now["reason"] or ""))
     fleet.shell(f"docker compose unpause agent-{lost}")
     until(lambda: lost not in [share["cluster"] for share in gateway()["clusters"]])
 

@@ -293,7 +293,7 @@ def test_the_agent_s_rights_are_enough_to_apply_and_remove_every_kind(site):
         apps.workload("CronJob", "x", namespace="app", schedule="0 3 1 1 *"),
     ]
     site.must("apply", "-f", "/input", "--wait", 60, text=o.as_yaml(objects))
-    assert all(site.plane.get(each["kind"].lower() + "/x", "-n", "app") for each in objects)
+    site.plane.kubectl("get", "-f", "-", text=o.as_yaml(objects))
     site.must("delete", "-f", "/input", text=o.as_yaml(objects))
     until(lambda: not site.plane.serves("/api/v1/namespaces/app"))
     refused = {each[1] for each in site.plane.requests() if each[3] in (401, 403)}
