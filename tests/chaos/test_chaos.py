@@ -72,7 +72,8 @@ async def test_the_checker_finds_planted_faults(tmp_path):
 
         async def plant(name, like, claim):
             body = {"metadata": {"name": name, "namespace": "default", "annotations": like.metadata.annotations}}
-            copy = await there.create(kinds.POD, body | {"spec": plain(like.spec) | {"nodeName": node}})
+            spec = {"nodeName": node, "resourceClaims": [{"name": "net", "resourceClaimName": claim.name}]}
+            copy = await there.create(kinds.POD, body | {"spec": plain(like.spec) | spec})
             status = plain(claim.status)
             status["devices"][0]["data"] |= {"pod": name, "podUid": copy.uid, "node": node}
             await there.create(kinds.CLAIM, o.claim(f"stolen-by-{name}", {}, "default"))

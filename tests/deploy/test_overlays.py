@@ -90,7 +90,7 @@ def test_what_the_roles_leave_out(plane, user, verb, resource):
     assert not allowed(plane, user, verb, resource, namespace="moorline-system")
 
 
-def test_the_agent_writes_no_config_map_but_its_own_records(plane):
+def test_in_the_system_namespaces_the_agent_writes_only_its_own_records(plane):
     def refusal(*command):
         return plane.attempt("--as", AGENT, "-n", "moorline-system", *command).stderr
 
@@ -101,7 +101,10 @@ def test_the_agent_writes_no_config_map_but_its_own_records(plane):
     edit = "--patch", '{"data": {"key": "value"}}'
     assert "its own records" in refusal("patch", "configmap", leaf["metadata"]["name"], *edit)
     assert "its own records" in refusal("delete", "configmap", leaf["metadata"]["name"], "--wait=false")
-    assert not allowed(plane, AGENT, "patch", "configmaps", namespace="default")
+    for namespace, is_refused in (("kube-system", True), ("kube-public", True), ("default", False)):
+        for kind in (["configmap"], ["secret", "generic"]):
+            said = refusal("-n", namespace, "create", *kind, "applied", "--dry-run=server")
+            assert "in the system namespace" in said if is_refused else not said, said
     for name in ("moorline-addresses", "moorline-addresses-0a1b", "moorline-runs-7", "moorline-group-0a1b"):
         for verb, *more in (["create"], ["patch", *edit], ["delete", "--wait=false"]):
             assert refusal(verb, "configmap", name, *more) == ""

@@ -18,6 +18,8 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope
 from moorline_scheduler import main
 from moorline_scheduler.api.delete import DeleteApi
+from moorline_scheduler.api.workload_pods import WorkloadPods
+from moorline_scheduler.applications.fleet_view import FleetView
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.store.lifecycle import Stored, Workload
 from moorline_scheduler.store.workloads import BUCKET, WorkloadStore, Write
@@ -119,7 +121,9 @@ async def test_a_pod_that_the_mirror_lacks_is_deleted_all_the_same(bus):
         async for entry in follow():
             yield entry._replace(value=None)
 
-    store.follow, api = forgetful, DeleteApi(bus, workloads, ClusterHealth(Clock()), Clock())
+    clusters = ClusterHealth(Clock())
+    view = FleetView(workloads.catalog, None, clusters, None, workloads.clusters_holding)
+    store.follow, api = forgetful, DeleteApi(bus, workloads, clusters, WorkloadPods(bus, view), Clock())
     async with task_scope() as tasks:
         tasks.create_task(workloads.run())
         results = [(await api.delete(m.Delete((pod,)))).receipts[0].result for _ in range(2)]
