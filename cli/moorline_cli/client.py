@@ -33,10 +33,6 @@ _MOST_SUBNETS = 20
 _POLL_SECONDS = 0.1
 
 
-def _pod_key(entry: m.PodEntry) -> Key:
-    return entry.report.namespace, entry.report.name
-
-
 class HubClient:
     """Sends requests to the hub, and through it to the clusters. It splits large requests and joins paged replies."""
 
@@ -204,7 +200,7 @@ class HubClient:
         for keys in key_batches:
             page = m.PodPage((), more=True)
             while page.more:
-                after = _pod_key(page.pods[-1]) if page.pods else None
+                after = page.pods[-1].key if page.pods else None
                 page = await self.call(subjects.LIST_PODS, m.ListPods(after, keys, chosen))
                 entries += page.pods
                 self.silent.update(page.silent)
@@ -221,10 +217,10 @@ class HubClient:
         deadline = time.monotonic() + seconds
         waiting = list(pods)
         while waiting and time.monotonic() < deadline:
-            waiting = list({_pod_key(entry) for entry in await self.pods(waiting) if not done(entry)})
+            waiting = list({entry.key for entry in await self.pods(waiting) if not done(entry)})
             advance(len(pods) - len(waiting))
             await asyncio.sleep(min(1, _POLL_SECONDS + len(waiting) / 2000) if waiting else 0)
-        found = {_pod_key(entry): entry for entry in await self.pods(pods)}
+        found = {entry.key: entry for entry in await self.pods(pods)}
         return [found[key] for key in pods if key in found]
 
     async def holders(self, query: m.FindHolders, clusters: Iterable[str]) -> dict[str, list[m.Holder] | None]:

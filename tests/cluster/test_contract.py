@@ -18,16 +18,9 @@ from moorline_simulator.client import SimulatedClient
 from moorline_simulator.journal import Journal
 from tests.support import objects as o
 from tests.support.clock import VirtualClock
-from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
 ALLOCATION = {"devices": {"results": [{"request": "net1", "driver": names.DRIVER, "pool": "n1", "device": "eth0"}]}}
-
-
-@pytest.fixture(scope="module")
-def shared_plane(tmp_path_factory):
-    with ControlPlane.running(tmp_path_factory.mktemp("plane")) as plane:
-        yield plane
 
 
 @pytest.fixture(params=["kubernetes", "simulated", "simulated-over-nats"])

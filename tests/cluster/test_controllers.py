@@ -21,7 +21,6 @@ from moorline_simulator.client import SimulatedClient
 from moorline_simulator.controllers.manager import run_controllers
 from tests.support import objects as o
 from tests.support.applications import core, workload
-from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("controllers")
@@ -70,12 +69,6 @@ class Cluster:
         ready = {"type": "Ready", "status": str(phase == "Running"), "lastTransitionTime": "2020-01-01T00:00:00Z"}
         for pod in pods:
             await self.port.update(kinds.POD, pod.key, {"status": {"phase": phase, "conditions": [ready]}}, status=True)
-
-
-@pytest.fixture(scope="module")
-def shared_plane(tmp_path_factory):
-    with ControlPlane.running(tmp_path_factory.mktemp("plane")) as plane:
-        yield plane
 
 
 @pytest.fixture(params=["kubernetes", "simulated"])

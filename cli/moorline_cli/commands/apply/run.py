@@ -87,7 +87,7 @@ async def _to_prune(hub: HubClient, submission: Submission, request: Request) ->
     namespaces = {request.namespace, *(reference.namespace for reference in kept)} - {""}
     labels = {entry.reference: entry.labels for entry in await hub.objects() if entry.report.state != "deleting"}
     bare = (entry for entry in await hub.pods() if not entry.workload and entry.report.state != "deleting")
-    labels |= {m.Reference(kinds.POD.name, one.report.namespace, one.report.name): one.labels for one in bare}
+    labels |= {m.Reference(kinds.POD.name, *one.key): one.labels for one in bare}
     selector = parse_selector(request.selector)
     return sorted(one for one in labels.keys() - kept if one.namespace in namespaces and selector.matches(labels[one]))
 

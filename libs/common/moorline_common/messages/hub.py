@@ -51,6 +51,10 @@ class PodEntry(Record, frozen=True):
     workload: Reference | None = None
     """The Deployment or the like that the pod belongs to. A bare pod has none."""
 
+    @property
+    def key(self) -> Key:
+        return self.report.namespace, self.report.name
+
 
 class PodPage(Record, frozen=True):
     pods: tuple[PodEntry, ...]

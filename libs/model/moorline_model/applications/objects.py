@@ -24,6 +24,11 @@ class Reference(Record, frozen=True, order=True):
         return self.namespace, self.name
 
     @property
+    def home(self) -> str:
+        """The namespace that it belongs to. A Namespace belongs to itself."""
+        return self.name if self.kind == NAMESPACE else self.namespace
+
+    @property
     def path(self) -> str:
         return "/".join(filter(None, (self.kind, self.namespace, self.name)))
 

@@ -157,7 +157,7 @@ class Applier:
 
     async def _keep(self, held: HeldOrder) -> _Outcome:
         order, reference = held.order, held.order.object
-        namespace = reference.name if reference.kind == objects.NAMESPACE else reference.namespace
+        namespace = reference.home
         if is_system_namespace(namespace) or namespace == self._cluster.config.namespace:
             return _Outcome("failed", f"nothing can be applied in the system namespace {namespace}")
         if (kind := self._live.kind(reference.kind)) is None:
@@ -250,7 +250,7 @@ class Applier:
             raise
         self._writer.forget(reference)
         self._job_results.pop(reference, None)
-        self._namespaces.check(reference.name if reference.kind == objects.NAMESPACE else reference.namespace)
+        self._namespaces.check(reference.home)
         _log.info("removed", object=reference.path, cluster=self._cluster.name)
         return _Outcome("removed")
 

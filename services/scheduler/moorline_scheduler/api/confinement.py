@@ -13,7 +13,7 @@ from moorline_model.codec import Json, convert
 from moorline_model.k8s.meta import ObjectMeta, comma_list
 from moorline_model.k8s.pods import Pod
 from moorline_scheduler.api.admission import Admitted
-from moorline_scheduler.store.catalog import home_of, labels_of
+from moorline_scheduler.store.catalog import labels_of
 from moorline_scheduler.store.lifecycle import Stored, Workload
 from moorline_scheduling.fleet.ties import PodClass
 
@@ -31,9 +31,9 @@ class Scope(NamedTuple):
         return not self.namespaces or namespace in self.namespaces
 
     def check_name(self, reference: Reference) -> None:
-        if any(self) and not home_of(reference):
+        if any(self) and not reference.home:
             raise Rejected("these credentials are confined, and it is in no namespace")
-        if not self.sees(home_of(reference)):
+        if not self.sees(reference.home):
             raise Rejected(f"these credentials are confined to the namespaces {', '.join(self.namespaces)}")
 
     def check_change(self, old: Stored | None) -> None:

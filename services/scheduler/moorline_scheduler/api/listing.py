@@ -35,12 +35,13 @@ class ListingApi:
         store = self._store
         await store.catch_up()
         stamp = m.Stamp(revision=store.latest_revision, time=self._clock.time())
-        not_bare = request.only and tuple(key for key in request.only if key not in store.workloads)
-        pages = await self._workload_pods.pages(replace(request, only=not_bare))
+        only = request.only and tuple(key for key in request.only if key not in store.workloads)
+        not_bare = replace(request, only=only)
+        pages = await self._workload_pods.pages(not_bare)
         of_workloads: dict[Key, list[m.PodEntry]] = {}
-        unplaced = self._workload_pods.unplaced(replace(request, only=not_bare))
+        unplaced = self._workload_pods.unplaced(not_bare)
         for entry in itertools.chain(*(page.pods for page in pages.values() if page), unplaced):
-            of_workloads.setdefault((entry.report.namespace, entry.report.name), []).append(entry)
+            of_workloads.setdefault(entry.key, []).append(entry)
 
         bare = itertools.chain(store.workloads, store.copies) if request.only is None else request.only
         existing = (
@@ -48,9 +49,7 @@ class ListingApi:
         )
         later = {key for key in itertools.chain(existing, of_workloads) if request.after is None or key > request.after}
         # A cluster that has more pods may have some that come before another cluster's.
-        ends = [
-            (page.pods[-1].report.namespace, page.pods[-1].report.name) for page in pages.values() if page and page.more
-        ]
+        ends = [page.pods[-1].key for page in pages.values() if page and page.more]
         visible = (key for key in later if "@" not in key[1] and scope.sees(key[0]) and all(key <= end for end in ends))
         keys = heapq.nsmallest(_PAGE + 1, visible)
         if ends and not keys:
@@ -82,7 +81,7 @@ class ListingApi:
             waiting.setdefault(texts[status], {})[workload.pod_key] = workload.pod["metadata"].get("labels", {})
         for entry in self._workload_pods.unplaced(m.ListPods()):
             report = entry.report
-            waiting.setdefault((report.state, report.reason or ""), {})[report.namespace, report.name] = entry.labels
+            waiting.setdefault((report.state, report.reason or ""), {})[entry.key] = entry.labels
         return m.HubOverview(len(self._store.workloads), backlog(waiting), self._duplicates())
 
     def _entry(self, workload: Workload) -> m.PodEntry:

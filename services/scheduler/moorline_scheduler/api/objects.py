@@ -14,7 +14,7 @@ from moorline_model.nested import dig
 from moorline_model.reasons.text import sentence
 from moorline_scheduler.api.confinement import UNCONFINED, Scope
 from moorline_scheduler.applications.fleet_view import FleetView
-from moorline_scheduler.store.catalog import home_of, labels_of
+from moorline_scheduler.store.catalog import labels_of
 from moorline_scheduler.store.workloads import WorkloadStore
 
 _PAGE = 1000
@@ -33,7 +33,7 @@ class ObjectsApi:
             for reference in (records if request.only is None else set(request.only) & records.keys())
             if (request.kinds is None or reference.kind in request.kinds)
             and (request.after is None or reference > request.after)
-            and scope.sees(home_of(reference))
+            and scope.sees(reference.home)
             and not records[reference].is_gone
         )
         first = heapq.nsmallest(_PAGE + 1, wanted)

@@ -61,7 +61,7 @@ class WorkloadPods:
         request = m.ListPods(only=tuple(pods))
         pages = filter(None, (await self.pages(request)).values())
         entries = itertools.chain(self.unplaced(request), *(page.pods for page in pages))
-        return {(entry.report.namespace, entry.report.name): entry.workload for entry in entries if entry.workload}
+        return {entry.key: entry.workload for entry in entries if entry.workload}
 
     def _chosen(self, request: m.ListPods) -> list[Reference]:
         catalog = self._view.catalog

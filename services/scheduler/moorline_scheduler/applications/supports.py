@@ -12,7 +12,6 @@ from moorline_scheduler.applications.states import SiteStates
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.sharding import ShardRing
 from moorline_scheduler.store import applied
-from moorline_scheduler.store.catalog import home_of
 from moorline_scheduler.store.workloads import WorkloadStore
 
 _LINGER_SECONDS = 3.0
@@ -43,7 +42,7 @@ class SupportController:
 
     def add_all(self) -> None:
         for reference in self._catalog.records:
-            self._add(home_of(reference))
+            self._add(reference.home)
 
     def _add(self, namespace: str) -> None:
         for name in (namespace, ""):
@@ -51,12 +50,12 @@ class SupportController:
                 self._controller.add(name)
 
     def _on_record(self, reference: Reference, _old: Applied | None) -> None:
-        self._add(home_of(reference))
+        self._add(reference.home)
 
     def _on_state(self, cluster: str, reference: Reference) -> None:
         state = self._states.last(cluster, reference)
         if state and state.phase == "removed" and reference.kind not in objects.WORKLOAD_KINDS:
-            self._add(home_of(reference))
+            self._add(reference.home)
 
     async def _reconcile(self, namespace: str) -> Requeue | None:
         if not self._ring.runs_applications():

@@ -175,7 +175,7 @@ class Catalog:
         if reference.kind in objects.WORKLOAD_KINDS:
             subjects |= self._count_workload(reference, record, sign)
         else:
-            subjects |= {("supports", home_of(reference)), *_named_by_support(record)}
+            subjects |= {("supports", reference.home), *_named_by_support(record)}
         if reference.kind == objects.SERVICE and sign > 0 and not record.deleting:
             self.ties.put_service(reference.key, labels_of(record), dig(record.body, "spec", "selector") or {})
         elif reference.kind == objects.SERVICE:
@@ -215,7 +215,7 @@ class Catalog:
             for cluster in clusters:
                 counts[cluster] += sign
                 if counts[cluster] == max(sign, 0):
-                    changed.add(home_of(subject) if isinstance(subject, Reference) else namespace)
+                    changed.add(subject.home if isinstance(subject, Reference) else namespace)
                 if not counts[cluster]:
                     del counts[cluster]
             if not counts:
@@ -223,10 +223,6 @@ class Catalog:
         for listener in self._presence_listeners:
             for name in changed:
                 listener(name)
-
-
-def home_of(reference: Reference) -> str:
-    return reference.name if reference.kind == objects.NAMESPACE else reference.namespace
 
 
 def labels_of(version: Version) -> Mapping[str, str]:
