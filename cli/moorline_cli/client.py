@@ -82,7 +82,7 @@ class HubClient:
         for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), _MOST_SUBNETS):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
         receipts += await self._store(batches((one.body for one in submission.supports), _MOST_WRITES))
-        refused = {one.object.namespace: one.object for one in receipts if one.result == "refused"}
+        refused = {one.object.home: one.object for one in receipts if one.result == "refused"}
         requests: list[tuple[Json, ...]] = []
         for application in by_application(submission.workloads):
             if cause := refused.get(application[0].reference.namespace):

@@ -255,6 +255,10 @@ async def test_a_workload_is_not_ready_while_it_is_elsewhere_than_it_should_be(f
 
         receipts = await sites.fleet.apply(core("Secret", "bad", data={"key": "not base64!"}), deployment("next"))
         assert [one.result for one in receipts] == ["refused"] * 2 and "Secret bad" in receipts[1].message
+        huge = core("Namespace", "big")
+        huge["metadata"]["annotations"] = {"note": "x" * 270_000}
+        receipts = await sites.fleet.apply(huge, deployment("inside", namespace="big"))
+        assert [one.result for one in receipts] == ["refused"] * 2 and "Namespace big" in receipts[1].message
 
 
 async def test_a_silent_clusters_stateful_set_moves_only_when_the_cluster_is_retired(fleet_of):
@@ -302,6 +306,25 @@ async def test_a_confined_submitter_keeps_to_its_namespaces_and_clusters(fleet_o
         assert "confined to" in (await results(subjects.DELETE, m.Delete((reference(theirs),))))[0]
         seen = await sites.fleet.bus.call(subjects.confined(subjects.LIST_OBJECTS), m.ListObjects(), "shop", "b")
         assert [entry.report.name for entry in seen.objects] == ["web", "shop"]
+
+
+async def test_a_copy_for_each_cluster_does_not_copy_a_fixed_address(fleet_of):
+    def changed(*templates):
+        return deployment("changed", *templates, place={"placement": "each"})
+
+    daemon = workload("DaemonSet", "daemon", "fixed")
+    async with Sites.running(fleet_of, hosts("a", 1), hosts("b", 1)) as sites:
+        await sites.apply(static("fixed", "10.9.0.1/24"), daemon)
+        report = await sites.when(daemon, lambda report: report.ready)
+        assert (report.state, shares(report)) == ("pending", {"a": 1}) and "10.9.0.1" in report.reason
+        await sites.apply(o.pod("rival", "fixed", annotations={names.CLUSTERS: "b"}))
+        await sites.fleet.when(lambda pods: "address-taken" in codes(pods["rival"]))
+
+        await sites.ready(changed())
+        await sites.apply(static("other", "10.9.0.2/24"), changed("other"))
+        report = await sites.when(changed(), lambda report: report.reason)
+        assert report.state == "pending" and "10.9.0.2" in report.reason
+        assert not [name for name in "ab" if "resourceClaims" in await template_in(sites, name, changed())]
 
 
 async def test_two_workloads_with_one_fixed_address_never_run_in_two_clusters(fleet_of):

@@ -37,6 +37,12 @@ def test_the_workloads_own_annotations_count(place, expected):
     assert homes(deployment("web", replicas=4, place=place, pod=settings)) == expected
 
 
+def test_a_fixed_address_goes_to_one_of_the_copies():
+    config = o.macvlan() | {"ipam": {"type": "static", "addresses": [{"address": "10.9.0.1/24"}]}}
+    everywhere = deployment("web", "fixed", place={"placement": "each"})
+    assert homes(o.template("fixed", o.network(config)), everywhere) == {"a": 1, None: 2}
+
+
 def test_an_application_with_a_service_goes_whole_or_waits():
     def application(replicas):
         big = {"requests": {"cpu": 7}}

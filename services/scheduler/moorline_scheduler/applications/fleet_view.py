@@ -22,7 +22,7 @@ from moorline_scheduling.fleet.division import domains_among
 from moorline_scheduling.fleet.groups import Group, group_of
 from moorline_scheduling.fleet.spread import ClusterSpread
 
-TAKEN = {"address": ReasonCode.ADDRESS_TAKEN, "mac": ReasonCode.MAC_TAKEN}
+_TAKEN = {"address": ReasonCode.ADDRESS_TAKEN, "mac": ReasonCode.MAC_TAKEN}
 
 
 class FleetView:
@@ -112,7 +112,7 @@ class FleetView:
         for use in fixed:
             others = (home for holder, home in self.catalog.holders_of(use) if holder != member.reference)
             if {*others, *self.bare_holders(use)} - {cluster}:
-                return blocked(TAKEN[use.kind], use.label)
+                return taken(use)
             if awaited := self.clusters.hub.awaits("pods"):
                 return blocked(ReasonCode.HUB_RECOVERING, awaited[0])
         return None
@@ -136,6 +136,10 @@ class FleetView:
             found = Traits(fixed, found.has_own_range or old.has_own_range)
         traits = replace(found, inputs=needs.network_inputs(self.catalog, member.reference), during_rollout=is_rolling)
         member.record = replace(member.record, traits=traits)
+
+
+def taken(use: FixedUse) -> Unschedulable:
+    return blocked(_TAKEN[use.kind], use.label)
 
 
 def verdict_of(

@@ -38,6 +38,11 @@ class Member:
         started = (cluster for cluster, share in shares.items() if share.is_wanted and share.phase == "active")
         return sorted(started, key=lambda cluster: (shares[cluster].since, cluster))
 
+    @property
+    def may_be_in(self) -> set[str]:
+        """The clusters that have it, are to get it, or have yet to confirm its removal."""
+        return {cluster for cluster, share in self.record.shares.items() if not share.is_abandoned}
+
     def allows(self, cluster: str, labels: dict[str, str] | None) -> bool:
         confined_to = self.record.confined_to
         return (not confined_to or cluster in confined_to) and allows_workload(self.spec, cluster, labels)

@@ -94,9 +94,7 @@ def network_inputs(catalog: Catalog, workload: Reference) -> str:
 def is_inspected(catalog: Catalog, workload: Reference, record: Applied | None = None) -> bool:
     """Returns whether the hub knows that the workload's latest networks clash with nothing in another cluster."""
     traits = (record or catalog.records[workload]).traits
-    return catalog.spec(workload).placement == "each" or bool(
-        traits and traits.inputs == network_inputs(catalog, workload)
-    )
+    return bool(traits and traits.inputs == network_inputs(catalog, workload))
 
 
 def min_available_in(catalog: Catalog, record: Applied, cluster: str) -> int | None:

@@ -14,7 +14,7 @@ from moorline_model.applications.room import Room
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Verdict, blocked, combine
 from moorline_scheduler.applications import needs
-from moorline_scheduler.applications.fleet_view import FleetView, verdict_of
+from moorline_scheduler.applications.fleet_view import FleetView, taken, verdict_of
 from moorline_scheduler.applications.members import Member
 from moorline_scheduler.applications.rooms import Asked, RoomAsker
 from moorline_scheduler.store.applied import removed
@@ -48,39 +48,43 @@ class Placer:
     async def place(self, group: Group, members: Sequence[Member]) -> None:
         first = members[0]
         if first.spec.placement == "each":
-            return self._place_in_each(first)
-        objections = {member.reference: await self._inspect(member) for member in members}
+            return await self._place_in_each(first)
+        objections = {member.reference: await self._inspect(member) for member in members if member.record.targets}
         if group.is_whole or first.held_by or not first.spec.count or not await self._divide(first):
             await self._place_whole(group, members)
         for member in members:
             member.cap_replicas()
-            if objections[member.reference]:
+            if objections.get(member.reference):
                 member.explain(objections[member.reference])
         return None
 
-    def _place_in_each(self, member: Member) -> None:
+    async def _place_in_each(self, member: Member) -> None:
+        """A fixed address or MAC can be in one cluster only, so the other copies of such a workload wait."""
         view = self._view
-        member.record = replace(member.record, traits=None)
+        objection = await self._inspect(member)
+        is_inspected = needs.is_inspected(view.catalog, member.reference, member.record)
+        fixed = member.record.traits.fixed if member.record.traits else ()
         closed = view.closed([member])
-        for cluster in (cluster for cluster, objection in closed.items() if objection is None):
-            member.set_target(cluster, member.spec.count, view.spec_for(member, cluster))
+        for cluster in (cluster for cluster, why in closed.items() if is_inspected and why is None):
+            if fixed and member.may_be_in - {cluster}:
+                objection = taken(fixed[0])
+            else:
+                member.set_target(cluster, member.spec.count, view.spec_for(member, cluster), waits=bool(fixed))
         stays_in_drain = member.spec.kind in (objects.DAEMON_SET, objects.JOB)
         for cluster, share in member.record.shares.items():
             is_allowed = member.allows(cluster, view.clusters.labels(cluster))
             is_drained = cluster in view.clusters.hub.draining and not stays_in_drain
             is_kept = share.is_wanted and (member.spec.kind == objects.JOB or (is_allowed and not is_drained))
             count = member.spec.count
-            new = replace(share, target=count, replicas=count, phase="active") if is_kept else removed(share)
+            new = replace(share, target=count, replicas=count) if is_kept else removed(share)
             member.record = replace(member.record, shares=member.record.shares | {cluster: new})
-        member.explain(None if member.record.targets else verdict_of(closed, {}))
+        member.explain(objection or (None if member.record.targets else verdict_of(closed, {})))
 
     async def _inspect(self, member: Member) -> Verdict | None:
-        """Finds out what a placed workload's changed networks hold. Returns why it cannot have them, if it cannot."""
+        """Finds out what a workload's changed networks hold. Returns why it cannot have them, if it cannot."""
         view, record = self._view, member.record
         is_current = needs.is_inspected(view.catalog, member.reference)
-        if not record.targets or (
-            is_current and record.traits and record.traits.during_rollout == bool(record.previous)
-        ):
+        if is_current and record.traits and record.traits.during_rollout == bool(record.previous):
             return None
         if self._asker is None:
             return record.verdict
@@ -91,9 +95,11 @@ class Placer:
             if not room.traits:
                 verdicts += [room.verdict] if room.verdict else []
                 continue
-            home = next(iter(member.started_in), cluster)
-            if clash := view.clash(member, room.traits[0].fixed, home):
+            fixed = room.traits[0].fixed
+            if clash := view.clash(member, fixed, next(iter(member.started_in), cluster)):
                 return clash
+            if fixed and member.spec.placement == "each" and len(member.may_be_in) > 1:
+                return taken(fixed[0])
             view.note_traits(member, room.traits[0])
             return None
         return combine(verdicts) if verdicts else verdict_of(view.closed([member]), {})
@@ -145,10 +151,10 @@ class Placer:
             member.set_target(name, targets.get(name, 0) + more, specs[name])
         moved = max(0, added.total() - missing)
         for name, replicas in (*sorted(leaving.items()), *sorted(stuck.items())):
-            if taken := min(moved, replicas):
-                member.hand_off(name, taken, keeps_running=name in leaving)
+            if handed := min(moved, replicas):
+                member.hand_off(name, handed, keeps_running=name in leaving)
                 self.left_stuck |= {name} & stuck.keys()
-                moved -= taken
+                moved -= handed
         uneven = spread and next(filter(None, (spread.objection(name, added) for name in candidates)), None)
         is_short = added.total() < missing + leaving.total()
         member.explain(verdict_of(closed, self.rooms, uneven) if is_short else None)

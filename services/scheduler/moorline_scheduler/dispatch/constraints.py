@@ -10,7 +10,7 @@ from moorline_model.k8s.meta import Object
 from moorline_model.network.segments import FixedUse
 from moorline_model.reasons.codes import ReasonCode
 from moorline_model.reasons.verdicts import Shortage, Unschedulable, blocked, tally
-from moorline_scheduler.applications.fleet_view import TAKEN
+from moorline_scheduler.applications.fleet_view import taken
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.dispatch.cluster_backoff import ClusterBackoff
 from moorline_scheduler.store.catalog import bare_pod
@@ -50,7 +50,7 @@ class FleetConstraints:
         for use in fixed:
             of_workloads = (home for _, home in self._store.catalog.holders_of(use))
             if {*of_workloads, *self._store.clusters_holding(use)} - {cluster}:
-                return blocked(TAKEN[use.kind], use.label)
+                return taken(use)
             if awaited := self._clusters.hub.awaits("pods"):
                 return blocked(ReasonCode.HUB_RECOVERING, awaited[0])
         return None
