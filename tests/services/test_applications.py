@@ -196,8 +196,7 @@ async def test_an_agent_refuses_an_older_order_and_puts_objects_back_without_a_h
     async with Sites.running(fleet_of, TWO) as sites:
         await sites.ready(web)
         sites.fleet.kill("scheduler-1")
-        sites.fleet.restart("agent-a")
-        await eventually(lambda: "leading cluster a" in sites.fleet.child("agent-a").logged())
+        await sites.fleet.restart_agent("a")
         old = m.Order(reference(web), Share(1, 5, 5, serial=2), Version(deployment("web", image="app:1"), 1))
         ((_, state),) = (await sites.fleet.bus.call(subjects.DELIVER, m.Deliver((old,)), "a")).states
         assert state.serial > old.share.serial

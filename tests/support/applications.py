@@ -156,8 +156,7 @@ class Sites:
         async with Link([int(url.rpartition(":")[2])]).open() as link:
             command = self.fleet.child(name).command
             command[command.index(url)] = f"nats://127.0.0.1:{link.port}"
-            self.fleet.restart(name)
-            await eventually(lambda: f"leading cluster {cluster}" in self.fleet.child(name).logged())
+            await self.fleet.restart_agent(cluster)
             await self.until_state(cluster, "ready")
             yield link
 

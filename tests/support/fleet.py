@@ -13,9 +13,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from moorline_cli.client import HubClient
 from moorline_cli.commands.up.run import bring_up
 from moorline_cli.local.stack import Stack
+from moorline_common import subjects
 from moorline_common.bus.client import Bus
 from moorline_common.errors import Unavailable
-from moorline_common.messages import Reference
+from moorline_common.messages import Empty, Reference
 from moorline_simulator.client import SimulatedClient
 from tests.support.objects import as_yaml
 from tests.support.planning import read
@@ -105,6 +106,16 @@ class Fleet:
         self.child(name).process.terminate()
         self.child(name).process.wait()
         self.child(name).start()
+
+    async def restart_agent(self, cluster):
+        """Returns once the new agent answers the hub. It leads its cluster before that."""
+        self.restart(f"agent-{cluster}")
+
+        async def answers():
+            with contextlib.suppress(Unavailable):
+                return await self.bus.call(subjects.ABOUT_AGENT, Empty(), cluster)
+
+        await eventually(answers)
 
     def pause(self, name):
         self.child(name).process.send_signal(signal.SIGSTOP)
