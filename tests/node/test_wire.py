@@ -44,8 +44,9 @@ async def test_a_pod_never_starts_with_another_hosts_address(site):
             return await set_aside(site) == {"10.1.0.2": other.mac}
 
         await eventually(only_what_is_still_answered_for, 120)
-    plane.kubectl("delete", "pods", "--all")
-    assert (await site.fleet.command("release", "--address", NET)).returncode == 0
+        plane.kubectl("delete", "pods", "--all")
+        # While the host still answers, no probe clears its address before the command does.
+        assert (await site.fleet.command("release", "--address", NET)).returncode == 0
     await site.is_empty()
 
 
