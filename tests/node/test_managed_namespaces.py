@@ -6,7 +6,7 @@ from pathlib import Path
 
 from moorline_model import names
 from tests.node.site import RUNNABLE
-from tests.services.test_real_clusters import leases, reason
+from tests.services.test_real_clusters import NET, leases, reason
 from tests.support import multus
 from tests.support import objects as o
 from tests.support.kubelet import NAME
@@ -96,6 +96,30 @@ async def test_seven_replicas_on_five_addresses_and_what_happens_without_the_age
     await site.running_pods(3, "-A")
     refused = plane.attempt("create", "-f", "-", text=json.dumps(using("small", "managed", **RUNNABLE)))
     assert 'failed calling webhook "networks.moorline.dev"' in refused.stderr
+
+
+async def test_deployments_that_the_hub_applies_get_their_interfaces_in_a_managed_namespace_and_in_another(multus_site):
+    site, plane = multus_site, multus_site.plane
+    site.start_driver()
+    files = [o.make("v1", "Namespace", "managed", labels={names.MANAGED: "true"})]
+    for namespace in ("managed", "plain"):
+        files.append(definition("lan", V1 | o.macvlan(NET), namespace=namespace))
+        files.append(workload("Deployment", namespace, "lan", RUNNABLE, namespace))
+    applied = await site.fleet.command("apply", "-f-", "--wait", 90, text=o.as_yaml(files))
+    assert applied.returncode == 0, applied
+
+    managed, plain = (plane.get("pods", "-n", namespace)[0]["metadata"] for namespace in ("managed", "plain"))
+    assert [pod["annotations"].get(names.MULTUS_NETWORKS) for pod in (managed, plain)] == ["lan", None]
+    addresses = {pod["name"]: addresses_of(site.links(pod["name"])["net1"]) for pod in (managed, plain)}
+    assert sorted(addresses.values()) == [["10.1.0.1/24"], ["10.1.0.2/24"]]
+    assert {name: list(report.attachments[0].addresses) for name, report in (await site.fleet.pods()).items()} == addresses
+    assert pings(site.node.sandbox(managed["name"])[1], addresses[plain["name"]][0].partition("/")[0])
+
+    deleted = await site.fleet.command("delete", "-f-", text=o.as_yaml(files[1:]))
+    assert deleted.returncode == 0, deleted
+    await eventually(lambda: not plane.get("pods,resourceclaims,resourceclaimtemplates", "-n", "plain"))
+    await eventually(lambda: not plane.get("pods,resourceclaims,network-attachment-definitions", "-n", "managed"))
+    await site.is_empty()
 
 
 async def test_the_nodes_policy_applies_to_definitions(multus_site):

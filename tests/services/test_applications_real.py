@@ -26,6 +26,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("two-planes")
 NET = "10.1.0.0/24"
+ROLE = "Role.rbac.authorization.k8s.io"
 NODES = {"a": 10, "b": 7}
 EVERYTHING = (
     "deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs,pods,resourceclaims,resourceclaimtemplates,"
@@ -192,6 +193,37 @@ async def test_required_rules_hold_across_the_fleet_and_other_kinds_run_as_in_ku
         assert planes["a"].get("deployment", "taken")["metadata"]["generation"] == before
         planes["a"].kubectl("delete", "deployment/taken")
         await sites.until_in(core("Namespace", "rules"))
+
+
+async def test_a_kind_that_one_site_allows_takes_its_application_there_and_is_put_back_and_removed(fleet_of, planes):
+    rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
+    role = o.make("rbac.authorization.k8s.io/v1", "Role", "reader", namespace="roles", rules=rules)
+    web = deployment("web", namespace="roles", replicas=2)
+    files = o.as_yaml(role, web)
+    async with running(fleet_of, planes) as sites:
+        refused = await sites.fleet.command("apply", "-f-", text=files)
+        assert refused.returncode == 2 and ROLE in refused.stderr
+
+        sites.fleet.child("agent-b").command += ["--allow-kind", ROLE]
+        await sites.fleet.restart_agent("b")
+
+        async def is_allowed():
+            return ROLE in await sites.fleet.hub.further_kinds()
+
+        await eventually(is_allowed)
+        applied = await sites.fleet.command("apply", "-f-", "--wait", 60, text=files)
+        assert applied.returncode == 0, applied
+        assert await sites.having(web) == ["b"] and not planes["a"].get("roles", "-n", "roles")
+        first = planes["b"].get("role", "reader", "-n", "roles")
+        assert first["rules"] == rules
+        planes["b"].kubectl("-n", "roles", "delete", "role/reader", "--wait=false")
+        (again,) = await eventually(lambda: planes["b"].get("roles", "-n", "roles"))
+        assert again["metadata"]["uid"] != first["metadata"]["uid"]
+
+        deleted = await sites.fleet.command("delete", "-f-", text=files)
+        assert deleted.returncode == 0, deleted
+        assert not planes["b"].get("roles", "-n", "roles")
+        await sites.until_in(core("Namespace", "roles"))
 
 
 async def test_a_site_that_is_cut_off_keeps_itself_running_and_is_failed_over_and_back(fleet_of, planes):
