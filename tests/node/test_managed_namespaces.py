@@ -112,7 +112,9 @@ async def test_deployments_that_the_hub_applies_get_their_interfaces_in_a_manage
     assert [pod["annotations"].get(names.MULTUS_NETWORKS) for pod in (managed, plain)] == ["lan", None]
     addresses = {pod["name"]: addresses_of(site.links(pod["name"])["net1"]) for pod in (managed, plain)}
     assert sorted(addresses.values()) == [["10.1.0.1/24"], ["10.1.0.2/24"]]
-    assert {name: list(report.attachments[0].addresses) for name, report in (await site.fleet.pods()).items()} == addresses
+    assert {
+        name: list(report.attachments[0].addresses) for name, report in (await site.fleet.pods()).items()
+    } == addresses
     assert pings(site.node.sandbox(managed["name"])[1], addresses[plain["name"]][0].partition("/")[0])
 
     deleted = await site.fleet.command("delete", "-f-", text=o.as_yaml(files[1:]))

@@ -7,6 +7,7 @@ from moorline_common import subjects
 from moorline_model import kinds, names
 from moorline_model.applications.objects import BUILT_IN_KINDS
 from moorline_model.applications.records import Share, Version
+from tests.support import multus
 from tests.support import objects as o
 from tests.support.applications import (
     REGION,
@@ -189,6 +190,30 @@ async def test_apply_refuses_unknown_kinds_previews_and_prunes(fleet_of):
         assert "configmap/settings deleted" in pruned.stdout, pruned
         await sites.until_in(settings)
         assert await sites.having(deployment("other"))
+
+
+async def test_the_templates_that_were_made_from_a_definition_are_deleted_with_it(fleet_of):
+    def gateway(mac):
+        return multus.workload("Deployment", "gw", [{"name": "lan", "namespace": "default", "mac": mac}], {}, "edge")
+
+    lan, other = (multus.definition(name, {"cniVersion": "1.0.0"} | o.macvlan()) for name in ("lan", "other"))
+    async with Sites.running(fleet_of, TWO) as sites:
+        for mac in ("02:00:00:00:00:01", "02:00:00:00:00:02"):
+            applied = await sites.fleet.command("apply", "-f-", text=o.as_yaml(lan, other, gateway(mac)))
+            assert applied.returncode == 0, applied
+        templates = [one for one in await sites.reports() if one.kind == kinds.TEMPLATE.name]
+        assert sorted(one.namespace for one in templates) == ["default", "default", "edge", "edge"]
+
+        await sites.delete(gateway(""), lan | {"metadata": {"namespace": "default", "name": "lan"}})
+
+        async def only_the_other_is_left():
+            assert sorted(one.path for one in await sites.reports()) == [
+                "NetworkAttachmentDefinition/default/other",
+                "ResourceClaimTemplate/default/other",
+            ]
+            return True
+
+        await eventually(only_the_other_is_left)
 
 
 async def test_an_agent_refuses_an_older_order_and_puts_objects_back_without_a_hub(fleet_of):

@@ -71,7 +71,7 @@ class NetworkReader:
     def _define_network(self, document: Document) -> None:
         self._networks.unreadable.add(key_of(document))
         with document.checking():
-            definition = Definition(document, checking=self._checking)
+            definition = Definition(document, checking=self._checking, for_hub=self._for_hub)
             self._networks.definitions[definition.key] = definition
             if not (self._conversion or definition.only_multus):
                 self._add(kinds.TEMPLATE, definition.own_template(definition.key[1]))

@@ -40,8 +40,11 @@ class _Written(Object, frozen=True):
 class Definition:
     """One definition of the files. Errors in its config are left for its template's own check to find."""
 
-    def __init__(self, document: Document, *, checking: bool) -> None:
-        """Raises FieldError. With `checking`, stray keys that leave it with no network are an error."""
+    def __init__(self, document: Document, *, checking: bool, for_hub: bool) -> None:
+        """Raises FieldError. With `checking`, stray keys that leave it with no network are an error.
+
+        With `for_hub`, its templates name it, so that the hub can delete them with it.
+        """
         written = conform(document, _Written)
         self.document = document
         self.key: Key = written.namespace or "default", written.name
@@ -54,6 +57,7 @@ class Definition:
         """Its pods are invalid, though the files are not."""
         self.lacks_master = False
         self._metadata = written.metadata
+        self._source = {names.MADE_FROM: "/".join(self.key)} if for_hub else {}
         self._ipam: Ipam | None = None
         if written.spec.config:
             self._read(written.spec.config, checking=checking)
@@ -74,7 +78,8 @@ class Definition:
                 }
             ],
         }
-        given = {"name": name, "namespace": namespace, "labels": self._labels, "annotations": self._annotations}
+        annotations = self._annotations | self._source
+        given = {"name": name, "namespace": namespace, "labels": self._labels, "annotations": annotations}
         metadata = {key: value for key, value in given.items() if value}
         return kinds.TEMPLATE.body({"metadata": metadata, "spec": {"spec": {"devices": devices}}})
 

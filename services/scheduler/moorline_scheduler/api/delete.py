@@ -56,6 +56,9 @@ class DeleteApi:
             deleting = (self._delete(reference, stamp, scope, is_named_pod=reference in pods) for reference in turn)
             receipts |= {receipt.object: receipt for receipt in await asyncio.gather(*deleting)}
         receipts |= {pod: replace(receipts[copy], object=pod) for copy, pod in copies.items()}
+        for reference in allowed:
+            if reference.kind == kinds.DEFINITION.name and receipts[reference].result != "refused":
+                await self._delete_templates_of(reference, stamp, scope)
         for namespace in namespaces:
             receipts[namespace] = await self._delete_namespace(namespace, stamp, scope)
         return m.Receipts(tuple(receipts[reference] for reference in request.objects))
@@ -112,6 +115,11 @@ class DeleteApi:
         return m.Receipt(
             reference, "deleted" if before and not (isinstance(before, Applied) and before.is_gone) else "absent"
         )
+
+    async def _delete_templates_of(self, definition: m.Reference, stamp: m.Stamp, scope: Scope) -> None:
+        """Deletes what was made from the definition, also for uses that no file has any more."""
+        templates = [one for one in self._store.catalog.templates_of(definition) if scope.sees(one.home)]
+        await asyncio.gather(*(self._delete(template, stamp, scope) for template in templates))
 
     def _may_run(self, record: Stored | None) -> list[str]:
         """Returns the awaited clusters that may have a pod which is recorded as waiting, or not at all."""

@@ -116,6 +116,10 @@ class Catalog:
     def users_of(self, named: Reference) -> set[Reference]:
         return self._index.get(named, set())
 
+    def templates_of(self, definition: Reference) -> set[Reference]:
+        """Returns the claim templates that `apply` has made from a NetworkAttachmentDefinition."""
+        return self._index.get(("made from", "/".join(definition.key)), set())
+
     def clusters_with(self, subject: Hashable) -> set[str]:
         return set(self._presence.get(subject, ()))
 
@@ -176,6 +180,10 @@ class Catalog:
             subjects |= self._count_workload(reference, record, sign)
         else:
             subjects |= {("supports", reference.home), *_named_by_support(record)}
+        if reference.kind == objects.TEMPLATE and (
+            definition := dig(record.body, "metadata", "annotations", names.MADE_FROM)
+        ):
+            subjects.add(("made from", definition))
         if reference.kind == objects.SERVICE and sign > 0 and not record.deleting:
             self.ties.put_service(reference.key, labels_of(record), dig(record.body, "spec", "selector") or {})
         elif reference.kind == objects.SERVICE:
