@@ -35,10 +35,12 @@ _NODES = 10
 _PER_SECOND = 20
 _SITE_PROCESSES = 2
 _PATIENCE_SECONDS = 600
+_QUIET_PERCENT = 10
 
 
 @contextlib.asynccontextmanager
-async def _running(clusters: int) -> AsyncIterator[Rig]:
+async def many_sites(clusters: int) -> AsyncIterator[Rig]:
+    """Yields a fleet whose sites have all taken their grants."""
     require("nats-server", install="make nats")
     names = [f"c{number}" for number in range(clusters)]
     with tempfile.TemporaryDirectory() as folder, Stack.inside(Path(folder)) as stack:
@@ -60,9 +62,14 @@ async def _running(clusters: int) -> AsyncIterator[Rig]:
                 stack.clusters += names
                 fleet = Rig(stack, hub, session)
                 await fleet.declare()
+                await sites[0].until(lambda: _is_quiet(fleet))
                 yield fleet
         finally:
             stop(sites)
+
+
+async def _is_quiet(fleet: Rig) -> bool:
+    return (await _idle_shares(fleet, 0.5))["ipam"] < _QUIET_PERCENT
 
 
 async def _latencies(fleet: Rig, bodies: Sequence[Json], per_second: float) -> list[float]:
@@ -118,7 +125,7 @@ async def measure(*, quick: bool) -> list[Figure]:
         deployment(f"d{number}", f"vlan-{rig.VLANS[number % len(rig.VLANS)]}", replicas=_REPLICAS, pod=requests)
         for number in range(count)
     ]
-    async with _running(clusters) as fleet:
+    async with many_sites(clusters) as fleet:
         progress("apply to the object in its cluster")
         waits = await _latencies(fleet, bodies, _PER_SECOND)
         await _until_ready(fleet, count)

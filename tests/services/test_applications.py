@@ -78,6 +78,20 @@ async def test_replicas_wait_for_room_and_those_that_stay_unschedulable_move(fle
         await sites.until_running("big", a=1, b=4)
 
 
+async def test_a_workload_that_is_deleted_while_clusters_are_asked_leaves_its_group_to_be_placed(fleet_of):
+    first, second = (deployment(name, place={"placement": "together"}) for name in ("first", "second"))
+    async with Sites.running(fleet_of, TWO) as sites:
+        questions = await sites.fleet.bus.client.subscribe("moorline.cluster.a.room")
+        await sites.fleet.bus.client.flush()
+        sites.fleet.pause("agent-a")
+        await sites.apply(first, second)
+        await questions.next_msg(timeout=60)
+        await sites.delete(first)
+        sites.fleet.resume("agent-a")
+        await sites.when(second, lambda report: report.state == "ready")
+        assert not await sites.having(first)
+
+
 async def test_only_an_operators_word_moves_what_must_not_run_twice(fleet_of):
     prefers = {"preferred-clusters": "c"}
     held = [

@@ -1,4 +1,4 @@
-"""Reconciles the workloads, one group at a time, so that each decision counts the room that the last has taken.
+"""Reconciles the workloads, one group in each turn.
 
 One scheduler does this for the whole fleet. Compare-and-swap on the records keeps two apart that both believe they do.
 """
@@ -24,6 +24,7 @@ from moorline_scheduler.applications.placement import Placer
 from moorline_scheduler.applications.rooms import RoomAsker
 from moorline_scheduler.applications.stuck import StuckReplicas
 from moorline_scheduler.applications.supports import SupportController
+from moorline_scheduler.applications.turns import Turns
 from moorline_scheduler.clusters import ClusterNews
 from moorline_scheduler.sharding import ShardRing
 from moorline_scheduler.store.workloads import WorkloadStore
@@ -32,6 +33,8 @@ from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS
 
 _TICK_SECONDS = 0.25
 _RETRIES_PER_TICK = 8
+_WORKERS = 16
+"""One has the turn. The others wait for that, or for the clusters' answers."""
 _SOONEST_RETRY_SECONDS = 0.5
 _BATCH_SECONDS = 10.0
 """After this, a request that has stored only some of an application's workloads is taken to have failed."""
@@ -69,7 +72,10 @@ class WorkloadController:
         """The workloads that want room. The clusters are asked about them again only when `_tick` says so."""
         self._last_event = 0.0
         self._fleet: object = None
-        self._controller = Controller("the placement of", self._reconcile, clock)
+        self._unfinished: dict[Reference, Sequence[Reference]] = {}
+        """The group of each workload whose reconcile has to be repeated. The others need it even if that one goes."""
+        self._turns = Turns()
+        self._controller = Controller("the placement of", self._reconcile_in_turn, clock, workers=_WORKERS)
         view.catalog.on_change(self._on_record)
         view.catalog.on_presence(self._on_presence)
         view.states.on_change(lambda _, reference: self._add(reference))
@@ -91,6 +97,9 @@ class WorkloadController:
     def _on_record(self, reference: Reference, old: Applied | None) -> None:
         catalog = self._view.catalog
         new = catalog.records.get(reference)
+        if new and reference.kind in objects.WORKLOAD_KINDS:
+            for cluster, _ in new.targets.items() - (old.targets if old else {}).items():
+                self._turns.note_given(cluster)
         if old and new and old.generation == new.generation and old.shares.keys() <= new.shares.keys():
             self._add(reference)
         elif reference.kind in objects.WORKLOAD_KINDS:
@@ -136,7 +145,13 @@ class WorkloadController:
             self._ask_again(reference)
         return Requeue(_TICK_SECONDS if self._retries else view.clusters.poll_seconds)
 
+    async def _reconcile_in_turn(self, reference: Reference) -> Requeue | None:
+        async with self._turns.turn():
+            return await self._reconcile(reference)
+
     async def _reconcile(self, reference: Reference) -> Requeue | None:
+        for other in set(self._unfinished.pop(reference, ())) - {reference}:
+            self._add(other)
         if reference not in self._changed:  # it was reconciled with its group
             return None
         if reference not in self._view.catalog.records or not self._ring.runs_applications():
@@ -155,10 +170,14 @@ class WorkloadController:
                 await self._reconcile_group(reference, group)
                 return None
         except Exception:
-            self._changed.add(reference)
+            self._repeat(reference, group)
             raise
-        self._changed.add(reference)
+        self._repeat(reference, group)
         return Requeue(_TICK_SECONDS)
+
+    def _repeat(self, reference: Reference, group: Group) -> None:
+        self._changed.add(reference)
+        self._unfinished[reference] = group.members
 
     async def _reconcile_group(self, reference: Reference, group: Group) -> None:
         view, hub = self._view, self._view.clusters.hub
@@ -195,7 +214,7 @@ class WorkloadController:
     async def _place(self, group: Group, members: Sequence[Member]) -> None:
         may_ask = not all(member.reference in self._retries for member in members)
         stuck, seconds = self._stuck.due(members)
-        placer = Placer(self._view, self._asker if may_ask else None, stuck, self._stuck.avoided(members))
+        placer = Placer(self._view, self._asker if may_ask else None, stuck, self._stuck.avoided(members), self._turns)
         now = self._clock.monotonic()
         await placer.place(group, members)
         is_new = any(self._age(member) < _NEW_SUBNET_SECONDS for member in members)

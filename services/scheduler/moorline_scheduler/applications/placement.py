@@ -3,11 +3,13 @@
 A workload leaves a cluster only when another has been found for it, so its only copy is never given up.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from moorline_common.errors import Conflict
 from moorline_model.applications import objects
 from moorline_model.applications.objects import Reference
 from moorline_model.applications.room import Room
@@ -17,9 +19,13 @@ from moorline_scheduler.applications import needs
 from moorline_scheduler.applications.fleet_view import FleetView, taken, verdict_of
 from moorline_scheduler.applications.members import Member
 from moorline_scheduler.applications.rooms import Asked, RoomAsker
+from moorline_scheduler.applications.turns import Turns
 from moorline_scheduler.store.applied import removed
 from moorline_scheduling.fleet import division
 from moorline_scheduling.fleet.groups import Group
+
+_ASIDE_SHARE = 0.25
+"""If more of the clusters are asked, another placement would often choose one of them meanwhile."""
 
 
 class Placer:
@@ -31,15 +37,18 @@ class Placer:
         asker: RoomAsker | None,
         stuck: Mapping[tuple[Reference, str], int],
         avoided: Mapping[str, Verdict],
+        turns: Turns | None = None,
     ) -> None:
         """Without an `asker`, it does only what needs no cluster's answer.
 
         `stuck` has the replicas that have long found no node, and `avoided` the clusters that such replicas have left.
+        With `turns`, the caller has the turn.
         """
         self._view = view
         self._asker = asker
         self._stuck = stuck
         self._avoided = avoided
+        self._turns = turns
         self.rooms: dict[str, Room] = {}
         """The clusters' last answers."""
         self.left_stuck: set[str] = set()
@@ -92,6 +101,7 @@ class Placer:
         verdicts = []
         for cluster in sorted(live, key=lambda name: (name not in record.targets, name))[: division.FIRST_ASKED]:
             room = (await self._asker.ask({cluster: [Asked(member.spec, 0)]}))[cluster]
+            self._require_present([member])
             if not room.traits:
                 verdicts += [room.verdict] if room.verdict else []
                 continue
@@ -135,7 +145,12 @@ class Placer:
         spread = view.spread(member, {})
         for asked, with_help in division.rounds([member.spec], candidates, has_spread=spread is not None):
             questions = {name: [Asked(view.spec_for(member, name), targets.get(name, 0) + count)] for name in asked}
-            self.rooms = await self._asker.ask(questions, with_help=with_help)
+            ask = functools.partial(self._asker.ask, questions, with_help=with_help)
+            if self._turns and spread is None and len(asked) <= _ASIDE_SHARE * len(candidates):
+                self.rooms = await self._turns.ask_aside(asked, ask)
+            else:
+                self.rooms = await ask()
+            self._require_present([member])
             found = (room.traits[0] for room in self.rooms.values() if room.traits)
             if not targets and (traits := max(found, key=lambda one: bool(one.held_by), default=None)):
                 view.note_traits(member, traits)
@@ -257,6 +272,7 @@ class Placer:
                 name: [Asked(view.spec_for(member, name), member.spec.count) for member in members] for name in asked
             }
             rooms = await self._asker.ask(questions, with_help=with_help, stops_first=stops_first)
+            self._require_present(members)
             self.rooms = self._within_spread(members, view.without_clashes(members, rooms))
             home = division.choose_home(self.rooms, counts, fewest)
             if home and (is_joining or self.rooms[home].verdict is None):
@@ -271,6 +287,10 @@ class Placer:
             self._settle(member, home)
             member.explain(None)
         return True
+
+    def _require_present(self, members: Sequence[Member]) -> None:
+        if not all(self._view.catalog.present(member.reference) for member in members):
+            raise Conflict("a workload was deleted while it was being placed")
 
     def _settle(self, member: Member, home: str) -> None:
         """Makes the cluster the workload's only one. A new share waits, so that a rival's write is seen first."""
