@@ -39,9 +39,21 @@ async def test_a_large_record_is_swapped_whole_and_leaves_no_parts(bus):
     with pytest.raises(Conflict):
         await reader.put("key", LARGE + "loser", 0)
     entry = await reader.get("key")
-    assert entry.value == LARGE and await reader.keys() == ["key"]
+    assert entry.value == LARGE and (await reader.listing()).keys == ["key"]
     await reader.put("key", "small", entry.revision)
     assert (await writer.get("key")).value == "small" and await store.keys(reserved=True) == []
+
+
+async def test_a_record_is_read_again_only_once_its_bucket_has_changed(bus):
+    store = await KvStore.open(bus, "large", str, 1)
+    mine, theirs = LargeStore(store, str), LargeStore(store, str)
+    await mine.put("key", "first", 0)
+    listed = await mine.listing()
+    sent = bus.client.stats["out_msgs"]
+    first = await mine.get("key", as_of=listed.revision)
+    assert (first.value, bus.client.stats["out_msgs"]) == ("first", sent)
+    await theirs.put("key", "second", first.revision)
+    assert (await mine.get("key", as_of=(await mine.listing()).revision)).value == "second"
 
 
 async def test_scattered_grants_are_split_among_config_maps(plane):

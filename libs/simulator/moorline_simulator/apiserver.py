@@ -38,6 +38,7 @@ _WITH_GENERATION = {*WORKLOAD_KINDS, "ReplicaSet"}
 _SET_BY_SERVER = ("uid", "resourceVersion", "creationTimestamp", "generation", "finalizers", "deletionTimestamp")
 _APPLIED = {"managedFields": [{"manager": FIELD_MANAGER, "operation": "Apply"}]}
 _LONGEST_WAIT = 2.0
+"""Of a watch over NATS, whose request has a deadline."""
 
 _Write = tuple[int, Json, bool, float]
 """Version, object, whether that deleted it, and when."""
@@ -107,7 +108,7 @@ class SimulatedApi:
         if self._oldest[kind] <= after <= self._version and not (history and history[-1][0] > after):
             self._waiting[kind].add(changed := asyncio.Event())
             try:
-                await self._clock.wait_for(changed, _LONGEST_WAIT)
+                await self._clock.wait_for(changed, _LONGEST_WAIT if paged else None)
             finally:
                 self._waiting[kind].discard(changed)
         if not self._oldest[kind] <= after <= self._version:

@@ -14,12 +14,11 @@ from moorline_common.errors import Rejected, SettingsError, Unavailable
 from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_with_backoff
-from moorline_common.sites.pace import heartbeat_seconds
+from moorline_common.sites.pace import rejoin_seconds
 from moorline_kube.leader_election import LeaderElector
 from moorline_model import names
 from moorline_model.codec import decode, encode
 
-_REJOIN_HEARTBEATS = 10
 _BACKOFF = Backoff(first=0.25, longest=0.25)
 _LATE_MILLISECONDS = 1000
 
@@ -76,7 +75,7 @@ class HubMembership:
         """Joins again and again, which is a sign of life, and at once when the hub's store has restarted."""
         async with self._bus.listening(subjects.CHECKPOINT, self._on_checkpoint):
             while True:
-                await self._clock.wait_for(self._join_now, _REJOIN_HEARTBEATS * heartbeat_seconds(self.fleet_size))
+                await self._clock.wait_for(self._join_now, rejoin_seconds(self.fleet_size))
                 await self.join()
 
     def _on_checkpoint(self, checkpoint: m.Checkpoint) -> None:

@@ -144,7 +144,7 @@ class _Term:
         self._fence = CommitFence(clock)
         self._history = RunRecord(cluster.client, cluster.config.namespace, clock)
         self._allocations = Allocations(cluster, clock)
-        self._holdings = HistoryRecorder(cluster, bus, clock)
+        self._holdings = HistoryRecorder(cluster, bus, membership, clock)
         self._claim_gc = ClaimGc(cluster, bus, self._pod_locks, self._before_release, clock)
         self._grants = GrantSync(cluster, bus, membership, self._claim_gc.unconfirmed, clock)
         self._pools = WhereaboutsPools(cluster)

@@ -31,9 +31,11 @@ class GrantApi:
         hub = await self._registry.read()
         if request.era not in (None, hub.era):
             raise Unavailable("the hub's store has restarted, and the cluster has yet to join again")
-        networks = sorted({*await self._store.networks(), *request.spaces})
+        stored = await self._store.networks()
+        networks = sorted({*stored.names, *request.spaces})
+        usages = {network: request.spaces.get(network, UsageReport()) for network in networks}
         answers = await asyncio.gather(
-            *(self._answer(cluster, hub, network, request.spaces.get(network, UsageReport())) for network in networks)
+            *(self._answer(cluster, hub, network, usage, stored.revision) for network, usage in usages.items())
         )
         if all(isinstance(answer, GrantUpdate | Unreadable) for answer in answers):
             await self._registry.reported(cluster, "addresses", hub.era)
@@ -65,7 +67,9 @@ class GrantApi:
         _decisions.info("grants-revoked", cluster=request.cluster)
         return m.Empty()
 
-    async def _answer(self, cluster: str, hub: HubState, network: str, usage: UsageReport) -> GrantUpdate | Unavailable:
+    async def _answer(
+        self, cluster: str, hub: HubState, network: str, usage: UsageReport, as_of: int
+    ) -> GrantUpdate | Unavailable:
         async def step(ledger: Ledger) -> tuple[Ledger, GrantUpdate]:
             return grants.answer(
                 ledger,
@@ -79,7 +83,7 @@ class GrantApi:
 
         started = self._clock.monotonic()
         try:
-            update = await self._store.update(network, step)
+            update = await self._store.update(network, step, as_of)
         except Unavailable as error:
             log.warning("cannot answer %s about network %r: %s", cluster, network, error)
             return error

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -28,6 +28,12 @@ _ROUTINE_SECONDS = 20
 log = logging.getLogger(__name__)
 
 
+class Networks(NamedTuple):
+    names: list[str]
+    revision: int
+    """Of the bucket. While it is the latest, no ledger has to be read again."""
+
+
 class LedgerStore:
     """Its methods can raise Unavailable."""
 
@@ -50,27 +56,32 @@ class LedgerStore:
             if ledger := await self.get(self._routine.pop()):
                 await self._announce(ledger)
 
-    async def networks(self) -> list[str]:
-        return list(map(subjects.untoken, await self._bucket.keys()))
+    async def networks(self) -> Networks:
+        keys, revision = await self._bucket.listing()
+        return Networks(list(map(subjects.untoken, keys)), revision)
 
-    async def get(self, network: str) -> Ledger | None:
-        return (await self._bucket.get(key_of(network))).value
+    async def get(self, network: str, as_of: int = 0) -> Ledger | None:
+        return (await self._bucket.get(key_of(network), as_of)).value
 
     async def readable(self) -> list[Ledger]:
         """Returns every ledger that can be read."""
         ledgers = []
-        for network in await self.networks():
+        networks = await self.networks()
+        for network in networks.names:
             try:
-                ledgers.append(await self.get(network))
+                ledgers.append(await self.get(network, networks.revision))
             except Unreadable as error:
                 log.error("leaving out a network's ledger: %s", error)
         return [ledger for ledger in ledgers if ledger]
 
-    async def update(self, network: str, step: Callable[[Ledger], Awaitable[tuple[Ledger, T]]]) -> T:
-        """Stores the ledger that `step` makes of the latest one, announces it, and returns the step's result."""
+    async def update(self, network: str, step: Callable[[Ledger], Awaitable[tuple[Ledger, T]]], as_of: int = 0) -> T:
+        """Stores the ledger that `step` makes of the latest one, announces it, and returns the step's result.
 
-        async def attempt(_is_retry: bool) -> T:
-            entry = await self._bucket.get(key_of(network))
+        `as_of` is the revision of a list of networks that was read for this request.
+        """
+
+        async def attempt(is_retry: bool) -> T:
+            entry = await self._bucket.get(key_of(network), 0 if is_retry else as_of)
             before = entry.value or Ledger(network)
             after, result = await step(before)
             if after != before:

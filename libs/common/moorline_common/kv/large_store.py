@@ -7,18 +7,28 @@ replace. Once the record is past that revision and does not name the part, nothi
 
 import contextlib
 import secrets
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from moorline_common.bus.envelope import seal, stand_in, unseal
 from moorline_common.bus.parts import split
 from moorline_common.errors import Unavailable, Unreadable
-from moorline_common.kv.store import RESERVED, Entry, KvStore
+from moorline_common.kv.store import RESERVED, Entry, KeyListing, KvStore
 from moorline_common.messages import Parcel, Problem
 
 T = TypeVar("T")
 _READ_TRIES = 5
+
+
+class _Seen(NamedTuple, Generic[T]):
+    """What was last read from a key, or written there."""
+
+    data: bytes
+    value: T
+    revision: int
+    as_of: int
+    """A revision of the bucket. The key had no later content up to it."""
 
 
 class LargeStore(Generic[T]):
@@ -27,20 +37,21 @@ class LargeStore(Generic[T]):
     def __init__(self, store: KvStore[T], kind: type[T]) -> None:
         self._store = store
         self._kind = kind
-        self._decoded: dict[str, tuple[bytes, T]] = {}
-        """By key, the content that was last seen there and its value."""
+        self._seen: dict[str, _Seen[T]] = {}
 
-    async def keys(self) -> list[str]:
-        return await self._store.keys()
+    async def listing(self) -> KeyListing:
+        return await self._store.listing()
 
-    async def get(self, key: str) -> Entry[T]:
+    async def get(self, key: str, as_of: int = 0) -> Entry[T]:
+        """Returns the latest record. With a listing's revision as `as_of`, one that was the latest then will do."""
+        if as_of and (seen := self._seen.get(key)) and seen.as_of >= as_of:
+            return Entry(key, seen.value, seen.revision)
         for _ in range(_READ_TRIES):
             data, revision = await self._store.get_bytes(key)
             if not data:
                 return Entry(key, None, revision)
-            if key in self._decoded and self._decoded[key][0] == data:
-                return Entry(key, self._decoded[key][1], revision)
-            value = unseal(data, self._kind)
+            seen = self._seen.get(key)
+            value = seen.value if seen and seen.data == data else unseal(data, self._kind)
             if isinstance(value, Problem) and value.parcel:
                 parts = [(await self._store.get_bytes(each))[0] for each in _part_keys(key, value.parcel)]
                 if not all(parts):  # another writer has replaced the record meanwhile
@@ -48,21 +59,21 @@ class LargeStore(Generic[T]):
                 value = unseal(b"".join(parts), self._kind)
             if isinstance(value, Problem):
                 raise Unreadable(f"record {key}: {value.message}")
-            self._decoded[key] = data, value
+            self._seen[key] = _Seen(data, value, revision, as_of=max(as_of, revision))
             return Entry(key, value, revision)
         raise Unavailable(f"record {key} keeps changing, or has lost a part")
 
     async def put(self, key: str, value: T, revision: int) -> None:
         """Writes a record. Raises Conflict unless `revision` is the key's latest."""
         parts, parcel = split(data := seal(value)), None
-        had_parts = key in self._decoded and _names_parts(self._decoded[key][0])
+        had_parts = key in self._seen and _names_parts(self._seen[key].data)
         if len(parts) > 1:
             parcel = Parcel(f"{revision}-{secrets.token_hex(8)}", len(parts))
             for part_key, part in zip(_part_keys(key, parcel), parts, strict=True):
                 await self._store.put_bytes(part_key, part, 0)
             data = stand_in(parcel)
-        await self._store.put_bytes(key, data, revision)
-        self._decoded[key] = data, value
+        written = await self._store.put_bytes(key, data, revision)
+        self._seen[key] = _Seen(data, value, written, as_of=written)
         if parcel or had_parts:
             with contextlib.suppress(Unavailable):  # the next write takes it up
                 await self._purge_parts(key, revision, parcel)

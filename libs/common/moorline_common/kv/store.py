@@ -55,6 +55,12 @@ class Entry(NamedTuple, Generic[T]):
     revision: int
 
 
+class KeyListing(NamedTuple):
+    keys: list[str]
+    revision: int
+    """The latest of the whole bucket when the keys were listed."""
+
+
 def key_of(*names: str) -> str:
     return ".".join(map(token, names))
 
@@ -190,10 +196,13 @@ class KvStore(Generic[T]):
 
     async def keys(self, *, reserved: bool = False) -> list[str]:
         """Returns the keys of the records, or else the reserved ones."""
+        return (await self.listing(reserved=reserved)).keys
+
+    async def listing(self, *, reserved: bool = False) -> KeyListing:
         with translated_errors():
             info = await self._stream.stream_info(f"KV_{self._name}", subjects_filter=">")
         keys = (subject.removeprefix(f"$KV.{self._name}.") for subject in info.state.subjects or {})
-        return sorted(key for key in keys if key.startswith(RESERVED) == reserved)
+        return KeyListing(sorted(key for key in keys if key.startswith(RESERVED) == reserved), info.state.last_seq)
 
     async def entries(self) -> list[Entry[T]]:
         """Reads every record, one at a time, so it suits only small buckets."""

@@ -22,14 +22,13 @@ from moorline_common.runtime.controller import PeriodicController, Requeue
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_common.sites import continuity
 from moorline_common.sites.continuity import HubState, ReportKind
-from moorline_common.sites.pace import poll_seconds
+from moorline_common.sites.pace import checkpoint_pause_seconds, poll_seconds, rejoin_seconds
 from moorline_common.subjects import untoken
 from moorline_model.codec import Record
 
 _BUCKET = "moorline-clusters"
 _STATE_KEY = f"{RESERVED}hub"
 _SEEN_STEP_SECONDS = 20
-_QUICKEST_TICK_SECONDS = 0.1
 _REFRESH_SECONDS = 0.25
 _RECOVERY_REFRESH_SECONDS = 0.05
 _TRIES = 20
@@ -56,9 +55,7 @@ class SiteRegistry:
         self._lock = asyncio.Lock()
         self._must_tick = True
         self._last_counter = 0
-        self._ticker = PeriodicController(
-            "the hub's checkpoint", self._tick, clock, period=continuity.TICK_SECONDS, pause=_QUICKEST_TICK_SECONDS
-        )
+        self._ticker = PeriodicController("the hub's checkpoint", self._tick_and_pause, clock, period=None)
 
     @staticmethod
     async def open(bus: Bus, clock: Clock, replicas: int, restore: str = "") -> "SiteRegistry":
@@ -95,6 +92,12 @@ class SiteRegistry:
         """Has the counter advanced soon. Call it after a write that a rollback must not undo unnoticed."""
         self._must_tick = True
         self._ticker.trigger()
+
+    async def _tick_and_pause(self) -> Requeue:
+        await self._tick()
+        pause = checkpoint_pause_seconds(len(self.state.sites))
+        await self._clock.sleep(pause)
+        return Requeue(continuity.TICK_SECONDS - pause)
 
     async def _tick(self) -> None:
         """Leaves a turn out if another of the hub's processes has advanced the counter since this one last looked."""
@@ -145,6 +148,11 @@ class SiteRegistry:
     async def cordon(self, cluster: str, level: str) -> None:
         await self._change(lambda state: continuity.cordoned(state, cluster, level))
         self.advance()
+
+    @property
+    def seen_lag(self) -> float:
+        """How long after its `last_seen` a site may still have been running."""
+        return rejoin_seconds(len(self.state.sites)) + _SEEN_STEP_SECONDS
 
     async def last_seen(self, cluster: str) -> float:
         member = (await self._members.get(key_of(cluster))).value

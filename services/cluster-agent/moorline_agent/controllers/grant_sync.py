@@ -21,7 +21,7 @@ from moorline_common.errors import RemoteError
 from moorline_common.runtime.backoff import Backoff
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_with_backoff
-from moorline_common.sites.pace import slowdown
+from moorline_common.sites.pace import lease_report_seconds, slowdown
 from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError
 from moorline_model.codec import encode
 from moorline_model.k8s.meta import Key
@@ -43,6 +43,17 @@ _BUSY_SECONDS = 1.0
 """After a burst of reports, only an urgent one comes sooner than this."""
 _STORE_BACKOFF = Backoff(first=1, longest=1)
 log = logging.getLogger(__name__)
+
+
+def only_leased_more(before: m.Standings, after: m.Standings) -> bool:
+    """Returns whether the cluster has at most leased more of its grants, which takes nothing from another cluster."""
+    spaces = dict(after.spaces)
+    for network, old in before.spaces.items():
+        new = spaces.get(network)
+        if new is None or old.used - new.used or new.used - old.used - new.grant.held:
+            return False
+        spaces[network] = replace(new, used=old.used)
+    return replace(after, spaces=spaces) == before
 
 
 class GrantSync:
@@ -128,7 +139,11 @@ class GrantSync:
             while True:
                 report = self._usage()
                 now = self._clock.monotonic()
-                if self._must_report or report != last_report or now - sent_at >= self._period():
+                if (
+                    self._must_report
+                    or now - sent_at >= self._period()
+                    or self._is_news(report, last_report, now - sent_at)
+                ):
                     allowance = max(0, min(_BURST_REPORTS, allowance + (now - sent_at) / _BUSY_SECONDS) - 1)
                     last_report = report
                     sent_at = now
@@ -143,6 +158,11 @@ class GrantSync:
             return _REPORT_SECONDS
         sizes = (len(grant.roster) for grant in self._grants.values())
         return _REPORT_SECONDS * slowdown(min(sizes, default=self._membership.fleet_size))
+
+    def _is_news(self, report: m.Standings, last: m.Standings | None, seconds_since: float) -> bool:
+        if last and seconds_since < lease_report_seconds(self._membership.fleet_size):
+            return not only_leased_more(last, report)
+        return report != last
 
     def _report_at_once(self) -> None:
         self._must_report = True

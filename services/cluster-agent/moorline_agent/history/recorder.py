@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from moorline_agent.cluster import Cluster
 from moorline_agent.history.holdings import holdings_of_claim, holdings_of_pod
+from moorline_agent.membership import HubMembership
 from moorline_agent.records.pages import PagedRecord
 from moorline_common import messages as m
 from moorline_common import subjects
@@ -21,6 +22,7 @@ from moorline_common.bus.batching import batches
 from moorline_common.bus.client import Bus
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController
+from moorline_common.sites.pace import heartbeat_seconds
 from moorline_kube.client import ApiError
 from moorline_model import kinds
 from moorline_model.k8s.claims import ResourceClaim
@@ -38,9 +40,10 @@ log = logging.getLogger(__name__)
 
 
 class HistoryRecorder:
-    def __init__(self, cluster: Cluster, bus: Bus, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, bus: Bus, membership: HubMembership, clock: Clock) -> None:
         self._cluster = cluster
         self._bus = bus
+        self._membership = membership
         self._clock = clock
         self._record = PagedRecord(cluster.client, cluster.config.namespace, "moorline-addresses-history", Holding)
         self._starts: dict[str, Holding] = {}
@@ -53,7 +56,7 @@ class HistoryRecorder:
         self._writer = PeriodicController(
             "the history's record", self._record.flush, clock, period=None, pause=_PAUSE_SECONDS
         )
-        self.sender = PeriodicController("the history", self._send, clock, period=_REPEAT_SECONDS, pause=_PAUSE_SECONDS)
+        self.sender = PeriodicController("the history", self._send_and_pause, clock, period=_REPEAT_SECONDS)
 
     async def load(self) -> None:
         self._ends = {holding.id: holding for holding in sorted(await self._record.load(), key=lambda one: one.until)}
@@ -132,6 +135,11 @@ class HistoryRecorder:
     def _forget(self, key: str) -> None:
         self._ends.pop(key, None)
         self._record.discard(key)
+
+    async def _send_and_pause(self) -> None:
+        """The hub syncs its disk for each message, so a site sends no more of them than heartbeats at rest."""
+        await self._send()
+        await self._clock.sleep(heartbeat_seconds(self._membership.fleet_size))
 
     async def _send(self) -> None:
         for batch in batches(list(self._ends.values()), m.MOST_HOLDINGS):

@@ -23,7 +23,8 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 from moorline_scheduling.events import ClusterEvent
 
-_PAUSE_SECONDS = 0.03
+_PAUSE_SHARE = 0.03
+"""Of the period: the least time between two heartbeats, so that a burst of changes shares one."""
 _ARRIVAL_SECONDS = 0.3
 """Only pods that wait for a neighbour care that a pod was added, and they can wait this long."""
 _MOST_CHANGES = 1000
@@ -70,7 +71,7 @@ class Heartbeats:
                 while True:
                     if self._clock.monotonic() >= self._due_at or self._group_count() != self._last.groups:
                         await self._bus.publish(subjects.HEARTBEAT, self._next(), self._cluster.name)
-                    await self._clock.sleep(_PAUSE_SECONDS)
+                    await self._clock.sleep(_PAUSE_SHARE * self._last.period)
                     await self._clock.wait_for(self._wake, self._due_at - self._clock.monotonic())
         finally:
             await self._bus.publish(subjects.HEARTBEAT, replace(self._last, leaving=True), self._cluster.name)

@@ -1,6 +1,7 @@
 """Lists, cordons, retires and readmits the fleet's clusters."""
 
 import asyncio
+import math
 
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
@@ -73,8 +74,10 @@ class ClustersApi:
         if self._clusters.is_live(cluster):
             return "it is still answering"
         since_join = self._clock.time() - await self._registry.last_seen(cluster)
-        silence = min(since_join, self._clusters.seconds_since_heard(cluster))
-        if silence < RETIRE_AFTER_SECONDS:
+        since_heartbeat = self._clusters.seconds_since_heard(cluster)
+        silence = min(since_join, since_heartbeat)
+        doubt = self._registry.seen_lag if math.isinf(since_heartbeat) else 0  # this scheduler started later
+        if silence < RETIRE_AFTER_SECONDS + doubt:
             return f"it was heard from {silence:.0f} s ago"
         uptime = self._clock.time() - (await self._registry.read()).began
         if uptime < RETIRE_AFTER_SECONDS:

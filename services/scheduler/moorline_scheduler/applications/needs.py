@@ -24,7 +24,8 @@ def clusters_needing(catalog: Catalog, reference: Reference) -> set[str]:
         catalog, reference, record, is_named=bool(named_in or catalog.users_of(reference))
     )
     # What a pod needs that was only found in its cluster is not known.
-    clusters |= catalog.clusters_with(("unknown", reference.namespace)).intersection(record.targets)
+    if unknown_in := catalog.clusters_with(("unknown", reference.namespace)):
+        clusters |= unknown_in.intersection(record.targets)
     return {cluster for cluster in clusters if _may_go_to(record, cluster)}
 
 

@@ -26,8 +26,8 @@ def settled(record: Applied, states: SiteStates, retired: Container[str]) -> dic
     reference = record.reference
     shares = {}
     for cluster, share in record.shares.items():
-        state = states.last(cluster, reference)
-        if share.phase == "removing" and state and state.phase == "removed" and state.serial >= share.serial:
+        state = states.last(cluster, reference) if share.phase == "removing" else None
+        if state and state.phase == "removed" and state.serial >= share.serial:
             continue
         if cluster not in retired or share.is_abandoned:
             shares[cluster] = share

@@ -89,7 +89,8 @@ class SupportController:
         return (record.deleting or has_lingered) and not self._clusters.hub.awaits("pods")
 
     def _wanted(self, reference: Reference, record: Applied, cluster: str, share: Share | None) -> Share:
-        if share and (record.deleting or share.phase == "removing"):
+        is_current = share and share.generation == record.generation and reference.kind != objects.BUDGET
+        if share and (is_current or record.deleting or share.phase == "removing"):
             return share
         if share and share.generation != record.generation and self._is_held_back(reference, cluster):
             return share

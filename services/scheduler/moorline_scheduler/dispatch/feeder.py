@@ -1,7 +1,7 @@
 """Keeps the scheduling queue in step with the store, and wakes its parked pods when something has changed."""
 
 from moorline_common.runtime.clock import Clock
-from moorline_common.runtime.controller import PeriodicController
+from moorline_common.runtime.controller import PeriodicController, Requeue
 from moorline_model.codec import convert
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
@@ -16,7 +16,6 @@ from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS, Schedu
 from moorline_scheduling.resolved_pod import pod_signature
 
 _WAKE_PAUSE_SECONDS = 0.05
-_CHECK_SECONDS = 0.25
 
 
 class QueueFeeder:
@@ -108,7 +107,7 @@ class QueueWaker:
         self._membership: object = None
         self._retry_all_at = 0.0
         self._controller = PeriodicController(
-            "the waking of pods", self._wake, clock, period=_CHECK_SECONDS, pause=_WAKE_PAUSE_SECONDS
+            "the waking of pods", self._wake, clock, period=None, pause=_WAKE_PAUSE_SECONDS
         )
         store.on_opening(self._on_opening)
         clusters.on_news(self._on_news)
@@ -125,7 +124,7 @@ class QueueWaker:
             self._events |= news.events
             self._controller.trigger()
 
-    async def _wake(self) -> None:
+    async def _wake(self) -> Requeue:
         now = self._clock.monotonic()
         hub = self._clusters.hub
         membership = self._clusters.live(), hub.awaited, hub.retired, hub.cordoned
@@ -136,3 +135,4 @@ class QueueWaker:
         elif self._events:
             self._queue.notify(self._events)
         self._events = set()
+        return Requeue(self._clusters.poll_seconds)
