@@ -58,7 +58,7 @@ class Entry(NamedTuple, Generic[T]):
 class KeyListing(NamedTuple):
     keys: list[str]
     revision: int
-    """The latest of the whole bucket when the keys were listed."""
+    """The latest of the whole bucket when the keys were listed. It is 0 if a replica without a leader has answered."""
 
 
 def key_of(*names: str) -> str:
@@ -202,7 +202,11 @@ class KvStore(Generic[T]):
         with translated_errors():
             info = await self._stream.stream_info(f"KV_{self._name}", subjects_filter=">")
         keys = (subject.removeprefix(f"$KV.{self._name}.") for subject in info.state.subjects or {})
-        return KeyListing(sorted(key for key in keys if key.startswith(RESERVED) == reserved), info.state.last_seq)
+        is_leaderless = info.cluster is not None and not info.cluster.leader
+        return KeyListing(
+            keys=sorted(key for key in keys if key.startswith(RESERVED) == reserved),
+            revision=0 if is_leaderless else info.state.last_seq,
+        )
 
     async def entries(self) -> list[Entry[T]]:
         """Reads every record, one at a time, so it suits only small buckets."""

@@ -1,7 +1,7 @@
 """How often a site repeats itself to the hub, and the hub looks at its sites, while nothing changes.
 
-A large fleet does both less often, so that the hub's load at rest stays flat. It also lets a busy site
-gather its changes for longer. A change after a quiet time is sent at once.
+A large fleet does both less often, so that the hub's load at rest stays flat.
+It also lets a busy site gather its changes for longer.
 """
 
 _SLOWEST = 20.0
