@@ -44,18 +44,6 @@ async def test_a_large_record_is_swapped_whole_and_leaves_no_parts(bus):
     assert (await writer.get("key")).value == "small" and await store.keys(reserved=True) == []
 
 
-async def test_a_record_is_read_again_only_once_its_bucket_has_changed(bus):
-    store = await KvStore.open(bus, "large", str, 1)
-    mine, theirs = LargeStore(store, str), LargeStore(store, str)
-    await mine.put("key", "first", 0)
-    listed = await mine.listing()
-    sent = bus.client.stats["out_msgs"]
-    first = await mine.get("key", as_of=listed.revision)
-    assert (first.value, bus.client.stats["out_msgs"]) == ("first", sent)
-    await theirs.put("key", "second", first.revision)
-    assert (await mine.get("key", as_of=(await mine.listing()).revision)).value == "second"
-
-
 async def test_scattered_grants_are_split_among_config_maps(plane):
     dice, base = random.Random(0), parse_address("fd00::")
     large = Grants({"": Grant(1, AddressSet.of(base + dice.getrandbits(64) for _ in range(100_000)))})

@@ -40,7 +40,12 @@ class LargeStore(Generic[T]):
         self._seen: dict[str, _Seen[T]] = {}
 
     async def listing(self) -> KeyListing:
-        return await self._store.listing()
+        """Lists the keys. If the bucket has gone back to an earlier revision, every record will be read again."""
+        reached = max((seen.as_of for seen in self._seen.values()), default=0)
+        listing = await self._store.listing()
+        if listing.revision < reached:
+            self._seen = {key: seen._replace(as_of=0) for key, seen in self._seen.items()}
+        return listing
 
     async def get(self, key: str, as_of: int = 0) -> Entry[T]:
         """Returns the latest record. With a listing's revision as `as_of`, one that was the latest then will do."""
