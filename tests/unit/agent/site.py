@@ -71,7 +71,7 @@ class Site:
         self.cluster = Cluster(self.client, AgentConfig("c"), self.clock, lambda: None, OPTIONAL)
         self.tasks = [self.background(self.cluster.informer.run())]
         await self.clock.advance()
-        membership = types.SimpleNamespace(on_new_era=lambda _: None)
+        membership = types.SimpleNamespace(on_new_era=lambda _: None, fleet_size=1)
         self.term = _Term(self.bus, self.clock, self.cluster, self.client, membership, None)
         await self.term.load()
         running = *self.term.local_controllers(), self.term._holdings.sender
