@@ -304,3 +304,42 @@ async def test_a_hub_that_forgot_deletes_reverts_and_reruns_nothing(fleet_of, pl
         await sites.delete(key(""), late, web(), job, canary)
         await sites.until_in(core("Namespace", "kept"))
         await sites.until_in(canary)
+
+
+@pytest.mark.parametrize("limit", [{"maxUnavailable": 1}, {"minAvailable": 3}], ids=["most", "least"])
+async def test_a_disruption_budget_holds_for_the_fleet_and_lets_each_cluster_drain(fleet_of, planes, limit):
+    namespace = next(iter(limit)).lower()
+    web = deployment("web", namespace=namespace, replicas=4, pod={"terminationGracePeriodSeconds": 0})
+    spec = {"selector": {"matchLabels": {"app": "web"}}, **limit}
+    budget = o.make("policy/v1", "PodDisruptionBudget", "web", namespace=namespace, spec=spec)
+
+    async def until_allowed(**counts):
+        async def check():
+            found = {cluster: await sites.live(cluster, budget) for cluster in counts}
+            assert all(
+                one and one.status.get("observedGeneration") == one.metadata.generation for one in found.values()
+            )
+            assert {cluster: one.status["disruptionsAllowed"] for cluster, one in found.items()} == counts
+            return True
+
+        await eventually(check)
+
+    async with running(fleet_of, planes) as sites:
+        assert shares(await sites.ready(budget, web)) == {"a": 2, "b": 2}
+        await until_allowed(a=1, b=0)
+
+        pod = next(pod for pod in await sites.pods("b", "web") if pod.namespace == namespace)
+        everywhere = [node["metadata"]["name"] for node in planes["b"].get("nodes")]
+        planes["b"].kubectl("cordon", *everywhere)
+        try:
+            await until_allowed(a=0, b=1)
+            eviction = json.dumps(o.make("policy/v1", "Eviction", pod.name, namespace=namespace))
+            path = f"/api/v1/namespaces/{namespace}/pods/{pod.name}/eviction"
+            planes["b"].kubectl("create", "--raw", path, "-f-", text=eviction)
+            await until_allowed(a=0, b=0)
+        finally:
+            planes["b"].kubectl("uncordon", *everywhere)
+        await until_allowed(a=1, b=0)
+
+        await sites.delete(web, budget)
+        await sites.until_in(core("Namespace", namespace))

@@ -62,9 +62,9 @@ class Share(Record, frozen=True):
     since: int = 0
     """Its first serial."""
     max_unavailable: int | None = None
-    """For a divided Deployment, what is left to this cluster of the whole workload's limit."""
+    """What is left to this cluster of a divided Deployment's limit, or its part of a PodDisruptionBudget's."""
     min_available: int | None = None
-    """For the PodDisruptionBudget of a divided Deployment, this cluster's part."""
+    """This cluster's part of a PodDisruptionBudget's minimum."""
     is_rolling: bool = False
     """It has been given a new pod template, and has yet to finish the rollout. No other cluster starts meanwhile."""
     ended: JobEnd = ""
@@ -112,7 +112,7 @@ class Applied(Version, frozen=True, tag="definition"):
 
 
 class Progress(Record, frozen=True):
-    """How far a workload has come in one cluster."""
+    """How far a workload has come in one cluster. For a PodDisruptionBudget, `ready` counts its healthy pods."""
 
     desired: int = 0
     ready: int = 0
@@ -125,6 +125,8 @@ class Progress(Record, frozen=True):
     is_autoscaled: bool = False
     succeeded: int = 0
     ended: JobEnd = ""
+    is_on_cordoned_node: bool = False
+    """At least one of its pods is, as during `kubectl drain`."""
 
 
 class ObjectState(Record, frozen=True):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from moorline_agent.applications import ownership
 from moorline_agent.applications.live_objects import LiveObjects
 from moorline_agent.applications.namespaces import Namespaces
-from moorline_agent.applications.progress import progress_of
+from moorline_agent.applications.progress import progress_of, progress_of_budget
 from moorline_agent.applications.states import StateLog
 from moorline_agent.applications.workload_pods import WorkloadPods
 from moorline_agent.applications.writer import ObjectWriter
@@ -200,12 +200,16 @@ class Applier:
             _log.info(event, object=reference.path, cluster=self._cluster.name, generation=order.share.generation)
         if live is None:
             return _Outcome("applying", "it was deleted in the cluster, and will be made again", again=due)
+        if reference.kind == objects.BUDGET:
+            return _Outcome("applied", progress=progress_of_budget(live), again=due)
         if reference.kind not in objects.WORKLOAD_KINDS:
             return _Outcome("applied", again=due or (_POLL_SECONDS if reference.kind == objects.SECRET else None))
-        progress = progress_of(reference.kind, live, *self._pods.counts(reference))
-        return _Outcome(
-            "applied", progress=replace(progress, is_autoscaled=self._live.is_autoscaled(reference)), again=due
+        progress = replace(
+            progress_of(reference.kind, live, *self._pods.counts(reference)),
+            is_autoscaled=self._live.is_autoscaled(reference),
+            is_on_cordoned_node=self._pods.is_on_cordoned_node(reference),
         )
+        return _Outcome("applied", progress=progress, again=due)
 
     def _wait_for_required(self, order: m.Order) -> _Outcome | None:
         for required in order.required:

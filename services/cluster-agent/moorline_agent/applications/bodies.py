@@ -47,6 +47,8 @@ def body_for(cluster: Cluster, order: m.Order, version: Version) -> Json:
     kind, share = order.object.kind, order.share
     if kind == objects.BUDGET and share.min_available is not None:
         return _with(body, ("spec", "minAvailable"), share.min_available)
+    if kind == objects.BUDGET and share.max_unavailable is not None:
+        return _with(body, ("spec", "maxUnavailable"), share.max_unavailable)
     if kind not in objects.WORKLOAD_KINDS:
         return body
     workload = WorkloadSpec(version.body, version.translated)

@@ -22,6 +22,7 @@ class _Status(Open, frozen=True):
     number_available: int = 0
     ready: int = 0
     succeeded: int = 0
+    current_healthy: int = 0
 
     def condition(self, kind: str, status: str) -> str:
         """Returns the text of a condition if it has that status, and otherwise nothing."""
@@ -58,6 +59,14 @@ def progress_of(kind: str, live: LiveObject, scheduled: int = 0, unschedulable: 
         failure=(refusal or status.condition("Progressing", "False")) if is_observed else "",
         stuck=lacking if refusal else min(lacking, unschedulable),
     )
+
+
+def progress_of_budget(live: LiveObject) -> Progress | None:
+    """Returns None in a simulated cluster, where no controller keeps a PodDisruptionBudget."""
+    if live.status is None:
+        return None
+    status = convert(live.status, _Status)
+    return Progress(ready=status.current_healthy, is_complete=status.observed_generation >= live.metadata.generation)
 
 
 def _of_job(live: LiveObject, status: _Status) -> Progress:

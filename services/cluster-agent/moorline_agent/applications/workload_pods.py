@@ -9,6 +9,7 @@ from moorline_model import kinds
 from moorline_model.applications.objects import Reference
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
+from moorline_model.k8s.nodes import Node
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 from moorline_model.reasons.codes import ReasonCode
@@ -27,6 +28,7 @@ class WorkloadPods:
         """The claims whose pods are gone, and whose nodes have yet to confirm that."""
         cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
         cluster.informer.listen(kinds.CLAIM, self._on_claim, existing=False)
+        cluster.informer.listen(kinds.NODE, self._on_node, existing=False)
 
     def on_change(self, listener: Callable[[Reference], None]) -> None:
         self._listeners.append(listener)
@@ -49,6 +51,11 @@ class WorkloadPods:
                 unschedulable += 1
         return scheduled, unschedulable
 
+    def is_on_cordoned_node(self, workload: Reference) -> bool:
+        nodes = self._cluster.informer.of(kinds.NODE)
+        staying = (pod for pod in self.of(workload) if not (pod.finished or pod.metadata.deletion_timestamp))
+        return any((node := nodes.get(("", pod.spec.node_name or ""))) and node.spec.unschedulable for pod in staying)
+
     def remain(self, workload: Reference) -> bool:
         """Returns whether a pod of the workload may still run, or have its interfaces."""
         return workload in self._leases.values() or any(not pod.finished for pod in self.of(workload))
@@ -58,6 +65,15 @@ class WorkloadPods:
             return
         if new is None:
             self._leases |= {claim.key: workload for claim in self._cluster.claims_of(pod) if _is_leased_to(claim, pod)}
+        self._tell(workload)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if old and new and old.spec.unschedulable != new.spec.unschedulable:
+            pods = (pod for pod in self._cluster.informer.of(kinds.POD).values() if pod.spec.node_name == new.name)
+            for workload in filter(None, map(workload_of, pods)):
+                self._tell(workload)
+
+    def _tell(self, workload: Reference) -> None:
         for listener in self._listeners:
             listener(workload)
 

@@ -6,8 +6,7 @@ from moorline_model.applications import objects
 from moorline_model.applications.objects import Reference, application_of
 from moorline_model.applications.records import Applied
 from moorline_model.applications.workloads import WorkloadSpec
-from moorline_model.codec import convert, digest
-from moorline_model.k8s.disruption import PodDisruptionBudget
+from moorline_model.codec import digest
 from moorline_model.nested import dig
 from moorline_scheduler.store.catalog import Catalog, labels_of
 
@@ -96,21 +95,6 @@ def is_inspected(catalog: Catalog, workload: Reference, record: Applied | None =
     """Returns whether the hub knows that the workload's latest networks clash with nothing in another cluster."""
     traits = (record or catalog.records[workload]).traits
     return bool(traits and traits.inputs == network_inputs(catalog, workload))
-
-
-def min_available_in(catalog: Catalog, record: Applied, cluster: str) -> int | None:
-    """Returns a cluster's part of a PodDisruptionBudget's whole number, rounded up, if its pods are divided."""
-    budget = convert(record.body, PodDisruptionBudget)
-    selector, minimum = budget.spec.selector, budget.spec.min_available
-    if not (selector and isinstance(minimum, int)):
-        return None
-    specs = map(catalog.spec, catalog.workloads_in(budget.namespace))
-    selected = [
-        spec.reference for spec in specs if spec.placement != "each" and selector.matches(spec.pod.metadata.labels)
-    ]
-    here = sum(catalog.records[workload].targets.get(cluster, 0) for workload in selected)
-    total = sum(sum(catalog.records[workload].targets.values()) for workload in selected)
-    return -(-minimum * here // total) if here < total else None
 
 
 def _may_go_to(record: Applied, cluster: str) -> bool:

@@ -7,7 +7,7 @@ from moorline_common.runtime.controller import Controller, Requeue
 from moorline_model.applications import objects
 from moorline_model.applications.objects import Reference
 from moorline_model.applications.records import Applied, Share
-from moorline_scheduler.applications import needs, steps
+from moorline_scheduler.applications import budgets, needs, steps
 from moorline_scheduler.applications.states import SiteStates
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.sharding import ShardRing
@@ -54,7 +54,10 @@ class SupportController:
 
     def _on_state(self, cluster: str, reference: Reference) -> None:
         state = self._states.last(cluster, reference)
-        if state and state.phase == "removed" and reference.kind not in objects.WORKLOAD_KINDS:
+        is_workload = reference.kind in objects.WORKLOAD_KINDS
+        is_removed = state and state.phase == "removed" and not is_workload
+        may_move_budget = (is_workload or reference.kind == objects.BUDGET) and self._catalog.has_budget(reference.home)
+        if is_removed or may_move_budget:
             self._add(reference.home)
 
     async def _reconcile(self, namespace: str) -> Requeue | None:
@@ -63,6 +66,7 @@ class SupportController:
         earlier = self._unneeded_since.pop(namespace, {})
         unneeded: dict[tuple[Reference, str], float] = {}
         changes = {}
+        is_waiting = False
         for reference in self._catalog.supports_in(namespace):
             record = self._catalog.records[reference]
             needed = needs.clusters_needing(self._catalog, reference).difference(self._clusters.hub.retired)
@@ -76,12 +80,21 @@ class SupportController:
                         shares[cluster] = replace(applied.removed(share), is_deleted=record.deleting)
                     else:
                         unneeded[reference, cluster] = since
+            if reference.kind == objects.BUDGET and not record.deleting:
+                shares, may_change = self._with_parts(record, shares)
+                is_waiting |= may_change
             if shares != record.shares:
                 changes[reference] = replace(record, shares=shares)
         if unneeded:
             self._unneeded_since[namespace] = unneeded
         await self._store.write_objects(changes, self._clusters.serial_now())
-        return Requeue(_RETRY_SECONDS) if unneeded else None
+        return Requeue(_RETRY_SECONDS) if unneeded or is_waiting else None
+
+    def _with_parts(self, budget: Applied, shares: dict[str, Share]) -> tuple[dict[str, Share], bool]:
+        """A recovering hub does not know yet which clusters have a part."""
+        if self._clusters.hub.awaits("pods") and shares == budget.shares:
+            return shares, True
+        return budgets.shared(self._catalog, self._states, budget, shares, self._clock.monotonic())
 
     def _may_remove(self, record: Applied, unneeded_since: float) -> bool:
         """A recovering hub does not know yet what needs the object, or whether it was applied again."""
@@ -89,13 +102,11 @@ class SupportController:
         return (record.deleting or has_lingered) and not self._clusters.hub.awaits("pods")
 
     def _wanted(self, reference: Reference, record: Applied, cluster: str, share: Share | None) -> Share:
-        is_current = share and share.generation == record.generation and reference.kind != objects.BUDGET
-        if share and (is_current or record.deleting or share.phase == "removing"):
+        if share and (share.generation == record.generation or record.deleting or share.phase == "removing"):
             return share
-        if share and share.generation != record.generation and self._is_held_back(reference, cluster):
+        if share and self._is_held_back(reference, cluster):
             return share
-        minimum = needs.min_available_in(self._catalog, record, cluster) if reference.kind == objects.BUDGET else None
-        return replace(share or Share(0), generation=record.generation, min_available=minimum)
+        return replace(share or Share(0), generation=record.generation)
 
     def _is_held_back(self, reference: Reference, cluster: str) -> bool:
         """A changed network reaches a workload only once the hub knows that its addresses are in no other cluster."""

@@ -106,6 +106,9 @@ class Catalog:
         """Returns the objects that are no workloads. A Namespace is in itself."""
         return self._index.get(("supports", namespace), set())
 
+    def has_budget(self, namespace: str) -> bool:
+        return ("budgets", namespace) in self._index
+
     def workloads_in(self, namespace: str) -> set[Reference]:
         return self._index.get(("workloads", namespace), set())
 
@@ -184,6 +187,8 @@ class Catalog:
             definition := dig(record.body, "metadata", "annotations", names.MADE_FROM)
         ):
             subjects.add(("made from", definition))
+        if reference.kind == objects.BUDGET:
+            subjects.add(("budgets", reference.namespace))
         if reference.kind == objects.SERVICE and sign > 0 and not record.deleting:
             self.ties.put_service(reference.key, labels_of(record), dig(record.body, "spec", "selector") or {})
         elif reference.kind == objects.SERVICE:
