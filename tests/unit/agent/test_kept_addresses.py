@@ -231,3 +231,17 @@ async def test_a_kept_address_is_stored_in_the_documented_format(site, peer):
     await site.delete(await site.create(member(peer)))
     (stored,) = map(json.loads, await site.stored(KEPT))
     assert (stored["version"], stored["owner"]["member"], stored["pod"]) == (1, "peer-0", "peer-0")
+
+
+async def test_a_member_that_is_first_tried_during_the_release_of_its_last_pod_is_tried_again(site, peer):
+    first = await site.create(member(peer))
+    identity, holder = await site.identity(first), (await site.get(first)).spec.node_name
+    site.bus.silent_nodes.add(holder)
+    await site.delete(first)
+    async with site.term._pod_locks.hold(("default", "peer-0")):  # as the release does, since both have one name
+        second = await site.create(member(peer))
+    await site.clock.advance(1)
+    assert "confirms that it is gone" in await site.reason(second)
+    site.bus.silent_nodes.clear()
+    await site.clock.advance(60)
+    assert await site.identity(second) == identity

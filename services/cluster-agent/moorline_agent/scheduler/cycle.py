@@ -121,12 +121,12 @@ class SchedulingCycle:
         except Exception as error:
             _fail(attempt, error)
         self._end(attempt)
-        if self._queue.has_parked:
-            self._ready.set()  # the writes may have parked the first pod, or freed room
 
     def _end(self, attempt: Attempt) -> None:
         self._pod_locks.release(attempt.entry.key.pod)
         attempt.free_pipeline()
+        if self._queue.has_parked:
+            self._ready.set()  # the attempt may have parked the first pod, or freed room, while the loop slept
 
 
 def _fail(attempt: Attempt, error: Exception) -> None:
