@@ -19,6 +19,7 @@ from moorline_scheduler.store.workloads import WorkloadStore
 from moorline_scheduling.fleet.affinity import allows
 from moorline_scheduling.fleet.choice import claim_conflict
 from moorline_scheduling.fleet.groups import closed_to_pod
+from moorline_scheduling.fleet.ties import PodClass
 
 
 class FleetConstraints:
@@ -61,13 +62,14 @@ class FleetConstraints:
         conflict = claim_conflict(cluster, self._claim_homes(workload)) or self.fixed_conflict(cluster, workload.fixed)
         if conflict or not self.is_tied(workload):
             return conflict is not None
-        ties, pod_class = self._store.catalog.ties, bare_pod(workload).pod_class
         if self._store.workloads.get(workload.key) != workload:  # the mirror has moved on, and does not count it there
             return True
-        ties.count_pod(pod_class, cluster, -1)
-        closed = self._closed_by_ties(workload)
-        ties.count_pod(pod_class, cluster, +1)
-        return cluster in closed
+        pod_class = bare_pod(workload).pod_class
+        if self._is_closed_without([pod_class], workload, cluster):
+            return True
+        # Another target in this cluster may be just as mistaken, so it does not make the cluster a home.
+        has_other_home = bool(self._homes(pod_class) - {cluster})
+        return has_other_home and self._is_closed_without(self._store.catalog.unanswered_in(cluster), workload, cluster)
 
     def is_tied(self, workload: Workload) -> bool:
         """Returns whether other pods' clusters may bear on this one's."""
@@ -78,8 +80,7 @@ class FleetConstraints:
         ties, pod_class = self._store.catalog.ties, bare_pod(workload).pod_class
         if ties.is_free(pod_class):
             return None
-        has_home = ties.homes_for(pod_class)[0] or ties.home_of_application(pod_class)
-        is_first = not has_home and (
+        is_first = not self._homes(pod_class) and (
             pod_class.has_rules or ties.is_together(pod_class.namespace, pod_class.application)
         )
         return f"ties of {pod_class.namespace}" if is_first or ties.spread_of(pod_class) else None
@@ -102,6 +103,20 @@ class FleetConstraints:
     def _allowed(self, workload: Workload) -> list[str]:
         metadata = convert(workload.pod, Object).metadata
         return [name for name in self._clusters.known() if allows(metadata, name, self._clusters.labels(name))]
+
+    def _homes(self, pod_class: PodClass) -> set[str]:
+        ties = self._store.catalog.ties
+        return ties.homes_for(pod_class)[0] or ties.home_of_application(pod_class)
+
+    def _is_closed_without(self, absent: list[PodClass], workload: Workload, cluster: str) -> bool:
+        """Returns whether the pod's ties would rule the cluster out if these pods were not there."""
+        ties = self._store.catalog.ties
+        for pod_class in absent:
+            ties.count_pod(pod_class, cluster, -1)
+        closed = self._closed_by_ties(workload)
+        for pod_class in absent:
+            ties.count_pod(pod_class, cluster, +1)
+        return cluster in closed
 
     def _closed_by_ties(self, workload: Workload) -> dict[str, Unschedulable]:
         if not self.is_tied(workload):

@@ -60,6 +60,7 @@ class Catalog:
         self._presence: dict[Hashable, Counter[str]] = {}
         """From a namespace, an application, a label or a named object to the clusters whose pods have it."""
         self._pods: dict[Key, tuple[tuple[str, str, bool], BarePod]] = {}
+        self._unanswered: set[Key] = set()
         self._listeners: list[Callable[[Reference, Applied | None], None]] = []
         self._presence_listeners: list[Callable[[str], None]] = []
 
@@ -126,6 +127,11 @@ class Catalog:
     def clusters_with(self, subject: Hashable) -> set[str]:
         return set(self._presence.get(subject, ()))
 
+    def unanswered_in(self, cluster: str) -> list[PodClass]:
+        """Returns a class for each bare pod that has the cluster as its target, and may yet be taken back."""
+        pods = map(self._pods.__getitem__, self._unanswered)
+        return [pod.pod_class for (_, target, _), pod in pods if target == cluster]
+
     def holders_of(self, use: FixedUse) -> Iterator[tuple[Reference, str]]:
         """Yields each workload that may hold the address or MAC on the same segment, with its cluster."""
         for reference in self._index.get(("fixed", use.value), ()):
@@ -157,6 +163,8 @@ class Catalog:
 
     def put_pod(self, key: Key, workload: Workload | None) -> None:
         """Counts a bare pod in the cluster that has it, or may have."""
+        is_unanswered = workload and workload.stage == "committing" and not workload.is_nominated
+        (self._unanswered.add if is_unanswered else self._unanswered.discard)(key)
         new = (
             (workload.id, workload.cluster or "", "containers" in workload.pod["spec"])
             if workload and workload.is_dispatched
