@@ -89,6 +89,19 @@ async def test_draining_answers_the_requests_in_hand_and_takes_no_more(nats, bus
     assert await asking == m.Joined()
 
 
+async def test_a_flush_does_not_overtake_what_was_sent_before_it(bus, monkeypatch):
+    written, write = [], bus.client._transport.writelines
+
+    def recording(payload):
+        written.extend(payload)
+        write(payload)
+
+    monkeypatch.setattr(bus.client._transport, "writelines", recording)
+    await bus.client.subscribe("news")
+    await bus.client.flush()
+    assert [command.split()[0] for command in written][-2:] == [b"SUB", b"PING"]
+
+
 async def test_a_service_stops_when_its_client_gives_up_for_good(nats):
     with pytest.raises(Unavailable, match="ended the connection"):
         async with Bus.persistent(nats.url) as bus, asyncio.timeout(PATIENCE):

@@ -1,9 +1,10 @@
-"""nats-py's client, made safe on uvloop.
+"""nats-py's client, made safe on uvloop, and with a `flush` that covers all that was sent before it.
 
 asyncio drops a write to a socket that has just been reset, and reports the reset next. uvloop raises RuntimeError,
 which nats-py would pass to whoever publishes, or let end its attempts to reconnect.
 """
 
+import asyncio
 import contextlib
 
 import nats.aio.client
@@ -28,3 +29,10 @@ class NatsClient(nats.aio.client.Client):
     @_transport.setter
     def _transport(self, fresh: Transport | None) -> None:
         self._socket = _Socket() if isinstance(fresh, TcpTransport) else fresh  # type: ignore[no-untyped-call]
+
+    async def _send_ping(self, future: asyncio.Future[object] | None = None) -> None:
+        """Writes the buffered commands first. nats-py lets the PING overtake them."""
+        if self._transport and self.is_connected and self._pending:
+            self._transport.writelines(self._pending)
+            self._pending, self._pending_data_size = [], 0
+        await super()._send_ping(future)
