@@ -165,6 +165,32 @@ async def test_a_restored_hub_neither_places_nor_deletes_a_pod_that_a_late_site_
         assert sorted(pod.name for pod in (await held_in(fleet, "a", "b"))[0]) == ["unaffected", "waiting"]
 
 
+async def test_a_restored_hub_loses_no_delete_of_a_pod_that_has_moved_to_a_late_site(fleet_of):
+    moved = ("was-placed", "was-pending")
+    async with fleet_of(o.node("a1", cluster="a"), o.node("b1", cluster="b")) as fleet:
+        await fleet.apply(only_in("a", "was-placed"), only_in("a", "stayed"), only_in("nowhere", "was-pending"))
+        await fleet.running_pods(2)
+        backup = snapshot(fleet)
+        await fleet.delete(*moved)
+        await fleet.when(lambda pods: list(pods) == ["stayed"])
+        await fleet.apply([only_in("b", name) for name in moved])
+        await fleet.running_pods(3)
+
+        fleet.pause("agent-b")
+        lose_store(fleet, backup)
+        await until_awaited(fleet, "b")
+        await fleet.apply(only_in("nowhere", "new"))
+        references = [m.Reference("Pod", "default", name) for name in (*moved, "stayed", "new")]
+        receipts = await fleet.hub.delete(references)
+        assert [receipt.result for receipt in receipts] == ["refused"] * 2 + ["deleted"] * 2
+        assert all("b has yet to say" in receipt.message for receipt in receipts[:2])
+        fleet.resume("agent-b")
+        await until_awaited(fleet)
+        await fleet.delete(*moved)
+        await fleet.when(lambda pods: not pods)
+        assert not (await held_in(fleet, "a", "b"))[0]
+
+
 async def test_a_dead_site_and_a_clean_restart_of_nats_stop_nothing(fleet_of):
     async with fleet_of(TWO_CLUSTERS, o.subnet("net", NET)) as fleet:
         await fleet.apply(TEMPLATE, only_in("b", "first", "net"))

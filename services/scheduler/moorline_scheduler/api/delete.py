@@ -12,18 +12,17 @@ from moorline_common import subjects
 from moorline_common.bus.client import Bus
 from moorline_common.errors import Rejected, RemoteError, Unreadable
 from moorline_common.runtime.clock import Clock
+from moorline_common.sites.continuity import HubState
 from moorline_model import kinds
 from moorline_model.applications.records import Applied
-from moorline_model.codec import convert
-from moorline_model.k8s.meta import Object
 from moorline_scheduler.api.confinement import UNCONFINED, Scope
 from moorline_scheduler.api.stamps import refuse_if_late, stamp_on_arrival
+from moorline_scheduler.api.unheard import unheard_clusters
 from moorline_scheduler.api.workload_pods import WorkloadPods
 from moorline_scheduler.clusters import ClusterHealth
 from moorline_scheduler.store import applied, lifecycle
-from moorline_scheduler.store.lifecycle import Stored, Workload
+from moorline_scheduler.store.lifecycle import Stored
 from moorline_scheduler.store.workloads import Versioned, WorkloadStore
-from moorline_scheduling.fleet.affinity import allows
 
 _RESTART_SECONDS = 3
 """The sites vouch for a clean restart of the store within this."""
@@ -43,8 +42,9 @@ class DeleteApi:
     async def delete(self, request: m.Delete, scope: Scope = UNCONFINED) -> m.Receipts:
         stamp = request.stamp or stamp_on_arrival(self._clock)
         await self._wait_for_restart()
+        hub = self._clusters.hub  # read first, so that the store has the pods of every cluster that it does not await
         await self._store.catch_up()
-        refused = await self._refusals(request.objects, scope)
+        refused = await self._refusals(request.objects, scope, hub)
         allowed = [reference for reference in request.objects if reference not in refused]
         pods = {reference for reference in allowed if reference.kind == kinds.POD.name}
         namespaces = [reference for reference in allowed if reference.kind == kinds.NAMESPACE.name]
@@ -53,9 +53,11 @@ class DeleteApi:
         waiting = set(filter(self._is_waiting, pods))
         receipts = {reference: m.Receipt(reference, "refused", reason) for reference, reason in refused.items()}
         for turn in (set(copies), waiting, set(allowed).difference(waiting, namespaces)):
-            deleting = (self._delete(reference, stamp, scope, is_named_pod=reference in pods) for reference in turn)
+            deleting = (self._delete(reference, stamp, scope, checked_in=hub.era) for reference in turn)
             receipts |= {receipt.object: receipt for receipt in await asyncio.gather(*deleting)}
-        receipts |= {pod: replace(receipts[copy], object=pod) for copy, pod in copies.items()}
+        for copy, pod in copies.items():
+            if receipts[pod].result != "refused":
+                receipts[pod] = replace(receipts[copy], object=pod)
         for reference in allowed:
             if reference.kind == kinds.DEFINITION.name and receipts[reference].result != "refused":
                 await self._delete_templates_of(reference, stamp, scope)
@@ -63,17 +65,19 @@ class DeleteApi:
             receipts[namespace] = await self._delete_namespace(namespace, stamp, scope)
         return m.Receipts(tuple(receipts[reference] for reference in request.objects))
 
-    async def _refusals(self, references: Sequence[m.Reference], scope: Scope) -> dict[m.Reference, str]:
+    async def _refusals(self, references: Sequence[m.Reference], scope: Scope, hub: HubState) -> dict[m.Reference, str]:
         refused = {}
         for reference in references:
             try:
                 scope.check_name(reference)
             except Rejected as error:
                 refused[reference] = str(error)
-        pods = (one for one in references if one.kind == kinds.POD.name and one not in refused)
-        for key, owner in (
-            await self._workload_pods.owner_of(one.key for one in pods if not self._store.named(one.key))
-        ).items():
+        pods = [one.key for one in references if one.kind == kinds.POD.name and one not in refused]
+        unheard = await unheard_clusters(self._bus, self._store, hub, self._clusters.joined(), pods)
+        for key, clusters in unheard.items():
+            refused[m.Reference(kinds.POD.name, *key)] = _yet_to_say(clusters, "runs the pod")
+        owners = await self._workload_pods.owner_of(key for key in pods if not self._store.named(key))
+        for key, owner in owners.items():
             refused[m.Reference(kinds.POD.name, *key)] = (
                 f"it belongs to {owner}, which would replace it: scale or delete that"
             )
@@ -88,20 +92,14 @@ class DeleteApi:
         workload = self._store.workloads.get(pod.key)
         return workload is not None and workload.cluster is None
 
-    async def _delete(
-        self, reference: m.Reference, stamp: m.Stamp, scope: Scope, *, is_named_pod: bool = False
-    ) -> m.Receipt:
+    async def _delete(self, reference: m.Reference, stamp: m.Stamp, scope: Scope, checked_in: str = "") -> m.Receipt:
+        """`checked_in` is the hub's era in which no awaited cluster was found to have the pod."""
+
         def transition(old: Versioned) -> Stored | None:
-            if is_named_pod and (unheard := ", ".join(self._may_run(old.value))):
-                raise Rejected(f"the hub is recovering, and {unheard} has yet to say whether it runs the pod")
-            if (
-                old.value is None
-                and reference.kind != kinds.POD.name
-                and (awaited := self._clusters.hub.awaits("pods"))
-            ):
-                raise Rejected(
-                    f"the hub is recovering, and {', '.join(awaited)} has yet to say whether it has the object"
-                )
+            hub = self._clusters.hub
+            is_pod = reference.kind == kinds.POD.name
+            if hub.awaits("pods") and (hub.era != checked_in if is_pod else old.value is None):
+                raise Rejected(_yet_to_say(hub.awaits("pods"), "runs the pod" if is_pod else "has the object"))
             refuse_if_late(stamp, self._clock)
             scope.check_deletion(old.value)
             if isinstance(old.value, Applied):
@@ -120,16 +118,6 @@ class DeleteApi:
         """Deletes what was made from the definition, also for uses that no file has any more."""
         templates = [one for one in self._store.catalog.templates_of(definition) if scope.sees(one.home)]
         await asyncio.gather(*(self._delete(template, stamp, scope) for template in templates))
-
-    def _may_run(self, record: Stored | None) -> list[str]:
-        """Returns the awaited clusters that may have a pod which is recorded as waiting, or not at all."""
-        awaited = self._clusters.hub.awaits("pods")
-        if not awaited or not isinstance(record, Workload):
-            return list(awaited)
-        if record.is_dispatched:
-            return []
-        metadata = convert(record.pod, Object).metadata
-        return [cluster for cluster in awaited if allows(metadata, cluster, None)]
 
     async def _delete_namespace(self, reference: m.Reference, stamp: m.Stamp, scope: Scope) -> m.Receipt:
         """Removes the hub's copy. An agent deletes a namespace only if it has made it, and once it is empty."""
@@ -158,3 +146,7 @@ class DeleteApi:
             kept = f"Moorline deletes only a namespace that it has made and that is empty, so it stays in {homes}"
             return m.Receipt(reference, "kept", kept)
         return receipt
+
+
+def _yet_to_say(clusters: Sequence[str], what: str) -> str:
+    return f"the hub is recovering, and {', '.join(clusters)} has yet to say whether it {what}"
