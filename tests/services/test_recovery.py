@@ -191,6 +191,28 @@ async def test_a_restored_hub_loses_no_delete_of_a_pod_that_has_moved_to_a_late_
         assert not (await held_in(fleet, "a", "b"))[0]
 
 
+async def test_a_restored_hub_does_not_trust_the_clusters_that_an_old_record_allows(fleet_of):
+    async with fleet_of(o.node("a1", pods=1, cluster="a"), o.node("b1", cluster="b")) as fleet:
+        await fleet.apply(only_in("a", "filler"))
+        await fleet.running_pods(1)
+        await fleet.apply(only_in("a", "edited"))
+        await fleet.when(lambda pods: codes(pods["edited"]))
+        backup = snapshot(fleet)
+        await fleet.apply(only_in("b", "edited"))
+        await fleet.running_pods(2)
+        await fleet.delete("filler")
+        await fleet.when(lambda pods: "filler" not in pods)
+
+        fleet.pause("agent-b")
+        lose_store(fleet, backup)
+        await until_awaited(fleet, "b")
+        pods = await fleet.when(lambda pods: pods["edited"].node or codes(pods["edited"]) == {"hub-recovering"})
+        assert not pods["edited"].node
+        fleet.resume("agent-b")
+        await fleet.when(lambda pods: pods["edited"].node == "b1")
+        assert [pod.name for pod in (await held_in(fleet, "a", "b"))[0]] == ["edited"]
+
+
 async def test_a_dead_site_and_a_clean_restart_of_nats_stop_nothing(fleet_of):
     async with fleet_of(TWO_CLUSTERS, o.subnet("net", NET)) as fleet:
         await fleet.apply(TEMPLATE, only_in("b", "first", "net"))

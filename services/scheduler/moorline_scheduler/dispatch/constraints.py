@@ -5,6 +5,7 @@ One claim, fixed address or MAC is in one cluster only, and so are the pods that
 
 from collections.abc import Iterable
 
+from moorline_common.sites.continuity import HubState
 from moorline_model.codec import convert
 from moorline_model.k8s.meta import Object
 from moorline_model.network.segments import FixedUse
@@ -20,6 +21,21 @@ from moorline_scheduling.fleet.affinity import allows
 from moorline_scheduling.fleet.choice import claim_conflict
 from moorline_scheduling.fleet.groups import closed_to_pod
 from moorline_scheduling.fleet.ties import PodClass
+
+
+def awaited_homes(record: Workload | None, hub: HubState) -> list[str]:
+    """Returns the clusters that a recovering hub waits for, and that may be running a pod of this record's name.
+
+    A record from before the recovery rules none out. Since the snapshot, its pod may have been edited, placed
+    elsewhere, or deleted and submitted again.
+    """
+    awaited = list(hub.awaits("pods"))
+    if not awaited or record is None or record.submitted < hub.began:
+        return awaited
+    if record.is_dispatched:
+        return []
+    metadata = convert(record.pod, Object).metadata
+    return [cluster for cluster in awaited if allows(metadata, cluster, None)]
 
 
 class FleetConstraints:
@@ -85,13 +101,6 @@ class FleetConstraints:
         )
         return f"ties of {pod_class.namespace}" if is_first or ties.spread_of(pod_class) else None
 
-    def unheard_clusters(self, workload: Workload) -> list[str]:
-        """Returns the clusters that a recovering hub waits for, and that may be running the pod or using its claims."""
-        if not (awaited := self._clusters.hub.awaits("pods")):
-            return []
-        metadata = convert(workload.pod, Object).metadata
-        return [cluster for cluster in awaited if workload.named_claims or allows(metadata, cluster, None)]
-
     def _cordoned(self, workload: Workload) -> set[str]:
         """Returns the cordoned clusters, less those that the pod rules out anyway."""
         return (
@@ -129,7 +138,8 @@ class FleetConstraints:
         if homes := self._copy_homes(workload):
             reason = f"another pod of this name runs in {homes[0]}: delete both, and apply again"
             return blocked(ReasonCode.CLUSTER_REFUSED, reason)
-        if unheard := self.unheard_clusters(workload):
+        hub = self._clusters.hub
+        if unheard := (hub.awaits("pods") if workload.named_claims else awaited_homes(workload, hub)):
             shortages = tally(Shortage(ReasonCode.HUB_RECOVERING, what=cluster) for cluster in unheard)
             return Unschedulable(shortages, more_nodes_help=False)
         return None

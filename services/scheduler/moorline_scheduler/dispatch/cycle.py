@@ -118,6 +118,7 @@ class SchedulingCycle:
         return self._recent_pods
 
     def _empty_samples(self, batch: list[QueuedPod[Key]], workloads: dict[Key, Workload]) -> dict[str, Sample]:
+        """The oldest pod speaks for its signature, so none from before a recovery passes on a newer one's word."""
         samples: dict[str, Sample] = {}
         for pod in batch:
             if pod.signature in samples:
