@@ -12,6 +12,7 @@ from moorline_common.errors import Unavailable
 from moorline_model import kinds, names
 from tests.services.test_fleet import NET, held_in, placed
 from tests.support import objects as o
+from tests.support.applications import Sites, shares, workload
 from tests.support.planning import codes
 from tests.support.waiting import eventually
 
@@ -211,6 +212,25 @@ async def test_a_restored_hub_does_not_trust_the_clusters_that_an_old_record_all
         fleet.resume("agent-b")
         await fleet.when(lambda pods: pods["edited"].node == "b1")
         assert [pod.name for pod in (await held_in(fleet, "a", "b"))[0]] == ["edited"]
+
+
+async def test_a_restored_hub_does_not_start_a_stateful_set_in_the_cluster_that_it_has_left(fleet_of):
+    in_a, in_b = (workload("StatefulSet", "db", place={"clusters": cluster}) for cluster in "ab")
+    async with Sites.running(fleet_of, TWO_CLUSTERS) as sites:
+        await sites.ready(in_a)
+        backup = snapshot(sites.fleet)
+        await sites.apply(in_b)
+        await sites.until_in(in_b, "b")
+        await sites.until_running("db", a=0, b=1)
+
+        sites.fleet.pause("agent-b")
+        lose_store(sites.fleet, backup)
+        await until_awaited(sites.fleet, "b")
+        report = await sites.when(in_a, lambda report: report.state == "ready" or "recovering" in (report.reason or ""))
+        assert not shares(report) and not await sites.live("a", in_a)
+        sites.fleet.resume("agent-b")
+        await sites.when(in_b, lambda report: shares(report) == {"b": 1})
+        assert await sites.having(in_b) == ["b"]
 
 
 async def test_a_dead_site_and_a_clean_restart_of_nats_stop_nothing(fleet_of):

@@ -63,9 +63,15 @@ class FleetView:
         return member.spec_for(cluster, self.clusters.labels(cluster))
 
     def is_unheard(self, member: Member) -> bool:
-        """Returns whether a recovering hub waits for a cluster that may be running the workload."""
-        awaited = self.clusters.hub.awaits("pods")
-        return any(cluster in member.record.shares or member.allows(cluster, None) for cluster in awaited)
+        """Returns whether a recovering hub waits for a cluster that may be running the workload.
+
+        One from before the recovery that no cluster keeps may have moved anywhere, whatever its record allows.
+        """
+        hub, record = self.clusters.hub, member.record
+        may_have_moved = record.created < 1000 * hub.began and not record.targets
+        return any(
+            may_have_moved or cluster in record.shares or member.allows(cluster, None) for cluster in hub.awaits("pods")
+        )
 
     def closed(self, members: Sequence[Member]) -> dict[str, Verdict | None]:
         """Returns every cluster, each with why it cannot be given more of these workloads if it cannot."""
