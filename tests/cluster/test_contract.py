@@ -292,6 +292,7 @@ async def test_an_eviction_is_graceful_and_spares_a_namesake(opened):
         assert (await port.get(kinds.POD, first.key)).metadata.deletion_timestamp
         await port.delete(kinds.POD, first, force=True)
         second = await port.create(kinds.POD, body)
-        with contextlib.suppress(ApiError):
+        with pytest.raises(ApiError) as refusal:
             await port.evict(first)
+        assert refusal.value.status == CONFLICT
         assert await port.get(kinds.POD, first.key) == second

@@ -20,6 +20,7 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import task_scope, yield_to_others
 from moorline_kube import claim_edits
 from moorline_kube.client import (
+    CONFLICT,
     FIELD_MANAGER,
     INVALID,
     NOT_FOUND,
@@ -45,7 +46,7 @@ T = TypeVar("T", bound=Object)
 W = TypeVar("W", "_Page", "_Event")
 _MANAGED = {"fieldManager": FIELD_MANAGER}
 _SLOW = aiohttp.ClientTimeout(total=60)
-"""For lists and large writes. An idle API server takes several seconds to store a full IPPool."""
+"""For lists, evictions and large writes. An idle API server takes several seconds to store a full IPPool."""
 _LARGE_BYTES = 64 << 10
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _WATCH_SECONDS = 240
@@ -231,9 +232,14 @@ class RestClient:
         await self._send("POST", f"{_path(kinds.POD, *pod.key)}/binding", binding(pod, node, annotations), _MANAGED)
 
     async def evict(self, pod: Pod) -> None:
+        """Reads the pod first, because the API server retries for ten seconds before it refuses to evict a namesake."""
+        current = await self.get(kinds.POD, pod.key)
+        if current and current.uid != pod.uid:
+            raise api_error(CONFLICT, f"pod {pod.name} has been replaced by another of its name")
         options = delete_options(pod, unchanged=False, force=False)
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}
-        await self._send("POST", f"{_path(kinds.POD, *pod.key)}/eviction", body)
+        path = f"{_path(kinds.POD, *pod.key)}/eviction"
+        await self._connection.send(Request("POST", path, body=canonical(body), timeout=_SLOW))
 
     async def delete(
         self, kind: Kind[T], target: T, *, unchanged: bool = False, force: bool = False, foreground: bool = False
