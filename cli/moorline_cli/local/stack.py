@@ -19,6 +19,7 @@ from moorline_common.runtime import folder_lock
 
 _CHECKOUT_TOOLS = Path(__file__).parents[3] / ".tools" / "bin"
 """Where `make nats` puts the server."""
+_LAST_PORT = 65535
 
 
 def nats_server() -> str:
@@ -40,6 +41,8 @@ class Stack:
     def __init__(self, folder: Path, *, lasting: bool) -> None:
         self.log_level = "info"
         """Of the services."""
+        self.first_metrics_port = 0
+        """The services take consecutive ports from here, in the order of their starts. With 0, each picks its own."""
         self.folder = folder
         self.url = ""
         self.program = [sys.executable, "-P", "-m", "moorline_cli"]
@@ -94,7 +97,14 @@ class Stack:
         """Starts one service, given its `moorline` arguments."""
         address = self._address_file(name)
         address.unlink(missing_ok=True)
-        common = ["--nats", self.url, "--listen", "127.0.0.1:0", "--address-file", str(address)]
+        common = [
+            "--nats",
+            self.url,
+            "--listen",
+            f"127.0.0.1:{self._metrics_port(name)}",
+            "--address-file",
+            str(address),
+        ]
         if self.log_level != "info":  # `program` may be a release without this flag
             common += ["--log-level", self.log_level]
         command = [*self.program, *map(str, arguments), *common]
@@ -155,6 +165,14 @@ class Stack:
         self.start(
             f"node-driver-{cluster}", "node-driver", "--cluster", cluster, "--simulate", "--state-dir", home, *arguments
         )
+
+    def _metrics_port(self, name: str) -> int:
+        if not self.first_metrics_port:
+            return 0
+        port = self.first_metrics_port + [*self.services, name].index(name)
+        if port > _LAST_PORT:
+            raise CommandError(f"--metrics-port {self.first_metrics_port} leaves no port for {name}", 2)
+        return port
 
     def _address_file(self, name: str) -> Path:
         return self.folder / f"{name}.address"

@@ -14,6 +14,15 @@ def up(
     ] = None,
     state_dir: Annotated[Path | None, flag("state-dir", "Keep state and logs here, across runs.")] = None,
     nats_port: Annotated[int, flag("nats-port", "On loopback; 0 picks a free one.", min=0, max=65535)] = 4222,
+    metrics_port: Annotated[
+        int,
+        flag(
+            "metrics-port",
+            "The first service's port for /metrics. Each further one takes the next; 0 picks free ones.",
+            min=0,
+            max=65535,
+        ),
+    ] = 0,
     schedulers: Annotated[int, flag("schedulers", "How many schedulers share the work.", min=1, max=16)] = 1,
     real_nodes_only: Annotated[
         bool, flag("real-nodes-only", "With --kubeconfig, do not simulate the nodes that have no kubelet.")
@@ -35,6 +44,7 @@ def up(
         state_dir,
         nats_port,
         schedulers,
+        metrics_port=metrics_port,
         simulate_nodes=not real_nodes_only,
         scaling=scaling,
         webhook_host=None if no_webhooks else webhook_host,

@@ -40,6 +40,7 @@ def run(
     port: int,
     schedulers: int,
     *,
+    metrics_port: int,
     simulate_nodes: bool,
     scaling: bool,
     webhook_host: str | None,
@@ -53,6 +54,7 @@ def run(
 
     async def main() -> None:
         with Stack.inside(state_dir) as stack:
+            stack.first_metrics_port = metrics_port
             has_fleet = sources or real or (stack.folder / "fleet").exists()
             fleet = sources if has_fleet else [demo_file("fleet.yaml")]
             await bring_up(
