@@ -53,6 +53,25 @@ def test_what_is_shipped_passes(path):
     assert (result.status, json.loads(result.out)["errors"]) == (0, 0)
 
 
+@pytest.mark.parametrize("output", ["table", "json"])
+def test_skipped_kinds_share_one_line(output):
+    roles = [o.make("rbac.authorization.k8s.io/v1", "Role", name) for name in ("reader", "writer")]
+    text = o.as_yaml([o.make("example.com/v1", "Widget", "w"), *roles, o.pod("p")])
+    result = run("check", "-f", "-", "-o", output, text=text)
+    assert result.err == "moorline: skipping 3 objects of kinds that Moorline does not read: 2 Role, 1 Widget\n"
+    assert result.status == 0 and "Widget" not in result.out
+
+
+def test_a_misspelt_kind_keeps_its_own_line_and_other_notices_do_too():
+    objects = [o.make("apps/v1", "Deploymnet", "d"), o.make("example.com/v1", "Widget", "w")]
+    result = run("check", "-f", "-", text="My title\n" + o.as_yaml(objects))
+    assert "warning" in result.out and "did you mean 'Deployment'?" in result.out
+    assert result.err.splitlines() == [
+        "moorline: <stdin>:1: skipping the title line",
+        "moorline: skipping 1 object of kinds that Moorline does not read: 1 Widget",
+    ]
+
+
 def test_a_line_inside_a_definition_s_json():
     text = (ROOT / "examples/multus.yaml").read_text()
     text = text.replace('"master"', '"mastre"').replace('"198.51.100.10"', '\n       "x", "gateway": 7')

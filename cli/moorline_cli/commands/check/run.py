@@ -1,5 +1,6 @@
 """`moorline check` lists every problem in manifest files, with nothing running."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from moorline_cli import printers
@@ -26,8 +27,10 @@ def run(files: list[str], namespace: str | None, output: Output) -> int:
     problems = unopened + [finding for finding in findings if finding.severity not in ("notice", "skipped")]
     places = {problem.where for problem in problems}
     for finding in findings:
-        if finding.severity in ("notice", "skipped") and finding.where not in places:
+        if finding.severity == "notice" and finding.where not in places:
             complain(f"{finding.where}: {finding.message}")
+    if skipped := [finding for finding in findings if finding.severity == "skipped"]:
+        complain(_skipped_line(skipped))
     if any(problem.severity == "unreadable" for problem in problems):
         for problem in problems:
             complain(str(problem) if problem.severity == "unreadable" else _line(problem))
@@ -48,6 +51,13 @@ def run(files: list[str], namespace: str | None, output: Output) -> int:
 def _line(problem: Finding) -> str:
     """Formats a problem as compilers do, so that an editor can jump there."""
     return f"{problem.where}: {problem.severity}: {problem.text}"
+
+
+def _skipped_line(skipped: list[Finding]) -> str:
+    """Counts the skipped objects by kind. A chart has dozens, and a line for each would bury the problems."""
+    counts = Counter(finding.object.partition(" ")[0] for finding in skipped)
+    by_kind = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
+    return f"skipping {counted(len(skipped), 'object')} of kinds that Moorline does not read: {by_kind}"
 
 
 def findings_in(sources: Iterable[tuple[str, str]], namespace: str | None = None) -> list[Finding]:
