@@ -1,4 +1,4 @@
-# A Multus and whereabouts set-up. In a managed namespace its definitions and workloads run as they are: see docs/migrating.md.
+# A Multus and whereabouts set-up. In a managed namespace its definitions and workloads run as they are: see docs/tasks/migrate.md.
 # `convert` prints it as claims, and `plan` and `apply` take it too.
 #   moorline check -f examples/multus.yaml
 #   moorline convert -f examples/multus.yaml

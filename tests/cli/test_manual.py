@@ -29,7 +29,8 @@ def words(command):
     return shlex.split(command, comments=True)
 
 
-COMMANDS = {path.name: commands_in(path) for path in (ROOT / "README.md", *sorted((ROOT / "examples").iterdir()))}
+EXAMPLES = sorted(path for path in (ROOT / "examples").iterdir() if path.is_file())
+COMMANDS = {path.name: commands_in(path) for path in (ROOT / "README.md", *EXAMPLES)}
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Seeded random clusters, each with several pods to place.
 
-They keep clear of kube-scheduler 1.34's known defects, which docs/scheduling.md lists.
+They keep clear of kube-scheduler 1.34's known defects, which docs/reference/scheduling.md lists.
 """
 
 import re

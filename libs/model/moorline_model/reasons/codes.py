@@ -1,7 +1,7 @@
 """The codes that say why a pod waits, and every property that code decides by.
 
-A new code also needs its English in `reasons.text`, its row in docs/scheduling.md, and, if a plugin gives it, the
-events that wake such a pod in that plugin's `wakes_on`. Its advice is in `explain.advice`.
+A new code also needs its English in `reasons.text`, its row in docs/reference/reasons.md, and, if a plugin gives it,
+the events that wake such a pod in that plugin's `wakes_on`. Its advice is in `explain.advice`.
 """
 
 from enum import StrEnum
