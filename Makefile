@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH):$(CURDIR)/.tools/kubernetes/bin
 # The tests start a thousand Python processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-node test-deploy image hook chaos bench bench-quick bench-node lint tools nats protos constraints
+.PHONY: demo test test-fast test-node test-deploy test-upgrade image manifests hook chaos bench bench-quick bench-node lint tools nats protos constraints
 
 demo: $(INSTALLED) nats
 	@$(BIN)/moorline demo
@@ -26,11 +26,18 @@ test-node: $(INSTALLED) nats
 test-deploy: $(INSTALLED) tools
 	$(BIN)/pytest tests/deploy $(ARGS)
 
+test-upgrade: $(INSTALLED) tools
+	$(BIN)/pytest tests/deploy/upgrade_check.py $(ARGS)
+
 chaos: $(INSTALLED) nats
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 image:
-	docker build --tag $(IMAGE) .
+	docker build --build-arg BUILD_IMAGE --build-arg BASE_IMAGE --tag $(IMAGE) .
+
+manifests: $(INSTALLED)
+	@scripts/install-kubernetes
+	$(BIN)/python scripts/render_manifests.py
 
 bench: $(INSTALLED) nats
 	$(BIN)/python -m bench $(ARGS)

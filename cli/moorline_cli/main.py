@@ -29,6 +29,7 @@ from moorline_cli.commands import (
     retire,
     scheduler,
     ui,
+    uninstall,
     up,
     who,
 )
@@ -83,6 +84,7 @@ _COMMANDS = (
     retire.retire,
     retire.readmit,
     credentials.credentials,
+    uninstall.uninstall,
     completion.completion,
     scheduler.scheduler,
     agent.agent,

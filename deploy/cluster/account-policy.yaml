@@ -1,7 +1,8 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 # Narrows the two ServiceAccounts where RBAC cannot.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: moorline-submitted-pods}
+metadata: {name: moorline-submitted-pods, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -24,15 +25,8 @@ spec:
       + ' in the system namespace ' + request.namespace
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: moorline-submitted-pods}
-spec:
-  policyName: moorline-submitted-pods
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: moorline-slices}
+metadata: {name: moorline-slices, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -40,12 +34,12 @@ spec:
     - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [resourceslices]}
   matchConditions:
   - name: one-of-ours
-    expression: "request.userInfo.username.startsWith('system:serviceaccount:moorline-system:moorline-')"
+    expression: "request.userInfo.username.matches('^system:serviceaccount:moorline-system:moorline-(agent|node-driver)$')"
   variables:
   - name: specs
     expression: "[dyn(object), dyn(oldObject)].filter(slice, slice != null).map(slice, slice.spec)"
   - name: node  # the agent's slices are of no node
-    expression: >-
+    expression: |-
       request.userInfo.username.endsWith(':moorline-agent') ? '' :
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('?')
   validations:
@@ -55,15 +49,8 @@ spec:
     message: a node driver writes only its own node's ResourceSlices, and the agent no node's
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: moorline-slices}
-spec:
-  policyName: moorline-slices
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: moorline-records}
+metadata: {name: moorline-records, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -88,7 +75,21 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: moorline-records}
+metadata: {name: moorline-submitted-pods, labels: {app.kubernetes.io/part-of: moorline}}
+spec:
+  policyName: moorline-submitted-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: moorline-slices, labels: {app.kubernetes.io/part-of: moorline}}
+spec:
+  policyName: moorline-slices
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: moorline-records, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   policyName: moorline-records
   validationActions: [Deny]

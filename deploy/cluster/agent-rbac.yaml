@@ -1,10 +1,11 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: moorline-agent, namespace: moorline-system}
+metadata: {name: moorline-agent, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: moorline-agent}
+metadata: {name: moorline-agent, labels: {app.kubernetes.io/part-of: moorline}}
 rules:
 # What placement reads.
 - {apiGroups: [""], resources: [nodes, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
@@ -68,32 +69,32 @@ rules:
   verbs: ["arbitrary-node:update", "arbitrary-node:patch"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: moorline-namespace-reader, labels: {app.kubernetes.io/part-of: moorline}}
+rules:
+- {apiGroups: ["*"], resources: ["*"], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: moorline-agent}
+metadata: {name: moorline-agent, labels: {app.kubernetes.io/part-of: moorline}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline-agent}
 subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: moorline-allocator}
+metadata: {name: moorline-allocator, labels: {app.kubernetes.io/part-of: moorline}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: moorline-allocator}
 subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: moorline-namespace-reader}
-rules:
-- {apiGroups: ["*"], resources: ["*"], verbs: [list]}
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: moorline-agent, namespace: moorline-system}
+metadata: {name: moorline-agent, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [moorline-agent], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: moorline-agent, namespace: moorline-system}
+metadata: {name: moorline-agent, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-agent}
 subjects: [{kind: ServiceAccount, name: moorline-agent, namespace: moorline-system}]

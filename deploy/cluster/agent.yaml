@@ -1,13 +1,22 @@
+# `make manifests` writes this from deploy/chart. Change it there.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: moorline-agent, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector: {matchLabels: {app.kubernetes.io/name: moorline-agent}}
+---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: moorline-agent, namespace: moorline-system}
+metadata: {name: moorline-agent, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
-  replicas: 2  # one leads, and one stands by
+  replicas: 2  # one leads, and the others stand by
   minReadySeconds: 10
   selector: {matchLabels: {app.kubernetes.io/name: moorline-agent}}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: moorline-agent}
+      labels: {app.kubernetes.io/name: moorline-agent, app.kubernetes.io/part-of: moorline}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9462"}
     spec:
       serviceAccountName: moorline-agent
@@ -28,7 +37,8 @@ spec:
               labelSelector: {matchLabels: {app.kubernetes.io/name: moorline-agent}}
       containers:
       - name: agent
-        image: moorline
+        image: "moorline:0.1.0"
+        imagePullPolicy: IfNotPresent
         args: [agent]
         envFrom: [{configMapRef: {name: moorline-agent-settings, optional: true}}]
         env:
@@ -43,7 +53,7 @@ spec:
         # Not /readyz: only the leader passes that, so no rollout would ever finish.
         readinessProbe: {httpGet: {path: /healthz, port: webhooks, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 5}
         lifecycle: {preStop: {sleep: {seconds: 3}}}  # until the API server has stopped calling this pod
-        resources: {requests: {cpu: 250m, memory: 256Mi}, limits: {memory: 2Gi}}
+        resources: {"limits":{"memory":"2Gi"},"requests":{"cpu":"250m","memory":"256Mi"}}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
@@ -53,12 +63,4 @@ spec:
         - {name: tmp, mountPath: /tmp}
       volumes:
       - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
-      - {name: credentials, secret: {secretName: moorline-agent, defaultMode: 0440}}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: moorline-agent, namespace: moorline-system}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector: {matchLabels: {app.kubernetes.io/name: moorline-agent}}
+      - {name: credentials, secret: {secretName: moorline-agent, defaultMode: 288}}

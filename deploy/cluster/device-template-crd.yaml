@@ -1,6 +1,7 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: devicetemplates.moorline.dev}
+metadata: {name: devicetemplates.moorline.dev, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   group: moorline.dev
   scope: Namespaced
@@ -9,10 +10,13 @@ spec:
   - name: v1alpha1
     served: true
     storage: true
+    subresources: {status: {}}
     additionalPrinterColumns:
     - {name: Interfaces, type: string, jsonPath: '.spec.interfaces[*].name'}
     - {name: Drivers, type: string, jsonPath: '.spec.slices[*].driver'}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
     schema:
       openAPIV3Schema:
         type: object
@@ -59,3 +63,23 @@ spec:
                       type: array
                       description: As in a ResourceSlice of resource.k8s.io/v1.
                       items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status:
+            type: object
+            default:
+              observedGeneration: 0
+              conditions:
+              - {type: Ready, status: Unknown, reason: Pending, message: "No agent has read this yet. Only one that scales node groups does."}
+            properties:
+              observedGeneration: {type: integer, format: int64}
+              conditions:
+                type: array
+                items:
+                  type: object
+                  required: [type, status]
+                  properties:
+                    type: {type: string}
+                    status: {type: string}
+                    reason: {type: string}
+                    message: {type: string}
+                    observedGeneration: {type: integer, format: int64}
+                    lastTransitionTime: {type: string, format: date-time}

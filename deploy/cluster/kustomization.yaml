@@ -1,28 +1,19 @@
-# One site of a fleet. Its pods wait for the Secrets that `moorline credentials` makes, which also name the cluster.
+# `make manifests` writes this from deploy/chart. Change it there.
+# One site of a fleet. Its pods wait for the Secrets that `moorline credentials` makes.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-- namespace.yaml
-- device-class.yaml
-- subnet-crd.yaml
-- vlan-pool-crd.yaml
-- device-template-crd.yaml
-- lease-policy.yaml
-- launcher-policy.yaml
 - account-policy.yaml
-- leaf.yaml
 - agent-rbac.yaml
 - agent.yaml
-- webhooks.yaml
+- device-class.yaml
+- device-template-crd.yaml
+- launcher-policy.yaml
+- leaf.yaml
+- lease-policy.yaml
+- namespace.yaml
 - node-driver-rbac.yaml
 - node-driver.yaml
-configMapGenerator:
-- name: moorline-leaf-config
-  namespace: moorline-system
-  files: [leaf.conf]
-labels:
-- pairs: {app.kubernetes.io/part-of: moorline}
-  includeTemplates: true
-images:
-- {name: moorline, newTag: 0.1.0}
-- {name: nats, newTag: 2.14.5-alpine}
+- subnet-crd.yaml
+- vlan-pool-crd.yaml
+- webhooks.yaml

@@ -1,8 +1,9 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 # A pod that a VirtualMachineInstance controls gets that VM's addresses, and whoever writes a pod chooses its owners and
 # labels. So only KubeVirt may mark one of Moorline's pods in that way. It is known by its right to instances' finalizers.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: moorline-launchers}
+metadata: {name: moorline-launchers, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -16,13 +17,13 @@ spec:
   - name: versions
     expression: "[dyn(oldObject == null ? object : oldObject), dyn(object)]"
   - name: instances
-    expression: >-
+    expression: |-
       variables.versions.map(pod, pod.metadata.?ownerReferences.orValue([])
         .filter(owner, owner.kind == 'VirtualMachineInstance'))
   - name: migrations
     expression: "variables.versions.map(pod, pod.metadata.?labels[?'kubevirt.io/migrationJobUID'].orValue(''))"
   validations:
-  - expression: >-
+  - expression: |-
       (oldObject != null && variables.instances[0] == variables.instances[1] &&
         variables.migrations[0] == variables.migrations[1]) ||
       authorizer.group('kubevirt.io').resource('virtualmachineinstances').subresource('finalizers')
@@ -31,7 +32,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: moorline-launchers}
+metadata: {name: moorline-launchers, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   policyName: moorline-launchers
   validationActions: [Deny]

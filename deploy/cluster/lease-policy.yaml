@@ -1,14 +1,15 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 # Only those with the role below may allocate Moorline's devices, or make, change or drop a lease.
 # Bind it to the agent. Cluster administrators have it by their wildcard.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: moorline-allocator}
+metadata: {name: moorline-allocator, labels: {app.kubernetes.io/part-of: moorline}}
 rules:
 - {apiGroups: [moorline.dev], resources: [leases], verbs: [allocate]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: moorline-leases}
+metadata: {name: moorline-leases, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -24,7 +25,7 @@ spec:
   - name: versions  # before and after; a new claim had nothing before
     expression: "[dyn(oldObject == null ? object : oldObject), dyn(object)]"
   - name: ours
-    expression: >-
+    expression: |-
       variables.versions.exists(claim, claim.?status.?allocation.?devices.?results.orValue([])
         .exists(result, result.driver == 'cni.dra.networking.x-k8s.io'))
   - name: finalized
@@ -32,7 +33,7 @@ spec:
   - name: allocations
     expression: "variables.versions.map(claim, claim.?status.?allocation.orValue({}))"
   - name: leases
-    expression: >-
+    expression: |-
       variables.versions.map(claim, claim.?status.?devices.orValue([])
         .filter(entry, entry.driver == 'cni.dra.networking.x-k8s.io' && has(entry.data)).map(entry, entry.data))
   - name: consumers
@@ -49,7 +50,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: moorline-leases}
+metadata: {name: moorline-leases, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   policyName: moorline-leases
   validationActions: [Deny]

@@ -1,5 +1,8 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: moorline-system
-  labels: {pod-security.kubernetes.io/enforce: privileged}  # for the node driver
+  labels:
+    app.kubernetes.io/part-of: moorline
+    pod-security.kubernetes.io/enforce: privileged  # for the node driver

@@ -1,6 +1,7 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: subnets.moorline.dev}
+metadata: {name: subnets.moorline.dev, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   group: moorline.dev
   scope: Cluster
@@ -56,11 +57,12 @@ spec:
                 description: Only nodes with these labels reach it.
           status:
             type: object
+            default:
+              observedGeneration: 0
+              conditions:
+              - {type: Ready, status: Unknown, reason: Pending, message: "No ipam service has read this yet. In a fleet none will: give it to `moorline apply`."}
             properties:
-              total: {x-kubernetes-int-or-string: true}
-              used: {x-kubernetes-int-or-string: true}
-              kept: {type: integer}
-              free: {x-kubernetes-int-or-string: true}
+              observedGeneration: {type: integer, format: int64}
               conditions:
                 type: array
                 items:
@@ -71,4 +73,9 @@ spec:
                     status: {type: string}
                     reason: {type: string}
                     message: {type: string}
+                    observedGeneration: {type: integer, format: int64}
                     lastTransitionTime: {type: string, format: date-time}
+              total: {x-kubernetes-int-or-string: true}
+              used: {x-kubernetes-int-or-string: true}
+              kept: {type: integer}
+              free: {x-kubernetes-int-or-string: true}

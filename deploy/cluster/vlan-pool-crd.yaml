@@ -1,6 +1,7 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: vlanpools.moorline.dev}
+metadata: {name: vlanpools.moorline.dev, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   group: moorline.dev
   scope: Cluster
@@ -36,7 +37,12 @@ spec:
               parents: {type: array, items: {type: string}, description: The pool holds only on these NICs.}
           status:
             type: object
+            default:
+              observedGeneration: 0
+              conditions:
+              - {type: Ready, status: Unknown, reason: Pending, message: "No ipam service has read this yet. In a fleet none will: give it to `moorline apply`."}
             properties:
+              observedGeneration: {type: integer, format: int64}
               conditions:
                 type: array
                 items:
@@ -47,4 +53,5 @@ spec:
                     status: {type: string}
                     reason: {type: string}
                     message: {type: string}
+                    observedGeneration: {type: integer, format: int64}
                     lastTransitionTime: {type: string, format: date-time}

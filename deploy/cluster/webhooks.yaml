@@ -1,14 +1,15 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 # The agents serve these, and each adds its own certificate authority to every caBundle.
 apiVersion: v1
 kind: Service
-metadata: {name: moorline-webhooks, namespace: moorline-system}
+metadata: {name: moorline-webhooks, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   selector: {app.kubernetes.io/name: moorline-agent}
   ports: [{name: https, port: 9443, targetPort: webhooks}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {name: moorline}
+metadata: {name: moorline, labels: {app.kubernetes.io/part-of: moorline}}
 webhooks:
 # Hands Moorline the new pods of managed namespaces that have the Multus annotation.
 - name: networks.moorline.dev
@@ -46,7 +47,7 @@ webhooks:
 # Denies another scheduler what Moorline has just given away. It lets everything pass while no agent answers.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata: {name: moorline}
+metadata: {name: moorline, labels: {app.kubernetes.io/part-of: moorline}}
 webhooks:
 - name: bindings.moorline.dev
   clientConfig: {service: {name: moorline-webhooks, namespace: moorline-system, port: 9443, path: /bindings}}

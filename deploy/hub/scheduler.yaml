@@ -1,12 +1,21 @@
+# `make manifests` writes this from deploy/chart. Change it there.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: moorline-scheduler, namespace: moorline-hub, labels: {app.kubernetes.io/part-of: moorline}}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector: {matchLabels: {app.kubernetes.io/name: moorline-scheduler}}
+---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: moorline-scheduler, namespace: moorline-hub}
+metadata: {name: moorline-scheduler, namespace: moorline-hub, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
   replicas: 2
   selector: {matchLabels: {app.kubernetes.io/name: moorline-scheduler}}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: moorline-scheduler}
+      labels: {app.kubernetes.io/name: moorline-scheduler, app.kubernetes.io/part-of: moorline}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9461"}
     spec:
       automountServiceAccountToken: false
@@ -26,7 +35,8 @@ spec:
               labelSelector: {matchLabels: {app.kubernetes.io/name: moorline-scheduler}}
       containers:
       - name: scheduler
-        image: moorline
+        image: "moorline:0.1.0"
+        imagePullPolicy: IfNotPresent
         args: [scheduler]
         envFrom: [{configMapRef: {name: moorline-scheduler-settings, optional: true}}]
         env:
@@ -38,7 +48,7 @@ spec:
         startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 60}
         livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5, failureThreshold: 6}
         readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 5, timeoutSeconds: 5}
-        resources: {requests: {cpu: 250m, memory: 256Mi}, limits: {memory: 2Gi}}
+        resources: {"limits":{"memory":"2Gi"},"requests":{"cpu":"250m","memory":"256Mi"}}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
@@ -46,12 +56,4 @@ spec:
         volumeMounts:
         - {name: credentials, mountPath: /etc/moorline/credentials, readOnly: true}
       volumes:
-      - {name: credentials, secret: {secretName: moorline-scheduler, defaultMode: 0440}}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata: {name: moorline-scheduler, namespace: moorline-hub}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector: {matchLabels: {app.kubernetes.io/name: moorline-scheduler}}
+      - {name: credentials, secret: {secretName: moorline-scheduler, defaultMode: 288}}

@@ -1,3 +1,4 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 groups:
 - name: moorline
   rules:

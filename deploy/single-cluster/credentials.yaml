@@ -1,13 +1,62 @@
-# Makes the Secrets that the other pods wait for. It removes itself, so each apply runs it again and renews what is due.
-apiVersion: batch/v1
-kind: Job
-metadata: {name: moorline-credentials, namespace: moorline-hub}
+# `make manifests` writes this from deploy/chart. Change it there.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: moorline-credentials, namespace: moorline-hub, labels: {app.kubernetes.io/part-of: moorline}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: moorline-credentials, namespace: moorline-hub, labels: {app.kubernetes.io/part-of: moorline}}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [moorline-authority, moorline-nats, moorline-routes, moorline-scheduler, moorline-ipam, moorline-ui,
+    moorline-operator-admin]
+  verbs: [get, patch]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets]
+  resourceNames: [moorline-nats, moorline-scheduler, moorline-ipam, moorline-ui]
+  verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: moorline-credentials, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [moorline-leaf, moorline-uplink, moorline-agent, moorline-node-driver]
+  verbs: [get, patch]
+- apiGroups: [apps]
+  resources: [deployments, daemonsets]
+  resourceNames: [moorline-leaf, moorline-agent, moorline-node-driver]
+  verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: moorline-credentials, namespace: moorline-hub, labels: {app.kubernetes.io/part-of: moorline}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-credentials}
+subjects: [{kind: ServiceAccount, name: moorline-credentials, namespace: moorline-hub}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: moorline-credentials, namespace: moorline-system, labels: {app.kubernetes.io/part-of: moorline}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-credentials}
+subjects: [{kind: ServiceAccount, name: moorline-credentials, namespace: moorline-hub}]
+---
+# Makes the Secrets that the other pods wait for. It renews them, and restarts the pods whose Secret has changed.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: moorline-credentials, namespace: moorline-hub, labels: {app.kubernetes.io/part-of: moorline}}
 spec:
-  ttlSecondsAfterFinished: 30
+  replicas: 1
+  strategy: {type: Recreate}  # two versions would undo each other's NATS permissions
+  selector: {matchLabels: {app.kubernetes.io/name: moorline-credentials}}
   template:
+    metadata:
+      labels: {app.kubernetes.io/name: moorline-credentials, app.kubernetes.io/part-of: moorline}
     spec:
       serviceAccountName: moorline-credentials
-      restartPolicy: OnFailure
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -17,46 +66,34 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: credentials
-        image: moorline
-        args: [credentials, --in-cluster, --cluster, default, --operator, admin]
-        resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 512Mi}}
+        image: "moorline:0.1.0"
+        imagePullPolicy: IfNotPresent
+        args: [credentials, --in-cluster, --keep, --cluster, default, --operator, admin]
+        resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"10m","memory":"128Mi"}}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
 ---
-apiVersion: v1
-kind: ServiceAccount
-metadata: {name: moorline-credentials, namespace: moorline-hub}
+# The right to patch the node driver's DaemonSet would otherwise be root on every node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: moorline-restarts, labels: {app.kubernetes.io/part-of: moorline}}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments, statefulsets, daemonsets]}
+  matchConditions:
+  - name: the-credentials
+    expression: "request.userInfo.username == 'system:serviceaccount:moorline-hub:moorline-credentials'"
+  validations:
+  - expression: "object.spec.template.spec == oldObject.spec.template.spec"
+    message: moorline-credentials only restarts pods, and does not change what they run
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: moorline-credentials, namespace: moorline-hub}
-rules:
-- {apiGroups: [""], resources: [secrets], verbs: [create]}
-- apiGroups: [""]
-  resources: [secrets]
-  resourceNames: [moorline-authority, moorline-nats, moorline-routes, moorline-scheduler, moorline-ipam, moorline-operator-admin]
-  verbs: [get, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: moorline-credentials, namespace: moorline-hub}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-credentials}
-subjects: [{kind: ServiceAccount, name: moorline-credentials, namespace: moorline-hub}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: moorline-credentials, namespace: moorline-system}
-rules:
-- {apiGroups: [""], resources: [secrets], verbs: [create]}
-- apiGroups: [""]
-  resources: [secrets]
-  resourceNames: [moorline-leaf, moorline-uplink, moorline-agent, moorline-node-driver]
-  verbs: [get, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: moorline-credentials, namespace: moorline-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: moorline-credentials}
-subjects: [{kind: ServiceAccount, name: moorline-credentials, namespace: moorline-hub}]
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: moorline-restarts, labels: {app.kubernetes.io/part-of: moorline}}
+spec:
+  policyName: moorline-restarts
+  validationActions: [Deny]

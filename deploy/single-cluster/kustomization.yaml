@@ -1,3 +1,4 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 # The hub and one site in one cluster. It makes its own credentials, and takes Subnets from kubectl too.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
@@ -10,12 +11,16 @@ patches:
 - patch: |
     apiVersion: v1
     kind: Service
-    metadata: {name: moorline-gateway, namespace: moorline-hub}
+    metadata:
+      name: moorline-gateway
+      namespace: moorline-hub
     $patch: delete
 - patch: |
     apiVersion: apps/v1
     kind: Deployment
-    metadata: {name: moorline-ipam, namespace: moorline-hub}
+    metadata:
+      name: moorline-ipam
+      namespace: moorline-hub
     spec:
       template:
         spec:
@@ -23,9 +28,6 @@ patches:
           automountServiceAccountToken: true
           containers:
           - name: ipam
-            args: [ipam, --in-cluster]
-labels:
-- pairs: {app.kubernetes.io/part-of: moorline}
-  includeTemplates: true
-images:
-- {name: moorline, newTag: 0.1.0}
+            args:
+            - ipam
+            - --in-cluster

@@ -1,4 +1,4 @@
-# A step of uninstalling: apply it once the node driver's DaemonSet is gone. See docs/deploying.md.
+# Cleans nodes that were down during an uninstall. No node driver may run. See docs/tasks/uninstall.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

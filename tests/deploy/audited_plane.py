@@ -10,15 +10,15 @@ class AuditedPlane(ControlPlane):
         super().__init__(folder, CONSUMABLE)
         self.address = address
 
-    @staticmethod
-    def running(folder, address="127.0.0.1"):
+    @classmethod
+    def running(cls, folder, address="127.0.0.1"):
         folder.mkdir()
         rules = [
             {"level": "Metadata", "userGroups": [f"system:serviceaccounts:moorline-{n}" for n in ("hub", "system")]}
         ]
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules}
         (folder / "audit.json").write_text(json.dumps(policy))
-        return AuditedPlane(folder, address).started()
+        return cls(folder, address).started()
 
     def spawn(self, program, **flags):
         if program == "kube-apiserver":

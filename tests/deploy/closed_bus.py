@@ -40,14 +40,14 @@ class ClosedBus:
 
     def start_hub(self):
         """One server of the three."""
-        settings = (ROOT / "deploy/hub/nats.conf").read_text().replace('include "routes.conf"', "")
+        settings = (ROOT / "deploy/chart/files/nats.conf").read_text().replace('include "routes.conf"', "")
         settings = settings.replace("$POD_NAME", "hub").replace('"/data"', f'"{self.folder}/data"')
         settings = settings.replace("port: 7422", f'listen: "127.0.0.1:{self.leaf_port}"')
         self._start("hub", settings, {"server": self.keys / "hub/nats"}, "Server is ready")
 
     def start_leaf(self, cluster, name=None, *, open_to_all=False):
         """With `open_to_all`, the site's owner has taken every restriction off the leaf."""
-        settings, home = (ROOT / "deploy/cluster/leaf.conf").read_text(), self.keys / "clusters" / cluster
+        settings, home = (ROOT / "deploy/chart/files/leaf.conf").read_text(), self.keys / "clusters" / cluster
         if open_to_all:
             settings = re.sub(r'(?ms)^tls \{.*?^\}|^include "[^\n]*', "", settings)
         mounts = {"server": home / "leaf", "uplink": home / "uplink"}

@@ -35,7 +35,7 @@ def test_the_files_are_private_and_no_key_is_shared(fleet):
     assert stat.S_IMODE(fleet.stat().st_mode) == 0o700 and files[".gitignore"] == "*\n"
     assert {stat.S_IMODE((fleet / path).stat().st_mode) for path in files if path != ".gitignore"} == {0o600}
     keys = [text for path, text in files.items() if path.endswith(".key")]
-    assert len(set(keys)) == len(keys) == 3 + 4 + 4 + 1
+    assert len(set(keys)) == len(keys) == 3 + 5 + 4 + 1
     assert '"tls://[fd00::1]:7422"' in files["clusters/a/uplink/hub.conf"]
 
 

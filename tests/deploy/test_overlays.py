@@ -17,7 +17,7 @@ AGENT, DRIVER = (f"system:serviceaccount:moorline-system:moorline-{name}" for na
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
-    """By the commands that docs/deploying.md gives for a fleet."""
+    """By the commands that docs/tasks/install.md gives for a fleet."""
     folder = tmp_path_factory.mktemp("overlays")
     made = moorline("credentials", "--folder", folder / "fleet", "--hub", "hub.example.com", "--cluster", "edge-a")
     assert made.returncode == 0, made
@@ -30,7 +30,7 @@ def plane(tmp_path_factory):
 
 
 def test_the_controllers_make_every_pod_and_the_secrets_are_those_that_they_name(plane):
-    pods = until(lambda: len(found := plane.get("pods", "-A")) == 3 + 2 + 2 + 1 + 2 + 1 and found)
+    pods = until(lambda: len(found := plane.get("pods", "-A")) == 3 + 2 + 2 + 1 + 1 + 2 + 1 and found)
     named = {
         (pod["metadata"]["namespace"], volume["secret"]["secretName"])
         for pod in pods

@@ -127,9 +127,9 @@ def site(engine, image, tmp_path_factory):
             subprocess.run(["ip", "link", "delete", "data0"], check=False)
 
 
-def as_documented(site, pattern):
-    """Runs the commands of docs/deploying.md that match, and returns what they print."""
-    (lines,) = re.findall(pattern, (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+def as_documented(site, page, pattern):
+    """Runs the commands of a page in docs/tasks that match, and returns what they print."""
+    (lines,) = re.findall(pattern, (ROOT / "docs/tasks" / page).read_text(), re.DOTALL)
     settings = os.environ | {"KUBECONFIG": str(site.plane.kubeconfig), "KUBECACHEDIR": str(site.folder / "cache")}
     result = subprocess.run(["bash", "-c", lines], cwd=site.folder, env=settings, capture_output=True, text=True)
     assert not result.stderr
@@ -153,11 +153,11 @@ def _prepare_node(site):
 def _install(site):
     site.plane.kubectl("apply", "-k", overlay(site.folder / "overlay", "single-cluster"))
     ClusterApi().install(site.plane)
-    (job,) = site.launch("credentials", 1)
-    assert site.containers[job].wait()["StatusCode"] == 0, site.log(job)
+    (keeper,) = site.launch("credentials", 1)
+    until(lambda: "wrote Secret moorline-hub/moorline-operator-admin" in site.log(keeper))
     for app, count in REPLICAS.items():
         site.launch(app, count)
-    as_documented(site, r"mkdir -m 700 admin.*?done")
+    as_documented(site, "install.md", r"mkdir -m 700 admin.*?done")
     os.chown(site.folder / "admin", 65532, 65532)
     site.ready(*REPLICAS)
     (standby,) = set(site.of("agent")) - {site.leader()}
@@ -265,12 +265,12 @@ def test_no_request_was_forbidden_and_no_secret_was_logged(site):
         if "tls.key" in s["data"]
     ]
     secrets = [key.splitlines()[2] for key in keys] + [path.read_text()[-40:] for path in site.folder.glob("*/*/token")]
-    assert len(secrets) == 9 + 6
+    assert len(secrets) == 10 + 6
     for name in site.containers:
         log = site.log(name)
         assert not [secret for secret in secrets if secret in log], name
         assert "Violation" not in log and "Traceback" not in log, f"{name}: {log}"
-        if name not in site.of("nats") + site.of("leaf") + site.of("credentials"):
+        if name not in site.of("nats") + site.of("leaf"):
             assert all(json.loads(line).keys() >= {"time", "level", "service", "message"} for line in log.splitlines())
 
 
@@ -316,23 +316,29 @@ def test_the_overlay_s_image_is_everywhere(site):
     assert images == {"your-repository/moorline:0.1.0", "nats:2.14.5-alpine"}
 
 
-def test_applying_again_keeps_the_credentials(site):
-    before = site.plane.get("secrets", "-A")
-    (job,) = site.of("credentials")
-    site.containers[job].start()
-    assert site.containers[job].wait()["StatusCode"] == 0 and site.log(job).endswith("Nothing changed.\n")
-    assert site.plane.get("secrets", "-A") == before
+def test_a_restarted_keeper_makes_a_lost_secret_again_and_keeps_the_others(site):
+    def contents():
+        return {each["metadata"]["name"]: each["data"] for each in site.plane.get("secrets", "-A")}
+
+    before = contents()
+    (keeper,) = site.of("credentials")
+    site.containers[keeper].stop(timeout=30)
+    assert site.containers[keeper].wait()["StatusCode"] == 0
+    site.plane.kubectl("delete", "secret", "-n", "moorline-hub", "moorline-operator-admin")  # the last that it writes
+    site.containers[keeper].start()
+    until(lambda: "moorline-operator-admin" in contents())
+    assert contents() == before
 
 
-def test_uninstalling_leaves_no_finalizer_and_no_hook(site):
+def test_uninstalling_by_hand_leaves_no_finalizer_and_no_hook(site):
     plane, pods = site.plane, ("first", "team/second", "third")
-    finalizers = r"kubectl get pods,resourceclaims [^\n]*"
-    assert names.LEASE_FINALIZER in as_documented(site, finalizers)
+    finalizers = "uninstall.md", r"kubectl get pods,resourceclaims [^\n]*"
+    assert names.LEASE_FINALIZER in as_documented(site, *finalizers)
     site.must("delete", *pods, "--wait", 0)
     until(lambda: "deletionTimestamp" in plane.get("pod", "third")["metadata"])
     for namespace in ("default", "team"):  # as the kubelet would
         plane.kubectl("delete", "pods", "--all", "--force", "-n", namespace)
-    until(lambda: not as_documented(site, finalizers) and not plane.get("resourceclaims", "-A"))
+    until(lambda: not as_documented(site, *finalizers) and not plane.get("resourceclaims", "-A"))
     plane.kubectl("delete", "subnets,vlanpools", "--all")
 
     plane.kubectl("delete", "-n", "moorline-system", "daemonset/moorline-node-driver", "deployment/moorline-agent")

@@ -192,6 +192,8 @@ async def test_subnets_as_custom_resources(plane, site):
     plane.apply(o.subnet("rack", "10.2.0.0/24", rangeStart="10.2.0.100"))
     await eventually(lambda: "is leased to pod default/p" in message())
     assert row("rack")[1:] == ["254", "2", "252", "False"] and leases(plane) == before
+    status = plane.get("subnet", "rack")["status"]
+    assert status["observedGeneration"] == status["conditions"][0]["observedGeneration"] == 3
 
     plane.kubectl("delete", "subnet", "rack", "--wait=false")
     assert "rack" in [each.name for each in await site.hub.subnets()]
@@ -208,6 +210,9 @@ async def test_vlan_pools_as_custom_resources(plane, site):
     plane.apply(o.vlan_pool("red", "300-310", "red"), o.vlan_pool("wrong", "310-300", "red"))
     await eventually(lambda: ready("red")[0] == "True" and ready("wrong")[0] == "False")
     assert "spec.vlans" in ready("wrong")[1]
+    plane.apply(o.vlan_pool("wrong", "400-410", "red"))
+    plane.kubectl("wait", "--for=condition=Ready", "vlanpool/wrong")
+    assert plane.get("vlanpool", "wrong")["status"]["observedGeneration"] == 2
     assert "kubectl delete vlanpool red" in (await site.command("delete", "vlanpool", "red")).stderr
     assert "300-310" in str(plane.get("configmaps", "-A")), "the agent has a pool that is Ready"
     plane.apply(o.template("tagged", o.network(o.vlan(305))), o.pod("outsider", "tagged", **OURS))

@@ -95,6 +95,26 @@ async def test_groups_wake_from_zero_for_gpus_and_for_vlans_as_far_as_addresses_
         assert fleet.metrics("agent-site")["moorline_agent_scale_up_seconds_count", "decide"] >= 2
 
 
+async def test_a_device_template_says_whether_it_is_in_effect(api, plane, fleet_of):
+    def verdict():
+        status = plane.get("devicetemplate", "links")["status"]
+        (ready,) = status["conditions"]
+        return status["observedGeneration"], ready["status"], ready["reason"]
+
+    api.install(plane)
+    template = device_template("links", "eth0")
+    plane.apply(template)
+    assert verdict() == (0, "Unknown", "Pending")
+    async with fleet_of(real={"site": plane.kubeconfig}, scaling=True):
+        await eventually(lambda: verdict() == (1, "False", "NoNodeGroup"))
+        plane.apply(api.group("links", {}))
+        await eventually(lambda: verdict() == (1, "True", "Applied"))
+        template["spec"]["interfaces"][0]["vlans"] = "9000"
+        plane.apply(template)
+        await eventually(lambda: verdict() == (2, "False", "Refused"))
+        assert "interface eth0: " in plane.kubectl("get", "devicetemplates", "-o", "wide")
+
+
 async def test_late_slices_cause_no_second_scale_up_and_absent_ones_a_timeout(api, plane, fleet_of, background):
     api.install(plane)
     fpga = {"dra-driver": "fpga.example.com", "gpu-count": "1"}

@@ -17,6 +17,8 @@ CONSUMABLE = "DRAConsumableCapacity=true"
 
 
 class ControlPlane:
+    host = "127.0.0.1"
+
     def __init__(self, folder, gates):
         self.folder, self.gates, self.kubeconfig = folder, gates, folder / "kubeconfig"
         self.children = {}
@@ -49,7 +51,7 @@ class ControlPlane:
         process.wait()
 
     def _start(self):
-        api, etcd, peer = (f"127.0.0.1:{port}" for port in free_ports(3))
+        api, etcd, peer = (f"{self.host}:{port}" for port in free_ports(3))
         key, tokens, token = self.folder / "accounts.key", self.folder / "tokens.csv", secrets.token_hex()
         subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
         tokens.write_text(f"{token},admin,admin,system:masters\n")
@@ -76,8 +78,8 @@ class ControlPlane:
             "kube-apiserver",
             etcd_servers=f"http://{etcd}",
             cert_dir=self.folder / "tls",
-            bind_address="127.0.0.1",
-            advertise_address="127.0.0.1",
+            bind_address=self.host,
+            advertise_address=self.host,
             secure_port=api.partition(":")[2],
             endpoint_reconciler_type="none",
             service_cluster_ip_range=f"{self.services}.0/24",

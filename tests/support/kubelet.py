@@ -46,14 +46,15 @@ class Node:
     def __init__(self, plane, folder, name):
         self.plane, self.folder, self.name, self._programs = plane, folder, name, {}
         self.binaries, self.configs = cni_folders(folder)
+        self.kubelet_dir, self.kubelet_settings = folder / "kubelet", {}
 
-    @staticmethod
+    @classmethod
     @contextlib.contextmanager
-    def running(plane, name=NAME):
+    def running(cls, plane, name=NAME):
         """A node with another name than the first shares that one's NICs and bridges."""
         require("kubelet", UNSTABLE / "usr/bin/containerd", "runc")
         with tempfile.TemporaryDirectory(prefix="node") as short:  # sockets' paths have at most 107 bytes
-            node = Node(plane, Path(short), name)
+            node = cls(plane, Path(short), name)
             (node.folder / "settings").mkdir()
             for setting, value in _KERNEL_SETTINGS.items():
                 (node.folder / "settings" / setting.replace("/", ".")).write_text(f"{value}\n")
@@ -133,7 +134,7 @@ class Node:
             "syncFrequency": "3s",
             "eventRecordQPS": 0,
         }
-        (self.folder / "kubelet.json").write_text(json.dumps(settings))
+        (self.folder / "kubelet.json").write_text(json.dumps(settings | self.kubelet_settings))
         self.start_kubelet()
         until(lambda: self.plane.answers("wait", "--for=condition=Ready", f"node/{self.name}", "--timeout=1s"))
         self.plane.attempt("taint", "node", self.name, "node.kubernetes.io/not-ready-")
@@ -144,7 +145,7 @@ class Node:
     def start_kubelet(self):
         places = [
             "--root-dir",
-            self.folder / "kubelet",
+            self.kubelet_dir,
             "--cert-dir",
             self.folder / "pki",
             "--config",
@@ -154,7 +155,7 @@ class Node:
         self.start("kubelet", "kubelet", *places, *identity, "--feature-gates", self.plane.gates)
 
     def start_driver(self, nats, *flags, registering=True, program=MOORLINE):
-        places = ["--kubelet-dir", self.folder / "kubelet", "--state-dir", self.folder / "state"]
+        places = ["--kubelet-dir", self.kubelet_dir, "--state-dir", self.folder / "state"]
         places += ["--cni-bin-dir", self.binaries, "--cni-conf-dir", self.configs]
         identity = [
             "--cluster",

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 
 from tests.support.programs import UNSTABLE, give_up, require
 
@@ -125,17 +126,20 @@ def neighbour(*addresses, wire="wire"):
 
 
 @contextlib.contextmanager
-def pinging(pid, address):
+def pinging(pid, address, seconds=120):
     """Pings for the length of the block, and checks that every request but the last was answered."""
-    command = ["nsenter", "--target", str(pid), "--net", "busybox", "ping", "-i", "0.05", "-c", "2400", address]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ping:
-        try:
-            yield
-        finally:
-            ping.send_signal(signal.SIGINT)
-        output = ping.stdout.read()
+    command = ["nsenter", "--target", pid, "--net", "busybox", "ping", "-i", 0.05, "-c", seconds * 20, address]
+    with tempfile.TemporaryFile("w+") as printed:  # a pipe would fill up, and stop the pings
+        with subprocess.Popen(list(map(str, command)), stdout=printed) as ping:
+            try:
+                yield
+            finally:
+                ping.send_signal(signal.SIGINT)
+        printed.seek(0)
+        output = printed.read()
     answered = [int(number) for number in re.findall(r"seq=(\d+)", output)]
     sent = int(re.search(r"(\d+) packets transmitted", output)[1])
+    print(f"{len(answered)} of {sent} pings were answered")
     assert len(answered) > 5 and answered == list(range(len(answered))) and sent - len(answered) <= 1, output[-300:]
 
 

@@ -42,7 +42,7 @@ def node_driver(
         float, flag("probe-seconds", "How long to listen for another host with a pod's address.", min=0, max=5)
     ] = 0.3,
     hook: Annotated[Path | None, flag("hook", "A built moorline-hook to install.")] = None,
-    uninstall: Annotated[bool, flag("uninstall", "Take Moorline's hook off this node, and stop.")] = False,
+    uninstall: Annotated[bool, flag("uninstall", "Take Moorline's files and links off this node, and stop.")] = False,
     simulate: Annotated[
         bool, flag("simulate", "Drive simulated nodes, or --kubeconfig's that lack a kubelet.")
     ] = False,
@@ -58,16 +58,15 @@ def node_driver(
     from moorline_model.k8s.meta import check_name
     from moorline_model.network.devices import parse_vlans
     from moorline_node_driver.config import DriverConfig, NodePaths
-    from moorline_node_driver.hook.installer import HookInstaller
     from moorline_node_driver.policy import NodePolicy
-    from moorline_node_driver.upgrade import remove_chained_plugin
 
     process = ProcessConfig(
         nats=Endpoint(nats, credentials), listen=listen, log_level=log_level, address_file=address_file
     )
     if uninstall:
-        remove_chained_plugin(conf_dir, bin_dir, state_dir)
-        return HookInstaller(state_dir, cdi_dir).uninstall()
+        from moorline_node_driver.uninstall import uninstall as clean_node
+
+        return clean_node(state_dir, cdi_dir, conf_dir, bin_dir)
     if simulate:
         from moorline_simulator import node_driver as simulated
 

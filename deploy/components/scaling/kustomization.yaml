@@ -1,3 +1,4 @@
+# `make manifests` writes this from deploy/chart. Change it there.
 # Lets the agent scale Cluster API node groups. Add it to an overlay of `cluster` or `single-cluster`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
@@ -7,12 +8,14 @@ patches:
 - patch: |
     apiVersion: apps/v1
     kind: Deployment
-    metadata: {name: moorline-agent, namespace: moorline-system}
+    metadata:
+      name: moorline-agent
+      namespace: moorline-system
     spec:
       template:
         spec:
           containers:
           - name: agent
-            env: [{name: MOORLINE_SCALING, value: "true"}]
-            volumeMounts: [{name: tmp, mountPath: /tmp}]  # where a management kubeconfig's certificates are unpacked
-          volumes: [{name: tmp, emptyDir: {medium: Memory, sizeLimit: 1Mi}}]
+            env:
+            - name: MOORLINE_SCALING
+              value: 'true'

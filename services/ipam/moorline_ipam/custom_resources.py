@@ -11,7 +11,8 @@ from moorline_common.runtime.tasks import run_until_first
 from moorline_kube.client import ApiError, KubeClient, guarded
 from moorline_kube.informer import Informer
 from moorline_model.codec import Json, plain
-from moorline_model.k8s.meta import Condition, Key
+from moorline_model.k8s.meta import Key
+from moorline_model.k8s.readiness import ready_status
 from moorline_model.kinds import Kind
 from moorline_model.network.subnets import Subnet
 from moorline_model.network.vlan_pools import VlanPool
@@ -66,7 +67,7 @@ class CustomResourceController(Generic[T]):
             if self._finalizer not in value.metadata.finalizers:
                 value = await self._patch(value, {"metadata": {"finalizers": [*others, self._finalizer]}})
             receipt = await self._declarations.declare(value)
-        status = await self._counts(value, receipt) | {"conditions": [plain(self._ready(value, receipt))]}
+        status = await self._counts(value, receipt) | self._readiness(value, receipt)
         if status != plain(value.status):
             await self._patch(value, {"status": status}, status=True)
         return receipt.result != "refused"
@@ -74,10 +75,11 @@ class CustomResourceController(Generic[T]):
     async def _patch(self, value: T, patch: Json, *, status: bool = False) -> T:
         return await self._client.update(self._kind, value.key, guarded(value, patch), status=status)
 
-    def _ready(self, value: T, receipt: m.Receipt) -> Condition:
-        ready, reason = ("False", "Refused") if receipt.result == "refused" else ("True", "Applied")
-        unchanged = (old.last_transition_time for old in value.status.conditions if old.status == ready)
-        return Condition("Ready", ready, reason, receipt.message, next(unchanged, self._clock.timestamp()))
+    def _readiness(self, value: T, receipt: m.Receipt) -> Json:
+        is_ready = receipt.result != "refused"
+        reason = "Applied" if is_ready else "Refused"
+        now = self._clock.timestamp()
+        return ready_status(value, value.status, is_ready=is_ready, reason=reason, message=receipt.message, now=now)
 
 
 async def withdraw_unless_followed(

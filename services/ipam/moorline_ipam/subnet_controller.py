@@ -42,7 +42,8 @@ class SubnetController(CustomResourceController[Subnet]):
     async def _reconcile(self, key: Key) -> Requeue | None:
         # New reservations go first, or a Subnet that came with them could hand their addresses out.
         for other in list(self._informer.of(kinds.SUBNET).values()):
-            if other.spec.reserved and other.key != key and not other.status.conditions:
+            is_unread = other.status.observed_generation != other.metadata.generation
+            if other.spec.reserved and other.key != key and is_unread:
                 with contextlib.suppress(RemoteError):  # its own reconcile tries again
                     await self._sync(other.key)
         return await super()._reconcile(key)

@@ -28,6 +28,7 @@ def credentials(
     revoke: Annotated[list[str] | None, flag("revoke", "Remove a member. Repeatable.", metavar="ROLE/NAME")] = None,
     days: Annotated[int, flag("days", "How long a new certificate lasts.", min=1, max=3650)] = 730,
     in_cluster: Annotated[bool, flag("in-cluster", "Keep all in this cluster's Secrets, not in a folder.")] = False,
+    keep: Annotated[bool, flag("keep", "With --in-cluster: stay, renew, and restart the pods that need it.")] = False,
 ) -> None:
     """Make, renew or revoke the credentials of a closed bus. Run it again to add a member."""
     from moorline_cli.commands.credentials.roster import Confinement
@@ -35,6 +36,8 @@ def credentials(
 
     if in_cluster == (folder is not None):
         raise CommandError("give --folder, or in a pod --in-cluster", 2)
+    if keep and (revoke or not in_cluster):
+        raise CommandError("--keep goes with --in-cluster, and not with --revoke", 2)
     if (namespaces or only_clusters) and not submitters:
         raise CommandError("--only-namespace and --only-cluster go with --submitter", 2)
     limits = (tuple(sorted(set(names or ()))) for names in (namespaces, only_clusters))
@@ -48,4 +51,5 @@ def credentials(
         leaf_port,
         days,
         confinement,
+        keep=keep,
     )

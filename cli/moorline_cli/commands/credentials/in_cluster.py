@@ -3,23 +3,15 @@
 import base64
 from collections.abc import Callable
 
-from moorline_cli.commands.credentials.issuer import HUB_NAMESPACE, Files, roster_of, secret, secrets_of, within
+from moorline_cli.commands.credentials.issuer import Files, roster_of, secret, secrets_of, within
 from moorline_cli.commands.credentials.roster import PEOPLE
+from moorline_cli.installation import HUB_NAMESPACE, SECRET, Secret
 from moorline_kube.client import KubeClient, guarded
-from moorline_model.codec import Json, decode, encode
-from moorline_model.k8s.meta import Object
-from moorline_model.kinds import Kind
+from moorline_model import names
+from moorline_model.codec import Json, decode, digest, encode
 
 _AUTHORITY = HUB_NAMESPACE, "moorline-authority"
 _FILES = "files.json"
-
-
-class _Secret(Object, frozen=True):
-    UNREAD = None
-    data: dict[str, str] = {}
-
-
-_SECRET = Kind("Secret", "v1", "secrets", namespaced=True, type=_Secret)
 
 
 async def update(client: KubeClient, change: Callable[[Files], Files]) -> list[str]:
@@ -27,7 +19,7 @@ async def update(client: KubeClient, change: Callable[[Files], Files]) -> list[s
 
     The first Secret holds every file and the others derive from it, so a run that was cut short can be repeated.
     """
-    stored = await client.get(_SECRET, _AUTHORITY)
+    stored = await client.get(SECRET, _AUTHORITY)
     old = decode(base64.b64decode(stored.data.get(_FILES, "")), dict[str, str]) if stored else {}
     files = change(old)
     roster = roster_of(files)
@@ -47,15 +39,17 @@ async def update(client: KubeClient, change: Callable[[Files], Files]) -> list[s
     ]
     for body in (*secrets_of(files, "hub"), *secrets_of(files, f"clusters/{clusters[0]}"), *people):
         key = body["metadata"]["namespace"], body["metadata"]["name"]
-        if await _write(client, await client.get(_SECRET, key), body):
+        if await _write(client, await client.get(SECRET, key), body):
             written.append(key)
     return ["/".join(key) for key in written]
 
 
-async def _write(client: KubeClient, present: _Secret | None, body: Json) -> bool:
+async def _write(client: KubeClient, present: Secret | None, body: Json) -> bool:
     """Creates or updates a Secret, and returns whether it had to."""
     if present is None:
-        await client.create(_SECRET, body)
+        await client.create(SECRET, body)
     elif present.data != body["data"]:
-        await client.update(_SECRET, present.key, guarded(present, {"data": body["data"]}))
+        revision = {"annotations": {names.CREDENTIALS: digest(body["data"])[:16]}}
+        data = dict.fromkeys(present.data) | body["data"]
+        await client.update(SECRET, present.key, guarded(present, {"metadata": revision, "data": data}))
     return present is None or present.data != body["data"]

@@ -13,6 +13,7 @@ import msgspec
 
 from moorline_cli.commands.credentials import permissions
 from moorline_cli.commands.credentials.roster import HUB_SERVICE, PEOPLE, Roster
+from moorline_cli.installation import HUB_NAMESPACE
 from moorline_common import certificates
 from moorline_common.bus.credentials import AUTHORITY, CERTIFICATE, KEY, SCOPE, SITES
 from moorline_common.certificates import CLIENT, SERVER, CertificateRequest, KeyPair, client, host
@@ -22,7 +23,6 @@ from moorline_model.codec import Json, decode, encode
 Files: TypeAlias = Mapping[str, str]
 """By path within the fleet's folder."""
 ROSTER = "roster.json"
-HUB_NAMESPACE = "moorline-hub"
 _ROUTES = "*.moorline-routes.moorline-hub.svc"
 _LEAF_SERVICE = "moorline-leaf.moorline-system.svc"
 _LOOPBACK = ("localhost", "127.0.0.1")
@@ -83,6 +83,7 @@ def issue(old: Files, roster: Roster, now: datetime.datetime, life: datetime.tim
     certify("hub/routes", routes, CertificateRequest("routes", [host(_ROUTES)], [SERVER, CLIENT]))
     certify("hub/scheduler", hub, client("scheduler", permissions.SCHEDULER))
     certify("hub/ipam", hub, client("ipam", permissions.IPAM))
+    certify("hub/ui", hub, client("ui", permissions.UI))
     new[f"hub/scheduler/{SITES}"] = new[f"hub/ipam/{SITES}"] = "".join(f"{name}\n" for name in roster.named("cluster"))
     for role in PEOPLE:
         for name in roster.named(role):

@@ -14,6 +14,7 @@ from moorline_common.bus.credentials import inbox_of
 from moorline_model.codec import Json
 
 SCHEDULER, IPAM, AGENT, NODE_DRIVER = (f"moorline://{role}" for role in ("scheduler", "ipam", "agent", "node-driver"))
+UI = "moorline://ui"
 _HUB = "hub"
 _FLEET = "moorline.fleet.*"
 _PURGE = "$JS.API.STREAM.PURGE.KV_moorline-{}"
@@ -81,7 +82,8 @@ def hub_settings(roster: Roster) -> str:
         for role in PEOPLE
         for name in roster.named(role)
     ]
-    hub: Json = {"jetstream": "enabled", "users": [scheduler, ipam, *people], "exports": [{"stream": _FLEET}]}
+    page = _user(UI, _subjects(_VIEWER))
+    hub: Json = {"jetstream": "enabled", "users": [scheduler, ipam, page, *people], "exports": [{"stream": _FLEET}]}
     accounts = {_HUB: hub}
     for cluster in roster.named("cluster"):
         name = s.token(cluster)

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from moorline_cli.commands.credentials import folder, in_cluster
+from moorline_cli.commands.credentials import folder, in_cluster, keeper
 from moorline_cli.commands.credentials.issuer import Files, issue, roster_of
 from moorline_cli.commands.credentials.roster import Confinement, changed
 from moorline_cli.terminal import CommandError, say, usage
@@ -22,6 +22,8 @@ def run(
     leaf_port: int | None,
     days: int,
     confinement: Confinement | None = None,
+    *,
+    keep: bool = False,
 ) -> None:
     """Updates the credentials in a folder. With no folder, it works on the Secrets of the cluster that it runs in."""
 
@@ -29,6 +31,9 @@ def run(
         roster = changed(roster_of(old), added, revoked, hosts, leaf_port, lambda: secrets.token_hex(8), confinement)
         return issue(old, roster, datetime.datetime.now(datetime.UTC), datetime.timedelta(days=days))
 
+    if keep:
+        asyncio.run(keeper.keep(change))
+        return
     with usage():
         lines = _in_folder(home, change) if home else asyncio.run(_in_cluster(change))
     for line in lines or ["Nothing changed."]:

@@ -94,5 +94,6 @@ SCALING_RIGHTS = (
     *_rights(AGENT, f"infrastructure.{_CAPI}", "*", "get"),
     *_rights(AGENT, "apps", "daemonsets", "list watch"),
     *_rights(AGENT, "moorline.dev", "devicetemplates", "list watch"),
+    *_rights(AGENT, "moorline.dev", "devicetemplates/status", "patch"),
     *_rights(AGENT, "", "nodes", "get patch"),
 )

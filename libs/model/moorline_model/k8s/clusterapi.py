@@ -6,6 +6,7 @@ from msgspec import field
 
 from moorline_model.k8s.meta import Api, Object, ObjectMeta, Open
 from moorline_model.k8s.nodes import Taint
+from moorline_model.k8s.readiness import ResourceStatus
 from moorline_model.k8s.slices import CounterSet, Device
 
 API_GROUP = "cluster.x-k8s.io"
@@ -193,3 +194,4 @@ class DeviceTemplate(Object, frozen=True):
     """Declares the devices of each new node of the group with this name and namespace."""
 
     spec: DeviceTemplateSpec = DeviceTemplateSpec()
+    status: ResourceStatus = ResourceStatus()

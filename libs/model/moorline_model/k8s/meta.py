@@ -58,7 +58,7 @@ class OwnerReference(Open, frozen=True):
 
 
 class ObjectMeta(Api, frozen=True):
-    UNREAD = "generateName generation managedFields selfLink"
+    UNREAD = "generateName managedFields selfLink"
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -70,6 +70,7 @@ class ObjectMeta(Api, frozen=True):
     finalizers: tuple[str, ...] = ()
     owner_references: tuple[OwnerReference, ...] = ()
     deletion_grace_period_seconds: int | None = None
+    generation: int = 0
 
 
 class Object(Api, frozen=True):

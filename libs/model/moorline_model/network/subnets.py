@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from moorline_model import names
 from moorline_model.field_errors import Faults, at
-from moorline_model.k8s.meta import Api, Condition, Object, ObjectMeta, Open
+from moorline_model.k8s.meta import Api, Object, ObjectMeta
 from moorline_model.k8s.nodes import Node
+from moorline_model.k8s.readiness import ResourceStatus
 from moorline_model.network.addresses import AddressSet, Cidr, format_address, parse_address, parse_block, parse_cidr
 
 
@@ -75,14 +76,13 @@ class SubnetSpec(Api, frozen=True):
     """How many addresses each namespace may have, in all clusters together."""
 
 
-class SubnetStatus(Open, frozen=True):
+class SubnetStatus(ResourceStatus, frozen=True):
     """The Subnet's address counts and conditions. A count that does not fit 64 bits is text."""
 
     total: int | str | None = None
     used: int | str | None = None
     kept: int | None = None
     free: int | str | None = None
-    conditions: tuple[Condition, ...] = ()
 
 
 class Subnet(Object, frozen=True, kw_only=True):

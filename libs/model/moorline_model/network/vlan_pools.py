@@ -6,7 +6,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorline_model.field_errors import FieldError, at
-from moorline_model.k8s.meta import Api, Condition, DnsLabel, Object, Open
+from moorline_model.k8s.meta import Api, DnsLabel, Object
+from moorline_model.k8s.readiness import ResourceStatus
 from moorline_model.network.cni import Interface, any_case, plugins_of, trunk_spans
 from moorline_model.network.config_rules import LINK_NAME
 from moorline_model.network.devices import parse_vlans
@@ -21,13 +22,9 @@ class VlanPoolSpec(Api, frozen=True):
     parents: tuple[str, ...] = ()
 
 
-class VlanPoolStatus(Open, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-
-
 class VlanPool(Object, frozen=True, kw_only=True):
     spec: VlanPoolSpec
-    status: VlanPoolStatus = VlanPoolStatus()
+    status: ResourceStatus = ResourceStatus()
 
     def check(self) -> None:
         """Raises FieldError if the spec is wrong. A parent that no NIC can be called would protect nothing."""

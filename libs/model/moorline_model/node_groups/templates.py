@@ -144,6 +144,18 @@ def annotation_faults(group: NodeGroup) -> tuple[list[GroupFault], set[str]]:
     return reader.faults + reader.minor_faults, reader.keys | {CAPACITY + "dra-pool"}
 
 
+def template_nics(devices: DeviceTemplate) -> tuple[tuple[Device, ...], list[str]]:
+    """Returns the NICs that a DeviceTemplate declares, and what is wrong with those that are left out."""
+    nics = []
+    problems = []
+    for interface in devices.spec.interfaces:
+        try:
+            nics.append(_nic(interface.name, interface.capabilities, interface.vlans))
+        except ValueError as error:
+            problems.append(f"interface {interface.name}: {error}")
+    return tuple(nics), problems
+
+
 def complete(template: NodeTemplate | UnusableGroup) -> NodeTemplate | UnusableGroup:
     """Returns the template if it has CPU and memory, or else why the group cannot be used."""
     if isinstance(template, UnusableGroup):
@@ -280,14 +292,11 @@ class _Reader:
         return tuple(taints.values())
 
     def _nics(self) -> tuple[Device, ...]:
-        nics = []
-        for interface in self._devices.spec.interfaces:
-            try:
-                nics.append(_nic(interface.name, interface.capabilities, interface.vlans))
-            except ValueError as error:
-                self.faults.append(GroupFault(f"its DeviceTemplate's interface {interface.name}: {error}"))
+        nics, problems = template_nics(self._devices)
+        self.faults += [GroupFault(f"its DeviceTemplate's {problem}") for problem in problems]
+        if self._devices.spec.interfaces:
             self._sources[f"driver/{names.DRIVER}"] = "DeviceTemplate"
-        return tuple(nics)
+        return nics
 
     def _slices(self) -> tuple[tuple[str, TemplateSlice], ...]:
         slices = [(f"slice-{number}", pool) for number, pool in enumerate(self._devices.spec.slices)]

@@ -17,7 +17,8 @@ from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import ApiError, KubeClient, guarded
 from moorline_kube.informer import Informer
 from moorline_model import kinds
-from moorline_model.k8s.clusterapi import InfrastructureTemplate, Machine, NodeGroup
+from moorline_model.codec import Json
+from moorline_model.k8s.clusterapi import DeviceTemplate, InfrastructureTemplate, Machine, NodeGroup
 from moorline_model.k8s.meta import Object
 from moorline_model.kinds import Kind
 from moorline_model.node_groups.templates import NodeTemplate, UnusableGroup, declared
@@ -87,12 +88,17 @@ class ClusterApiWatcher:
                 self._informer = informer
                 self._served = served
                 self._has_listed = True
+                self._announce_change()
                 while _versions(await self._discover()) == _versions(served):
                     await self._read_templates(_REFRESH_SECONDS if len(served) > 1 else _RETRY_SECONDS)
 
+    def all_groups(self) -> list[NodeGroup]:
+        """Returns the groups of every cluster that the management cluster has, and their MachineSets."""
+        return [group for kind in kinds.GROUPS for group in self._objects(kind)]
+
     def sets(self) -> list[NodeGroup]:
         """Returns this cluster's groups, and their MachineSets."""
-        groups = [group for kind in kinds.GROUPS for group in self._objects(kind)]
+        groups = self.all_groups()
         namespace, name = self._config.capi_cluster
         if not name and any(group.cluster_name == self._cluster for group in groups):
             name = self._cluster
@@ -107,11 +113,14 @@ class ClusterApiWatcher:
     def machines(self) -> list[Machine]:
         return self._objects(kinds.MACHINE)
 
+    def device_templates(self) -> list[DeviceTemplate]:
+        return self._objects(kinds.DEVICE_TEMPLATE)
+
     def declarations(self, sets: list[NodeGroup]) -> Iterator[tuple[NodeGroup, NodeTemplate | UnusableGroup]]:
         """Yields each group with what it declares of its nodes, once its machine template has been looked for."""
         groups = [group for group in sets if not group.is_owned and not group.metadata.deletion_timestamp]
         clusters = sorted({f"{group.namespace}/{group.cluster_name}" for group in groups if group.cluster_name})
-        devices = {template.key: template for template in self._objects(kinds.DEVICE_TEMPLATE)}
+        devices = {template.key: template for template in self.device_templates()}
         owners = {cluster.key: cluster for cluster in self._objects(kinds.WORKLOAD_CLUSTER)}
         for group in groups:
             if len(clusters) > 1:
@@ -138,6 +147,11 @@ class ClusterApiWatcher:
         kind = self._served[kinds.MACHINE.name]
         patch = guarded(machine, {"metadata": {"annotations": annotations}})
         self._informer.put(kind, await self._client.update(kind, machine.key, patch))
+
+    async def set_status(self, template: DeviceTemplate, status: Json) -> None:
+        kind = self._served[kinds.DEVICE_TEMPLATE.name]
+        patch = guarded(template, {"status": status})
+        self._informer.put(kind, await self._client.update(kind, template.key, patch, status=True))
 
     def _objects(self, kind: Kind[T]) -> list[T]:
         return list(self._informer.of(self._served[kind.name]).values()) if kind.name in self._served else []

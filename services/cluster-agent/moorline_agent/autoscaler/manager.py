@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from moorline_agent.autoscaler.clusterapi import ClusterApiWatcher
+from moorline_agent.autoscaler.device_templates import DeviceTemplateStatusWriter
 from moorline_agent.autoscaler.registry import NodeGroupRegistry
 from moorline_agent.autoscaler.reports import group_report
 from moorline_agent.autoscaler.scale_down import ScaleDownController
@@ -44,6 +45,7 @@ class Autoscaler:
         self._daemons = Informer(cluster.client, [kinds.DAEMON_SET], clock)
         self._capi = ClusterApiWatcher(management, config, cluster.name, on_node_destroyed, clock)
         self._registry = NodeGroupRegistry(cluster, self._capi, config, clock)
+        self._template_status = DeviceTemplateStatusWriter(self._capi, clock)
         self._scale_down = ScaleDownController(cluster, self._capi, self._registry, config, clock)
         self.scale_up = ScaleUpController(
             cluster=cluster,
@@ -64,7 +66,9 @@ class Autoscaler:
         async with task_scope() as tasks:
             tasks.create_task(self._daemons.run())
             await self._daemons.synced()
-            await run_until_first(self._capi.run(), self.scale_up.run(), self._scale_down.run())
+            await run_until_first(
+                self._capi.run(), self.scale_up.run(), self._scale_down.run(), self._template_status.run()
+            )
 
     def group_count(self) -> int:
         return len(self._registry.latest)

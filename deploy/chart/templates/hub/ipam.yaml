@@ -1,0 +1,3 @@
+{{- if ne .Values.mode "site" }}
+{{ include "moorline.hubService" (list . "ipam" 9463) }}
+{{- end }}

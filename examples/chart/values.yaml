@@ -1,0 +1,3 @@
+image: busybox:1.37
+replicas: 2
+nic: eth1

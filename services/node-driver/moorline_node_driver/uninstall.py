@@ -1,0 +1,27 @@
+"""Takes off a node what the driver has put there. The driver must have stopped."""
+
+import shutil
+from pathlib import Path
+
+from moorline_node_driver import subinterfaces
+from moorline_node_driver.hook.installer import HookInstaller
+from moorline_node_driver.upgrade import remove_chained_plugin
+
+_FOLDERS = ("bin", "confirmed", "sandboxes", "pods")
+_FILES = ("*.refused", "hook.sock", "lock")
+
+
+def uninstall(state_dir: Path, cdi_dir: Path, cni_conf_dir: Path, cni_bin_dir: Path) -> None:
+    """Removes the hook. The records and the VLAN sub-interfaces go too, unless a pod's claim is still prepared."""
+    remove_chained_plugin(cni_conf_dir, cni_bin_dir, state_dir)
+    HookInstaller(state_dir, cdi_dir).uninstall()
+    has_been_used = (state_dir / "lock").exists()
+    if not has_been_used or any(state_dir.glob("*.json")):
+        return
+    subinterfaces.remove_all_but(())
+    for name in _FOLDERS:
+        if (state_dir / name).exists():
+            shutil.rmtree(state_dir / name)
+    for pattern in _FILES:
+        for path in state_dir.glob(pattern):
+            path.unlink()
