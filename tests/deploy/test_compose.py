@@ -83,7 +83,7 @@ def test_prometheus_has_scraped_a_timing_from_each_service(fleet, job, metric):
 
 
 def test_promtool_accepts_each_exposition_and_the_docs_list_its_metrics(fleet):
-    documented = (ROOT / "docs/metrics.md").read_text()
+    documented = (ROOT / "docs/reference/metrics.md").read_text()
     for name in ("scheduler", "ipam", "agent-core", "node-driver-core"):
         (network,) = services(fleet)[name].attrs["NetworkSettings"]["Networks"].values()
         exposition = web.read(f"http://{network['IPAddress']}:9460/metrics")
