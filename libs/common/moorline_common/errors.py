@@ -27,3 +27,7 @@ class Conflict(RemoteError):
 
 class SettingsError(Exception):
     """A service cannot run as it was set up, and starting it again would not help."""
+
+
+class ListenError(SettingsError):
+    """A service cannot serve where its flags say. That is an error of the command line, and is not logged."""

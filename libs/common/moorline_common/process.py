@@ -15,7 +15,8 @@ from aiohttp import web
 
 from moorline_common.bus.client import Bus
 from moorline_common.bus.endpoint import Endpoint
-from moorline_common.errors import SettingsError, Unavailable
+from moorline_common.errors import ListenError, SettingsError, Unavailable
+from moorline_common.listening import listen, parse_listen
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.logs import configure_logging
 from moorline_common.runtime.tasks import run_until_first
@@ -51,11 +52,16 @@ Main: TypeAlias = Callable[[Bus, Health, Clock], Coroutine[Any, Any, None]]
 
 
 def run(name: str, config: ProcessConfig, main: Main) -> int:
-    """Runs a service until SIGTERM or SIGINT. Returns the exit status: 2 for wrong settings, 1 for other failures."""
+    """Runs a service until SIGTERM or SIGINT. Returns the exit status: 2 for wrong settings, 1 for other failures.
+
+    Raises ListenError, which the command line prints as it does any wrong argument.
+    """
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     configure_logging(name, config.log_level)
     try:
         uvloop.run(_serve(config, main))
+    except ListenError:
+        raise
     except SettingsError as error:
         log.error("%s", error)
         return 2
@@ -106,19 +112,22 @@ async def _serve(config: ProcessConfig, main: Main) -> None:
     config.extend(runner.app)
     await runner.setup()
     try:
-        host, _, port = config.listen.rpartition(":")
-        try:
-            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
-        except (OSError, ValueError, OverflowError) as error:
-            raise SettingsError(f"cannot listen on {config.listen} (HOST:PORT): {error}") from None
-        health.port = runner.addresses[0][1]
+        host, port = parse_listen("--listen", config.listen)
+        health.port = await listen(runner, "--listen", host, port)
         if config.address_file:
-            config.address_file.write_text(f"{host}:{health.port}\n")
+            _write_address(config.address_file, f"{host}:{health.port}")
         async with Bus.persistent(config.nats) as bus:
             _measure(bus, health)
             await run_until_first(main(bus, health, Clock()), _stop_gently(bus, health, stop))
     finally:
         await runner.cleanup()
+
+
+def _write_address(path: Path, address: str) -> None:
+    try:
+        path.write_text(f"{address}\n")
+    except OSError as error:
+        raise ListenError(f"--address-file {path}: {error.strerror}") from None
 
 
 async def _stop_gently(bus: Bus, health: Health, signalled: asyncio.Event) -> None:

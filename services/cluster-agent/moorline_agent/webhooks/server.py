@@ -18,7 +18,8 @@ from moorline_agent.webhooks.references import ReferenceAdder
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.client import Bus
-from moorline_common.errors import RemoteError, SettingsError
+from moorline_common.errors import RemoteError
+from moorline_common.listening import listen
 from moorline_kube.salvage import UNDECODABLE
 from moorline_model.codec import Json, Record, decode, encode
 from moorline_model.k8s.claims import ClaimState
@@ -98,11 +99,7 @@ class WebhookServer:
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
-            try:
-                await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
-            except OSError as error:
-                raise SettingsError(f"cannot serve the webhooks on {host}:{port}: {error}") from None
-            yield runner.addresses[0][1]
+            yield await listen(runner, "--webhook-listen", host, port, tls)
         finally:
             await runner.cleanup()
 
