@@ -141,6 +141,18 @@ async def test_trunks_whose_ids_lie_on_both_sides_of_a_vlan_do_not_hide_its_hold
     assert await found(api, vlan=350, limit=1) == ([(2, 0)], True)
 
 
+async def test_paging_skips_and_repeats_nothing_where_many_holdings_began_at_once(bus):
+    api = HistoryApi(bus, Retention(3600, 1 << 20), Clock())
+    holdings = [holding(n, "10.0.0.1/24", since=100 + n % 2 + n * 7 % 10 / 10) for n in range(200)]
+    await api.add(m.AddHistory(tuple(holdings)), "a")
+    paged, more = [], True
+    while more:
+        page = await api.find(m.FindHistory(limit=30, before=paged[-1].position if paged else None))
+        paged += page.holdings["a"]
+        more = page.more
+    assert paged == sorted(holdings, key=lambda one: one.position, reverse=True)
+
+
 async def test_the_oldest_records_give_way_by_size_and_by_age(bus):
     api = HistoryApi(bus, Retention(3600, 20_000), Clock())
     for number in range(1, 301):

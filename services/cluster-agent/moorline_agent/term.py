@@ -34,6 +34,11 @@ from moorline_agent.hub_api import holders
 from moorline_agent.hub_api.applications import ApplicationsApi
 from moorline_agent.hub_api.diagnose import DiagnoseApi
 from moorline_agent.hub_api.heartbeat import Heartbeats
+from moorline_agent.hub_api.inventory.drivers import DriverMonitor
+from moorline_agent.hub_api.inventory.highlights import highlights
+from moorline_agent.hub_api.inventory.nodes import NodeFinder
+from moorline_agent.hub_api.inventory.pods import PodFinder
+from moorline_agent.hub_api.inventory.workloads import WorkloadFinder
 from moorline_agent.hub_api.overview import OverviewApi
 from moorline_agent.hub_api.pods import FleetPodApi
 from moorline_agent.hub_api.release_node import ReleaseNodeApi
@@ -188,6 +193,7 @@ class _Term:
             on_withdrawn=self.local_pods.on_withdrawn,
             clock=clock,
         )
+        self._drivers = DriverMonitor(cluster, bus, clock)
         self._orders = OrderRecord(cluster.client, cluster.config.namespace)
         self._live = LiveObjects(cluster, clock)
         self._states = StateLog(self._fence.term)
@@ -295,7 +301,7 @@ class _Term:
             live=self._live,
             clock=self._clock,
         )
-        return [self._grants, heartbeats, self._holdings.sender]
+        return [self._grants, heartbeats, self._holdings.sender, self._drivers]
 
     def endpoints(self) -> list[contextlib.AbstractAsyncContextManager[object]]:
         """Returns the hub's requests with their handlers."""
@@ -325,6 +331,11 @@ class _Term:
         )
         applications = ApplicationsApi(cluster, self._orders, self._live, self._workload_pods, self._status)
         overview = OverviewApi(cluster)
+        workload_finder = WorkloadFinder(cluster, self._orders)
+        pod_finder = PodFinder(cluster, workload_finder, overview, self._claim_gc.unconfirmed, clock)
+        node_finder = NodeFinder(cluster, self._drivers, overview)
+        first_rows = functools.partial(highlights, workload_finder, pod_finder, node_finder)
+        interfaces = functools.partial(holders.interfaces, cluster, self._nominations, self._pools)
         release_node = ReleaseNodeApi(cluster, bus, self._before_release, clock)
         endpoints: list[contextlib.AbstractAsyncContextManager[object]] = [
             bus.serving(subjects.SAMPLE, sample.sample, name),
@@ -351,6 +362,12 @@ class _Term:
             bus.serving(subjects.RELEASE_NODE, release_node.release_node, name),
             bus.serving(subjects.RECENT_HISTORY, self._holdings.recent, name),
             bus.serving(subjects.CLUSTER_OVERVIEW, overview.overview, name),
+            bus.serving(subjects.CLUSTER_HIGHLIGHTS, first_rows, name),
+            bus.serving(subjects.FIND_PODS, pod_finder.find, name),
+            bus.serving(subjects.FIND_REASONS, pod_finder.reasons, name),
+            bus.serving(subjects.FIND_WORKLOADS, workload_finder.find, name),
+            bus.serving(subjects.FIND_NODES, node_finder.find, name),
+            bus.serving(subjects.FIND_INTERFACES, interfaces, name),
             bus.serving(subjects.LIST_NODES, overview.nodes, name),
             bus.serving(subjects.ABOUT_AGENT, about_handler(bus), name),
             bus.serving(subjects.GROUPS, autoscaler.groups if autoscaler else no_groups, name),

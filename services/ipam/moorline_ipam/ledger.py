@@ -88,6 +88,12 @@ class Ledger(Record, frozen=True):
             part for one in self.accounts.values() for part in (one.owned, one.unsurveyed) if part
         )
 
+    @property
+    def used_count(self) -> int:
+        """Returns how many of the Subnets' addresses are in use. Subnets may overlap, and each address counts once."""
+        used = union(account.used for account in self.accounts.values())
+        return (used & union(self.plan.usable.values())).size
+
     def reports(self, awaited: Iterable[str] = ()) -> list[SubnetReport]:
         """Returns a report for each Subnet. `awaited` are the clusters that the whole hub waits for."""
         plan = self.plan

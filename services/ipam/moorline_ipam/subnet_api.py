@@ -43,12 +43,13 @@ class SubnetApi:
     async def subnets(self, _: m.Empty) -> m.Subnets:
         """Lists the Subnets, and brings their gauges up to date."""
         awaited = (await self._registry.read()).awaits("addresses")
-        reports = [report for ledger in await self._store.readable() for report in ledger.reports(awaited)]
+        ledgers = await self._store.readable()
+        reports = [report for ledger in ledgers for report in ledger.reports(awaited)]
         reports.sort(key=lambda report: report.name)
         metrics.ADDRESSES.clear()
         metrics.count_addresses(reports)
         metrics.AWAITED.set(len({cluster for report in reports for cluster in report.waiting_for}))
-        return m.Subnets(tuple(reports))
+        return m.Subnets(tuple(reports), used=sum(ledger.used_count for ledger in ledgers))
 
     async def apply(self, request: m.ApplySubnets) -> m.Receipts:
         return m.Receipts(tuple([await self.declare(subnet) for subnet in request.subnets]))

@@ -22,6 +22,7 @@ from moorline_scheduler.api.clusters import ClustersApi
 from moorline_scheduler.api.confinement import scoped
 from moorline_scheduler.api.delete import DeleteApi
 from moorline_scheduler.api.explain import ExplainApi
+from moorline_scheduler.api.inventory import InventoryApi
 from moorline_scheduler.api.listing import ListingApi
 from moorline_scheduler.api.objects import ObjectsApi
 from moorline_scheduler.api.preview import PreviewApi
@@ -210,6 +211,7 @@ class _Scheduler:
             subjects.LIST_PODS: listing.pods,
             subjects.EXPLAIN: ExplainApi(bus, store, self._view, self._constraints, workload_pods).explain,
         }
+        inventory = InventoryApi(store, self._view, listing, workload_pods)
         membership = ClustersApi(store, clusters, self._registry, clock)
         return [
             *(bus.serving(call, confinable[call], shared=True) for call in subjects.CONFINABLE),
@@ -219,6 +221,10 @@ class _Scheduler:
             ),
             bus.serving(subjects.CORDON, membership.cordon, shared=True),
             bus.serving(subjects.HUB_OVERVIEW, listing.overview, shared=True),
+            bus.serving(subjects.HUB_HIGHLIGHTS, inventory.highlights, shared=True),
+            bus.serving(subjects.FIND_HUB_PODS, inventory.pods, shared=True),
+            bus.serving(subjects.FIND_HUB_REASONS, inventory.reasons, shared=True),
+            bus.serving(subjects.FIND_HUB_WORKLOADS, inventory.workloads, shared=True),
             bus.serving(subjects.LIST_CLUSTERS, membership.clusters, shared=True),
             bus.serving(subjects.RETIRE_PODS, membership.retire, shared=True),
             bus.serving(subjects.READMIT, membership.readmit, shared=True),

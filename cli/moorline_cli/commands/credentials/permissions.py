@@ -19,7 +19,7 @@ _HUB = "hub"
 _FLEET = "moorline.fleet.*"
 _PURGE = "$JS.API.STREAM.PURGE.KV_moorline-{}"
 """For the marks that deleted records leave, and the parts of replaced ones."""
-_VIEWER = (
+_QUERIES = (
     s.LIST_PODS,
     s.LIST_OBJECTS,
     s.LIST_CLUSTERS,
@@ -40,6 +40,20 @@ _VIEWER = (
     s.LIST_NODES,
     s.DRIVER_HEALTH,
 )
+_SEARCHES = (
+    s.HUB_HIGHLIGHTS,
+    s.FIND_HUB_PODS,
+    s.FIND_HUB_REASONS,
+    s.FIND_HUB_WORKLOADS,
+    s.CLUSTER_HIGHLIGHTS,
+    s.FIND_PODS,
+    s.FIND_REASONS,
+    s.FIND_WORKLOADS,
+    s.FIND_NODES,
+    s.FIND_INTERFACES,
+)
+"""The page's. They list the pods and workloads of every namespace, so a confined submitter may not send them."""
+_VIEWER = (*_QUERIES, *_SEARCHES)
 _SUBMITTER = (
     *_VIEWER,
     s.SUBMIT,
@@ -112,7 +126,7 @@ def leaf_settings(cluster: str) -> str:
         AGENT,
         [
             f"moorline.site.{name}.*",
-            *(call.subject(cluster) for call in (s.RELEASE, s.PROBE, s.TAKE_OVER, s.ARBITRATE)),
+            *(call.subject(cluster) for call in (s.RELEASE, s.PROBE, s.TAKE_OVER, s.DRIVER_HEALTH, s.ARBITRATE)),
         ],
         [f"moorline.cluster.{name}.*", _FLEET, *from_nodes],
     )
@@ -130,7 +144,7 @@ def _rights(roster: Roster, role: str, name: str) -> list[str]:
     if role != "submitter" or name not in roster.confined:
         return _subjects(_CALLS_BY_ROLE[role])
     own = _subjects(map(s.confined, s.CONFINABLE), *roster.confined[name].names)
-    return own + _subjects(call for call in _VIEWER if call not in s.CONFINABLE)
+    return own + _subjects(call for call in _QUERIES if call not in s.CONFINABLE)
 
 
 def _subjects(topics: Iterable[s.Topic[Any]], *names: str) -> list[str]:

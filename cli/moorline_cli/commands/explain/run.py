@@ -1,23 +1,18 @@
 """Asks the hub about one pod or workload, and prints its situation, what each cluster says, and what to do."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterable
 
 from moorline_cli import printers
 from moorline_cli.client import HubClient
+from moorline_cli.commands.explain.answer import Answer, answer_for
 from moorline_cli.options import Output
 from moorline_cli.queries import kind_of_plural
 from moorline_cli.resource_names import LISTED, WORKLOADS, plural_of
 from moorline_cli.terminal import CommandError, say
 from moorline_common import messages as m
-from moorline_common import subjects
 from moorline_common.bus.endpoint import Endpoint
-from moorline_common.errors import Unavailable
 from moorline_model.api.reports import ObjectReport
-from moorline_model.explain.advice import next_steps
-from moorline_model.explain.situation import Conclusion, conclude
-from moorline_model.explain.text import cluster_lines, headline, scarcity_lines
 
 
 def run(nats: Endpoint, words: list[str], namespace: str, output: Output, cluster: str | None = None) -> int:
@@ -57,41 +52,33 @@ def _explain_workload(nats: Endpoint, workload: m.Reference, output: Output) -> 
 
 
 def _explain_pod(nats: Endpoint, request: m.Explain, output: Output, workload: ObjectReport | None = None) -> int:
-    explanation, conclusion = asyncio.run(_ask(nats, request))
-    steps = next_steps(conclusion, explanation)
-    first_line = headline(conclusion, explanation)
+    answer = asyncio.run(_ask(nats, request))
+    explanation = answer.explanation
     document = {
-        "summary": first_line,
-        "situation": conclusion.situation,
+        "summary": answer.headline,
+        "situation": answer.situation,
         "pod": explanation.pod,
         "clusters": explanation.clusters,
         "addresses": explanation.addresses,
-        "next": steps,
+        "next": answer.steps,
     }
     if not printers.as_data(output, document | ({"workload": workload} if workload else {})):
         if workload:
             say()
-        say(first_line, bold=True)
-        for verdict in explanation.clusters:
-            _section(f"Cluster {verdict.cluster}", cluster_lines(verdict, explanation))
-        for scarcity in explanation.addresses:
-            _section(f"Who has {scarcity.what}", scarcity_lines(scarcity))
+        say(answer.headline, bold=True)
+        for section in answer.sections:
+            _section(section.title, section.lines)
         if explanation.pod.attachments:
             say()
             printers.pods([explanation.pod], wide=output is Output.WIDE)
-        if steps:
-            _section("What to do", steps)
+        if answer.steps:
+            _section("What to do", answer.steps)
     return 0 if explanation.pod.state in ("placed", "succeeded") else 1
 
 
-async def _ask(nats: Endpoint, request: m.Explain) -> tuple[m.Explanation, Conclusion]:
+async def _ask(nats: Endpoint, request: m.Explain) -> Answer:
     async with HubClient.at(nats) as hub:
-        explanation = await hub.call(subjects.EXPLAIN, request)
-        subnets: tuple[m.SubnetReport, ...] = ()
-        if explanation.clusters:
-            with contextlib.suppress(Unavailable):
-                subnets = (await hub.bus.call(subjects.LIST_SUBNETS, m.Empty())).subnets
-        return explanation, conclude(explanation, subnets, await hub.clusters() if subnets else ())
+        return await answer_for(hub, request)
 
 
 def _section(title: str, lines: Iterable[str]) -> None:

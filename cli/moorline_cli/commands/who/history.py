@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import re
 import time
+from collections.abc import Mapping
 from typing import Literal
 
 from moorline_cli import printers
@@ -42,6 +43,10 @@ class HoldingReport(Report, frozen=True):
     until: str | None
     state: Literal["live", "ended", "unknown"]
     """It is unknown if no end is on record, and the cluster does not say that the holding goes on."""
+
+    @property
+    def end(self) -> str:
+        return self.until or ("now" if self.state == "live" else "unknown")
 
 
 def parse_time(text: str) -> float:
@@ -88,7 +93,17 @@ async def _recent(hub: HubClient, query: m.FindHistory, cluster: str) -> m.Histo
 
 
 def merged(stored: m.History, recent: dict[str, m.History | None]) -> list[HoldingReport]:
-    """Returns each holding once, the earliest first. A record of its end outranks any other."""
+    """Returns each holding once, the earliest first."""
+
+    def order(pair: tuple[Holding, HoldingReport]) -> tuple[float, float, str, str]:
+        holding, report = pair
+        return holding.since, holding.until or float("inf"), report.cluster, holding.id
+
+    return [report for _, report in sorted(distinct(stored, recent), key=order)]
+
+
+def distinct(stored: m.History, recent: Mapping[str, m.History | None]) -> list[tuple[Holding, HoldingReport]]:
+    """Returns each holding once, with its report. A record of its end outranks any other."""
     holdings = {(cluster, one.id): one for cluster, listed in stored.holdings.items() for one in listed}
     live = set()
     for cluster, answer in recent.items():
@@ -96,8 +111,7 @@ def merged(stored: m.History, recent: dict[str, m.History | None]) -> list[Holdi
             key = cluster, holding.id
             holdings[key] = max(holdings.get(key, holding), holding, key=lambda one: one.until)
             live.add(key)
-    in_order = sorted(holdings.items(), key=lambda item: (item[1].since, item[1].until or float("inf"), item[0]))
-    return [_report(key[0], holding, is_live=key in live) for key, holding in in_order]
+    return [(holding, _report(key[0], holding, is_live=key in live)) for key, holding in holdings.items()]
 
 
 def _report(cluster: str, holding: Holding, *, is_live: bool) -> HoldingReport:
@@ -122,8 +136,7 @@ def _report(cluster: str, holding: Holding, *, is_live: bool) -> HoldingReport:
 
 
 def _row(report: HoldingReport) -> tuple[object, ...]:
-    until = report.until or ("now" if report.state == "live" else "unknown")
     where = f"{report.namespace}/{report.pod}", report.cluster, report.node
     link = printers.link_cells(report.interface, report.parent, report.vlan, report.trunk)
     owner = report.owner if report.leased else "unmanaged"
-    return report.since, until, *where, *link, ",".join(report.addresses), report.mac, owner
+    return report.since, report.end, *where, *link, ",".join(report.addresses), report.mac, owner

@@ -12,6 +12,7 @@ from moorline_common.messages.explain import *
 from moorline_common.messages.history import *
 from moorline_common.messages.holders import *
 from moorline_common.messages.hub import *
+from moorline_common.messages.inventory import *
 from moorline_common.messages.ipam import *
 from moorline_common.messages.nodes import *
 from moorline_common.messages.scale_up import *
@@ -19,6 +20,7 @@ from moorline_common.messages.simulator import *
 from moorline_common.messages.sites import *
 from moorline_common.messages.transport import *
 from moorline_model.api.reports import ClusterReport as ClusterReport
+from moorline_model.api.reports import HolderReport as HolderReport
 from moorline_model.api.reports import Share as Share
 from moorline_model.api.reports import SubnetReport as SubnetReport
 from moorline_model.applications.objects import Reference as Reference

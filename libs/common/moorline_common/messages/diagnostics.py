@@ -21,6 +21,10 @@ class Waiting(Record, frozen=True):
     reason: str
     count: int
     examples: tuple[WaitingPod, ...]
+    id: str = ""
+    """Names these pods in a `FindPods`."""
+    cluster: str = ""
+    """Where the pods wait. It is empty if they wait at the hub."""
 
 
 class Backlog(Record, frozen=True):

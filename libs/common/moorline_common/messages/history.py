@@ -28,6 +28,8 @@ class FindHistory(Record, frozen=True):
     vlan: int | None = None
     at: float | None = None
     limit: Annotated[int, Meta(ge=1, le=MOST_FOUND)] = 1000
+    before: tuple[float, str] | None = None
+    """Asks for the holdings that come before this `Holding.position`, which is how a long answer is paged."""
 
     def matches(self, holding: Holding) -> bool:
         """A holding counts for the whole of the seconds in which it began and ended, as its times are printed."""
@@ -36,6 +38,7 @@ class FindHistory(Record, frozen=True):
             and (self.vlan in (None, holding.vlan) or lists_vlan(holding.trunk, self.vlan or 0))
             and (self.addresses is None or any(number in self.addresses for number in holding.numbers))
             and (self.at is None or int(holding.since) <= int(self.at) <= int(holding.until or self.at))
+            and (self.before is None or holding.position < self.before)
         )
 
 

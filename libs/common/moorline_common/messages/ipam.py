@@ -19,6 +19,8 @@ class ApplyVlanPools(Record, frozen=True):
 
 class Subnets(Record, frozen=True):
     subnets: tuple[SubnetReport, ...]
+    used: int | None = None
+    """In all Subnets together. An address that several of them have counts once."""
 
 
 class Books(Record, frozen=True):

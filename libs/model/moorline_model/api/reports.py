@@ -138,6 +138,32 @@ class SubnetReport(Report, frozen=True):
     """Used, by StatefulSet members, VMs and IPAMClaims that have no pod now."""
 
 
+class HolderReport(Report, frozen=True):
+    """One interface of a pod that holds what was asked for."""
+
+    namespace: str
+    pod: str
+    cluster: str
+    node: str
+    claim: str
+    """Empty for a pod that Multus has attached without Moorline."""
+    interface: str
+    parent: str
+    vlan: int | None
+    network: str
+    addresses: tuple[str, ...]
+    ended: bool
+    owner: str = ""
+    """What keeps the addresses beyond the pod."""
+    trunk: str = ""
+    kept: bool = False
+    """The owner has no pod now. `pod` names its last, and `node` is empty."""
+
+    @property
+    def state(self) -> Literal["kept", "ended", "live", "unmanaged"]:
+        return "kept" if self.kept else "ended" if self.ended else "live" if self.claim else "unmanaged"
+
+
 class VlanPoolReport(Report, frozen=True):
     name: str
     vlans: str

@@ -12,8 +12,13 @@ class StatefulSetSpec(Open, frozen=True):
     ordinals: Ordinals = Ordinals()
 
 
+class StatefulSetStatus(Open, frozen=True):
+    update_revision: str = ""
+
+
 class StatefulSet(Object, frozen=True):
     spec: StatefulSetSpec = StatefulSetSpec()
+    status: StatefulSetStatus = StatefulSetStatus()
 
     def has_member(self, pod_name: str) -> bool:
         """Returns whether the set's controller wants a pod of this name."""

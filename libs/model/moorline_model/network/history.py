@@ -36,5 +36,10 @@ class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return digest((self.pod_uid, self.interface, addresses, self.mac, float(self.since)))[:16]
 
     @property
+    def position(self) -> tuple[float, str]:
+        """Returns the key that sorts holdings by their starts, with no ties."""
+        return self.since, self.id
+
+    @property
     def numbers(self) -> list[int]:
         return [parse_address(address.partition("/")[0]) for address in self.addresses]

@@ -84,7 +84,7 @@ class HistoryRecorder:
         claims = self._cluster.informer.of(kinds.CLAIM).values()
         going_on = self._going_on(claim for claim in claims if _may_match(claim, query))
         matching = filter(query.matches, itertools.chain(going_on, self._ends.values()))
-        latest = heapq.nlargest(query.limit + 1, matching, key=lambda holding: holding.since)
+        latest = heapq.nlargest(query.limit + 1, matching, key=lambda holding: holding.position)
         return m.History({self._cluster.name: latest[: query.limit]}, more=len(latest) > query.limit)
 
     def _going_on(self, claims: Iterable[ResourceClaim]) -> Iterator[Holding]:

@@ -14,33 +14,63 @@ from moorline_agent.scheduler.nominations import Nominations
 from moorline_agent.whereabouts.pools import WhereaboutsPools
 from moorline_common import messages as m
 from moorline_common.bus.batching import batches
+from moorline_common.listings import window_of_rows
+from moorline_common.runtime.tasks import yield_to_others
+from moorline_common.summaries import holder_reports
 from moorline_model import kinds, names
+from moorline_model.k8s.meta import Key
 from moorline_model.network.allocations import id_of
 from moorline_model.network.holdings import fixed_uses_of, wiring_of
-from moorline_model.network.leases import NetworkLease, lease_of
+from moorline_model.network.leases import LeasedAddress, NetworkLease, lease_of
 from moorline_scheduling.network.definition_links import is_local_bridge
 
 _PAGE = 1000
+_CLAIMS_AT_A_TIME = 200
 
 
 async def find(cluster: Cluster, nominations: Nominations, pools: WhereaboutsPools, query: m.FindHolders) -> m.Holders:
     """Returns a page of the holders that match."""
     if query.kept:
         holders = _kept(cluster, query)
+    elif query.unleased:
+        holders = _unleased(cluster, pools, query)
     else:
-        holders = _unleased(cluster, pools, query) if query.unleased else _leased(cluster, nominations, query)
+        holders = _leased(cluster, nominations, query, sorted(cluster.state.objects(kinds.CLAIM.type)))
     found = [_with_local_bridges(cluster, holder) for holder in itertools.islice(holders, _PAGE + 1)]
     page = next(batches(found, _PAGE), ())
     return m.Holders(page, more=len(page) < len(found))
 
 
-def _leased(cluster: Cluster, nominations: Nominations, query: m.FindHolders) -> Iterator[m.Holder]:
+async def interfaces(
+    cluster: Cluster, nominations: Nominations, pools: WhereaboutsPools, request: m.FindInterfaces
+) -> m.Listing[m.HolderReport]:
+    """Lists the interfaces that match: by address if addresses were asked for, and otherwise by node and VLAN id."""
+    query = replace(request.holders, after=None)
+    claims = list(cluster.state.objects(kinds.CLAIM.type))
+    found: list[m.Holder] = []
+    for start in range(0, len(claims), _CLAIMS_AT_A_TIME):
+        found += _leased(cluster, nominations, query, claims[start : start + _CLAIMS_AT_A_TIME])
+        await yield_to_others()
+    found += (*_unleased(cluster, pools, query), *_kept(cluster, query))
+    reports = (report for holder in found for report in holder_reports(cluster.name, holder, query))
+    return window_of_rows(((_position(report, query), report) for report in reports), request.window)
+
+
+def _position(report: m.HolderReport, query: m.FindHolders) -> m.Position:
+    numbers = (LeasedAddress(address).number for address in report.addresses)
+    lowest = min((number for number in numbers if number in (query.addresses or ())), default=0)
+    link = report.cluster, report.node, report.parent, f"{report.vlan or 0:04}"
+    return f"{lowest:033x}", *link, report.namespace, report.pod, report.interface, report.state
+
+
+def _leased(cluster: Cluster, nominations: Nominations, query: m.FindHolders, claims: list[Key]) -> Iterator[m.Holder]:
     """Reservations count, since their leases are about to be written. What a victim still has is the victim's."""
     waiting = (nominee.nomination for nominee in nominations if nominee.nomination.stage == "victims")
     promised = {claim.key for nomination in waiting for claim in nomination.claims}
     on_any_vlan = replace(query, vlan=None)
-    for key, current in sorted(cluster.state.objects(kinds.CLAIM.type).items()):
-        claim = cluster.claim(key) if key in promised else current
+    current = cluster.state.objects(kinds.CLAIM.type)
+    for key in claims:
+        claim = cluster.claim(key) if key in promised else current.get(key)
         lease = lease_of(claim) if claim and (query.after is None or key > query.after) else None
         if not (claim and lease and _matches(on_any_vlan, lease)):
             continue

@@ -10,6 +10,7 @@ from moorline_common.runtime.tasks import yield_to_others
 from moorline_common.summaries import PodsByReason, backlog, node_entries
 from moorline_model import kinds, names
 from moorline_model.k8s.claims import ResourceClaim
+from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 
 _MOST_NODES = 24
@@ -28,12 +29,13 @@ class OverviewApi:
         """By claim UID, with the version that was read: a page that is kept open costs only what has changed."""
 
     async def overview(self, _: m.Empty) -> m.ClusterOverview:
-        vlans = await self._vlans()
+        vlans = await self.vlans()
         busiest = tuple(
-            m.NodeVlans(node, len(vlans[node]), tuple(heapq.nsmallest(_MOST_VLANS, vlans[node])))
+            m.NodeVlans(node, len(vlans[node]), lowest_vlans(vlans[node]))
             for node in heapq.nsmallest(_MOST_NODES, vlans, key=lambda node: (-len(vlans[node]), node))
         )
-        return m.ClusterOverview(self._backlog(), sum(map(len, vlans.values())), len(vlans), busiest, _phases())
+        waiting = backlog(self.waiting(), self._cluster.name)
+        return m.ClusterOverview(waiting, sum(map(len, vlans.values())), len(vlans), busiest, _phases())
 
     async def nodes(self, request: m.ListNodes) -> m.NodePage:
         informer = self._cluster.informer
@@ -41,17 +43,15 @@ class OverviewApi:
         entries = node_entries(later, informer.of(kinds.SLICE).values())
         return m.NodePage(tuple(entries[:_NODES_IN_A_PAGE]), more=len(entries) > _NODES_IN_A_PAGE)
 
-    def _backlog(self) -> m.Backlog:
+    def waiting(self) -> PodsByReason:
+        """Returns the cluster's own pods that wait for a node."""
         waiting = PodsByReason()
         for key, pod in self._cluster.informer.of(kinds.POD).items():
-            if pod.spec.node_name or pod.spec.scheduler_name != names.SCHEDULER or pod.finished:
-                continue
-            if not is_fleet_pod(pod) and not pod.metadata.deletion_timestamp:
-                reason = written_reason(pod) or "waiting for the agent"
-                waiting.setdefault(("pending", reason), {})[key] = pod.metadata.labels
-        return backlog(waiting)
+            if is_waiting(pod):
+                waiting.setdefault(("pending", waiting_reason(pod)), {})[key] = pod.metadata.labels
+        return waiting
 
-    async def _vlans(self) -> dict[str, list[m.VlanUse]]:
+    async def vlans(self) -> dict[str, list[m.VlanUse]]:
         """Returns the VLANs in use by node. Commits go on while new leases are read."""
         earlier = self._read
         read: dict[str, tuple[str, _Uses]] = {}
@@ -69,6 +69,21 @@ class OverviewApi:
                 by_node.setdefault(node, []).append(use)
         self._read = read
         return by_node
+
+
+def is_waiting(pod: Pod) -> bool:
+    """Returns whether this is a pod of the cluster's own that Moorline has yet to give a node."""
+    if pod.spec.node_name or pod.spec.scheduler_name != names.SCHEDULER or pod.finished:
+        return False
+    return not is_fleet_pod(pod) and not pod.metadata.deletion_timestamp
+
+
+def waiting_reason(pod: Pod) -> str:
+    return written_reason(pod) or "waiting for the agent"
+
+
+def lowest_vlans(uses: list[m.VlanUse]) -> tuple[m.VlanUse, ...]:
+    return tuple(heapq.nsmallest(_MOST_VLANS, uses))
 
 
 def _uses(claim: ResourceClaim) -> _Uses:

@@ -151,7 +151,7 @@ class FleetPodApi:
     def _describe_present(self, pod: Pod) -> m.Done:
         note = ": ".join(filter(None, (pod.status.reason, pod.status.message)))
         if pod.metadata.deletion_timestamp:
-            note = f"waiting for node {pod.spec.node_name} to stop the pod"
+            note = awaiting_stop(pod)
         claims = self._cluster.claims_of(pod)
         own = [claim for claim in claims if (lease := lease_of(claim)) is None or lease.pod_uid == pod.uid]
         gave_way = _is_giving_way(pod) and _has_stopped(pod) and not pod.has_started
@@ -176,12 +176,20 @@ class FleetPodApi:
                     node=lease.node,
                     holdings=Holdings.of([claim]),
                     phase="Deleted",
-                    note=f"waiting for node {lease.node} to confirm that the pod's interfaces are gone",
+                    note=awaiting_release(lease.node),
                     fixed=fixed_uses_of(held),
                 )
             if not lease and not self._cluster.pods_using[claim.key]:
                 return m.Unknown(f"ResourceClaim {claim.name} is being deleted")
         return m.Gone()
+
+
+def awaiting_stop(pod: Pod) -> str:
+    return f"waiting for node {pod.spec.node_name} to stop the pod"
+
+
+def awaiting_release(node: str) -> str:
+    return f"waiting for node {node} to confirm that the pod's interfaces are gone"
 
 
 def _is_giving_way(pod: Pod) -> bool:

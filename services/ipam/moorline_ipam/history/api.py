@@ -7,6 +7,7 @@ indexes the stream for itself.
 import asyncio
 import heapq
 import logging
+import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
@@ -73,11 +74,14 @@ class HistoryApi:
         await self._catch_up()
         matching: list[tuple[str, Holding]] = []
         for places in self._index.find(query, page=max(query.limit + 1, _AT_ONCE)):
-            matching += [(cluster, one) async for cluster, one in self._records(places) if query.matches(one)]
-            if len(matching) > query.limit:
+            records = [record async for record in self._records(places)]
+            matching += [(cluster, one) for cluster, one in records if query.matches(one)]
+            # The index sorts by whole seconds, so the next page may have more of this page's earliest second.
+            earliest = min((int(one.since) for _, one in records), default=math.inf)
+            if sum(int(one.since) > earliest for _, one in matching) > query.limit:
                 break
         found: dict[str, list[Holding]] = defaultdict(list)
-        for cluster, holding in heapq.nlargest(query.limit, matching, key=lambda pair: pair[1].since):
+        for cluster, holding in heapq.nlargest(query.limit, matching, key=lambda pair: pair[1].position):
             found[cluster].append(holding)
         return m.History(found, more=len(matching) > query.limit, begins=await self._stream.oldest_time())
 

@@ -76,6 +76,8 @@ class HistoryIndex:
         if query.at is not None:
             at = math.floor(query.at)
             rows = rows[(rows["since"] <= at) & ((rows["until"] == 0) | (rows["until"] >= at))]
+        if query.before is not None:
+            rows = rows[rows["since"] <= query.before[0]]
         latest = rows[np.argsort(rows["since"], kind="stable")[::-1]][["sequence", "position"]]
         return (latest[start : start + page].tolist() for start in range(0, len(latest), page))
 

@@ -69,6 +69,10 @@ class ListingApi:
     async def overview(self, _: m.Empty) -> m.HubOverview:
         """Returns the waiting pods by reason, and the names that run twice, so that the ui need not list every pod."""
         await self._store.catch_up()
+        return m.HubOverview(len(self._store.workloads), backlog(self.waiting()), self._duplicates())
+
+    def waiting(self) -> PodsByReason:
+        """Returns the bare pods and the replicas that wait at the hub."""
         waiting = PodsByReason()
         texts: dict[bytes, tuple[str, str]] = {}  # wording a reason is the costly part, and many pods share one
         for workload in self._store.workloads.values():
@@ -82,7 +86,7 @@ class ListingApi:
         for entry in self._workload_pods.unplaced(m.ListPods()):
             report = entry.report
             waiting.setdefault((report.state, report.reason or ""), {})[entry.key] = entry.labels
-        return m.HubOverview(len(self._store.workloads), backlog(waiting), self._duplicates())
+        return waiting
 
     def _entry(self, workload: Workload) -> m.PodEntry:
         return m.PodEntry(
