@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import urllib.request
 
 import pytest
@@ -172,6 +173,16 @@ async def test_a_viewer_s_credentials_are_enough_for_the_page(stack, closed):
     url = f"http://{stack.address('ui')}/"
     html = until(lambda: 'title="default/upf"' in (text := web.read(url)) and text)
     assert "10.1.0.0/24" in html and "(!)" not in html
+    for path, words in (
+        ("search?q=upf", "default/upf"),
+        ("search?q=10.1.0.0/24", "default/upf"),
+        ("pods/default/upf", "is placed on a/"),
+        ("subnets/net", "default/upf"),
+        ("clusters/a", "No pod waits in this cluster"),
+    ):
+        html = until(lambda path=path, words=words: words in (text := web.read(url + path)) and text)
+        assert 'class="gap"' not in html, html
+    until(lambda: re.search(r'"Driver"[^>]*><span class="state ready"', web.read(url + "nodes")))
     assert "Moorline" in web.read(urllib.request.Request(url, headers={"Host": "Fleet.example"}))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 
 import aiohttp
 import pytest
@@ -10,6 +11,7 @@ import pytest_asyncio
 
 from moorline_model import kinds, names
 from tests.deploy.closed_bus import overhearing
+from tests.support import applications
 from tests.support import objects as o
 from tests.support.browser import Browser
 from tests.support.fleet import Fleet, moorline
@@ -17,6 +19,11 @@ from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.xdist_group("ui"), pytest.mark.asyncio(loop_scope="module")]
 MARKUP = '"><img src=x onerror="window.broken=1"><script>window.broken=1</script>'
+PAGES_WITHOUT_NATS = {
+    **dict.fromkeys(("pods", "reasons", "nodes", "workloads", "groups", "leases", "history?vlan=300"), 200),
+    **dict.fromkeys(("search?q=x", "search?q=300", "search?q=10.1.0.1", "subnets/tiny", "clusters/east"), 200),
+    **dict.fromkeys(("pods/default/other", "workloads/Job/default/x", "subnets/x", "clusters/east/nodes/east-1"), 503),
+}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -44,8 +51,17 @@ def url(fleet):
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def page(url, tmp_path_factory):
     async with Browser.running(tmp_path_factory.mktemp("browser") / "profile") as browser:
+        await browser.look(1280)
         await browser.open(url)
         await browser.value("window.loadedOnce = true")
+        yield browser
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def other_page(tmp_path_factory):
+    """A second viewer, who goes from page to page."""
+    async with Browser.running(tmp_path_factory.mktemp("browser") / "profile") as browser:
+        await browser.look(1280)
         yield browser
 
 
@@ -66,6 +82,8 @@ async def test_viewers_share_one_snapshot(fleet, url):
         ("GET", "metrics", "127.0.0.1.rebound.example:9465", 421),
         ("POST", "", "localhost", 405),
         ("GET", "page.html", "localhost", 404),
+        ("GET", "no/such/page", "rebound.example", 421),
+        ("POST", "search", "localhost", 405),
     ],
 )
 async def test_it_only_reads_and_only_under_its_own_names(url, method, path, host, status):
@@ -126,17 +144,126 @@ async def test_it_fits_a_phone_and_has_a_dark_side(page):
     assert len(backgrounds) == 2
 
 
-async def test_it_says_what_is_down_keeps_what_it_knew_and_recovers(fleet, page):
+async def test_an_update_keeps_focus_selection_typed_text_and_opened_parts(fleet, page):
+    await page.value("document.querySelector('#groups summary').click()")
+    await page.type("#search input", "half a na")
+    template = o.template("apart", o.network(o.vlan(301)))
+    await fleet.apply(template, o.pod("large-0", requests={"cpu": "100"}))
+    await page.shows("#pending", "default/large-0")
+    typed = "document.querySelector('#search input')"
+    assert await page.value(f"[{typed}.value, {typed} == document.activeElement]") == ["half a na", True]
+
+    # The reason's count changes, and it overtakes the others, so that it moves too.
+    await page.value("""
+        window.link = document.querySelector('#pending a[href$="large-0"]');
+        link.focus();
+        getSelection().selectAllChildren(link.closest('article').querySelector('.reason'));
+    """)
+    selected = await page.value("getSelection().toString()")
+    assert "too little" in selected and "large-0" not in await page.text("#pending article")
+    await fleet.apply([o.pod(f"large-{n}", requests={"cpu": "100"}) for n in (1, 2)])
+    await fleet.apply(o.pod("other", "apart", **o.on("east-1")))
+    await page.shows("#pending article", "3 pods", "default/large-2")
+    await page.shows("#vlans", "300 301")
+    assert await page.value("[document.activeElement == link, getSelection().toString()]") == [True, selected]
+    await page.shows("#groups details[open]", "MachineDeployment")
+
+
+async def test_an_address_counts_once_where_subnets_overlap(fleet, page):
+    await fleet.apply(o.subnet("wide", "10.1.0.0/24"), o.subnet("twin", "10.1.0.0/30"))
+    await page.shows("#subnets", "wide 10.1.0.0/24 2 of", "twin 10.1.0.0/30 full 2 of 2")
+    assert sum(subnet.used for subnet in await fleet.hub.subnets()) == 8
+    await page.shows("#figures", "Addresses in use 4 ")
+
+
+async def test_a_dead_node_driver_and_stuck_deletions_show(fleet, page, other_page, url):
+    settings = {"namespace": "default", "schedulerName": names.SCHEDULER, "terminationGracePeriodSeconds": 1}
+    await fleet.cluster("east").create(kinds.CLAIM, o.claim("own", o.network(o.vlan(302)), namespace="default"))
+    for pod in (o.pod("slow", **settings), o.pod("gone", claims=["own"], **settings)):
+        await fleet.cluster("east").create(kinds.POD, pod)
+    await page.shows("#vlans", "301 302")
+    await other_page.open(url + "pods/default/gone")
+    await other_page.shows("#facts", "phase Running")
+    await other_page.open(url + "pods/default/slow")
+    await other_page.shows("#facts", "phase Running")
+    assert await page.text("#notices") == ""
+
+    fleet.kill("node-driver-east")
+    for name in ("slow", "gone"):
+        pod = await fleet.cluster("east").get(kinds.POD, ("default", name))
+        await fleet.cluster("east").delete(kinds.POD, pod, force=name == "gone")
+    await page.shows("#notices", "The node driver does not work on 1 node.", "The deletion of 2 pods is stuck.")
+    await page.shows("#drivers", "east-1 east", "The node driver does not answer.")
+    await page.shows(
+        "#stuck", "waiting for node east-1 to stop the pod", "to confirm that the pod's interfaces are gone"
+    )
+    await other_page.open(url + "pods/default/gone")
+    await other_page.shows("main", "is being deleted", "waiting for node east-1 to confirm", "net1 eth0 302")
+    await other_page.follow("#facts", "east-1")
+    await other_page.shows("#facts", "Node driver silent")
+
+    fleet.child("node-driver-east").start()
+    await eventually(lambda: page.value("!document.querySelector('#notices .notice, .trouble')"))
+
+
+async def test_a_silent_cluster_is_never_shown_as_current_or_empty(fleet, page, other_page, url):
+    web = applications.deployment("web", replicas=1, place={"clusters": "west"})
+    await fleet.apply(web)
+    await page.shows("#workloads", "default/web Deployment ready 1 of 1 west")
+    (there,) = (name for name, pod in (await fleet.pods()).items() if pod.cluster == "west" and pod.attachments)
+    fleet.kill("agent-west")
+    await page.shows("#clusters", "west silent 1 (old) 2 (old)")
+    await page.shows("#figures", "Nodes 2 old for cluster west", "Addresses in use 4 old for cluster west")
+    await page.shows("#subnets", "west 1/1 (old)")
+    await page.shows("#groups", "out of date, because cluster west does not answer")
+
+    await other_page.open(url + "workloads/Deployment/default/web")
+    await other_page.shows("#rollout", "west silent not known not known")
+    await other_page.shows("#pods", "Not known, because cluster west does not answer")
+    await other_page.submit("#search input", "999")
+    assert "No pod holds" not in await other_page.shows("#holders", "Not known, because cluster west does not answer")
+    for path, status in (("pods/default/nobody", 503), ("pods/default/nobody?cluster=east", 404)):
+        async with aiohttp.ClientSession() as session, session.get(url + path) as reply:
+            assert (reply.status, "There is no pod" in await reply.text()) == (status, status == 404)
+
+    await fleet.delete(there)
+    await fleet.hub.delete([applications.reference(web)])
+    await page.shows("#stuck", f"default/{there} deleting west", "cluster west does not answer")
+    await page.shows("#stuck-objects", "default/web Deployment deleting")
+    fleet.child("agent-west").start()
+    await eventually(lambda: page.value("!document.querySelector('#notices .notice, .stale, .gap, .trouble')"))
+    await page.shows("#subnets", "2 of 2 used")
+
+
+async def test_it_says_what_is_down_keeps_what_it_knew_and_recovers(fleet, page, url):
     fleet.kill("ipam")
     fleet.kill("agent-west")
     await page.shows("#notices", "No answer from the ipam service", "Cluster west is silent")
-    await page.shows("#subnets.stale", "2 of 2 used")
+    await page.shows("#subnets .stale", "2 of 2 used")
     await page.shows("#vlans .stale", "west-1")
     fleet.kill("nats")
     await page.shows("#notices", "NATS cannot be reached")
+    assert await page.value(_is_in_view_at_the_end("#notices .notice"))
+    async with aiohttp.ClientSession() as session:
+        for path, status in PAGES_WITHOUT_NATS.items():
+            async with session.get(url + path) as reply:
+                html = await reply.text()
+            assert reply.status == status and 'class="gap"' in html, (path, html)
+            assert not re.search(r"There (is|are) no|No pod|has no |such a name\.", html), (path, html)
     for name in ("nats", "ipam", "agent-west"):
         fleet.child(name).start()
     await eventually(lambda: page.value("!document.querySelector('#notices .notice, .stale')"))
     assert await page.value("window.loadedOnce && document.getElementById('lost').hidden")
     fleet.kill("ui")
     await eventually(lambda: page.value("!document.getElementById('lost').hidden"))
+    assert await page.value(_is_in_view_at_the_end("#lost"))
+
+
+def _is_in_view_at_the_end(selector):
+    """Scrolls to the page's end, and tells whether the element is what one sees in its place."""
+    return f"""(() => {{
+        scrollTo(0, document.body.scrollHeight);
+        const notice = document.querySelector({json.dumps(selector)});
+        const {{ left, top }} = notice.getBoundingClientRect();
+        return scrollY > 100 && notice.contains(document.elementFromPoint(left + 10, top + 10));
+    }})()"""

@@ -44,7 +44,7 @@ class Browser:
                 tab = await (await session.put(f"http://127.0.0.1:{port}/json/new")).json()
                 async with session.ws_connect(tab["webSocketDebuggerUrl"], max_msg_size=0) as socket:
                     browser = Browser(socket)
-                    for domain in ("Log", "Runtime", "Network"):
+                    for domain in ("Log", "Runtime", "Network", "Page"):
                         await browser.send(f"{domain}.enable")
                     yield browser
         finally:
@@ -64,8 +64,35 @@ class Browser:
         return [each["params"] for each in self._events if each["method"] == method]
 
     async def open(self, url):
-        await self.send("Page.navigate", url=url)
-        await eventually(lambda: self.value(f"location.href == {json.dumps(url)} && document.readyState == 'complete'"))
+        await self._leave(lambda: self.send("Page.navigate", url=url))
+
+    async def follow(self, selector, text=""):
+        """Clicks the first link in `selector` that has the text, and waits for the page that it leads to."""
+        links = f"[...document.querySelectorAll({json.dumps(selector + ' a')})]"
+        link = f"{links}.find(link => link.innerText.includes({json.dumps(text)}))"
+        await eventually(lambda: self.value(f"Boolean({link})"))
+        await self._leave(lambda: self.value(f"{link}.click()"))
+
+    async def type(self, selector, text):
+        field = f"document.querySelector({json.dumps(selector)})"
+        await self.value(f"{field}.focus(), {field}.select()")
+        await self.send("Input.insertText", text=text)
+
+    async def submit(self, selector, text):
+        """Types into a form's field and presses Enter."""
+        await self.type(selector, text)
+        enter = {"key": "Enter", "windowsVirtualKeyCode": 13, "text": "\r"}
+        await self._leave(lambda: self.send("Input.dispatchKeyEvent", type="keyDown", **enter))
+
+    async def _leave(self, action):
+        loads = len(self.heard("Page.loadEventFired"))
+        await action()
+
+        async def has_loaded():
+            await self.send("Browser.getVersion")  # events are read only while an answer is awaited
+            return len(self.heard("Page.loadEventFired")) > loads
+
+        await eventually(has_loaded)
 
     async def value(self, expression):
         answer = await self.send("Runtime.evaluate", expression=expression, returnByValue=True)
@@ -74,7 +101,12 @@ class Browser:
 
     async def text(self, selector):
         """As one sees it, on one line."""
-        return " ".join((await self.value(f"document.querySelector({json.dumps(selector)}).innerText")).split())
+        text = await self.value(f"document.querySelector({json.dumps(selector)})?.innerText")
+        assert text is not None, f"the page has no {selector}: {await self.value('document.body.innerText')}"
+        return " ".join(text.split())
+
+    async def texts(self, selector):
+        return await self.value(f"[...document.querySelectorAll({json.dumps(selector)})].map(one => one.innerText)")
 
     async def shows(self, selector, *words):
         async def check():

@@ -1,20 +1,25 @@
 """The pure parts of the ui and the doctor, in cases too large or too rare to stage."""
 
+import re
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from yarl import URL
 
 from moorline_cli.commands.doctor import bus_checks, cluster_checks, node_checks
 from moorline_cli.commands.doctor.facts import BusFacts, ClusterFacts, SiteFacts
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.ui.bars import bar
 from moorline_cli.commands.ui.html import render
+from moorline_cli.commands.ui.pages.overview import overview_of
 from moorline_cli.commands.ui.snapshot import Reading, Snapshot
+from moorline_cli.commands.ui.visit import Visit
 from moorline_common import messages as m
 from moorline_common.bus.batching import MAX_BATCH_BYTES
 from moorline_common.summaries import backlog
+from moorline_model.api.reports import GroupReport
 from moorline_model.codec import encode
 
 NOW, DAY = 1e9, 86400
@@ -44,6 +49,14 @@ def test_a_backlog_fits_one_message_and_counts_every_pod():
     assert "rare" not in [each.reason for each in summary.reasons]
 
 
+def overview_html(snapshot):
+    return render(overview_of(snapshot), Visit(URL("/"), {}), snapshot)
+
+
+def words_of(html):
+    return " ".join(re.sub(r"<[^>]*>", " ", html).split())
+
+
 def test_a_large_fleet_s_page_is_small_and_says_what_it_leaves_out():
     names = [f"site-{n:03}" for n in range(200)]
     clusters = tuple(m.ClusterReport(name, "silent" if name == names[-1] else "ready", 100, 250, {}) for name in names)
@@ -51,24 +64,61 @@ def test_a_large_fleet_s_page_is_small_and_says_what_it_leaves_out():
     uses = tuple(m.VlanUse("eth0", vlan, ("default", "p")) for vlan in range(1, 13))
     overview = m.ClusterOverview(waiting, 2000, 100, tuple(m.NodeVlans(f"n{n}", 20, uses) for n in range(24)), {})
     subnets = tuple(subnet(f"net-{n}", tuple(m.Share(name, 256, 9) for name in names), 2**64) for n in range(100))
-    html = render(
+    groups = m.Groups((GroupReport("site-000", "MachineSet/default/g", "ready", None, 0, 0, 0),))
+    html = overview_html(
         Snapshot(
             NOW,
             connected=True,
             clusters=Reading(m.Clusters(clusters)),
             subnets=Reading(m.Subnets(subnets)),
             overviews=dict.fromkeys(names, Reading(overview)),
-            groups=dict.fromkeys(names, Reading()),
+            groups=dict.fromkeys(names, Reading(groups)),
+            highlights=dict.fromkeys(names, Reading(trouble="it is busy")),
         )
     )
     assert len(html) < 200_000 and names[-1] in html
-    for words in ("40 of 200", "24 of 100", "24 of 20,000", "5,980 pods with rarer reasons", "193 others"):
-        assert words in html
+    for words, page in (
+        ("20 of 200", "clusters"),
+        ("12 of 100", "subnets"),
+        ("12 of 20,000", "nodes?having=vlans"),
+        ("12 of 200", "groups"),
+        ("3 of 200 notices", "notices"),
+        ("5,994 pods with other reasons", "reasons"),
+    ):
+        assert re.search(rf'{words}[^<]*<a href="\./{re.escape(page)}">Show all', html), words
+    assert '<a class="cluster other" href="./subnets/net-0">193 others' in html
+    assert '<a class="quiet" href="./clusters/site-000/nodes/n0#leases">+8' in html
 
 
 def test_the_page_of_a_fleet_that_never_answered_claims_nothing():
-    html = render(Snapshot(NOW))
-    assert "NATS cannot be reached" in html and html.count("Not known yet") == 6
+    down = Reading(trouble="not connected")
+    words = words_of(overview_html(Snapshot(NOW, clusters=down, pods=down, subnets=down, hub_highlights=down)))
+    assert "NATS cannot be reached" in words
+    assert (words.count("Not known, because"), words.count("not known")) == (7, 6)
+    assert not re.search(r"No (pod|agent|cluster|Subnet)|There is no|Nothing has", words)
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_cluster_that_was_never_heard_is_not_counted_as_empty(is_known):
+    def of_both(answer):
+        return {"east": Reading(answer), "west": Reading(answer) if is_known else Reading(trouble="no heartbeat")}
+
+    west = m.ClusterReport("west", "ready", 2, 0, {}) if is_known else m.ClusterReport("west", "silent", None, None, {})
+    snapshot = Snapshot(
+        NOW,
+        connected=True,
+        clusters=Reading(m.Clusters((m.ClusterReport("east", "ready", 3, 0, {}), west))),
+        pods=Reading(m.HubOverview(0, m.Backlog())),
+        hub_highlights=Reading(m.Highlights()),
+        overviews=of_both(m.ClusterOverview(m.Backlog(), 0, 0, (), {})),
+        groups=of_both(m.Groups()),
+        highlights=of_both(m.Highlights()),
+    )
+    words = words_of(overview_html(snapshot))
+    for claim in ("No agent scales a node group", "No pod waits", "No pod holds a VLAN id", "There is no workload"):
+        assert (claim in words) == is_known
+    assert ("Nodes 5 Pods" if is_known else "Nodes 3 without cluster west") in words
+    assert ("west silent not known not known" in words) != is_known
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def ui(
     nats: options.Nats = DEFAULT_NATS,
     credentials: options.Credentials = None,
 ) -> None:
-    """Serve a read-only page that shows the fleet and updates itself."""
+    """Serve a read-only page that shows and searches the fleet, and updates itself."""
     from moorline_cli.commands.ui.run import run
 
     raise typer.Exit(run(Endpoint(nats, credentials), listen, address_file, hosts or [], log_level))

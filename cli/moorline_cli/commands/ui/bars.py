@@ -1,10 +1,11 @@
 """Lays out a Subnet as a bar: for each cluster, the addresses that it uses and the rest of its grant. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from moorline_common.messages import Share, SubnetReport
 
+_COLOURS = 8
 _MOST_SHARES = 8
 _THINNEST = 0.6
 """Percent of the bar. One address of a /64 must still show."""
@@ -20,12 +21,20 @@ class Piece(NamedTuple):
     start: float
     used: float
     width: float
+    is_others: bool = False
+    """It stands for several clusters."""
 
 
 class Bar(NamedTuple):
     subnet: SubnetReport
     pieces: list[Piece]
     zoomed: bool
+
+
+def colours_of(clusters: Iterable[str], subnets: Iterable[SubnetReport]) -> dict[str, str]:
+    """Gives each cluster a CSS class. While no scheduler answers, only the Subnets name the clusters."""
+    names = {*clusters, *(share.cluster for subnet in subnets for share in subnet.clusters)}
+    return {name: f"c{number % _COLOURS}" for number, name in enumerate(sorted(names))}
 
 
 def bar(subnet: SubnetReport, colours: Mapping[str, str]) -> Bar:
@@ -46,7 +55,10 @@ def bar(subnet: SubnetReport, colours: Mapping[str, str]) -> Bar:
     for number, share in enumerate(shares):
         used = widths[2 * number] * scale
         spare = widths[2 * number + 1] * scale
+        is_others = len(subnet.clusters) > _MOST_SHARES and number == _MOST_SHARES - 1
         colour = colours.get(share.cluster, "other")
-        pieces.append(Piece(share=share, colour=colour, start=start, used=used, width=used + spare))
+        pieces.append(
+            Piece(share=share, colour=colour, start=start, used=used, width=used + spare, is_others=is_others)
+        )
         start += used + spare
     return Bar(subnet, pieces, zoomed)

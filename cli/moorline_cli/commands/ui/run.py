@@ -13,7 +13,7 @@ from moorline_common.runtime.clock import Clock
 
 def run(nats: Endpoint, listen: str, address_file: Path | None, hosts: list[str], log_level: str) -> int:
     host = listen.rpartition(":")[0]
-    server = PageServer([*hosts, host])
+    server = PageServer([*hosts, host], Clock())
 
     async def main(bus: Bus, health: process.Health, _clock: Clock) -> None:
         server.show(bus)

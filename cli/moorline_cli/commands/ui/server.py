@@ -1,24 +1,31 @@
-"""Serves the page over HTTP. All viewers share one rendering, and the fleet is asked nothing while nobody looks."""
+"""Serves the pages over HTTP. Viewers share what is asked and rendered, and nothing is asked while nobody looks."""
 
-import asyncio
+import functools
 import ipaddress
-import time
 from collections.abc import Iterable
 from importlib.resources import files
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from moorline_cli.client import HubClient
+from moorline_cli.commands.ui.finder import Finder
 from moorline_cli.commands.ui.html import render
+from moorline_cli.commands.ui.pages.routes import ROUTES, Builder, no_such_page
+from moorline_cli.commands.ui.sharing import Overloaded, SharedResults, Throttle
 from moorline_cli.commands.ui.snapshot import Snapshot, snapshot
+from moorline_cli.commands.ui.visit import PageError, Visit
 from moorline_common.bus.client import Bus
+from moorline_common.runtime.clock import Clock
 
-_FRESH_SECONDS = 1.5
+_PAGES_KEPT = 128
+_PAGES_AT_ONCE = 4
+_PAGES_WAITING = 64
 _ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
     ),
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -28,35 +35,50 @@ _HEADERS = {
 
 
 class PageServer:
-    """Serves the read-only page and its assets, to requests for an IP address or for one of `hosts`."""
+    """Serves the read-only pages and their assets, to requests for an IP address or for one of `hosts`."""
 
-    def __init__(self, hosts: Iterable[str]) -> None:
+    def __init__(self, hosts: Iterable[str], clock: Clock) -> None:
         self._hosts = {"localhost", *(host.lower() for host in hosts if host)}
-        self._bus: Bus | None = None
-        self._refresh_lock = asyncio.Lock()
+        self._hub: HubClient | None = None
         self._snapshot = Snapshot()
-        self._html = ""
-        self._good_until = 0.0
+        self._snapshots: SharedResults[Snapshot] = SharedResults(clock, most=1)
+        self._pages: SharedResults[tuple[int, str]] = SharedResults(clock, most=_PAGES_KEPT)
+        self._throttle = Throttle(clock, at_once=_PAGES_AT_ONCE, most_waiting=_PAGES_WAITING)
 
     def add_to(self, application: web.Application) -> None:
         application.middlewares.append(self._guard)
         application.on_response_prepare.append(_add_headers)
-        assets = [_asset(name, content_type) for name, content_type in _ASSETS.items()]
-        application.add_routes([web.get("/", self._page), *assets])
+        application.add_routes(_asset(name, content_type) for name, content_type in _ASSETS.items())
+        application.add_routes(web.get(path, functools.partial(self._serve, build)) for path, build in ROUTES.items())
 
     def show(self, bus: Bus) -> None:
-        """Starts to show the fleet on this bus. Until then, the page answers 503."""
-        self._bus = bus
+        """Starts to show the fleet on this bus. Until then, every page answers 503."""
+        self._hub = HubClient(bus)
 
-    async def _page(self, _: web.Request) -> web.Response:
-        if self._bus is None:
+    async def _serve(self, build: Builder, request: web.Request) -> web.Response:
+        if self._hub is None:
             raise web.HTTPServiceUnavailable(text="starting\n")
-        async with self._refresh_lock:
-            if time.monotonic() >= self._good_until:
-                self._snapshot = await snapshot(self._bus, self._snapshot)
-                self._html = render(self._snapshot)
-                self._good_until = time.monotonic() + _FRESH_SECONDS
-        return web.Response(text=self._html, content_type="text/html")
+        fleet = await self._snapshots.get("", functools.partial(self._take_snapshot, self._hub.bus))
+        visit = Visit(request.rel_url, dict(request.match_info))
+        make = functools.partial(self._make_page, build, visit, Finder(self._hub, fleet))
+        try:
+            status, html = await self._pages.get(request.raw_path, make)
+        except Overloaded:
+            text = "Too many different pages are being asked for. Try again in a moment.\n"
+            raise web.HTTPServiceUnavailable(text=text, headers={hdrs.RETRY_AFTER: "2"}) from None
+        return web.Response(status=status, text=html, content_type="text/html")
+
+    async def _take_snapshot(self, bus: Bus) -> Snapshot:
+        self._snapshot = await snapshot(bus, self._snapshot)
+        return self._snapshot
+
+    async def _make_page(self, build: Builder, visit: Visit, finder: Finder) -> tuple[int, str]:
+        async with self._throttle.slot():
+            try:
+                page = await build(visit, finder)
+            except PageError as error:
+                page = error.page
+            return page.status, render(page, visit, finder.snapshot)
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -64,6 +86,8 @@ class PageServer:
             raise web.HTTPMethodNotAllowed(request.method, [hdrs.METH_GET, hdrs.METH_HEAD])
         if not self._answers_to(request.headers.get(hdrs.HOST, "localhost")):  # only a health probe sends none
             raise web.HTTPMisdirectedRequest(text="To reach the page by this name, start it with --allow-host NAME.\n")
+        if request.match_info.http_exception:
+            return await self._serve(no_such_page, request)
         return await handler(request)
 
     def _answers_to(self, authority: str) -> bool:
