@@ -5,6 +5,7 @@ The browser reaches the page through a proxy with a path prefix. The tests share
 
 import asyncio
 import contextlib
+import json
 from urllib.parse import quote
 
 import aiohttp
@@ -255,6 +256,9 @@ async def test_other_controllers_in_a_real_cluster_are_workloads_too(plane, page
     )
     await page.follow("#workloads", "kind-set")
     await page.shows("main", "site ready 2 of 2 2 of 2", "default/kind-set-1 placed site")
+    canary = {"updateStrategy": {"rollingUpdate": {"partition": 1}}, "template": {"metadata": {"labels": {"v": "2"}}}}
+    plane.kubectl("patch", "statefulset", "kind-set", "-p", json.dumps({"spec": canary}))
+    await page.shows("main", "site ready 2 of 2 1 of 2")
 
 
 async def test_a_finalizer_that_holds_up_a_deletion_is_named(plane, page, url):

@@ -17,6 +17,7 @@ from tests.support.waiting import until
 
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 IMAGE = "registry.example.com/moorline:0.1.0"
+READ_THE_PAGE = """'from urllib.request import *; print(urlopen("http://127.0.0.1:9465").read().decode())'"""
 UNINSTALL = "helm uninstall moorline --namespace kube-system --wait"
 
 
@@ -69,9 +70,15 @@ def test_a_chart_written_for_multus_gets_its_interfaces(cluster, reader):
     reader.follow("Ask who has an address")
 
 
-def test_the_pod_without_an_address_says_why(reader):
+def test_the_pod_without_an_address_says_why_and_each_address_counts_once(cluster, reader):
+    def in_use():
+        html = cluster.shell("kubectl -n moorline-hub exec deployment/moorline-ui -- python -c " + READ_THE_PAGE)
+        return re.search(r"Addresses in use\s*(\S+)", re.sub(r"<.*?>", " ", html))[1]
+
     reader.follow("Run out of addresses")
+    until(lambda: in_use() == "3")
     reader.follow("Declare a Subnet")
+    until(lambda: in_use() == "3")
 
 
 def test_the_page_is_reached_by_forwarding_and_not_from_other_pods(cluster, reader):

@@ -14,6 +14,7 @@ from moorline_model.codec import convert
 from moorline_model.k8s.claims import ResourceClaimTemplate
 from moorline_model.k8s.nodes import Node
 from moorline_model.network.addresses import parse_address
+from moorline_model.network.segments import ANY_SEGMENT
 from moorline_scheduling.budget import Budget
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
@@ -187,3 +188,11 @@ def test_the_devices_of_a_claim_that_cannot_be_decoded_stay_taken():
     broken = o.claim("future", {"requests": 7}, "default", status={"allocation": {"devices": {"results": [result]}}})
     state.put(decode_object(kinds.CLAIM, json.dumps(broken).encode()))
     assert not isinstance(evaluate(state, resolved), Feasible)
+
+
+def test_an_address_outside_every_subnet_is_counted_once_for_each_network_that_has_it():
+    cache = AddressCache.owning(fleet_of(read(o.host("n1"), o.subnet("net", "10.1.0.0/24"))).subnets)
+    held = [("", "10.1.0.1"), ("", "10.9.0.1"), ("", "10.9.0.1"), ("blue", "10.9.0.1"), ("blue", "10.1.0.1")]
+    for network, address in [*held, (None, "10.8.0.1"), (None, "10.1.0.2")]:
+        cache.hold(network, parse_address(address), ANY_SEGMENT, +1)
+    assert cache.count_outside_subnets() == 4

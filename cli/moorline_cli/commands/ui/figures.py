@@ -49,11 +49,16 @@ def figures_of(snapshot: Snapshot) -> Figures:
 
 
 def _addresses(snapshot: Snapshot) -> Figure:
-    """The ipam service knows a cluster's use only as of that cluster's last report."""
-    figure = _sum({IPAM: snapshot.subnets}, lambda subnets: subnets.used)
+    """Adds those outside every Subnet to ipam's count, which has a cluster's use as of that cluster's last report."""
+    in_subnets = _sum({IPAM: snapshot.subnets}, lambda subnets: subnets.used)
+    if in_subnets.value is None:
+        return in_subnets
+    outside = _sum(snapshot.by_source(snapshot.overviews), lambda overview: overview.own_addresses)
     granted = {share.cluster for subnet in snapshot.subnet_reports.values() for share in subnet.clusters}
     cut_off = [cluster_source(name) for name in sorted(granted) if snapshot.is_cut_off(name)]
-    return figure._replace(old=[*figure.old, *cut_off])
+    old = list(dict.fromkeys((*in_subnets.old, *cut_off, *outside.old)))
+    missing = [source for source in outside.missing if source not in old]
+    return Figure(in_subnets.value + (outside.value or 0), missing, old)
 
 
 def _sum(readings: Mapping[str, Reading[R]], count: Callable[[R], int | None]) -> Figure:

@@ -68,6 +68,8 @@ class ClusterOverview(Record, frozen=True):
     vlan_nodes: int
     busiest: tuple[NodeVlans, ...]
     phases: dict[str, PhaseTimes]
+    own_addresses: int = 0
+    """How many addresses are in use that are in no Subnet, and of which ipam therefore knows nothing."""
 
 
 class About(Record, frozen=True):

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Iterator
 from typing import Generic, TypeVar
 
-from moorline_model.network.addresses import AddressSet
+from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.allocations import HeldInterface
 from moorline_model.network.ownership import plan_of
 from moorline_model.network.segments import ANY_SEGMENT, Segment
@@ -149,6 +149,15 @@ class AddressCache:
                 self.hold(network, value, segment, sign)
                 if isinstance(value, int):
                     self.space(interface.attachment.network).namespaces.count(namespace, value, sign)
+
+    def count_outside_subnets(self) -> int:
+        """Returns how many addresses are taken that no Subnet hands out, such as those of a definition's own range."""
+        anywhere = AddressSet()
+        for address, _ in self._in_all_networks:
+            anywhere.add(address, address)
+        usable = {network: union(space.plan.usable.values()) for network, space in self.spaces.items()}
+        known = sum((space.taken - usable[network] - anywhere).size for network, space in self.spaces.items())
+        return known + (anywhere - union(usable.values())).size
 
     @staticmethod
     def owning(subnets: Iterable[Subnet]) -> "AddressCache":

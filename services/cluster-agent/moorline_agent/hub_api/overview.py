@@ -35,7 +35,14 @@ class OverviewApi:
             for node in heapq.nsmallest(_MOST_NODES, vlans, key=lambda node: (-len(vlans[node]), node))
         )
         waiting = backlog(self.waiting(), self._cluster.name)
-        return m.ClusterOverview(waiting, sum(map(len, vlans.values())), len(vlans), busiest, _phases())
+        return m.ClusterOverview(
+            backlog=waiting,
+            vlans=sum(map(len, vlans.values())),
+            vlan_nodes=len(vlans),
+            busiest=busiest,
+            phases=_phases(),
+            own_addresses=self._cluster.state.address_cache.count_outside_subnets(),
+        )
 
     async def nodes(self, request: m.ListNodes) -> m.NodePage:
         informer = self._cluster.informer

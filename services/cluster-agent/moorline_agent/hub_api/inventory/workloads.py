@@ -81,7 +81,8 @@ class WorkloadFinder:
             updated = sum(pod.metadata.labels.get(_REVISION_LABEL) == revision for pod in running)
         unplaced = sum(not pod.spec.node_name for pod in running)
         reason = f"{unplaced} of its pods {'has' if unplaced == 1 else 'have'} no node" if unplaced else None
-        is_rolled_out = ready == replicas == len(running) and updated in (None, replicas)
+        to_update = declared.members_to_update if isinstance(declared, StatefulSet) else replicas
+        is_rolled_out = ready == replicas == len(running) and (updated is None or updated >= to_update)
         state: Literal["ready", "progressing", "complete", "failed"] = "ready" if is_rolled_out else "progressing"
         if not declared and not running:
             phases = {pod.status.phase for pod in pods}
