@@ -28,6 +28,8 @@ NOT_SETTINGS = {
     *("filename", "hook", "link", "simulate", "uninstall"),
 }
 """The flags that the chart sets itself, or that have no use in a pod."""
+VLAN = "([1-9][0-9]{0,2}|[1-3][0-9]{3}|40[0-8][0-9]|409[0-4])"
+VLANS = f"^( *{VLAN} *(- *{VLAN} *)?(,|$))+$"
 Json = dict[str, Any]
 TYPES: dict[type, Json] = {
     bool: {"type": "boolean"},
@@ -104,6 +106,8 @@ def flag_schema(flag: Any) -> Json:
     kind = flag.type_descriptor.annotation
     if flag.multiple:
         return {"type": ["string", "array"], "items": {"type": "string"}}
+    if flag.name == "vlans":  # a wrong list would stop the driver on every node
+        return {"type": ["string", "integer"], "pattern": VLANS, "minimum": 1, "maximum": 4094}
     if issubclass(kind, enum.Enum):
         return {"enum": [choice.value for choice in kind]}
     limits = {"minimum": flag.min, "maximum": flag.max}

@@ -162,7 +162,7 @@ async def test_a_whole_installation_is_healthy(stack, plane, viewer, in_cluster)
     result = moorline("doctor", *bus, "-o", "yaml", env=os.environ | {"KUBECONFIG": str(plane.kubeconfig)})
     report = yaml.safe_load(result.stdout)
     assert result.returncode == 0 and report["healthy"]
-    assert [each["status"] for each in report["cluster"]] == ["ok"] * 13
+    assert [each["status"] for each in report["cluster"]] == ["ok"] * 14
     assert {each["check"]: each["status"] for each in report["bus"]}.items() >= {"versions": "ok", "nics": "ok"}.items()
 
 
@@ -255,6 +255,22 @@ async def test_each_fault_is_named_alone(stack, plane, in_cluster, command, file
     plane.kubectl(*command)
     await in_cluster(expected)
     plane.kubectl("apply", "-f", DEPLOY / f"{file}.yaml")
+
+
+async def test_a_pod_of_moorline_s_that_is_not_ready_fails_only_on_a_working_node(stack, plane, in_cluster):
+    def set_ready(*what, status):
+        conditions = [{"type": "Ready", "status": status}]
+        plane.kubectl("patch", *what, "--subresource=status", "-p", json.dumps({"status": {"conditions": conditions}}))
+
+    labels = {"app.kubernetes.io/part-of": "moorline"}
+    plane.apply(o.node("spare"), o.pod("crashing", namespace=names.NAMESPACE, labels=labels, nodeName="spare"))
+    set_ready("pod", "crashing", SYSTEM, status="False")
+    for node_is_ready, expected in (("True", "failed"), ("Unknown", "ok")):
+        set_ready("node", "spare", status=node_is_ready)
+        (check,) = (each for each in await examine_cluster(plane.kubeconfig) if each.check == "own-pods")
+        assert check.status == expected and ("moorline-system/crashing" in check.message) == (expected == "failed")
+    plane.kubectl("delete", "pod/crashing", "node/spare", SYSTEM, "--force")
+    await in_cluster({})
 
 
 async def test_an_agent_that_scales_needs_more_rights(stack, plane, in_cluster):

@@ -120,7 +120,7 @@ async def test_markup_is_shown_as_text_and_nothing_comes_from_outside(fleet, pag
     labels = {"note": MARKUP, "<b>": "x" * 500}
     pod = o.pod("marked", claims=[MARKUP], labels=labels, namespace="default", schedulerName=names.SCHEDULER)
     await fleet.cluster("east").create(kinds.POD, pod)
-    await page.shows("#pending", "made in east", f"note={MARKUP}", "<b>=xxx")
+    await page.shows("#pending", "made in cluster east", f"note={MARKUP}", "<b>=xxx")
     await eventually(lambda: page.value(f"[...document.querySelectorAll('.reason')].some(e => {_has(MARKUP)})"))
     assert await page.value("[window.broken, document.querySelectorAll('main :is(img, script, b)').length]") == [
         None,

@@ -195,7 +195,7 @@ async def test_who_had_an_address_is_found_after_it_has_passed_on(fleet, plane, 
     (before,) = (await fleet.printed("who", "10.59.0.1"))["holders"]
     plane.kubectl("delete", "pod", before["pod"], "--wait=false")
     await search(page, "10.59.0.1")
-    await page.shows("#holders", "default/late-", "in Subnet net-59")
+    await page.shows("#holders", "default/late-", "within the CIDR of Subnet net-59")
     await page.shows("#history tbody", "default/late-", " now site ")
     ended = await page.shows("#history tbody + tbody", f"default/{before['pod']} 20")
     assert " now " not in ended

@@ -92,7 +92,7 @@ def test_it_does_not_own_the_namespace_of_its_release(namespace):
 def test_settings_reach_the_command_line_as_they_were_written(tmp_path, monkeypatch):
     values = {
         "scheduler": {"settings": {"max-pods": 2_000_000, "cluster-share": 12.5, "restored": 'a: "$(POD_IP)" #'}},
-        "nodeDriver": {"settings": {"parent": ["eth1", "ens*"], "share-host-nic": False, "vlans": 300}},
+        "nodeDriver": {"settings": {"parent": ["eth1", "ens*"], "share-host-nic": False, "vlans": "2-4094, 300"}},
     }
     (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
     objects = rendered("--values", tmp_path / "values.yaml")
@@ -107,7 +107,11 @@ def test_settings_reach_the_command_line_as_they_were_written(tmp_path, monkeypa
     wanted = {"max_pods": 2_000_000, "cluster_share": 12.5, "restored": 'a: "$(POD_IP)" #'}
     assert parsed("scheduler").items() >= wanted.items()
     driver = parsed("node-driver")
-    assert (list(driver["parents"]), driver["share_host_nic"], driver["vlans"]) == (["eth1", "ens*"], False, "300")
+    assert (list(driver["parents"]), driver["share_host_nic"], driver["vlans"]) == (
+        ["eth1", "ens*"],
+        False,
+        "2-4094, 300",
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,6 +119,8 @@ def test_settings_reach_the_command_line_as_they_were_written(tmp_path, monkeypa
     [
         ("mode=fleet", "mode"),
         ("nodeDriver.settings.parents=eth1", "parents"),
+        ("nodeDriver.settings.vlans=banana", "vlans"),
+        ("nodeDriver.settings.vlans=100-4095", "vlans"),
         ("agent.settings.pipelines=0", "pipelines"),
         ("agent.settings.nats=nats://elsewhere", "nats"),
         ("nodeDriver.paths.kubelet=relative", "kubelet"),

@@ -12,6 +12,7 @@ from moorline_model import names
 from tests.deploy import web
 from tests.deploy.cluster import Cluster
 from tests.deploy.reader import Reader, shows
+from tests.support.fleet import moorline
 from tests.support.programs import ROOT
 from tests.support.waiting import until
 
@@ -68,6 +69,7 @@ def test_a_chart_written_for_multus_gets_its_interfaces(cluster, reader):
     pods = cluster.plane.get("pods", "-n", "demo")
     assert [pod["spec"]["schedulerName"] for pod in pods] == [names.SCHEDULER] * 2, "the webhook has set it"
     reader.follow("Ask who has an address")
+    assert "use kubectl or the page" in reader.type("moorline get pods")
 
 
 def test_the_pod_without_an_address_says_why_and_each_address_counts_once(cluster, reader):
@@ -95,6 +97,8 @@ def test_the_page_is_reached_by_forwarding_and_not_from_other_pods(cluster, read
 
 def test_the_doctor_is_content_and_no_request_was_forbidden(cluster):
     cluster.shell("kubectl -n moorline-hub exec deployment/moorline-ui -- moorline doctor --only bus")
+    checked = moorline("doctor", "--only", "cluster", "--kubeconfig", cluster.plane.kubeconfig)
+    assert checked.returncode == 0 and "own-pods" in checked.stdout, checked
     assert {request for request in cluster.plane.requests() if request[3] in (401, 403)} == set()
     assert [name for name, text in cluster.logs().items() if "Traceback" in text or "Violation" in text] == []
 

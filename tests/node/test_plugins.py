@@ -5,6 +5,8 @@ import os
 
 import pytest
 
+from moorline_common.errors import SettingsError
+from moorline_common.subjects import token
 from moorline_model import kinds, names
 from moorline_model.network.devices import attribute
 from moorline_model.node_support import Bridge, support_in
@@ -12,6 +14,7 @@ from moorline_node_driver.cni.binaries import Binaries
 from moorline_node_driver.cni.runtime import CniError, Sandbox
 from moorline_node_driver.discovery import netlink
 from moorline_node_driver.hook.installer import PROGRAM
+from moorline_node_driver.uninstall import uninstall
 from tests.support import objects as o
 from tests.support.fleet import moorline
 from tests.support.namespaces import Namespace, addresses_of, cached_mac, inside, interfaces, ip, neighbour
@@ -325,3 +328,15 @@ async def test_a_plugin_that_hangs_is_stopped(tmp_path):
     (tmp_path / "slow").chmod(0o755)
     with pytest.raises(CniError, match=r"slow ADD of net1: no answer within 0\.1 s"):
         await Binaries(tmp_path, seconds=0.1)("ADD", Sandbox("s", "u"), "net1", {"type": "slow"})
+
+
+async def test_uninstalling_spares_a_running_driver_and_the_records_of_a_prepared_claim(host):
+    _, claim, _ = await prepared(host, o.macvlan())
+    paths = host.paths
+    folders = paths.state_dir, paths.cdi_dir, paths.cni_conf_dir, paths.cni_bin_dir
+    with pytest.raises(SettingsError, match="stop it first"):
+        uninstall(*folders)
+    assert (paths.state_dir / "bin" / PROGRAM).exists()
+    await host.stop_driver()
+    uninstall(*folders)
+    assert [path.name for path in paths.state_dir.glob("*.json")] == [f"{token(claim.uid)}.json"]

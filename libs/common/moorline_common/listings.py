@@ -47,7 +47,8 @@ def descending(count: int) -> str:
 def rank_of(text: str, name: str, *prefixes: str) -> str | None:
     """Returns None unless the text finds the name, and otherwise a part of a position that puts a whole match first.
 
-    A text with a slash is compared with each `PREFIX/NAME`. Case does not matter.
+    A text with a slash is compared with each `PREFIX/NAME`, and one without may be the whole first prefix. Case does
+    not matter.
     """
     if not text:
         return ""
@@ -55,13 +56,15 @@ def rank_of(text: str, name: str, *prefixes: str) -> str | None:
     forms = [f"{prefix}/{name}".lower() for prefix in prefixes] if "/" in text else [name.lower()]
     if text in forms:
         return "0"
-    return "1" if any(text in form for form in forms) else None
+    if any(text in form for form in forms):
+        return "1"
+    return "2" if prefixes and text == prefixes[0].lower() else None
 
 
 def pod_position(request: m.FindPods, pod: Key, home: str) -> m.Position | None:
     """Returns a pod's place in the list, or None if the request's name or text leaves the pod out."""
     namespace, name = pod
-    rank = rank_of(request.text, name, namespace)
+    rank = rank_of(request.text, name, namespace, "pod")
     if rank is None or request.pod not in (None, pod):
         return None
     return rank, namespace, name, home

@@ -37,7 +37,7 @@ def test_paging_through_several_sources_gives_each_row_once_and_in_order(source_
 
 def test_a_whole_name_comes_before_a_part_and_a_namespace_counts_only_with_a_slash():
     assert rank_of("WEB", "web", "shop") == rank_of("shop/web", "web", "shop") < rank_of("web", "web-1", "shop")
-    assert (rank_of("shop", "web", "shop"), rank_of("shop/", "web", "shop")) == (None, "1")
+    assert [rank_of(text, "web", "shop") for text in ("shop/", "shop", "sho")] == ["1", "2", None]
 
 
 @given(st.text(), st.text(min_size=1))

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from moorline_cli.commands.doctor import multus, node_checks, rollouts, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Check, Unread
-from moorline_cli.commands.doctor.shipped import Right
+from moorline_cli.commands.doctor.shipped import APPLY_AGAIN, Right
 from moorline_cli.wording import listed
 from moorline_model import kinds, names
 from moorline_model.k8s.claims import DeviceClass
 
 T = TypeVar("T")
 _OLDEST = (1, 34)
-_APPLY = "Apply your overlay again, or `kubectl apply -k deploy/cluster`."
 _NEEDED_GATES = {
     "DynamicResourceAllocation": "there are no ResourceClaims",
     "DRAResourceClaimDeviceStatus": "the API server drops the leases that claims carry",
@@ -42,6 +41,7 @@ def judge(facts: ClusterFacts) -> Iterator[Check]:
         yield Check("rbac", "skipped", "the agent has the rights of its kubeconfig")
     else:
         yield from _if_read("workloads", facts.absent, _workloads)
+        yield from _if_read("own-pods", facts.unready, _own_pods)
         yield from _if_read("rbac", facts.rights, _rights)
     for check in (
         *_if_read("crds", facts.definitions, _definitions),
@@ -107,9 +107,17 @@ def _gates(gates: dict[str, bool]) -> Iterator[Check]:
 
 def _workloads(absent: list[str]) -> Iterator[Check]:
     if absent:
-        yield Check("workloads", "failed", f"{names.NAMESPACE} lacks {listed(absent)}", _APPLY)
+        yield Check("workloads", "failed", f"{names.NAMESPACE} lacks {listed(absent)}", APPLY_AGAIN)
     else:
         yield Check("workloads", "ok", "the agent and the node driver are installed")
+
+
+def _own_pods(unready: list[str]) -> Iterator[Check]:
+    if unready:
+        remedy = "See why with `kubectl describe pod` and `kubectl logs`. During a rollout, wait and look again."
+        yield Check("own-pods", "failed", f"not ready: {listed(unready)}", remedy)
+    else:
+        yield Check("own-pods", "ok", "no kubelet reports a pod of Moorline's as not ready")
 
 
 def _rights(rights: dict[Right, bool]) -> Iterator[Check]:
@@ -117,9 +125,8 @@ def _rights(rights: dict[Right, bool]) -> Iterator[Check]:
         denied = [right for right, allowed in rights.items() if right.account == account and not allowed]
         if denied:
             only_scaling = set(denied) <= set(shipped.SCALING_RIGHTS) - set(shipped.RIGHTS)
-            remedy = (
-                "The agent scales groups: add deploy/components/scaling to your overlay." if only_scaling else _APPLY
-            )
+            add_scaling = "The agent scales groups: set scaling.enabled, or add deploy/components/scaling."
+            remedy = add_scaling if only_scaling else APPLY_AGAIN
             yield Check("rbac", "failed", f"{account} may not {listed(map(str, denied))}", remedy)
     if all(rights.values()):
         yield Check("rbac", "ok", f"the agent and the node driver have all {len(rights)} rights that they need")
@@ -141,7 +148,7 @@ def _device_class(device_class: DeviceClass | None) -> Iterator[Check]:
         [selector.cel.expression for selector in device_class.spec.selectors if selector.cel] if device_class else []
     )
     if device_class is None:
-        yield Check("device-class", "failed", f"{name} is missing", _APPLY)
+        yield Check("device-class", "failed", f"{name} is missing", APPLY_AGAIN)
     elif expressions != [shipped.CLASS_SELECTOR]:
         remedy = f"Unless you mean to narrow it, its one selector should be: {shipped.CLASS_SELECTOR}"
         ours = any(names.DRIVER in expression for expression in expressions)
@@ -173,4 +180,4 @@ def _leader(leader: Leader) -> Iterator[Check]:
 
 
 def _verdict(check: str, faults: list[str], healthy: str) -> Check:
-    return Check(check, "failed", "; ".join(faults), _APPLY) if faults else Check(check, "ok", healthy)
+    return Check(check, "failed", "; ".join(faults), APPLY_AGAIN) if faults else Check(check, "ok", healthy)

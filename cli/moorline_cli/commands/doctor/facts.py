@@ -39,6 +39,8 @@ class ClusterFacts:
     gates: dict[str, bool] | Unread
     absent: list[str] | Unread
     """The ServiceAccounts and workloads that are missing."""
+    unready: list[str] | Unread
+    """Moorline's own pods that a working node's kubelet reports as not ready."""
     rights: dict[Right, bool] | Unread
     definitions: dict[str, bool] | Unread
     """The CRDs that exist, and whether each is established and serves our version."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import datetime
 import re
 import time
@@ -14,6 +15,7 @@ from moorline_cli.commands.doctor import multus, rollouts, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.doctor.shipped import Right
+from moorline_cli.installation import nodes_that_are_down
 from moorline_common.errors import Unavailable
 from moorline_common.messages import NodeEntry
 from moorline_common.summaries import node_entries
@@ -73,6 +75,7 @@ async def gather(api: RestClient) -> ClusterFacts:
             serves_dra=await _or_unread(_serves_dra(api)),
             gates=await _or_unread(_gates(api)),
             absent=absent,
+            unready=await _or_unread(_unready(api)),
             rights=await _or_unread(_rights(api, (major, minor))),
             definitions=await _or_unread(_definitions(api)),
             device_class=await _or_unread(api.get(kinds.CLASS, ("", names.DEVICE_CLASS))),
@@ -112,6 +115,17 @@ async def _gates(api: RestClient) -> dict[str, bool]:
 
 async def _absent(api: RestClient) -> list[str]:
     return [f"{kind.name} {name}" for kind, name in _PARTS if not await api.get(kind, (names.NAMESPACE, name))]
+
+
+async def _unready(api: RestClient) -> list[str]:
+    ours = dataclasses.replace(kinds.POD, selector="app.kubernetes.io/part-of=moorline")
+    down = await nodes_that_are_down(api)
+    return sorted(
+        f"{pod.namespace}/{pod.name}"
+        for pod in (await api.list(ours)).objects
+        if any((condition.type, condition.status) == ("Ready", "False") for condition in pod.status.conditions)
+        if not (pod.finished or pod.metadata.deletion_timestamp or pod.spec.node_name in down)
+    )
 
 
 async def _rights(api: RestClient, release: tuple[int, int]) -> dict[Right, bool]:

@@ -33,7 +33,7 @@ async def gather(api: RestClient) -> list[str]:
 
 def judge(deployments: list[str]) -> Iterator[Check]:
     if not deployments:
-        yield Check("rollouts", "ok", "no Deployment's rollout would wait for a VLAN or address of its own")
+        yield Check("rollouts", "ok", "no Deployment's rollout would wait for a VLAN or fixed address of its own")
         return
     message = (
         f"in a rollout of {listed(deployments)}, a new pod may wait for the VLAN or fixed address of an old one, "

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from moorline_agent.webhooks import configurations
 from moorline_cli.commands.doctor.results import Check
+from moorline_cli.commands.doctor.shipped import APPLY_AGAIN
 from moorline_common.errors import Unavailable
 from moorline_kube.client import ApiError
 from moorline_kube.rest import RestClient
@@ -66,14 +67,13 @@ def judge(facts: WebhookFacts) -> Iterator[Check]:
             "none is registered, so real nodes take only pods whose containers list their network claims, "
             "and another scheduler may give the same device"
         )
-        yield Check("webhooks", "failed", message, "Apply your overlay again, or `kubectl apply -k deploy/cluster`.")
+        yield Check("webhooks", "failed", message, APPLY_AGAIN)
         return
     faults = [fault for name, webhooks in facts.registered.items() for fault in _faults(name, webhooks)]
     if faults or facts.trial_fault:
-        remedy = (
-            "Apply your overlay again, and see that an agent runs and that the API server reaches its port 9443. "
-            f"Delete the configurations {names.OUTSIDE_WEBHOOKS} if the `moorline up` that made them is gone."
-        )
+        remedy = f"See that an agent runs and that the API server reaches its port 9443. {APPLY_AGAIN}"
+        if names.OUTSIDE_WEBHOOKS in facts.registered:
+            remedy = f"Delete the configurations {names.OUTSIDE_WEBHOOKS} if the `moorline up` that made them is gone."
         yield Check("webhooks", "failed", "; ".join(faults or [facts.trial_fault]), remedy)
     elif facts.trial_refusal:
         yield Check("webhooks", "ok", f"registered, but not tried: {facts.trial_refusal}")

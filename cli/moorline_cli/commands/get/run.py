@@ -23,6 +23,7 @@ def run(nats: Endpoint, words: list[str], namespace: str | None, selector: str, 
     reports = {query.plural: list(listing.values()) for query, listing in listings}
     if words == ["all"]:
         reports = {plural: found for plural, found in reports.items() if found or plural not in WORKLOADS}
+    is_by_name = any(query.names for query in queries)
     if not printers.as_data(output, _document(queries, reports)):
         for index, plural in enumerate(reports):
             if index:
@@ -31,6 +32,8 @@ def run(nats: Endpoint, words: list[str], namespace: str | None, selector: str, 
                 printers.TABLES[plural](reports[plural], wide=output is Output.WIDE)
             else:
                 printers.applied(reports[plural], plural, with_kind=len(reports) > 1)
+        if not any(reports.values()) and reports.keys() <= {"pods", *WORKLOADS} and not is_by_name:
+            complain("`get` lists what was applied to the hub. For what was made in a cluster, use kubectl or the page")
     missing = [
         f"{LISTED.get(query.plural, [query.plural])[0]}/{wanted.name}"
         for query, listing in listings

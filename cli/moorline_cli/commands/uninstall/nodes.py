@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from moorline_cli.installation import DAEMON_SET, HUB_NAMESPACE, Workload
+from moorline_cli.installation import DAEMON_SET, HUB_NAMESPACE, Workload, nodes_that_are_down
 from moorline_cli.terminal import say
 from moorline_kube.client import KubeClient
 from moorline_model import kinds, names
@@ -34,12 +34,6 @@ async def clean(client: KubeClient) -> list[str]:
         patch = {"spec": {"template": {"spec": {"nodeSelector": {_HELD_BACK: None}}}}}
         cleanup = await client.update(DAEMON_SET, cleanup.key, patch)
     return await _await_cleanup(client, cleanup)
-
-
-async def nodes_that_are_down(client: KubeClient) -> set[str]:
-    nodes = (await client.list(kinds.NODE)).objects
-    ready = ("Ready", "True")
-    return {node.name for node in nodes if ready not in ((one.type, one.status) for one in node.status.conditions)}
 
 
 async def still_running(client: KubeClient, *workloads: str) -> list[str]:

@@ -6,8 +6,8 @@ finish deleting them.
 
 import asyncio
 
-from moorline_cli.commands.uninstall.nodes import nodes_that_are_down
 from moorline_cli.commands.uninstall.steps import drop_finalizers, some_of
+from moorline_cli.installation import nodes_that_are_down
 from moorline_cli.terminal import CommandError, say
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import NOT_FOUND, THROTTLED, ApiError, KubeClient, guarded

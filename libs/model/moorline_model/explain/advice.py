@@ -10,10 +10,9 @@ from moorline_model.reasons.codes import ReasonCode
 
 _NODES = "or add nodes"
 _LOOK = "`moorline get subnets` lists those that there are"
+_WIDEN = "Widen subnet {what}: the range in the pod's NetworkAttachmentDefinition or claim, and any Subnet around it."
 ADVICE_IF_FULL = {
-    ReasonCode.SUBNET_EXHAUSTED: (
-        "Widen subnet {what} and apply it again, or delete a pod that has one of its addresses."
-    ),
+    ReasonCode.SUBNET_EXHAUSTED: f"{_WIDEN} Or delete a pod that has one of its addresses.",
     ReasonCode.ADDRESS_TAKEN: "Delete the pod that has {what}, or give this one another address.",
     ReasonCode.NAMESPACE_LIMIT: "Raise the maxPerNamespace of subnet {what}, or delete one of the namespace's pods.",
     ReasonCode.MAC_TAKEN: "Delete the pod that has {what}, or give this one another MAC address.",
@@ -47,7 +46,7 @@ ADVICE_IF_FULL = {
 }
 """For what other pods cause."""
 ADVICE_IF_NEVER_FITS = {
-    ReasonCode.SUBNET_EXHAUSTED: "Subnet {what} is too small for even this one pod: widen it and apply it again.",
+    ReasonCode.SUBNET_EXHAUSTED: f"There is no room for even this one pod. {_WIDEN}",
     ReasonCode.SUBNET_UNDECLARED: f"Apply a Subnet whose cidr is {{what}}, or correct the range in the claim; {_LOOK}.",
     ReasonCode.SUBNET_UNREACHABLE: "Widen the clusters, nodeSelector or namespaces of Subnet {what}, or use another.",
     ReasonCode.ADDRESS_RESERVED: (
