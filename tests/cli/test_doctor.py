@@ -284,7 +284,7 @@ async def test_what_the_user_may_not_see_is_skipped(stack, plane, tmp_path):
     settings = json.loads(plane.kubeconfig.read_text())
     settings["users"][0]["user"]["token"] = plane.kubectl("create", "token", "default").strip()
     (file := tmp_path / "kubeconfig").write_text(json.dumps(settings))
-    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 11
+    assert [each.status for each in await examine_cluster(file)] == ["ok"] * 2 + ["skipped"] * 12
 
 
 async def test_a_working_node_without_a_driver(stack, plane, in_cluster, on_bus):

@@ -29,7 +29,7 @@ def words(command):
     return shlex.split(command, comments=True)
 
 
-EXAMPLES = sorted(path for path in (ROOT / "examples").iterdir() if path.is_file())
+EXAMPLES = sorted((ROOT / "examples").iterdir())
 COMMANDS = {path.name: commands_in(path) for path in (ROOT / "README.md", *EXAMPLES)}
 
 

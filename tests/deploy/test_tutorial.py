@@ -91,7 +91,7 @@ def test_the_page_is_reached_by_forwarding_and_not_from_other_pods(cluster, read
     assert "web-" in web.read("http://127.0.0.1:9465/search?q=192.0.2.10")
     reader.type(stop)
     (page,) = (pod for pod in own_pods(cluster) if pod["metadata"]["name"].startswith("moorline-ui"))
-    asked = cluster.attempt(f"kubectl -n demo exec deployment/web -- wget -T 20 {page['status']['podIP']}:9465")
+    asked = cluster.attempt(f"kubectl -n demo exec deployment/web -- wget -O - {page['status']['podIP']}:9465")
     assert "Connection refused" in asked.stderr
 
 

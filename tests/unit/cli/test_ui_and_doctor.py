@@ -146,4 +146,4 @@ def test_a_node_that_is_down_is_only_a_warning():
 
 def test_an_old_kubernetes_fails_and_so_does_a_look_that_broke():
     checks = list(cluster_checks.judge(ClusterFacts("v1.33.9", (1, 33), True, *[Unread("timed out")] * 13)))
-    assert checks[0].message == "v1.33.9 is too old" and [each.status for each in checks] == ["failed"] * 13
+    assert checks[0].message == "v1.33.9 is too old" and [each.status for each in checks] == ["failed"] * 14
