@@ -1,3 +1,3 @@
 image: busybox:1.37
-replicas: 2
+replicas: 3
 nic: eth1

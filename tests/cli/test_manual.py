@@ -29,8 +29,7 @@ def words(command):
     return shlex.split(command, comments=True)
 
 
-EXAMPLES = sorted((ROOT / "examples").iterdir())
-COMMANDS = {path.name: commands_in(path) for path in (ROOT / "README.md", *EXAMPLES)}
+COMMANDS = {path.name: commands_in(path) for path in (ROOT / "README.md", *sorted((ROOT / "examples").iterdir()))}
 
 
 @pytest.fixture(scope="module")

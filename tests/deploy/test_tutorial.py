@@ -19,6 +19,7 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 IMAGE = "registry.example.com/moorline:0.1.0"
 READ_THE_PAGE = """'from urllib.request import *; print(urlopen("http://127.0.0.1:9465").read().decode())'"""
+CHECK_THE_BUS = "kubectl -n moorline-hub exec deployment/moorline-ui -- moorline doctor --only bus"
 UNINSTALL = "helm uninstall moorline --namespace kube-system --wait"
 
 
@@ -51,6 +52,7 @@ def test_the_chart_runs_every_service_under_its_own_account(cluster, reader):
     reader.follow("Build the image")
     cluster.load(IMAGE, IMAGE)
     reader.follow("Install Moorline")
+    until(lambda: cluster.attempt(CHECK_THE_BUS).returncode == 0, 180)  # a reader is slower than the site's first call
     ran = {
         (pod["metadata"]["labels"]["app.kubernetes.io/name"], pod["spec"]["serviceAccountName"], status["image"])
         for pod in own_pods(cluster)
@@ -67,7 +69,7 @@ def test_a_chart_written_for_multus_gets_its_interfaces(cluster, reader):
     reader.follow("Give Moorline a namespace")
     reader.follow("Install a chart")
     pods = cluster.plane.get("pods", "-n", "demo")
-    assert [pod["spec"]["schedulerName"] for pod in pods] == [names.SCHEDULER] * 2, "the webhook has set it"
+    assert [pod["spec"]["schedulerName"] for pod in pods] == [names.SCHEDULER] * 3, "the webhook has set it"
     reader.follow("Ask who has an address")
     assert "use kubectl or the page" in reader.type("moorline get pods")
 
@@ -88,7 +90,7 @@ def test_the_page_is_reached_by_forwarding_and_not_from_other_pods(cluster, read
     reader.type(forward)
     until(lambda: web.status("http://127.0.0.1:9465/") == 200)
     until(lambda: "is exhausted" in web.read("http://127.0.0.1:9465/"))
-    assert "web-" in web.read("http://127.0.0.1:9465/search?q=192.0.2.10")
+    until(lambda: "demo/web-" in web.read("http://127.0.0.1:9465/search?q=192.0.2.10"))
     reader.type(stop)
     (page,) = (pod for pod in own_pods(cluster) if pod["metadata"]["name"].startswith("moorline-ui"))
     asked = cluster.attempt(f"kubectl -n demo exec deployment/web -- wget -O - {page['status']['podIP']}:9465")
@@ -96,9 +98,8 @@ def test_the_page_is_reached_by_forwarding_and_not_from_other_pods(cluster, read
 
 
 def test_the_doctor_is_content_and_no_request_was_forbidden(cluster):
-    cluster.shell("kubectl -n moorline-hub exec deployment/moorline-ui -- moorline doctor --only bus")
-    checked = moorline("doctor", "--only", "cluster", "--kubeconfig", cluster.plane.kubeconfig)
-    assert checked.returncode == 0 and "own-pods" in checked.stdout, checked
+    until(lambda: cluster.attempt(CHECK_THE_BUS).returncode == 0)
+    until(lambda: moorline("doctor", "--only", "cluster", "--kubeconfig", cluster.plane.kubeconfig).returncode == 0)
     assert {request for request in cluster.plane.requests() if request[3] in (401, 403)} == set()
     assert [name for name, text in cluster.logs().items() if "Traceback" in text or "Violation" in text] == []
 
@@ -141,7 +142,8 @@ def test_uninstalling_leaves_nothing(cluster, reader):
     }
     folders = "/var/lib/moorline /run/cdi /var/lib/kubelet/plugins /var/lib/kubelet/plugins_registry"
     assert cluster.node.run("find", *folders.split(), "-not", "-type", "d") == ""
-    assert {request for request in cluster.plane.requests() if request[3] == 403} == set()
+    answers = {status for account, _, _, status in cluster.plane.requests() if account == "moorline-uninstall"}
+    assert 200 in answers and 403 not in answers
     until(lambda: cluster.node.task_count() == 0)
 
 

@@ -39,7 +39,8 @@ async def clean(client: KubeClient) -> list[str]:
 async def still_running(client: KubeClient, *workloads: str) -> list[str]:
     """Names each pod of these workloads of Moorline's that may still run."""
     down = await nodes_that_are_down(client)
-    pods = [pod for pod in await _pods_of(client, *workloads) if pod.spec.node_name not in down and not pod.finished]
+    bound = [pod for pod in await _pods_of(client, *workloads) if pod.spec.node_name]
+    pods = [pod for pod in bound if pod.spec.node_name not in down and not pod.finished]
     return [f"pod {pod.namespace}/{pod.name} is still stopping" for pod in pods]
 
 
