@@ -289,7 +289,11 @@ async def test_a_rollout_is_followed_by_cluster(fleet, page, url):
     [
         ("pods/default/nobody", 404, "There is no pod default/nobody."),
         ("pods/default/late-3?cluster=west", 404, "There is no pod default/late-3 in cluster west."),
-        ("workloads/Job/default/router", 404, "There is no Job default/router."),
+        (
+            "workloads/Job/default/router",
+            404,
+            "There is no Job default/router that was applied to the hub or has a pod.",
+        ),
         ("subnets/net-60", 404, "There is no Subnet net-60."),
         ("clusters/north", 404, "There is no cluster north."),
         ("clusters/west/nodes/site-0", 404, "There is no node site-0 in cluster west."),

@@ -73,7 +73,7 @@ def judge(facts: WebhookFacts) -> Iterator[Check]:
     if faults or facts.trial_fault:
         remedy = f"See that an agent runs and that the API server reaches its port 9443. {APPLY_AGAIN}"
         if names.OUTSIDE_WEBHOOKS in facts.registered:
-            remedy = f"Delete the configurations {names.OUTSIDE_WEBHOOKS} if the `moorline up` that made them is gone."
+            remedy += f" Delete the configurations {names.OUTSIDE_WEBHOOKS} if their `moorline up` is gone."
         yield Check("webhooks", "failed", "; ".join(faults or [facts.trial_fault]), remedy)
     elif facts.trial_refusal:
         yield Check("webhooks", "ok", f"registered, but not tried: {facts.trial_refusal}")

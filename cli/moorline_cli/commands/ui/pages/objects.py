@@ -12,6 +12,7 @@ from moorline_cli.commands.ui.pages.lists import cluster_asked, known_cluster
 from moorline_cli.commands.ui.snapshot import IPAM, SCHEDULER, cluster_source
 from moorline_cli.commands.ui.visit import PREVIEW, Page, PageError, Visit
 from moorline_common import messages as m
+from moorline_model import kinds
 
 Row = TypeVar("Row", m.PodRow, m.WorkloadRow)
 _NAMESAKES = m.Window(limit=500)
@@ -50,7 +51,9 @@ async def workload(visit: Visit, finder: Finder) -> Page:
     rows = [row for row in found.rows if row.home == (cluster or "")] or ([] if cluster else list(found.rows))
     if len(rows) > 1:
         return Page("namesakes", title, {"kind": "workloads", "found": found})
-    row = _first(rows, found, title, reference.name, cluster)
+    is_watched = reference.kind in (kinds.DEPLOYMENT.name, kinds.STATEFUL_SET.name)  # agents know others by their pods
+    sought = title if is_watched else f"{title} that was applied to the hub or has a pod"
+    row = _first(rows, found, sought, reference.name, cluster)
     request = m.FindPods(visit.window, cluster=row.home or None, workload=reference, from_hub=not row.home)
     pods = await finder.pods(request)
     involved = {cluster_source(share.cluster) for share in row.report.clusters} | (set() if row.home else {SCHEDULER})
