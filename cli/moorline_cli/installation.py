@@ -6,16 +6,14 @@ from moorline_model.codec import Json
 from moorline_model.k8s.meta import Object
 from moorline_model.kinds import Kind
 
-HUB_NAMESPACE = "moorline-hub"
-
 
 class Secret(Object, frozen=True):
     UNREAD = None
     data: dict[str, str] = {}
 
 
-class Workload(Object, frozen=True):
-    """A workload with the whole of its spec, so that it can be copied."""
+class Untyped(Object, frozen=True):
+    """An object with the whole of its spec and status, as JSON."""
 
     spec: Json = {}
     status: Json = {}
@@ -23,12 +21,10 @@ class Workload(Object, frozen=True):
 
 SECRET = Kind("Secret", "v1", "secrets", namespaced=True, type=Secret)
 DEPLOYMENT, STATEFUL_SET, DAEMON_SET = (
-    Kind(name, "apps/v1", f"{name.lower()}s", namespaced=True, type=Workload)
+    Kind(name, "apps/v1", f"{name.lower()}s", namespaced=True, type=Untyped)
     for name in ("Deployment", "StatefulSet", "DaemonSet")
 )
 
 
 async def nodes_that_are_down(client: KubeClient) -> set[str]:
-    nodes = (await client.list(kinds.NODE)).objects
-    ready = ("Ready", "True")
-    return {node.name for node in nodes if ready not in ((one.type, one.status) for one in node.status.conditions)}
+    return {node.name for node in (await client.list(kinds.NODE)).objects if not node.is_ready}

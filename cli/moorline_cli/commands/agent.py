@@ -67,6 +67,7 @@ def agent(
     """Service: allocates everything inside one cluster, and creates and binds its pods."""
     from moorline_agent.config import AgentConfig, AutoscalerConfig, WebhookConfig
     from moorline_agent.main import main
+    from moorline_common.listening import parse_listen
     from moorline_common.process import ProcessConfig, run
     from moorline_model.k8s.meta import check_name, parse_selector
     from moorline_scheduling.plugins import parse_weights
@@ -82,14 +83,12 @@ def agent(
         raise CommandError("--management-kubeconfig, --capi-cluster and --group-selector go with --scaling", 2)
     if simulate and (webhook_listen or register_webhooks):
         raise CommandError("a simulated cluster has no admission, so the webhook flags do not go with --simulate", 2)
-    host, _, port = (webhook_listen or ":0").rpartition(":")
-    if not (port.isdecimal() and int(port) < 2**16):
-        raise CommandError(f"--webhook-listen {webhook_listen}: expected HOST:PORT", 2)
+    host, port = parse_listen("--webhook-listen", webhook_listen or ":0")
     if register_webhooks and host in ("0.0.0.0", "[::]"):
         raise CommandError(
             "with --register-webhooks, --webhook-listen needs an address that the API server can call", 2
         )
-    webhooks = WebhookConfig(host.strip("[]"), int(port), register_webhooks)
+    webhooks = WebhookConfig(host.strip("[]"), port, register_webhooks)
     cluster_labels = dict(label.split("=", 1) for label in labels or ())
     if simulate:
         from moorline_simulator import agent as simulated

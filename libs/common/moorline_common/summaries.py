@@ -109,8 +109,7 @@ def node_entries(nodes: Iterable[Node], slices: Iterable[ResourceSlice]) -> list
     def entry(node: Node) -> m.NodeEntry:
         if not node.status.node_info.kubelet_version:
             return m.NodeEntry(node.name, "no-kubelet", nics[node.name])
-        ready = any(condition.type == "Ready" and condition.status == "True" for condition in node.status.conditions)
-        return m.NodeEntry(node.name, "ready" if ready else "not-ready", nics[node.name])
+        return m.NodeEntry(node.name, "ready" if node.is_ready else "not-ready", nics[node.name])
 
     linux_nodes = (node for node in nodes if node.metadata.labels.get("kubernetes.io/os", "linux") == "linux")
     return [entry(node) for node in sorted(linux_nodes, key=lambda node: node.name)]

@@ -22,10 +22,9 @@ from moorline_kube.client import KubeClient
 from moorline_kube.fenced_client import FencedClient
 from moorline_kube.leader_election import LeaderElector
 from moorline_kube.rest import RestClient
-from moorline_model import kinds
+from moorline_model import kinds, names
 from moorline_model.kinds import Kind
 
-_LEASE_NAME = "moorline-agent"
 _DISCOVERY_SECONDS = 5
 log = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ async def run_agent(
     identity: str,
     webhooks: Webhooks | None = None,
 ) -> None:
-    elector = LeaderElector(client, clock, (config.namespace, _LEASE_NAME), identity, config.lease_seconds)
+    elector = LeaderElector(client, clock, (config.namespace, names.AGENT), identity, config.lease_seconds)
 
     async def lead(cluster_uid: str) -> None:
         optional = await _optional_kinds(client, config)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from moorline_cli.commands.doctor import gather_cluster, shipped
+from moorline_model import names
 
 ON = {"name": "MOORLINE_SCALING", "value": "true"}
 OFF = {"name": "MOORLINE_SCALING", "value": "false"}
@@ -14,7 +15,7 @@ FROM_KEY = {"name": "MOORLINE_SCALING", "valueFrom": {"configMapKeyRef": {"name"
 class FakeApi:
     def __init__(self, container):
         self._objects = {
-            shipped.AGENT: SimpleNamespace(spec={"template": {"spec": {"containers": [container]}}}),
+            names.AGENT: SimpleNamespace(spec={"template": {"spec": {"containers": [container]}}}),
             "settings": SimpleNamespace(data={"MOORLINE_SCALING": "1", "scale": "yes"}),
         }
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from moorline_cli.commands.credentials.issuer import Files, roster_of, secret, secrets_of, within
 from moorline_cli.commands.credentials.roster import PEOPLE
-from moorline_cli.installation import HUB_NAMESPACE, SECRET, Secret
+from moorline_cli.installation import SECRET, Secret
 from moorline_kube.client import KubeClient, guarded
 from moorline_model import names
 from moorline_model.codec import Json, decode, digest, encode
 
-_AUTHORITY = HUB_NAMESPACE, "moorline-authority"
+_AUTHORITY = names.HUB_NAMESPACE, "moorline-authority"
 _FILES = "files.json"
 
 
@@ -33,7 +33,7 @@ async def update(client: KubeClient, change: Callable[[Files], Files]) -> list[s
     if await _write(client, stored, authority):
         written.append(_AUTHORITY)
     people = [
-        secret(HUB_NAMESPACE, f"moorline-{role}-{name}", within(files, f"{role}s/{name}"))
+        secret(names.HUB_NAMESPACE, f"moorline-{role}-{name}", within(files, f"{role}s/{name}"))
         for role in PEOPLE
         for name in roster.named(role)
     ]

@@ -13,7 +13,6 @@ import msgspec
 
 from moorline_cli.commands.credentials import permissions
 from moorline_cli.commands.credentials.roster import HUB_SERVICE, PEOPLE, Roster
-from moorline_cli.installation import HUB_NAMESPACE
 from moorline_common import certificates
 from moorline_common.bus.credentials import AUTHORITY, CERTIFICATE, KEY, SCOPE, SITES
 from moorline_common.certificates import CLIENT, SERVER, CertificateRequest, KeyPair, client, host
@@ -119,5 +118,5 @@ def within(files: Files, folder: str) -> Files:
 def secrets_of(files: Files, home: str) -> Iterator[Json]:
     """Yields a Secret for each folder under `hub` or `clusters/NAME`, named as the manifests expect."""
     for part in sorted({path.partition("/")[0] for path in within(files, home) if "/" in path}):
-        namespace = HUB_NAMESPACE if home == "hub" else names.NAMESPACE
+        namespace = names.HUB_NAMESPACE if home == "hub" else names.NAMESPACE
         yield secret(namespace, f"moorline-{part}", within(files, f"{home}/{part}"))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from moorline_cli.commands.credentials import in_cluster
 from moorline_cli.commands.credentials.issuer import Files
-from moorline_cli.installation import DAEMON_SET, DEPLOYMENT, HUB_NAMESPACE, SECRET, STATEFUL_SET
+from moorline_cli.installation import DAEMON_SET, DEPLOYMENT, SECRET, STATEFUL_SET
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController
 from moorline_common.runtime.logs import configure_logging
@@ -22,13 +22,13 @@ from moorline_model import names
 
 _PERIOD_SECONDS = 60
 _READERS = (
-    (STATEFUL_SET, HUB_NAMESPACE, "moorline-nats", ("moorline-nats", "moorline-routes")),
-    (DEPLOYMENT, HUB_NAMESPACE, "moorline-scheduler", ("moorline-scheduler",)),
-    (DEPLOYMENT, HUB_NAMESPACE, "moorline-ipam", ("moorline-ipam",)),
-    (DEPLOYMENT, HUB_NAMESPACE, "moorline-ui", ("moorline-ui",)),
+    (STATEFUL_SET, names.HUB_NAMESPACE, "moorline-nats", ("moorline-nats", "moorline-routes")),
+    (DEPLOYMENT, names.HUB_NAMESPACE, "moorline-scheduler", ("moorline-scheduler",)),
+    (DEPLOYMENT, names.HUB_NAMESPACE, "moorline-ipam", ("moorline-ipam",)),
+    (DEPLOYMENT, names.HUB_NAMESPACE, "moorline-ui", ("moorline-ui",)),
     (DEPLOYMENT, names.NAMESPACE, "moorline-leaf", ("moorline-leaf", "moorline-uplink")),
-    (DEPLOYMENT, names.NAMESPACE, "moorline-agent", ("moorline-agent",)),
-    (DAEMON_SET, names.NAMESPACE, "moorline-node-driver", ("moorline-node-driver",)),
+    (DEPLOYMENT, names.NAMESPACE, names.AGENT, (names.AGENT,)),
+    (DAEMON_SET, names.NAMESPACE, names.NODE_DRIVER, (names.NODE_DRIVER,)),
 )
 """Each workload, with the Secrets that its pods read when they start."""
 log = logging.getLogger(__name__)

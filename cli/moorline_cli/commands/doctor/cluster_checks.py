@@ -121,7 +121,7 @@ def _own_pods(unready: list[str]) -> Iterator[Check]:
 
 
 def _rights(rights: dict[Right, bool]) -> Iterator[Check]:
-    for account in (shipped.AGENT, shipped.NODE_DRIVER):
+    for account in (names.AGENT, names.NODE_DRIVER):
         denied = [right for right, allowed in rights.items() if right.account == account and not allowed]
         if denied:
             only_scaling = set(denied) <= set(shipped.SCALING_RIGHTS) - set(shipped.RIGHTS)
@@ -175,7 +175,7 @@ def _leader(leader: Leader) -> Iterator[Check]:
         yield Check("agent-lease", "ok", f"{leader.holder} leads")
     else:
         message = f"{leader.holder} has stopped renewing the Lease" if leader.holder else "no agent holds the Lease"
-        remedy = f"Start an agent, or see why it stops: `kubectl -n {names.NAMESPACE} logs deployment/{shipped.AGENT}`."
+        remedy = f"Start an agent, or see why it stops: `kubectl -n {names.NAMESPACE} logs deployment/{names.AGENT}`."
         yield Check("agent-lease", "failed", message, remedy)
 
 

@@ -15,14 +15,14 @@ from moorline_cli.commands.doctor import multus, rollouts, shipped, webhooks
 from moorline_cli.commands.doctor.facts import ClusterFacts, Leader, Policy
 from moorline_cli.commands.doctor.results import Unread
 from moorline_cli.commands.doctor.shipped import Right
-from moorline_cli.installation import nodes_that_are_down
+from moorline_cli.installation import DEPLOYMENT, Untyped, nodes_that_are_down
 from moorline_common.errors import Unavailable
 from moorline_common.messages import NodeEntry
 from moorline_common.summaries import node_entries
 from moorline_kube.client import NOT_FOUND, ApiError
 from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
-from moorline_model.codec import Json, Record, decode
+from moorline_model.codec import Record, decode
 from moorline_model.k8s.meta import Object
 from moorline_model.kinds import Kind
 
@@ -33,27 +33,23 @@ _GATE = re.compile(r'^kubernetes_feature_enabled\{name="(\w+)".*\} (\d)', re.MUL
 _POLL_SECONDS = 0.25
 
 
-class _Loose(Object, frozen=True):
-    spec: Json = {}
-    status: Json = {}
-
-
 class _Version(Record, frozen=True):
     git_version: str
 
 
-_ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts", True, _Loose)
-_DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", True, _Loose)
-_LEASE = Kind("Lease", kinds.LEADER_LEASE.api_version, "leases", True, _Loose)
-_DEFINITION = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", False, _Loose)
-_POLICY = Kind("ValidatingAdmissionPolicy", kinds.ADMISSION, "validatingadmissionpolicies", False, _Loose)
-_BINDING = Kind("ValidatingAdmissionPolicyBinding", kinds.ADMISSION, "validatingadmissionpolicybindings", False, _Loose)
-_REVIEW = Kind("SubjectAccessReview", "authorization.k8s.io/v1", "subjectaccessreviews", False, _Loose)
+_ACCOUNT = Kind("ServiceAccount", "v1", "serviceaccounts", True, Untyped)
+_LEASE = Kind("Lease", kinds.LEADER_LEASE.api_version, "leases", True, Untyped)
+_DEFINITION = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", False, Untyped)
+_POLICY = Kind("ValidatingAdmissionPolicy", kinds.ADMISSION, "validatingadmissionpolicies", False, Untyped)
+_BINDING = Kind(
+    "ValidatingAdmissionPolicyBinding", kinds.ADMISSION, "validatingadmissionpolicybindings", False, Untyped
+)
+_REVIEW = Kind("SubjectAccessReview", "authorization.k8s.io/v1", "subjectaccessreviews", False, Untyped)
 _PARTS: tuple[tuple[Kind[Object], str], ...] = (
-    (_ACCOUNT, shipped.AGENT),
-    (_ACCOUNT, shipped.NODE_DRIVER),
-    (_DEPLOYMENT, shipped.AGENT),
-    (kinds.DAEMON_SET, shipped.NODE_DRIVER),
+    (_ACCOUNT, names.AGENT),
+    (_ACCOUNT, names.NODE_DRIVER),
+    (DEPLOYMENT, names.AGENT),
+    (kinds.DAEMON_SET, names.NODE_DRIVER),
 )
 
 
@@ -119,13 +115,13 @@ async def _absent(api: RestClient) -> list[str]:
 
 async def _unready(api: RestClient) -> list[str]:
     ours = dataclasses.replace(kinds.POD, selector="app.kubernetes.io/part-of=moorline")
-    down = await nodes_that_are_down(api)
-    return sorted(
-        f"{pod.namespace}/{pod.name}"
-        for pod in (await api.list(ours)).objects
-        if any((condition.type, condition.status) == ("Ready", "False") for condition in pod.status.conditions)
-        if not (pod.finished or pod.metadata.deletion_timestamp or pod.spec.node_name in down)
-    )
+    unready = []
+    for pod in (await api.list(ours)).objects:
+        ready = pod.condition("Ready")
+        if ready and ready.status == "False" and not (pod.finished or pod.metadata.deletion_timestamp):
+            unready.append(pod)
+    down = await nodes_that_are_down(api) if unready else set()
+    return sorted(f"{pod.namespace}/{pod.name}" for pod in unready if pod.spec.node_name not in down)
 
 
 async def _rights(api: RestClient, release: tuple[int, int]) -> dict[Right, bool]:
@@ -154,7 +150,7 @@ async def _rights(api: RestClient, release: tuple[int, int]) -> dict[Right, bool
 
 async def _scales(api: RestClient) -> bool:
     """Returns whether the agent's Deployment turns scaling on, on the command line or in the environment."""
-    agent = await api.get(_DEPLOYMENT, (names.NAMESPACE, shipped.AGENT))
+    agent = await api.get(DEPLOYMENT, (names.NAMESPACE, names.AGENT))
     if not agent:
         return False
     settings: dict[str, str] = {}
@@ -180,7 +176,7 @@ async def _config_map_data(api: RestClient, name: str) -> dict[str, str]:
 
 
 async def _definitions(api: RestClient) -> dict[str, bool]:
-    def works(crd: _Loose) -> bool:
+    def works(crd: Untyped) -> bool:
         conditions = {condition["type"]: condition["status"] for condition in crd.status.get("conditions") or ()}
         served = {f"{crd.spec['group']}/{version['name']}" for version in crd.spec["versions"] if version["served"]}
         return conditions.get("Established") == "True" and names.API_VERSION in served
@@ -203,7 +199,7 @@ async def _leader(api: RestClient) -> Leader:
 
     A renewal that looks old may come from a slow clock, so the Lease is then watched for two renewals.
     """
-    first = lease = await api.get(_LEASE, (names.NAMESPACE, shipped.AGENT))
+    first = lease = await api.get(_LEASE, (names.NAMESPACE, names.AGENT))
     holder = first.spec.get("holderIdentity") if first else None
     if not first or not holder:
         return Leader("", renewing=False)

@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 from moorline_model import kinds, names
+from moorline_model.names import AGENT, NODE_DRIVER
 
-AGENT = "moorline-agent"
-NODE_DRIVER = "moorline-node-driver"
-"""Each names a ServiceAccount and a workload. The first names the agents' Lease too."""
 POLICIES = ("moorline-launchers", "moorline-leases", "moorline-records", "moorline-slices", "moorline-submitted-pods")
 DEFINITIONS = tuple(f"{kind.plural}.moorline.dev" for kind in (kinds.SUBNET, kinds.VLAN_POOL, kinds.DEVICE_TEMPLATE))
 APPLY_AGAIN = "Run `helm upgrade` with your values, or apply your overlay again."

@@ -11,7 +11,7 @@ from moorline_model.kinds import Kind
 
 _RECORD = re.compile(r"moorline-(addresses|runs|group|nominations|objects)(-|$)")
 """The names of the agent's ConfigMaps, as the admission policy moorline-records has them."""
-_SECRETS = ("moorline-agent", "moorline-node-driver", "moorline-leaf", "moorline-uplink")
+_SECRETS = (names.AGENT, names.NODE_DRIVER, "moorline-leaf", "moorline-uplink")
 _DECLARATIONS: dict[Kind[Any], str] = {kinds.SUBNET: names.SUBNET_FINALIZER, kinds.VLAN_POOL: names.VLAN_POOL_FINALIZER}
 
 
@@ -31,7 +31,7 @@ async def remove_all(client: KubeClient, own_namespace: KubeClient) -> list[str]
     for record in (await own_namespace.list(kinds.CONFIG_MAP)).objects:
         if _RECORD.match(record.name):
             await client.delete(kinds.CONFIG_MAP, record)
-    await remove(client, kinds.LEADER_LEASE, (names.NAMESPACE, "moorline-agent"))
+    await remove(client, kinds.LEADER_LEASE, (names.NAMESPACE, names.AGENT))
     for name in _SECRETS:
         await remove(client, SECRET, (names.NAMESPACE, name))
     return []

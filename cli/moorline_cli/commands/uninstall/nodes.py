@@ -2,14 +2,13 @@
 
 import dataclasses
 
-from moorline_cli.installation import DAEMON_SET, HUB_NAMESPACE, Workload, nodes_that_are_down
+from moorline_cli.installation import DAEMON_SET, Untyped, nodes_that_are_down
 from moorline_cli.terminal import say
 from moorline_kube.client import KubeClient
 from moorline_model import kinds, names
 from moorline_model.codec import Json
 from moorline_model.k8s.pods import Pod
 
-_DRIVER = "moorline-node-driver"
 _CLEANUP = "moorline-cleanup"
 _NAME_LABEL = "app.kubernetes.io/name"
 _HELD_BACK = "moorline.dev/driver-has-stopped"
@@ -18,7 +17,7 @@ _HELD_BACK = "moorline.dev/driver-has-stopped"
 
 async def clean(client: KubeClient) -> list[str]:
     """Takes the next step: makes the cleanup's DaemonSet, stops the drivers, starts the cleanup, or deletes it."""
-    driver = await client.get(DAEMON_SET, (names.NAMESPACE, _DRIVER))
+    driver = await client.get(DAEMON_SET, (names.NAMESPACE, names.NODE_DRIVER))
     cleanup = await client.get(DAEMON_SET, (names.NAMESPACE, _CLEANUP))
     if driver:
         if cleanup:  # of an earlier run, after which Moorline was installed again
@@ -29,7 +28,7 @@ async def clean(client: KubeClient) -> list[str]:
     if cleanup is None:
         return await still_running(client, _CLEANUP)
     if _HELD_BACK in cleanup.spec["template"]["spec"].get("nodeSelector", {}):
-        if drivers := await still_running(client, _DRIVER):
+        if drivers := await still_running(client, names.NODE_DRIVER):
             return drivers
         patch = {"spec": {"template": {"spec": {"nodeSelector": {_HELD_BACK: None}}}}}
         cleanup = await client.update(DAEMON_SET, cleanup.key, patch)
@@ -44,7 +43,7 @@ async def still_running(client: KubeClient, *workloads: str) -> list[str]:
     return [f"pod {pod.namespace}/{pod.name} is still stopping" for pod in pods]
 
 
-async def _await_cleanup(client: KubeClient, cleanup: Workload) -> list[str]:
+async def _await_cleanup(client: KubeClient, cleanup: Untyped) -> list[str]:
     pods = [pod for pod in await _pods_of(client, _CLEANUP) if pod.controller and pod.controller.uid == cleanup.uid]
     is_counted = cleanup.status.get("observedGeneration") == cleanup.metadata.generation
     if not is_counted or sum(bool(pod.spec.node_name) for pod in pods) < cleanup.status["desiredNumberScheduled"]:
@@ -61,10 +60,12 @@ async def _await_cleanup(client: KubeClient, cleanup: Workload) -> list[str]:
 
 async def _pods_of(client: KubeClient, *workloads: str) -> list[Pod]:
     selected = dataclasses.replace(kinds.POD, selector=f"{_NAME_LABEL} in ({','.join(workloads)})")
-    return [pod for pod in (await client.list(selected)).objects if pod.namespace in (names.NAMESPACE, HUB_NAMESPACE)]
+    return [
+        pod for pod in (await client.list(selected)).objects if pod.namespace in (names.NAMESPACE, names.HUB_NAMESPACE)
+    ]
 
 
-def _cleanup_for(driver: Workload) -> Json:
+def _cleanup_for(driver: Untyped) -> Json:
     """Returns a DaemonSet with the driver's image, nodes and paths. A pod of it is ready once its node is clean.
 
     It needs no Secret and no token, so it also runs where the driver never could.

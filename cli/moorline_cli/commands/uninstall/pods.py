@@ -6,9 +6,10 @@ finish deleting them.
 
 import asyncio
 
-from moorline_cli.commands.uninstall.steps import drop_finalizers, some_of
+from moorline_cli.commands.uninstall.steps import MOST_NAMED, drop_finalizers
 from moorline_cli.installation import nodes_that_are_down
 from moorline_cli.terminal import CommandError, say
+from moorline_cli.wording import listed
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.client import NOT_FOUND, THROTTLED, ApiError, KubeClient, guarded
 from moorline_model import kinds, names
@@ -40,15 +41,20 @@ def refuse_irreplaceable(pods: list[Pod]) -> None:
             lost.append(f"pod {pod.namespace}/{pod.name} runs the VM {pod.controller.name}")
     if lost:
         raise CommandError(
-            f"these have Moorline's networks, and an eviction would end them for good: {some_of(lost)}. "
+            f"these have Moorline's networks, and an eviction would end them for good: {listed(lost, MOST_NAMED)}. "
             "Delete the pods and stop the VMs yourself, and uninstall again."
         )
 
 
-async def evict(client: KubeClient) -> list[str]:
-    """Evicts every dependent pod. It waits for none on a node that is down."""
+async def release_pods(client: KubeClient) -> list[str]:
+    """Takes Moorline's finalizer off every pod. The agent must have stopped."""
     for pod in (await client.list(kinds.POD)).objects:
         await drop_finalizers(client, kinds.POD, pod, {names.UNRECORDED_FINALIZER})
+    return []
+
+
+async def evict(client: KubeClient) -> list[str]:
+    """Evicts every dependent pod. It waits for none on a node that is down."""
     pods = await dependents(client)
     refuse_irreplaceable(pods)  # the agent may have placed another before it stopped
     down = await nodes_that_are_down(client)

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from moorline_cli.commands.uninstall import leftovers, nodes, pods, whereabouts
 from moorline_cli.commands.uninstall.steps import Steps, remove
-from moorline_cli.installation import DEPLOYMENT, HUB_NAMESPACE
+from moorline_cli.installation import DEPLOYMENT
 from moorline_cli.terminal import CommandError, say
 from moorline_common.runtime.clock import Clock
 from moorline_kube.client import ApiError, KubeClient
 from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
 
-_AGENT = "moorline-agent"
 _CREDENTIALS = "moorline-credentials"
 
 
@@ -43,6 +42,7 @@ def run(kubeconfig: Path | None, *, dry_run: bool, timeout: float) -> None:
 async def _uninstall(client: KubeClient, own_namespace: KubeClient, steps: Steps) -> None:
     # New pods go to kube-scheduler from here on. The agent stops before the evictions, or it would place their heirs.
     await steps.finish(lambda: _stop_scheduling(client))
+    await steps.finish(lambda: pods.release_pods(client))
     await steps.finish(lambda: pods.evict(client))
     await steps.finish(lambda: pods.release_claims(client))
     await steps.finish(lambda: nodes.clean(client))
@@ -54,6 +54,6 @@ async def _uninstall(client: KubeClient, own_namespace: KubeClient, steps: Steps
 async def _stop_scheduling(client: KubeClient) -> list[str]:
     for kind in (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS):
         await remove(client, kind, ("", names.WEBHOOKS))
-    await remove(client, DEPLOYMENT, (names.NAMESPACE, _AGENT))
-    await remove(client, DEPLOYMENT, (HUB_NAMESPACE, _CREDENTIALS))
-    return await nodes.still_running(client, _AGENT, _CREDENTIALS)
+    await remove(client, DEPLOYMENT, (names.NAMESPACE, names.AGENT))
+    await remove(client, DEPLOYMENT, (names.HUB_NAMESPACE, _CREDENTIALS))
+    return await nodes.still_running(client, names.AGENT, _CREDENTIALS)

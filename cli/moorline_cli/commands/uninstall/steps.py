@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
 from moorline_cli.terminal import CommandError
+from moorline_cli.wording import listed
 from moorline_common.errors import Conflict, Unavailable
 from moorline_common.runtime.clock import Clock
 from moorline_kube.client import NOT_FOUND, ApiError, KubeClient, guarded
@@ -12,7 +13,7 @@ from moorline_model.kinds import Kind
 
 T = TypeVar("T", bound=Object)
 _PAUSE_SECONDS = 1
-_MOST_NAMED = 10
+MOST_NAMED = 10
 
 
 class Steps:
@@ -36,15 +37,10 @@ class Steps:
                 return
             if self._clock.monotonic() > self._deadline:
                 raise CommandError(
-                    f"not finished after {self._seconds:g} s: {some_of(awaited)}. "
+                    f"not finished after {self._seconds:g} s: {listed(awaited, MOST_NAMED)}. "
                     "Moorline schedules nothing now. Mend that and uninstall again, or install it again."
                 )
             await self._clock.sleep(_PAUSE_SECONDS)
-
-
-def some_of(texts: list[str]) -> str:
-    more = len(texts) - _MOST_NAMED
-    return "; ".join(texts[:_MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
 
 
 async def objects_of(client: KubeClient, kind: Kind[T]) -> list[T]:

@@ -37,7 +37,6 @@ class Reference(Record, frozen=True, order=True):
 
 
 class LiveMeta(ObjectMeta, frozen=True):
-    generation: int = 0
     managed_fields: tuple[Json, ...] = ()
 
 
@@ -131,7 +130,7 @@ def application_of(labels: Mapping[str, str]) -> str:
 
 def is_system_namespace(name: str) -> bool:
     """Returns whether a pod there could reach the credentials of the cluster or of Moorline."""
-    return name.startswith("kube-") or name in (names.NAMESPACE, "moorline-hub")
+    return name.startswith("kube-") or name in (names.NAMESPACE, names.HUB_NAMESPACE)
 
 
 def guarded_labels(labels: Mapping[str, str]) -> dict[str, str]:

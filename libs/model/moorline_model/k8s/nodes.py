@@ -137,5 +137,9 @@ class Node(Object, frozen=True):
         return bool(self.status.node_info.kubelet_version) and names.SIMULATED_LINKS not in self.metadata.annotations
 
     @property
+    def is_ready(self) -> bool:
+        return any(condition.type == "Ready" and condition.status == "True" for condition in self.status.conditions)
+
+    @property
     def allocatable(self) -> dict[str, Quantity]:
         return self.status.capacity if self.status.allocatable is None else self.status.allocatable

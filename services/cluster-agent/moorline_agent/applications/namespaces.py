@@ -96,9 +96,7 @@ class Namespaces:
         body = {
             "metadata": {"name": _READER, "namespace": name},
             "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": _READER},
-            "subjects": [
-                {"kind": "ServiceAccount", "name": "moorline-agent", "namespace": self._cluster.config.namespace}
-            ],
+            "subjects": [{"kind": "ServiceAccount", "name": names.AGENT, "namespace": self._cluster.config.namespace}],
         }
         with contextlib.suppress(Conflict):
             await self._cluster.client.create(_ROLE_BINDING, body)

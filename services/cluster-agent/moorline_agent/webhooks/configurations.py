@@ -9,7 +9,7 @@ from moorline_model.multus.managed_pods import DEFAULT_SCHEDULER
 
 NETWORKS, REFERENCES, BINDINGS, ALLOCATIONS = "networks", "claim-references", "bindings", "allocations"
 """Each is a webhook's path, and the start of its name."""
-_OWN_NAMESPACES = [names.NAMESPACE, "moorline-hub"]
+_OWN_NAMESPACES = [names.NAMESPACE, names.HUB_NAMESPACE]
 _NOT_OURS = {
     "name": "another-scheduler",
     "expression": f"request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'",
