@@ -172,14 +172,8 @@ class _Evaluation:
 
     def run(self, cycle: CycleState, limit: int | None) -> Feasible | Unschedulable:
         """Filters all nodes, and then allocates devices on the best of the rest until there are enough."""
-        rejections = self._filter(cycle)
-        if cycle.state.nominees and (nominees := cycle.state.nominees.outranking(cycle.pod)):
-            with cycle.state.simulate():  # the pod has to fit both with and without them
-                cycle.state.add_nominees(nominees)
-                rejections += self._filter(cycle)
-        passing = self._nodes & self._prepared.suitable
-        for rejected in rejections:
-            passing &= ~rejected.nodes
+        rejections = self._rejections(cycle)
+        passing = self._passing(rejections)
         search = NodeSearch(cycle.state, cycle.demand, cycle.addresses, self._effort)
         enough = None if search.may_reject_pod() else limit
         fits: list[Fit] = []
@@ -194,6 +188,10 @@ class _Evaluation:
                 raise
         if fits:
             return Feasible(tuple(fits[:limit]), self._prepared.tier, cycle.demand.fixed)
+        if cycle.has_deferred:
+            cycle.is_thorough = True
+            rejections = self._rejections(cycle)
+            passing = self._passing(rejections)
         return self._explain([*self._prepared.rejections, *rejections], search.failures(passing))
 
     def post_filter(self, cycle: CycleState, verdict: Unschedulable) -> Unschedulable:
@@ -206,6 +204,20 @@ class _Evaluation:
             if better := post_filter(cycle, verdict, retry):
                 return better if any(shortage.nodes for shortage in better.shortages) else _for_all(better, self._nodes)
         return verdict
+
+    def _rejections(self, cycle: CycleState) -> list[Rejection]:
+        rejections = self._filter(cycle)
+        if cycle.state.nominees and (nominees := cycle.state.nominees.outranking(cycle.pod)):
+            with cycle.state.simulate():  # the pod has to fit both with and without them
+                cycle.state.add_nominees(nominees)
+                rejections += self._filter(cycle)
+        return rejections
+
+    def _passing(self, rejections: list[Rejection]) -> Mask:
+        passing = self._nodes & self._prepared.suitable
+        for rejected in rejections:
+            passing &= ~rejected.nodes
+        return passing
 
     def _filter(self, cycle: CycleState) -> list[Rejection]:
         return [rejected for rule in self._registry.filters if rule.applies(cycle) for rejected in rule.run(cycle)]

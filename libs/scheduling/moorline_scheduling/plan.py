@@ -29,9 +29,10 @@ from moorline_model.reasons.verdicts import (
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import OVER_BUDGET, evaluate, reserve
-from moorline_scheduling.fleet.choice import ClusterSelector, claim_conflict, cluster_to_grow
+from moorline_scheduling.fleet.choice import claim_conflict, cluster_to_grow
 from moorline_scheduling.framework.interface import Feasible
 from moorline_scheduling.plan_fleet import FleetRules
+from moorline_scheduling.plan_memory import PlanMemory, Shape
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
 from moorline_scheduling.preemption.eligibility import Eligibility, preempts_below
 from moorline_scheduling.preemption.search import Preemption, carry_out, find_preemption
@@ -41,18 +42,15 @@ from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, Expans
 
 _NOT_FOR_THIS_NODE = {ReasonCode.TAINT, ReasonCode.NODE_AFFINITY, ReasonCode.VOLUME_UNBOUND, *UNDECLARED}
 """The DaemonSet does not select the node, or the files lack what would tell."""
+_OWNERS_OF_EQUAL_PODS = {"ReplicaSet", "Deployment", "Job"}
+"""They keep no addresses for any one of their pods."""
 
 
-class _NodeOffer(NamedTuple):
-    node: str
-    score: float
-    last_pod_added: float = 0
-    """Files have no history, so ties go to the first cluster and node by name."""
+class _Answer(NamedTuple):
+    """One cluster's answer about one pod."""
 
-
-class _ClusterOffer(NamedTuple):
-    nodes: list[_NodeOffer]
-    tier: int
+    resolved: ResolvedPod | None
+    outcome: Feasible | Verdict
 
 
 def plan(
@@ -86,66 +84,77 @@ def plan(
 class _Planner:
     def __init__(self, clusters: Sequence[Estimator], weights: Mapping[str, float], *, feasible: bool) -> None:
         self._clusters = {cluster.state.name: cluster for cluster in sorted(clusters, key=lambda one: one.state.name)}
+        self._claims = {name: cluster.state.objects(ResourceClaim) for name, cluster in self._clusters.items()}
         self._weights = weights
         self._list_feasible = feasible
+        self._memory = PlanMemory(self._clusters)
 
     def place(self, pod: Pod, closed: Mapping[str, Verdict], behind: Sequence[Pod], now: float) -> PodReport:
         """Places one pod on a node that has room, or else in the place of lesser pods, or else on a new node."""
-        resolved: dict[str, ResolvedPod] = {}
-        verdicts: list[Verdict] = []
-        for name, cluster in self._clusters.items():
-            found = self._resolve(pod, cluster.state, closed.get(name))
-            if isinstance(found, ResolvedPod):
-                resolved[name] = found
-            else:
-                verdicts.append(found)
-        fitting: dict[str, Feasible] = {}
-        limit = None if self._list_feasible else 1
-        for name, found in resolved.items():
-            cluster = self._clusters[name]
-            outcome = evaluate(cluster.state, found, limit=limit, among=cluster.existing_nodes(), weights=self._weights)
-            if isinstance(outcome, Feasible):
-                fitting[name] = outcome
-            else:
-                verdicts.append(outcome)
-        if fitting:
-            report = self._bind(resolved, fitting, now)
+        is_alone = self._list_feasible or self._is_unique(pod)
+        shape = Shape(self._clusters) if is_alone else self._memory.of(pod_signature(pod))
+        if shape.refusal and shape.refusal[0] == closed:
+            return replace(shape.refusal[1], name=pod.name)
+        ask = functools.cache(lambda name: self._ask(pod, name, closed.get(name)))
+        if best := shape.best_cluster(closed.keys(), lambda name: ask(name).outcome):
+            report = self._bind(best, ask(best), now)
         else:
-            verdict = combine(verdicts)
-            preempting = self._preempt(resolved, now) if isinstance(verdict, Unschedulable) else None
-            report = preempting or self._grow(pod, resolved, verdict, behind, now)
+            report = self._make_room(pod, {name: ask(name) for name in self._clusters}, behind, now)
+        if report.state != "placed":
+            shape.refusal = closed, report
         if not self._list_feasible:
             return report
-        nodes = sorted(f"{name}/{fit.node}" for name, outcome in fitting.items() for fit in outcome.fits)
-        return replace(report, feasible_nodes=tuple(nodes))
+        outcomes = {name: ask(name).outcome for name in self._clusters if name not in closed}
+        nodes = (
+            f"{name}/{fit.node}" for name, one in outcomes.items() if isinstance(one, Feasible) for fit in one.fits
+        )
+        return replace(report, feasible_nodes=tuple(sorted(nodes)))
 
-    def _resolve(self, pod: Pod, state: ClusterState, closed: Verdict | None) -> ResolvedPod | Verdict:
+    def _is_unique(self, pod: Pod) -> bool:
+        """Returns whether a pod with the same signature might get other answers, for its claims or what it inherits."""
+        if pod.status.resource_claim_statuses:
+            return True
+        if (name := pod.networks_claim) and any((pod.namespace, name) in claims for claims in self._claims.values()):
+            return True
+        return any(owner.kind not in _OWNERS_OF_EQUAL_PODS for owner in pod.metadata.owner_references)
+
+    def _ask(self, pod: Pod, name: str, closed: Verdict | None) -> _Answer:
         """Of a tie to another cluster and the claim that causes it, the claim is named."""
         if closed and ReasonCode.TIED_ELSEWHERE not in codes_of(closed):
-            return closed
+            return _Answer(None, closed)
+        cluster = self._clusters[name]
+        state = cluster.state
         resolved = state.resolve(pod)
         if not isinstance(resolved, ResolvedPod):
-            return resolved
-        homes = [(claim.name, home) for _, _, claim in resolved.claims if (home := self._homes(claim.key))]
-        conflict = claim_conflict(state.name, homes, int(state.table.live.sum())) if homes else None
-        return conflict or closed or resolved
+            return _Answer(None, resolved)
+        existing = (claim for _, _, claim in resolved.claims if claim.key in self._claims[name])
+        held = [(claim.name, home) for claim in existing if (home := self._homes(claim.key))]
+        conflict = claim_conflict(name, held, int(state.table.live.sum())) if held else None
+        if objection := conflict or closed:
+            return _Answer(None, objection)
+        limit = None if self._list_feasible else 1
+        among = cluster.existing_nodes()
+        return _Answer(resolved, evaluate(state, resolved, limit=limit, among=among, weights=self._weights))
 
     def _homes(self, claim: Key) -> set[str]:
         """Returns the clusters in which a claim is allocated."""
-        copies = ((name, cluster.state.objects(ResourceClaim).get(claim)) for name, cluster in self._clusters.items())
-        return {name for name, copy in copies if copy and copy.status.allocation}
+        return {name for name, claims in self._claims.items() if claim in claims and claims[claim].status.allocation}
 
-    def _bind(self, resolved: dict[str, ResolvedPod], fitting: dict[str, Feasible], now: float) -> PodReport:
-        offers = {
-            name: _ClusterOffer([_NodeOffer(outcome.fits[0].node, outcome.fits[0].score)], outcome.tier)
-            for name, outcome in fitting.items()
-        }
-        target = ClusterSelector(capacity=lambda _: 1).select("", offers)
-        assert target
-        state = self._clusters[target.cluster].state
-        reservation = reserve(state, resolved[target.cluster], fitting[target.cluster].fits[0], now)
-        report = PodReport(*reservation.pod.key, state="placed", cluster=target.cluster, node=reservation.node)
+    def _bind(self, name: str, answer: _Answer, now: float) -> PodReport:
+        assert answer.resolved
+        assert isinstance(answer.outcome, Feasible)
+        state = self._clusters[name].state
+        reservation = reserve(state, answer.resolved, answer.outcome.fits[0], now)
+        self._memory.note_placed(name)
+        report = PodReport(*reservation.pod.key, state="placed", cluster=name, node=reservation.node)
         return _commit(state, reservation, report)
+
+    def _make_room(self, pod: Pod, answers: dict[str, _Answer], behind: Sequence[Pod], now: float) -> PodReport:
+        resolved = {name: answer.resolved for name, answer in answers.items() if answer.resolved}
+        in_order = sorted(answers.values(), key=lambda answer: answer.resolved is not None)
+        verdict = combine([outcome for _, outcome in in_order if not isinstance(outcome, Feasible)])
+        preempting = self._preempt(resolved, now) if isinstance(verdict, Unschedulable) else None
+        return preempting or self._grow(pod, resolved, verdict, behind, now)
 
     def _preempt(self, resolved: dict[str, ResolvedPod], now: float) -> PodReport | None:
         options: dict[str, Preemption] = {}
@@ -161,6 +170,7 @@ class _Planner:
         name = min(options, key=lambda name: (options[name].feasible.tier, options[name].rank))
         state, chosen = self._clusters[name].state, options[name]
         reservation = carry_out(state, chosen, now)
+        self._memory.note_freed()
         victims = tuple(sorted(VictimReport(one.namespace, one.name, one.node) for one in chosen.victims))
         report = PodReport(*reservation.pod.key, state="placed", cluster=name, node=reservation.node, victims=victims)
         return _commit(state, reservation, report)
@@ -186,6 +196,7 @@ class _Planner:
             return unplaced_report(pod.key, verdict, ScaleUpStatus(verdicts=tuple(group_verdicts)))
         name = cluster_to_grow({name: option.rank for name, option in options.items()})
         reservation = self._clusters[name].expand(options[name], resolved[name], now)
+        self._memory.note_placed(name)
         if reservation is None:
             return unplaced_report(pod.key, OVER_BUDGET)
         report = unplaced_report(pod.key, verdict, ScaleUpStatus(name, options[name].group))

@@ -71,6 +71,7 @@ def planned_with_growth(
     fleet = fleet_of(manifests)
     estimators = []
     pods = list(fleet.pods)
+    pending_daemons = _running_daemons(pods)
     for state in states_of(fleet):
         contents = [value for _, value in fleet.clusters[state.name].objects]
         groups = manifests.scaling.groups(state.name, contents)
@@ -82,7 +83,7 @@ def planned_with_growth(
                 state.put(foreseen(claim))
         daemons = [admit(daemon, manifests.policies) for daemon in manifests.scaling.daemons(state.name, state.labels)]
         estimators.append(Estimator(state, groups, daemons))
-        pods += start_daemons(estimators[-1], _running_daemons((*contents, *fleet.pods)))
+        pods += start_daemons(estimators[-1], _running_daemons(contents) | pending_daemons)
     rules = _fleet_rules(manifests, fleet, estimators) if len(estimators) > 1 else None
     pods = list(rules.with_copies(pods)) if rules else pods
     reports = plan(estimators, pods, feasible=feasible, weights=weights, fleet=rules)

@@ -1,6 +1,8 @@
 """The VLAN ids and addresses that claims, templates and classes name. Moorline does not pick them for others."""
 
+import bisect
 import functools
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,6 +21,7 @@ ANYONE = ""
 _VLAN_TEST = re.compile(r"""vlanId["'\]]*\s*==\s*(\d{1,4})\b|(?<![\w.])(\d{1,4})\s*==[^&=]{0,200}\bvlanId""")
 _INNERMOST_GROUP = re.compile(r"(!\s*)?\(([^()]*)\)")
 _ALTERNATIVE = re.compile(r"\|\||(?<![.\[])\?")
+_NUMBER = operator.attrgetter("number")
 _DEEPEST_GROUP = 16
 _MOST_ROUTERS = 16
 """How many of a config's routers are kept from other configs' pods, so that one object cannot withhold a Subnet."""
@@ -131,6 +134,8 @@ class Mentions:
         self.addresses: Counter[Mention] = Counter()
         self.vlans_version = 0
         self.addresses_version = 0
+        self._in_order: list[Mention] = []
+        """The mentions of addresses, by number."""
 
     def count(self, mentions: Iterable[Mention], sign: int) -> None:
         """Adds the mentions if `sign` is 1, and removes them if it is -1."""
@@ -146,6 +151,16 @@ class Mentions:
                 self.vlans_version += 1
             else:
                 self.addresses_version += 1
+                position = bisect.bisect_left(self._in_order, mention.number, key=_NUMBER)
+                if after:
+                    self._in_order.insert(position, mention)
+                else:
+                    del self._in_order[self._in_order.index(mention, position)]
+
+    def between(self, first: int, last: int) -> list[Mention]:
+        """Returns the mentions of the addresses from `first` to `last`."""
+        start = bisect.bisect_left(self._in_order, first, key=_NUMBER)
+        return self._in_order[start : bisect.bisect_right(self._in_order, last, key=_NUMBER)]
 
     def bearing_on(self, namespace: str, interfaces: list[cni.Interface] | None) -> Iterator[Mention]:
         """Yields the mentions that could change what these interfaces are given. None stands for any interfaces."""

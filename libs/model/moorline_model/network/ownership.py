@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from moorline_model.codec import decode, encode
 from moorline_model.network.addresses import AddressSet, Cidr, parse_address, union
+from moorline_model.network.cidr_index import CidrIndex
 from moorline_model.network.subnets import Subnet, excluded, usable_span
 
 
@@ -22,8 +23,8 @@ class AddressPlan:
         self.covered = AddressSet((member.cidr.first, member.cidr.last) for member in members)
         self.reserved = excluded(block for member in members for block in member.spec.reserved)
         self._roles = _roles(members)
-        self._ranged = [member for member in members if member.governs or not member.only_reserves]
-        ranged_blocks = AddressSet((member.cidr.first, member.cidr.last) for member in self._ranged)
+        ranged = [member for member in members if member.governs or not member.only_reserves]
+        ranged_blocks = AddressSet((member.cidr.first, member.cidr.last) for member in ranged)
         withheld = self.reserved | AddressSet.of(self._roles)
         kept_by_narrower = _kept_by_narrower(members)
         self.usable: dict[str, AddressSet] = {}
@@ -36,6 +37,16 @@ class AddressPlan:
             self.askable[subnet.name] = owned - ranged_blocks if only_a_reservation else owned
             self.usable[subnet.name] = subnet.usable() & owned
         self.all_askable = union(self.askable.values())
+        self.all_usable = union(self.usable.values())
+        self.limiting = [member for member in members if member.spec.max_per_namespace]
+        """The Subnets that limit what a namespace may have."""
+        self._index = CidrIndex((member.cidr, member.name) for member in members)
+        self._names_clusters = any(member.spec.clusters for member in members)
+        self._reached: dict[tuple[str, bool], AddressSet] = {}
+
+    def overlapping(self, cidr: Cidr) -> list[Subnet]:
+        """Returns the Subnets that share addresses with the block, in the order of their names."""
+        return [self.subnets[name] for name in sorted(self._index.overlapping(cidr))]
 
     def role_of(self, address: int) -> str | None:
         """Describes the address if it is a gateway, or the first or last of a block."""
@@ -43,13 +54,19 @@ class AddressPlan:
 
     def owners(self, address: int) -> list[Subnet]:
         """Returns the Subnets whose rules decide who gets the address. It is enough that one allows the pod."""
-        candidates = [subnet for subnet in self.subnets.values() if address in self.askable[subnet.name]]
+        around = (self.subnets[name] for name in sorted(self._index.around(address)))
+        candidates = [subnet for subnet in around if address in self.askable[subnet.name]]
         return [subnet for subnet in candidates if address in self.usable[subnet.name]] or candidates
 
     def reached_by(self, cluster: str, *, askable: bool) -> AddressSet:
         """Returns the usable addresses, or the askable ones, of the Subnets that reach the cluster."""
-        sets = self.askable if askable else self.usable
-        return union(sets[name] for name, subnet in self.subnets.items() if subnet.reaches_cluster(cluster))
+        if not self._names_clusters:
+            return self.all_askable if askable else self.all_usable
+        if (cluster, askable) not in self._reached:
+            sets = self.askable if askable else self.usable
+            reaching = (name for name, subnet in self.subnets.items() if subnet.reaches_cluster(cluster))
+            self._reached[cluster, askable] = union(sets[name] for name in reaching)
+        return self._reached[cluster, askable]
 
 
 def plan_of(subnets: Iterable[Subnet]) -> AddressPlan:

@@ -67,6 +67,12 @@ class AddressSpace:
         self._last_given: dict[tuple[int, int], int] = {}
         self.preferred: list[int] = []
         """Given out before any other. Only a simulation sets them."""
+        self._openings = 0
+
+    @property
+    def availability(self) -> object:
+        """Compares equal for as long as no address has become available to any pod."""
+        return self._openings, self.namespaces.openings, self.namespaces.shares, self.namespaces.unobtainable
 
     def declare(self, subnets: Iterable[Subnet]) -> None:
         """Sets the Subnets. `plan` stays the same object while they are unchanged, which keeps caches valid."""
@@ -75,8 +81,7 @@ class AddressSpace:
             self.plan = plan_of(declared.values())
 
     def grant(self, granted: AddressSet) -> None:
-        self.granted = granted
-        self.free = granted - self.taken
+        self.restore_grant(granted, granted - self.taken)
 
     def obtainable(self) -> AddressSet:
         """Returns the addresses that are free now, or that the cluster could be granted."""
@@ -85,6 +90,7 @@ class AddressSpace:
     def hold(self, address: int, sign: int, segment: Segment = ANY_SEGMENT) -> None:
         """Counts one more (+1) or one fewer (-1) use of the address on a segment."""
         self.segments.count(address, segment, sign)
+        self._openings += sign < 0
         if address in self.segments:
             self.taken.add(address, address)
             self.free.discard(address, address)
@@ -98,6 +104,7 @@ class AddressSpace:
     def restore_grant(self, granted: AddressSet, free: AddressSet) -> None:
         self.granted = granted
         self.free = free
+        self._openings += 1
 
     def set_last_given(self, window: AddressSet, address: int) -> int:
         """Moves the window's cursor to the address, unless that was preferred. Returns where it was before."""
@@ -155,7 +162,7 @@ class AddressCache:
         anywhere = AddressSet()
         for address, _ in self._in_all_networks:
             anywhere.add(address, address)
-        usable = {network: union(space.plan.usable.values()) for network, space in self.spaces.items()}
+        usable = {network: space.plan.all_usable for network, space in self.spaces.items()}
         known = sum((space.taken - usable[network] - anywhere).size for network, space in self.spaces.items())
         return known + (anywhere - union(usable.values())).size
 

@@ -13,6 +13,8 @@ class NamespaceUse:
         self.shares: Counts | None = None
         """This cluster's part of each limit. With None, it may have all that is not `unobtainable`."""
         self.unobtainable: Counts = {}
+        self.openings = 0
+        """Goes up when a namespace lets go of an address."""
         self._holds: Counter[tuple[str, int]] = Counter()
         self._addresses: dict[str, AddressSet] = {}
 
@@ -24,6 +26,7 @@ class NamespaceUse:
                 self._addresses[namespace] = AddressSet()
             self._addresses[namespace].add(address, address)
             return
+        self.openings += 1
         self._addresses[namespace].discard(address, address)
         if not self._addresses[namespace]:
             del self._addresses[namespace]
@@ -42,10 +45,9 @@ class NamespaceUse:
 
     def report(self, plan: AddressPlan) -> Counts:
         """Returns what each namespace has of each Subnet that limits it."""
-        limiting = (subnet for subnet in plan.subnets.values() if subnet.spec.max_per_namespace)
         return {
             subnet.name: {name: used for name in self._addresses if (used := self._used(plan, subnet, name))}
-            for subnet in limiting
+            for subnet in plan.limiting
         }
 
     def _used(self, plan: AddressPlan, subnet: Subnet, namespace: str) -> int:

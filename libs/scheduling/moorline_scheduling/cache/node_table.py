@@ -183,6 +183,13 @@ class NodeTable:
         nodes[[self.rows[name] for name in names if name in self.rows]] = True
         return nodes & self.live
 
+    def labelled(self, labels: Mapping[str, str]) -> Mask:
+        """Returns the nodes that have all of these labels."""
+        nodes = self.live.copy()
+        for label, value in labels.items():
+            nodes &= self.domains(label) == self._domains.get(value, -1)
+        return nodes
+
     def rows_matching(self, selector: NodeSelector) -> list[int]:
         """Returns the rows of the nodes that match. It is quick for a selector that names a few label values."""
         rows: set[int] = set()

@@ -1,7 +1,7 @@
 """The pods that hold resources on nodes, bound or assumed, indexed for the rules that look at other pods."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorline_model import names
@@ -118,9 +118,13 @@ def _footprint(pod: Pod) -> tuple[dict[str, int], tuple[HostPort, ...]]:
 class PodIndex:
     def __init__(self) -> None:
         self.by_uid: dict[str, PodInfo] = {}
+        self.namespaces: set[str] = set()
+        """Those that have pods."""
         self._groups: dict[Hashable, dict[str, PodInfo]] = {}
         self._nodes_by_priority: dict[int, dict[str, int]] = {}
         """For each priority, how many of its pods each node has."""
+        self._label_keys: set[str] = set()
+        """Only the labels that a selector has asked for are indexed."""
 
     def add(self, pod_info: PodInfo) -> None:
         """Adds a pod, or replaces one that takes the same."""
@@ -128,17 +132,20 @@ class PodIndex:
             nodes = self._nodes_by_priority.setdefault(pod_info.priority, {})
             nodes[pod_info.node] = nodes.get(pod_info.node, 0) + 1
         self.by_uid[pod_info.uid] = pod_info
-        for group in _groups_of(pod_info):
+        self.namespaces.add(pod_info.namespace)
+        for group in self._groups_of(pod_info):
             self._groups.setdefault(group, {})[pod_info.uid] = pod_info
 
     def pop(self, uid: str) -> PodInfo | None:
         pod_info = self.by_uid.pop(uid, None)
         if pod_info is None:
             return None
-        for group in _groups_of(pod_info):
+        for group in self._groups_of(pod_info):
             del self._groups[group][uid]
             if not self._groups[group]:
                 del self._groups[group]
+        if not self.in_namespace(pod_info.namespace):
+            self.namespaces.remove(pod_info.namespace)
         nodes = self._nodes_by_priority[pod_info.priority]
         nodes[pod_info.node] -= 1
         if not nodes[pod_info.node]:
@@ -158,8 +165,18 @@ class PodIndex:
     def on_node(self, node: str) -> Iterable[PodInfo]:
         return self._group("node", node)
 
-    def in_namespace(self, namespace: str) -> Iterable[PodInfo]:
-        return self._group("namespace", namespace)
+    def in_namespace(self, namespace: str) -> Mapping[str, PodInfo]:
+        """Returns a namespace's pods, by UID."""
+        return self._groups.get(("namespace", namespace), {})
+
+    def labelled(self, key: str, value: str) -> Mapping[str, PodInfo]:
+        """Returns the pods that have this label, by UID."""
+        if key not in self._label_keys:
+            self._label_keys.add(key)
+            for uid, pod_info in self.by_uid.items():
+                if key in pod_info.labels:
+                    self._groups.setdefault(("label", key, pod_info.labels[key]), {})[uid] = pod_info
+        return self._groups.get(("label", key, value), {})
 
     def with_port(self, port: HostPort) -> Iterable[PodInfo]:
         return self._group("port", port.protocol, port.port)
@@ -167,16 +184,14 @@ class PodIndex:
     def with_volume_claim(self, namespace: str, name: str) -> Iterable[PodInfo]:
         return self._group("volume", namespace, name)
 
-    def with_pod_terms(self) -> Iterable[PodInfo]:
-        return self._group("terms")
-
     def _group(self, *key: Hashable) -> Iterable[PodInfo]:
         return self._groups.get(key, {}).values()
 
-
-def _groups_of(pod_info: PodInfo) -> list[Hashable]:
-    groups: list[Hashable] = [("node", pod_info.node), ("namespace", pod_info.namespace)]
-    if pod_info.ports or pod_info.volume_claims:
-        groups += {("port", port.protocol, port.port) for port in pod_info.ports}
-        groups += {("volume", pod_info.namespace, name) for name in pod_info.volume_claims}
-    return [*groups, ("terms",)] if pod_info.has_pod_terms else groups
+    def _groups_of(self, pod_info: PodInfo) -> list[Hashable]:
+        groups: list[Hashable] = [("node", pod_info.node), ("namespace", pod_info.namespace)]
+        if pod_info.ports or pod_info.volume_claims:
+            groups += {("port", port.protocol, port.port) for port in pod_info.ports}
+            groups += {("volume", pod_info.namespace, name) for name in pod_info.volume_claims}
+        if self._label_keys:
+            groups += [("label", key, value) for key, value in pod_info.labels.items() if key in self._label_keys]
+        return groups

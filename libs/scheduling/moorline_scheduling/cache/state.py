@@ -37,6 +37,7 @@ from moorline_scheduling.cache.node_table import NodeTable
 from moorline_scheduling.cache.nominees import ForeignNominees
 from moorline_scheduling.cache.observed_addresses import ObservedAddresses
 from moorline_scheduling.cache.owners import Owners
+from moorline_scheduling.cache.pod_counts import PodCounts
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodIndex, PodInfo
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.simulation import Simulation
@@ -77,6 +78,7 @@ class ClusterState:
         self.changes = ChangeLog()
         self.table = NodeTable(self.budget)
         self.pods = PodIndex()
+        self.pod_counts = PodCounts(self.table, self.pods, self.budget)
         self.nominees = ForeignNominees(self.changes, self.table, self.pods)
         self.volumes = AssumedVolumes(self.changes)
         self.inventory = inventory or DeviceInventory()
@@ -355,8 +357,10 @@ class ClusterState:
         if new:
             self.pods.add(new)
             self.table.charge(new.node, new.requests, +1)
+            self.pod_counts.count(new, +1)
             self.changes.emit(ClusterEvent.POD_ADDED)
         if old:
+            self.pod_counts.count(old, -1)
             self.table.charge(old.node, old.requests, -1)
             self.changes.emit(ClusterEvent.POD_REMOVED)
 

@@ -25,6 +25,7 @@ from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.network import address_choice
 from moorline_scheduling.network.address_choice import AddressChoice
 from moorline_scheduling.network.links import wanted
+from moorline_scheduling.network.reach import Reach
 
 STEP_BUDGET = 20_000
 
@@ -52,11 +53,15 @@ class _OutOfSteps(Exception):
 
 
 class Allocator:
-    def __init__(self, state: ClusterState, requests: list[tuple[SubRequest, ...]], row: int, budget: int) -> None:
+    def __init__(
+        self, state: ClusterState, requests: list[tuple[SubRequest, ...]], row: int, budget: int, reach: Reach | None
+    ) -> None:
+        """`reach` is that of the requests without alternatives."""
         self.steps = 0
         self._state = state
         self._requests = requests
         self._row = row
+        self._reach = reach
         self._budget = budget
         self._node = state.table.node(row)
         self._picks: list[DeviceChoice] = []
@@ -296,7 +301,10 @@ class Allocator:
         owners = [(pick.subrequest, need) for pick in self._picks for need in pick.subrequest.needs]
         needs = [need for _, need in owners]
         cluster = self._state.name
-        picked = address_choice.pick(needs, lambda subnet: subnet.reaches_node(cluster, self._node))
+        if self._reach and needs == self._reach.needs:
+            picked = self._reach.pick(self._row)
+        else:
+            picked = address_choice.pick(needs, lambda subnet: subnet.reaches_node(cluster, self._node))
         if isinstance(picked, Shortage):
             anywhere = address_choice.pick(needs, lambda _: True)
             self._outcome = AllocationFailure(picked, resolvable=not isinstance(anywhere, Shortage))

@@ -267,7 +267,8 @@ class ClaimReader:
                 space=space,
                 cluster=self._state.name,
                 namespace=self._resolved.pod.namespace,
-                mentions=(*self._state.mentions.addresses, *self._resolved.mentions),
+                mentions=self._state.mentions,
+                other_mentions=self._resolved.mentions,
                 kept=(leased.number for held in kept for leased in held.attachment.addresses),
             )
         if has_selection and not (interface.ipam and self._addressing[name].apply_selection(selection)):

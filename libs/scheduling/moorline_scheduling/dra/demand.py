@@ -18,6 +18,8 @@ from moorline_scheduling.dra.inheritance import inherit
 from moorline_scheduling.dra.subrequest import SubRequest, fewest_devices
 from moorline_scheduling.errors import PodRejected, concerning
 from moorline_scheduling.network.address_choice import are_apart
+from moorline_scheduling.network.needs import node_bound
+from moorline_scheduling.network.reach import Reach
 from moorline_scheduling.resolved_pod import MAX_REQUESTS, NETWORKS_LABEL, ResolvedPod
 
 _MAX_DEVICES = 256
@@ -34,6 +36,10 @@ class ClaimDemand:
         self.needs = [need for subrequest in subrequests for need in subrequest.needs]
         self.owners = [subrequest for subrequest in subrequests for _ in subrequest.needs]
         """For each of `needs`, the sub-request that has it."""
+        self.certain_needs = [need for only, *others in requests if not others for need in only.needs]
+        """Those of the requests that have no alternatives."""
+        self._is_node_bound = node_bound(self.certain_needs)
+        self._reach: Reach | None = None
         self.simple = (
             len(subrequests) == len(requests)
             and len(subrequests) + len(self.needs) <= MAX_RESULTS
@@ -56,6 +62,12 @@ class ClaimDemand:
     def holds(self, state: ClusterState) -> bool:
         """Returns whether everything that the demand was computed from is unchanged."""
         return self._built_from == self._inputs(state)
+
+    def reach(self, state: ClusterState) -> Reach | None:
+        """Returns which nodes reach the Subnets of the certain needs, or None if all nodes reach them all."""
+        if self._is_node_bound and (self._reach is None or self._reach.generation != state.table.generation):
+            self._reach = Reach(state, self.certain_needs)
+        return self._reach
 
     def _inputs(self, state: ClusterState) -> object:
         vlans = self._has_vlans and state.mentions.vlans_version

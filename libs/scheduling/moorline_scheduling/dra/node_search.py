@@ -38,15 +38,20 @@ class NodeSearch:
         self._demand = demand
         self._addresses = addresses
         self._effort = effort
+        self._reach = demand.reach(state)
         self._failures: dict[int, AllocationFailure] = {}
 
     def promising(self, nodes: Mask) -> Mask:
-        """Returns the nodes without those that are known to lack the devices."""
+        """Returns the nodes without those that are known to lack the devices or the addresses."""
+        if self._reach:
+            nodes = nodes & ~self._reach.known_short()
         return nodes & ~shortcuts.known_infeasible(self._state, self._demand) if self._demand.requests else nodes
 
     def solve(self, row: int) -> Solution | None:
         """Finds the devices and addresses on one node, or notes why there are none."""
         state, demand = self._state, self._demand
+        if self._reach and self._reach.is_short(row):  # the Network filter says why
+            return None
         picks = Undecided.SEARCH if self._addresses is None else shortcuts.first_free(state, demand, row)
         if picks is Undecided.NONE_FREE:
             shortcuts.mark_infeasible(state, demand, row)
@@ -91,7 +96,7 @@ class NodeSearch:
         return False
 
     def _allocate(self, row: int) -> Solution | AllocationFailure:
-        allocator = Allocator(self._state, self._demand.requests, row, self._effort.budget)
+        allocator = Allocator(self._state, self._demand.requests, row, self._effort.budget, self._reach)
         try:
             return allocator.run()
         finally:

@@ -35,7 +35,7 @@ Addresses: TypeAlias = tuple[tuple[SubRequest, AddressChoice], ...]
 class CycleState:
     """One attempt to fit one pod. A hook answers for all nodes at once, with an array indexed like `state.table`."""
 
-    __slots__ = ("_addresses", "_demand", "pod", "pod_info", "resolved", "state")
+    __slots__ = ("_addresses", "_demand", "has_deferred", "is_thorough", "pod", "pod_info", "resolved", "state")
 
     def __init__(
         self, state: ClusterState, resolved: ResolvedPod, pod_info: PodInfo, demand: ClaimDemand | None = None
@@ -44,6 +44,10 @@ class CycleState:
         self.resolved = resolved
         self.pod = resolved.pod
         self.pod_info = pod_info
+        self.has_deferred = False
+        """Set by a filter that leaves a costly check to the search, and so cannot say why a node fails it."""
+        self.is_thorough = False
+        """Set when the filters run again because no node fits. Then none of them defers."""
         self._demand = demand
         self._addresses: list[Addresses | None] = []
 
@@ -78,8 +82,11 @@ class CycleState:
     def per_domain(self, label: str, counts: Integers) -> Integers:
         """Returns for each node the sum of `counts` over the nodes with its value of the label, or 0 if it has none."""
         domains = self.state.table.topology(label)
-        sums: Integers = np.bincount(domains, weights=counts).astype(np.int64)[domains] * (domains > 0)
-        return sums
+        rows = (counts != 0).nonzero()[0]
+        sums = np.zeros(domains.max(initial=0) + 1, np.int64)
+        np.add.at(sums, domains[rows], counts[rows])
+        sums[0] = 0
+        return sums.take(domains)
 
 
 class Rejection(NamedTuple):

@@ -30,12 +30,18 @@ class AddressChoice(NamedTuple):
 
 
 def pick(needs: Sequence[AddressNeed], reaches: Callable[[Subnet], bool]) -> tuple[AddressChoice, ...] | Shortage:
-    """Returns an address for each need, in the order of the needs, or the shortage that prevents it.
+    """Returns an address for each need, in the order of the needs, or the shortage that prevents it."""
+    return pick_among(needs, [[s for s in need.sources if s.subnet is None or reaches(s.subnet)] for need in needs])
+
+
+def pick_among(
+    needs: Sequence[AddressNeed], sources: Sequence[Sequence[AddressSource]]
+) -> tuple[AddressChoice, ...] | Shortage:
+    """Does as `pick`, with the sources of each need that are within reach.
 
     The needs with the fewest possible addresses choose first. A need that finds nothing free takes the address of
     an earlier one that can move to another, as in bipartite matching.
     """
-    sources = [[s for s in need.sources if s.subnet is None or reaches(s.subnet)] for need in needs]
     picks: dict[int, AddressChoice] = {}
 
     def within_limit(index: int) -> list[AddressSource]:

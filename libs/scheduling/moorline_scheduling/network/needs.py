@@ -9,7 +9,7 @@ from moorline_model.network.addresses import AddressSet, Cidr, describe, format_
 from moorline_model.network.cni import Interface
 from moorline_model.network.config_rules import role_on_its_link
 from moorline_model.network.devices import subnet_device
-from moorline_model.network.mentions import Mention
+from moorline_model.network.mentions import Mention, Mentions
 from moorline_model.network.segments import ANY_SEGMENT, Segment
 from moorline_model.network.subnets import Subnet, excluded
 from moorline_model.network.whereabouts import MAX_ADDRESSES, Ipam, StaticAddress
@@ -101,10 +101,14 @@ class InterfaceAddresses:
         space: AddressSpace,
         cluster: str,
         namespace: str,
-        mentions: Iterable[Mention],
+        mentions: Mentions,
+        other_mentions: Iterable[Mention] = (),
         kept: Iterable[int] = (),
     ) -> None:
-        """`kept` are the addresses that the pod's owners have. Nobody takes one from them by naming it."""
+        """`other_mentions` are those of objects that the cluster does not have.
+
+        `kept` are the addresses that the pod's owners have. Nobody takes one from them by naming it.
+        """
         assert interface.ipam
         ipam = interface.ipam
         self._request = request
@@ -114,7 +118,9 @@ class InterfaceAddresses:
         self._plan = space.plan
         self._cluster = cluster
         self._namespace = namespace
-        self._mentions = [mention for mention in mentions if not mention.is_vlan and mention.is_in(ipam.network)]
+        self._mentions = mentions
+        self._other_mentions = Mentions()
+        self._other_mentions.count(other_mentions, +1)
         self._kept = AddressSet.of(kept)
         self._own_addresses = AddressSet.of((*interface.gateways, *(static.address for static in ipam.static)))
         self._dynamic = [
@@ -175,12 +181,12 @@ class InterfaceAddresses:
         sources = []
         is_definition = self._interface.definition is not None
         uncovered = allowed - self._plan.reserved
-        for name, subnet in self._plan.subnets.items():
+        for subnet in self._plan.overlapping(cidr) if cidr else self._plan.subnets.values():
             block = subnet.cidr
-            if not subnet.only_reserves and (cidr is None or cidr.overlaps(block)):
+            if not subnet.only_reserves:
                 # whereabouts gives its range's own prefix.
                 link = cidr if cidr and (is_definition or cidr.prefix >= block.prefix) else block
-                sources.append(self._source(subnet, link, allowed & self._plan.usable[name]))
+                sources.append(self._source(subnet, link, allowed & self._plan.usable[subnet.name]))
             if subnet.governs or not subnet.only_reserves:
                 uncovered.discard(block.first, block.last)
         if cidr and is_definition and (uncovered or not sources):
@@ -193,15 +199,18 @@ class InterfaceAddresses:
     def _source(self, subnet: Subnet | None, link: Cidr, addresses: AddressSet) -> AddressSource:
         """Returns the addresses as a source, less the routers and the fixed addresses that anything names."""
         gateway = _gateway(link, self._ipam.gateway, subnet)
-        mentions = self._mentions_in(subnet) if subnet else self._mentions
-        named = self._space.gateways | AddressSet.of(mention.number for mention in mentions)
+        block = subnet.cidr if subnet else link
+        mentions = self._mentions_between(block.first, block.last, subnet)
+        named = (self._space.gateways & addresses) | AddressSet.of(mention.number for mention in mentions)
         window = addresses - self._own_addresses - (named - self._kept)
         if self._interface.bridge_routes and gateway is None:
             window.discard(link.first + 1, link.first + 1)
         return AddressSource(subnet, window, link.prefix, gateway, is_local=subnet is None)
 
-    def _mentions_in(self, subnet: Subnet) -> Iterator[Mention]:
-        return (mention for mention in self._mentions if mention.counts_in(subnet))
+    def _mentions_between(self, first: int, last: int, subnet: Subnet | None) -> Iterator[Mention]:
+        for mention in (*self._mentions.between(first, last), *self._other_mentions.between(first, last)):
+            if mention.is_in(self._ipam.network) and (subnet is None or mention.counts_in(subnet)):
+                yield mention
 
     def _static_need(self, static: StaticAddress) -> AddressNeed:
         """Returns the need for a static address. Inside a Subnet it must be in the cluster's grant, like any other."""
@@ -227,9 +236,7 @@ class InterfaceAddresses:
             return role
         for owner in owners:
             set_aside = not owner.implied and address in excluded(owner.spec.exclude)  # as for a pod that routes
-            is_gateway = any(
-                (mention.kind, mention.number) == ("gateway", address) for mention in self._mentions_in(owner)
-            )
+            is_gateway = any(mention.kind == "gateway" for mention in self._mentions_between(address, address, owner))
             if (is_gateway or address in self._space.gateways) and not set_aside and address not in self._kept:
                 return f"the gateway of another config in Subnet {owner.name}"
         return None

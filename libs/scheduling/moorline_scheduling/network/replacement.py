@@ -19,9 +19,7 @@ def replacement(state: ClusterState, namespace: str, wired: Wired, leased: Lease
     assert interface
     space = state.address_cache.space(attachment.network)
     try:
-        addresses = InterfaceAddresses(
-            attachment.request, interface, space, state.name, namespace, state.mentions.addresses
-        )
+        addresses = InterfaceAddresses(attachment.request, interface, space, state.name, namespace, state.mentions)
         need = addresses.other_than(leased.number, leased.subnet)
     except PodRejected:  # the Subnet has changed since
         return []

@@ -3,8 +3,7 @@
 The filter spares the allocator a hopeless pod. NICs and VLAN ids are devices, so the allocator finds those.
 """
 
-import functools
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +12,6 @@ from moorline_model import names
 from moorline_model.network.addresses import parse_address
 from moorline_model.network.holdings import wiring_of
 from moorline_model.network.segments import FixedUse, Segment
-from moorline_model.network.subnets import Subnet
 from moorline_model.reasons.codes import LINK_UNFIT, SHORT_OF_ADDRESSES, SHORT_OF_LINKS, ReasonCode
 from moorline_model.reasons.verdicts import MOST_OF_A_CODE, Shortage, Unschedulable, codes_of
 from moorline_scheduling.cache.node_table import Mask
@@ -24,44 +22,26 @@ from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.framework.interface import AnnotatePod, CycleState, Filter, Plugin, Rejection, Retry, rejection
 from moorline_scheduling.network.address_choice import grant_requests, pick
 from moorline_scheduling.network.definition_links import is_local_bridge
-from moorline_scheduling.network.needs import AddressNeed, node_bound
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
     if mac := _taken_mac(cycle):
         raise PodRejected.pending(ReasonCode.MAC_TAKEN, mac)
     yield from _taken_on_bridges(cycle)
-    if cycle.addresses is not None:
+    needs = cycle.demand.certain_needs
+    if cycle.addresses is not None or not needs:
         return
-    needs = [need for alternatives in cycle.demand.requests if len(alternatives) == 1 for need in alternatives[0].needs]
-    if not needs:
+    live = cycle.state.table.live
+    reach = cycle.demand.reach(cycle.state) if live.any() else None
+    if reach and not cycle.is_thorough:  # the search checks only the nodes that it comes to
+        cycle.has_deferred = True
         return
     anywhere = pick(needs, lambda _: True)
-    if node_bound(needs) and cycle.state.table.live.any():
-        yield from _filter_by_reach(cycle, needs, resolvable=not isinstance(anywhere, Shortage))
+    if reach:
+        for nodes, shortage in reach.shortages(live):
+            yield _rejection(nodes, shortage, resolvable=not isinstance(anywhere, Shortage))
     elif isinstance(anywhere, Shortage):
-        yield _rejection(cycle.state.table.live, anywhere, resolvable=False)
-
-
-def _filter_by_reach(cycle: CycleState, needs: list[AddressNeed], *, resolvable: bool) -> Iterator[Rejection]:
-    """Checks the addresses once for each set of nodes that reach the same Subnets."""
-    state = cycle.state
-    subnets = {source.subnet.name: source.subnet for need in needs for source in need.sources if source.subnet}
-    reach = [
-        cycle.nodes_where("subnet", subnet.spec, functools.partial(subnet.reaches_node, state.name))
-        for subnet in subnets.values()
-    ]
-    patterns, groups = np.unique(np.transpose(reach), axis=0, return_inverse=True)
-    for group, pattern in enumerate(patterns):
-        state.budget.check()
-        reached = {name for name, reaches in zip(subnets, pattern, strict=True) if reaches}
-        outcome = pick(needs, functools.partial(_is_among, reached))
-        if isinstance(outcome, Shortage):
-            yield _rejection(groups.ravel() == group, outcome, resolvable=resolvable)
-
-
-def _is_among(subnet_names: Container[str], subnet: Subnet) -> bool:
-    return subnet.name in subnet_names
+        yield _rejection(live, anywhere, resolvable=False)
 
 
 def _rejection(nodes: Mask, shortage: Shortage, *, resolvable: bool) -> Rejection:

@@ -14,13 +14,9 @@ from moorline_scheduling.framework.interface import CycleState, Plugin, Rejectio
 
 def selected(cycle: CycleState) -> Mask:
     """Returns the nodes that the pod's selector and required affinity allow."""
-    labels = cycle.pod.spec.node_selector
+    nodes = cycle.state.table.labelled(cycle.pod.spec.node_selector)
     required = cycle.pod.spec.affinity.node_affinity.required
-
-    def matches(node: Node) -> bool:
-        return labels.items() <= node.metadata.labels.items() and (required is None or required.matches(node))
-
-    return cycle.nodes_where("node-affinity", (labels, required), matches)
+    return nodes & cycle.nodes_where("node-affinity", required, required.matches) if required else nodes
 
 
 def _filter(cycle: CycleState) -> Iterator[Rejection]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from moorline_model import names
-from moorline_model.k8s.meta import LabelSelector
 from moorline_model.k8s.pods import Spread
 from moorline_model.reasons.codes import ReasonCode
 from moorline_scheduling.cache.node_table import Floats, Integers, Mask
+from moorline_scheduling.cache.pod_counts import PodQuery, requirements_of
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, Rejection, Score, rejection
 from moorline_scheduling.plugins import node_affinity, taints
@@ -44,15 +44,11 @@ def domain_counts(cycle: CycleState, when_unsatisfiable: str) -> Iterator[Domain
         if constraint.node_taints_policy == "Honor":
             counted = counted & ~taints.tainted(cycle)
         selector = constraint.label_selector
-        same_labels = LabelSelector({key: labels[key] for key in constraint.match_label_keys if key in labels})
-        # Kubernetes counts no pod for an empty selector, although the incoming pod matches it.
-        counts_pods = selector is not None and not selector == same_labels == LabelSelector()
-        candidates = cycle.state.pods.in_namespace(cycle.pod.namespace) if counts_pods else ()
-        pods = cycle.per_node(
-            other
-            for other in candidates
-            if not other.leaving and selector and selector.matches(other.labels) and same_labels.matches(other.labels)
-        )
+        wanted = selector and requirements_of(selector, labels, constraint.match_label_keys)
+        pods = np.zeros(len(table), np.int64)
+        if wanted:  # Kubernetes counts no pod for an empty selector, although the incoming pod matches it
+            query = PodQuery(wanted, frozenset([cycle.pod.namespace]), with_leaving=False)
+            pods = cycle.state.pod_counts.matching(query)
         peers = cycle.per_domain(constraint.topology_key, pods * counted)
         matches_self = selector is not None and selector.matches(labels)
         yield DomainCounts(constraint, counted=counted, peers=peers, matches_self=matches_self)
@@ -61,7 +57,8 @@ def domain_counts(cycle: CycleState, when_unsatisfiable: str) -> Iterator[Domain
 def _filter(cycle: CycleState) -> Iterator[Rejection]:
     for constraint, counted, peers, matches_self in domain_counts(cycle, "DoNotSchedule"):
         domains = cycle.state.table.domains(constraint.topology_key)
-        least = int(peers[counted].min()) if len(np.unique(domains[counted])) >= constraint.min_domains else 0
+        has_enough = np.count_nonzero(np.bincount(domains[counted])) >= constraint.min_domains
+        least = int(peers[counted].min()) if has_enough else 0
         uneven = peers + matches_self - least > constraint.max_skew
         yield rejection((domains == 0) | uneven, ReasonCode.TOPOLOGY_SPREAD, constraint.topology_key)
 

@@ -91,7 +91,7 @@ class NetworkEndpoints:
     def _slices(self, service: Service, choice: Choice) -> list[EndpointSlice]:
         """Raises ValueError if the Service selects ready pods, and none of them is on its network."""
         cluster = self._cluster
-        neighbours = cluster.state.pods.in_namespace(service.namespace)
+        neighbours = cluster.state.pods.in_namespace(service.namespace).values()
         keys = sorted((one.namespace, one.name) for one in neighbours if choice.selector.matches(one.labels))
         pods = [pod for pod in map(cluster.pod, keys) if pod and is_published(service, pod)]
         addresses = [(pod, one) for pod in pods for one in addresses_on(choice.network, pod, cluster.claims_of(pod))]

@@ -191,9 +191,7 @@ class AddressAdoption:
         state, network = self._cluster.state, interface.ipam.network
         space = state.address_cache.space(network)
         node = state.table.get(pod.spec.node_name)
-        addressing = InterfaceAddresses(
-            attachment.request, interface, space, state.name, pod.namespace, state.mentions.addresses
-        )
+        addressing = InterfaceAddresses(attachment.request, interface, space, state.name, pod.namespace, state.mentions)
         kept = [one for one in attachment.addresses if network == attachment.network and one.number not in lost]
         addresses = []
         for need in addressing.needs():
