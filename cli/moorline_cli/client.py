@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -30,6 +30,8 @@ _STARTING_SECONDS = 2.5
 _MOST_WRITES = 200
 """In one request. A slow disk syncs these well within the request's deadline."""
 _MOST_SUBNETS = 20
+"""For changes and deletions. ipam checks each one that it refuses on its own, within the request's deadline."""
+_MOST_NEW_SUBNETS = 1000
 _POLL_SECONDS = 0.1
 
 
@@ -79,7 +81,8 @@ class HubClient:
         for pools in batches((item.value for item in manifests.of(kinds.VLAN_POOL)), _MOST_SUBNETS):
             receipts += (await self.call(subjects.APPLY_VLAN_POOLS, m.ApplyVlanPools(pools))).receipts
         declared = await self._resolve_pool_networks([item.value for item in manifests.of(kinds.SUBNET)])
-        for subnets in batches(sorted(declared, key=lambda subnet: not subnet.spec.reserved), _MOST_SUBNETS):
+        known = {report.name for report in await self.subnets()} if len(declared) > _MOST_SUBNETS else set()
+        for subnets in _subnet_batches(declared, known):
             receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
         receipts += await self._store(batches((one.body for one in submission.supports), _MOST_WRITES))
         refused = {one.object.home: one.object for one in receipts if one.result == "refused"}
@@ -262,3 +265,11 @@ class HubClient:
 
     async def subnets(self) -> tuple[m.SubnetReport, ...]:
         return (await self.call(subjects.LIST_SUBNETS, m.Empty())).subnets
+
+
+def _subnet_batches(subnets: Sequence[Subnet], known: Container[str]) -> Iterator[tuple[Subnet, ...]]:
+    """Yields the Subnets with reservations first. Within each part, the known ones go before the new."""
+    for has_reservations in (True, False):
+        part = [subnet for subnet in subnets if bool(subnet.spec.reserved) == has_reservations]
+        yield from batches((subnet for subnet in part if subnet.name in known), _MOST_SUBNETS)
+        yield from batches((subnet for subnet in part if subnet.name not in known), _MOST_NEW_SUBNETS)

@@ -92,6 +92,7 @@ HISTORY = Call("moorline.ipam.history", m.FindHistory, m.History, "ipam service"
 LIST_SUBNETS = Call("moorline.ipam.subnets", m.Empty, m.Subnets, "ipam service")
 RETIRE_GRANTS = Call("moorline.ipam.retire", m.Retire, m.Empty, "ipam service", deadline=20, perishable=True)
 BOOKS = Call("moorline.ipam.books", m.Empty, m.Books, "ipam service")
+HEARD = Topic("moorline.ipam.heard", m.Heard)
 ABOUT_IPAM = Call("moorline.ipam.about", m.Empty, m.About, "ipam service")
 
 HISTORY_STREAM, HISTORY_RECORDS = "moorline-history", "moorline.history"

@@ -1,6 +1,6 @@
 """Follows a cluster's Subnet or VlanPool objects: applies each, writes its status, and holds up a refused deletion."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from moorline_common import messages as m
@@ -29,14 +29,16 @@ class Declarations(Protocol[T_contra]):
 
 
 class CustomResourceController(Generic[T]):
-    def __init__(self, client: KubeClient, kind: Kind[T], finalizer: str, api: Declarations[T], clock: Clock) -> None:
+    def __init__(
+        self, client: KubeClient, kind: Kind[T], finalizer: str, api: Declarations[T], clock: Clock, workers: int = 1
+    ) -> None:
         self._client = client
         self._kind: Kind[T] = kind
         self._finalizer = finalizer
         self._declarations: Declarations[T] = api
         self._clock = clock
         self._informer = Informer(client, [kind], clock)
-        self._controller = Controller(kind.name, self._reconcile, clock)
+        self._controller = Controller(kind.name, self._reconcile, clock, workers=workers)
         self._informer.listen(kind, lambda old, new: self._controller.add((new or old).key))
 
     async def run(self) -> None:
@@ -83,10 +85,13 @@ class CustomResourceController(Generic[T]):
 
 
 async def withdraw_unless_followed(
-    client: KubeClient | None, kind: Kind[T], request: m.Delete, withdraw: Callable[[m.Reference], Awaitable[m.Receipt]]
+    client: KubeClient | None,
+    kind: Kind[T],
+    request: m.Delete,
+    withdraw: Callable[[Sequence[m.Reference]], Awaitable[Sequence[m.Receipt]]],
 ) -> m.Receipts:
     """Withdraws objects, but none that a custom resource declares, since that would declare it again."""
-    receipts = []
+    refusals = {}
     for reference in request.objects:
         try:
             resource = await client.get(kind, ("", reference.name)) if client else None
@@ -94,7 +99,6 @@ async def withdraw_unless_followed(
             raise Unavailable(f"cannot look for a custom resource of {kind.name} {reference.name}: {error}") from None
         if resource and not resource.metadata.deletion_timestamp:
             remedy = f"kubectl delete {kind.name.lower()} {reference.name}"
-            receipts.append(m.Receipt(reference, "refused", f"a custom resource declares it: run `{remedy}`"))
-        else:
-            receipts.append(await withdraw(reference))
-    return m.Receipts(tuple(receipts))
+            refusals[reference] = m.Receipt(reference, "refused", f"a custom resource declares it: run `{remedy}`")
+    others = iter(await withdraw([reference for reference in request.objects if reference not in refusals]))
+    return m.Receipts(tuple(refusals.get(reference) or next(others) for reference in request.objects))

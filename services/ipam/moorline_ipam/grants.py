@@ -4,6 +4,8 @@ An address is offered only if no account owns it, and leaves an account only whe
 without it. Those two rules keep grants disjoint under any delay, loss or repetition of messages.
 """
 
+from collections.abc import Set
+
 from msgspec.structs import replace
 
 from moorline_ipam import declarations, shares
@@ -12,7 +14,6 @@ from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.grants import AddressRequest, Grant, GrantUpdate, UsageReport
 from moorline_model.network.shares import combined
 
-_SEEN_RESOLUTION_SECONDS = 3.0
 _LARGEST_BATCH = 1024
 
 
@@ -20,7 +21,7 @@ def answer(
     ledger: Ledger,
     cluster: str,
     usage: UsageReport,
-    now: float,
+    live: Set[str],
     nonce: str,
     *,
     paused: bool = False,
@@ -28,7 +29,8 @@ def answer(
 ) -> tuple[Ledger, GrantUpdate]:
     """Returns the ledger with the report taken in, and the grant update to send. `nonce` names a census, if one starts.
 
-    Nothing is granted while the hub is `paused`. A `barred` cluster was retired: it keeps only what its pods still use.
+    `live` has the clusters that still report. Nothing is granted while the hub is `paused`. A `barred` cluster was
+    retired: it keeps only what its pods still use.
     """
     grant = usage.grant
     if cluster in ledger.retired or barred:
@@ -49,15 +51,13 @@ def answer(
         ledger = _new_census(_recover_from(ledger, cluster, grant), nonce)
         account = ledger.accounts[cluster]
     offers = account if grant.number == account.number else Account()
-    seen = now if abs(now - account.seen) >= _SEEN_RESOLUTION_SECONDS * ledger.slowdown else account.seen
-    surveyed = AddressSet((subnet.cidr.first, subnet.cidr.last) for subnet in grant.subnets)
+    surveyed = AddressSet((subnet.cidr.first, subnet.cidr.last) for subnet in grant.subnets if account.unsurveyed)
     account = Account(
         number=grant.number,
         held=grant.held,
         offered=offers.offered,
         used=usage.used,
         wants=() if barred else usage.wants,
-        seen=seen,
         stranded=usage.stranded,
         subnets_version=grant.subnets_version,
         gateways=usage.gateways,
@@ -68,10 +68,10 @@ def answer(
         namespace_use=usage.namespace_use,
     )
     ledger = _with_account(ledger, cluster, account)
-    if usage.census == ledger.census:
+    if usage.census == ledger.census and cluster in ledger.awaited:
         ledger = replace(ledger, awaited=tuple(name for name in ledger.awaited if name != cluster))
 
-    live = {name for name, member in ledger.accounts.items() if now - member.seen < ledger.silent_after}
+    live = {cluster, *(name for name in live if name in ledger.accounts)}
     give_back = AddressSet()
     if not (ledger.awaited or paused or barred):
         ledger = _offer(ledger, cluster, live)
@@ -104,6 +104,9 @@ def retire(ledger: Ledger, cluster: str) -> Ledger:
 
 
 def _with_account(ledger: Ledger, cluster: str, account: Account) -> Ledger:
+    """Returns the very same ledger if it has that account, since a ledger keeps what it has worked out."""
+    if ledger.accounts.get(cluster) == account:
+        return ledger
     return replace(ledger, accounts=ledger.accounts | {cluster: account})
 
 
@@ -175,14 +178,16 @@ def _offer(ledger: Ledger, cluster: str, live: set[str]) -> Ledger:
             unowned -= offer
         else:
             unowned -= request.window
-    free = account.free
+    free = account.free | offer
     reachable = [plan.usable[name] for name, subnet in plan.subnets.items() if subnet.reaches_cluster(cluster)]
     for usable in reachable:
         batch_size = _batch_size(usable, len(live))
-        if ((free & usable) | (offer & usable)).size * 2 < batch_size:
+        if usable.count_in(free) * 2 < batch_size:
             spare = (unowned & usable) - offer
             fair_share = -(-spare.size // len(live))  # rounded up
-            offer |= spare.lowest(min(batch_size, fair_share))
+            for block in spare.lowest(min(batch_size, fair_share)).blocks():
+                offer.add(*block)
+                free.add(*block)
     return _with_account(ledger, cluster, replace(account, offered=account.offered | offer))
 
 

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Iterable
 
 from msgspec import field
+from msgspec.structs import replace
 
 from moorline_common.messages import Share, SubnetReport
 from moorline_common.sites.pace import slowdown
-from moorline_model.codec import Record
+from moorline_model.codec import Record, digest
 from moorline_model.network.addresses import AddressSet, union
 from moorline_model.network.grants import AddressRequest
 from moorline_model.network.ownership import AddressPlan, plan_of
@@ -28,7 +29,6 @@ class Account(Record, frozen=True, gc=True, dict=True):
     """Counts as the cluster's until it reports a higher number, after which it can no longer accept it."""
     used: AddressSet = field(default_factory=AddressSet)
     wants: tuple[AddressRequest, ...] = ()
-    seen: float = 0
     stranded: AddressSet = field(default_factory=AddressSet)
     subnets_version: int = 0
     gateways: AddressSet = field(default_factory=AddressSet)
@@ -55,7 +55,7 @@ class Account(Record, frozen=True, gc=True, dict=True):
         return (self.held | self.offered) - self.used
 
 
-class Ledger(Record, frozen=True):
+class Ledger(Record, frozen=True, gc=True, dict=True):
     network: str = ""
     subnets: tuple[Subnet, ...] = ()
     subnets_version: int = 0
@@ -68,9 +68,13 @@ class Ledger(Record, frozen=True):
     """The clusters whose own records still have grants that were taken from them."""
     vlan_pools: tuple[VlanPool, ...] = ()
 
-    @property
+    @functools.cached_property
     def plan(self) -> AddressPlan:
         return plan_of(self.subnets)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return digest(self)
 
     @property
     def slowdown(self) -> float:
@@ -81,7 +85,7 @@ class Ledger(Record, frozen=True):
         """The seconds without a report after which a cluster is taken to be cut off."""
         return _SILENT_AFTER_SECONDS * self.slowdown
 
-    @property
+    @functools.cached_property
     def grantable(self) -> AddressSet:
         """Returns the addresses that no cluster owns, or might turn out to own."""
         return self.plan.all_askable - union(
@@ -92,36 +96,43 @@ class Ledger(Record, frozen=True):
     def used_count(self) -> int:
         """Returns how many of the Subnets' addresses are in use. Subnets may overlap, and each address counts once."""
         used = union(account.used for account in self.accounts.values())
-        return (used & union(self.plan.usable.values())).size
+        return (used & self.plan.all_usable).size
 
     def reports(self, awaited: Iterable[str] = ()) -> list[SubnetReport]:
         """Returns a report for each Subnet. `awaited` are the clusters that the whole hub waits for."""
+        if awaited := {*awaited, *self.awaited}:
+            return [replace(one, waiting_for=tuple(sorted({*awaited, *one.waiting_for}))) for one in self._reports]
+        return list(self._reports)
+
+    @functools.cached_property
+    def _reports(self) -> list[SubnetReport]:
         plan = self.plan
-        awaited = {*awaited, *self.awaited}
-        accounts = self.accounts
-        owned = {cluster: accounts[cluster].owned for cluster in sorted(accounts)}
+        accounts = sorted(self.accounts.items())
+        stranded = [account.stranded for _, account in accounts if account.stranded]
+        kept = [account.kept for _, account in accounts if account.kept]
+        unsurveyed = [(cluster, account.unsurveyed) for cluster, account in accounts if account.unsurveyed]
         reports = []
         for name, subnet in plan.subnets.items():
             usable = plan.usable[name]
             shares = tuple(
-                Share(cluster, granted=granted, used=(accounts[cluster].used & usable).size)
-                for cluster, addresses in owned.items()
-                if (granted := (addresses & usable).size)
+                Share(cluster, granted=granted, used=usable.count_in(account.used))
+                for cluster, account in accounts
+                if (granted := usable.count_in(account.owned))
             )
+            total = usable.size
             used = sum(share.used for share in shares)
-            unsurveyed = {cluster for cluster, account in accounts.items() if account.unsurveyed & plan.askable[name]}
             report = SubnetReport(
                 name=name,
                 cidr=str(subnet.cidr),
                 network=self.network,
-                total=usable.size,
+                total=total,
                 granted=sum(share.granted for share in shares),
                 used=used,
-                free=usable.size - used,
-                held=sum((account.stranded & usable).size for account in accounts.values()),
-                kept=sum((account.kept & usable).size for account in accounts.values()),
+                free=total - used,
+                held=sum(map(usable.count_in, stranded)),
+                kept=sum(map(usable.count_in, kept)),
                 clusters=shares,
-                waiting_for=tuple(sorted(awaited | unsurveyed)),
+                waiting_for=tuple(cluster for cluster, addresses in unsurveyed if addresses & plan.askable[name]),
             )
             reports.append(report)
         return reports

@@ -20,8 +20,10 @@ from moorline_ipam.custom_resources import CustomResourceController
 from moorline_ipam.grant_api import GrantApi
 from moorline_ipam.history.api import HistoryApi
 from moorline_ipam.ledger import Ledger
+from moorline_ipam.liveness import Liveness
 from moorline_ipam.store import BUCKET, LedgerStore
 from moorline_ipam.subnet_api import SubnetApi
+from moorline_ipam.subnet_changes import SubnetChanges
 from moorline_ipam.subnet_controller import SubnetController
 from moorline_ipam.vlan_pool_api import VlanPoolApi
 from moorline_kube.rest import RestClient
@@ -47,9 +49,10 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: IpamConfig) ->
         store = LedgerStore(
             bus, LargeStore(await KvStore.open(bus, BUCKET, Ledger, config.replicas), Ledger), registry, clock
         )
-        grants = GrantApi(store, registry, clock)
-        subnets = SubnetApi(bus, store, registry, client, clock)
-        pools = VlanPoolApi(store, registry, client, clock)
+        liveness = Liveness(bus, clock)
+        grants = GrantApi(store, registry, liveness, clock)
+        subnets = SubnetApi(SubnetChanges(bus, store, registry, clock), store, registry, client)
+        pools = VlanPoolApi(store, registry, liveness, client, clock)
         retention = Retention(config.history_days * 86400, config.history_mib << 20, config.replicas)
         history = HistoryApi(bus, retention, clock)
 
@@ -68,6 +71,7 @@ async def main(bus: Bus, health: Health, clock: Clock, *, config: IpamConfig) ->
                 CustomResourceController(client, kinds.VLAN_POOL, names.VLAN_POOL_FINALIZER, pools, clock)
             )
         async with (
+            bus.listening(subjects.HEARD, liveness.on_heard),
             bus.serving(subjects.JOIN, registry.join, shared=True),
             bus.serving(subjects.REPORT, grants.report, shared=True),
             bus.serving(subjects.BOOKS, grants.grants, shared=True),

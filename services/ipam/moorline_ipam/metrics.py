@@ -1,6 +1,6 @@
 """What the ipam service measures."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from prometheus_client import Gauge
 
@@ -15,9 +15,22 @@ ADDRESSES = Gauge(
     ["subnet", "state"],
 )
 AWAITED = Gauge("moorline_ipam_awaited_clusters", "Clusters that must report before anything more is granted.")
+_STATES = ("total", "granted", "used", "held", "kept")
+_shown: dict[str, SubnetReport] = {}
 
 
 def count_addresses(reports: Iterable[SubnetReport]) -> None:
     for report in reports:
-        for state in ("total", "granted", "used", "held", "kept"):
-            ADDRESSES.labels(report.name, state).set(getattr(report, state))
+        if _shown.get(report.name) != report:
+            _shown[report.name] = report
+            for state in _STATES:
+                ADDRESSES.labels(report.name, state).set(getattr(report, state))
+
+
+def count_all_addresses(reports: Collection[SubnetReport]) -> None:
+    """Also drops the gauges of the Subnets that are gone."""
+    for name in _shown.keys() - {report.name for report in reports}:
+        del _shown[name]
+        for state in _STATES:
+            ADDRESSES.remove(name, state)
+    count_addresses(reports)

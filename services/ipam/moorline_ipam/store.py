@@ -63,10 +63,10 @@ class LedgerStore:
     async def get(self, network: str, as_of: int = 0) -> Ledger | None:
         return (await self._bucket.get(key_of(network), as_of)).value
 
-    async def readable(self) -> list[Ledger]:
+    async def readable(self, listed: Networks | None = None) -> list[Ledger]:
         """Returns every ledger that can be read."""
         ledgers = []
-        networks = await self.networks()
+        networks = listed or await self.networks()
         for network in networks.names:
             try:
                 ledgers.append(await self.get(network, networks.revision))
@@ -89,7 +89,7 @@ class LedgerStore:
                 changed = [name for name, one in after.accounts.items() if one is not before.accounts.get(name)]
                 if _is_routine(before, after, changed):
                     self._routine.add(network)
-                elif _without_times(after, changed) != _without_times(before, changed):
+                else:
                     await self._announce(after)
             return result
 
@@ -104,13 +104,6 @@ class LedgerStore:
                 await self._bus.publish(subjects.CAPACITY, m.Capacity(network=ledger.network, subnets=subnets))
 
 
-def _without_times(ledger: Ledger, clusters: list[str]) -> Ledger:
-    accounts = ledger.accounts
-    return replace(
-        ledger, accounts=accounts | {name: replace(accounts[name], seen=0) for name in clusters if name in accounts}
-    )
-
-
 def _is_routine(before: Ledger, after: Ledger, clusters: list[str]) -> bool:
     """Returns whether one cluster of a large fleet has only leased more of its grant, and nobody lacks addresses."""
     if after.slowdown == 1 or len(clusters) != 1 or any(account.wants for account in after.accounts.values()):
@@ -119,4 +112,4 @@ def _is_routine(before: Ledger, after: Ledger, clusters: list[str]) -> bool:
     old, new = before.accounts.get(name), after.accounts[name]
     if old is None or old.used == new.used or old.used - new.used or new.used - old.used - new.held:
         return False
-    return replace(after, accounts=after.accounts | {name: replace(new, used=old.used, seen=old.seen)}) == before
+    return replace(after, accounts=after.accounts | {name: replace(new, used=old.used)}) == before

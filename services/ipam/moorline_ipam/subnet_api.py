@@ -1,154 +1,137 @@
-"""Declares, withdraws and lists Subnets. A change that would take away a leased address is refused."""
+"""Declares, withdraws and lists Subnets. Those of one network that come together are stored in one write."""
 
-import asyncio
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from moorline_common import messages as m
-from moorline_common import subjects
-from moorline_common.bus.client import Bus
-from moorline_common.errors import Rejected, Unavailable, Unreadable
-from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.coalescer import Coalescer
 from moorline_common.runtime.logs import DecisionLog
 from moorline_common.sites.registry import SiteRegistry
 from moorline_ipam import declarations, metrics
-from moorline_ipam.confirmation import confirms
 from moorline_ipam.custom_resources import withdraw_unless_followed
 from moorline_ipam.ledger import Ledger
 from moorline_ipam.store import LedgerStore
+from moorline_ipam.subnet_changes import SubnetChanges, together_or_apart
 from moorline_kube.client import KubeClient
 from moorline_model import kinds
-from moorline_model.codec import encode
 from moorline_model.field_errors import FieldError
 from moorline_model.k8s.meta import check_name
-from moorline_model.network.addresses import format_address
 from moorline_model.network.subnets import Subnet
 
-_MAX_DECLARED_BYTES = 4 << 20
-"""Of one network's Subnets. They travel in every report."""
 _log = DecisionLog(__name__)
 
 
 class SubnetApi:
     def __init__(
-        self, bus: Bus, store: LedgerStore, registry: SiteRegistry, client: KubeClient | None, clock: Clock
+        self, changes: SubnetChanges, store: LedgerStore, registry: SiteRegistry, client: KubeClient | None
     ) -> None:
         """`client` is the cluster whose Subnet objects are followed, if there is one."""
-        self._bus = bus
+        self._changes = changes
         self._store = store
         self._registry = registry
         self._client = client
-        self._clock = clock
+        self._declaring = Coalescer(self._declare_all)
+        self._withdrawing = Coalescer(self._withdraw_all)
+        self._listed = m.Subnets(())
+        self._listed_from: tuple[list[Ledger], object] | None = None
 
     async def subnets(self, _: m.Empty) -> m.Subnets:
-        """Lists the Subnets, and brings their gauges up to date."""
+        """Lists the Subnets, and brings their gauges up to date. While nothing changes, it returns the same object."""
         awaited = (await self._registry.read()).awaits("addresses")
         ledgers = await self._store.readable()
-        reports = [report for ledger in ledgers for report in ledger.reports(awaited)]
-        reports.sort(key=lambda report: report.name)
-        metrics.ADDRESSES.clear()
-        metrics.count_addresses(reports)
-        metrics.AWAITED.set(len({cluster for report in reports for cluster in report.waiting_for}))
-        return m.Subnets(tuple(reports), used=sum(ledger.used_count for ledger in ledgers))
+        if (ledgers, awaited) != self._listed_from:
+            reports = [report for ledger in ledgers for report in ledger.reports(awaited)]
+            reports.sort(key=lambda report: report.name)
+            metrics.count_all_addresses(reports)
+            metrics.AWAITED.set(len({cluster for report in reports for cluster in report.waiting_for}))
+            self._listed = m.Subnets(tuple(reports), used=sum(ledger.used_count for ledger in ledgers))
+        self._listed_from = ledgers, awaited
+        return self._listed
 
     async def apply(self, request: m.ApplySubnets) -> m.Receipts:
-        return m.Receipts(tuple([await self.declare(subnet) for subnet in request.subnets]))
+        return m.Receipts(tuple(await self._declare_all(request.subnets)))
 
     async def delete(self, request: m.Delete) -> m.Receipts:
-        return await withdraw_unless_followed(self._client, kinds.SUBNET, request, self.withdraw)
+        return await withdraw_unless_followed(self._client, kinds.SUBNET, request, self._withdraw_all)
 
     async def declare(self, subnet: Subnet) -> m.Receipt:
-        reference = m.Reference(kind=kinds.SUBNET.name, namespace="", name=subnet.name)
-        try:
-            check_name(subnet.name)
-            subnet.usable()
-            known = await self._network_of(subnet.name)
-            if known not in (None, subnet.spec.network):
-                raise Rejected(f"it is in network {known!r}; delete it before moving it to another")
-            edit = functools.partial(declarations.declare, subnet=subnet)
-            has_changed = await self._redeclare(subnet.spec.network, edit, is_import=subnet.is_imported)
-        except (ValueError, FieldError, Rejected, Unreadable) as error:
-            return m.Receipt(reference, "refused", str(error))
-        if not has_changed:
-            return m.Receipt(reference, "unchanged")
-        _log.info("subnet-declared", subnet=subnet.name, network=subnet.spec.network)
-        return m.Receipt(reference, "created" if known is None else "configured")
+        return await self._declaring.call(subnet)
 
     async def withdraw(self, reference: m.Reference) -> m.Receipt:
-        network = await self._network_of(reference.name)
-        if network is None:
-            return m.Receipt(reference, "absent")
-        try:
-            await self._redeclare(network, functools.partial(declarations.withdraw, name=reference.name))
-        except Rejected as error:
-            return m.Receipt(reference, "refused", str(error))
-        _log.info("subnet-withdrawn", subnet=reference.name, network=network)
-        return m.Receipt(reference, "deleted")
+        return await self._withdrawing.call(reference)
 
-    async def _network_of(self, name: str) -> str | None:
-        for ledger in await self._store.readable():
-            if any(subnet.name == name for subnet in ledger.subnets):
-                return ledger.network
-        return None
+    async def _declare_all(self, subnets: Sequence[Subnet]) -> list[m.Receipt]:
+        existing = {ledger.network: ledger.subnets for ledger in await self._store.readable()}
+        homes = {subnet.name: network for network, members in existing.items() for subnet in members}
+        seen = set(homes)
+        outcomes: dict[int, bool | str] = {}
+        by_network: dict[str, list[int]] = {}
+        for index, subnet in enumerate(subnets):
+            if problem := _problem_of(subnet, homes.get(subnet.name)):
+                outcomes[index] = problem
+            else:
+                homes[subnet.name] = subnet.spec.network
+                by_network.setdefault(subnet.spec.network, []).append(index)
+        for network, candidates in by_network.items():
+            problems = declarations.overflowing(existing.get(network, ()), [subnets[index] for index in candidates])
+            outcomes |= {index: problem for index, problem in zip(candidates, problems, strict=True) if problem}
+            indexes = [index for index in candidates if index not in outcomes]
+            results = await together_or_apart([subnets[index] for index in indexes], self._declare_together)
+            outcomes.update(zip(indexes, results, strict=True))
+        receipts = []
+        for index, subnet in enumerate(subnets):
+            reference = m.Reference(kind=kinds.SUBNET.name, namespace="", name=subnet.name)
+            if isinstance(outcome := outcomes[index], str):
+                receipts.append(m.Receipt(reference, "refused", outcome))
+            elif outcome:
+                _log.info("subnet-declared", subnet=subnet.name, network=subnet.spec.network)
+                receipts.append(m.Receipt(reference, "configured" if subnet.name in seen else "created"))
+                seen.add(subnet.name)
+            else:
+                receipts.append(m.Receipt(reference, "unchanged"))
+        return receipts
 
-    async def _redeclare(self, network: str, edit: Callable[[Ledger], Ledger], *, is_import: bool = False) -> bool:
-        """Changes a network's Subnets, and returns whether they differ now. Raises Rejected.
+    async def _declare_together(self, subnets: Sequence[Subnet]) -> list[bool]:
+        """An import that is refused among others is tried alone in the end, and only then kept all the same."""
+        first = subnets[0]
+        is_import = len(subnets) == 1 and first.is_imported
+        changed = await self._changes.make(
+            first.spec.network, lambda ledger: declarations.declare(ledger, *subnets), is_import=is_import
+        )
+        return [subnet.name in changed for subnet in subnets]
 
-        A cluster leases from the old Subnets until it hears of the new, so it is asked both before and after that.
-        An import lists addresses that are in use whatever the clusters say, so it stays even if it is refused.
-        """
+    async def _withdraw_all(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
+        homes = {subnet.name: ledger.network for ledger in await self._store.readable() for subnet in ledger.subnets}
+        by_network: dict[str, list[str]] = {}
+        for name in dict.fromkeys(reference.name for reference in references if reference.name in homes):
+            by_network.setdefault(homes[name], []).append(name)
+        outcomes: dict[str, bool | str] = {}
+        for network, names in by_network.items():
+            results = await together_or_apart(names, functools.partial(self._withdraw_together, network))
+            outcomes.update(zip(names, results, strict=True))
+        receipts = []
+        for reference in references:
+            if isinstance(outcome := outcomes.get(reference.name), str):
+                receipts.append(m.Receipt(reference, "refused", outcome))
+            elif outcome:
+                _log.info("subnet-withdrawn", subnet=reference.name, network=homes[reference.name])
+                receipts.append(m.Receipt(reference, "deleted"))
+                del outcomes[reference.name]
+            else:
+                receipts.append(m.Receipt(reference, "absent"))
+        return receipts
 
-        async def change(ledger: Ledger) -> tuple[Ledger, tuple[Ledger, Ledger]]:
-            ledger = declarations.enrolled(ledger, (name for name in sites if name not in ledger.retired))
-            edited = edit(ledger)
-            size = len(encode(edited.subnets))
-            if size > max(_MAX_DECLARED_BYTES, len(encode(ledger.subnets))):
-                limit = _MAX_DECLARED_BYTES >> 20
-                raise Rejected(f"the Subnets of its network would have {size:,} bytes, and can have {limit} MiB")
-            if not is_import:
-                for cluster in ledger.accounts:
-                    await self._refuse_if_leased(ledger, edited, cluster)
-            return edited, (ledger, edited)
+    async def _withdraw_together(self, network: str, names: Sequence[str]) -> list[bool]:
+        changed = await self._changes.make(network, lambda ledger: declarations.withdraw(ledger, *names))
+        return [name in changed for name in names]
 
-        async def change_back(ledger: Ledger) -> tuple[Ledger, None]:
-            return declarations.restore(ledger, before) if ledger.subnets == after.subnets else ledger, None
 
-        async def objection_of(cluster: str) -> str | None:
-            if not await confirms(self._store, after, cluster, self._clock):
-                return f"cluster {cluster} did not confirm the change"
-            try:
-                await self._refuse_if_leased(before, after, cluster)
-            except Rejected as error:
-                return str(error)
-            return None
-
-        sites = (await self._registry.read()).sites
-        before, after = await self._store.update(network, change)
-        losers = [cluster for cluster in before.accounts if declarations.lost(before, after, cluster)]
-        if objections := list(filter(None, await asyncio.gather(*map(objection_of, losers)))):
-            if is_import:
-                raise Rejected(f"{objections[0]}. Its addresses are reserved all the same: run `moorline audit`")
-            await self._store.update(network, change_back)
-            raise Rejected(objections[0])
-        return after.subnets != before.subnets
-
-    async def _refuse_if_leased(self, before: Ledger, after: Ledger, cluster: str) -> None:
-        if not (lost := declarations.lost(before, after, cluster)):
-            return
-        try:
-            for kept in (False, True, False):  # an owner's address may pass to its next pod between two questions
-                found = await self._bus.call(subjects.HOLDERS, m.FindHolders(before.network, lost, kept=kept), cluster)
-                if found.holders:
-                    break
-        except Unavailable:
-            raise Rejected(f"cluster {cluster} does not answer, and may be using {lost.lowest(4096)!r:.200}") from None
-        if not found.holders:
-            return
-        first, *others = found.holders
-        address = next(address for _, address in first.lease.addresses if address in lost)
-        if first.kept:
-            owner = first.lease.attachments[0].owner
-            raise Rejected(f"{format_address(address)} is kept by {owner} in {cluster}/{first.claim[0]}")
-        pod = f"{first.claim[0]}/{first.lease.pod}"
-        more = f", and {len(others)}{'+' if found.more else ''} other leases" if others else ""
-        raise Rejected(f"{format_address(address)} is leased to pod {pod} on {cluster}/{first.lease.node}{more}")
+def _problem_of(subnet: Subnet, home: str | None) -> str | None:
+    try:
+        check_name(subnet.name)
+        subnet.usable()
+    except (ValueError, FieldError) as error:
+        return str(error)
+    if home not in (None, subnet.spec.network):
+        return f"it is in network {home!r}; delete it before moving it to another"
+    return None

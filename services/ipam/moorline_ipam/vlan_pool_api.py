@@ -1,7 +1,7 @@
 """Declares and withdraws VlanPools. They are kept, and reach the clusters, with the default network's Subnets."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from moorline_common import messages as m
 from moorline_common.runtime.clock import Clock
@@ -11,6 +11,7 @@ from moorline_ipam import declarations
 from moorline_ipam.confirmation import confirms
 from moorline_ipam.custom_resources import withdraw_unless_followed
 from moorline_ipam.ledger import Ledger
+from moorline_ipam.liveness import Liveness
 from moorline_ipam.store import LedgerStore
 from moorline_kube.client import KubeClient
 from moorline_model import kinds
@@ -24,10 +25,13 @@ _log = DecisionLog(__name__)
 
 
 class VlanPoolApi:
-    def __init__(self, store: LedgerStore, registry: SiteRegistry, client: KubeClient | None, clock: Clock) -> None:
+    def __init__(
+        self, store: LedgerStore, registry: SiteRegistry, liveness: Liveness, client: KubeClient | None, clock: Clock
+    ) -> None:
         """`client` is the cluster whose VlanPool objects are followed, if there is one."""
         self._store = store
         self._registry = registry
+        self._liveness = liveness
         self._client = client
         self._clock = clock
 
@@ -38,7 +42,7 @@ class VlanPoolApi:
         return m.Receipts(receipts)
 
     async def delete(self, request: m.Delete) -> m.Receipts:
-        return await withdraw_unless_followed(self._client, kinds.VLAN_POOL, request, self.withdraw)
+        return await withdraw_unless_followed(self._client, kinds.VLAN_POOL, request, self._withdraw_all)
 
     async def declare(self, pool: VlanPool) -> m.Receipt:
         return (await self.apply(m.ApplyVlanPools((pool,)))).receipts[0]
@@ -48,6 +52,9 @@ class VlanPoolApi:
             return m.Receipt(reference, "absent")
         _log.info("vlan-pool-withdrawn", pool=reference.name)
         return m.Receipt(reference, "deleted")
+
+    async def _withdraw_all(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
+        return [await self.withdraw(reference) for reference in references]
 
     async def _store_pool(self, pool: VlanPool) -> m.Receipt:
         reference = m.Reference(kind=kinds.VLAN_POOL.name, namespace="", name=pool.name)
@@ -72,8 +79,8 @@ class VlanPoolApi:
     async def _until_heard(self) -> None:
         """Waits for each cluster but those that have gone silent, which hear of the pools when they are back."""
         if ledger := await self._store.get(""):
-            silent_before = self._clock.time() - ledger.silent_after
-            expected = (name for name, account in ledger.accounts.items() if not 0 < account.seen < silent_before)
+            live = self._liveness.live(ledger)
+            expected = (name for name, account in ledger.accounts.items() if name in live or not account.number)
             await asyncio.gather(*(confirms(self._store, ledger, cluster, self._clock) for cluster in expected))
 
     async def _edit(self, change: Callable[[dict[str, VlanPool]], object]) -> dict[str, VlanPool]:

@@ -65,6 +65,7 @@ class Fleet:
         self.ledger = Ledger()
         for subnet in subnets:
             self.ledger = declarations.declare(self.ledger, subnet)
+        self.heard = {}
         self.now, self.nonces = 100.0, itertools.count()
         self.awaited = set()
         """The sites that have yet to report since the store restarted."""
@@ -72,7 +73,9 @@ class Fleet:
     def answer(self, name, standing):
         nonce, paused = str(next(self.nonces)), bool(self.awaited)
         self.awaited -= {name} if standing is self.sites[name].asking else set()
-        ledger, order = grants.answer(self.ledger, name, standing, self.now, nonce, paused=paused)
+        self.heard[name] = self.now
+        live = {name for name, at in self.heard.items() if self.now - at < self.ledger.silent_after}
+        ledger, order = grants.answer(self.ledger, name, standing, live, nonce, paused=paused)
         self.ledger = decode(encode(ledger), Ledger)
         return order
 

@@ -39,13 +39,16 @@ class Site:
 
 class Fleet:
     def __init__(self):
+        self.heard = {}
         self.sites, self.now = {name: Site() for name in "abc"}, 100.0
         self.ledger = declarations.declare(
             Ledger(), convert(o.subnet("net", "10.0.0.0/24", maxPerNamespace=LIMIT), Subnet)
         )
 
     def answer(self, name, report, paused=False):
-        ledger, update = grants.answer(self.ledger, name, report, self.now, "census", paused=paused)
+        self.heard[name] = self.now
+        live = {name for name, at in self.heard.items() if self.now - at < self.ledger.silent_after}
+        ledger, update = grants.answer(self.ledger, name, report, live, "census", paused=paused)
         self.ledger = decode(encode(ledger), Ledger)
         return update
 

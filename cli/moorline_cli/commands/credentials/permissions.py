@@ -83,7 +83,7 @@ def hub_settings(roster: Roster) -> str:
     ipam = _user(
         IPAM,
         [
-            *_subjects([s.HOLDERS, s.CAPACITY, s.CHECKPOINT]),
+            *_subjects([s.HOLDERS, s.HEARD, s.CAPACITY, s.CHECKPOINT]),
             _PURGE.format("addresses"),
             *_buckets("addresses", "clusters"),
             s.HISTORY_RECORDS,

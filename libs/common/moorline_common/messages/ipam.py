@@ -47,10 +47,23 @@ class Standings(Record, frozen=True):
     """The hub's era in which the agent last joined."""
     lease_changes: tuple[LeaseChange, ...] = ()
     """Since the last report that was answered."""
+    repeats: str = ""
+    """The `basis` of the last answer, in place of `spaces`, if those are as they were then."""
 
 
 class Orders(Record, frozen=True):
     spaces: dict[str, GrantUpdate]
+    basis: str = ""
+    """A digest of all that the answer rests on, if the report has changed nothing.
+
+    The answer to a report that `repeats` has no spaces. It has this only if the last answer still holds.
+    """
+
+
+class Heard(Record, frozen=True):
+    """One ipam process tells the others that a cluster has reported."""
+
+    cluster: str
 
 
 class Capacity(Record, frozen=True):

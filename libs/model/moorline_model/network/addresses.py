@@ -90,7 +90,7 @@ class Cidr(NamedTuple):
         return f"{format_address(self.first)}/{self.prefix}"
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=1 << 14)
 def parse_cidr(text: str) -> Cidr:
     """Reads `ADDRESS/LENGTH`. Host bits are masked off."""
     host, slash, length = text.strip().partition("/")
@@ -204,6 +204,16 @@ class AddressSet:
             result.add(first, min(last, first + count - 1))
             count -= last - first + 1
         return result
+
+    def count_in(self, other: "AddressSet") -> int:
+        """Returns how many members are also in `other`. It is quick if this set has few blocks."""
+        if len(self._edges) != 2 or not other:
+            return (self & other).size if other else 0
+        start, end = self._edges
+        low = bisect.bisect_right(other._edges, start)
+        high = bisect.bisect_left(other._edges, end)
+        edges = [start] * (low % 2) + other._edges[low:high] + [end] * (high % 2)
+        return sum(edges[1::2]) - sum(edges[::2])
 
     def copy(self) -> "AddressSet":
         result = AddressSet()

@@ -1,12 +1,16 @@
 """Who owns an address: the one place that says which Subnet it belongs to, and whether it can be given at all."""
 
-import functools
+from collections import OrderedDict
 from collections.abc import Iterable
 
-from moorline_model.codec import decode, encode
+from moorline_model.codec import encode
 from moorline_model.network.addresses import AddressSet, Cidr, parse_address, union
 from moorline_model.network.cidr_index import CidrIndex
 from moorline_model.network.subnets import Subnet, excluded, usable_span
+
+_PLANS: OrderedDict[bytes, "AddressPlan"] = OrderedDict()
+"""The latest plans, by the JSON of their Subnets. A plan takes about twenty times the memory of that."""
+_FEWEST_PLANS, _MOST_PLANS, _MOST_PLAN_BYTES = 3, 256, 1 << 20
 
 
 class AddressPlan:
@@ -71,12 +75,14 @@ class AddressPlan:
 
 def plan_of(subnets: Iterable[Subnet]) -> AddressPlan:
     """Returns the plan of the Subnets. Equal Subnets share one cached plan."""
-    return _cached_plan(encode(tuple(subnets)))
-
-
-@functools.lru_cache(maxsize=64)
-def _cached_plan(subnets: bytes) -> AddressPlan:
-    return AddressPlan(decode(subnets, tuple[Subnet, ...]))
+    key = encode(members := tuple(subnets))
+    if key in _PLANS:
+        _PLANS.move_to_end(key)
+        return _PLANS[key]
+    plan = _PLANS[key] = AddressPlan(members)
+    while len(_PLANS) > _MOST_PLANS or (len(_PLANS) > _FEWEST_PLANS and sum(map(len, _PLANS)) > _MOST_PLAN_BYTES):
+        _PLANS.popitem(last=False)
+    return plan
 
 
 def _roles(subnets: list[Subnet]) -> dict[int, str]:

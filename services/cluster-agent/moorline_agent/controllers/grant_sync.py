@@ -82,6 +82,8 @@ class GrantSync:
         self._earmarked: Mapping[str, AddressSet] = {}
         self._keeps_all_until = 0.0
         self._submitted_routers: set[Mention] = set()
+        self._exchange: tuple[m.Standings, m.Orders] | None = None
+        """The last full report and its answer, if that has a basis."""
         self._must_report = False
         self._is_unanswered = False
         self._changed = asyncio.Event()
@@ -170,6 +172,7 @@ class GrantSync:
         self._changed.set()
 
     def _on_capacity(self, capacity: m.Capacity) -> None:
+        self._exchange = None
         self._must_report = True
         self._changed.set()
         if self._wants or any(subnet.free <= _SCARCE for subnet in capacity.subnets):
@@ -186,11 +189,9 @@ class GrantSync:
     async def _send(self, report: m.Standings) -> None:
         self._must_report = self._is_unanswered = False
         self._urgent.clear()
-        changes = self._lease_changes.take()
         try:
-            answer = await self._bus.call(subjects.REPORT, replace(report, lease_changes=changes), self._cluster.name)
+            answer = await self._answer_to(report)
         except RemoteError:
-            self._lease_changes.put_back(changes)
             self._is_unanswered = True
             return
         grants = self._grants | {network: self._apply(network, update) for network, update in answer.spaces.items()}
@@ -203,6 +204,25 @@ class GrantSync:
             for listener in self._listeners:
                 listener()
         self._answered.set()
+
+    async def _answer_to(self, report: m.Standings) -> m.Orders:
+        """Asks only whether the last answer still holds, if it was to the same report."""
+        if self._exchange and self._exchange[0] == report:
+            answer = self._exchange[1]
+            if (await self._call(m.Standings({}, report.era, repeats=answer.basis))).basis == answer.basis:
+                return answer
+        self._exchange = None
+        answer = await self._call(report)
+        self._exchange = (report, answer) if answer.basis else None
+        return answer
+
+    async def _call(self, report: m.Standings) -> m.Orders:
+        changes = self._lease_changes.take()
+        try:
+            return await self._bus.call(subjects.REPORT, replace(report, lease_changes=changes), self._cluster.name)
+        except RemoteError:
+            self._lease_changes.put_back(changes)
+            raise
 
     def _usage(self) -> m.Standings:
         now = self._clock.monotonic()
