@@ -9,7 +9,19 @@ import uvloop
 from bench import results
 from moorline_common.runtime.garbage import collect_rarely
 
-SECTIONS = ("fleet", "applications", "footprint", "cluster", "preemption", "multus", "scaling", "addresses", "history")
+SECTIONS = (
+    "growth",
+    "fleet",
+    "deployments",
+    "applications",
+    "footprint",
+    "cluster",
+    "preemption",
+    "multus",
+    "scaling",
+    "addresses",
+    "history",
+)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -30,6 +31,7 @@ VLANS = range(100, 110)
 _AHEAD = 4000
 _MARK_SECONDS = 0.3
 _STALL_SECONDS = 60
+_QUIET_SECONDS = 0.25
 
 
 class Mark(NamedTuple):
@@ -80,12 +82,14 @@ class Rig:
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def running(clusters: int, nodes: int, schedulers: int = 1) -> AsyncIterator["Rig"]:
+    async def running(clusters: int, nodes: int, schedulers: int = 1, *, metered: bool = False) -> AsyncIterator["Rig"]:
         """The node drivers stand for other machines, so they get only the CPU time that the rest leaves."""
         require("nats-server", install="make nats")
         with tempfile.TemporaryDirectory() as folder, Stack.inside(Path(folder)) as stack:
             await stack.start_nats(0)
             stack.start_hub(schedulers, None)
+            if metered:
+                stack.program = [sys.executable, "-m", "bench.metered"]
             for name in (f"c{number}" for number in range(clusters)):
                 (file := Path(folder, f"{name}.json")).write_bytes(encode(list(hosts(nodes // clusters, name))))
                 stack.start_simulated(name, file)
@@ -134,6 +138,14 @@ class Rig:
         for name, child in (("nats-", self.stack.nats), *self.stack.services.items()):
             seconds[name.rpartition("-")[0] or name] += cpu_seconds(child.process.pid)
         return dict(seconds)
+
+    async def until_quiet(self) -> None:
+        """Waits for a second in which the services use little CPU time."""
+        while True:
+            before = sum(self.cpu().values())
+            await asyncio.sleep(1)
+            if sum(self.cpu().values()) - before < _QUIET_SECONDS:
+                return
 
     async def load(self, objects: Sequence[Json], progress: Callable[[int], None] = lambda _: None) -> list[Mark]:
         """Keeps a few thousand pods waiting, until all are placed. The marks trace the way there."""

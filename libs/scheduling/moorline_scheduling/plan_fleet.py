@@ -153,5 +153,7 @@ class FleetRules:
         asked = [
             Replicas(one.spec, one.pod, count, one.running[name]) for one, count in zip(members, counts, strict=True)
         ]
+        if plenty := RoomFinder(cluster).with_plenty((), asked):
+            return plenty
         with cluster.state.simulate():
             return RoomFinder(cluster.fork()).find(asked, with_help=with_help)

@@ -1,4 +1,4 @@
-"""Counts how many replicas of some workloads fit one cluster, by placing them in a simulation."""
+"""Counts how many replicas of some workloads fit one cluster, by placing them in a simulation unless it has plenty."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,10 +10,12 @@ from moorline_model.applications.workloads import WorkloadSpec
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.storage import PersistentVolumeClaim
 from moorline_model.reasons.verdicts import Invalid, Verdict, may_need_new_node
+from moorline_scheduling.budget import OverBudget
 from moorline_scheduling.cache.pods import PodInfo, volume_claims_of
 from moorline_scheduling.engine import OVER_BUDGET, evaluate, reserve
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.framework.interface import Feasible
+from moorline_scheduling.plenty import EqualPods, score_with_plenty
 from moorline_scheduling.plugins import DEFAULT_WEIGHTS, REGISTRY
 from moorline_scheduling.preemption.eligibility import Eligibility, preempts_below
 from moorline_scheduling.preemption.search import Preemption, carry_out, find_preemption
@@ -45,6 +47,32 @@ class RoomFinder:
         self._score: float | None = None
         self._rank: tuple[float, ...] = ()
         self._has_volumes = False
+
+    def with_plenty(self, promised: Sequence[Replicas], asked: Sequence[Replicas]) -> Room | None:
+        """Returns what `promise` and `find` would, if it is plain without placing a pod that all the replicas fit."""
+        earlier = [self._lacking(one) for one in promised if one.wanted > one.bound]
+        later = list(map(self._lacking, asked))
+        if not (all(earlier) and all(pods and pods.number > 0 for pods in later)):
+            return None
+        found = list(filter(None, later))
+        try:
+            score = score_with_plenty(self._state, list(filter(None, earlier)), found)
+        except (PodRejected, OverBudget):
+            return None
+        counts = tuple(one.wanted for one in asked)
+        traits = tuple(_traits(pods.prepared) for pods in found)
+        tier = max(pods.prepared.tier for pods in found)
+        return None if score is None else Room(free=counts, possible=counts, traits=traits, tier=tier, score=score)
+
+    def _lacking(self, replicas: Replicas) -> EqualPods | None:
+        """Returns the replicas that have no node, or None if they have volumes or cannot be placed at all."""
+        pod, _ = replicas.workload.replica(replicas.pod, 0)
+        if replicas.workload.has_volumes or not isinstance(resolved := self._state.resolve(pod), ResolvedPod):
+            return None
+        try:
+            return EqualPods(resolved, prepare(self._state, resolved, REGISTRY), replicas.wanted - replicas.bound)
+        except (PodRejected, OverBudget):
+            return None
 
     def promise(self, promised: Sequence[Replicas]) -> None:
         """Takes the room of replicas that the cluster has been given, and that have no node yet."""

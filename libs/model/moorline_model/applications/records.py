@@ -127,6 +127,8 @@ class Progress(Record, frozen=True):
     ended: JobEnd = ""
     is_on_cordoned_node: bool = False
     """At least one of its pods is, as during `kubectl drain`."""
+    is_scheduled: bool = False
+    """As many of its pods have a node as it is to have."""
 
 
 class ObjectState(Record, frozen=True):

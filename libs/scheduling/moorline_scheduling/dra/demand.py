@@ -50,7 +50,7 @@ class ClaimDemand:
         """True if each request takes one device, whatever the others get, and the addresses are equal on all nodes."""
         self.misses: dict[int, tuple[int, object]] = {}
         """By row: the device generation at which the node was found infeasible, and the allocator's outcome."""
-        self._infeasible_at = np.zeros(0, np.int64)
+        self._checked_at = np.zeros((2, 0), np.int64)
         interfaces = [subrequest.interface for subrequest in subrequests if subrequest.interface]
         self.fixed = tuple(use for interface in interfaces for use in interface.fixed_uses(interface.segment))
         """The static addresses and MACs that the interfaces require."""
@@ -75,11 +75,12 @@ class ClaimDemand:
         spaces = state.address_cache.spaces.values() if self._any_network else self._spaces
         return state.rules_version, vlans, addresses, [(space.plan, space.gateways) for space in spaces]
 
-    def infeasible_at(self, rows: int) -> Integers:
-        """Returns by row the device generation at which the node last lacked the devices, or -1 if it never has."""
-        if len(self._infeasible_at) < rows:
-            self._infeasible_at = np.pad(self._infeasible_at, (0, rows - len(self._infeasible_at)), constant_values=-1)
-        return self._infeasible_at
+    def checked_at(self, rows: int, *, feasible: bool) -> Integers:
+        """Returns by row the device generation at which the node last had the devices, or lacked them. -1 is never."""
+        if missing := rows - self._checked_at.shape[1]:
+            self._checked_at = np.pad(self._checked_at, ((0, 0), (0, missing)), constant_values=-1)
+        generations: Integers = self._checked_at[int(feasible)]
+        return generations
 
 
 def demand_key(resolved: ResolvedPod) -> bytes:

@@ -1,4 +1,4 @@
-"""Two shortcuts that avoid the search: pick the first free device for each request, and remember infeasible nodes."""
+"""Two shortcuts that avoid the search: pick the first free device for each request, and remember what nodes had."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -46,12 +46,22 @@ def first_free(state: ClusterState, demand: ClaimDemand, row: int) -> tuple[Devi
 
 def known_infeasible(state: ClusterState, demand: ClaimDemand) -> Mask:
     """Returns the nodes that lacked the devices, and on which no device has been freed or changed since."""
-    mask: Mask = demand.infeasible_at(len(state.table)) >= state.table.devices_freed_at
+    mask: Mask = demand.checked_at(len(state.table), feasible=False) >= state.table.devices_freed_at
     return mask
 
 
 def mark_infeasible(state: ClusterState, demand: ClaimDemand, row: int) -> None:
-    demand.infeasible_at(len(state.table))[row] = state.table.device_generation
+    demand.checked_at(len(state.table), feasible=False)[row] = state.table.device_generation
+
+
+def known_feasible(state: ClusterState, demand: ClaimDemand) -> Mask:
+    """Returns the nodes that had the devices, and on which no device has been taken, freed or changed since."""
+    mask: Mask = demand.checked_at(len(state.table), feasible=True) >= state.table.devices_changed_at
+    return mask
+
+
+def mark_feasible(state: ClusterState, demand: ClaimDemand, row: int) -> None:
+    demand.checked_at(len(state.table), feasible=True)[row] = state.table.device_generation
 
 
 def failure_on(

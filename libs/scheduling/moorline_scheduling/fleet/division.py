@@ -5,6 +5,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from moorline_model.applications import objects
 from moorline_model.applications.room import Room
 from moorline_model.applications.workloads import WorkloadSpec
@@ -75,6 +77,19 @@ def divide(
                 heapq.heappush(heap, again)
             uneven = []
     return added
+
+
+def at_best(rooms: Mapping[str, Room], targets: Mapping[str, int], asked: int, count: int) -> dict[str, Room]:
+    """Returns the answers as if each cluster with room for the `asked` further replicas had room for `count`.
+
+    Asking for fewer is cheaper. A division of these that gives no cluster more than `asked` is the true one.
+    """
+
+    def stretched(room: Room, held: int) -> Room:
+        is_enough = asked < count and room.free and room.free[0] >= held + asked
+        return replace(room, free=(held + count,), possible=(held + count,)) if is_enough else room
+
+    return {cluster: stretched(room, targets.get(cluster, 0)) for cluster, room in rooms.items()}
 
 
 def tier_of(workload: WorkloadSpec, cluster: str, labels: Mapping[str, str] | None) -> int:

@@ -1,5 +1,7 @@
 """Deployments and their ReplicaSets. A Deployment that is scaled in the middle of a rollout grows only its new set."""
 
+import asyncio
+
 from moorline_common.runtime.controller import Requeue
 from moorline_model import kinds
 from moorline_model.applications import objects
@@ -19,14 +21,16 @@ from moorline_simulator.controllers.objects import (
 
 _KIND = objects.WORKLOAD_KINDS[objects.DEPLOYMENT]
 _KEPT_REVISIONS = 10
+_MADE_AT_ONCE = 64
 _PROGRESS = ("observedGeneration", "updatedReplicas", "availableReplicas")
 
 
 async def sync_replica_set(cluster: ClusterObjects, replica_set: LiveObject) -> None:
     pods = active(cluster.owned(kinds.POD, REPLICA_SET.name, replica_set.key))
     wanted = replica_set.spec["replicas"]
-    for _ in range(wanted - len(pods)):
-        await cluster.make(kinds.POD, REPLICA_SET, replica_set, replica_set.spec["template"])
+    for missing in range(wanted - len(pods), 0, -_MADE_AT_ONCE):
+        template, count = replica_set.spec["template"], min(missing, _MADE_AT_ONCE)
+        await asyncio.gather(*(cluster.make(kinds.POD, REPLICA_SET, replica_set, template) for _ in range(count)))
     await cluster.delete(kinds.POD, sorted(pods, key=_worth)[wanted:])
 
 
@@ -59,7 +63,14 @@ async def sync_deployment(cluster: ClusterObjects, deployment: LiveObject) -> Re
     is_complete = status["replicas"] == status["updatedReplicas"] == status["availableReplicas"] == spec.replicas
     condition = _progressing(cluster, deployment, status, is_complete=is_complete)
     await cluster.set_status(_KIND, deployment, **status, conditions=[condition])
-    return None if is_complete else Requeue(1)
+    if is_complete or deployment.spec.get("minReadySeconds"):
+        return None if is_complete else Requeue(1)
+    left = seconds_of(condition["lastUpdateTime"]) + _deadline(deployment) - cluster.clock.time()
+    return Requeue(left + 1) if left >= 0 else None
+
+
+def _deadline(deployment: LiveObject) -> int:
+    return int(deployment.spec.get("progressDeadlineSeconds", 600))
 
 
 async def _newest_set(cluster: ClusterObjects, deployment: LiveObject, sets: list[LiveObject]) -> LiveObject:
@@ -102,7 +113,7 @@ def _progressing(cluster: ClusterObjects, deployment: LiveObject, status: dict[s
     condition = {"type": "Progressing", "status": "True", "lastUpdateTime": since}
     if is_complete or (last.get("reason") == "NewReplicaSetAvailable" and not has_moved):
         return condition | {"reason": "NewReplicaSetAvailable"}
-    if cluster.clock.time() - seconds_of(since) <= deployment.spec.get("progressDeadlineSeconds", 600):
+    if cluster.clock.time() - seconds_of(since) <= _deadline(deployment):
         return condition | {"reason": "ReplicaSetUpdated"}
     message = f'ReplicaSet "{deployment.name}-{template_hash(deployment)}" has timed out progressing.'
     return condition | {"status": "False", "reason": "ProgressDeadlineExceeded", "message": message}

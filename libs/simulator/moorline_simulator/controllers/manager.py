@@ -48,7 +48,7 @@ async def run_controllers(client: KubeClient, clock: Clock) -> None:
 class _Manager:
     def __init__(self, cluster: ClusterObjects) -> None:
         self._cluster = cluster
-        self._controller = Controller("the simulated controller of", self._reconcile, cluster.clock, workers=4)
+        self._controller = Controller("the simulated controller of", self._reconcile, cluster.clock, workers=64)
 
     async def run(self) -> None:
         await run_until_first(self._cluster.informer.run(), self._work())

@@ -106,7 +106,9 @@ class Applier:
         """Gives an order that is stored its first state. Nothing is done for it before."""
         order = held.order
         before = self._states.get(order.object)
-        progress = before and before.progress and replace(before.progress, is_complete=False, stuck=0)
+        progress = (
+            before and before.progress and replace(before.progress, is_complete=False, is_scheduled=False, stuck=0)
+        )
         phase: OrderPhase = (
             "removed" if held.is_removed else "removing" if order.share.phase == "removing" else "applying"
         )

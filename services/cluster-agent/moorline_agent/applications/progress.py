@@ -58,6 +58,7 @@ def progress_of(kind: str, live: LiveObject, scheduled: int = 0, unschedulable: 
         is_complete=is_observed and is_rolled_out and ready >= desired >= status.replicas,
         failure=(refusal or status.condition("Progressing", "False")) if is_observed else "",
         stuck=lacking if refusal else min(lacking, unschedulable),
+        is_scheduled=not lacking,
     )
 
 

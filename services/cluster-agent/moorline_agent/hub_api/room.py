@@ -74,8 +74,11 @@ class RoomApi:
                 return m.Room(verdict=blocked(ReasonCode.CLUSTER_REFUSED, missing))
             estimator = self._estimator(state) if request.with_help else Estimator(state, groups=(), daemons=())
             finder = RoomFinder(estimator, self._preemptor.is_spared)
+            promised = list(map(self._replicas, request.promised))
             with state.budget.at_most(_PROMISED_SECONDS):
-                finder.promise(list(map(self._replicas, request.promised)))
+                if plenty := finder.with_plenty(promised, wanted):
+                    return plenty
+                finder.promise(promised)
             with state.budget.at_most(_ASKED_SECONDS):
                 room = finder.find(wanted, with_help=request.with_help)
         return (

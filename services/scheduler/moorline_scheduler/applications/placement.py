@@ -143,8 +143,12 @@ class Placer:
         candidates = [name for name, objection in closed.items() if not objection and name not in stuck]
         added: Counter[str] = Counter()
         spread = view.spread(member, {})
-        for asked, with_help in division.rounds([member.spec], candidates, has_spread=spread is not None):
-            questions = {name: [Asked(view.spec_for(member, name), targets.get(name, 0) + count)] for name in asked}
+        rounds = list(division.rounds([member.spec], candidates, has_spread=spread is not None))
+        first_asked = rounds[0][0]
+        even_part = -(-count // max(1, len(first_asked)))  # rounded up
+        modest_round = [(first_asked, False, even_part)] if even_part < count and spread is None else []
+        for asked, with_help, most in (*modest_round, *((asked, with_help, count) for asked, with_help in rounds)):
+            questions = {name: [Asked(view.spec_for(member, name), targets.get(name, 0) + most)] for name in asked}
             ask = functools.partial(self._asker.ask, questions, with_help=with_help)
             if self._turns and spread is None and len(asked) <= _ASIDE_SHARE * len(candidates):
                 self.rooms = await self._turns.ask_aside(asked, ask)
@@ -157,8 +161,9 @@ class Placer:
                 if traits.held_by:
                     return False
             spread = view.spread(member, self.rooms)
-            added = division.divide(count, self.rooms, targets, spread and spread.without(leaving + stuck))
-            if added.total() == count:
+            rooms = division.at_best(self.rooms, targets, most, count)
+            added = division.divide(count, rooms, targets, spread and spread.without(leaving + stuck))
+            if added.total() == count and max(added.values()) <= most:
                 break
 
         specs = {name: view.spec_for(member, name) for name in added}

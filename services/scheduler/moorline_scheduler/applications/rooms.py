@@ -98,7 +98,7 @@ class RoomAsker:
                 and not share.ended
             ):
                 progress = self._states.progress(cluster, reference, share)
-                if progress is None or not progress.is_complete:
+                if progress is None or not (progress.is_complete or progress.is_scheduled):
                     found.append((share.serial, reference, progress.desired if progress else share.target))
         latest = heapq.nlargest(_MOST_PROMISED, found)
         return [Asked(self._catalog.spec(reference), replicas) for _, reference, replicas in reversed(latest)]
