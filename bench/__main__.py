@@ -10,7 +10,9 @@ from bench import results
 from moorline_common.runtime.garbage import collect_rarely
 
 SECTIONS = (
+    "subnets",
     "growth",
+    "parked",
     "fleet",
     "deployments",
     "applications",

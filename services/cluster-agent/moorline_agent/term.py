@@ -86,6 +86,7 @@ from moorline_model.k8s.pods import Pod
 from moorline_model.reasons.verdicts import Verdict
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.plugins import REGISTRY
+from moorline_scheduling.queue.news import News
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 from moorline_scheduling.scale_up.estimator import Estimator
 
@@ -168,7 +169,7 @@ class _Term:
         self._doubles = DoubleAllocations(cluster, self._evictor, clock)
         self._nominations = Nominations(cluster, clock)
         self._preemptor = Preemptor(cluster, self._nominations, self._evaluator, clock)
-        wake = functools.partial(self._queue.notify, {ClusterEvent.CLAIM_CHANGED})
+        wake = functools.partial(self._queue.notify, News({ClusterEvent.CLAIM_CHANGED}))
         self.arbiter = Arbiter(cluster, self._nominations, clock)
         self.local_pods = LocalPods(
             cluster=cluster,

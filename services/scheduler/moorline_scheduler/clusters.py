@@ -8,6 +8,7 @@ from moorline_common.messages import Heartbeat
 from moorline_common.runtime.clock import Clock
 from moorline_common.sites.continuity import HubState
 from moorline_common.sites.pace import poll_seconds
+from moorline_model.api.openings import Release, Vacancy
 from moorline_model.api.reports import ClusterReport
 from moorline_model.k8s.meta import Key
 from moorline_scheduling.events import ALL_EVENTS, OPENINGS, ClusterEvent
@@ -25,6 +26,8 @@ class ClusterNews(NamedTuple):
     has_gap: bool = False
     """Heartbeats were missed, so any of the cluster's pods may have changed."""
     has_new_priorities: bool = False
+    vacancy: Vacancy | None = None
+    release: Release | None = None
 
 
 class ClusterHealth:
@@ -62,8 +65,11 @@ class ClusterHealth:
             self._live_until[cluster] = now + SILENT_AFTER_SECONDS * beat.period
             if last is None or (last.term, last.sequence + 1) != (beat.term, beat.sequence):
                 news = ClusterNews(cluster, ALL_EVENTS, beat.changed, has_gap=True)
+            elif was_live:
+                events = _events_between(last, beat)
+                news = ClusterNews(cluster, events, beat.changed, vacancy=beat.vacancy, release=beat.release)
             else:
-                news = ClusterNews(cluster, _events_between(last, beat) if was_live else ALL_EVENTS, beat.changed)
+                news = ClusterNews(cluster, ALL_EVENTS, beat.changed)
             news = news._replace(has_new_priorities=last is None or last.priorities != beat.priorities)
         for listener in self._listeners:
             listener(news)

@@ -17,6 +17,8 @@ from moorline_scheduling.events import OPENINGS, ClusterEvent
 from moorline_scheduling.framework.interface import Feasible, Filter, Plugin, Score, rejection
 from moorline_scheduling.framework.registry import Registry
 from moorline_scheduling.plugins import PLUGINS, REGISTRY
+from moorline_scheduling.queue.news import NewsCollector
+from moorline_scheduling.queue.wake_index import WakeIndex, WakeRule
 from moorline_scheduling.resolved_pod import ResolvedPod
 from tests.support import objects as o
 from tests.unit.scheduling.test_shortcuts import answer, world
@@ -103,19 +105,20 @@ class Churn:
 @pytest.mark.parametrize("seed", range(12))
 def test_a_pod_that_comes_to_fit_has_had_an_event_that_wakes_it(seed):
     churn, parked, woken = Churn(seed), {}, 0
-    events = set()
-    churn.state.changes.subscribe(events.add)
+    collector, index = NewsCollector(churn.state), WakeIndex()
     for _ in range(200):
-        events.clear()
         churn.step()
+        events = collector.take()
+        helped = index.helped_by(events)
         for pod in churn.pods:
             verdict = answer(churn.state, pod)
-            asleep = pod.uid in parked and REGISTRY.wake_events(parked[pod.uid]).isdisjoint(events)
+            asleep = pod.uid in parked and pod.uid not in helped
             if isinstance(verdict, list):
                 assert not asleep, (parked[pod.uid], events)
                 woken += parked.pop(pod.uid, None) is not None
             elif not asleep:
                 parked[pod.uid] = verdict
+                index.put(pod.uid, WakeRule.of(verdict, pod.spec.priority, REGISTRY.wake_events))
     assert woken > 3
 
 

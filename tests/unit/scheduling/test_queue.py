@@ -10,10 +10,11 @@ from moorline_model.reasons.verdicts import Invalid, Shortage, Unschedulable, bl
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.plugins import REGISTRY
 from moorline_scheduling.queue.backlogs import SMALLEST_BATCH
+from moorline_scheduling.queue.news import News
 from moorline_scheduling.queue.scheduling_queue import SchedulingQueue
 
 NO_CPU, TAINTED = blocked(ReasonCode.INSUFFICIENT_CPU), blocked(ReasonCode.TAINT)
-FREED = {ClusterEvent.POD_REMOVED}
+FREED = News({ClusterEvent.POD_REMOVED})
 DELAY = Backoff(first=1, longest=4).delay
 
 
@@ -48,7 +49,7 @@ def test_pods_go_by_priority_then_age_then_arrival(queue):
 def test_only_an_event_that_the_reason_declares_wakes_a_pod(queue):
     park(queue, "hungry", signature="a")
     park(queue, "picky", signature="b", verdict=TAINTED)
-    queue.notify({ClusterEvent.NAMESPACE_CHANGED, ClusterEvent.POD_ADDED})
+    queue.notify(News({ClusterEvent.NAMESPACE_CHANGED, ClusterEvent.POD_ADDED}))
     assert popped(queue) == []
     queue.notify(FREED)
     assert popped(queue) == ["hungry"]
@@ -90,7 +91,7 @@ def test_an_event_during_the_attempt_is_not_lost(queue):
     queue.notify(FREED)
     queue.park(pod, NO_CPU)
     (pod,) = queue.pop()
-    queue.notify({ClusterEvent.VOLUME_CHANGED})
+    queue.notify(News({ClusterEvent.VOLUME_CHANGED}))
     queue.park(pod, NO_CPU)
     assert popped(queue) == []
 
@@ -190,7 +191,7 @@ def test_no_pod_is_lost_or_handed_out_twice(queue, clock, seed):
             queue.delete(key)
             present.discard(key)
         elif roll < 0.45:
-            queue.notify({dice.choice(list(ClusterEvent))})
+            queue.notify(News({dice.choice(list(ClusterEvent))}))
         elif roll < 0.65:
             for pod in queue.pop(2, live="ab"):
                 assert pod.key in present and pod.key not in in_flight

@@ -1,5 +1,6 @@
 """How a cluster joins the hub, and what the two tell each other unasked."""
 
+from moorline_model.api.openings import Release, Vacancy
 from moorline_model.codec import Record
 from moorline_model.k8s.meta import Key
 from moorline_model.network.mentions import Mention
@@ -44,6 +45,9 @@ class Heartbeat(Record, frozen=True):
     """The hub's era in which the agent last joined."""
     opened_by: tuple[str, ...] = ()
     """The kinds of those events since the heartbeat before. If none is named, it may have been any."""
+    vacancy: Vacancy | None = None
+    release: Release | None = None
+    """These say what the removed pods and the released claims have freed, if that is known."""
     priorities: dict[str, int] = {}
     """The value of each PriorityClass. The empty name has the default's."""
     period: float = 1

@@ -205,6 +205,12 @@ class AddressSet:
             count -= last - first + 1
         return result
 
+    def coarse(self, most_blocks: int) -> "AddressSet":
+        """Returns the set, with the gaps between its blocks filled if it has more blocks than that."""
+        if len(self._edges) <= 2 * most_blocks:
+            return self
+        return AddressSet([(self._edges[0], self._edges[-1] - 1)]) & AddressSet.everything()
+
     def count_in(self, other: "AddressSet") -> int:
         """Returns how many members are also in `other`. It is quick if this set has few blocks."""
         if len(self._edges) != 2 or not other:

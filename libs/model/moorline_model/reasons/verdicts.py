@@ -36,6 +36,8 @@ class Unschedulable(Record, frozen=True, tag="no-fit"):
     more_nodes_help: bool
     wants: tuple[AddressRequest, ...] = ()
     """Set when only a grant of these addresses is missing."""
+    pools: tuple[str, ...] = ()
+    """If it is short of addresses: ranges that have all those which could help, as far as that is known."""
 
 
 class Invalid(Record, frozen=True, tag="invalid"):
@@ -138,7 +140,12 @@ def combine(verdicts: Iterable[Verdict]) -> Verdict:
     allowed = [verdict for verdict in everywhere if not _is_ruled_out(verdict.shortages[0])]
     counted = allowed or everywhere or [blocked(ReasonCode.NO_CLUSTERS)]
     shortages = tally(shortage for verdict in counted for shortage in verdict.shortages)
-    return Unschedulable(shortages, more_nodes_help=any(verdict.more_nodes_help for verdict in counted))
+    pools = {verdict.pools for verdict in counted if codes_of(verdict) & codes.SHORT_OF_ADDRESSES}
+    return Unschedulable(
+        shortages,
+        more_nodes_help=any(verdict.more_nodes_help for verdict in counted),
+        pools=tuple(sorted(set().union(*pools))) if all(pools) else (),
+    )
 
 
 def _is_ruled_out(shortage: Shortage) -> bool:

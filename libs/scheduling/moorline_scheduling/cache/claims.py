@@ -77,7 +77,7 @@ class ClaimCache:
         if claim:
             self._observed[key] = claim
             newly_usable = old is None or (claim.status.allocation and not old.status.allocation)
-            if newly_usable and not (claim.metadata.owner_references or names.MADE_FOR in claim.metadata.annotations):
+            if newly_usable and not _is_for_one_pod(claim):
                 self._changes.emit(ClusterEvent.CLAIM_CHANGED)  # any pod may be waiting for a claim of this name
         self._recount(key)
 
@@ -131,7 +131,7 @@ class ClaimCache:
             if old:
                 self._count(old, -1)
         if old and _gave_back(old, new):
-            self._changes.emit(ClusterEvent.CLAIM_CHANGED)
+            self._changes.emit(ClusterEvent.CLAIM_RELEASED if _is_for_one_pod(old) else ClusterEvent.CLAIM_CHANGED, old)
 
     def _count(self, claim: ResourceClaim, sign: int) -> None:
         """Counts what a claim holds as taken, or with a negative sign as free."""
@@ -166,6 +166,10 @@ def holders_of(claim: ResourceClaim) -> set[str]:
     if claim.status.devices and (lease := lease_of(claim)):
         holders.add(lease.pod_uid)
     return holders
+
+
+def _is_for_one_pod(claim: ResourceClaim) -> bool:
+    return bool(claim.metadata.owner_references) or names.MADE_FOR in claim.metadata.annotations
 
 
 def _is_freed_with_its_pods(claim: ResourceClaim) -> bool:

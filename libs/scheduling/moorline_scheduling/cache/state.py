@@ -362,7 +362,7 @@ class ClusterState:
         if old:
             self.pod_counts.count(old, -1)
             self.table.charge(old.node, old.requests, -1)
-            self.changes.emit(ClusterEvent.POD_REMOVED)
+            self.changes.emit(ClusterEvent.POD_REMOVED, old.node)
 
     def _set_shown(self, uid: str, shown: tuple[Shown, ...]) -> tuple[Shown, ...]:
         """Returns what the pod showed before."""

@@ -1,5 +1,6 @@
 """What all of a pod's unallocated claims ask for together. It is worked out once for pods with equal claims."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -9,6 +10,7 @@ from moorline_model.k8s.claims import (
     MAX_RESULTS,
     DeviceClass,
 )
+from moorline_model.network.addresses import AddressSet
 from moorline_model.network.cni import DEFINITION
 from moorline_model.network.config_rules import clash_among, lacks_addresses
 from moorline_scheduling.cache.node_table import Integers, remember
@@ -23,6 +25,7 @@ from moorline_scheduling.network.reach import Reach
 from moorline_scheduling.resolved_pod import MAX_REQUESTS, NETWORKS_LABEL, ResolvedPod
 
 _MAX_DEVICES = 256
+_MOST_POOLS = 8
 _MAX_CACHED_DEMANDS = 256
 
 
@@ -62,6 +65,13 @@ class ClaimDemand:
     def holds(self, state: ClusterState) -> bool:
         """Returns whether everything that the demand was computed from is unchanged."""
         return self._built_from == self._inputs(state)
+
+    @functools.cached_property
+    def pools(self) -> tuple[str, ...]:
+        """Ranges that have all the Subnets of the needs. There are none if an address may come from outside those."""
+        subnets = [source.subnet for need in self.needs for source in need.sources]
+        blocks = AddressSet((subnet.cidr.first, subnet.cidr.last) for subnet in subnets if subnet)
+        return tuple(blocks.coarse(_MOST_POOLS).to_json()) if all(subnets) else ()
 
     def reach(self, state: ClusterState) -> Reach | None:
         """Returns which nodes reach the Subnets of the certain needs, or None if all nodes reach them all."""

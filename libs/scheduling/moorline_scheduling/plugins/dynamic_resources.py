@@ -56,25 +56,27 @@ def _pre_bind(reservation: Reservation) -> Iterator[AllocateClaim | NameExtended
 
 
 _REASONS = (
-    ReasonCode.CLAIM_MISSING,
-    ReasonCode.DEFINITION_MISSING,
-    ReasonCode.RESOURCE_UNREQUESTED,
     ReasonCode.CLAIM_IN_USE,
     ReasonCode.CLAIM_ELSEWHERE,
-    ReasonCode.CLASS_MISSING,
     ReasonCode.INSUFFICIENT_DEVICES,
     ReasonCode.DEVICE_TAINT,
     ReasonCode.DEVICE_CONFLICT,
     ReasonCode.SEARCH_BUDGET,
-    ReasonCode.POOL_INCOMPLETE,
     ReasonCode.AWAITING_DEVICE,
 )
+_UNHELPED_BY_A_RELEASE = (
+    ReasonCode.CLAIM_MISSING,
+    ReasonCode.DEFINITION_MISSING,
+    ReasonCode.RESOURCE_UNREQUESTED,
+    ReasonCode.CLASS_MISSING,
+    ReasonCode.POOL_INCOMPLETE,
+)
+_EVENTS = frozenset({ClusterEvent.CLAIM_CHANGED, ClusterEvent.DEVICES_CHANGED, ClusterEvent.NODE_CHANGED})
 PLUGIN = Plugin(
     name="DynamicResources",
     node_filter=_filter,
     reads_objects=_has_claims_in_use,
     pre_bind=_pre_bind,
-    wakes_on=dict.fromkeys(
-        _REASONS, frozenset({ClusterEvent.CLAIM_CHANGED, ClusterEvent.DEVICES_CHANGED, ClusterEvent.NODE_CHANGED})
-    ),
+    wakes_on=dict.fromkeys(_UNHELPED_BY_A_RELEASE, _EVENTS)
+    | dict.fromkeys(_REASONS, _EVENTS | {ClusterEvent.CLAIM_RELEASED}),
 )

@@ -36,13 +36,13 @@ def _lost_address(subrequest: SubRequest) -> str | None:
     return next((format_address(address) for address in addresses if address not in subrequest.kept_addresses), None)
 
 
-_EVENTS = frozenset({ClusterEvent.CLAIM_CHANGED, ClusterEvent.DEVICES_CHANGED, ClusterEvent.NODE_CHANGED})
+_CLAIM_EVENTS = frozenset({ClusterEvent.CLAIM_CHANGED, ClusterEvent.CLAIM_RELEASED})
 PLUGIN = Plugin(
     name="Migration",
     filter=Filter(_filter, applies=lambda cycle: cycle.resolved.ownership and cycle.resolved.ownership.source),
     wakes_on={
-        ReasonCode.MIGRATION_REFUSED: _EVENTS,
-        ReasonCode.STILL_ATTACHED: {ClusterEvent.CLAIM_CHANGED},
-        ReasonCode.OWNER_UNVERIFIED: {ClusterEvent.CLAIM_CHANGED},
+        ReasonCode.MIGRATION_REFUSED: _CLAIM_EVENTS | {ClusterEvent.DEVICES_CHANGED, ClusterEvent.NODE_CHANGED},
+        ReasonCode.STILL_ATTACHED: _CLAIM_EVENTS,
+        ReasonCode.OWNER_UNVERIFIED: _CLAIM_EVENTS,
     },
 )

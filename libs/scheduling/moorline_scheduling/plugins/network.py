@@ -88,7 +88,9 @@ def _post_filter(cycle: CycleState, verdict: Unschedulable, retry: Retry) -> Uns
             simulation.grant_obtainable(space)
         outcome = retry()
     if isinstance(outcome, Unschedulable):
-        return outcome
+        return (
+            outcome if codes_of(outcome).isdisjoint(SHORT_OF_ADDRESSES) else replace(outcome, pools=cycle.demand.pools)
+        )
     choices = [choice for _, choice in outcome.fits[0].solution.addresses if choice.source.subnet]
     requests = grant_requests(choices)
     shortages = []
@@ -119,12 +121,14 @@ def _pre_bind(reservation: Reservation) -> Iterator[AnnotatePod]:
 _REASONS = (
     *SHORT_OF_ADDRESSES,
     *SHORT_OF_LINKS,
-    *LINK_UNFIT,
-    ReasonCode.SUBNET_UNDECLARED,
-    ReasonCode.SUBNET_UNREACHABLE,
     ReasonCode.GRANT_PENDING,
     ReasonCode.ADDRESS_RESERVED,
     ReasonCode.MAC_TAKEN,
+)
+_UNHELPED_BY_A_RELEASE = (
+    *LINK_UNFIT,
+    ReasonCode.SUBNET_UNDECLARED,
+    ReasonCode.SUBNET_UNREACHABLE,
     ReasonCode.VLAN_RESERVED,
     ReasonCode.NO_PARENT,
 )
@@ -145,5 +149,6 @@ PLUGIN = Plugin(
     ),
     post_filter=_post_filter,
     pre_bind=_pre_bind,
-    wakes_on=dict.fromkeys(_REASONS, _EVENTS),
+    wakes_on=dict.fromkeys(_UNHELPED_BY_A_RELEASE, _EVENTS)
+    | dict.fromkeys(_REASONS, _EVENTS | {ClusterEvent.CLAIM_RELEASED}),
 )

@@ -13,17 +13,25 @@ An event wakes only the first pod of a signature. The others follow if that one 
 
 import heapq
 import itertools
+from collections import deque
 from collections.abc import Callable, Collection, Hashable, Set
 from typing import Generic, TypeVar
 
-from moorline_model.reasons.verdicts import Verdict, may_need_new_node, same_cause
+from moorline_model.reasons.codes import HELD_BACK, NOMINATED, ReasonCode
+from moorline_model.reasons.verdicts import Unschedulable, Verdict, codes_of, may_need_new_node, same_cause
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.queue.backlogs import Backlogs
 from moorline_scheduling.queue.heap import PodHeap, QueuedPod
+from moorline_scheduling.queue.news import News
+from moorline_scheduling.queue.wake_index import WakeIndex, WakeRule
 
 K = TypeVar("K", bound=Hashable)
 RETRY_ALL_SECONDS = 15
-"""How often a scheduler calls `wake_all`, which keeps the numbers in parked pods' reasons fresh."""
+"""How often a scheduler calls `refresh`, which keeps the numbers in parked pods' reasons fresh."""
+_MOST_REFRESHED = 100
+"""Of the signatures that wait for events alone."""
+_ENDED_BY_TIME = {ReasonCode.WORK_BUDGET, ReasonCode.GRANT_PENDING, *NOMINATED, *HELD_BACK}
+_REMEMBERED_NEWS = 256
 _RETELLINGS_PER_SECOND = 200
 """Bounds how fast parked pods are tried again only to refresh the numbers in their reasons."""
 
@@ -35,7 +43,7 @@ class _ParkedPods(PodHeap[K]):
         super().__init__()
         self.verdict = verdict
         self.since = now
-        self.wake_events: Set[ClusterEvent] = frozenset()
+        self.waits_for_events = isinstance(verdict, Unschedulable) and codes_of(verdict).isdisjoint(_ENDED_BY_TIME)
         self.is_stale = False
         """An event may have changed the verdict, and none of the pods has been tried since."""
 
@@ -51,6 +59,8 @@ class SchedulingQueue(Generic[K]):
         """The latest entry of every pod, wherever it is."""
         self._active: PodHeap[K] = PodHeap()
         self._parked: dict[str, _ParkedPods[K]] = {}
+        """The signature that was tried longest ago comes first."""
+        self._wake_index = WakeIndex()
         self._heap_of: dict[K, PodHeap[K]] = {}
         self._in_flight: dict[K, int] = {}
         """For each pod, the number of the last event before it was popped."""
@@ -58,8 +68,8 @@ class SchedulingQueue(Generic[K]):
         self._backoff_ends: list[tuple[float, int, K]] = []
         self._failures: dict[K, int] = {}
         self._event_number = 0
-        self._last_events: dict[ClusterEvent | None, int] = {}
-        """The number that each event last had. None stands for `wake_all`."""
+        self._latest_news: deque[News | None] = deque(maxlen=_REMEMBERED_NEWS)
+        """None stands for `wake_all`."""
         self._want_nodes: set[K] = set()
         self._ready_listeners: list[Callable[[], None]] = []
         self._node_listeners: list[Callable[[], None]] = []
@@ -164,21 +174,28 @@ class SchedulingQueue(Generic[K]):
 
     # Waking
 
-    def notify(self, events: Set[ClusterEvent]) -> None:
-        """Wakes the first pod of each signature whose verdict one of the events can end."""
-        self._event_number += 1
-        self._last_events |= dict.fromkeys(events, self._event_number)
-        for signature, parked in list(self._parked.items()):
-            if not parked.wake_events.isdisjoint(events):
-                parked.is_stale = True
-                self.wake_signature(signature, 1)
+    def notify(self, news: News) -> None:
+        """Wakes the first pod of each signature whose verdict the news can end."""
+        self._remember(news)
+        self._put_in_doubt(self._wake_index.helped_by(news))
 
     def wake_all(self) -> None:
         """Wakes the first pod of every signature."""
+        self._remember(None)
+        self._put_in_doubt(list(self._parked))
+
+    def refresh(self) -> None:
+        """Wakes the signatures that time alone can help, and of the others those that were tried longest ago."""
+        patient = [signature for signature, parked in self._parked.items() if parked.waits_for_events]
+        self._put_in_doubt(self._parked.keys() - patient[_MOST_REFRESHED:])
+
+    def _remember(self, news: News | None) -> None:
         self._event_number += 1
-        self._last_events[None] = self._event_number
-        for signature, parked in list(self._parked.items()):
-            parked.is_stale = True
+        self._latest_news.append(news)
+
+    def _put_in_doubt(self, signatures: Collection[str]) -> None:
+        for signature in signatures:
+            self._parked[signature].is_stale = True
             self.wake_signature(signature, 1)
 
     def wake_signature(self, signature: str, count: int) -> None:
@@ -189,7 +206,7 @@ class SchedulingQueue(Generic[K]):
             self._pods[pod.key] = woken = pod._replace(queued_at=self._now())
             self._activate(woken)
         if not parked:
-            del self._parked[signature]
+            self._drop_signature(signature)
 
     # Looking
 
@@ -238,12 +255,14 @@ class SchedulingQueue(Generic[K]):
             rested = now - earlier.since >= len(earlier) / _RETELLINGS_PER_SECOND - 1
             if rested or not same_cause(earlier.verdict, verdict):
                 self.wake_signature(pod.signature, len(earlier))
-        if pod.signature not in self._parked:
-            self._parked[pod.signature] = _ParkedPods(verdict, now)
-        parked = self._parked[pod.signature]
-        parked.wake_events = self._wake_events(verdict)
-        # An event that came during the attempt may not have been seen by it.
-        parked.is_stale = any(self._last_events.get(event, 0) > popped_after for event in (None, *parked.wake_events))
+        parked = self._parked.pop(pod.signature) if pod.signature in self._parked else _ParkedPods(verdict, now)
+        self._parked[pod.signature] = parked
+        rule = WakeRule.of(verdict, -pod.negative_priority, self._wake_events)
+        self._wake_index.put(pod.signature, rule)
+        # News that came during the attempt may not have been seen by it.
+        missed = self._event_number - popped_after
+        unseen = itertools.islice(reversed(self._latest_news), missed)
+        parked.is_stale = missed > _REMEMBERED_NEWS or any(news is None or rule.is_met(news) for news in unseen)
         self._pods[pod.key] = pod
         self._put(pod, parked)
         self._failures.pop(pod.key, None)
@@ -281,7 +300,11 @@ class SchedulingQueue(Generic[K]):
         if not isinstance(heap, _ParkedPods):
             self._keep_waking(pod.signature)
         elif not heap:
-            del self._parked[pod.signature]
+            self._drop_signature(pod.signature)
+
+    def _drop_signature(self, signature: str) -> None:
+        del self._parked[signature]
+        self._wake_index.discard(signature)
 
     def _forget(self, key: K) -> None:
         self._failures.pop(key, None)

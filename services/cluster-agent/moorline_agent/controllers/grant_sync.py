@@ -274,8 +274,10 @@ class GrantSync:
             self._announce_change()
         if (space.unobtainable, self._census.get(network)) != (update.unobtainable, update.census):
             # Addresses that others merely use up change a pod's reason only once this cluster has none either.
-            if self._wants or space.unobtainable - update.unobtainable:
+            if self._wants:
                 self._announce_change()
+            elif freed := space.unobtainable - update.unobtainable:
+                self._cluster.state.changes.emit(ClusterEvent.CLAIM_RELEASED, freed)
             space.unobtainable = update.unobtainable
             self._census[network] = update.census
             self._changed.set()

@@ -21,7 +21,8 @@ from moorline_model.k8s.disruption import PriorityClass, by_class_name
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
-from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.events import OPENINGS, ClusterEvent
+from moorline_scheduling.queue.news import NewsCollector
 
 _PAUSE_SHARE = 0.03
 """Of the period: the least time between two heartbeats, so that a burst of changes shares one."""
@@ -52,7 +53,7 @@ class Heartbeats:
         self._clock = clock
         self._last = m.Heartbeat(term=term, sequence=0)
         self._changed_pods: dict[Key, None] = {}
-        self._opened_by: set[ClusterEvent] = set()
+        self._news = NewsCollector(cluster.state)
         self._openings = 0
         self._arrivals = 0
         self._sent_at = 0.0
@@ -78,6 +79,7 @@ class Heartbeats:
 
     def _next(self) -> m.Heartbeat:
         state = self._cluster.state
+        news = self._news.take()
         self._last = m.Heartbeat(
             term=self._last.term,
             sequence=self._last.sequence + 1,
@@ -85,7 +87,9 @@ class Heartbeats:
             nodes=int(state.table.live.sum()),
             pods=len(state.pods.by_uid),
             openings=self._openings,
-            opened_by=tuple(self._opened_by),
+            opened_by=tuple(news.events & OPENINGS),
+            vacancy=news.vacancy,
+            release=news.release,
             arrivals=self._arrivals,
             changed=tuple(itertools.islice(self._changed_pods, _MOST_CHANGES)),
             groups=self._group_count(),
@@ -95,7 +99,6 @@ class Heartbeats:
             kinds={name: kind.namespaced for name, kind in self._live.further.items()},
             priorities={name: one.value for name, one in by_class_name(state.objects(PriorityClass).values()).items()},
         )
-        self._opened_by.clear()
         self._changed_pods = dict.fromkeys(itertools.islice(self._changed_pods, _MOST_CHANGES, None))
         self._sent_at = self._clock.monotonic()
         self._due_at = 0 if self._changed_pods else self._sent_at + self._last.period
@@ -112,7 +115,6 @@ class Heartbeats:
             self._beat_by(self._sent_at + _ARRIVAL_SECONDS)
         else:
             self._openings += 1
-            self._opened_by.add(event)
             self._beat_by()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:

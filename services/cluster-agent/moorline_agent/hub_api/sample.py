@@ -73,7 +73,7 @@ class SampleApi:
             found = self._preemptor.for_priority(resolved.pod, resolve, outcome) if request.preempting else None
             if request.exhaustive:
                 self._grants.want(found.wants if isinstance(found, Unschedulable) else outcome.wants)
-            verdict = Unschedulable(outcome.shortages, outcome.more_nodes_help)
+            verdict = Unschedulable(outcome.shortages, outcome.more_nodes_help, pools=outcome.pools)
             if needs_victims(found):
                 return m.Preemptible(verdict, cost=(found.feasible.tier, *found.rank), fixed=found.feasible.fixed)
             return verdict

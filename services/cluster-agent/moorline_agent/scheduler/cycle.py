@@ -15,7 +15,7 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.keyed_lock import KeyedLock
 from moorline_common.runtime.tasks import task_scope
 from moorline_model.k8s.meta import Key
-from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.queue.news import NewsCollector
 from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS
 
 _IDLE_SECONDS = 0.1
@@ -35,11 +35,10 @@ class SchedulingCycle:
         self._clock = clock
         self._pipelines = asyncio.Semaphore(cluster.config.pipelines)
         self._ready = asyncio.Event()
-        self._events: set[ClusterEvent] = set()
+        self._news = NewsCollector(cluster.state)
         self._no_waking_until = 0.0
         self._retry_all_at = clock.monotonic() + RETRY_ALL_SECONDS
         queue.on_ready(self._ready.set)
-        cluster.state.changes.subscribe(self._events.add)
 
     async def run(self) -> None:
         async with task_scope() as tasks:
@@ -70,10 +69,9 @@ class SchedulingCycle:
         now = self._clock.monotonic()
         if now >= self._retry_all_at:
             self._retry_all_at = now + RETRY_ALL_SECONDS
-            self._queue.wake_all()
-        elif self._events and now >= self._no_waking_until:
-            self._queue.notify(self._events)
-            self._events.clear()
+            self._queue.refresh()
+        if self._news and now >= self._no_waking_until:
+            self._queue.notify(self._news.take())
             self._charge(now)
 
     def _charge(self, since: float) -> None:

@@ -11,7 +11,7 @@ from moorline_scheduler.dispatch.constraints import FleetConstraints
 from moorline_scheduler.sharding import ShardRing
 from moorline_scheduler.store.lifecycle import Workload, pod_key_of
 from moorline_scheduler.store.workloads import WorkloadStore
-from moorline_scheduling.events import ClusterEvent
+from moorline_scheduling.queue.news import News
 from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS, SchedulingQueue
 from moorline_scheduling.resolved_pod import pod_signature
 
@@ -103,9 +103,9 @@ class QueueWaker:
         self._queue = queue
         self._clusters = clusters
         self._clock = clock
-        self._events: set[ClusterEvent] = set()
+        self._news: list[News] = []
         self._membership: object = None
-        self._retry_all_at = 0.0
+        self._refresh_at = 0.0
         self._controller = PeriodicController(
             "the waking of pods", self._wake, clock, period=None, pause=_WAKE_PAUSE_SECONDS
         )
@@ -116,23 +116,25 @@ class QueueWaker:
         await self._controller.run()
 
     def _on_opening(self) -> None:
-        self._retry_all_at = 0
+        self._membership = None
         self._controller.trigger()
 
     def _on_news(self, news: ClusterNews) -> None:
         if news.events:
-            self._events |= news.events
+            self._news.append(News(news.events, news.vacancy, news.release))
             self._controller.trigger()
 
     async def _wake(self) -> Requeue:
         now = self._clock.monotonic()
         hub = self._clusters.hub
         membership = self._clusters.live(), hub.awaited, hub.retired, hub.cordoned
-        if membership != self._membership or now >= self._retry_all_at:
+        if membership != self._membership:
             self._membership = membership
-            self._retry_all_at = now + RETRY_ALL_SECONDS
+            self._refresh_at = now + RETRY_ALL_SECONDS
             self._queue.wake_all()
-        elif self._events:
-            self._queue.notify(self._events)
-        self._events = set()
+        elif now >= self._refresh_at:
+            self._refresh_at = now + RETRY_ALL_SECONDS
+            self._queue.refresh()
+        while self._news:
+            self._queue.notify(self._news.pop())
         return Requeue(self._clusters.poll_seconds)
