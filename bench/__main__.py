@@ -23,6 +23,7 @@ SECTIONS = (
     "scaling",
     "addresses",
     "history",
+    "kubelet",
 )
 
 

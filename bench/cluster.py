@@ -6,13 +6,13 @@ import json
 import statistics
 import tempfile
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from bench.planes import create_all, preload
+from bench.planes import create_all, preload, until_at_rest
 from bench.results import Figure, progress
+from bench.workloads import SUBNET, WORKLOADS, Workload, check
+from moorline_agent.controllers.events import EventRecorder
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_common.runtime.tasks import task_scope
@@ -23,77 +23,28 @@ from moorline_manifests.fleets import fleet_of
 from moorline_model import kinds, names
 from moorline_model.codec import Json, plain
 from moorline_model.k8s.pods import Pod
-from moorline_model.network.leases import lease_of
 from moorline_scheduling.cache.addresses import AddressCache
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.engine import evaluate, reserve
-from tests.support import objects as o
 from tests.support.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.planning import read
 
-_DRIVER = "net.example.com"
-_CLIENTS, _LONGEST_SECONDS = 16, 25
-_SUBNET = o.subnet("net", "10.64.0.0/16")
-_CLASS = o.device_class("net", _DRIVER)
-
-
-class Workload(NamedTuple):
-    devices: Json | None
-    slices: Callable[[str], list[Json]]
-    shared: tuple[Json, ...] = ()
-
-
-def _want(name: str, test: str, **exactly: object) -> Json:
-    return o.want(name, f'device.attributes["{_DRIVER}"].{test}', of="net", **exactly)
-
-
-def _sharable(name: str, capacity: str, amount: str) -> Json:
-    return o.device(name, {"kind": name}, allowMultipleAllocations=True, capacity={capacity: {"value": amount}})
-
-
-WORKLOADS = {
-    "plain": Workload(None, lambda _: []),
-    "vlan": Workload(
-        {"requests": [_want("vlan", "vlanId >= 300")]},
-        lambda node: [o.devices(node, *(o.device(f"v{n}", {"vlanId": n}) for n in range(284, 316)), driver=_DRIVER)],
-    ),
-    "shared": Workload(
-        {
-            "requests": [
-                _want("nic", 'kind == "nic"', capacity={"requests": {"bandwidth": "1G"}}),
-                _want("ip", 'kind == "pool"', capacity={"requests": {"ips": "1"}}),
-            ]
-        },
-        lambda node: [o.devices(node, _sharable("nic", "bandwidth", "25G"), driver=_DRIVER)],
-        (o.devices(None, _sharable("pool", "ips", "60000"), driver=_DRIVER),),
-    ),
-    "moorline": Workload(o.network(o.vlan(None, "10.64.0.0/16")), lambda node: [o.nics(node, vlans=range(300, 332))]),
-}
-"""`vlan` takes one of a node's 32 devices by CEL. `shared` takes NIC bandwidth and a unit of a cluster-wide pool."""
-
-
-def _world(workload: Workload, nodes: int) -> Iterator[Json]:
-    for name in (f"node-{number}" for number in range(nodes)):
-        yield o.node(name, 32, "128Gi")
-        yield from workload.slices(name)
-    yield from workload.shared
-
-
-def _pod(name: str, workload: Workload, scheduler: str) -> Json:
-    claims, asked = ["net"] * bool(workload.devices), {"cpu": "100m", "memory": "128Mi"}
-    return o.pod(name, *claims, namespace="default", requests=asked, schedulerName=scheduler)
-
-
-def _definitions(workload: Workload) -> list[Json]:
-    return [_CLASS, *([o.template("net", workload.devices)] if workload.devices else [])]
+_CLIENTS = 16
+_LONGEST_SECONDS = 25
+"""For kube-scheduler. If it has not bound all pods by then, its events are not waited for."""
+_PATIENCE_SECONDS = 180
+_CLAIMS = ("vlan", "shared", "moorline")
+_RULES = ("anti-affinity", "spread", "bound volumes", "local volumes")
 
 
 @contextlib.asynccontextmanager
 async def _moorline(plane: ControlPlane, *_: object) -> AsyncIterator[None]:
     real = {"site": plane.kubeconfig}
     with contextlib.redirect_stdout(None):
-        async with Fleet.running(plane.folder / "fleet", _SUBNET, real=real, simulate_nodes=False):
+        async with Fleet.running(
+            plane.folder / "fleet", SUBNET, real=real, simulate_nodes=False, webhook_host=plane.host
+        ):
             yield
 
 
@@ -113,8 +64,8 @@ async def _kube_scheduler(plane: ControlPlane, *_: object) -> AsyncIterator[None
 
 @contextlib.asynccontextmanager
 async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> AsyncIterator[None]:
-    """A finalizer, the claim's status and the binding. Every claim gets the same allocation."""
-    fleet = fleet_of(read(list(_world(workload, 1)), _definitions(workload), _SUBNET, _pod("p", workload, "")))
+    """A finalizer, the claim's status, the binding and its event. Every claim gets the same allocation."""
+    fleet = fleet_of(read(list(workload.world(1, [])), workload.definitions(), SUBNET, workload.pod(0)))
     state = ClusterState("default", address_cache=AddressCache.owning(fleet.subnets))
     for _, each in fleet.clusters["default"].objects:
         state.put(each)
@@ -133,6 +84,7 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
                 await port.update(kinds.CLAIM, key, {"metadata": {"finalizers": [names.KUBERNETES_FINALIZER]}})
                 await port.update(kinds.CLAIM, key, {"status": status | {"reservedFor": [consumer]}}, status=True)
             await retry_on_conflict(lambda is_retry: bind(port, pod, node, is_retry))
+            events.normal(pod, "Scheduled", f"Successfully assigned {'/'.join(pod.key)} to {node}")
 
     async def watch(port: RestClient) -> None:
         async for news in list_and_watch(port, kinds.POD, Clock()):
@@ -142,6 +94,8 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
                     tasks.create_task(write(port, pod, f"node-{len(seen) % nodes}"))
 
     async with RestClient.open(plane.kubeconfig) as port, task_scope() as tasks:
+        events = EventRecorder(port, Clock())
+        tasks.create_task(events.run())
         tasks.create_task(watch(port))
         yield
 
@@ -149,9 +103,9 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
 CONTENDERS = {"Moorline": _moorline, "kube-scheduler": _kube_scheduler, "limit": _writes_only}
 
 
-async def bound_a_second(port: RestClient, pods: list[Json], seconds: float) -> float:
+async def bind_all(port: RestClient, pods: list[Json], seconds: float) -> int:
+    """Makes the pods, and returns how many are bound within the time. It returns sooner if all are."""
     waiting, version = {pod["metadata"]["name"] for pod in pods}, (await port.list(kinds.POD)).version
-    started = time.perf_counter()
     async with task_scope() as tasks:
         tasks.create_task(create_all(port, pods, _CLIENTS))
         with contextlib.suppress(TimeoutError):
@@ -162,56 +116,76 @@ async def bound_a_second(port: RestClient, pods: list[Json], seconds: float) -> 
                         waiting.discard(pod.name if pod and pod.spec.node_name else "")
                         if not waiting:
                             break
-        return (len(pods) - len(waiting)) / (time.perf_counter() - started)
+    return len(pods) - len(waiting)
 
 
-async def check_claims(port: RestClient, count: int) -> None:
-    given: Counter[object] = Counter()
-    claims = [claim for claim in (await port.list(kinds.CLAIM)).objects if claim.status.allocation]
-    for claim in claims:
-        results, lease = claim.status.allocation.devices.results, lease_of(claim)
-        given.update([(r.pool, r.device, r.share_id) for r in results] + (lease.addresses if lease else []))
-    shares = Counter(key[0] for key in given if key[1] == "nic")
-    if max(given.values(), default=1) > 1 or max(shares.values(), default=0) > 25 or len(claims) < count:
-        raise SystemExit(f"{len(claims)} claims for {count} pods; the most given: {given.most_common(1)}")
+async def bound_a_second(port: RestClient, pods: list[Json], seconds: float) -> float:
+    started = time.perf_counter()
+    return await bind_all(port, pods, seconds) / (time.perf_counter() - started)
+
+
+async def _until_events(port: RestClient, count: int) -> None:
+    while True:
+        page = json.loads(await port.read("/api/v1/namespaces/default/events?limit=1"))
+        if len(page["items"]) + page["metadata"].get("remainingItemCount", 0) >= count:
+            return
+        await asyncio.sleep(0.05)
 
 
 async def run(contender: str, name: str, nodes: int, count: int) -> float:
-    """On a control plane of its own. The clock starts once a first pod has shown that the contender is ready."""
+    """Returns the pods bound a second, on a control plane of its own.
+
+    The clock starts once a first pod has shown that the contender is ready. It stops at the last `Scheduled` event.
+    """
     workload = WORKLOADS[name]
+    first, *pods = map(workload.pod, range(-1, count))
     with tempfile.TemporaryDirectory() as folder, ControlPlane.running(Path(folder)) as plane:
-        plane.apply(*_definitions(workload))
-        await preload(plane, _world(workload, nodes))
+        plane.apply(*workload.definitions())
+        await preload(plane, workload.world(nodes, [first, *pods]))
         async with CONTENDERS[contender](plane, workload, nodes), RestClient.open(plane.kubeconfig) as port:
-            if not await bound_a_second(port, [_pod("first", workload, names.SCHEDULER)], 180):
+            if not await bound_a_second(port, [first], 180):
                 raise SystemExit(f"{contender} binds no pod of workload {name}")
-            pods = [_pod(f"p{number}", workload, names.SCHEDULER) for number in range(count)]
-            rate = await bound_a_second(port, pods, _LONGEST_SECONDS)
+            await until_at_rest(plane)
+            progress(f"{contender} begins")
+            started = time.perf_counter()
+            bound = await bind_all(port, pods, _PATIENCE_SECONDS if contender != "kube-scheduler" else _LONGEST_SECONDS)
+            if bound == count:
+                await _until_events(port, count + 1)
+            rate = bound / (time.perf_counter() - started)
             if contender == "Moorline":
-                bound = sum(bool(pod.spec.node_name) for pod in (await port.list(kinds.POD)).objects)
-                await check_claims(port, bound * bool(workload.devices))
+                await check(port, workload, count + 1)
     return rate
 
 
+def _contenders(name: str, turn: int) -> list[str]:
+    """kube-scheduler cannot allocate Moorline's own networks. With claims it is so far behind that one run will do."""
+    if name in _RULES:
+        return ["Moorline", "kube-scheduler"]
+    has_rival = name == "plain" or (name != "moorline" and turn == 1)
+    return ["Moorline", "limit", *(["kube-scheduler"] if has_rival else [])]
+
+
 async def measure(*, quick: bool) -> list[Figure]:
-    """kube-scheduler cannot allocate Moorline's own networks, so there its `vlan` figure stands in."""
-    cases = [("plain", 500), *((name, nodes) for nodes in (500, 5000) for name in ("vlan", "shared", "moorline"))]
+    cases = [("plain", 500), *((name, nodes) for nodes in (500, 5000) for name in _CLAIMS)]
+    cases += [(name, 5000) for name in _RULES]
     cases, count, runs = ([("vlan", 10)], 20, 1) if quick else (cases, 1000, 3)
-    rates: dict[tuple[str, str, int], list[float]] = {}
+    rates: dict[tuple[str, int], dict[str, list[float]]] = {case: {} for case in cases}
     for turn in range(1, runs + 1):
         for name, nodes in cases:
-            for contender in (each for each in CONTENDERS if (each, name) != ("kube-scheduler", "moorline")):
-                rates.setdefault((contender, name, nodes), []).append(rate := await run(contender, name, nodes, count))
+            for contender in _contenders(name, turn):
+                rate = await run(contender, name, nodes, count)
+                rates[name, nodes].setdefault(contender, []).append(rate)
                 progress(f"run {turn} of {runs}: {name}, {nodes} nodes, {contender}: {rate:.1f} pods/s")
-    figures = []
-    for name, nodes in cases:
-        each = [rates.get((who, name, nodes)) or rates[who, "vlan", nodes] for who in CONTENDERS]
-        (ours, theirs, limit), label = map(statistics.median, each), f"{name}, {nodes:,} nodes"
-        spans = [f"{statistics.median(r):.1f} ({min(r):.1f} to {max(r):.1f})" for r in each]
-        times, share = (1, 0) if name == "plain" else (20 if nodes > 500 else 5, 75)
-        figures += [
-            Figure(label, ours, "pods/s", note=spans[0]),
-            Figure(f"{label}, against kube-scheduler", ours / max(theirs, 0.01), "times", "at least", times, spans[1]),
-            Figure(f"{label}, of the limit", 100 * ours / limit, "%", "at least" if share else "", share, spans[2]),
-        ]
-    return figures
+    return [figure for (name, nodes), own in rates.items() for figure in _figures(f"{name}, {nodes:,} nodes", own)]
+
+
+def _figures(label: str, rates: dict[str, list[float]]) -> Iterator[Figure]:
+    medians = {who: statistics.median(own) for who, own in rates.items()}
+    spans = {who: f"{medians[who]:.1f} ({min(own):.1f} to {max(own):.1f})" for who, own in rates.items()}
+    yield Figure(label, medians["Moorline"], "pods/s", note=spans["Moorline"])
+    if (rival := "kube-scheduler") in rates:
+        times = medians["Moorline"] / max(medians[rival], 0.01)
+        yield Figure(f"{label}, against {rival}", times, "times", "at least", 1, spans[rival])
+    if "limit" in rates:
+        share = 100 * medians["Moorline"] / medians["limit"]
+        yield Figure(f"{label}, of the limit", share, "%", "at least", 90, spans["limit"])

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import aiohttp
 
-from bench.cluster import bound_a_second, check_claims
+from bench.cluster import bound_a_second
 from bench.planes import preload
 from bench.results import Figure, progress
+from bench.workloads import check_claims
 from moorline_common.runtime.tasks import task_scope
 from moorline_kube.rest import RestClient
 from moorline_model import kinds, names

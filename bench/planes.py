@@ -8,10 +8,13 @@ from collections.abc import Iterable
 
 import aiohttp
 
+from bench import rig
 from moorline_kube.rest import RestClient
 from moorline_model import kinds
 from moorline_model.codec import Json, encode
 from tests.support.control_plane import ControlPlane
+
+_RESTING_SHARE = 0.2
 
 
 async def preload(plane: ControlPlane, objects: Iterable[Json]) -> None:
@@ -31,6 +34,23 @@ async def preload(plane: ControlPlane, objects: Iterable[Json]) -> None:
             await asyncio.sleep(0.2)
 
 
+def cpu_seconds(plane: ControlPlane) -> float:
+    return sum(rig.cpu_seconds(child.process.pid) for child in plane.children.values())
+
+
+async def until_at_rest(plane: ControlPlane, *others: int, seconds: float = 0.5) -> None:
+    """Waits for some seconds in which the control plane and the other processes use little of one core."""
+
+    def used() -> float:
+        return cpu_seconds(plane) + sum(map(rig.cpu_seconds, others))
+
+    while True:
+        before = used()
+        await asyncio.sleep(seconds)
+        if used() - before < _RESTING_SHARE * seconds:
+            return
+
+
 async def create_all(port: RestClient, pods: Iterable[Json], clients: int) -> None:
     waiting = iter(pods)
 
@@ -42,7 +62,7 @@ async def create_all(port: RestClient, pods: Iterable[Json], clients: int) -> No
 
 
 def _put(body: Json) -> Json:
-    metadata = body["metadata"] | {"uid": str(uuid.uuid4()), "creationTimestamp": "2026-01-01T00:00:00Z"}
+    metadata = {"uid": str(uuid.uuid4())} | body["metadata"] | {"creationTimestamp": "2026-01-01T00:00:00Z"}
     metadata.pop("resourceVersion", None)
     folder = "minions" if body["kind"] == "Node" else kinds.BY_NAME[body["kind"]].plural
     key = "/".join(filter(None, ("/registry", folder, metadata.get("namespace"), metadata["name"])))

@@ -142,6 +142,13 @@ class Node:
     def start_containerd(self):
         self.start("containerd", "containerd", "--config", self.folder / "containerd.toml")
 
+    def use_cni_configs(self, count):
+        """Has containerd run that many of the CNI configs for each pod, as eth0, eth1 and so on."""
+        with (self.folder / "containerd.toml").open("a") as settings:
+            settings.write(f"max_conf_num = {count}\n")
+        self.stop("containerd")
+        self.start_containerd()
+
     def start_kubelet(self):
         places = [
             "--root-dir",

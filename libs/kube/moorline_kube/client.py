@@ -61,6 +61,9 @@ class KubeClient(Protocol):
     def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
         """Yields the changes after `version`. It may end at any time, and raises EXPIRED if that version is too old."""
 
+    def missed(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        """Yields the changes after the version, and ends once it has come to the present. It fails as `watch` does."""
+
     async def get(self, kind: Kind[T], key: Key) -> T | None: ...
 
     async def create(self, kind: Kind[T], body: Json) -> T: ...

@@ -37,6 +37,9 @@ class FencedClient:
     def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
         return self._client.watch(kind, version)
 
+    def missed(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        return self._client.missed(kind, version)
+
     async def get(self, kind: Kind[T], key: Key) -> T | None:
         return await self._client.get(kind, key)
 

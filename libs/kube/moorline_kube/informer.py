@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import yield_to_others
-from moorline_kube.client import KubeClient, Listing
+from moorline_kube.client import EXPIRED, ApiError, Change, KubeClient, Listing
 from moorline_kube.reflector import list_and_watch
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.kinds import Kind
@@ -21,6 +21,8 @@ Listener: TypeAlias = Callable[[Any, Any], object]
 """Gets an object before and after a change. It is None before its creation and after its deletion."""
 _REMEMBERED_DELETIONS, _REMEMBERED_SECONDS = 10_000, 300.0
 """A deletion has to be remembered only while a reply or event from before it may still be on its way."""
+_FEW_OBJECTS = 1000
+"""Up to this many are listed again sooner than a watch shows that none has changed."""
 log = logging.getLogger(__name__)
 
 
@@ -37,6 +39,8 @@ class Informer:
         self._objects: dict[Kind[Any], dict[Key, Any]] = {kind: {} for kind in kinds}
         self._listed = {kind: asyncio.Event() for kind in self._objects}
         self._listeners: dict[Kind[Any], list[Listener]] = {kind: [] for kind in self._objects}
+        self._positions: dict[Kind[Any], str] = {}
+        """How far each watch has come."""
         self._deleted: OrderedDict[str, float] = OrderedDict()
 
     def listen(self, kind: Kind[Any], listener: Listener, *, existing: bool = True) -> None:
@@ -89,22 +93,50 @@ class Informer:
             del self._objects[kind][gone.key]
             _tell(self._listeners[kind], kind, gone.key, old, None)
 
+    async def catch_up(self) -> None:
+        """Takes in all that was stored before the call, however far behind the watches are. Raises RemoteError."""
+        await self.synced()
+        await asyncio.gather(*map(self._catch_up, self._objects))
+
+    async def _catch_up(self, kind: Kind[T]) -> None:
+        if len(self._objects[kind]) <= _FEW_OBJECTS or not await self._take_missed(kind):
+            await self._replace(kind, await self._client.list(kind))
+
+    async def _take_missed(self, kind: Kind[T]) -> bool:
+        """Returns False if the server no longer has the changes."""
+        try:
+            async for change in self._client.missed(kind, self._positions[kind]):
+                self._take(kind, change)
+        except ApiError as error:
+            if error.status != EXPIRED:
+                raise
+            return False
+        return True
+
     async def _follow(self, kind: Kind[T]) -> None:
         async for news in list_and_watch(self._client, kind, self._clock):
             if isinstance(news, Listing):
-                present = {value.uid for value in news.objects}
-                for old in list(self._objects[kind].values()):
-                    if old.uid not in present and _version(old) <= int(news.version):
-                        self.drop(kind, old)
-                for number, value in enumerate(news.objects, start=1):
-                    self.put(kind, value)
-                    if number % 1000 == 0 and not self._listed[kind].is_set():
-                        await yield_to_others()  # a leader has to renew its lease meanwhile
+                await self._replace(kind, news)
                 self._listed[kind].set()
-            elif news.object and news.deleted:
-                self.drop(kind, news.object)
-            elif news.object:
-                self.put(kind, news.object)
+            else:
+                self._take(kind, news)
+            self._positions[kind] = news.version
+
+    async def _replace(self, kind: Kind[T], listing: Listing[T]) -> None:
+        present = {value.uid for value in listing.objects}
+        for old in list(self._objects[kind].values()):
+            if old.uid not in present and _version(old) <= int(listing.version):
+                self.drop(kind, old)
+        for number, value in enumerate(listing.objects, start=1):
+            self.put(kind, value)
+            if number % 1000 == 0 and not self._listed[kind].is_set():
+                await yield_to_others()  # a leader has to renew its lease meanwhile
+
+    def _take(self, kind: Kind[T], change: Change[T]) -> None:
+        if change.object and change.deleted:
+            self.drop(kind, change.object)
+        elif change.object:
+            self.put(kind, change.object)
 
 
 def _tell(listeners: list[Listener], kind: Kind[T], key: Key, old: T | None, new: T | None) -> None:

@@ -30,6 +30,8 @@ class LeaderElector:
         self._identity = identity
         self._seconds = seconds
         self._lease: LeaderLease | None = None
+        self._seen: LeaderLease | None = None
+        self._seen_since = 0.0
         self._valid_until = 0.0
         self._renewal_due = asyncio.Event()
 
@@ -42,22 +44,26 @@ class LeaderElector:
         if self._clock.monotonic() >= self._valid_until:
             raise Unavailable("this agent no longer leads the cluster")
 
+    async def try_acquire(self) -> bool:
+        """Takes the Lease if it is free or has expired, and returns whether it did."""
+        lease = await self._client.get(kinds.LEADER_LEASE, self._key)
+        if lease != self._seen:
+            holder = lease and lease.spec.holder_identity
+            if holder and holder not in (self._identity, self._seen and self._seen.spec.holder_identity):
+                log.info("%s leads the cluster; standing by", holder)
+            self._seen = lease
+            self._seen_since = self._clock.monotonic()
+        vacant = not lease or lease.spec.holder_identity in ("", self._identity)
+        expired = lease and self._clock.monotonic() - self._seen_since > lease.spec.lease_duration_seconds
+        self.annotations = dict(lease.metadata.annotations) if lease else {}
+        return bool(vacant or expired) and await self._write(lease)
+
     async def acquire(self) -> None:
-        """Waits until the Lease is free or has expired, and takes it."""
-        seen = None
-        seen_since = 0.0
+        """Waits until the Lease is free or has expired, and takes it. It outlasts an outage of the API server."""
         while True:
-            lease = await self._client.get(kinds.LEADER_LEASE, self._key)
-            if lease != seen:
-                if lease and (not seen or seen.spec != lease.spec) and lease.spec.holder_identity:
-                    log.info("%s leads the cluster; standing by", lease.spec.holder_identity)
-                seen = lease
-                seen_since = self._clock.monotonic()
-            vacant = not lease or lease.spec.holder_identity in ("", self._identity)
-            expired = lease and self._clock.monotonic() - seen_since > lease.spec.lease_duration_seconds
-            self.annotations = dict(lease.metadata.annotations) if lease else {}
-            if (vacant or expired) and await self._write(lease):
-                return
+            with contextlib.suppress(RemoteError):
+                if await self.try_acquire():
+                    return
             await self._clock.sleep(self._seconds / 24)
 
     async def renew(self) -> None:

@@ -8,7 +8,7 @@ import builtins
 import contextlib
 import dataclasses
 import urllib.parse
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,6 +50,7 @@ _SLOW = aiohttp.ClientTimeout(total=60)
 _LARGE_BYTES = 64 << 10
 _ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _WATCH_SECONDS = 240
+_SHORTEST_WATCH_SECONDS = 1
 _WATCH = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, sock_connect=10)
 
 
@@ -148,13 +149,27 @@ class RestClient:
                 page = await following
         raise AssertionError
 
-    async def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
-        query = {
-            "watch": "1",
-            "resourceVersion": version,
-            "allowWatchBookmarks": "1",
-            "timeoutSeconds": str(_WATCH_SECONDS),
-        }
+    def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        return self._watch(kind, version, _WATCH_SECONDS)
+
+    async def missed(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        """Watches up to the version of a consistent read. A kind that is at rest never gets there.
+
+        So it also ends after a short watch without a change, since the server begins a watch with all that it has.
+        """
+        request = Request("GET", self._all(kind), {"limit": "1"}, accept=_ONLY_METADATA)
+        present = int(_wrapper(await self._connection.send(request), _Page).metadata.version)
+        while int(before := version) < present:
+            async with contextlib.aclosing(self._watch(kind, version, _SHORTEST_WATCH_SECONDS)) as changes:
+                async for change in changes:
+                    yield change
+                    if int(version := change.version) >= present:
+                        return
+            if version == before:
+                return
+
+    async def _watch(self, kind: Kind[T], version: str, seconds: int) -> AsyncGenerator[Change[T], None]:
+        query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds)}
         request = Request("GET", self._all(kind), query | self._scope(kind), timeout=_WATCH)
         async with self._connection.response(request) as response:
             async for line in _lines(response.content):

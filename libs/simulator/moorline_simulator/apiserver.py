@@ -76,7 +76,7 @@ class SimulatedApi:
             self._compact(self._journal)
         try:
             if call.verb == "watch":
-                return await self._watch(call.kind, int(call.body["after"]), paged)
+                return await self._watch(call.kind, int(call.body["after"]), paged, call.body.get("wait", True))
             if call.verb == "list":
                 return self._list(call.kind, call.key, call.body.get("node", ""), paged)
             if call.verb == "contents":
@@ -103,9 +103,9 @@ class SimulatedApi:
         page = next(batches((self._objects[kind][key] for key in keys), _PAGE), ())
         return ApiResult(objects=page, version=str(self._version), more=len(page) < len(keys))
 
-    async def _watch(self, kind: str, after: int, paged: bool) -> ApiResult:
+    async def _watch(self, kind: str, after: int, paged: bool, waits: bool) -> ApiResult:
         history = self._history[kind]
-        if self._oldest[kind] <= after <= self._version and not (history and history[-1][0] > after):
+        if waits and self._oldest[kind] <= after <= self._version and not (history and history[-1][0] > after):
             self._waiting[kind].add(changed := asyncio.Event())
             try:
                 await self._clock.wait_for(changed, _LONGEST_WAIT if paged else None)

@@ -56,6 +56,12 @@ class SimulatedClient:
                     self._written.pop((kind.type, version), None) or convert(body, kind.type), deleted, version
                 )
 
+    async def missed(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        while (page := await self._call(ApiCall("watch", kind.name, body={"after": version, "wait": False}))).objects:
+            for body, deleted in zip(page.objects, page.deleted, strict=True):
+                version = body["metadata"]["resourceVersion"]
+                yield Change(convert(body, kind.type), deleted, version)
+
     async def get(self, kind: Kind[T], key: Key) -> T | None:
         found = await self._call(ApiCall("get", kind.name, key), allow=NOT_FOUND)
         return convert(found.objects[0], kind.type) if found.objects else None

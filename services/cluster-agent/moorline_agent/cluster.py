@@ -1,4 +1,4 @@
-"""The leading agent's cluster: its objects in memory, the engine's state, and writes that update both."""
+"""An agent's cluster: its objects in memory, the engine's state, and writes that update both."""
 
 import datetime
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ _OTHER_KINDS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.S
 
 
 class Cluster:
-    """It lasts for one term as leader. Its client refuses to write once the lead is lost."""
+    """It lasts from standing by until the end of one term as leader. Its client writes only during that term."""
 
     def __init__(
         self,
@@ -59,6 +59,12 @@ class Cluster:
         """From a pod to the claims that were made for it or hold its lease."""
         self.launchers_of = self.informer.index(kinds.POD, _instance_run_by)
         """From a VirtualMachineInstance to the pods that name it as their controller."""
+        self.replicas_of = self.informer.index(kinds.POD, lambda pod: controller_key(pod, kinds.REPLICA_SET.name))
+        """From a ReplicaSet to its pods."""
+        self.replica_sets_of = self.informer.index(
+            kinds.REPLICA_SET, lambda replica_set: controller_key(replica_set, kinds.DEPLOYMENT.name)
+        )
+        """From a Deployment to its ReplicaSets."""
         self.state.networks_claims.serve_host_local = config.serve_host_local
         for kind in (*kinds.PLACEMENT_INPUTS, *optional):
             if kind.api_version != kinds.WHEREABOUTS and kind is not kinds.VM:
@@ -116,6 +122,12 @@ class Cluster:
 
 def claim_keys(pod: Pod) -> list[Key]:
     return [(pod.namespace, name) for name in pod.claim_names]
+
+
+def controller_key(subject: Object, kind: str) -> list[Key]:
+    """Returns the key of the object's controller, if that is of this kind."""
+    owner = subject.controller
+    return [(subject.namespace, owner.name)] if owner and owner.kind == kind else []
 
 
 def created_at(subject: Object) -> float:

@@ -14,10 +14,10 @@ from moorline_agent.membership import HubMembership
 from moorline_agent.term import run_term
 from moorline_agent.webhooks.manager import Webhooks
 from moorline_common.bus.client import Bus
-from moorline_common.errors import RemoteError, Unavailable
+from moorline_common.errors import RemoteError, SettingsError, Unavailable
 from moorline_common.process import Health
 from moorline_common.runtime.clock import Clock
-from moorline_common.runtime.tasks import run_until_first
+from moorline_common.runtime.tasks import run_until_first, task_scope
 from moorline_kube.client import KubeClient
 from moorline_kube.fenced_client import FencedClient
 from moorline_kube.leader_election import LeaderElector
@@ -50,12 +50,25 @@ async def run_agent(
 ) -> None:
     elector = LeaderElector(client, clock, (config.namespace, names.AGENT), identity, config.lease_seconds)
 
-    async def lead(cluster_uid: str) -> None:
-        optional = await _optional_kinds(client, config)
-        cluster = Cluster(client, config, clock, elector.check, optional)
+    async def lead(cluster: Cluster, cluster_uid: str, *, has_stood_by: bool) -> None:
+        await (cluster.informer.catch_up() if has_stood_by else cluster.informer.synced())
         membership = HubMembership(bus, config.cluster, cluster_uid, elector, clock)
+        await run_term(bus, health, clock, cluster, FencedClient(management, elector.check), membership, webhooks)
+
+    async def stand_by_and_lead(cluster: Cluster, cluster_uid: str) -> None:
+        """A standby keeps the cluster in memory, so that it can take over at once."""
+        has_stood_by = not await elector.try_acquire()
+        async with task_scope() as tasks:
+            tasks.create_task(cluster.informer.run())
+            if has_stood_by:
+                await elector.acquire()
+            await run_until_first(elector.renew(), lead(cluster, cluster_uid, has_stood_by=has_stood_by))
+
+    async def serve() -> None:
+        cluster_uid = await _prepare(client, config.namespace)
+        optional = await _optional_kinds(client, config)
         await run_until_first(
-            run_term(bus, health, clock, cluster, FencedClient(management, elector.check), membership, webhooks),
+            stand_by_and_lead(Cluster(client, config, clock, elector.check, optional), cluster_uid),
             _until_kinds_change(client, config, clock, optional),
         )
 
@@ -67,9 +80,7 @@ async def run_agent(
         stack.push_async_callback(elector.release)
         while True:
             try:
-                cluster_uid = await _prepare(client, config.namespace)
-                await elector.acquire()
-                await run_until_first(elector.renew(), lead(cluster_uid))
+                await serve()
             except RemoteError as error:
                 log.warning("cannot work with the cluster: %s", error)
                 await clock.sleep(1)
@@ -81,6 +92,9 @@ async def _prepare(client: KubeClient, namespace: str) -> str:
     """Makes the agent's namespace if it is missing, and returns the UID by which the cluster is known."""
     if not await client.get(kinds.NAMESPACE, ("", namespace)):
         await client.create(kinds.NAMESPACE, {"metadata": {"name": namespace}})
+    claims = await client.served(kinds.CLAIM)
+    if not claims or claims.api_version != kinds.DRA:
+        raise SettingsError(f"the cluster does not serve {kinds.DRA}: Moorline needs Kubernetes 1.34")
     system = await client.get(kinds.NAMESPACE, ("", "kube-system"))
     if system is None:
         raise Unavailable("the cluster has no kube-system namespace yet")

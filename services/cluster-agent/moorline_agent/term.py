@@ -71,7 +71,6 @@ from moorline_agent.whereabouts.writer import PoolWriter
 from moorline_common import subjects
 from moorline_common.bus.about import about_handler
 from moorline_common.bus.client import Bus
-from moorline_common.errors import SettingsError
 from moorline_common.process import Health
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import Runnable
@@ -102,12 +101,10 @@ async def run_term(
     membership: HubMembership,
     webhooks: Webhooks | None,
 ) -> None:
-    """Runs until it is cancelled. `management` is the cluster that keeps the Cluster API objects."""
-    await _fence_claims(cluster.client)
+    """Runs until it is cancelled, on a cluster that is loaded. `management` keeps the Cluster API objects."""
+    await _fence_claims(cluster)
     async with task_scope() as tasks, contextlib.AsyncExitStack() as stack:
-        # 1. Load the cluster.
-        tasks.create_task(cluster.informer.run())
-        await cluster.informer.synced()
+        # 1. Load the agent's own records.
         term = _Term(bus, clock, cluster, management, membership, webhooks)
         await term.load()
 
@@ -379,18 +376,13 @@ class _Term:
         return endpoints
 
 
-async def _fence_claims(client: KubeClient) -> None:
+async def _fence_claims(cluster: Cluster) -> None:
     """Makes an earlier leader's delayed allocation fail. One can only be on its way to a claim that has a finalizer."""
-    try:
-        claims = (await client.list(kinds.CLAIM)).objects
-    except ApiError as error:
-        if error.status == NOT_FOUND:
-            raise SettingsError(f"the cluster does not serve {kinds.DRA}: Moorline needs Kubernetes 1.34") from None
-        raise
-    for claim in claims:
+    for claim in list(cluster.informer.of(kinds.CLAIM).values()):
         if not claim.status.allocation and CLAIM_FINALIZERS.intersection(claim.metadata.finalizers):
             try:
-                await client.update(kinds.CLAIM, claim.key, fence())
+                cluster.informer.put(kinds.CLAIM, await cluster.client.update(kinds.CLAIM, claim.key, fence()))
             except ApiError as error:
                 if error.status not in (NOT_FOUND, CONFLICT):  # a claim that nobody can change must not stop the rest
                     log.warning("cannot fence ResourceClaim %s: %s", "/".join(claim.key), error)
+                await cluster.refresh(kinds.CLAIM, claim.key)

@@ -95,7 +95,10 @@ class Object(Api, frozen=True):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+        for owner in self.metadata.owner_references:  # a loop is several times as fast as `next` here
+            if owner.controller:
+                return owner
+        return None
 
     @property
     def unreadable(self) -> str | None:

@@ -106,8 +106,8 @@ class NodeCounts:
     def __bool__(self) -> bool:
         return bool(self._by_row)
 
-    def count(self, row: int, sign: int) -> None:
-        if total := self._by_row.pop(row, 0) + sign:
+    def count(self, row: int, change: int) -> None:
+        if total := self._by_row.pop(row, 0) + change:
             self._by_row[row] = total
         if self._column is not None and row < len(self._column):
             self._column[row] = total
@@ -159,6 +159,8 @@ class PodCounts:
         self._table = table
         self._pods = pods
         self._budget = budget
+        self.volume_claims = NodeCounts()
+        """Counts each pod once for each of its PersistentVolumeClaims."""
         self._matching: OrderedDict[PodQuery, NodeCounts] = OrderedDict()
         """The latest queries that had many pods to look at. Their counts are kept up to date."""
         self._queries: _QueryIndex[PodQuery] = _QueryIndex()
@@ -177,6 +179,8 @@ class PodCounts:
             for query in self._queries.about(pod):
                 if query.matches(pod):
                     self._matching[query].count(row, sign)
+        if pod.volume_claims:
+            self.volume_claims.count(row, sign * len(pod.volume_claims))
         if pod.has_pod_terms:
             for term in terms_against_others(pod):
                 self._count_owner(term, row, sign)

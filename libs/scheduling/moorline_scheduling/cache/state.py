@@ -41,6 +41,7 @@ from moorline_scheduling.cache.pod_counts import PodCounts
 from moorline_scheduling.cache.pods import SCORED_CPU, SCORED_MEMORY, PodIndex, PodInfo
 from moorline_scheduling.cache.reservation import Reservation
 from moorline_scheduling.cache.simulation import Simulation
+from moorline_scheduling.cache.storage_index import StorageIndex
 from moorline_scheduling.cache.volumes import AssumedVolumes, VolumeBinding
 from moorline_scheduling.errors import PodRejected
 from moorline_scheduling.events import ClusterEvent
@@ -80,7 +81,8 @@ class ClusterState:
         self.pods = PodIndex()
         self.pod_counts = PodCounts(self.table, self.pods, self.budget)
         self.nominees = ForeignNominees(self.changes, self.table, self.pods)
-        self.volumes = AssumedVolumes(self.changes)
+        self.storage = StorageIndex(self.table)
+        self.volumes = AssumedVolumes(self.changes, self.storage.note_volume)
         self.inventory = inventory or DeviceInventory()
         self.usage = DeviceUsage()
         self.address_cache = address_cache or AddressCache()
@@ -208,6 +210,8 @@ class ClusterState:
         empty = ClusterState(self.name, self.labels, AddressCache.owning(subnets), self.budget, self.inventory)
         empty.runs_containers = self.runs_containers
         empty._objects |= {kind: objects for kind, objects in self._objects.items() if kind is not ResourceClaim}
+        empty.storage.pointing_at = self.storage.pointing_at
+        empty.storage.attachments = self.storage.attachments
         empty.networks_claims = self.networks_claims
         for node in self.table:
             empty.put(node)
@@ -385,6 +389,7 @@ class ClusterState:
         self.changes.on_undo(self._set_object, kind, key, old)
         if new:
             objects[key] = new
+        self.storage.put(old, new)
         self.mentions.count(lookups.mentions(new), +1)
         self.mentions.count(lookups.mentions(old), -1)
         if kind in (ResourceClaimTemplate, NetworkAttachmentDefinition):

@@ -1,6 +1,7 @@
 """The volumes that reservations have chosen for unbound claims, before the API server shows that."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from moorline_model.codec import Record
 from moorline_model.k8s.meta import Key
@@ -20,7 +21,10 @@ class VolumeBinding(Record, frozen=True):
 class AssumedVolumes:
     """Pods that share a claim each hold the same binding."""
 
-    def __init__(self, changes: ChangeLog) -> None:
+    def __init__(self, changes: ChangeLog, on_volume: Callable[[str], None]) -> None:
+        """`on_volume` is called with each volume that is taken or freed."""
+        self._on_volume = on_volume
+        self._holds: Counter[str] = Counter()
         self._changes = changes
         self._by_claim: dict[Key, list[VolumeBinding]] = {}
 
@@ -30,6 +34,11 @@ class AssumedVolumes:
     def count(self, binding: VolumeBinding, sign: int) -> None:
         """Adds a hold if `sign` is +1, and removes one if it is -1."""
         self._changes.on_undo(self.count, binding, -sign)
+        if binding.volume:
+            self._holds[binding.volume] += sign
+            if not self._holds[binding.volume]:
+                del self._holds[binding.volume]
+            self._on_volume(binding.volume)
         holds = self._by_claim.setdefault(binding.claim, [])
         if sign > 0:
             holds.append(binding)
@@ -41,5 +50,5 @@ class AssumedVolumes:
     def of(self, claim: Key) -> VolumeBinding | None:
         return self._by_claim[claim][0] if claim in self._by_claim else None
 
-    def taken(self) -> set[str]:
-        return {binding.volume for binding in self}
+    def is_taken(self, volume: str) -> bool:
+        return volume in self._holds

@@ -1,23 +1,26 @@
 """A node must reach each of the pod's volumes, or be able to get one, and have a slot to attach it."""
 
-from collections import defaultdict
+import functools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from moorline_model.k8s.nodes import Node
-from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim, VolumeAttachment
+from moorline_model.k8s.storage import CSINode, CsiSource, PersistentVolume, PersistentVolumeClaim
 from moorline_model.reasons.codes import ReasonCode
+from moorline_scheduling.cache.node_table import Floats
 from moorline_scheduling.cache.pods import volume_claims_of
 from moorline_scheduling.cache.state import ClusterState
+from moorline_scheduling.cache.volumes import VolumeBinding
 from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.framework.interface import CycleState, Filter, Plugin, Rejection, rejection
 from moorline_scheduling.storage.claims import bound_volume, claims_of, class_of, volumes_of
-from moorline_scheduling.storage.matching import unmatched
+from moorline_scheduling.storage.matching import mask_of, unmatched
 
 _ZONE_LABELS = [
     (f"topology.kubernetes.io/{scope}", f"failure-domain.beta.kubernetes.io/{scope}") for scope in ("zone", "region")
 ]
+_ALL_ZONE_LABELS = {key for keys in _ZONE_LABELS for key in keys}
 
 
 def _filter_by_reach(cycle: CycleState) -> Iterator[Rejection]:
@@ -25,13 +28,10 @@ def _filter_by_reach(cycle: CycleState) -> Iterator[Rejection]:
         return
     volumes = volumes_of(cycle.state, cycle.pod)
     for volume in volumes.bound:
-
-        def out_of_reach(node: Node, volume: PersistentVolume = volume) -> bool:
-            required = volume.spec.node_affinity.required
-            return bool(required and not required.matches(node)) or not _same_zone(volume, node)
-
-        nodes = cycle.nodes_where("volume", (volume.spec.node_affinity, volume.metadata.labels), out_of_reach)
-        yield rejection(nodes, ReasonCode.VOLUME_AFFINITY, volume.name)
+        reached = mask_of(cycle.state, volume.spec.node_affinity.required)
+        if zones := {key: value for key, value in volume.metadata.labels.items() if key in _ALL_ZONE_LABELS}:
+            reached &= cycle.nodes_where("volume", zones, functools.partial(_same_zone, volume))
+        yield rejection(~reached, ReasonCode.VOLUME_AFFINITY, volume.name)
     for claim, code, nodes in unmatched(cycle.state, volumes.unbound):
         yield rejection(nodes, code, claim)
 
@@ -69,30 +69,42 @@ def _sources(state: ClusterState, claims: Iterable[PersistentVolumeClaim]) -> It
             yield CsiSource(storage_class.provisioner, "/".join(claim.key))
 
 
-def _attached(state: ClusterState) -> dict[str, list[CsiSource]]:
-    """Returns by node the volumes that no pod's claim may show: those still attached, and those of unmade claims."""
-    by_node = defaultdict(list)
-    for binding in state.volumes:
-        if binding.claim not in state.objects(PersistentVolumeClaim):
-            by_node[binding.node].append(CsiSource(binding.provisioner, "/".join(binding.claim)))
-    for attachment in state.objects(VolumeAttachment).values():
+def _attached(state: ClusterState, node: str, unmade: Iterable[VolumeBinding]) -> Iterator[CsiSource]:
+    """Yields a node's volumes: those of its pods, those still attached, and those of claims that are yet to be made."""
+    keys = ((pod.namespace, name) for pod in state.pods.on_node(node) for name in pod.volume_claims)
+    yield from _sources(state, filter(None, map(state.objects(PersistentVolumeClaim).get, keys)))
+    for attachment in state.storage.attachments.get(node, {}).values():
         volume = state.objects(PersistentVolume).get(("", attachment.spec.source.persistent_volume_name))
         if volume and volume.spec.csi:
-            by_node[attachment.spec.node_name].append(volume.spec.csi)
-    return by_node
+            yield volume.spec.csi
+    yield from (CsiSource(one.provisioner, "/".join(one.claim)) for one in unmade if one.node == node)
 
 
-def _check_attach_limit(state: ClusterState, driver: str, wanted: set[CsiSource]) -> Rejection:
-    """Rejects the nodes on which the wanted volumes would exceed the CSI driver's limit."""
-    full = np.zeros(len(state.table), np.bool_)
-    attached = _attached(state)
+def _limits(state: ClusterState, driver: str) -> Floats:
+    """Returns by row how many of the driver's volumes the node can have attached."""
+    limits = np.full(len(state.table), np.inf)
     for node in state.objects(CSINode).values():
         limit = next((entry.allocatable.count for entry in node.spec.drivers if entry.name == driver), None)
         if limit is not None and node.name in state.table.rows:
-            keys = ((pod.namespace, name) for pod in state.pods.on_node(node.name) for name in pod.volume_claims)
-            claims = filter(None, map(state.objects(PersistentVolumeClaim).get, keys))
-            present = {one for one in (*_sources(state, claims), *attached[node.name]) if one.driver == driver}
-            full[state.table.rows[node.name]] = not wanted <= present and len(present | wanted) > limit
+            limits[state.table.rows[node.name]] = limit
+    return limits
+
+
+def _check_attach_limit(state: ClusterState, driver: str, wanted: set[CsiSource]) -> Rejection:
+    """Rejects the nodes on which the wanted volumes would exceed the CSI driver's limit.
+
+    It counts exactly only where all of a node's claims and attachments, of any driver, come to more than that.
+    """
+    table = state.table
+    limits = state.storage.derived(("limits", driver), CSINode, functools.partial(_limits, state, driver))
+    at_most = state.pod_counts.volume_claims.on(table) + state.storage.attached_counts() + len(wanted)
+    full = table.live & (at_most > limits)
+    if full.any():
+        unmade = [binding for binding in state.volumes if binding.claim not in state.objects(PersistentVolumeClaim)]
+        for row in np.flatnonzero(full).tolist():
+            state.budget.check()
+            present = {one for one in _attached(state, table.node(row).name, unmade) if one.driver == driver}
+            full[row] = not wanted <= present and len(present | wanted) > limits[row]
     return rejection(full, ReasonCode.VOLUME_LIMIT, driver)
 
 

@@ -1,11 +1,11 @@
 """Finds, for each node, an existing volume or a provisioner for each of a pod's unbound claims."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from moorline_model.codec import encode
 from moorline_model.k8s.meta import LabelSelector
 from moorline_model.k8s.nodes import NodeRequirement, NodeSelector, NodeSelectorTerm
 from moorline_model.k8s.pods import Pod
@@ -22,6 +22,7 @@ from moorline_scheduling.cache.node_table import Mask
 from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.cache.volumes import VolumeBinding
 from moorline_scheduling.storage.claims import UnboundClaim, volumes_of
+from moorline_scheduling.storage.free_volumes import FreeVolumes, can_bind
 
 
 class Unmatched(NamedTuple):
@@ -35,78 +36,54 @@ class Unmatched(NamedTuple):
 def bindings_on(state: ClusterState, pod: Pod, node: str) -> tuple[VolumeBinding, ...]:
     """Returns how the pod's unbound claims get their volumes on a node that fits it."""
     unbound = volumes_of(state, pod).unbound
-    row = state.table.rows[node]
-    chosen = _existing_volumes(state, unbound)
+    chosen = _chosen_on([_candidates(state, *one) for one in unbound], state.table.rows[node])
     return tuple(
-        VolumeBinding(claim.key, node, by_row.get(row, ""), storage_class.provisioner if storage_class else "")
-        for (claim, storage_class), by_row in zip(unbound, chosen, strict=True)
+        VolumeBinding(claim.key, node, volume, storage_class.provisioner if storage_class else "")
+        for (claim, storage_class), volume in zip(unbound, chosen, strict=True)
     )
 
 
 def unmatched(state: ClusterState, unbound: Sequence[UnboundClaim]) -> Iterator[Unmatched]:
     """Yields where the claims find neither a volume nor a provisioner with room."""
-    for (claim, storage_class), by_row in zip(unbound, _existing_volumes(state, unbound), strict=True):
-        needs_new = ~_mask(state, list(by_row))
+    candidates = [_candidates(state, *one) for one in unbound]
+    for number, (claim, storage_class) in enumerate(unbound):
+        counts = candidates[number].counts
+        needs_new = counts == 0
+        rivals = sum((earlier.counts > 0 for earlier in candidates[:number]), np.zeros_like(counts))
+        for row in np.flatnonzero(~needs_new & (counts <= rivals)).tolist():  # the earlier claims might take them all
+            state.budget.check()
+            needs_new[row] = not _chosen_on(candidates[: number + 1], row)[-1]
         provisionable = _provisionable(state, claim, storage_class)
         yield Unmatched(claim.name, ReasonCode.VOLUME_UNAVAILABLE, needs_new & ~provisionable)
         driver = state.objects(CSIDriver).get(("", storage_class.provisioner)) if storage_class else None
         if storage_class and driver and driver.spec.storage_capacity:
-            yield Unmatched(claim.name, ReasonCode.VOLUME_CAPACITY, needs_new & ~_roomy(state, claim, storage_class))
+            make = functools.partial(_roomy, state, claim, storage_class)
+            roomy = state.storage.derived((storage_class.name, claim.size), CSIStorageCapacity, make)
+            yield Unmatched(claim.name, ReasonCode.VOLUME_CAPACITY, needs_new & ~roomy)
 
 
-def can_bind(volume: PersistentVolume, claim: PersistentVolumeClaim, class_name: str) -> bool:
-    """Returns whether the volume suits the claim, wherever it is."""
-    wanted, spec = claim.spec, volume.spec
-    if volume.metadata.deletion_timestamp or volume.size < claim.size or spec.volume_mode != wanted.volume_mode:
-        return False
-    if spec.volume_attributes_class_name != wanted.volume_attributes_class_name:
-        return False
-    if volume.class_name != class_name:
-        return False
-    if spec.claim_ref:
-        return volume.points_at(claim)
-    return (
-        volume.status.phase in ("Available", "")
-        and set(wanted.access_modes) <= set(spec.access_modes)
-        and (wanted.selector is None or wanted.selector.matches(volume.metadata.labels))
-    )
-
-
-def _existing_volumes(state: ClusterState, unbound: Sequence[UnboundClaim]) -> list[dict[int, str]]:
-    """Returns for each claim, by row, the smallest volume that the node reaches and no earlier claim has taken."""
-    chosen: list[dict[int, str]] = []
-    for claim, storage_class in unbound:
-        by_row: dict[int, str] = {}
-        open_rows: dict[bytes, list[int]] = {}  # by node affinity, which the volumes of a zone share
-        for volume in _candidates(state, claim, storage_class):
-            state.budget.check()
-            required = volume.spec.node_affinity.required
-            reach = encode(required)
-            if reach not in open_rows:
-                open_rows[reach] = _rows(state, required)
-            for row in open_rows[reach]:
-                if row not in by_row and all(earlier.get(row) != volume.name for earlier in chosen):
-                    by_row[row] = volume.name
-            open_rows[reach] = [row for row in open_rows[reach] if row not in by_row]
-        chosen.append(by_row)
+def _chosen_on(candidates: Sequence[FreeVolumes], row: int) -> list[str]:
+    """Returns for each claim the smallest volume that the node reaches and no earlier claim has taken, if any."""
+    chosen: list[str] = []
+    for volumes in candidates:
+        chosen.append(volumes.smallest_on(row, chosen))
     return chosen
 
 
-def _candidates(
-    state: ClusterState, claim: PersistentVolumeClaim, storage_class: StorageClass | None
-) -> list[PersistentVolume]:
-    """Returns the volumes that the claim may have, smallest first. One that is meant for it already is the only one."""
+def _candidates(state: ClusterState, claim: PersistentVolumeClaim, storage_class: StorageClass | None) -> FreeVolumes:
+    """Returns the volumes that the claim may have. One that is meant for it already is the only one."""
+    only = FreeVolumes(state)
     if _selected_node(state, claim):
-        return []
+        return only
     volumes = state.objects(PersistentVolume)
-    assumed = state.volumes.of(claim.key)
-    if assumed and (own := volumes.get(("", assumed.volume))):
-        return [own]
     class_name = storage_class.name if storage_class else ""
-    taken = state.volumes.taken()
-    suitable = [one for one in volumes.values() if one.name not in taken and can_bind(one, claim, class_name)]
-    pointing = [volume for volume in suitable if volume.spec.claim_ref]
-    return pointing[:1] or sorted(suitable, key=lambda volume: (volume.size, volume.name))
+    assumed = state.volumes.of(claim.key)
+    pointing = (volumes["", name] for name in sorted(state.storage.pointing_at.get(claim.key, ())))
+    meant = (one for one in pointing if not state.volumes.is_taken(one.name) and can_bind(one, claim, class_name))
+    if own := (assumed and volumes.get(("", assumed.volume))) or next(meant, None):
+        only.add(own)
+        return only
+    return FreeVolumes.suiting(state, claim, class_name)
 
 
 def _selected_node(state: ClusterState, claim: PersistentVolumeClaim) -> str | None:
@@ -117,8 +94,8 @@ def _selected_node(state: ClusterState, claim: PersistentVolumeClaim) -> str | N
 def _provisionable(state: ClusterState, claim: PersistentVolumeClaim, storage_class: StorageClass | None) -> Mask:
     assumed = state.volumes.of(claim.key)
     if storage_class is None or not storage_class.can_provision or (assumed and assumed.volume):
-        return _mask(state, [])
-    allowed = _mask(state, _rows(state, storage_class.allowed_nodes))
+        return np.zeros(len(state.table), np.bool_)
+    allowed = mask_of(state, storage_class.allowed_nodes)
     if node := _selected_node(state, claim):
         allowed &= state.table.mask_of([node])
     return allowed
@@ -126,12 +103,12 @@ def _provisionable(state: ClusterState, claim: PersistentVolumeClaim, storage_cl
 
 def _roomy(state: ClusterState, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Mask:
     """Returns the nodes whose storage has room for the claim. As in Kubernetes, each claim is checked alone."""
-    roomy = _mask(state, [])
+    roomy = np.zeros(len(state.table), np.bool_)
     for capacity in state.objects(CSIStorageCapacity).values():
         is_enough = capacity.storage_class_name == storage_class.name and capacity.has_room_for(claim.size)
         if is_enough and capacity.node_topology is not None:
             state.budget.check()
-            roomy[_rows(state, _as_node_selector(capacity.node_topology))] = True
+            roomy[state.storage.rows_of(_as_node_selector(capacity.node_topology))] = True
     return roomy
 
 
@@ -141,11 +118,8 @@ def _as_node_selector(selector: LabelSelector) -> NodeSelector | None:
     return NodeSelector((NodeSelectorTerm(tuple(requirements)),)) if requirements else None
 
 
-def _rows(state: ClusterState, selector: NodeSelector | None) -> list[int]:
-    return state.table.rows_matching(selector) if selector else state.table.live.nonzero()[0].tolist()
-
-
-def _mask(state: ClusterState, rows: list[int]) -> Mask:
+def mask_of(state: ClusterState, selector: NodeSelector | None) -> Mask:
+    """Returns the nodes that match. With no selector, those are all."""
     mask = np.zeros(len(state.table), np.bool_)
-    mask[rows] = True
+    mask[state.storage.rows_of(selector)] = True
     return mask

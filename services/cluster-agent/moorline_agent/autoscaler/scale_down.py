@@ -61,7 +61,7 @@ class ScaleDownController:
         """After a failure, a group is not cordoned again at once. What that failure left is still undone."""
         self._leases_on = cluster.informer.index(kinds.CLAIM, _node_of_lease)
         self._controller = Controller("the scale-down of", self._reconcile, clock)
-        cluster.informer.listen(kinds.POD, self._on_pod)
+        cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
 
     async def run(self) -> None:
         scanner = PeriodicController("the search for idle nodes", self._scan, self._clock, period=_SCAN_SECONDS)

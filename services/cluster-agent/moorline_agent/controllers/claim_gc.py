@@ -56,7 +56,7 @@ class ClaimGc:
         self._controller = Controller("the release of ResourceClaim", self._reconcile, clock, workers=64)
         self._sweeper = PeriodicController("the search for unused claims", self._sweep, clock, period=_SWEEP_SECONDS)
         cluster.informer.listen(kinds.CLAIM, self._on_claim)
-        cluster.informer.listen(kinds.POD, self._on_pod)
+        cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
         cluster.informer.listen(kinds.NODE, self._on_node)
 
     @property

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 from moorline_common.errors import RemoteError
 from moorline_common.runtime.clock import Clock
-from moorline_common.runtime.controller import PeriodicController
 from moorline_kube.client import KubeClient
 from moorline_model import kinds, names
 from moorline_model.k8s.pods import Pod
 from moorline_model.k8s.services import Service
 
-_LULL_SECONDS = 0.5
+_LULL_SECONDS = 0.1
 _LATEST_SECONDS = 30.0
-_AT_ONCE = 8
+_AT_ONCE = 16
 _MOST_WAITING = 20_000
 """If the API server takes events more slowly than pods are bound, the oldest are dropped."""
 
@@ -36,29 +35,34 @@ class EventRecorder:
         self._client = client
         self._clock = clock
         self._waiting: deque[_Deferred] = deque(maxlen=_MOST_WAITING)
+        self._has_waiting = asyncio.Event()
 
     async def run(self) -> None:
-        await PeriodicController("the pods' events", self._flush, self._clock, period=_LULL_SECONDS).run()
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(_AT_ONCE):
+                tasks.create_task(self._write_when_due())
 
     def normal(self, pod: Pod, reason: str, message: str) -> None:
         self._waiting.append(_Deferred(pod, reason, message, self._clock.timestamp(), self._clock.monotonic()))
+        self._has_waiting.set()
 
     async def warning(self, subject: Pod | Service, reason: str, message: str) -> None:
         await self._create(subject, "Warning", reason, message, self._clock.timestamp())
 
-    async def _flush(self) -> None:
-        while self._is_due():
-            due = [self._waiting.popleft() for _ in range(min(len(self._waiting), _AT_ONCE))]
-            await asyncio.gather(*map(self._create_deferred, due))
+    async def _write_when_due(self) -> None:
+        while True:
+            if not self._waiting:
+                self._has_waiting.clear()
+                await self._has_waiting.wait()
+            elif (seconds := self._seconds_until_due()) > 0:
+                await self._clock.sleep(seconds)
+            else:
+                event = self._waiting.popleft()
+                await self._create(event.pod, "Normal", event.reason, event.message, event.timestamp)
 
-    def _is_due(self) -> bool:
-        if not self._waiting:
-            return False
-        now = self._clock.monotonic()
-        return now - self._waiting[-1].at > _LULL_SECONDS or now - self._waiting[0].at > _LATEST_SECONDS
-
-    async def _create_deferred(self, event: _Deferred) -> None:
-        await self._create(event.pod, "Normal", event.reason, event.message, event.timestamp)
+    def _seconds_until_due(self) -> float:
+        due_at = min(self._waiting[-1].at + _LULL_SECONDS, self._waiting[0].at + _LATEST_SECONDS)
+        return due_at - self._clock.monotonic()
 
     async def _create(self, subject: Pod | Service, severity: str, reason: str, message: str, timestamp: str) -> None:
         name = f"{subject.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}"

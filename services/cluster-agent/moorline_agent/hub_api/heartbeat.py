@@ -62,7 +62,7 @@ class Heartbeats:
 
     async def run(self) -> None:
         """Starts to watch only now, since before the first heartbeat the hub assumes that everything has changed."""
-        self._cluster.informer.listen(kinds.POD, self._on_pod)
+        self._cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
         self._cluster.informer.listen(kinds.CLAIM, self._on_claim)
         self._cluster.state.changes.subscribe(self._on_event)
         self._membership.on_new_era(self._beat_by)

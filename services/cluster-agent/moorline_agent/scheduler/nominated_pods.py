@@ -63,7 +63,7 @@ class NominatedPods:
         self._on_withdrawn = on_withdrawn
         self._clock = clock
         nominations.on_due(self._enqueue)
-        cluster.informer.listen(kinds.POD, self._on_pod)
+        cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
         cluster.informer.listen(kinds.CLAIM, self._on_claim)
 
     def reserve(self, attempt: Attempt) -> Writes | None:

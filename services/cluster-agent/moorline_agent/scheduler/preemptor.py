@@ -41,7 +41,7 @@ class Preemptor:
         self._ended = dict.fromkeys(_ended_holders(cluster), clock.monotonic() + _RELEASE_SECONDS)
         self._refused: dict[str, float] = {}
         """By UID, the pods that the cluster would not let be evicted. Both say until when that counts."""
-        cluster.informer.listen(kinds.POD, self._on_pod)
+        cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
 
     def for_priority(self, pod: Pod, resolve: Resolver, verdict: Verdict) -> Preemption | Unschedulable | None:
         """Looks for lesser pods whose leaving would end the verdict. A verdict that it returns asks for a grant."""

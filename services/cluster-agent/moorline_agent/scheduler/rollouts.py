@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorline_agent.cluster import Cluster, holds
+from moorline_agent.cluster import Cluster, controller_key, holds
 from moorline_agent.records.nominations import Removal
 from moorline_agent.scheduler.nominations import Placement
 from moorline_agent.scheduler.preemptor import Preemptor, may_preempt_for, needs_victims
@@ -18,7 +18,6 @@ from moorline_common.runtime.clock import Clock
 from moorline_model import kinds
 from moorline_model.k8s.deployments import Deployment, ReplicaSet
 from moorline_model.k8s.disruption import PodDisruptionBudget
-from moorline_model.k8s.meta import Key, Object
 from moorline_model.k8s.pods import Pod
 from moorline_model.network.leases import lease_of
 from moorline_model.network.rollouts import HOW_TO_ALLOW, may_replace
@@ -46,9 +45,7 @@ class Rollouts:
         self._preemptor = preemptor
         self._wake = wake
         self._clock = clock
-        self._pods_of = cluster.informer.index(kinds.POD, lambda pod: _owner(pod, kinds.REPLICA_SET.name))
-        self._sets_of = cluster.informer.index(kinds.REPLICA_SET, lambda one: _owner(one, kinds.DEPLOYMENT.name))
-        cluster.informer.listen(kinds.POD, self._on_pod)
+        cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
         cluster.informer.listen(kinds.REPLICA_SET, self._on_replica_set)
         cluster.informer.listen(kinds.DEPLOYMENT, self._on_deployment)
 
@@ -157,19 +154,21 @@ class Rollouts:
         """Returns the pod's Deployment with its ReplicaSets, if it has several."""
         informer = self._cluster.informer
         replica_sets = informer.of(kinds.REPLICA_SET)
-        own = next(map(replica_sets.get, _owner(pod, kinds.REPLICA_SET.name)), None)
+        own = next(map(replica_sets.get, controller_key(pod, kinds.REPLICA_SET.name)), None)
         deployment = (
-            next(map(informer.of(kinds.DEPLOYMENT).get, _owner(own, kinds.DEPLOYMENT.name)), None) if own else None
+            next(map(informer.of(kinds.DEPLOYMENT).get, controller_key(own, kinds.DEPLOYMENT.name)), None)
+            if own
+            else None
         )
         if deployment is None:
             return None
         *older, newest = sorted(
-            map(replica_sets.__getitem__, self._sets_of[deployment.key]), key=lambda one: one.revision
+            map(replica_sets.__getitem__, self._cluster.replica_sets_of[deployment.key]), key=lambda one: one.revision
         )
         return _Rollout(deployment, newest, older) if older else None
 
     def _pods(self, replica_set: ReplicaSet) -> list[Pod]:
-        pods = filter(None, map(self._cluster.pod, sorted(self._pods_of[replica_set.key])))
+        pods = filter(None, map(self._cluster.pod, sorted(self._cluster.replicas_of[replica_set.key])))
         return [pod for pod in pods if _is_of(pod, replica_set) and not pod.finished]
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -183,11 +182,6 @@ class Rollouts:
     def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
         if old and new and (old.spec, old.metadata.annotations) != (new.spec, new.metadata.annotations):
             self._wake()
-
-
-def _owner(subject: Object, kind: str) -> list[Key]:
-    owner = subject.controller
-    return [(subject.namespace, owner.name)] if owner and owner.kind == kind else []
 
 
 def _is_of(pod: Pod, replica_set: ReplicaSet) -> bool:

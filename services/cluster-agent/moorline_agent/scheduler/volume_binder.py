@@ -8,7 +8,7 @@ from moorline_model import kinds
 from moorline_model.k8s.storage import BOUND_BY_CONTROLLER, SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
 from moorline_scheduling.cache.volumes import VolumeBinding
 from moorline_scheduling.storage.claims import bound_volume, class_of
-from moorline_scheduling.storage.matching import can_bind
+from moorline_scheduling.storage.free_volumes import can_bind
 
 
 class VolumeBinder:

@@ -42,7 +42,7 @@ class Arbiter:
         self._clock = clock
         self._allowed: dict[tuple[Kind[Any], Key], _Allowed] = {}
         self._controller = Controller("another scheduler's write of", self._settle, clock, workers=4)
-        cluster.informer.listen(kinds.POD, self._on_pod)
+        cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
         cluster.informer.listen(kinds.CLAIM, self._on_claim)
 
     async def run(self) -> None:
