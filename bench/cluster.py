@@ -173,7 +173,7 @@ async def measure(*, quick: bool) -> list[Figure]:
     for turn in range(1, runs + 1):
         for name, nodes in cases:
             for contender in _contenders(name, turn):
-                rate = await run(contender, name, nodes, count)
+                rate = await run(contender, name, nodes, count * (3 if name == "plain" else 1))
                 rates[name, nodes].setdefault(contender, []).append(rate)
                 progress(f"run {turn} of {runs}: {name}, {nodes} nodes, {contender}: {rate:.1f} pods/s")
     return [figure for (name, nodes), own in rates.items() for figure in _figures(f"{name}, {nodes:,} nodes", own)]

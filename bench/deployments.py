@@ -18,7 +18,7 @@ async def _bound(fleet: Rig) -> int:
 
 
 async def measure(*, quick: bool) -> list[Figure]:
-    clusters, nodes, count, replicas = (1, 100, 5, 10) if quick else (10, 20_000, 160, 100)
+    clusters, nodes, count, replicas = (1, 100, 5, 10) if quick else (10, 20_000, 500, 100)
     requests = {"requests": {"cpu": "100m", "memory": "128Mi"}}
     bodies = [
         deployment(f"d{number}", f"vlan-{rig.VLANS[number % len(rig.VLANS)]}", replicas=replicas, pod=requests)

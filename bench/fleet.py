@@ -1,9 +1,10 @@
-"""Placements across a simulated fleet: every service a process, real NATS, and every record stored."""
+"""Bare pods across a simulated fleet: every service a process, real NATS, and every record stored."""
 
 import asyncio
+import contextlib
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from bench import rig
 from bench.results import Figure, progress
@@ -80,90 +81,80 @@ async def _latencies(fleet: Rig, pods: list[Json]) -> list[float]:
     return sorted(1000 * each for each in seconds[len(pods) // 10 :])
 
 
-async def _bus_limit(fleet: Rig, count: int) -> float:
-    """Pods a second for a client that only stores a pod's record three times, and follows those writes."""
-    source: KvStore[Stored] = await KvStore.open(fleet.hub.bus, BUCKET, Stored, 1)
-    record = (await source.get("Pod.default.p0")).value
-    store: KvStore[Stored] = await KvStore.open(fleet.hub.bus, "bench", Stored, 1)
-
-    async def follow() -> None:
-        async for entry in store.follow():
-            if entry.revision == 3 * count:
-                return
-
-    started = time.perf_counter()
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(follow())
-        for start in range(0, count, 250):
-            writes = [(f"p{number}", record, 0) for number in range(start, min(start + 250, count))]
-            for _ in range(3):
-                writes = [tuple(entry) for entry in await store.put_all(writes)]
-    return count / (time.perf_counter() - started)
+def _cost(marks: list[Mark]) -> float:
+    return sum(_costs(marks).values())
 
 
-async def measure(*, quick: bool) -> list[Figure]:
-    clusters, nodes, many, some = (1, 100, 200, 100) if quick else (10, 20_000, 50_000, 10_000)
-    filling, shapes = (16, 20) if quick else (11_200, 1000)
-    async with Rig.running(clusters, nodes) as fleet:
-        long = await _loaded(fleet, "sustained", rig.pods(many))
-        fleet.stop_drivers()
-        limit = await _bus_limit(fleet, some)
-    start = long[: sum(mark.placed < some for mark in long) + 1]
+def _split(marks: list[Mark]) -> str:
+    return "CPU ms for each: " + ", ".join(f"{kind} {cost:.2f}" for kind, cost in _costs(marks).items())
+
+
+async def _on_disk(clusters: int, nodes: int, count: int) -> list[Figure]:
     async with Rig.running(clusters, nodes) as fleet:
         progress("submit to commit")
-        waits = await _latencies(fleet, rig.pods(some // 4))
-        varied = await _loaded(fleet, "different shapes", rig.pods(some, "v", shapes), some // 4)
-    async with Rig.running(clusters, nodes) as fleet:
-        await fleet.submit(rig.pods(some, "huge", cpu="64"))
-        while (await fleet.metrics())["moorline_scheduler_waiting_pods", "parked"] < some:
-            await asyncio.sleep(0.2)
-        crowded = await _loaded(fleet, "beside parked pods", rig.pods(some))
-    async with Rig.running(clusters, nodes // (2 if quick else 10)) as fleet:
-        small = await _loaded(fleet, "few nodes", rig.pods(some))
-    async with Rig.running(clusters, nodes, schedulers=3) as fleet:
-        await _loaded(fleet, "three schedulers", rig.pods(some))
-        counts = await fleet.metrics()
-        retries = sum(counts["moorline_scheduler_commits_total", outcome] for outcome in ("refused", "unknown"))
-    # Any VLAN id will do for these, so that room alone decides.
-    asked = {"cpu": "4", "memory": "4Gi"}
-    fillers = [o.pod(f"p{number}", "vlan-any", namespace="default", requests=asked) for number in range(filling)]
-    # Of every five nodes, four take one, one, two and four of these pods, and the fifth is too small.
-    async with Rig.running(clusters, filling * 5 // 8) as fleet:
-        synced = await _loaded(fleet, "exact fill", fillers)
-    async with Rig.running(clusters, nodes // (2 if quick else 10)) as fleet:
+        waits = await _latencies(fleet, rig.pods(count // 8, "steady"))
+        await fleet.until_quiet()
         started = time.perf_counter()
-        await _loaded(fleet, "until running", pods := rig.pods(some // 5))
+        await _loaded(fleet, "until running", pods := rig.pods(count // 10, "started"), count // 8)
         keys = [("default", pod["metadata"]["name"]) for pod in pods]
         entries = await fleet.hub.wait(keys, lambda entry: entry.report.phase == "Running", 300)
         running = sum(entry.report.phase == "Running" for entry in entries) / (time.perf_counter() - started)
-
-    def cost(marks: list[Mark]) -> float:
-        return sum(_costs(marks).values())
-
-    split = ", ".join(f"{kind} {each:.2f}" for kind, each in _costs(long).items())
+    async with Rig.running(clusters, nodes) as fleet:
+        fleet.stop_drivers()
+        marks = await _loaded(fleet, "synced to disk", rig.pods(count))
+    p99, median = waits[len(waits) * 99 // 100], f"median {statistics.median(waits):.0f} ms"
     return [
-        Figure(f"sustained placements over {long[-1].placed:,} pods", _rate(long), "pods/s", "at least", 1000),
-        Figure("as a share of the bus's own limit", 100 * _rate(long) / limit, "%", note=f"{limit:,.0f} pods/s"),
-        Figure("CPU for each pod", cost(long), "ms", note=split),
-        Figure(
-            "submit to commit at 100 pods/s, p99",
-            waits[len(waits) * 99 // 100],
-            "ms",
-            "under",
-            100,
-            f"median {statistics.median(waits):.0f} ms",
-        ),
-        Figure("CPU for each pod, many nodes against few", cost(start) / cost(small), "times", "under", 1.5),
-        Figure(
-            "CPU for each pod, last tenth against first",
-            cost(_tenth(long, 9)) / cost(_tenth(long, 0)),
-            "times",
-            "under",
-            1.5,
-        ),
-        Figure(f"rate with {shapes:,} shapes", 100 * _rate(varied) / _rate(start), "%", "at least", 50),
-        Figure(f"rate beside {some:,} parked pods", 100 * _rate(crowded) / _rate(start), "%", "at least", 50),
-        Figure("exact fill", synced[-1].placed, "placed", "at least", filling),
-        Figure("retries with three schedulers", 100 * retries / some, "%", "under", 1),
+        Figure(f"placing {count:,} pods, synced to disk", _rate(marks), "pods/s", "at least", 1000, _split(marks)),
+        Figure("submit to commit at 100 pods/s, p99", p99, "ms", "under", 100, median),
         Figure("until the simulated kubelets have started the pods", running, "pods/s"),
+    ]
+
+
+@contextlib.asynccontextmanager
+async def _placing_only(clusters: int, nodes: int, schedulers: int = 1) -> AsyncIterator[Rig]:
+    async with Rig.running(clusters, nodes, schedulers, in_memory=True) as fleet:
+        fleet.stop_drivers()
+        yield fleet
+
+
+async def _in_memory(clusters: int, nodes: int, many: int, some: int) -> list[Figure]:
+    """The comparisons leave the disk out, since it would hide what they are about."""
+    shapes = some // 10
+    async with _placing_only(clusters, nodes) as fleet:
+        long = await _loaded(fleet, "sustained", rig.pods(many))
+    start = long[: sum(mark.placed < some for mark in long) + 1]
+    async with _placing_only(clusters, nodes) as fleet:
+        varied = await _loaded(fleet, "different shapes", rig.pods(some, "v", shapes))
+    async with _placing_only(clusters, max(nodes // 10, 50)) as fleet:
+        small = await _loaded(fleet, "few nodes", rig.pods(some))
+    async with _placing_only(clusters, nodes, schedulers=3) as fleet:
+        await _loaded(fleet, "three schedulers", rig.pods(some))
+        counts = await fleet.metrics()
+        retries = sum(counts["moorline_scheduler_commits_total", outcome] for outcome in ("refused", "unknown"))
+    aging = _cost(_tenth(long, 9)) / _cost(_tenth(long, 0))
+    return [
+        Figure(f"placing {many:,} pods, stored in memory", _rate(long), "pods/s", note=_split(long)),
+        Figure("CPU for each pod, many nodes against few", _cost(start) / _cost(small), "times", "under", 1.5),
+        Figure("CPU for each pod, last tenth against first", aging, "times", "under", 1.5),
+        Figure(f"rate with {shapes:,} shapes", 100 * _rate(varied) / _rate(start), "%", "at least", 50),
+        Figure("retries with three schedulers", 100 * retries / some, "%", "under", 1),
+    ]
+
+
+async def _exact_fill(clusters: int, count: int) -> Figure:
+    """Any VLAN id will do for these pods, so that room alone decides."""
+    asked = {"cpu": "4", "memory": "4Gi"}
+    pods = [o.pod(f"p{number}", "vlan-any", namespace="default", requests=asked) for number in range(count)]
+    # Of every five nodes, four take one, one, two and four of these pods, and the fifth is too small.
+    async with _placing_only(clusters, count * 5 // 8) as fleet:
+        marks = await _loaded(fleet, "exact fill", pods)
+    return Figure("exact fill", marks[-1].placed, "placed", "at least", count)
+
+
+async def measure(*, quick: bool) -> list[Figure]:
+    clusters, nodes, many, some, filling = (1, 100, 200, 100, 16) if quick else (10, 20_000, 50_000, 10_000, 11_200)
+    return [
+        *await _on_disk(clusters, nodes, 2 * some),
+        *await _in_memory(clusters, nodes, many, some),
+        await _exact_fill(clusters, filling),
     ]

@@ -66,7 +66,7 @@ async def _cost(fleet: Rig, seconds: float) -> tuple[float, float]:
 
 
 async def measure(*, quick: bool) -> list[Figure]:
-    few, many, seconds = (6, 12, 0.1) if quick else (200, 2000, 15)
+    few, many, seconds = (6, 12, 0.1) if quick else (200, 2000, 30)
     costs = {}
     async with Rig.running(_CLUSTERS, _NODES) as fleet:
         await fleet.hub.call(subjects.APPLY_SUBNETS, m.ApplySubnets((convert(_FULL, Subnet),)))

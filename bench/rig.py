@@ -28,6 +28,7 @@ SIZES = ((2, 4), (4, 8), (4, 8), (8, 16), (16, 32))
 """CPUs and GiB of the mixed nodes."""
 SUBNETS = ("10.64.0.0/14", "fd00:64::/64")
 VLANS = range(100, 110)
+_MEMORY = "/dev/shm"
 _AHEAD = 4000
 _MARK_SECONDS = 0.3
 _STALL_SECONDS = 60
@@ -82,10 +83,20 @@ class Rig:
 
     @staticmethod
     @contextlib.asynccontextmanager
-    async def running(clusters: int, nodes: int, schedulers: int = 1, *, metered: bool = False) -> AsyncIterator["Rig"]:
-        """The node drivers stand for other machines, so they get only the CPU time that the rest leaves."""
+    async def running(
+        clusters: int, nodes: int, schedulers: int = 1, *, metered: bool = False, in_memory: bool = False
+    ) -> AsyncIterator["Rig"]:
+        """NATS and the clusters sync each write, to the disk or else to memory.
+
+        The node drivers stand for other machines. So they write to memory, and get only the CPU time that is left.
+        """
         require("nats-server", install="make nats")
-        with tempfile.TemporaryDirectory() as folder, Stack.inside(Path(folder)) as stack:
+        with (
+            tempfile.TemporaryDirectory(dir=_MEMORY if in_memory else None) as folder,
+            tempfile.TemporaryDirectory(dir=_MEMORY) as of_nodes,
+            Stack.inside(Path(folder)) as stack,
+        ):
+            Path(folder, "nodes").symlink_to(of_nodes)
             await stack.start_nats(0)
             stack.start_hub(schedulers, None)
             if metered:

@@ -21,6 +21,8 @@ _ETHERNET, _LOOPBACK = 1, 772
 _GLOBAL_SCOPE = 0
 _PAUSE_SECONDS = 0.2
 _MOST_EVENT_BYTES = 1 << 16
+_BUFFER_BYTES = 4 << 20
+"""As far as `rmem_max` allows. A burst of pods overflows the default, and all links are then listed again."""
 
 
 async def following(clock: Clock) -> AsyncIterator[list[HostLink]]:
@@ -30,6 +32,7 @@ async def following(clock: Clock) -> AsyncIterator[list[HostLink]]:
     """
     while True:
         with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE) as events:
+            events.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
             events.bind((0, _LINK_AND_ADDRESS_GROUPS))
             try:
                 table = await asyncio.to_thread(_LinkTable.listed)
