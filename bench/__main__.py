@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 from pathlib import Path
 
 import uvloop
@@ -38,6 +39,9 @@ def main() -> None:
     collect_rarely()
     figures = {}
     for name in given.sections or SECTIONS:
+        if name == "kubelet" and os.geteuid():
+            results.progress("leaving out section kubelet, which needs root")
+            continue
         results.progress(f"section {name}")
         figures[name] = uvloop.run(importlib.import_module(f"bench.{name}").measure(quick=given.quick))
         results.show(name, figures[name], judged=not given.quick)

@@ -1,6 +1,7 @@
 """`make bench-quick`: every benchmark runs, at a tiny size, and its checks hold."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -18,7 +19,11 @@ def test_the_quick_benchmark_writes_its_figures_and_plot(tmp_path):
     assert result.returncode == 0, result.stderr
     sections = json.loads((tmp_path / "results.json").read_text())["sections"]
     assert list(sections) == [
+        "subnets",
+        "growth",
+        "parked",
         "fleet",
+        "deployments",
         "applications",
         "footprint",
         "cluster",
@@ -27,6 +32,7 @@ def test_the_quick_benchmark_writes_its_figures_and_plot(tmp_path):
         "scaling",
         "addresses",
         "history",
+        *([] if os.geteuid() else ["kubelet"]),
     ]
     assert all(sections.values())
     (fill,) = (each for each in sections["fleet"] if each["name"] == "exact fill")

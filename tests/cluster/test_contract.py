@@ -1,5 +1,6 @@
 """One contract for the cluster port, held by the Kubernetes adapter and by the simulated one, near and far."""
 
+import asyncio
 import contextlib
 import uuid
 
@@ -296,3 +297,26 @@ async def test_an_eviction_is_graceful_and_spares_a_namesake(opened):
             await port.evict(first)
         assert refusal.value.status == CONFLICT
         assert await port.get(kinds.POD, first.key) == second
+
+
+@pytest.mark.parametrize("few", [0, 1000], ids=["by the missed changes", "by a new list"])
+async def test_a_cache_whose_watch_is_stuck_can_catch_up(opened, monkeypatch, few):
+    async def stuck(*_):
+        await asyncio.Future()
+        yield
+
+    monkeypatch.setattr("moorline_kube.informer._FEW_OBJECTS", few)
+    async with opened as port, task_scope() as tasks:
+        changed, deleted = [await port.create(kinds.CLAIM, new_claim()) for _ in range(2)]
+        monkeypatch.setattr(port, "watch", stuck)
+        cache = Informer(port, [kinds.CLAIM], Clock())
+        tasks.create_task(cache.run())
+        await cache.synced()
+        changed = await port.update(kinds.CLAIM, changed.key, {"metadata": {"labels": {"a": "1"}}})
+        await port.delete(kinds.CLAIM, deleted)
+        created = await port.create(kinds.CLAIM, new_claim())
+        await port.create(kinds.POD, new_pod())  # the present is now past the last change to a claim
+        cached = cache.of(kinds.CLAIM)
+        assert deleted.key in cached and created.key not in cached
+        await cache.catch_up()
+        assert [cached.get(claim.key) for claim in (changed, deleted, created)] == [changed, None, created]

@@ -6,9 +6,11 @@ import pytest
 
 from moorline_common.errors import Conflict, Rejected, Unavailable
 from moorline_common.runtime.backoff import Backoff
+from moorline_common.runtime.coalescer import Coalescer
 from moorline_common.runtime.controller import Controller, PeriodicController, Requeue
 from moorline_common.runtime.keyed_lock import KeyedLock
 from moorline_common.runtime.retry import retry_on_conflict, retry_with_backoff
+from tests.support.waiting import eventually
 
 BACKOFF = Backoff(first=1, longest=4)
 
@@ -175,3 +177,29 @@ async def test_a_lock_that_is_not_free_in_time_is_unavailable_and_stays_with_its
         await locks.acquire("a", timeout=0)
     locks.release("a")
     assert not locks.is_locked("a")
+
+
+async def test_calls_that_come_during_a_batch_share_the_next_and_outlive_a_cancelled_caller():
+    batches, gates = [], asyncio.Queue()
+
+    async def double(items):
+        batches.append(list(items))
+        await gates.get()
+        if 9 in items:
+            raise Unavailable("no answer")
+        return [2 * item for item in items]
+
+    coalescer = Coalescer(double)
+    first, second, third = (asyncio.create_task(coalescer.call(item)) for item in (1, 2, 3))
+    await eventually(lambda: batches)
+    gates.put_nowait(None)
+    assert await first == 2
+    await eventually(lambda: len(batches) == 2)
+    second.cancel()
+    await eventually(lambda: len(batches) == 3)
+    failing = asyncio.gather(coalescer.call(9), coalescer.call(4), return_exceptions=True)
+    for _ in range(2):
+        gates.put_nowait(None)
+    assert await third == 6
+    assert [type(outcome) for outcome in await failing] == [Unavailable, Unavailable]
+    assert batches[:3] == [[1], [2, 3], [2, 3]]
