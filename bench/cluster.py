@@ -158,11 +158,10 @@ async def run(contender: str, name: str, nodes: int, count: int) -> float:
 
 
 def _contenders(name: str, turn: int) -> list[str]:
-    """kube-scheduler cannot allocate Moorline's own networks. With claims it is so far behind that one run will do."""
-    if name in _RULES:
-        return ["Moorline", "kube-scheduler"]
-    has_rival = name == "plain" or (name != "moorline" and turn == 1)
-    return ["Moorline", "limit", *(["kube-scheduler"] if has_rival else [])]
+    """kube-scheduler cannot allocate Moorline's own networks. Where it is far behind, one run of it will do."""
+    is_close = name in ("plain", "anti-affinity", "spread")
+    has_rival = is_close or (name != "moorline" and turn == 1)
+    return ["Moorline", *([] if name in _RULES else ["limit"]), *(["kube-scheduler"] if has_rival else [])]
 
 
 async def measure(*, quick: bool) -> list[Figure]:

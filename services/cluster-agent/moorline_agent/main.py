@@ -18,7 +18,7 @@ from moorline_common.errors import RemoteError, SettingsError, Unavailable
 from moorline_common.process import Health
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.tasks import run_until_first, task_scope
-from moorline_kube.client import KubeClient
+from moorline_kube.client import NOT_FOUND, ApiError, KubeClient
 from moorline_kube.fenced_client import FencedClient
 from moorline_kube.leader_election import LeaderElector
 from moorline_kube.rest import RestClient
@@ -92,9 +92,12 @@ async def _prepare(client: KubeClient, namespace: str) -> str:
     """Makes the agent's namespace if it is missing, and returns the UID by which the cluster is known."""
     if not await client.get(kinds.NAMESPACE, ("", namespace)):
         await client.create(kinds.NAMESPACE, {"metadata": {"name": namespace}})
-    claims = await client.served(kinds.CLAIM)
-    if not claims or claims.api_version != kinds.DRA:
-        raise SettingsError(f"the cluster does not serve {kinds.DRA}: Moorline needs Kubernetes 1.34")
+    try:
+        await client.list(kinds.CLASS)
+    except ApiError as error:
+        if error.status == NOT_FOUND:
+            raise SettingsError(f"the cluster does not serve {kinds.DRA}: Moorline needs Kubernetes 1.34") from None
+        raise
     system = await client.get(kinds.NAMESPACE, ("", "kube-system"))
     if system is None:
         raise Unavailable("the cluster has no kube-system namespace yet")

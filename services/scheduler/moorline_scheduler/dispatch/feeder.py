@@ -2,6 +2,7 @@
 
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import PeriodicController, Requeue
+from moorline_model.api.openings import Release, Vacancy
 from moorline_model.codec import convert
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
@@ -11,11 +12,16 @@ from moorline_scheduler.dispatch.constraints import FleetConstraints
 from moorline_scheduler.sharding import ShardRing
 from moorline_scheduler.store.lifecycle import Workload, pod_key_of
 from moorline_scheduler.store.workloads import WorkloadStore
+from moorline_scheduling.events import ClusterEvent
 from moorline_scheduling.queue.news import News
 from moorline_scheduling.queue.scheduling_queue import RETRY_ALL_SECONDS, SchedulingQueue
 from moorline_scheduling.resolved_pod import pod_signature
 
 _WAKE_PAUSE_SECONDS = 0.05
+_WORKLOAD_MOVED = News(
+    {ClusterEvent.POD_ADDED, ClusterEvent.POD_REMOVED, ClusterEvent.CLAIM_RELEASED}, Vacancy(), Release()
+)
+"""That can end a tie, a spread or the hold on a fixed address. What it frees on nodes, the clusters report."""
 
 
 class QueueFeeder:
@@ -105,6 +111,7 @@ class QueueWaker:
         self._clock = clock
         self._news: list[News] = []
         self._membership: object = None
+        """What every parked pod was last tried with. None has them all tried again."""
         self._refresh_at = 0.0
         self._controller = PeriodicController(
             "the waking of pods", self._wake, clock, period=None, pause=_WAKE_PAUSE_SECONDS
@@ -115,8 +122,11 @@ class QueueWaker:
     async def run(self) -> None:
         await self._controller.run()
 
-    def _on_opening(self) -> None:
-        self._membership = None
+    def _on_opening(self, is_workload: bool) -> None:
+        if is_workload:
+            self._news.append(_WORKLOAD_MOVED)
+        else:
+            self._membership = None
         self._controller.trigger()
 
     def _on_news(self, news: ClusterNews) -> None:

@@ -13,7 +13,7 @@ from moorline_common.kv.store import Entry, KvStore, key_of
 from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.retry import retry_on_conflict
 from moorline_model import kinds
-from moorline_model.applications.objects import Reference
+from moorline_model.applications.objects import WORKLOAD_KINDS, Reference
 from moorline_model.applications.records import Applied
 from moorline_model.k8s.meta import Key
 from moorline_model.network.segments import FixedUse
@@ -60,7 +60,7 @@ class WorkloadStore:
         self._holders: dict[Hashable, set[Key]] = {}
         """From a claim, or a fixed address or MAC, to the workloads that may hold it in some cluster."""
         self._workload_listeners: list[Callable[[Key], None]] = []
-        self._opening_listeners: list[Callable[[], None]] = []
+        self._opening_listeners: list[Callable[[bool], None]] = []
 
     @staticmethod
     async def open(
@@ -77,8 +77,11 @@ class WorkloadStore:
         for key in self._workloads:
             listener(key)
 
-    def on_opening(self, listener: Callable[[], None]) -> None:
-        """Has the listener called when an object changes or moves, or a claim, fixed address or MAC is freed."""
+    def on_opening(self, listener: Callable[[bool], None]) -> None:
+        """Has the listener called when an object changes or moves, or a claim, fixed address or MAC is freed.
+
+        It is told whether that object is a workload.
+        """
         self._opening_listeners.append(listener)
 
     # Reading
@@ -186,7 +189,7 @@ class WorkloadStore:
             case Workload() as workload:
                 self.catalog.put_pod(workload.key, now if isinstance(now, Workload) else None)
                 if isinstance(before, Workload) and not all(map(self._holders.__contains__, _held_by(before))):
-                    self._announce_opening()
+                    self._announce_opening(is_workload=False)
                 for listener in self._workload_listeners:
                     listener(workload.key)
             case Applied() as record:
@@ -203,11 +206,11 @@ class WorkloadStore:
         if is_changed and reference.kind in DEPENDENCY_KINDS and (either := new or old):
             self.dependencies.change(either.body, exists=new is not None)
         if is_changed or not (old and new) or old.targets.keys() != new.targets.keys():
-            self._announce_opening()
+            self._announce_opening(is_workload=reference.kind in WORKLOAD_KINDS)
 
-    def _announce_opening(self) -> None:
+    def _announce_opening(self, *, is_workload: bool) -> None:
         for listener in self._opening_listeners:
-            listener()
+            listener(is_workload)
 
     def _remember(self, workload: Workload, revision: int) -> None:
         key = workload.key
