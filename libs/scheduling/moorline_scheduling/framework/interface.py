@@ -82,11 +82,16 @@ class CycleState:
     def per_domain(self, label: str, counts: Integers) -> Integers:
         """Returns for each node the sum of `counts` over the nodes with its value of the label, or 0 if it has none."""
         domains = self.state.table.topology(label)
-        rows = (counts != 0).nonzero()[0]
-        sums = np.zeros(domains.max(initial=0) + 1, np.int64)
-        np.add.at(sums, domains[rows], counts[rows])
-        sums[0] = 0
-        return sums.take(domains)
+        return sums_by_domain(domains, counts, self.state.table.live).take(domains)
+
+
+def sums_by_domain(domains: Integers, counts: Integers, counted: Mask) -> Integers:
+    """Returns for each domain's number the sum of `counts` over its counted nodes. Domain 0, for no label, has none."""
+    rows = (counts != 0).nonzero()[0]
+    sums = np.zeros(domains.max(initial=0) + 1, np.int64)
+    np.add.at(sums, domains[rows], counts[rows] * counted[rows])
+    sums[0] = 0
+    return sums
 
 
 class Rejection(NamedTuple):
