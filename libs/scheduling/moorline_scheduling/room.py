@@ -24,6 +24,11 @@ from moorline_scheduling.resolved_pod import ResolvedPod
 from moorline_scheduling.scale_up.estimator import LOOK_AHEAD, Estimator, ExpansionOption
 from moorline_scheduling.storage.claims import foreseen
 
+_SHORTCUT_SECONDS = 0.2
+_PROMISED_SECONDS = 0.3
+_ASKED_SECONDS = 0.7
+"""All three are of CPU."""
+
 
 class Replicas(NamedTuple):
     """The replicas that a workload is to have in the cluster."""
@@ -47,6 +52,17 @@ class RoomFinder:
         self._score: float | None = None
         self._rank: tuple[float, ...] = ()
         self._has_volumes = False
+
+    def answer(self, promised: Sequence[Replicas], asked: Sequence[Replicas], *, with_help: bool) -> Room:
+        """Returns the room that the promised replicas leave for the asked ones. Each step has time of its own."""
+        budget = self._state.budget
+        with budget.at_most(_SHORTCUT_SECONDS):
+            if plenty := self.with_plenty(promised, asked):
+                return plenty
+        with budget.at_most(_PROMISED_SECONDS):
+            self.promise(promised)
+        with budget.at_most(_ASKED_SECONDS):
+            return self.find(asked, with_help=with_help)
 
     def with_plenty(self, promised: Sequence[Replicas], asked: Sequence[Replicas]) -> Room | None:
         """Returns what `promise` and `find` would, if it is plain without placing a pod that all the replicas fit."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from moorline_cli.commands.plan.run import states_of
 from moorline_manifests.fleets import fleet_of
 from moorline_model.applications.workloads import WorkloadSpec
+from moorline_scheduling.budget import Budget
 from moorline_scheduling.engine import evaluate, reserve
 from moorline_scheduling.room import Replicas, RoomFinder
 from moorline_scheduling.scale_up.estimator import Estimator
@@ -54,3 +55,19 @@ def test_it_never_promises_what_placing_the_pods_does_not_find():
             if fits := getattr(evaluate(state, resolved), "fits", ()):
                 reserve(state, resolved, fits[0], 0)
     assert answered > 20 and short > 100
+
+
+def test_promised_replicas_count_although_the_shortcut_has_used_up_its_time(monkeypatch):
+    now = [0.0]
+
+    def slow_shortcut(*_):
+        now[0] += 10
+
+    monkeypatch.setattr("moorline_scheduling.room.score_with_plenty", slow_shortcut)
+    (state,) = states_of(fleet_of(read([o.host("n1", cpu=4)])))
+    state.budget = Budget(lambda: now[0])
+    early, late = (WorkloadSpec(deployment(name, pod={"requests": {"cpu": "1"}})) for name in ("early", "late"))
+    finder = RoomFinder(Estimator(state, groups=(), daemons=()))
+    with state.simulate():
+        room = finder.answer([Replicas(early, early.pod, 3)], [Replicas(late, late.pod, 4)], with_help=False)
+    assert now[0] and room.free == (1,)

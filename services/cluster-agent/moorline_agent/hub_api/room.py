@@ -34,9 +34,6 @@ from moorline_scheduling.room import Replicas, RoomFinder
 from moorline_scheduling.scale_up.estimator import Estimator
 from moorline_scheduling.storage.claims import foreseen
 
-_PROMISED_SECONDS = 0.3
-_ASKED_SECONDS = 0.7
-"""Both are of CPU."""
 _ENGINE_KINDS = {kind.name: kind for kind in (*kinds.PLACEMENT_INPUTS, kinds.DEFINITION)}
 _REPLACED = (objects.TEMPLATE, objects.DEFINITION, objects.NAMESPACE)
 """The submitted one would replace Moorline's own. Of any other kind, what the cluster has stays."""
@@ -75,12 +72,7 @@ class RoomApi:
             estimator = self._estimator(state) if request.with_help else Estimator(state, groups=(), daemons=())
             finder = RoomFinder(estimator, self._preemptor.is_spared)
             promised = list(map(self._replicas, request.promised))
-            with state.budget.at_most(_PROMISED_SECONDS):
-                if plenty := finder.with_plenty(promised, wanted):
-                    return plenty
-                finder.promise(promised)
-            with state.budget.at_most(_ASKED_SECONDS):
-                room = finder.find(wanted, with_help=request.with_help)
+            room = finder.answer(promised, wanted, with_help=request.with_help)
         return (
             replace(room, verdict=replace(room.verdict, wants=())) if isinstance(room.verdict, Unschedulable) else room
         )
