@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import uuid
+from unittest import mock
 
 import pytest
 
@@ -318,5 +319,33 @@ async def test_a_cache_whose_watch_is_stuck_can_catch_up(opened, monkeypatch, fe
         await port.create(kinds.POD, new_pod())  # the present is now past the last change to a claim
         cached = cache.of(kinds.CLAIM)
         assert deleted.key in cached and created.key not in cached
-        await cache.catch_up()
+        await cache.catch_up({})
         assert [cached.get(claim.key) for claim in (changed, deleted, created)] == [changed, None, created]
+
+
+@pytest.mark.parametrize("case", ["sound", "server's cache is stuck", "marker is deleted", "no marker"])
+async def test_a_cache_is_listed_again_unless_a_watch_shows_the_write_to_its_marker(opened, monkeypatch, case):
+    async def stuck(*_):
+        await asyncio.Future()
+        yield
+
+    async def quiet(*_):
+        for change in ():
+            yield change
+
+    monkeypatch.setattr("moorline_kube.informer._FEW_OBJECTS", 0)
+    async with opened as port, task_scope() as tasks:
+        marker = await port.create(kinds.CLAIM, new_claim())
+        monkeypatch.setattr(port, "watch", stuck)
+        cache = Informer(port, [kinds.CLAIM], Clock())
+        tasks.create_task(cache.run())
+        await cache.synced()
+        created = await port.create(kinds.CLAIM, new_claim())
+        if case == "marker is deleted":
+            await port.delete(kinds.CLAIM, marker)
+        if case != "sound":
+            monkeypatch.setattr(port, "missed", quiet)
+        monkeypatch.setattr(port, "list", mock.AsyncMock(wraps=port.list))
+        await cache.catch_up({kinds.CLAIM: None if case == "no marker" else marker.key})
+        assert cache.of(kinds.CLAIM).get(created.key) == created
+        assert port.list.await_count == (case != "sound")

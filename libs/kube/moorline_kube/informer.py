@@ -4,14 +4,16 @@ The two feeds race, so an object only ever moves to a higher `resourceVersion`, 
 """
 
 import asyncio
+import contextlib
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from moorline_common.runtime.clock import Clock
-from moorline_common.runtime.tasks import yield_to_others
-from moorline_kube.client import EXPIRED, ApiError, Change, KubeClient, Listing
+from moorline_common.runtime.tasks import task_scope, yield_to_others
+from moorline_kube.client import ApiError, Change, KubeClient, Listing
+from moorline_kube.fenced_client import fence
 from moorline_kube.reflector import list_and_watch
 from moorline_model.k8s.meta import Key, Object
 from moorline_model.kinds import Kind
@@ -93,25 +95,35 @@ class Informer:
             del self._objects[kind][gone.key]
             _tell(self._listeners[kind], kind, gone.key, old, None)
 
-    async def catch_up(self) -> None:
-        """Takes in all that was stored before the call, however far behind the watches are. Raises RemoteError."""
+    async def catch_up(self, markers: Mapping[Kind[Any], Key | None]) -> None:
+        """Takes in what was stored before the call, however far behind the watches are. Raises RemoteError.
+
+        The server's own watch cache may be behind too, and then a watch is quiet although it has missed something. So
+        for each kind of `markers`, that object is written, and the kind is listed unless a watch shows the write.
+        """
         await self.synced()
-        await asyncio.gather(*map(self._catch_up, self._objects))
+        async with task_scope() as tasks:
+            await asyncio.wait([tasks.create_task(self._catch_up(kind, markers)) for kind in self._objects])
 
-    async def _catch_up(self, kind: Kind[T]) -> None:
-        if len(self._objects[kind]) <= _FEW_OBJECTS or not await self._take_missed(kind):
-            await self._replace(kind, await self._client.list(kind))
+    async def _catch_up(self, kind: Kind[T], markers: Mapping[Kind[Any], Key | None]) -> None:
+        if len(self._objects[kind]) > _FEW_OBJECTS:
+            with contextlib.suppress(ApiError):  # the marker is gone, or the server no longer has the changes
+                if kind not in markers:
+                    await self._take_missed(kind)
+                    return
+                if marker := markers[kind]:
+                    written = await self._client.update(kind, marker, fence())
+                    if await self._take_missed(kind) >= _version(written):
+                        return
+        await self._replace(kind, await self._client.list(kind))
 
-    async def _take_missed(self, kind: Kind[T]) -> bool:
-        """Returns False if the server no longer has the changes."""
-        try:
-            async for change in self._client.missed(kind, self._positions[kind]):
-                self._take(kind, change)
-        except ApiError as error:
-            if error.status != EXPIRED:
-                raise
-            return False
-        return True
+    async def _take_missed(self, kind: Kind[T]) -> int:
+        """Returns the version up to which it has seen every change."""
+        version = self._positions[kind]
+        async for change in self._client.missed(kind, version):
+            self._take(kind, change)
+            version = change.version
+        return int(version)
 
     async def _follow(self, kind: Kind[T]) -> None:
         async for news in list_and_watch(self._client, kind, self._clock):

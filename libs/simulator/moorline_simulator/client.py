@@ -47,20 +47,21 @@ class SimulatedClient:
             listing.objects.extend(convert(body, kind.type) for body in page.objects)
         return listing
 
-    async def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
-        while True:
-            page = await self._call(ApiCall("watch", kind.name, body={"after": version}))
-            for body, deleted in zip(page.objects, page.deleted, strict=True):
-                version = body["metadata"]["resourceVersion"]
-                yield Change(
-                    self._written.pop((kind.type, version), None) or convert(body, kind.type), deleted, version
-                )
+    def watch(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        return self._changes(kind, version, wait=True)
 
-    async def missed(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
-        while (page := await self._call(ApiCall("watch", kind.name, body={"after": version, "wait": False}))).objects:
+    def missed(self, kind: Kind[T], version: str) -> AsyncIterator[Change[T]]:
+        return self._changes(kind, version, wait=False)
+
+    async def _changes(self, kind: Kind[T], version: str, *, wait: bool) -> AsyncIterator[Change[T]]:
+        while True:
+            page = await self._call(ApiCall("watch", kind.name, body={"after": version, "wait": wait}))
+            if not (wait or page.objects):
+                return
             for body, deleted in zip(page.objects, page.deleted, strict=True):
                 version = body["metadata"]["resourceVersion"]
-                yield Change(convert(body, kind.type), deleted, version)
+                value = self._written.pop((kind.type, version), None) or convert(body, kind.type)
+                yield Change(value, deleted, version)
 
     async def get(self, kind: Kind[T], key: Key) -> T | None:
         found = await self._call(ApiCall("get", kind.name, key), allow=NOT_FOUND)

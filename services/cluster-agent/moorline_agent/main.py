@@ -11,6 +11,7 @@ from typing import Any
 from moorline_agent.cluster import Cluster
 from moorline_agent.config import AgentConfig
 from moorline_agent.membership import HubMembership
+from moorline_agent.takeover import catch_up
 from moorline_agent.term import run_term
 from moorline_agent.webhooks.manager import Webhooks
 from moorline_common.bus.client import Bus
@@ -51,7 +52,7 @@ async def run_agent(
     elector = LeaderElector(client, clock, (config.namespace, names.AGENT), identity, config.lease_seconds)
 
     async def lead(cluster: Cluster, cluster_uid: str, *, has_stood_by: bool) -> None:
-        await (cluster.informer.catch_up() if has_stood_by else cluster.informer.synced())
+        await (catch_up(cluster) if has_stood_by else cluster.informer.synced())
         membership = HubMembership(bus, config.cluster, cluster_uid, elector, clock)
         await run_term(bus, health, clock, cluster, FencedClient(management, elector.check), membership, webhooks)
 

@@ -51,7 +51,6 @@ from moorline_agent.owners.leases import LeaseOwners
 from moorline_agent.owners.restored_claims import RestoredClaims
 from moorline_agent.records.orders import OrderRecord
 from moorline_agent.records.run_history import RunRecord
-from moorline_agent.rollback import CLAIM_FINALIZERS
 from moorline_agent.scheduler.attempt import PodQueue
 from moorline_agent.scheduler.binder import Binder
 from moorline_agent.scheduler.cycle import SchedulingCycle
@@ -63,6 +62,7 @@ from moorline_agent.scheduler.nominated_pods import NominatedPods
 from moorline_agent.scheduler.nominations import Nominations
 from moorline_agent.scheduler.preemptor import Preemptor
 from moorline_agent.scheduler.rollouts import Rollouts
+from moorline_agent.takeover import fence_claims
 from moorline_agent.webhooks.arbiter import Arbiter
 from moorline_agent.webhooks.manager import Webhooks
 from moorline_agent.whereabouts.adoption import AddressAdoption
@@ -76,9 +76,7 @@ from moorline_common.runtime.clock import Clock
 from moorline_common.runtime.controller import Runnable
 from moorline_common.runtime.keyed_lock import KeyedLock
 from moorline_common.runtime.tasks import task_scope
-from moorline_kube.client import CONFLICT, NOT_FOUND, ApiError, KubeClient
-from moorline_kube.fenced_client import fence
-from moorline_model import kinds
+from moorline_kube.client import KubeClient
 from moorline_model.k8s.claims import ResourceClaim
 from moorline_model.k8s.meta import Key
 from moorline_model.k8s.pods import Pod
@@ -102,7 +100,7 @@ async def run_term(
     webhooks: Webhooks | None,
 ) -> None:
     """Runs until it is cancelled, on a cluster that is loaded. `management` keeps the Cluster API objects."""
-    await _fence_claims(cluster)
+    await fence_claims(cluster)
     async with task_scope() as tasks, contextlib.AsyncExitStack() as stack:
         # 1. Load the agent's own records.
         term = _Term(bus, clock, cluster, management, membership, webhooks)
@@ -374,15 +372,3 @@ class _Term:
             endpoints.append(bus.serving(subjects.OFFER, autoscaler.scale_up.offer, name))
             endpoints.append(bus.serving(subjects.GROW, autoscaler.scale_up.grow, name))
         return endpoints
-
-
-async def _fence_claims(cluster: Cluster) -> None:
-    """Makes an earlier leader's delayed allocation fail. One can only be on its way to a claim that has a finalizer."""
-    for claim in list(cluster.informer.of(kinds.CLAIM).values()):
-        if not claim.status.allocation and CLAIM_FINALIZERS.intersection(claim.metadata.finalizers):
-            try:
-                cluster.informer.put(kinds.CLAIM, await cluster.client.update(kinds.CLAIM, claim.key, fence()))
-            except ApiError as error:
-                if error.status not in (NOT_FOUND, CONFLICT):  # a claim that nobody can change must not stop the rest
-                    log.warning("cannot fence ResourceClaim %s: %s", "/".join(claim.key), error)
-                await cluster.refresh(kinds.CLAIM, claim.key)
