@@ -60,10 +60,16 @@ class LeaderElector:
 
     async def acquire(self) -> None:
         """Waits until the Lease is free or has expired, and takes it. It outlasts an outage of the API server."""
+        has_failed = False
         while True:
-            with contextlib.suppress(RemoteError):
+            try:
                 if await self.try_acquire():
                     return
+                has_failed = False
+            except RemoteError as error:
+                if not has_failed:
+                    log.warning("cannot compete for the lead of the cluster: %s", error)
+                has_failed = True
             await self._clock.sleep(self._seconds / 24)
 
     async def renew(self) -> None:
@@ -104,5 +110,6 @@ class LeaderElector:
                 self._lease = await self._client.create(kinds.LEADER_LEASE, body)
         except Conflict:
             return False
+        self._seen = self._lease
         self._valid_until = started + self._seconds * 0.9
         return True

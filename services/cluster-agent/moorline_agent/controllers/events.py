@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from moorline_common.errors import RemoteError
 from moorline_common.runtime.clock import Clock
+from moorline_common.runtime.controller import PeriodicController, Requeue
 from moorline_kube.client import KubeClient
 from moorline_model import kinds, names
 from moorline_model.k8s.pods import Pod
@@ -35,30 +36,29 @@ class EventRecorder:
         self._client = client
         self._clock = clock
         self._waiting: deque[_Deferred] = deque(maxlen=_MOST_WAITING)
-        self._has_waiting = asyncio.Event()
+        self._controller = PeriodicController("the writing of events", self._write_all_due, clock, period=None)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(_AT_ONCE):
-                tasks.create_task(self._write_when_due())
+        await self._controller.run()
 
     def normal(self, pod: Pod, reason: str, message: str) -> None:
+        if not self._waiting:
+            self._controller.trigger()
         self._waiting.append(_Deferred(pod, reason, message, self._clock.timestamp(), self._clock.monotonic()))
-        self._has_waiting.set()
 
     async def warning(self, subject: Pod | Service, reason: str, message: str) -> None:
         await self._create(subject, "Warning", reason, message, self._clock.timestamp())
 
-    async def _write_when_due(self) -> None:
-        while True:
-            if not self._waiting:
-                self._has_waiting.clear()
-                await self._has_waiting.wait()
-            elif (seconds := self._seconds_until_due()) > 0:
-                await self._clock.sleep(seconds)
-            else:
-                event = self._waiting.popleft()
-                await self._create(event.pod, "Normal", event.reason, event.message, event.timestamp)
+    async def _write_all_due(self) -> Requeue | None:
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(_AT_ONCE):
+                tasks.create_task(self._write_while_due())
+        return Requeue(max(self._seconds_until_due(), 0)) if self._waiting else None
+
+    async def _write_while_due(self) -> None:
+        while self._waiting and self._seconds_until_due() <= 0:
+            event = self._waiting.popleft()
+            await self._create(event.pod, "Normal", event.reason, event.message, event.timestamp)
 
     def _seconds_until_due(self) -> float:
         due_at = min(self._waiting[-1].at + _LULL_SECONDS, self._waiting[0].at + _LATEST_SECONDS)

@@ -61,7 +61,7 @@ class Heartbeats:
         self._wake = asyncio.Event()
 
     async def run(self) -> None:
-        """Starts to watch only now, since before the first heartbeat the hub assumes that everything has changed."""
+        """Reports no earlier change of a pod, since at a first heartbeat the hub assumes that all have changed."""
         self._cluster.informer.listen(kinds.POD, self._on_pod, existing=False)
         self._cluster.informer.listen(kinds.CLAIM, self._on_claim)
         self._cluster.state.changes.subscribe(self._on_event)

@@ -111,7 +111,8 @@ class QueueWaker:
         self._clock = clock
         self._news: list[News] = []
         self._membership: object = None
-        """What every parked pod was last tried with. None has them all tried again."""
+        """What every parked pod was last tried with."""
+        self._should_wake_all = False
         self._refresh_at = 0.0
         self._controller = PeriodicController(
             "the waking of pods", self._wake, clock, period=None, pause=_WAKE_PAUSE_SECONDS
@@ -126,7 +127,7 @@ class QueueWaker:
         if is_workload:
             self._news.append(_WORKLOAD_MOVED)
         else:
-            self._membership = None
+            self._should_wake_all = True
         self._controller.trigger()
 
     def _on_news(self, news: ClusterNews) -> None:
@@ -138,7 +139,8 @@ class QueueWaker:
         now = self._clock.monotonic()
         hub = self._clusters.hub
         membership = self._clusters.live(), hub.awaited, hub.retired, hub.cordoned
-        if membership != self._membership:
+        if self._should_wake_all or membership != self._membership:
+            self._should_wake_all = False
             self._membership = membership
             self._refresh_at = now + RETRY_ALL_SECONDS
             self._queue.wake_all()
