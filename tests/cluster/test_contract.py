@@ -15,6 +15,7 @@ from moorline_kube.client import CONFLICT, EXPIRED, INVALID, NOT_FOUND, ApiError
 from moorline_kube.informer import Informer
 from moorline_kube.rest import RestClient
 from moorline_model import kinds, names
+from moorline_model.k8s.claims import DeviceStatus
 from moorline_simulator.apiserver import SimulatedApi
 from moorline_simulator.client import SimulatedClient
 from moorline_simulator.journal import Journal
@@ -298,6 +299,17 @@ async def test_an_eviction_is_graceful_and_spares_a_namesake(opened):
             await port.evict(first)
         assert refusal.value.status == CONFLICT
         assert await port.get(kinds.POD, first.key) == second
+
+
+async def test_a_device_status_without_conditions_is_decoded_in_one_pass(opened, monkeypatch):
+    device = {"driver": names.DRIVER, "pool": "n1", "device": "eth0"}
+    async with opened as port:
+        claim = await port.create(kinds.CLAIM, new_claim())
+        monkeypatch.delattr("moorline_model.codec.without_nulls")
+        patch = {"status": {"allocation": ALLOCATION, "devices": [device]}}
+        assert (await port.update(kinds.CLAIM, claim.key, patch, status=True)).status.devices == (
+            DeviceStatus(**device),
+        )
 
 
 @pytest.mark.parametrize("few", [0, 1000], ids=["by the missed changes", "by a new list"])

@@ -139,7 +139,8 @@ class DeviceStatus(Open, frozen=True):
     pool: str
     device: str
     share_id: str | None = field(default=None, name="shareID")
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[Condition, ...] | None = None
+    """The API server writes null for none."""
     data: Json | None = None
     network_data: NetworkData | None = None
 

@@ -22,7 +22,8 @@ def unmet_conditions(claim: ResourceClaim) -> Iterator[UnmetCondition]:
             for status in claim.status.devices
             if (status.driver, status.pool, status.device) == device and status.share_id == result.share_id
         )
-        true = {condition.type for status in statuses for condition in status.conditions if condition.status == "True"}
+        conditions = (condition for status in statuses for condition in status.conditions or ())
+        true = {condition.type for condition in conditions if condition.status == "True"}
         name = "/".join(device)
         yield from (UnmetCondition(name, one, True) for one in result.binding_failure_conditions if one in true)
         yield from (UnmetCondition(name, one) for one in result.binding_conditions if one not in true)
