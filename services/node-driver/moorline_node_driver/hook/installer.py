@@ -1,5 +1,6 @@
 """Installs the hook on the node: its binary, and for each claim a CDI device through which the runtime runs it."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -41,7 +42,7 @@ class HookInstaller:
     state_dir: Path
     cdi_dir: Path
 
-    @property
+    @functools.cached_property
     def program(self) -> Path:
         return self.state_dir / "bin" / PROGRAM
 
