@@ -37,7 +37,7 @@ x-agent: &agent
 
 services:
   nats:
-    image: ${NATS_IMAGE:-nats:2.14.5-alpine}
+    image: ${NATS_IMAGE:-nats:2.15.1-alpine}
     entrypoint: [nats-server]
     command: [--config, /etc/moorline/nats.conf]
     restart: unless-stopped

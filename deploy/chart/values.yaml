@@ -60,7 +60,7 @@ ui:
 
 # The hub's three NATS servers. A site's leaf has the same image.
 nats:
-  image: {repository: nats, tag: 2.14.5-alpine, pullPolicy: IfNotPresent}
+  image: {repository: nats, tag: 2.15.1-alpine, pullPolicy: IfNotPresent}
   storage: {size: 10Gi, className: ""}
   resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 2Gi}}
   goMemoryLimit: 1800MiB  # keep it a tenth below the memory limit

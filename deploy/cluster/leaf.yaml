@@ -73,7 +73,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: nats
-        image: "nats:2.14.5-alpine"
+        image: "nats:2.15.1-alpine"
         imagePullPolicy: IfNotPresent
         command: [nats-server, --config, /etc/nats/config/leaf.conf]
         ports: [{name: client, containerPort: 4222}, {name: monitor, containerPort: 8222}]

@@ -133,7 +133,7 @@ spec:
               labelSelector: {matchLabels: {app.kubernetes.io/name: moorline-nats}}
       containers:
       - name: nats
-        image: "nats:2.14.5-alpine"
+        image: "nats:2.15.1-alpine"
         imagePullPolicy: IfNotPresent
         command: [nats-server, --config, /etc/nats/config/nats.conf]
         env:

@@ -19,7 +19,7 @@ from tests.support.waiting import until
 
 ADDRESS, SERVICES, PODS = "198.19.0.1", "198.19.1.0/24", "198.18.0.0/24"
 NIC = "eth1"
-_STAND_INS = ("docker.io/library/nats:2.14.5-alpine", "docker.io/library/busybox:1.37")
+_STAND_INS = ("docker.io/library/nats:2.15.1-alpine", "docker.io/library/busybox:1.37")
 
 
 class Plane(AuditedPlane):

@@ -313,7 +313,7 @@ def test_the_overlay_s_image_is_everywhere(site):
         for pod in site.plane.get("pods", "-A", "-l", "app.kubernetes.io/part-of=moorline")
         for container in pod["spec"]["containers"]
     }
-    assert images == {"your-repository/moorline:0.1.0", "nats:2.14.5-alpine"}
+    assert images == {"your-repository/moorline:0.1.0", "nats:2.15.1-alpine"}
 
 
 def test_a_restarted_keeper_makes_a_lost_secret_again_and_keeps_the_others(site):

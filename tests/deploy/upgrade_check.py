@@ -38,6 +38,7 @@ def install_the_release(cluster, folder):
     cluster.shell(f"mkdir {old} {overlay} && git archive {RELEASED} | tar -x -C {old}")
     cluster.shell(f"docker build --build-arg BUILD_IMAGE --build-arg BASE_IMAGE --tag {REPOSITORY}:0.1.0 {old}")
     cluster.load(f"{REPOSITORY}:0.1.0", f"{REPOSITORY}:0.1.0")
+    cluster.load(cluster.engine.images["NATS_IMAGE"], "docker.io/library/nats:2.14.5-alpine")
     (text,) = re.findall(r"(?s)```yaml\n(# kustomization.yaml\n.*?)```", (old / "docs/deploying.md").read_text())
     text = text.replace("your-repository/moorline", REPOSITORY).replace("eth1 eth2", NIC)
     (overlay / "kustomization.yaml").write_text(text)
@@ -99,7 +100,7 @@ def test_pods_keep_their_addresses_and_their_traffic(cluster, tmp_path):
         assert running(cluster) == before
         ours = cluster.plane.get("pods", "-A", "-l", "app.kubernetes.io/part-of=moorline")
         images = {pod["spec"]["containers"][0]["image"] for pod in ours if pod["status"]["phase"] == "Running"}
-        assert images == {f"{REPOSITORY}:new", "nats:2.14.5-alpine"}
+        assert images == {f"{REPOSITORY}:new", "nats:2.15.1-alpine"}
         assert "Compared 4 leases" in cluster.shell(f"{MOORLINE} audit")
         assert "db-0" in cluster.shell(f"{MOORLINE} who {before['db-0'][2][0].partition('/')[0]}")
         assert cluster.plane.get("subnet", "net")["status"].items() >= {"used": 4, "observedGeneration": 1}.items()

@@ -67,14 +67,14 @@ async def test_schedulers_purge_every_mark_but_the_last_message_and_no_record(bu
 
 async def test_a_key_that_is_written_between_the_look_and_the_purge_keeps_its_record(store):
     await make_marks(store, ["again"])
-    look = store._message
+    look = store._stored_at
 
     async def overtaken(revision):
         found = await look(revision)
         await store.put("again", KEPT, revision)
         return found
 
-    store._message = overtaken
+    store._stored_at = overtaken
     await store.purge_tombstone(await store.latest_revision())
     assert (await store.get("again")).value == KEPT
 

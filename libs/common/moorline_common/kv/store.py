@@ -3,49 +3,32 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import msgspec
 import nats.errors
 import nats.js.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js.api import DeliverPolicy, RawStreamMsg
+from nats.js.api import DeliverPolicy, DiscardPolicy, RawStreamMsg, StreamConfig
 from nats.js.kv import KeyValue
 from prometheus_client import Counter
 
 from moorline_common.bus.client import Bus
 from moorline_common.bus.envelope import seal, unseal
 from moorline_common.errors import Conflict, SettingsError, Unavailable, Unreadable
-from moorline_common.kv.nats_versions import too_old
+from moorline_common.kv.nats_versions import syncs_a_batch_once, too_old
+from moorline_common.kv.publishing import Message, publish, publish_each, publish_in_batches, translated_errors
 from moorline_common.messages import Problem
-from moorline_common.runtime.tasks import keeping_cancellation
 from moorline_common.subjects import token
-from moorline_model.codec import decode
 
 T = TypeVar("T")
 _CONFLICTS = Counter("moorline_store_conflicts", "Writes that lost a compare-and-swap.", ["bucket"])
-_WRONG_REVISION = (10071, 10164)
-
-_ACK_SECONDS = 5
-_MOST_UNANSWERED = 64
 _DELETION = {"KV-Operation": "DEL"}
 RESERVED = "="
 """Starts the keys that are not records of the bucket's kind. `key_of` never gives it."""
 _FOLLOWING: dict[str, Any] = {"deliver_policy": DeliverPolicy.LAST_PER_SUBJECT, "inactive_threshold": 60}
 log = logging.getLogger(__name__)
-
-
-class _Refusal(msgspec.Struct):
-    err_code: int = 0
-    description: str = ""
-
-
-class _Ack(msgspec.Struct):
-    seq: int = 0
-
-    error: _Refusal | None = None
 
 
 class Entry(NamedTuple, Generic[T]):
@@ -65,17 +48,6 @@ def key_of(*names: str) -> str:
     return ".".join(map(token, names))
 
 
-@contextlib.contextmanager
-def translated_errors() -> Iterator[None]:
-    try:
-        with keeping_cancellation():
-            yield
-    except nats.js.errors.APIError as error:
-        raise Unavailable(f"JetStream: {error.description or 'not available; is it switched on (-js)?'}") from None
-    except (nats.errors.Error, TimeoutError) as error:
-        raise Unavailable(f"JetStream: {str(error) or 'no answer'}") from None
-
-
 def _expecting(revision: int) -> dict[str, str]:
     return {"Nats-Expected-Last-Subject-Sequence": str(revision)}
 
@@ -85,13 +57,27 @@ def _require_version(bus: Bus, *, replicated: bool) -> None:
         raise SettingsError(problem)
 
 
+def _new_bucket(name: str, replicas: int, *, allows_batches: bool) -> StreamConfig:
+    """Returns the stream of a bucket that keeps each key's latest value. `create_key_value` cannot allow batches."""
+    return StreamConfig(
+        name=f"KV_{name}",
+        subjects=[f"$KV.{name}.>"],
+        num_replicas=replicas,
+        max_msgs_per_subject=1,
+        discard=DiscardPolicy.NEW,
+        deny_delete=True,
+        allow_rollup_hdrs=True,
+        allow_atomic=allows_batches or None,
+    )
+
+
 class KvStore(Generic[T]):
     """One bucket. Every method can raise Unavailable, which for a write means that it may have happened."""
 
-    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any) -> None:
+    def __init__(self, client: Client, bucket: KeyValue, name: str, kind: Any, *, uses_batches: bool) -> None:
         self._client, self._stream = client, client.jetstream()
         self._bucket, self._name, self._kind = bucket, name, kind
-
+        self._uses_batches = uses_batches
         self._echoes: dict[str, tuple[bytes, T]] | None = None
         """Our own writes that `follow` has yet to see, and then need not decode."""
         self._conflicts = _CONFLICTS.labels(name)
@@ -101,14 +87,18 @@ class KvStore(Generic[T]):
         """Opens the bucket, which is made if it is missing. Raises SettingsError if the server is too old."""
         _require_version(bus, replicated=replicas > 1)
         stream = bus.client.jetstream()
+        gains_by_batches = syncs_a_batch_once(bus.server_version)
         with translated_errors():
             try:
-                bucket = await stream.key_value(name)
+                config = (await stream.stream_info(f"KV_{name}")).config
             except nats.js.errors.NotFoundError:
-                bucket = await stream.create_key_value(bucket=name, history=1, replicas=replicas)
-            replicated = ((await stream.stream_info(f"KV_{name}")).config.num_replicas or 1) > 1
+                config = _new_bucket(name, replicas, allows_batches=gains_by_batches and replicas == 1)
+                await stream.add_stream(config)
+            bucket = await stream.key_value(name)
+        replicated = (config.num_replicas or 1) > 1
         _require_version(bus, replicated=replicated)
-        return KvStore(bus.client, bucket, name, kind)
+        uses_batches = gains_by_batches and bool(config.allow_atomic) and not replicated
+        return KvStore(bus.client, bucket, name, kind, uses_batches=uses_batches)
 
     async def get(self, key: str) -> Entry[T]:
         return self._entry(key, *await self.get_bytes(key))
@@ -135,44 +125,26 @@ class KvStore(Generic[T]):
         return Entry(key, value, await self.put_bytes(key, seal(value), revision))
 
     async def put_all(self, writes: Sequence[tuple[str, T, int]]) -> list[Entry[T] | Conflict | Unavailable]:
-        """Writes the records in order, several at once, and returns each one's entry or failure.
+        """Writes the records in order, and returns each one's entry or failure.
 
-        The server syncs one write after another, so a longer queue would only make other writers time out.
+        Only new records go in batches. The server deletes what a batch replaces before it syncs that batch, so a loss
+        of power could take both.
         """
         if not writes:
             return []
-        results: list[Any] = [Unavailable("JetStream: no answer")] * len(writes)
-        inbox = self._client.new_inbox()
-        answers: asyncio.Queue[None] = asyncio.Queue()
-
-        async def acknowledged(message: Msg) -> None:
-            number = int(message.subject.rpartition(".")[2])
-            outcome = self._outcome(message)
-            results[number] = outcome if isinstance(outcome, Exception) else Entry(*writes[number][:2], outcome)
-            answers.put_nowait(None)
-
-        async def next_answer() -> None:
-            if not answers.empty():
-                return answers.get_nowait()
-            async with asyncio.timeout(_ACK_SECONDS):
-                return await answers.get()
-
-        with contextlib.suppress(Unavailable), translated_errors():
-            subscription = await self._client.subscribe(f"{inbox}.*", cb=acknowledged)
-            try:
-                for number, (key, value, revision) in enumerate(writes):
-                    if number >= _MOST_UNANSWERED:
-                        await next_answer()
-                    data, expected = seal(value), _expecting(revision)
-                    if self._echoes is not None:
-                        self._echoes[key] = data, value
-                    await self._client.publish(f"$KV.{self._name}.{key}", data, f"{inbox}.{number}", expected)
-                for _ in range(min(len(writes), _MOST_UNANSWERED)):
-                    await next_answer()
-            finally:
-                await subscription.unsubscribe()
-        for (key, _, _), result in zip(writes, results, strict=True):
-            if self._echoes and not isinstance(result, Entry):
+        messages = [self._message_for(key, seal(value), _expecting(revision)) for key, value, revision in writes]
+        if self._echoes is not None:
+            self._echoes |= {key: (sent.data, value) for (key, value, _), sent in zip(writes, messages, strict=True)}
+        in_batches = self._uses_batches and not any(revision for _, _, revision in writes)
+        outcomes = await (publish_in_batches if in_batches else publish_each)(self._client, messages)
+        results: list[Entry[T] | Conflict | Unavailable] = []
+        for (key, value, _), outcome in zip(writes, outcomes, strict=True):
+            if isinstance(outcome, int):
+                results.append(Entry(key, value, outcome))
+                continue
+            results.append(outcome)
+            self._conflicts.inc(isinstance(outcome, Conflict))
+            if self._echoes:
                 self._echoes.pop(key, None)
         return results
 
@@ -181,13 +153,13 @@ class KvStore(Generic[T]):
 
     async def purge_tombstone(self, revision: int) -> None:
         """Removes what a deletion left behind, if that is what the leader has at this revision."""
-        if (found := await self._message(revision)) and found.subject and not found.data:
+        if (found := await self._stored_at(revision)) and found.subject and not found.data:
             with translated_errors():
                 await self._stream.purge_stream(f"KV_{self._name}", revision + 1, found.subject)
 
     async def mend_end(self) -> None:
         """Makes sure that `follow` reaches `latest_revision`, whose message `nats kv compact` may have removed."""
-        if (latest := await self.latest_revision()) and not await self._message(latest):
+        if (latest := await self.latest_revision()) and not await self._stored_at(latest):
             await self._write(RESERVED, b"", _DELETION)
 
     async def latest_revision(self) -> int:
@@ -246,24 +218,20 @@ class KvStore(Generic[T]):
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
-    async def _message(self, revision: int) -> RawStreamMsg | None:
+    async def _stored_at(self, revision: int) -> RawStreamMsg | None:
         with translated_errors(), contextlib.suppress(nats.js.errors.NotFoundError):
             return await self._stream.get_msg(f"KV_{self._name}", revision)
         return None
 
     async def _write(self, key: str, data: bytes, headers: dict[str, str]) -> int:
-        with translated_errors():
-            reply = await self._client.request(f"$KV.{self._name}.{key}", data, _ACK_SECONDS, headers=headers)
-        if isinstance(result := self._outcome(reply), Exception):
-            raise type(result)(*result.args)  # `result` itself would make a cycle with this frame, and linger
-        return result
+        outcome = await publish(self._client, self._message_for(key, data, headers))
+        if isinstance(outcome, Exception):
+            self._conflicts.inc(isinstance(outcome, Conflict))
+            raise type(outcome)(*outcome.args)  # `outcome` itself would make a cycle with this frame, and linger
+        return outcome
 
-    def _outcome(self, reply: Msg) -> int | Conflict | Unavailable:
-        ack = decode(reply.data, _Ack) if reply.data else _Ack(error=_Refusal())
-        if ack.error and ack.error.err_code in _WRONG_REVISION:
-            self._conflicts.inc()
-            return Conflict("the record has changed")
-        return Unavailable(f"JetStream: {ack.error.description or 'not available'}") if ack.error else ack.seq
+    def _message_for(self, key: str, data: bytes, headers: dict[str, str]) -> Message:
+        return Message(f"$KV.{self._name}.{key}", data, headers)
 
     def _entry(self, key: str, data: bytes | None, revision: int) -> Entry[T]:
         value = unseal(data, self._kind) if data else None

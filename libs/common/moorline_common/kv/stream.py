@@ -9,7 +9,7 @@ from nats.js.api import DiscardPolicy, RawStreamMsg, StreamConfig, StreamState
 
 from moorline_common.bus.client import Bus
 from moorline_common.bus.envelope import seal, unseal
-from moorline_common.kv.store import translated_errors
+from moorline_common.kv.publishing import translated_errors
 from moorline_common.messages import Problem
 
 T = TypeVar("T")
