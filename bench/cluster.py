@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import statistics
 import tempfile
@@ -34,17 +35,16 @@ _CLIENTS = 16
 _LONGEST_SECONDS = 25
 """For kube-scheduler. If it has not bound all pods by then, its events are not waited for."""
 _PATIENCE_SECONDS = 180
+_NO_WEBHOOKS = "Moorline without webhooks"
 _CLAIMS = ("vlan", "shared", "moorline")
 _RULES = ("anti-affinity", "spread", "bound volumes", "local volumes")
 
 
 @contextlib.asynccontextmanager
-async def _moorline(plane: ControlPlane, *_: object) -> AsyncIterator[None]:
-    real = {"site": plane.kubeconfig}
+async def _moorline(plane: ControlPlane, *_: object, has_webhooks: bool = True) -> AsyncIterator[None]:
+    real, host = {"site": plane.kubeconfig}, plane.host if has_webhooks else None
     with contextlib.redirect_stdout(None):
-        async with Fleet.running(
-            plane.folder / "fleet", SUBNET, real=real, simulate_nodes=False, webhook_host=plane.host
-        ):
+        async with Fleet.running(plane.folder / "fleet", SUBNET, real=real, simulate_nodes=False, webhook_host=host):
             yield
 
 
@@ -100,7 +100,12 @@ async def _writes_only(plane: ControlPlane, workload: Workload, nodes: int) -> A
         yield
 
 
-CONTENDERS = {"Moorline": _moorline, "kube-scheduler": _kube_scheduler, "limit": _writes_only}
+CONTENDERS = {
+    "Moorline": _moorline,
+    _NO_WEBHOOKS: functools.partial(_moorline, has_webhooks=False),
+    "kube-scheduler": _kube_scheduler,
+    "limit": _writes_only,
+}
 
 
 async def bind_all(port: RestClient, pods: list[Json], seconds: float) -> int:
@@ -152,7 +157,7 @@ async def run(contender: str, name: str, nodes: int, count: int) -> float:
             if bound == count:
                 await _until_events(port, count + 1)
             rate = bound / (time.perf_counter() - started)
-            if contender == "Moorline":
+            if contender in ("Moorline", _NO_WEBHOOKS):
                 await check(port, workload, count + 1)
     return rate
 
@@ -161,7 +166,13 @@ def _contenders(name: str, turn: int) -> list[str]:
     """kube-scheduler cannot allocate Moorline's own networks. Where it is far behind, one run of it will do."""
     is_close = name in ("plain", "anti-affinity", "spread")
     has_rival = is_close or (name != "moorline" and turn == 1)
-    return ["Moorline", *([] if name in _RULES else ["limit"]), *(["kube-scheduler"] if has_rival else [])]
+    takes_part = {
+        "Moorline": True,
+        _NO_WEBHOOKS: name == "vlan",
+        "limit": name not in _RULES,
+        "kube-scheduler": has_rival,
+    }
+    return [contender for contender, does in takes_part.items() if does]
 
 
 async def measure(*, quick: bool) -> list[Figure]:
@@ -188,3 +199,6 @@ def _figures(label: str, rates: dict[str, list[float]]) -> Iterator[Figure]:
     if "limit" in rates:
         share = 100 * medians["Moorline"] / medians["limit"]
         yield Figure(f"{label}, of the limit", share, "%", "at least", 90, spans["limit"])
+    if _NO_WEBHOOKS in rates:
+        share = 100 * medians[_NO_WEBHOOKS] / medians["limit"]
+        yield Figure(f"{label}, of the limit without webhooks", share, "%", note=spans[_NO_WEBHOOKS])
