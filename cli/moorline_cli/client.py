@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from moorline_cli.submission import IPAM_KINDS, Submission, by_application, submission_of
+from moorline_cli.subnet_batches import MOST_JUDGED_APART, send_all
 from moorline_common import messages as m
 from moorline_common import subjects
 from moorline_common.bus.batching import batches
@@ -29,9 +30,6 @@ R = TypeVar("R")
 _STARTING_SECONDS = 2.5
 _MOST_WRITES = 200
 """In one request. A slow disk syncs these well within the request's deadline."""
-_MOST_SUBNETS = 20
-"""For changes and deletions. ipam checks each one that it refuses on its own, within the request's deadline."""
-_MOST_NEW_SUBNETS = 1000
 _POLL_SECONDS = 0.1
 
 
@@ -78,12 +76,12 @@ class HubClient:
         A namespace's workloads are held back if one of its supporting objects was refused.
         """
         receipts: list[m.Receipt] = []
-        for pools in batches((item.value for item in manifests.of(kinds.VLAN_POOL)), _MOST_SUBNETS):
+        for pools in batches((item.value for item in manifests.of(kinds.VLAN_POOL)), MOST_JUDGED_APART):
             receipts += (await self.call(subjects.APPLY_VLAN_POOLS, m.ApplyVlanPools(pools))).receipts
         declared = await self._resolve_pool_networks([item.value for item in manifests.of(kinds.SUBNET)])
-        known = {report.name for report in await self.subnets()} if len(declared) > _MOST_SUBNETS else set()
-        for subnets in _subnet_batches(declared, known):
-            receipts += (await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets))).receipts
+        for has_reservations in (True, False):
+            part = (subnet for subnet in declared if bool(subnet.spec.reserved) == has_reservations)
+            receipts += await send_all(part, self._apply_subnets)
         receipts += await self._store(batches((one.body for one in submission.supports), _MOST_WRITES))
         refused = {one.object.home: one.object for one in receipts if one.result == "refused"}
         requests: list[tuple[Json, ...]] = []
@@ -97,6 +95,9 @@ class HubClient:
             else:
                 requests += (bodies[start : start + _MOST_WRITES] for start in range(0, len(bodies), _MOST_WRITES))
         return receipts + await self._store((*requests, *batches((one.body for one in submission.pods), _MOST_WRITES)))
+
+    async def _apply_subnets(self, subnets: tuple[Subnet, ...], is_trial: bool) -> m.Receipts:
+        return await self.call(subjects.APPLY_SUBNETS, m.ApplySubnets(subnets, is_trial))
 
     async def _store(self, requests: Iterable[tuple[Json, ...]]) -> list[m.Receipt]:
         receipts: list[m.Receipt] = []
@@ -179,14 +180,18 @@ class HubClient:
 
     async def delete(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
         receipts: list[m.Receipt] = []
-        of_ipam = {kinds.SUBNET.name: subjects.DELETE_SUBNETS, kinds.VLAN_POOL.name: subjects.DELETE_VLAN_POOLS}
-        others = [target for target in references if target.kind not in of_ipam]
+        subnets = [target for target in references if target.kind == kinds.SUBNET.name]
+        pools = [target for target in references if target.kind == kinds.VLAN_POOL.name]
+        others = [target for target in references if target.kind not in (kinds.SUBNET.name, kinds.VLAN_POOL.name)]
         for batch in batches(others, _MOST_WRITES):
             receipts += (await self.call(subjects.DELETE, m.Delete(batch, await self.stamp()))).receipts
-        for kind, call in of_ipam.items():
-            for batch in batches((target for target in references if target.kind == kind), _MOST_SUBNETS):
-                receipts += (await self.call(call, m.Delete(batch, None))).receipts
+        receipts += await send_all(subnets, self._delete_subnets)
+        for batch in batches(pools, MOST_JUDGED_APART):
+            receipts += (await self.call(subjects.DELETE_VLAN_POOLS, m.Delete(batch))).receipts
         return receipts
+
+    async def _delete_subnets(self, subnets: tuple[m.Reference, ...], is_trial: bool) -> m.Receipts:
+        return await self.call(subjects.DELETE_SUBNETS, m.Delete(subnets, is_trial=is_trial))
 
     async def stamp(self) -> m.Stamp | None:
         """Fetches the hub's current revision and time. A write that carries them cannot undo what was done later."""
@@ -265,11 +270,3 @@ class HubClient:
 
     async def subnets(self) -> tuple[m.SubnetReport, ...]:
         return (await self.call(subjects.LIST_SUBNETS, m.Empty())).subnets
-
-
-def _subnet_batches(subnets: Sequence[Subnet], known: Container[str]) -> Iterator[tuple[Subnet, ...]]:
-    """Yields the Subnets with reservations first. Within each part, the known ones go before the new."""
-    for has_reservations in (True, False):
-        part = [subnet for subnet in subnets if bool(subnet.spec.reserved) == has_reservations]
-        yield from batches((subnet for subnet in part if subnet.name in known), _MOST_SUBNETS)
-        yield from batches((subnet for subnet in part if subnet.name not in known), _MOST_NEW_SUBNETS)

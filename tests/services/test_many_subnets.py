@@ -50,3 +50,19 @@ async def test_only_the_subnets_at_fault_are_refused_and_a_fleet_at_rest_writes_
         assert [receipt.result for receipt in receipts] == [*["deleted"] * 7, "refused", *["deleted"] * 4, "absent"]
         assert f"{address} is leased to pod default/p" in receipts[7].message
         assert len(await fleet.hub.subnets()) == 289
+
+
+async def test_many_subnets_are_changed_and_deleted_in_few_writes_around_one_that_is_in_use(fleet_of):
+    async with fleet_of(FLEET) as fleet:
+        await fleet.apply(RACKS, o.template("net", o.network(o.macvlan("10.0.0.0/8"))), o.pod("p", "net"))
+        await fleet.running_pods(1)
+        store = await KvStore.open(fleet.bus, BUCKET, Ledger, 1)
+        before = (await store.entries())[0].value.subnets_version
+        changed = await fleet.apply([o.subnet(f"rack-{n}", f"11{growth.rack_cidr(n)[2:]}") for n in range(300)])
+        deleted = await fleet.hub.delete([receipt.object for receipt in changed])
+        for receipts, result in ((changed, "configured"), (deleted, "deleted")):
+            assert [receipt.object.name for receipt in receipts] == [rack["metadata"]["name"] for rack in RACKS]
+            assert [receipt.result for receipt in receipts] == [*[result] * 7, "refused", *[result] * 292]
+            assert "is leased to pod default/p" in receipts[7].message
+        assert [report.name for report in await fleet.hub.subnets()] == ["rack-7"]
+        assert (await store.entries())[0].value.subnets_version - before < 30

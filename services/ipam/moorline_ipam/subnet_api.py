@@ -49,10 +49,11 @@ class SubnetApi:
         return self._listed
 
     async def apply(self, request: m.ApplySubnets) -> m.Receipts:
-        return m.Receipts(tuple(await self._declare_all(request.subnets)))
+        return m.Receipts(tuple(await self._declare_all(request.subnets, is_trial=request.is_trial)))
 
     async def delete(self, request: m.Delete) -> m.Receipts:
-        return await withdraw_unless_followed(self._client, kinds.SUBNET, request, self._withdraw_all)
+        withdraw = functools.partial(self._withdraw_all, is_trial=request.is_trial)
+        return await withdraw_unless_followed(self._client, kinds.SUBNET, request, withdraw)
 
     async def declare(self, subnet: Subnet) -> m.Receipt:
         return await self._declaring.call(subnet)
@@ -60,7 +61,7 @@ class SubnetApi:
     async def withdraw(self, reference: m.Reference) -> m.Receipt:
         return await self._withdrawing.call(reference)
 
-    async def _declare_all(self, subnets: Sequence[Subnet]) -> list[m.Receipt]:
+    async def _declare_all(self, subnets: Sequence[Subnet], *, is_trial: bool = False) -> list[m.Receipt]:
         existing = {ledger.network: ledger.subnets for ledger in await self._store.readable()}
         homes = {subnet.name: network for network, members in existing.items() for subnet in members}
         seen = set(homes)
@@ -76,7 +77,8 @@ class SubnetApi:
             problems = declarations.overflowing(existing.get(network, ()), [subnets[index] for index in candidates])
             outcomes |= {index: problem for index, problem in zip(candidates, problems, strict=True) if problem}
             indexes = [index for index in candidates if index not in outcomes]
-            results = await together_or_apart([subnets[index] for index in indexes], self._declare_together)
+            fitting = [subnets[index] for index in indexes]
+            results = await together_or_apart(fitting, self._declare_together, is_trial=is_trial)
             outcomes.update(zip(indexes, results, strict=True))
         receipts = []
         for index, subnet in enumerate(subnets):
@@ -100,14 +102,15 @@ class SubnetApi:
         )
         return [subnet.name in changed for subnet in subnets]
 
-    async def _withdraw_all(self, references: Sequence[m.Reference]) -> list[m.Receipt]:
+    async def _withdraw_all(self, references: Sequence[m.Reference], *, is_trial: bool = False) -> list[m.Receipt]:
         homes = {subnet.name: ledger.network for ledger in await self._store.readable() for subnet in ledger.subnets}
         by_network: dict[str, list[str]] = {}
         for name in dict.fromkeys(reference.name for reference in references if reference.name in homes):
             by_network.setdefault(homes[name], []).append(name)
         outcomes: dict[str, bool | str] = {}
         for network, names in by_network.items():
-            results = await together_or_apart(names, functools.partial(self._withdraw_together, network))
+            withdraw = functools.partial(self._withdraw_together, network)
+            results = await together_or_apart(names, withdraw, is_trial=is_trial)
             outcomes.update(zip(names, results, strict=True))
         receipts = []
         for reference in references:

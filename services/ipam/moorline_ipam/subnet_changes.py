@@ -21,17 +21,18 @@ T = TypeVar("T")
 
 
 async def together_or_apart(
-    items: Sequence[T], change: Callable[[Sequence[T]], Awaitable[list[bool]]]
+    items: Sequence[T], change: Callable[[Sequence[T]], Awaitable[list[bool]]], *, is_trial: bool = False
 ) -> list[bool | str]:
     """Returns for each item whether it changed anything, or why it was refused.
 
     It makes one change of them all. If that is refused, it tries each half, so that only the items at fault are.
+    In a trial, it gives that refusal for all.
     """
     try:
         return [*await change(items)] if items else []
     except (Rejected, Unreadable) as error:
-        if len(items) == 1:
-            return [str(error)]
+        if is_trial or len(items) == 1:
+            return [str(error)] * len(items)
     middle = len(items) // 2
     return await together_or_apart(items[:middle], change) + await together_or_apart(items[middle:], change)
 
@@ -105,5 +106,5 @@ class SubnetChanges:
             owner = first.lease.attachments[0].owner
             raise Rejected(f"{format_address(address)} is kept by {owner} in {cluster}/{first.claim[0]}")
         pod = f"{first.claim[0]}/{first.lease.pod}"
-        more = f", and {len(others)}{'+' if found.more else ''} other leases" if others else ""
+        more = f", and {len(others)}{'+' if found.more else ''} other leases there" if others else ""
         raise Rejected(f"{format_address(address)} is leased to pod {pod} on {cluster}/{first.lease.node}{more}")

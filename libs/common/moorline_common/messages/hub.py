@@ -33,6 +33,8 @@ class Submit(Record, frozen=True):
 class Delete(Record, frozen=True):
     objects: tuple[Reference, ...]
     stamp: Stamp | None = None
+    is_trial: bool = False
+    """For Subnets, as in ApplySubnets."""
 
 
 class ListPods(Record, frozen=True):

@@ -11,6 +11,8 @@ from moorline_model.network.vlan_pools import VlanPool
 
 class ApplySubnets(Record, frozen=True):
     subnets: tuple[Subnet, ...]
+    is_trial: bool = False
+    """A refusal of one Subnet may be given for all of them, which is quicker. The caller then sends fewer."""
 
 
 class ApplyVlanPools(Record, frozen=True):
