@@ -22,6 +22,7 @@ _SIZES = {
     "anti-affinity for each app": 1000,
     "topology spread": 1000,
     "topology spread of one app": 1000,
+    "a toleration for each app": 1000,
     "many clusters": 100,
 }
 """The smaller job has to cost well more than the noise in the command's start."""

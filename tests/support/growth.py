@@ -18,6 +18,10 @@ def spread(app):
     return {"topologySpreadConstraints": [rule | {"labelSelector": {"matchLabels": {"app": app}}}]}
 
 
+def tolerant(app):
+    return {"tolerations": [{"key": app, "operator": "Exists"}]}
+
+
 def rack_cidr(number, prefix=24):
     return f"10.{number // 256}.{number % 256}.0/{prefix}"
 
@@ -59,6 +63,7 @@ JOBS = {
     "anti-affinity for each app": lambda count: _apps(count, apart),
     "topology spread": lambda count: _apps(count, spread),
     "topology spread of one app": lambda count: _apps(count, spread, replicas=count),
+    "a toleration for each app": lambda count: _apps(count, tolerant),
     "many clusters": _clusters,
 }
 """Each takes the number of its racks, pods or clusters. All of its pods fit."""

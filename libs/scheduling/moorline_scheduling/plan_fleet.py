@@ -104,13 +104,16 @@ class FleetRules:
         rooms: dict[str, Room] = {}
         spread = self._spread(member, rooms)
         for asked, with_help in division.rounds([member.spec], allowed, has_spread=spread is not None):
-            rooms = {
-                name: self._room(name, [member], [member.running[name] + count], with_help=with_help) for name in asked
-            }
-            if any(traits.held_by for room in rooms.values() for traits in room.traits):
-                return False
-            spread = self._spread(member, rooms)
-            added = division.divide(count, rooms, member.running, spread)
+            for most in [count] if with_help else division.growing_parts(count, len(asked)):
+                totals = {name: member.running[name] + most for name in asked}
+                rooms = {name: self._room(name, [member], [totals[name]], with_help=with_help) for name in asked}
+                if any(traits.held_by for room in rooms.values() for traits in room.traits):
+                    return False
+                spread = self._spread(member, rooms)
+                at_best = division.at_best(rooms, member.running, most, count)
+                added = division.divide(count, at_best, member.running, spread)
+                if max(added.values(), default=0) <= most:
+                    break
             if added.total() == count:
                 break
         self._give(member, added)

@@ -3,11 +3,13 @@
 import cProfile
 import json
 import random
+from collections import Counter
 
 import pytest
 
 from moorline_cli.commands.plan.run import planned
 from moorline_manifests.reader import read_texts
+from moorline_model import names
 from moorline_model.codec import convert, plain
 from moorline_model.k8s.meta import LabelRequirement
 from moorline_model.k8s.nodes import Node
@@ -18,7 +20,10 @@ from moorline_scheduling.cache.state import ClusterState
 from moorline_scheduling.plugins import parse_weights
 from tests.support import growth
 from tests.support import objects as o
+from tests.support.applications import deployment
 from tests.support.planning import read
+
+BY_CLUSTER = {"topologyKey": names.CLUSTER_LABEL}
 
 
 def calls_to_plan(objects):
@@ -33,6 +38,35 @@ def calls_to_plan(objects):
 def test_five_times_the_job_is_no_more_than_six_times_the_work(job):
     small, large = (calls_to_plan(growth.JOBS[job](size)) for size in (30, 150))
     assert large < 6 * small
+
+
+def test_a_deployment_that_outgrows_the_first_clusters_asked_does_not_fill_every_cluster():
+    hosts = [o.node(f"n{n}", 64, labels=o.in_cluster(f"c{n}")) for n in range(60)]
+
+    def calls(replicas):
+        manifests = read(hosts, o.workload("Deployment", "web", replicas=replicas))
+        with cProfile.Profile() as profile:
+            reports = planned(manifests)
+        return sum(entry.callcount for entry in profile.getstats()), Counter(report.cluster for report in reports)
+
+    (within, first), (beyond, everywhere) = calls(550), calls(600)
+    assert list(first.values()) == [110] * 5 and list(everywhere.values()) == [10] * 60
+    assert beyond < 2.5 * within
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_asking_about_few_replicas_first_changes_no_result(seed, monkeypatch):
+    chance = random.Random(seed)
+    hosts = [o.host(f"n{n}", f"c{n % 9}", cpu=chance.choice([1, 2, 16])) for n in range(14)]
+    rules = [{}, {}, {"topologySpreadConstraints": [growth.spread("c")["topologySpreadConstraints"][0] | BY_CLUSTER]}]
+    workloads = [
+        deployment(name, replicas=chance.randint(5, 45), pod={"requests": {"cpu": "1"}} | rule)
+        for name, rule in zip("abc", rules, strict=True)
+    ]
+    chance.shuffle(workloads)
+    quick = planned(read(hosts, workloads))
+    monkeypatch.setattr("moorline_scheduling.fleet.division.growing_parts", lambda count, _: [count])
+    assert quick == planned(read(hosts, workloads))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -79,6 +79,15 @@ def divide(
     return added
 
 
+def growing_parts(count: int, clusters: int) -> Iterator[int]:
+    """Yields how many replicas to ask each cluster about: an even part, and then twice as many, up to all."""
+    part = -(-count // max(1, clusters))  # rounded up
+    while 0 < part < count:
+        yield part
+        part *= 2
+    yield count
+
+
 def at_best(rooms: Mapping[str, Room], targets: Mapping[str, int], asked: int, count: int) -> dict[str, Room]:
     """Returns the answers as if each cluster with room for the `asked` further replicas had room for `count`.
 

@@ -145,7 +145,7 @@ class Placer:
         spread = view.spread(member, {})
         rounds = list(division.rounds([member.spec], candidates, has_spread=spread is not None))
         first_asked = rounds[0][0]
-        even_part = -(-count // max(1, len(first_asked)))  # rounded up
+        even_part = next(division.growing_parts(count, len(first_asked)))
         modest_round = [(first_asked, False, even_part)] if even_part < count and spread is None else []
         for asked, with_help, most in (*modest_round, *((asked, with_help, count) for asked, with_help in rounds)):
             questions = {name: [Asked(view.spec_for(member, name), targets.get(name, 0) + most)] for name in asked}
