@@ -227,7 +227,7 @@ async def vm_keeps_its_address(two):
         assert pings(router.pid, "10.30.0.1") and pings(router.pid, "fd30::1")
 
     assert not pods(plane)[forged["metadata"]["name"]]["spec"].get("nodeName")
-    delete(forged, target, instance, vm, *plane.get("ipamclaims"))
+    delete(forged, target, *plane.get("ipamclaims"), instance, vm)  # owners last, since their dependents go with them
 
 
 def frames_sent(pid):
