@@ -107,7 +107,7 @@ async def _until_ready(fleet: Rig, count: int) -> None:
     async with asyncio.timeout(_PATIENCE_SECONDS):
         while sum(one.report.state == "ready" for one in await fleet.hub.objects(kinds=[DEPLOYMENT])) < count:
             await asyncio.sleep(1)
-    await fleet.check(count * _REPLICAS)
+    await fleet.check(count * _REPLICAS, are_bare=False)
 
 
 async def _idle_shares(fleet: Rig, seconds: float) -> dict[str, float]:

@@ -41,7 +41,7 @@ async def measure(*, quick: bool) -> list[Figure]:
         seconds = time.perf_counter() - started
         await fleet.until_quiet()  # what is put off, such as the pods' events, counts too
         ticks, after = await fleet.metrics("agent") - ticks_before, fleet.cpu()
-        await fleet.check(pods)
+        await fleet.check(pods, are_bare=False)
     costs = {kind: 1000 * (after[kind] - before[kind]) / pods for kind in ("agent", "scheduler", "ipam", "nats")}
     agents, simulators = (ticks["moorline_bench_ticks", part] for part in ("agent", "simulator"))
     simulator = costs["agent"] * simulators / (agents + simulators)

@@ -173,12 +173,15 @@ class Rig:
             progress(marks[-1].placed)
         return marks
 
-    async def check(self, leases: int) -> None:
-        """Reads the claims that the clusters hold, and not the hub's books."""
+    async def check(self, leases: int, *, are_bare: bool = True) -> None:
+        """Reads the claims that the clusters hold, and not the hub's books.
+
+        A bare pod's name is unique in the fleet. A Deployment's pods get random names, which two clusters may share.
+        """
         held: Counter[object] = Counter()
         for cluster in self.stack.clusters:
             for lease in await _leases(self.hub, cluster):
-                held.update([("pod", lease["pod"])])
+                held.update([("pod", lease["pod"]) if are_bare else ("pod", cluster, lease["pod"])])
                 for each in lease["attachments"]:
                     held.update([(cluster, lease["node"], each["vlan"]), *(a["address"] for a in each["addresses"])])
         if twice := [thing for thing, count in held.items() if count > 1]:
