@@ -1,10 +1,13 @@
 """A random cluster's storage classes, volumes and attach limits, and claims that wait for their pod's node."""
 
+from collections import Counter
+
 from tests.differential.dice import Dice
 from tests.support import objects as o
 
 STORAGE = "storage.k8s.io/v1"
-SIZES = ["1Gi", "1G", "5Gi", "10Gi"]
+BYTES = {"1Gi": 1 << 30, "1G": 10**9, "5Gi": 5 << 30, "10Gi": 10 << 30}
+SIZES = list(BYTES)
 DRIVERS = {"zonal": "disk.example.com", "tracked": "lvm.example.com"}
 LATE_CLASSES = ["local", "local", *DRIVERS]
 
@@ -13,6 +16,7 @@ class Storage(Dice):
     def __init__(self, seed, nodes, node_selector):
         super().__init__(f"storage {seed}")
         self.nodes, self.node_selector = nodes, node_selector
+        self._volumes_of = Counter()
         self.objects = [
             o.storage_class("local"),
             o.storage_class("now", DRIVERS["zonal"], "Immediate"),
@@ -74,8 +78,15 @@ class Storage(Dice):
             claimRef=(0.1, lambda: {"namespace": "default", "name": f"probe-{self.random.randrange(8)}-0"}),
         )
         labels = {"tier": self.one("gold", "iron")}
-        volume = o.local_volume(name, self.one(*self.nodes), self.one(*LATE_CLASSES), self.one(*SIZES), labels, **spec)
+        node, of, size = self.one(*self.nodes), self.one(*LATE_CLASSES), self.one(*SIZES)
+        volume = o.local_volume(name, node, of, self.unique_size(of, size), labels, **spec)
         return volume | {"status": {"phase": "Released" if self.chance(0.1) else "Available"}}
+
+    def unique_size(self, of, size):
+        """kube-scheduler picks at random among equal volumes, which can decide whether a pod's next claim finds one."""
+        earlier = self._volumes_of[of, size]
+        self._volumes_of[of, size] += 1
+        return str(BYTES[size] + earlier) if earlier else size
 
     def claim_spec(self, of, size):
         return o.volume_claim_spec(of, size) | self.maybe(
